@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.25)
+project(Suffuse VERSION 0.1.0 LANGUAGES C CXX)
+
+option(SUFFUSE_BUILD_COMPILER "Build the compiler, which needs MLIR 22" ON)
+option(SUFFUSE_BUILD_TESTS "Build the tests" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-sign-compare
+                    -Wno-missing-field-initializers)
+# Private headers are named from the root, as in "lib/Bundle/Sharding.h".
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+include_directories(SYSTEM ${PROJECT_BINARY_DIR})
+
+find_package(fmt REQUIRED)
+find_package(CLI11 REQUIRED)
+
+add_subdirectory(lib/Bundle)
+add_subdirectory(lib/Runtime)
+add_subdirectory(tools/suffuse-run)
+
+if(SUFFUSE_BUILD_COMPILER)
+  include(cmake/Mlir.cmake)
+  add_subdirectory(dialects)
+  add_subdirectory(lib)
+  add_subdirectory(tools/suffuse-opt)
+  add_subdirectory(tools/suffuse-compile)
+endif()
+
+if(SUFFUSE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()

@@ -1,0 +1,70 @@
+# Finds MLIR and defines how a library that uses it is built.
+
+find_program(SUFFUSE_LLVM_CONFIG NAMES llvm-config-22 llvm-config REQUIRED)
+execute_process(COMMAND ${SUFFUSE_LLVM_CONFIG} --prefix
+                OUTPUT_VARIABLE llvm_prefix OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(MLIR REQUIRED CONFIG HINTS ${llvm_prefix}/lib/cmake/mlir)
+if(NOT LLVM_VERSION_MAJOR EQUAL 22)
+  message(FATAL_ERROR "Suffuse needs MLIR 22, but found ${LLVM_VERSION}")
+endif()
+find_program(SUFFUSE_MLIR_TBLGEN mlir-tblgen HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
+
+add_library(SuffuseMlir INTERFACE)
+target_include_directories(SuffuseMlir SYSTEM INTERFACE ${MLIR_INCLUDE_DIRS})
+target_link_libraries(SuffuseMlir INTERFACE MLIR LLVM fmt::fmt)
+# The libraries have no assertions, so their headers must not expect any. The
+# compiler's own time is spent inside them, which makes -O1 enough.
+target_compile_definitions(SuffuseMlir INTERFACE NDEBUG)
+target_compile_options(SuffuseMlir INTERFACE $<$<CONFIG:Release>:-O1>
+  "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+
+# Parsing MLIR's headers is most of the time that a file takes to compile.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
+add_library(SuffusePrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
+target_link_libraries(SuffusePrecompiled PRIVATE SuffuseMlir)
+target_precompile_headers(SuffusePrecompiled PRIVATE
+  <fmt/format.h>
+  <fmt/ranges.h>
+  <llvm/ADT/TypeSwitch.h>
+  <mlir/Dialect/Arith/IR/Arith.h>
+  <mlir/Dialect/Func/IR/FuncOps.h>
+  <mlir/Dialect/Math/IR/Math.h>
+  <mlir/IR/Builders.h>
+  <mlir/IR/BuiltinOps.h>
+  <mlir/IR/DialectImplementation.h>
+  <mlir/IR/IRMapping.h>
+  <mlir/IR/Matchers.h>
+  <mlir/IR/PatternMatch.h>
+  <mlir/Pass/Pass.h>
+  <mlir/Pass/PassManager.h>)
+
+# Gives `target` MLIR, the precompiled header and every generated header.
+add_custom_target(SuffuseGenerated)
+function(suffuse_use_mlir target)
+  target_link_libraries(${target} PRIVATE SuffuseMlir)
+  target_precompile_headers(${target} REUSE_FROM SuffusePrecompiled)
+  add_dependencies(${target} SuffuseGenerated)
+endfunction()
+
+# suffuse_library(Name SOURCES a.cpp ... [LINKS Other ...])
+function(suffuse_library name)
+  cmake_parse_arguments(arg "" "" "SOURCES;LINKS" ${ARGN})
+  add_library(${name} STATIC ${arg_SOURCES})
+  target_link_libraries(${name} PUBLIC ${arg_LINKS})
+  suffuse_use_mlir(${name})
+endfunction()
+
+# suffuse_tablegen(Input.td Output.inc -generator ...)
+function(suffuse_tablegen input output)
+  list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
+  set(path ${CMAKE_CURRENT_BINARY_DIR}/${output})
+  add_custom_command(OUTPUT ${path}
+    COMMAND ${SUFFUSE_MLIR_TBLGEN} ${ARGN} ${includes} -I${PROJECT_SOURCE_DIR}
+            ${CMAKE_CURRENT_SOURCE_DIR}/${input} --write-if-changed -o ${path} -d ${path}.d
+    DEPENDS ${input}
+    DEPFILE ${path}.d)
+  file(RELATIVE_PATH name ${PROJECT_BINARY_DIR} ${path})
+  string(MAKE_C_IDENTIFIER ${name} name)
+  add_custom_target(${name} DEPENDS ${path})
+  add_dependencies(SuffuseGenerated ${name})
+endfunction()

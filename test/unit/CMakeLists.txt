@@ -1,0 +1,15 @@
+find_package(GTest REQUIRED)
+
+# suffuse_unit_test(Name SOURCES a.cpp ... LINKS Library ...)
+function(suffuse_unit_test name)
+  cmake_parse_arguments(arg "" "" "SOURCES;LINKS" ${ARGN})
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LINKS} GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+add_subdirectory(Runtime)
+if(SUFFUSE_BUILD_COMPILER)
+  add_subdirectory(Emit)
+endif()
