@@ -1,0 +1,19 @@
+find_package(nlohmann_json REQUIRED)
+find_program(FLATC flatc REQUIRED)
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
+
+add_custom_command(
+  OUTPUT Bundle_generated.h
+  COMMAND ${FLATC} --cpp --gen-object-api --scoped-enums
+          -o ${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/Bundle.fbs
+  DEPENDS Bundle.fbs)
+add_custom_target(SuffuseSchema DEPENDS Bundle_generated.h)
+
+add_library(SuffuseBundle STATIC
+  Files.cpp
+  Schema.cpp
+  Sharding.cpp)
+add_dependencies(SuffuseBundle SuffuseSchema)
+target_link_libraries(SuffuseBundle
+  PUBLIC fmt::fmt
+  PRIVATE nlohmann_json::nlohmann_json ${XXHASH_LIBRARY})

@@ -1,0 +1,81 @@
+//===- Files.h - Reads whole files, and writes them whole or not at all ---===//
+
+#ifndef SUFFUSE_LIB_BUNDLE_FILES_H
+#define SUFFUSE_LIB_BUNDLE_FILES_H
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <vector>
+
+namespace suffuse {
+
+/// Closes a file descriptor, unless it is negative.
+class FileDescriptor {
+public:
+  explicit FileDescriptor(int descriptor) : descriptor(descriptor) {}
+  FileDescriptor(const FileDescriptor &) = delete;
+  FileDescriptor &operator=(const FileDescriptor &) = delete;
+  ~FileDescriptor();
+
+  int get() const { return descriptor; }
+  /// On failure returns false and leaves the cause in `errno`.
+  bool write(std::span<const uint8_t> bytes) const;
+
+private:
+  int descriptor;
+};
+
+/// The contents of a file: mapped, or read where it is a pipe.
+class MappedFile {
+public:
+  explicit MappedFile(const std::filesystem::path &path);
+  MappedFile(const MappedFile &) = delete;
+  MappedFile &operator=(const MappedFile &) = delete;
+  ~MappedFile();
+
+  std::span<const uint8_t> getBytes() const { return bytes; }
+
+private:
+  std::span<const uint8_t> bytes;
+  std::vector<uint8_t> copy;
+};
+
+/// Several files that appear together. Each is written under a temporary name
+/// first, so until `commit` whatever stood under its real name stays whole.
+/// Devices and pipes are written in place, and symbolic links are followed.
+class FileTransaction {
+public:
+  FileTransaction() = default;
+  FileTransaction(const FileTransaction &) = delete;
+  FileTransaction &operator=(const FileTransaction &) = delete;
+  ~FileTransaction();
+
+  /// `bytes` must stay alive until `commit`.
+  void add(const std::filesystem::path &path, std::span<const uint8_t> bytes);
+  void commit();
+
+private:
+  struct Replacement {
+    std::filesystem::path temporary, target;
+  };
+  struct Stream {
+    std::filesystem::path path;
+    std::span<const uint8_t> bytes;
+  };
+  std::vector<Replacement> replacements;
+  std::vector<Stream> streams;
+};
+
+/// Throws what writing `path` would, as far as can be told beforehand.
+void checkWritable(const std::filesystem::path &path);
+
+void writeFileAtomically(const std::filesystem::path &path,
+                         std::span<const uint8_t> bytes);
+
+/// Throws if `bytes` are the few lines that Git LFS leaves in place of a file.
+void refuseLfsPointer(std::span<const uint8_t> bytes);
+
+} // namespace suffuse
+
+#endif // SUFFUSE_LIB_BUNDLE_FILES_H

@@ -1,0 +1,29 @@
+//===- Format.h - The bundle's container on disk --------------------------===//
+//
+// A header of 32 little-endian bytes, then a FlatBuffer of Bundle.fbs:
+//
+//   0  magic     8  format version     16  payload length     24  checksum
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SUFFUSE_LIB_BUNDLE_FORMAT_H
+#define SUFFUSE_LIB_BUNDLE_FORMAT_H
+
+#include "lib/Bundle/Bundle_generated.h"
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace suffuse {
+
+std::vector<uint8_t> encodeBundle(const fb::BundleT &bundle);
+
+/// Throws unless `bytes` are a whole, unaltered and consistent bundle that this
+/// processor can run.
+std::unique_ptr<fb::BundleT> decodeBundle(std::span<const uint8_t> bytes);
+
+} // namespace suffuse
+
+#endif // SUFFUSE_LIB_BUNDLE_FORMAT_H

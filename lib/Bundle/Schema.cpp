@@ -1,0 +1,113 @@
+//===- Schema.cpp - Between the bundle's schema and plain C++ -------------===//
+
+#include "lib/Bundle/Schema.h"
+
+#include "lib/Bundle/Fail.h"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <numeric>
+
+namespace suffuse {
+
+std::unique_ptr<fb::MeshT> toSchema(const Mesh &mesh) {
+  auto stored = std::make_unique<fb::MeshT>();
+  stored->axis_names = mesh.getNames();
+  stored->axis_sizes = mesh.getSizes();
+  stored->ranks = mesh.getRanks();
+  return stored;
+}
+
+std::unique_ptr<fb::ShardingT> toSchema(const Sharding &sharding) {
+  auto stored = std::make_unique<fb::ShardingT>();
+  stored->shape = sharding.shape;
+  stored->root_axes = sharding.rootAxes;
+  for (const Partition &partition : sharding.dims) {
+    auto &dim = stored->dims.emplace_back(std::make_unique<fb::PartitionT>());
+    dim->axes = partition.axes;
+    for (const Shard &shard : partition.shards) {
+      auto &held = dim->shards.emplace_back(std::make_unique<fb::ShardT>());
+      for (Interval interval : shard)
+        held->intervals.emplace_back(interval.begin, interval.end);
+    }
+  }
+  return stored;
+}
+
+Mesh fromSchema(const fb::MeshT &mesh) {
+  return {mesh.axis_names, mesh.axis_sizes, mesh.ranks};
+}
+
+Sharding fromSchema(const fb::ShardingT &stored) {
+  Sharding sharding{stored.shape, {}, stored.root_axes};
+  for (const auto &dim : stored.dims) {
+    Partition &partition = sharding.dims.emplace_back();
+    partition.axes = dim->axes;
+    for (const auto &held : dim->shards) {
+      Shard &shard = partition.shards.emplace_back();
+      for (const fb::Interval &interval : held->intervals)
+        shard.push_back({interval.begin(), interval.end()});
+    }
+  }
+  return sharding;
+}
+
+namespace {
+struct DTypeFacts {
+  std::string_view name;
+  int64_t size;
+};
+} // namespace
+
+static DTypeFacts getFacts(fb::DType dtype) {
+  constexpr auto facts = std::to_array<DTypeFacts>({{"f32", 4},
+                                                    {"bf16", 2},
+                                                    {"f16", 2},
+                                                    {"f64", 8},
+                                                    {"i32", 4},
+                                                    {"i64", 8},
+                                                    {"bool", 1}});
+  static_assert(facts.size() == static_cast<size_t>(fb::DType::MAX) + 1);
+  return facts[static_cast<size_t>(dtype)];
+}
+
+int64_t getElementSize(fb::DType dtype) { return getFacts(dtype).size; }
+
+std::string_view getName(fb::DType dtype) { return getFacts(dtype).name; }
+
+int64_t countElements(std::span<const int64_t> shape) {
+  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
+std::vector<int64_t> getRowMajorStrides(std::span<const int64_t> shape) {
+  std::vector<int64_t> strides(shape.size());
+  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(),
+                      int64_t{1}, std::multiplies());
+  return strides;
+}
+
+int64_t getLocalBytes(const fb::PortT &port, const Mesh &mesh, int64_t rank) {
+  Sharding sharding = fromSchema(*port.sharding);
+  if (!sharding.isHeldBy(mesh, rank))
+    return 0;
+  return countElements(sharding.getLocalShape(mesh, rank)) *
+         getElementSize(port.dtype);
+}
+
+int64_t getRowCount(const fb::TableT &table, std::optional<int64_t> steps) {
+  return table.resizable ? steps.value_or(table.steps) : table.steps;
+}
+
+void checkSteps(const fb::BundleT &bundle, std::optional<int64_t> steps) {
+  if (!steps)
+    return;
+  if (*steps < 1 || *steps > maxSteps)
+    fail("the number of steps must be from 1 to {}, not {}", maxSteps, *steps);
+  if (std::ranges::none_of(bundle.tables,
+                           [](const auto &table) { return table->resizable; }))
+    fail("the number of steps cannot be set: this program has no sampling "
+         "loop whose length is left open");
+}
+
+} // namespace suffuse
