@@ -1,0 +1,9 @@
+suffuse_library(SuffuseEmitMath SOURCES
+  Conversion.cpp
+  Expand.cpp
+  Exponential.cpp
+  Expr.cpp
+  Logarithm.cpp
+  Power.cpp
+  Random.cpp
+  Trigonometric.cpp)

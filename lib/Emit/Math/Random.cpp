@@ -1,0 +1,88 @@
+//===- Random.cpp - Counter-based noise -----------------------------------===//
+//
+// The generator is Philox4x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel
+// Random Numbers: As Easy as 1, 2, 3" (SC 2011). docs/numerics.md defines how a
+// draw follows from it.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Emit/Math/Functions.h"
+#include "lib/Emit/Math/Math.h"
+
+using namespace mlir;
+
+namespace suffuse {
+namespace {
+
+using formula::Expr;
+using Words = std::array<Expr, 4>;
+
+constexpr int roundCount = 10;
+constexpr uint32_t multipliers[] = {0xD2511F53, 0xCD9E8D57};
+constexpr uint32_t keyIncrements[] = {0x9E3779B9, 0xBB67AE85};
+
+Expr lowWord(const Expr &x) { return x.toInteger(32); }
+Expr highWord(const Expr &x) { return lowWord(x >> 32); }
+
+Words philox(Words words, std::array<Expr, 2> key) {
+  for (int round = 0; round < roundCount; ++round) {
+    if (round > 0)
+      key = {key[0] + keyIncrements[0], key[1] + keyIncrements[1]};
+    Expr first = words[0].toInteger(64) * multipliers[0];
+    Expr second = words[2].toInteger(64) * multipliers[1];
+    words = {highWord(second) ^ words[1] ^ key[0], lowWord(second),
+             highWord(first) ^ words[3] ^ key[1], lowWord(first)};
+  }
+  return words;
+}
+
+Expr toUniform(const Expr &word) {
+  // The value is below 2^24, and x86 converts signed integers faster.
+  Type f32 = word.getBuilder().getF32Type();
+  return (word >> 8).cast<arith::SIToFPOp>(f32) * 0x1p-24;
+}
+
+/// One of the two results of the Box-Muller transform.
+Expr toNormal(const Expr &radiusWord, const Expr &phase,
+              const Expr &takesSine) {
+  Type f32 = phase.getBuilder().getF32Type();
+  Expr uniform = fma(radiusWord.cast<arith::UIToFPOp>(f32), 0x1p-32, 0x1p-33);
+  Expr radius = sqrt(logOfNormal(uniform) * -2);
+  // The cosine is the sine a quarter turn later.
+  return radius * sinOfPhase(select(takesSine, phase, phase + (1 << 30)));
+}
+
+} // namespace
+
+std::array<Value, 4> buildPhilox(OpBuilder &builder, Location loc,
+                                 std::array<Value, 4> counter,
+                                 std::array<Value, 2> key) {
+  auto wrap = [&](Value value) { return Expr(builder, loc, value); };
+  Words words = philox(
+      {wrap(counter[0]), wrap(counter[1]), wrap(counter[2]), wrap(counter[3])},
+      {wrap(key[0]), wrap(key[1])});
+  return {words[0].getValue(), words[1].getValue(), words[2].getValue(),
+          words[3].getValue()};
+}
+
+Value buildRandom(OpBuilder &builder, Location loc, bool normal,
+                  const RandomOperands &operands) {
+  auto wrap = [&](Value value) { return Expr(builder, loc, value); };
+  Expr seed = wrap(operands.seed);
+  Expr element = wrap(operands.element);
+  Words counter = {lowWord(element >> 2), lowWord(wrap(operands.sample)),
+                   lowWord(wrap(operands.step)),
+                   lowWord(wrap(operands.stream))};
+  Words words = philox(counter, {lowWord(seed), highWord(seed)});
+
+  Expr index = lowWord(element);
+  Expr isOdd = hasBits(index, 1);
+  Expr inSecondPair = hasBits(index, 2);
+  Expr first = select(inSecondPair, words[2], words[0]);
+  Expr second = select(inSecondPair, words[3], words[1]);
+  if (normal)
+    return toNormal(first, second, isOdd).getValue();
+  return toUniform(select(isOdd, second, first)).getValue();
+}
+
+} // namespace suffuse
