@@ -1,0 +1,69 @@
+# shellcheck shell=bash
+# What the scripts beside this file share. Sourcing it moves to the repository's root.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+# GoogleTest is here because the default preset configures the tests, built or not.
+BUILD_PACKAGES=(
+  ccache clang-22 cmake flatbuffers-compiler libcli11-dev libdnnl-dev libflatbuffers-dev
+  libfmt-dev libgtest-dev liblld-22-dev libmlir-22-dev libpng-dev libxxhash-dev libzstd-dev
+  lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build nlohmann-json3-dev zlib1g-dev
+)
+
+say() {
+  printf '==> %s\n' "$*" >&2
+}
+
+fail() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+# Installs those of the named Debian packages that are missing.
+need_packages() {
+  if ! command -v apt-get >/dev/null; then
+    [[ -n ${SUFFUSE_SKIP_PACKAGES:-} ]] && return
+    fail "this script installs packages with apt, as on Debian 12. Install your system's" \
+      "equivalents of these, then run it with SUFFUSE_SKIP_PACKAGES=1: $*"
+  fi
+
+  local package missing=() as_root=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
+      missing+=("$package")
+    fi
+  done
+  [[ ${#missing[@]} -eq 0 || -n ${SUFFUSE_SKIP_PACKAGES:-} ]] && return
+
+  if [[ $EUID -ne 0 ]]; then
+    command -v sudo >/dev/null || fail "there is no sudo; as root, install: ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq -y --no-install-recommends "${missing[@]}" ||
+    fail "apt could not install these, all of which Debian 12 has. If you have them from" \
+      "elsewhere, run this script with SUFFUSE_SKIP_PACKAGES=1: ${missing[*]}"
+}
+
+# Makes .venv, with the `test` dependency group of pyproject.toml.
+need_venv() {
+  local stamp=.venv/installed-pyproject.toml
+  cmp -s pyproject.toml "$stamp" && return
+  need_packages python3-venv
+  say "Installing Python packages into .venv"
+  [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+  # Dependency groups came with this release of pip.
+  .venv/bin/pip install --quiet 'pip>=25.1'
+  .venv/bin/pip install --quiet --group test
+  cp pyproject.toml "$stamp"
+}
+
+# Builds the named targets in build/.
+build() {
+  need_packages "${BUILD_PACKAGES[@]}"
+  say "Building $*"
+  [[ -f build/build.ninja ]] || cmake --preset default
+  cmake --build --preset default --target "$@"
+}
