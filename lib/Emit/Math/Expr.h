@@ -161,6 +161,7 @@ inline constexpr Constant log2OfE{1.4426950408889634, 2.0355273740931033e-17};
 /// All are minimax fits, by Remez exchange in 70 digits on 500 Chebyshev nodes,
 /// weighted for the relative error of the function that they serve. They were
 /// rounded one at a time from the lowest degree, refitting the rest each time.
+/// Beside each stands that error, for f32 and then for f64.
 struct Polynomial {
   std::vector<double> f32, f64;
 

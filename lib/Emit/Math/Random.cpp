@@ -21,18 +21,19 @@ constexpr int roundCount = 10;
 constexpr uint32_t multipliers[] = {0xD2511F53, 0xCD9E8D57};
 constexpr uint32_t keyIncrements[] = {0x9E3779B9, 0xBB67AE85};
 
-Expr lowWord(const Expr &x) { return x.toInteger(32); }
-Expr highWord(const Expr &x) { return lowWord(x >> 32); }
-
+/// Takes each word in the low half of an i64, ignores the high half, and gives
+/// i32. Vector units multiply in 64-bit lanes, so staying there saves shuffles.
 Words philox(Words words, std::array<Expr, 2> key) {
   for (int round = 0; round < roundCount; ++round) {
     if (round > 0)
       key = {key[0] + keyIncrements[0], key[1] + keyIncrements[1]};
-    Expr first = words[0].toInteger(64) * multipliers[0];
-    Expr second = words[2].toInteger(64) * multipliers[1];
-    words = {highWord(second) ^ words[1] ^ key[0], lowWord(second),
-             highWord(first) ^ words[3] ^ key[1], lowWord(first)};
+    Expr first = (words[0] & 0xffffffff) * multipliers[0];
+    Expr second = (words[2] & 0xffffffff) * multipliers[1];
+    words = {(second >> 32) ^ words[1] ^ key[0], second,
+             (first >> 32) ^ words[3] ^ key[1], first};
   }
+  for (Expr &word : words)
+    word = word.toInteger(32);
   return words;
 }
 
@@ -57,7 +58,9 @@ Expr toNormal(const Expr &radiusWord, const Expr &phase,
 std::array<Value, 4> buildPhilox(OpBuilder &builder, Location loc,
                                  std::array<Value, 4> counter,
                                  std::array<Value, 2> key) {
-  auto wrap = [&](Value value) { return Expr(builder, loc, value); };
+  auto wrap = [&](Value value) {
+    return Expr(builder, loc, value).toInteger(64);
+  };
   Words words = philox(
       {wrap(counter[0]), wrap(counter[1]), wrap(counter[2]), wrap(counter[3])},
       {wrap(key[0]), wrap(key[1])});
@@ -70,12 +73,11 @@ Value buildRandom(OpBuilder &builder, Location loc, bool normal,
   auto wrap = [&](Value value) { return Expr(builder, loc, value); };
   Expr seed = wrap(operands.seed);
   Expr element = wrap(operands.element);
-  Words counter = {lowWord(element >> 2), lowWord(wrap(operands.sample)),
-                   lowWord(wrap(operands.step)),
-                   lowWord(wrap(operands.stream))};
-  Words words = philox(counter, {lowWord(seed), highWord(seed)});
+  Words counter = {element >> 2, wrap(operands.sample), wrap(operands.step),
+                   wrap(operands.stream)};
+  Words words = philox(counter, {seed, seed >> 32});
 
-  Expr index = lowWord(element);
+  Expr index = element.toInteger(32);
   Expr isOdd = hasBits(index, 1);
   Expr inSecondPair = hasBits(index, 2);
   Expr first = select(inSecondPair, words[2], words[0]);

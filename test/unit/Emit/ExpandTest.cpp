@@ -4,7 +4,6 @@
 #include "test/unit/Emit/TestKernel.h"
 
 #include "mlir/Parser/Parser.h"
-#include "llvm/Support/Regex.h"
 
 #include <gtest/gtest.h>
 
@@ -39,14 +38,24 @@ TEST(ExpandTest, NamesItsFunctions) {
   EXPECT_FALSE(isExpandable(OperationName("arith.remf", context)));
 }
 
+bool hasCall(StringRef assembly) {
+  return assembly.contains("\tcall") || assembly.contains("\tbl\t");
+}
+
+TEST(ExpandTest, OtherFunctionsCallLibm) {
+  Type f32 = Float32Type::get(&getTestContext());
+  TestKernel kernel = TestKernel::ofOp("math.atan", f32, 1, f32, 1);
+  EXPECT_TRUE(hasCall(kernel.getAssembly("x86_64-linux-gnu", "haswell")));
+  EXPECT_TRUE(hasCall(kernel.getAssembly("aarch64-linux-gnu", "generic")));
+}
+
 void expectNoCalls(const TestKernel &kernel, StringRef name) {
   const std::pair<const char *, const char *> targets[] = {
       {"x86_64-linux-gnu", "haswell"},
       {"aarch64-linux-gnu", "generic"},
       {"nvptx64-nvidia-cuda", "sm_70"}};
-  llvm::Regex call("\t(call|bl\t)");
   for (auto [triple, cpu] : targets)
-    EXPECT_FALSE(call.match(kernel.getAssembly(triple, cpu)))
+    EXPECT_FALSE(hasCall(kernel.getAssembly(triple, cpu)))
         << name.str() << " on " << triple;
 }
 

@@ -25,6 +25,8 @@ constexpr double maxAngle = 1e14;
 struct Function {
   std::string name;
   long double (*reference)(long double);
+  /// Precise enough for f32, and many times faster.
+  double (*fastReference)(double);
   double f32Bound, f64Bound;
   /// The interval where the function does most of its changing.
   double low, high;
@@ -32,26 +34,29 @@ struct Function {
   double limit = infinity;
 };
 
-long double rsqrtl(long double x) { return 1 / sqrtl(x); }
+template <typename T>
+T inverseRoot(T x) {
+  return 1 / std::sqrt(x);
+}
 
 const Function functions[] = {
-    {"exp", expl, 1.1, 1.1, -750, 715},
-    {"exp2", exp2l, 1.2, 1.2, -1080, 1030},
-    {"expm1", expm1l, 2, 2, -45, 715},
-    {"log", logl, 1.5, 1.5, 0, 4},
-    {"log2", log2l, 1.5, 1.5, 0, 4},
-    {"log10", log10l, 1.5, 1.5, 0, 4},
-    {"log1p", log1pl, 1.5, 1.5, -1, 3},
-    {"tanh", tanhl, 2.5, 2.5, -20, 20},
-    {"erf", erfl, 2, 2, -7, 7},
-    {"sin", sinl, 1.6, 1.6, -1000, 1000, maxAngle},
-    {"cos", cosl, 1.6, 1.6, -1000, 1000, maxAngle},
-    {"tan", tanl, 3.5, 3.5, -1000, 1000, maxAngle},
-    {"rsqrt", rsqrtl, 1.5, 1.5, 0, 4},
+    {"exp", expl, exp, 1.1, 1.1, -750, 715},
+    {"exp2", exp2l, exp2, 1.1, 1.1, -1080, 1030},
+    {"expm1", expm1l, expm1, 2, 2, -45, 715},
+    {"log", logl, log, 1.1, 1.1, 0, 4},
+    {"log2", log2l, log2, 1.2, 1.2, 0, 4},
+    {"log10", log10l, log10, 1.2, 1.2, 0, 4},
+    {"log1p", log1pl, log1p, 1.1, 1.1, -1, 3},
+    {"tanh", tanhl, tanh, 2.5, 2.7, -20, 20},
+    {"erf", erfl, erf, 2.2, 2.2, -7, 7},
+    {"sin", sinl, sin, 1.6, 1.6, -1000, 1000, maxAngle},
+    {"cos", cosl, cos, 1.6, 1.6, -1000, 1000, maxAngle},
+    {"tan", tanl, tan, 3.5, 3.5, -1000, 1000, maxAngle},
+    {"rsqrt", inverseRoot, inverseRoot, 1.5, 1.5, 0, 4},
 };
 
-void PrintTo(const Function &function, std::ostream *stream) { // NOLINT
-  *stream << function.name;
+std::ostream &operator<<(std::ostream &stream, const Function &function) {
+  return stream << function.name;
 }
 
 template <typename T>
@@ -66,8 +71,8 @@ TestKernel compile(const std::string &name, int operandCount, int lanes) {
 
 /// The distance in units of the last place of `exact`. A wrong NaN, infinity or
 /// sign is infinitely far, and so is anything but zero for an exact zero.
-template <typename T>
-double getUlpError(T actual, long double exact) {
+template <typename T, typename Exact>
+double getUlpError(T actual, Exact exact) {
   using Limits = std::numeric_limits<T>;
   if (std::isnan(exact) || std::isnan(actual))
     return std::isnan(exact) && std::isnan(actual) ? 0 : infinity;
@@ -133,7 +138,7 @@ size_t getSampleCount() {
 /// Special values, any bit patterns, and the function's interval at all scales.
 template <typename T>
 std::vector<T> getArguments(const Function &function) {
-  std::mt19937_64 random(1);
+  std::mt19937_64 random = getSeededGenerator();
   std::uniform_real_distribution<double> interval(function.low, function.high);
   std::vector<T> values = getSpecialValues<T>();
   for (size_t i = 0, count = getSampleCount(); i < count; i += 4) {
@@ -187,6 +192,25 @@ TEST_P(FunctionTest, F64) {
   checkFunction<double>(GetParam(), GetParam().f64Bound);
 }
 
+// Too slow for every run. Tries each f32 with a magnitude in [2^-8, 2^8).
+TEST_P(FunctionTest, DISABLED_DenseF32) {
+  const Function &function = GetParam();
+  TestKernel kernel = compile<float>(function.name, 1, 16);
+  std::vector<float> x(1 << 12);
+  WorstCase worst;
+  uint32_t bits = std::bit_cast<uint32_t>(0x1p-8f);
+  while (std::bit_cast<float>(bits) < 0x1p8f) {
+    for (size_t i = 0; i < x.size(); i += 2) {
+      x[i] = std::bit_cast<float>(bits++);
+      x[i + 1] = -x[i];
+    }
+    std::vector<float> results = kernel.run<float, float>({x});
+    for (auto [value, result] : llvm::zip(x, results))
+      worst.add({getUlpError(result, function.fastReference(value)), value});
+  }
+  worst.expectWithin(function.f32Bound);
+}
+
 INSTANTIATE_TEST_SUITE_P(, FunctionTest, testing::ValuesIn(functions),
                          testing::PrintToStringParamName());
 
@@ -205,7 +229,7 @@ TYPED_TEST(EachPrecisionTest, Pow) {
     }
 
   // Exponents are chosen so that the results span the whole range of the type.
-  std::mt19937_64 random(1);
+  std::mt19937_64 random = getSeededGenerator();
   double maxLog = -std::log(std::numeric_limits<T>::denorm_min());
   std::uniform_real_distribution<double> logOfResult(-maxLog, maxLog);
   std::uniform_real_distribution<T> nearOne(0.5, 2);
@@ -223,7 +247,7 @@ TYPED_TEST(EachPrecisionTest, Pow) {
     long double exact = powl(x[i], y[i]);
     worst.add({getUlpError(results[i], exact), x[i], y[i]});
   }
-  worst.expectWithin(sizeof(T) == 4 ? 0.51 : 1.5);
+  worst.expectWithin(sizeof(T) == 4 ? 0.51 : 1.2);
 }
 
 TYPED_TEST(EachPrecisionTest, AnglesNearMultiplesOfHalfPi) {

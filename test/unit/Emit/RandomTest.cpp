@@ -62,7 +62,7 @@ std::vector<Block> getBlocks(const Columns<uint64_t> &operands) {
 }
 
 Columns<uint64_t> getArbitraryOperands() {
-  std::mt19937_64 random(1);
+  std::mt19937_64 random = getSeededGenerator();
   Columns<uint64_t> operands(5, std::vector<uint64_t>(200000));
   for (std::vector<uint64_t> &column : operands)
     std::ranges::generate(column, std::ref(random));
@@ -119,7 +119,7 @@ TEST(RandomTest, NormalFollowsBoxMuller) {
     worst =
         std::max(worst, std::abs(value / getExactNormal(block, element) - 1));
   fmt::print("largest relative error: {:.3g}\n", worst);
-  EXPECT_LE(worst, 4e-7);
+  EXPECT_LE(worst, 3e-7);
 }
 
 TEST(RandomTest, LanesDoNotChangeTheBits) {

@@ -7,6 +7,7 @@
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinOps.h"
 
+#include <random>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,11 @@ namespace suffuse {
 
 /// A context with the dialects that a `TestKernel` needs.
 mlir::MLIRContext &getTestContext();
+
+/// Gives the same numbers in every run, so that a failure repeats.
+inline std::mt19937_64 getSeededGenerator() {
+  return std::mt19937_64(1); // NOLINT(bugprone-random-generator-seed)
+}
 
 /// A function of scalars or vectors, with its math expanded.
 class TestKernel {
