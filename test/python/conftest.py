@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness.compare import assert_near  # noqa: E402
+from harness.graph import DTYPES  # noqa: E402
+from harness.tools import Program  # noqa: E402
+
+# As shares of a result's largest value. A narrow float may be rounded once, by up to half of this.
+TOLERANCES = {"f32": 1e-5, "f64": 1e-13, "bf16": 2.0**-7, "f16": 2.0**-10}
+
+
+@pytest.fixture
+def compile_ir(tmp_path):
+    return lambda ir, **mesh: Program(tmp_path, ir, mesh)
+
+
+@pytest.fixture
+def execute(compile_ir):
+    """Runs a Graph on one rank and then on its own mesh, and returns both runs."""
+
+    def execute(graph, *results):
+        ir = graph.ir(*(graph.cast(r, "f32") if r.dtype == "bf16" else r for r in results))
+        programs = [compile_ir(ir, **dict.fromkeys(graph.mesh, 1)), compile_ir(ir)]
+        return [program.run(graph.inputs, graph.weights, len(results)) for program in programs]
+
+    return execute
+
+
+@pytest.fixture
+def check(execute):
+    """Holds both runs of a Graph to its references, and returns the run on the mesh."""
+
+    def check(graph, *results, tolerance=None, scale=None):
+        runs = execute(graph, *results)
+        for run in runs:
+            for result, got, file in zip(results, run.outputs, run.files, strict=True):
+                want, context = result.data.numpy(), f"{result} in {file}"
+                if DTYPES[result.dtype].is_floating_point:
+                    allowed = TOLERANCES[result.dtype] if tolerance is None else tolerance
+                    assert_near(got, want, allowed, scale, context)
+                else:
+                    np.testing.assert_array_equal(got, want, context, strict=True)
+        return runs[-1]
+
+    return check

@@ -1,0 +1,1 @@
+"""What the tests share: a way to run the tools, an IR builder and references."""

@@ -1,0 +1,220 @@
+"""A builder that writes each op as IR and, beside it, works out its result in PyTorch.
+
+References are float64 whatever the element type. Only inputs and explicit casts are rounded.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+
+DTYPES = {
+    "f32": torch.float32,
+    "f64": torch.float64,
+    "bf16": torch.bfloat16,
+    "f16": torch.float16,
+    "i32": torch.int32,
+    "i64": torch.int64,
+    "i1": torch.bool,
+}
+REDUCTIONS = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax, "min": torch.amin}
+
+
+def tensor_type(shape, dtype="f32"):
+    return f"tensor<{'x'.join([*map(str, shape), dtype])}>"
+
+
+def layout(dims, root=""):
+    """`dims` has a word for each dimension: "." or its one-letter axes, as in ". yx ."."""
+
+    def axes(word):
+        return "{" + ", ".join(f'"{axis}"' for axis in word.strip(".")) + "}"
+
+    held = f", root = {axes(root)}" if root else ""
+    return f"#dist.layout<@mesh, [{', '.join(map(axes, dims.split()))}]{held}>"
+
+
+def _widened(data):
+    return data.double() if data.is_floating_point() else data
+
+
+def _types(values):
+    return f"({', '.join(value.type for value in values)})"
+
+
+@dataclass
+class Value:
+    name: str
+    dtype: str
+    data: torch.Tensor
+
+    @property
+    def shape(self):
+        return tuple(self.data.shape)
+
+    @property
+    def type(self):
+        return tensor_type(self.shape, self.dtype)
+
+    def __str__(self):
+        return f"%{self.name}"
+
+
+class Graph:
+    def __init__(self, seed=0, **mesh):
+        self.mesh = mesh
+        self.inputs = {}
+        self.weights = {}
+        self.values = []
+        self._arguments = []
+        self._lines = []
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def ir(self, *results):
+        axes = ", ".join(f'"{axis}" = {size}' for axis, size in self.mesh.items())
+        types = _types(results)
+        lines = [
+            f"dist.mesh @mesh = <[{axes}]>",
+            f"func.func @main({', '.join(self._arguments)}) -> {types} {{",
+            *self._lines,
+            f"  return {', '.join(map(str, results))} : {types[1:-1]}",
+            "}\n",
+        ]
+        return "\n".join(lines)
+
+    def emit(self, text, dtype, data):
+        """Appends an op, in whose `text` RESULT stands for the type of the result."""
+        value = Value(f"v{len(self.values)}", dtype, _widened(data))
+        self.values.append(value)
+        self._lines.append(f"  {value} = {text.replace('RESULT', value.type)}")
+        return value
+
+    def random(self, shape, dtype="f32"):
+        if dtype == "i1":
+            return torch.rand(shape, generator=self._generator) < 0.5
+        if dtype.startswith("i"):
+            return torch.randint(-99, 100, shape, generator=self._generator).to(DTYPES[dtype])
+        return torch.randn(shape, generator=self._generator, dtype=torch.float64).to(DTYPES[dtype])
+
+    def input(self, data, dims=None, dtype="f32", root=""):
+        """`data` is a tensor, or the shape of a random one."""
+        data = self.random(data, dtype) if isinstance(data, tuple) else data.to(DTYPES[dtype])
+        if dtype == "bf16":  # which .npy files cannot hold
+            return self.cast(self.input(data, dims, root=root), dtype)
+        value = Value(f"in{len(self.inputs)}", dtype, _widened(data))
+        self.inputs[value.name] = data.contiguous().numpy()
+        self.values.append(value)
+        placed = "" if dims is None else f" {{dist.layout = {layout(dims, root)}}}"
+        self._arguments.append(f"{value}: {value.type}{placed}")
+        return value
+
+    def weight(self, shape, dtype="f32"):
+        name = f"w{len(self.weights)}"
+        self.weights[name] = self.random(shape, dtype)
+        return self.emit(f'graph.weight "{name}" : RESULT', dtype, self.weights[name])
+
+    def constant(self, literal, shape, dtype="f32"):
+        data = torch.tensor(literal, dtype=DTYPES[dtype]).expand(shape)
+        return self.emit(f"arith.constant dense<{str(literal).lower()}> : RESULT", dtype, data)
+
+    def constrain(self, x, dims, root=""):
+        return self.emit(f"dist.constrain {x} to {layout(dims, root)} : RESULT", x.dtype, x.data)
+
+    def map(self, op, function, *operands):
+        """An elementwise op whose operands and result have one type."""
+        data = function(*(operand.data for operand in operands))
+        return self.emit(f"{op} {', '.join(map(str, operands))} : RESULT", operands[0].dtype, data)
+
+    def add(self, a, b):
+        return self.map("arith.addf", torch.add, a, b)
+
+    def mul(self, a, b):
+        return self.map("arith.mulf", torch.mul, a, b)
+
+    def tanh(self, x):
+        return self.map("math.tanh", torch.tanh, x)
+
+    def compare(self, predicate, function, a, b):
+        op = "arith.cmpi" if a.dtype.startswith("i") else "arith.cmpf"
+        return self.emit(f"{op} {predicate}, {a}, {b} : {a.type}", "i1", function(a.data, b.data))
+
+    def select(self, condition, a, b):
+        text = f"arith.select {condition}, {a}, {b} : {condition.type}, RESULT"
+        return self.emit(text, a.dtype, torch.where(condition.data, a.data, b.data))
+
+    def cast(self, x, dtype, op=None):
+        """`op` is needed unless both types are floats."""
+        op = op or ("extf" if DTYPES[dtype].itemsize > DTYPES[x.dtype].itemsize else "truncf")
+        return self.emit(f"arith.{op} {x} : {x.type} to RESULT", dtype, x.data.to(DTYPES[dtype]))
+
+    def iota(self, shape, strides, dtype="i64"):
+        indices = torch.meshgrid(*map(torch.arange, shape), indexing="ij")
+        data = sum(index * stride for index, stride in zip(indices, strides, strict=True))
+        return self.emit(f"graph.iota strides {strides} : RESULT", dtype, data.to(DTYPES[dtype]))
+
+    def _unary(self, op, x, attributes, data):
+        return self.emit(f"graph.{op} {x} {attributes} : {x.type} -> RESULT", x.dtype, data)
+
+    def reshape(self, x, shape):
+        return self._unary("reshape", x, "", x.data.reshape(shape))
+
+    def transpose(self, x, dims):
+        return self._unary("transpose", x, f"dims {dims}", x.data.permute(dims))
+
+    def broadcast(self, x, dims, shape):
+        """`dims` ascend."""
+        aligned = [x.shape[dims.index(dim)] if dim in dims else 1 for dim in range(len(shape))]
+        return self._unary("broadcast", x, f"dims {dims}", x.data.reshape(aligned).expand(shape))
+
+    def slice(self, x, *slices):
+        starts, steps = [s.start or 0 for s in slices], [s.step or 1 for s in slices]
+        return self._unary("slice", x, f"start {starts} step {steps}", x.data[slices])
+
+    def resize(self, x, shape):
+        data = x.data
+        for dim, size in enumerate(shape):
+            data = data.index_select(dim, torch.arange(size) * x.shape[dim] // size)
+        return self._unary("resize nearest", x, "", data)
+
+    def reduce(self, kind, x, dims):
+        data = REDUCTIONS[kind](x.data, dims).to(x.data.dtype)
+        return self._unary(f"reduce {kind}", x, f"dims {dims}", data)
+
+    def concat(self, parts, dim):
+        text = f"graph.concat {', '.join(map(str, parts))} dim {dim} : {_types(parts)} -> RESULT"
+        return self.emit(text, parts[0].dtype, torch.cat([part.data for part in parts], dim))
+
+    def matmul(self, a, b):
+        text = f"graph.matmul {a}, {b} : {_types([a, b])} -> RESULT"
+        return self.emit(text, a.dtype, a.data @ b.data)
+
+    def conv(self, x, w, bias=None, stride=None, dilation=None, pad=None):
+        """`pad` is the list of low margins and the list of high ones."""
+        text, padded = f"graph.conv {x}, {w}", x.data
+        for keyword, option in (("bias", bias), ("stride", stride), ("dilation", dilation)):
+            if option:
+                text += f" {keyword} {option}"
+        if pad:
+            text += f" pad {pad[0]} {pad[1]}"
+            margins = reversed(list(zip(*pad, strict=True)))
+            padded = F.pad(padded, [margin for pair in margins for margin in pair])
+        convolve = (F.conv1d, F.conv2d, F.conv3d)[len(x.shape) - 3]
+        groups = x.shape[1] // w.shape[1]
+        data = convolve(padded, w.data, bias and bias.data, stride or 1, 0, dilation or 1, groups)
+        return self.emit(f"{text} : {_types(filter(None, [x, w, bias]))} -> RESULT", x.dtype, data)
+
+    def norm(self, kind, count, x, weight=None, bias=None, eps=1e-5):
+        """`count` is the number of groups, or of trailing dimensions."""
+        if kind == "group":
+            data = torch.group_norm(x.data, count, eps=eps)
+            aligned = (-1, *[1] * (len(x.shape) - 2))
+        else:
+            aligned = x.shape[-count:]
+            data = (F.layer_norm if kind == "layer" else F.rms_norm)(x.data, aligned, eps=eps)
+        text = f"graph.norm {kind} {count} {x}"
+        if weight:
+            text, data = f"{text} weight {weight}", data * weight.data.reshape(aligned)
+        if bias:
+            text, data = f"{text} bias {bias}", data + bias.data.reshape(aligned)
+        types = _types(filter(None, [x, weight, bias]))
+        return self.emit(f"{text} eps {eps:.3e} : {types} -> RESULT", x.dtype, data)
