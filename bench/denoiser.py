@@ -35,6 +35,7 @@ def main() -> None:
         "PyTorch eager, contiguous": eager(lambda: contiguous(x, t)),
         "PyTorch eager, channels-last": eager(lambda: channels_last(x, t)),
     }
+    # PyTorch's channels-last group norm loses digits on a large field.
     expected = contiguous(x, t)
 
     ir = write_ir(arguments.height, arguments.width, "denoiser")

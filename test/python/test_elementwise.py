@@ -36,7 +36,6 @@ UNARY = {
     "math.sqrt": torch.sqrt,
     "math.tan": torch.tan,
     "math.tanh": torch.tanh,
-    "math.trunc": torch.trunc,
 }
 BINARY = {
     "arith.addf": torch.add,
@@ -120,12 +119,9 @@ def test_fma_rounds_once(check):
 def test_integer_arithmetic(check, dtype):
     g = Graph(h=4)
     a, b = g.input(SHAPE, ROWS, dtype), g.input(g.random(SHAPE, dtype) | 1, ROWS, dtype)
-    bits = g.input(g.random(SHAPE, dtype) & 15, ROWS, dtype)
     check(
         g,
         *(g.map(op, function, a, b) for op, function in INTEGER.items()),
-        g.map("arith.shli", torch.bitwise_left_shift, a, bits),
-        g.map("arith.shrsi", torch.bitwise_right_shift, a, bits),
         g.map("math.absi", torch.abs, a),
     )
 

@@ -138,7 +138,7 @@ class TestCompile:
     def test_output_in_a_missing_folder(self, refused, file):
         refused(replaced(COMPILE, file, f"absent/{file}"), f"absent/{file}")
 
-    def test_an_earlier_output_survives(self, folder, refused):
+    def test_an_earlier_output_survives(self, refused):
         invoke(*COMPILE)
         refused([*COMPILE, "--mesh", "depth=2"], "depth")
 
@@ -170,10 +170,10 @@ class TestRun:
         ("array", "cause"),
         [
             (FIELD.reshape(8, 3), r"8\D+3"),
-            (FIELD.astype(np.float64), "f64"),
+            (FIELD > 0, "(?i)bool"),
             (FIELD.view("i4"), "i32"),
         ],
-        ids=["shape", "f64", "i32"],
+        ids=["shape", "bool", "i32"],
     )
 
     @MISFITS

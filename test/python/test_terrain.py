@@ -86,7 +86,7 @@ def test_every_mesh_ends_where_float64_does(example, denoise):
         assert_near(a, b, TOLERANCE)
 
 
-@pytest.mark.parametrize(("seed", "steps"), [(1, STEPS), (2**40 + 1, 6), (0, 2), (0, 24)])
+@pytest.mark.parametrize(("seed", "steps"), [(1, STEPS), (2**40 + 1, 6), (0, 4), (0, 24)])
 def test_one_bundle_serves_other_seeds_and_step_counts(example, denoise, seed, steps):
     got = example("sampler", 2).run(weights=WEIGHTS, seed=seed, steps=steps).output
     assert_near(got, solve(denoise, SIGMA_MAX * philox.normal(SHAPE, seed), steps), TOLERANCE)
