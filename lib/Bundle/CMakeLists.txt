@@ -11,8 +11,12 @@ add_custom_target(SuffuseSchema DEPENDS Bundle_generated.h)
 
 add_library(SuffuseBundle STATIC
   Files.cpp
+  Format.cpp
+  Processor.cpp
+  Report.cpp
   Schema.cpp
-  Sharding.cpp)
+  Sharding.cpp
+  Validate.cpp)
 add_dependencies(SuffuseBundle SuffuseSchema)
 target_link_libraries(SuffuseBundle
   PUBLIC fmt::fmt

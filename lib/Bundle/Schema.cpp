@@ -87,6 +87,15 @@ std::vector<int64_t> getRowMajorStrides(std::span<const int64_t> shape) {
   return strides;
 }
 
+int64_t getSpanBytes(const fb::BufferT &buffer) {
+  if (countElements(buffer.shape) == 0)
+    return 0;
+  int64_t last = 0;
+  for (size_t dim = 0; dim < buffer.shape.size(); ++dim)
+    last += (buffer.shape[dim] - 1) * buffer.strides[dim];
+  return (last + 1) * getElementSize(buffer.dtype);
+}
+
 int64_t getLocalBytes(const fb::PortT &port, const Mesh &mesh, int64_t rank) {
   Sharding sharding = fromSchema(*port.sharding);
   if (!sharding.isHeldBy(mesh, rank))

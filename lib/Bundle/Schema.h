@@ -5,12 +5,20 @@
 
 #include "lib/Bundle/Bundle_generated.h"
 #include "lib/Bundle/Sharding.h"
+#include "suffuse/Error.h"
 
 #include <memory>
 #include <optional>
 #include <string_view>
 
 namespace suffuse {
+
+/// The most dimensions that a tensor may have.
+constexpr int64_t maxDimensions = 16;
+/// The most steps that a call may take.
+constexpr int64_t maxSteps = 1'000'000;
+
+using InstructionList = std::vector<std::unique_ptr<fb::InstructionT>>;
 
 std::unique_ptr<fb::MeshT> toSchema(const Mesh &mesh);
 std::unique_ptr<fb::ShardingT> toSchema(const Sharding &sharding);
@@ -25,16 +33,47 @@ std::string_view getName(fb::DType dtype);
 int64_t countElements(std::span<const int64_t> shape);
 /// In elements.
 std::vector<int64_t> getRowMajorStrides(std::span<const int64_t> shape);
+/// The bytes from a buffer's first element to the end of its last.
+int64_t getSpanBytes(const fb::BufferT &buffer);
 /// The size of the part of `port` that `rank` holds.
 int64_t getLocalBytes(const fb::PortT &port, const Mesh &mesh, int64_t rank);
-
-/// The most steps that a call may take.
-constexpr int64_t maxSteps = 1'000'000;
 
 /// The rows of `table` in a call that asks for `steps`.
 int64_t getRowCount(const fb::TableT &table, std::optional<int64_t> steps);
 /// Throws unless a call of `bundle` may ask for `steps`.
 void checkSteps(const fb::BundleT &bundle, std::optional<int64_t> steps);
+
+/// Calls `visitor` with the `fb::LaunchT`, `fb::MatmulT`, ... of `instruction`.
+template <typename Visitor>
+decltype(auto) visitAction(const fb::InstructionT &instruction,
+                           Visitor &&visitor) {
+  const fb::ActionUnion &action = instruction.action;
+  switch (action.value ? action.type : fb::Action::NONE) {
+  case fb::Action::Launch:
+    return visitor(*action.AsLaunch());
+  case fb::Action::Matmul:
+    return visitor(*action.AsMatmul());
+  case fb::Action::Conv:
+    return visitor(*action.AsConv());
+  case fb::Action::Copy:
+    return visitor(*action.AsCopy());
+  case fb::Action::Start:
+    return visitor(*action.AsStart());
+  case fb::Action::Wait:
+    return visitor(*action.AsWait());
+  case fb::Action::FillTable:
+    return visitor(*action.AsFillTable());
+  case fb::Action::FirstRow:
+    return visitor(*action.AsFirstRow());
+  case fb::Action::Loop:
+    return visitor(*action.AsLoop());
+  case fb::Action::If:
+    return visitor(*action.AsIf());
+  case fb::Action::NONE:
+    break;
+  }
+  throw Error("an instruction is of an unknown kind");
+}
 
 } // namespace suffuse
 

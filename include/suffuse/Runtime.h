@@ -1,0 +1,106 @@
+//===- Runtime.h - Loads and runs a compiled program ----------------------===//
+//
+//   auto program = suffuse::runtime::Program::fromFile("terrain.sfb");
+//   program.loadWeights("terrain.safetensors");
+//   std::vector<std::byte> field(program.getOutputs()[0].getByteCount());
+//   program.run({}, {field}, {.seed = 7});
+//
+// Failures throw `suffuse::Error`. A bundle holds native code: load only those
+// that you would trust as an executable.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SUFFUSE_RUNTIME_H
+#define SUFFUSE_RUNTIME_H
+
+#include "suffuse/Error.h"
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace suffuse::runtime {
+
+/// `Bool` takes one byte, 0 or 1.
+enum class DType : uint8_t { F32, BF16, F16, F64, I32, I64, Bool };
+
+/// An input, an output or a weight, as a whole row-major tensor.
+struct Port {
+  std::string name;
+  DType dtype = DType::F32;
+  std::vector<int64_t> shape;
+
+  int64_t getByteCount() const;
+  bool operator==(const Port &) const = default;
+};
+
+struct LoadOptions {
+  /// For each rank. By default the ranks share the usable cores equally.
+  std::optional<int64_t> threads;
+};
+
+struct CallOptions {
+  uint64_t seed = 0;
+  /// Replaces the step count that the program was compiled with.
+  std::optional<int64_t> steps;
+  /// How long a rank may wait for another.
+  std::chrono::duration<double> timeout = std::chrono::minutes(5);
+  /// Called on the caller's thread at the start, at the end, and many times a
+  /// second in between. Returning false cancels the call, which then throws.
+  std::function<bool(int64_t stepsDone, int64_t steps)> progress;
+};
+
+struct CallCounters {
+  /// For each rank, the payload that its communicator sent to other ranks.
+  std::vector<int64_t> bytesSent;
+};
+
+/// A bundle with its ranks, each a thread of this process with its own memory.
+/// Calls from several threads take turns. A failed call leaves it usable.
+class Program {
+public:
+  static Program fromFile(const std::filesystem::path &path,
+                          const LoadOptions &options = {});
+  /// Keeps no reference to `bytes`.
+  static Program fromBytes(std::span<const uint8_t> bytes,
+                           const LoadOptions &options = {});
+
+  Program(Program &&) noexcept;
+  Program &operator=(Program &&) noexcept;
+  ~Program();
+
+  const std::vector<Port> &getInputs() const;
+  const std::vector<Port> &getOutputs() const;
+  const std::vector<Port> &getWeights() const;
+
+  /// Reads a safetensors file and computes all that depends on weights alone.
+  /// Needed before `run` unless there are no weights, and may be repeated. The
+  /// file stays mapped: replace it if you must, but do not write into it.
+  void loadWeights(const std::filesystem::path &path);
+
+  /// Takes one whole tensor for each input and each output, in order. An output
+  /// may not overlap any other tensor, and is unspecified after a failure.
+  CallCounters run(const std::vector<std::span<const std::byte>> &inputs,
+                   const std::vector<std::span<std::byte>> &outputs,
+                   const CallOptions &options = {});
+
+  /// What a call with this many steps costs, as JSON.
+  std::string getReport(std::optional<int64_t> steps = {}) const;
+
+private:
+  struct Impl;
+  explicit Program(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl;
+};
+
+} // namespace suffuse::runtime
+
+#endif // SUFFUSE_RUNTIME_H

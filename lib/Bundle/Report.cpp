@@ -1,0 +1,166 @@
+//===- Report.cpp - What one call costs, counted from the bundle ----------===//
+
+#include "lib/Bundle/Report.h"
+
+#include "lib/Bundle/Fail.h"
+#include "lib/Bundle/Schema.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <map>
+
+namespace suffuse {
+
+using Json = nlohmann::ordered_json;
+
+static void addProduct(int64_t &total, int64_t lhs, int64_t rhs) {
+  int64_t product = 0;
+  if (__builtin_mul_overflow(lhs, rhs, &product) ||
+      __builtin_add_overflow(total, product, &total))
+    fail("the work of one call is too large to count");
+}
+
+namespace {
+struct ExchangeUse {
+  int64_t count = 0;
+  bool isInLoop = false;
+};
+
+/// What one program does in one call.
+struct Work {
+  int64_t flops = 0;
+  int64_t kernels = 0;
+  std::map<int64_t, ExchangeUse> exchanges;
+};
+
+class WorkCounter {
+public:
+  WorkCounter(const fb::BundleT &bundle, std::optional<int64_t> steps)
+      : bundle(bundle), steps(steps) {}
+
+  Work run(const fb::ProgramT &program) {
+    countAll(program.call, 1);
+    return work;
+  }
+
+private:
+  void countAll(const InstructionList &instructions, int64_t times) {
+    for (const auto &instruction : instructions)
+      visitAction(*instruction,
+                  [&](const auto &action) { count(action, times); });
+  }
+
+  void countLibraryCall(const fb::BufferT &result, int64_t terms,
+                        int64_t times) {
+    int64_t flops = 0;
+    addProduct(flops, countElements(result.shape), 2 * terms);
+    addProduct(work.flops, flops, times);
+    work.kernels += times;
+  }
+
+  void count(const fb::LaunchT &, int64_t times) { work.kernels += times; }
+
+  void count(const fb::MatmulT &matmul, int64_t times) {
+    countLibraryCall(*matmul.result, matmul.lhs->shape.back(), times);
+  }
+
+  void count(const fb::ConvT &conv, int64_t times) {
+    countLibraryCall(*conv.result,
+                     countElements(std::span(conv.filter->shape).subspan(1)),
+                     times);
+  }
+
+  void count(const fb::StartT &start, int64_t times) {
+    ExchangeUse &use = work.exchanges[start.exchange];
+    use.count += times;
+    use.isInLoop |= isInLoop;
+  }
+
+  void count(const fb::LoopT &loop, int64_t) {
+    isInLoop = true;
+    countAll(loop.body, getRowCount(*bundle.tables[loop.table_index], steps));
+    isInLoop = false;
+  }
+
+  void count(const fb::IfT &branch, int64_t times) {
+    int64_t elseTimes = std::min(branch.else_steps, times);
+    countAll(branch.then_body, times - elseTimes);
+    countAll(branch.else_body, elseTimes);
+  }
+
+  /// Copies, waits and tables do not appear in the report.
+  void count(const flatbuffers::NativeTable &, int64_t) {}
+
+  const fb::BundleT &bundle;
+  std::optional<int64_t> steps;
+  bool isInLoop = false;
+  Work work;
+};
+} // namespace
+
+/// Lists the exchanges that ranks take part in, and adds up `bytesSent`.
+static Json listCollectives(const fb::BundleT &bundle, const Mesh &mesh,
+                            const std::vector<Work> &workOfProgram,
+                            std::vector<int64_t> &bytesSent) {
+  std::map<int64_t, ExchangeUse> uses;
+  for (const Work &work : workOfProgram)
+    uses.insert(work.exchanges.begin(), work.exchanges.end());
+
+  Json collectives = Json::array();
+  for (auto [index, use] : uses) {
+    const fb::ExchangeT &exchange = *bundle.exchanges[index];
+    if (exchange.kind == "local_slice")
+      continue;
+    std::vector<int64_t> elementsSent = countElementsSent(
+        mesh, fromSchema(*exchange.from), fromSchema(*exchange.to));
+    int64_t elementSize = getElementSize(exchange.dtype), bytes = 0;
+    for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank) {
+      addProduct(bytes, elementsSent[rank], elementSize);
+      addProduct(bytesSent[rank], elementsSent[rank], elementSize * use.count);
+    }
+    Json axes = Json::array();
+    for (int64_t axis : exchange.axes)
+      axes.push_back(mesh.getNames()[axis]);
+    collectives.push_back({{"kind", exchange.kind},
+                           {"axes", axes},
+                           {"bytes", bytes},
+                           {"count", use.count},
+                           {"in_loop", use.isInLoop},
+                           {"location", exchange.location},
+                           {"reason", exchange.reason}});
+  }
+  return collectives;
+}
+
+std::string makeReport(const fb::BundleT &bundle,
+                       std::optional<int64_t> steps) {
+  checkSteps(bundle, steps);
+  Mesh mesh = fromSchema(*bundle.mesh);
+  std::vector<Work> workOfProgram;
+  workOfProgram.reserve(bundle.programs.size());
+  for (const auto &program : bundle.programs)
+    workOfProgram.push_back(WorkCounter(bundle, steps).run(*program));
+
+  std::vector<int64_t> bytesSent(mesh.getRankCount()), flops, peakBytes;
+  int64_t kernels = 0;
+  for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank) {
+    int64_t program = bundle.ranks[rank]->program;
+    flops.push_back(workOfProgram[program].flops);
+    kernels = std::max(kernels, workOfProgram[program].kernels);
+    peakBytes.push_back(bundle.programs[program]->arena_bytes);
+    for (const auto &weight : bundle.weights)
+      peakBytes.back() += getLocalBytes(*weight, mesh, rank);
+  }
+  Json collectives = listCollectives(bundle, mesh, workOfProgram, bytesSent);
+
+  Json report = {{"bytes_sent", bytesSent},
+                 {"flops", flops},
+                 {"collectives", collectives},
+                 {"kernels", kernels},
+                 {"peak_bytes", peakBytes}};
+  // A location holds a file's name, which need not be UTF-8.
+  return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+} // namespace suffuse

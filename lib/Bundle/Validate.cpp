@@ -1,0 +1,452 @@
+//===- Validate.cpp - Holds a bundle to what its schema promises ----------===//
+
+#include "lib/Bundle/Validate.h"
+
+#include "lib/Bundle/Fail.h"
+#include "lib/Bundle/Schema.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+namespace suffuse {
+
+/// Far above anything real, and low enough that no size or offset overflows.
+constexpr int64_t maxSize = int64_t{1} << 50;
+constexpr int64_t maxColumns = 1 << 16;
+
+static void require(bool condition, std::string_view problem) {
+  if (!condition)
+    fail("{}", problem);
+}
+
+static bool isSize(int64_t value) { return value >= 0 && value <= maxSize; }
+
+static int64_t multiplySizes(int64_t lhs, int64_t rhs) {
+  require(isSize(lhs) && isSize(rhs) && (rhs == 0 || lhs <= maxSize / rhs),
+          "a size is negative or too large");
+  return lhs * rhs;
+}
+
+template <typename T>
+static const T &lookUp(const std::vector<T> &list, int64_t index,
+                       std::string_view what) {
+  if (index < 0 || index >= std::ssize(list))
+    fail("there is no {} {}", what, index);
+  return list[index];
+}
+
+template <typename T>
+static const T &getPresent(const std::unique_ptr<T> &field,
+                           std::string_view what) {
+  if (!field)
+    fail("{} is missing", what);
+  return *field;
+}
+
+/// Whether `values` are distinct and all in [0, limit).
+static bool areDistinctIndices(std::vector<int64_t> values, int64_t limit) {
+  std::ranges::sort(values);
+  return values.empty() || (values.front() >= 0 && values.back() < limit &&
+                            std::ranges::adjacent_find(values) == values.end());
+}
+
+static void checkTensorType(fb::DType dtype, std::span<const int64_t> shape) {
+  require(dtype <= fb::DType::MAX, "an element type is unknown");
+  if (std::ssize(shape) > maxDimensions)
+    fail("a tensor has more than {} dimensions", maxDimensions);
+  int64_t count = 1;
+  for (int64_t extent : shape)
+    count = multiplySizes(count, extent == 0 ? 1 : extent);
+}
+
+static Mesh readMesh(const fb::MeshT &mesh) {
+  require(mesh.axis_names.size() == mesh.axis_sizes.size(),
+          "the mesh needs one name for each axis");
+  int64_t count = 1;
+  for (int64_t size : mesh.axis_sizes)
+    count = multiplySizes(count, size);
+  require(count > 0 && std::ssize(mesh.ranks) == count &&
+              areDistinctIndices(mesh.ranks, count),
+          "the mesh does not hold each rank once");
+  return fromSchema(mesh);
+}
+
+static Sharding readSharding(const std::unique_ptr<fb::ShardingT> &stored,
+                             fb::DType dtype, const Mesh &mesh) {
+  Sharding sharding = fromSchema(getPresent(stored, "a sharding"));
+  checkTensorType(dtype, sharding.shape);
+  require(sharding.dims.size() == sharding.shape.size(),
+          "a sharding needs one partition for each dimension");
+  std::vector<int64_t> axes = sharding.rootAxes;
+  for (const Partition &partition : sharding.dims)
+    axes.insert(axes.end(), partition.axes.begin(), partition.axes.end());
+  require(areDistinctIndices(axes, std::ssize(mesh.getSizes())),
+          "a sharding names an unknown axis, or one axis twice");
+
+  for (size_t dim = 0; dim < sharding.dims.size(); ++dim) {
+    const Partition &partition = sharding.dims[dim];
+    require(std::ssize(partition.shards) == mesh.getSize(partition.axes),
+            "a partition needs one shard for each position");
+    for (const Shard &shard : partition.shards) {
+      int64_t previousEnd = 0;
+      for (auto [begin, end] : shard) {
+        require(previousEnd <= begin && begin < end &&
+                    end <= sharding.shape[dim],
+                "a shard's intervals are out of order or out of bounds");
+        previousEnd = end;
+      }
+    }
+  }
+  return sharding;
+}
+
+/// The indices that some shard holds, as the fewest intervals.
+static Shard unite(const Partition &partition) {
+  Shard all, united;
+  for (const Shard &shard : partition.shards)
+    all.insert(all.end(), shard.begin(), shard.end());
+  std::ranges::sort(all);
+  for (Interval interval : all) {
+    if (united.empty() || united.back().end < interval.begin)
+      united.push_back(interval);
+    united.back().end = std::max(united.back().end, interval.end);
+  }
+  return united;
+}
+
+/// Whether every element that `to` wants is held somewhere in `from`.
+static bool covers(const Sharding &from, const Sharding &to) {
+  bool isCovered = true;
+  for (size_t dim = 0; dim < from.dims.size(); ++dim) {
+    Shard held = unite(from.dims[dim]), wanted = unite(to.dims[dim]);
+    if (wanted.empty())
+      return true;
+    for (Interval part : wanted)
+      isCovered &= std::ranges::any_of(held, [&](Interval whole) {
+        return whole.begin <= part.begin && part.end <= whole.end;
+      });
+  }
+  return isCovered;
+}
+
+/// Whether `buffer` has no gaps, with its dimensions in memory in `order`.
+static bool isDense(const fb::BufferT &buffer,
+                    const std::vector<int64_t> &order) {
+  if (countElements(buffer.shape) == 0)
+    return true;
+  int64_t stride = 1;
+  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
+    if (buffer.shape[*dim] != 1 && buffer.strides[*dim] != stride)
+      return false;
+    stride *= buffer.shape[*dim];
+  }
+  return true;
+}
+
+namespace {
+struct ExchangeEnds {
+  Sharding from, to;
+};
+
+/// Checks the program of one rank against the sizes of that rank's memory.
+class ProgramValidator {
+public:
+  ProgramValidator(const fb::BundleT &bundle, const Mesh &mesh,
+                   const std::vector<ExchangeEnds> &exchanges, int64_t rank)
+      : bundle(bundle), mesh(mesh), exchanges(exchanges), rank(rank),
+        program(
+            *lookUp(bundle.programs, bundle.ranks[rank]->program, "program")) {}
+
+  void run() {
+    require(isSize(program.arena_bytes), "the arena's size is out of range");
+    try {
+      isPreparing = true;
+      checkAll(program.prepare);
+      isPreparing = false;
+      checkAll(program.call);
+    } catch (const Error &error) {
+      fail("{} (rank {}{}{})", error.what(), rank, location.empty() ? "" : ", ",
+           location);
+    }
+    require(started.empty(), "an exchange is started and never waited for");
+  }
+
+private:
+  using Operand = std::unique_ptr<fb::BufferT>;
+
+  void checkAll(const InstructionList &instructions) {
+    for (const auto &instruction : instructions) {
+      location = instruction->location;
+      visitAction(*instruction, [&](const auto &action) { check(action); });
+    }
+  }
+
+  int64_t getSpaceBytes(const fb::BufferT &buffer) const {
+    auto getPortBytes = [&](const auto &ports, std::string_view what) {
+      return getLocalBytes(*lookUp(ports, buffer.index, what), mesh, rank);
+    };
+    switch (buffer.space) {
+    case fb::Space::Arena:
+      return program.arena_bytes;
+    case fb::Space::Weight:
+      return getPortBytes(bundle.weights, "weight");
+    case fb::Space::Constant:
+      return std::ssize(
+          lookUp(bundle.constants, buffer.index, "constant")->bytes);
+    case fb::Space::RankData:
+      return bundle.ranks[rank]->data.size() * sizeof(int64_t);
+    case fb::Space::Input:
+      requireInCall("an input");
+      return getPortBytes(bundle.inputs, "input");
+    case fb::Space::Output:
+      requireInCall("an output");
+      return getPortBytes(bundle.outputs, "output");
+    case fb::Space::Seed:
+      requireInCall("the seed");
+      return sizeof(int64_t);
+    }
+    fail("a buffer lies in an unknown space");
+  }
+
+  void requireInCall(std::string_view what) const {
+    if (isPreparing)
+      fail("the prepare part uses {}", what);
+  }
+
+  const fb::BufferT &checkRead(const Operand &operand) const {
+    const fb::BufferT &buffer = getPresent(operand, "an operand");
+    checkTensorType(buffer.dtype, buffer.shape);
+    require(buffer.strides.size() == buffer.shape.size(),
+            "a buffer needs one stride for each dimension");
+    for (size_t dim = 0; dim < buffer.shape.size(); ++dim)
+      multiplySizes(buffer.shape[dim], buffer.strides[dim]);
+    require(isSize(buffer.offset) &&
+                buffer.offset % getElementSize(buffer.dtype) == 0,
+            "a buffer's offset is out of range or misaligned");
+    int64_t size = getSpanBytes(buffer), available = getSpaceBytes(buffer);
+    if (size > 0 && buffer.offset + size > available)
+      fail("a buffer of {} bytes at offset {} exceeds the {} bytes of its {} "
+           "space",
+           size, buffer.offset, available, fb::EnumNameSpace(buffer.space));
+    return buffer;
+  }
+
+  const fb::BufferT &checkWritten(const Operand &operand) const {
+    const fb::BufferT &buffer = checkRead(operand);
+    require(buffer.space == fb::Space::Arena ||
+                buffer.space == fb::Space::Output,
+            "a read-only buffer is written");
+    return buffer;
+  }
+
+  void check(const fb::LaunchT &launch) const {
+    lookUp(bundle.kernels, launch.kernel, "kernel");
+    for (const Operand &buffer : launch.buffers)
+      checkRead(buffer);
+  }
+
+  void check(const fb::MatmulT &matmul) const {
+    const fb::BufferT &lhs = checkRead(matmul.lhs),
+                      &rhs = checkRead(matmul.rhs),
+                      &result = checkWritten(matmul.result);
+    for (const fb::BufferT *buffer : {&lhs, &rhs, &result}) {
+      require(buffer->dtype == fb::DType::F32 && buffer->shape.size() == 3,
+              "a matmul needs f32 buffers of three dimensions");
+      require(isDense(*buffer, {0, 1, 2}) ||
+                  (buffer != &result && isDense(*buffer, {0, 2, 1})),
+              "a matmul's buffer has an unsupported order in memory");
+    }
+    require(lhs.shape[0] == rhs.shape[0] && lhs.shape[2] == rhs.shape[1] &&
+                result.shape ==
+                    std::vector{lhs.shape[0], lhs.shape[1], rhs.shape[2]},
+            "a matmul's shapes do not agree");
+  }
+
+  void check(const fb::ConvT &conv) const {
+    const fb::BufferT &input = checkRead(conv.input),
+                      &filter = checkRead(conv.filter),
+                      &result = checkWritten(conv.result);
+    size_t spatialCount = conv.strides.size();
+    require(spatialCount >= 1 && spatialCount <= 3 &&
+                conv.dilations.size() == spatialCount &&
+                conv.pad_low.size() == spatialCount &&
+                conv.pad_high.size() == spatialCount,
+            "a convolution needs a window of one to three dimensions");
+    for (const fb::BufferT *buffer : {&input, &filter, &result}) {
+      require(buffer->dtype == fb::DType::F32 &&
+                  buffer->shape.size() == spatialCount + 2,
+              "a convolution needs f32 buffers that match its window");
+      std::vector<int64_t> order(spatialCount + 2);
+      std::iota(order.begin(), order.end(), 0);
+      if (buffer != &filter)
+        std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+      require(isDense(*buffer, order),
+              "a convolution's buffer has an unsupported order in memory");
+    }
+    if (conv.bias)
+      require(checkRead(conv.bias).dtype == fb::DType::F32 &&
+                  conv.bias->shape == std::vector{filter.shape[0]} &&
+                  isDense(*conv.bias, {0}),
+              "a convolution needs one f32 bias for each output channel");
+
+    int64_t groups = filter.shape[1] > 0 ? input.shape[1] / filter.shape[1] : 1;
+    require(groups > 0 && groups * filter.shape[1] == input.shape[1] &&
+                filter.shape[0] % groups == 0 &&
+                result.shape[0] == input.shape[0] &&
+                result.shape[1] == filter.shape[0],
+            "a convolution's batch or channels do not agree");
+    if (countElements(result.shape) == 0)
+      return;
+    for (size_t i = 0; i < spatialCount; ++i) {
+      int64_t stride = conv.strides[i];
+      require(stride > 0 && isSize(stride) && conv.dilations[i] > 0 &&
+                  isSize(conv.pad_low[i]) && conv.pad_high[i] > -stride &&
+                  conv.pad_high[i] <= maxSize,
+              "a convolution's stride, dilation or padding is out of range");
+      int64_t room = input.shape[i + 2] + conv.pad_low[i] + conv.pad_high[i] -
+                     multiplySizes(filter.shape[i + 2] - 1, conv.dilations[i]);
+      require(room > 0 && result.shape[i + 2] == (room - 1) / stride + 1,
+              "a convolution's result has the wrong size");
+    }
+  }
+
+  void check(const fb::CopyT &copy) const {
+    const fb::BufferT &source = checkRead(copy.source),
+                      &target = checkWritten(copy.target);
+    require(source.dtype == target.dtype && source.shape == target.shape,
+            "a copy's buffers differ in type or shape");
+  }
+
+  void check(const fb::StartT &start) {
+    requireInCall("an exchange");
+    const auto &[from, to] = lookUp(exchanges, start.exchange, "exchange");
+    auto checkHolds = [&](const fb::BufferT &buffer, const Sharding &sharding) {
+      require(!sharding.isHeldBy(mesh, rank) ||
+                  (buffer.dtype == bundle.exchanges[start.exchange]->dtype &&
+                   buffer.shape == sharding.getLocalShape(mesh, rank)),
+              "an exchange's buffer is not this rank's part of the tensor");
+    };
+    if (start.source || from.isHeldBy(mesh, rank))
+      checkHolds(checkRead(start.source), from);
+    if (start.target || to.isHeldBy(mesh, rank))
+      checkHolds(checkWritten(start.target), to);
+    require(started.insert(start.exchange).second,
+            "an exchange is started while it is under way");
+  }
+
+  void check(const fb::WaitT &wait) {
+    require(started.erase(wait.exchange) == 1,
+            "an exchange is waited for without being started");
+  }
+
+  const fb::TableT &checkTableUse(int64_t index) const {
+    const fb::TableT &table = *lookUp(bundle.tables, index, "table");
+    require(!loopTable, "a loop holds another loop or reads another table");
+    if (table.resizable)
+      requireInCall("a table that depends on the number of steps");
+    return table;
+  }
+
+  void checkRow(const Operand &operand, const fb::TableT &table) const {
+    const fb::BufferT &row = checkWritten(operand);
+    require(row.dtype == fb::DType::F64 &&
+                countElements(row.shape) == table.columns &&
+                getSpanBytes(row) == table.columns * sizeof(double),
+            "a row's buffer does not match its table");
+  }
+
+  void check(const fb::FillTableT &fill) const {
+    checkTableUse(fill.table_index);
+    for (const Operand &input : fill.inputs)
+      checkRead(input);
+  }
+
+  void check(const fb::FirstRowT &first) const {
+    checkRow(first.row, checkTableUse(first.table_index));
+  }
+
+  void check(const fb::LoopT &loop) {
+    requireInCall("a loop");
+    loopTable = &checkTableUse(loop.table_index);
+    checkRow(loop.row, *loopTable);
+    std::set<int64_t> before = started;
+    checkAll(loop.body);
+    require(started == before, "an exchange crosses the edge of a loop");
+    loopTable = nullptr;
+  }
+
+  void check(const fb::IfT &branch) {
+    require(loopTable != nullptr, "a branch stands outside a loop");
+    require(branch.column >= 0 && branch.column < loopTable->columns &&
+                branch.else_steps >= 0,
+            "a branch's column or step count is out of range");
+    std::set<int64_t> other = started;
+    checkAll(branch.then_body);
+    std::swap(started, other);
+    checkAll(branch.else_body);
+    require(started == other, "branches leave different exchanges under way");
+  }
+
+  const fb::BundleT &bundle;
+  const Mesh &mesh;
+  const std::vector<ExchangeEnds> &exchanges;
+  int64_t rank;
+  const fb::ProgramT &program;
+
+  bool isPreparing = false;
+  const fb::TableT *loopTable = nullptr;
+  std::set<int64_t> started;
+  std::string_view location;
+};
+} // namespace
+
+static void checkPorts(const fb::BundleT &bundle, const Mesh &mesh) {
+  for (const auto *ports : {&bundle.inputs, &bundle.weights})
+    for (const auto &port : *ports)
+      readSharding(port->sharding, port->dtype, mesh);
+  for (const auto &port : bundle.outputs) {
+    Sharding sharding = readSharding(port->sharding, port->dtype, mesh);
+    require(covers(sharding, Sharding::replicated(sharding.shape)),
+            "no rank holds some part of an output");
+  }
+}
+
+static ExchangeEnds readExchange(const fb::ExchangeT &exchange,
+                                 const Mesh &mesh) {
+  ExchangeEnds ends{readSharding(exchange.from, exchange.dtype, mesh),
+                    readSharding(exchange.to, exchange.dtype, mesh)};
+  require(ends.from.shape == ends.to.shape && covers(ends.from, ends.to),
+          "an exchange wants elements that no rank holds");
+  require(areDistinctIndices(exchange.wire_order, std::ssize(ends.to.shape)) &&
+              areDistinctIndices(exchange.axes, std::ssize(mesh.getSizes())),
+          "an exchange names an unknown dimension or axis");
+  if (exchange.kind == "local_slice")
+    require(std::ranges::max(countElementsSent(mesh, ends.from, ends.to)) == 0,
+            "a local slice needs elements from another rank");
+  return ends;
+}
+
+void validateBundle(const fb::BundleT &bundle) try {
+  Mesh mesh = readMesh(getPresent(bundle.mesh, "the mesh"));
+  require(std::ssize(bundle.ranks) == mesh.getRankCount(),
+          "the number of ranks differs from the mesh's");
+  checkPorts(bundle, mesh);
+  for (const auto &kernel : bundle.kernels)
+    require(isSize(kernel->tasks), "a kernel's task count is out of range");
+  for (const auto &table : bundle.tables)
+    require(table->columns >= 0 && table->columns <= maxColumns &&
+                table->steps >= 1 && table->steps <= maxSteps,
+            "a table's size is out of range");
+
+  std::vector<ExchangeEnds> exchanges;
+  exchanges.reserve(bundle.exchanges.size());
+  for (const auto &exchange : bundle.exchanges)
+    exchanges.push_back(readExchange(*exchange, mesh));
+  for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank)
+    ProgramValidator(bundle, mesh, exchanges, rank).run();
+} catch (const Error &error) {
+  fail("the bundle is malformed: {}", error.what());
+}
+
+} // namespace suffuse

@@ -1,0 +1,88 @@
+//===- CpuDevice.cpp - Host memory, compiled kernels and oneDNN -----------===//
+
+#include "lib/Runtime/Cpu/CpuDevice.h"
+
+#include "lib/Runtime/Cpu/HostMemory.h"
+#include "lib/Runtime/Cpu/OneDnn.h"
+#include "lib/Runtime/Cpu/Team.h"
+
+namespace suffuse::runtime {
+
+/// Below this, a copy takes no longer than waking the team.
+constexpr int64_t parallelCopyBytes = 512 << 10;
+
+namespace {
+class CpuDevice final : public Device {
+public:
+  CpuDevice(const fb::BundleT &bundle, const HostCode &hostCode,
+            int64_t threads)
+      : threads(threads) {
+    setTeamSize(threads);
+    for (const auto &kernel : bundle.kernels)
+      kernels.push_back({hostCode.getFunction<KernelFunction>(kernel->symbol),
+                         kernel->tasks});
+  }
+
+  Allocation allocate(int64_t bytes) override {
+    return allocateHostMemory(bytes);
+  }
+
+  bool canAddress(const void *) const override { return true; }
+
+  void copy(std::byte *target, const std::byte *source,
+            const StridedCopy &plan) override {
+    if (threads == 1 || plan.getByteCount() < parallelCopyBytes)
+      return plan.run(target, source);
+    runOnTeam([&](int64_t member, int64_t members) {
+      plan.getPart(member, members).run(target, source);
+    });
+  }
+
+  void launch(int64_t index, std::span<void *> buffers) override {
+    const Kernel &kernel = kernels[index];
+    auto runShare = [&](int64_t member, int64_t members) {
+      int64_t begin = kernel.tasks * member / members;
+      int64_t end = kernel.tasks * (member + 1) / members;
+      if (begin < end)
+        kernel.function(buffers.data(), begin, end);
+    };
+    if (threads == 1 || kernel.tasks <= 1)
+      return runShare(0, 1);
+    runOnTeam(runShare);
+  }
+
+  std::unique_ptr<LibraryCall> makeCall(const fb::MatmulT &matmul) override {
+    return oneDnn.makeCall(matmul);
+  }
+
+  std::unique_ptr<LibraryCall> makeCall(const fb::ConvT &conv) override {
+    return oneDnn.makeCall(conv);
+  }
+
+  void runStep(const StepKey &, const std::function<void()> &body) override {
+    body();
+  }
+
+  // All work is finished when its call returns.
+  void synchronize() override {}
+
+private:
+  using KernelFunction = void(void **buffers, int64_t begin, int64_t end);
+  struct Kernel {
+    KernelFunction *function;
+    int64_t tasks;
+  };
+
+  int64_t threads;
+  std::vector<Kernel> kernels;
+  OneDnn oneDnn;
+};
+} // namespace
+
+std::unique_ptr<Device> makeCpuDevice(const fb::BundleT &bundle,
+                                      const HostCode &hostCode,
+                                      int64_t threads) {
+  return std::make_unique<CpuDevice>(bundle, hostCode, threads);
+}
+
+} // namespace suffuse::runtime

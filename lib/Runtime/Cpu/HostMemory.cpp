@@ -1,0 +1,30 @@
+//===- HostMemory.cpp - Aligned memory, on huge pages where it is large ---===//
+
+#include "lib/Runtime/Cpu/HostMemory.h"
+
+#include "lib/Bundle/Fail.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace suffuse::runtime {
+
+constexpr int64_t cacheLineBytes = 64;
+constexpr int64_t hugePageBytes = 2 << 20;
+
+Allocation allocateHostMemory(int64_t bytes) {
+  bool isHuge = bytes >= hugePageBytes;
+  void *memory = nullptr;
+  if (posix_memalign(&memory, isHuge ? hugePageBytes : cacheLineBytes,
+                     std::max<int64_t>(bytes, 1)) != 0)
+    fail("out of memory: cannot allocate {} bytes", bytes);
+  // Only advice: where the system declines, small pages work too.
+  if (isHuge)
+    madvise(memory, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte *>(memory),
+          [](std::byte *start) { std::free(start); }};
+}
+
+} // namespace suffuse::runtime

@@ -1,0 +1,209 @@
+//===- OneDnn.cpp - Matmul and convolution through oneDNN -----------------===//
+
+#include "lib/Runtime/Cpu/OneDnn.h"
+
+#include "lib/Bundle/Fail.h"
+#include "lib/Runtime/Cpu/HostMemory.h"
+
+#include <oneapi/dnnl/dnnl.hpp>
+#include <oneapi/dnnl/dnnl_debug.h>
+
+#include <map>
+
+namespace suffuse::runtime {
+
+using Description = dnnl::memory::desc;
+using Tag = dnnl::memory::format_tag;
+constexpr auto f32 = dnnl::memory::data_type::f32;
+
+/// Runs `action`, and turns oneDNN's exceptions into ours.
+static auto translateErrors(auto action) {
+  try {
+    return action();
+  } catch (const dnnl::error &error) {
+    fail("oneDNN {}: {}", error.what(), dnnl_status2str(error.status));
+  }
+}
+
+namespace {
+/// Memory that grows while calls are made, and is then fixed.
+class Workspace {
+public:
+  void reserve(size_t bytes) {
+    if (memory && bytes <= size)
+      return;
+    memory = allocateHostMemory(bytes);
+    size = bytes;
+  }
+  std::byte *get() const { return memory.get(); }
+
+private:
+  Allocation memory;
+  size_t size = 0;
+};
+
+/// Weights in the order that some primitive wants.
+struct PackedWeights {
+  Description plain, packed;
+  Workspace memory;
+};
+} // namespace
+
+struct OneDnn::Shared {
+  /// Calls that read the same prepared weights, as the two halves of a Heun
+  /// step do, keep one packed copy between them.
+  Workspace &findPacked(const fb::BufferT &buffer, const Description &plain,
+                        const Description &packed) {
+    std::tuple place(buffer.space, buffer.index, buffer.offset);
+    for (auto [entry, end] = prepared.equal_range(place); entry != end; ++entry)
+      if (entry->second.plain == plain && entry->second.packed == packed)
+        return entry->second.memory;
+    return prepared.emplace(place, PackedWeights{plain, packed})->second.memory;
+  }
+
+  dnnl::engine engine{dnnl::engine::kind::cpu, 0};
+  dnnl::stream stream{engine};
+  Workspace scratchpad;
+  /// For weights that are packed anew in every run.
+  Workspace passingWeights;
+  std::multimap<std::tuple<fb::Space, int64_t, int64_t>, PackedWeights>
+      prepared;
+};
+
+class OneDnn::PrimitiveCall final : public LibraryCall {
+public:
+  /// `plain` describes `weightsBuffer` as the program stores it.
+  PrimitiveCall(Shared &shared, const dnnl::primitive_desc &choice,
+                const fb::BufferT &weightsBuffer, const Description &plain,
+                bool isPrepared)
+      : shared(shared), primitive(choice), isPrepared(isPrepared),
+        plainWeights(makeHandle(plain)) {
+    for (int role : {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS,
+                     DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD})
+      arguments[role] =
+          makeHandle(choice.query_md(dnnl::query::exec_arg_md, role));
+    shared.scratchpad.reserve(choice.scratchpad_desc().get_size());
+
+    Description packed = choice.weights_desc(0);
+    if (packed == plain)
+      return;
+    reorder = dnnl::reorder(plainWeights, arguments[DNNL_ARG_WEIGHTS]);
+    packedWeights = isPrepared
+                        ? &shared.findPacked(weightsBuffer, plain, packed)
+                        : &shared.passingWeights;
+    packedWeights->reserve(packed.get_size());
+  }
+
+  void pack(const void *weights) override {
+    if (!packedWeights)
+      return;
+    translateErrors([&] {
+      plainWeights.set_data_handle(const_cast<void *>(weights));
+      bind(DNNL_ARG_WEIGHTS, packedWeights->get());
+      reorder.execute(shared.stream, plainWeights, arguments[DNNL_ARG_WEIGHTS]);
+      shared.stream.wait();
+    });
+  }
+
+  void run(const Operands &operands) override {
+    if (!isPrepared)
+      pack(operands.weights);
+    translateErrors([&] {
+      bind(DNNL_ARG_SRC, operands.input);
+      bind(DNNL_ARG_WEIGHTS,
+           packedWeights ? packedWeights->get() : operands.weights);
+      bind(DNNL_ARG_BIAS, operands.bias);
+      bind(DNNL_ARG_DST, operands.result);
+      bind(DNNL_ARG_SCRATCHPAD, shared.scratchpad.get());
+      primitive.execute(shared.stream, arguments);
+      shared.stream.wait();
+    });
+  }
+
+private:
+  dnnl::memory makeHandle(const Description &description) const {
+    return {description, shared.engine, DNNL_MEMORY_NONE};
+  }
+
+  void bind(int role, const void *address) {
+    arguments[role].set_data_handle(const_cast<void *>(address));
+  }
+
+  Shared &shared;
+  dnnl::primitive primitive;
+  bool isPrepared;
+  dnnl::memory plainWeights;
+  std::unordered_map<int, dnnl::memory> arguments;
+  /// Neither is set where the primitive reads the weights as they are.
+  dnnl::reorder reorder;
+  Workspace *packedWeights = nullptr;
+};
+
+OneDnn::OneDnn()
+    : shared(translateErrors([] { return std::make_unique<Shared>(); })) {}
+
+OneDnn::~OneDnn() = default;
+
+static dnnl::primitive_attr getAttributes() {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  // Whatever the environment asks for, f32 is not computed as bf16.
+  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
+  return attributes;
+}
+
+/// By tag, since the stride of a dimension of size 1 may be anything, and an
+/// unusual one would send oneDNN to its reference code.
+static Description describeMatrices(const fb::BufferT &buffer) {
+  bool isSwapped = buffer.shape[2] > 1 && buffer.strides[2] != 1;
+  return {buffer.shape, f32, isSwapped ? Tag::acb : Tag::abc};
+}
+
+static Description describeChannelsLast(const fb::BufferT &buffer) {
+  constexpr std::array tags = {Tag::nwc, Tag::nhwc, Tag::ndhwc};
+  return {buffer.shape, f32, tags[buffer.shape.size() - 3]};
+}
+
+std::unique_ptr<LibraryCall> OneDnn::makeCall(const fb::MatmulT &matmul) {
+  return translateErrors([&] {
+    Description rhs = describeMatrices(*matmul.rhs);
+    // Packing pays only if it is done once.
+    Description wanted = matmul.rhs_is_prepared
+                             ? Description(matmul.rhs->shape, f32, Tag::any)
+                             : rhs;
+    dnnl::matmul::desc problem(describeMatrices(*matmul.lhs), wanted,
+                               describeMatrices(*matmul.result));
+    return std::make_unique<PrimitiveCall>(
+        *shared,
+        dnnl::matmul::primitive_desc(problem, getAttributes(), shared->engine),
+        *matmul.rhs, rhs, matmul.rhs_is_prepared);
+  });
+}
+
+std::unique_ptr<LibraryCall> OneDnn::makeCall(const fb::ConvT &conv) {
+  return translateErrors([&] {
+    // oneDNN gives groups a dimension of their own, and counts dilation from 0.
+    std::vector<int64_t> filter = conv.filter->shape, gaps = conv.dilations;
+    if (int64_t groups = conv.input->shape[1] / filter[1]; groups > 1) {
+      filter[0] /= groups;
+      filter.insert(filter.begin(), groups);
+    }
+    for (int64_t &gap : gaps)
+      --gap;
+
+    dnnl::convolution_forward::desc problem(
+        dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
+        describeChannelsLast(*conv.input), Description(filter, f32, Tag::any),
+        conv.bias ? Description(conv.bias->shape, f32, Tag::a) : Description(),
+        describeChannelsLast(*conv.result), conv.strides, gaps, conv.pad_low,
+        conv.pad_high);
+    dnnl::convolution_forward::primitive_desc choice(problem, getAttributes(),
+                                                     shared->engine);
+    return std::make_unique<PrimitiveCall>(
+        *shared, choice, *conv.filter,
+        Description(filter, f32, getRowMajorStrides(filter)),
+        conv.filter_is_prepared);
+  });
+}
+
+} // namespace suffuse::runtime

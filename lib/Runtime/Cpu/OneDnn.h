@@ -1,0 +1,29 @@
+//===- OneDnn.h - Matmul and convolution through oneDNN -------------------===//
+
+#ifndef SUFFUSE_LIB_RUNTIME_CPU_ONEDNN_H
+#define SUFFUSE_LIB_RUNTIME_CPU_ONEDNN_H
+
+#include "lib/Runtime/Device.h"
+
+namespace suffuse::runtime {
+
+/// Makes the library calls of one rank, and must outlive them. They are tuned
+/// to the calling thread's team, and share their scratch memory.
+class OneDnn {
+public:
+  OneDnn();
+  ~OneDnn();
+
+  std::unique_ptr<LibraryCall> makeCall(const fb::MatmulT &matmul);
+  std::unique_ptr<LibraryCall> makeCall(const fb::ConvT &conv);
+
+private:
+  struct Shared;
+  class PrimitiveCall;
+
+  std::unique_ptr<Shared> shared;
+};
+
+} // namespace suffuse::runtime
+
+#endif // SUFFUSE_LIB_RUNTIME_CPU_ONEDNN_H

@@ -1,0 +1,44 @@
+//===- Team.cpp - The calling thread's OpenMP team ------------------------===//
+
+#include "lib/Runtime/Cpu/Team.h"
+
+// Clang's OpenMP pragmas and its omp.h are for libomp, so this is libgomp's own
+// interface: what GCC emits for `#pragma omp parallel`.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+void GOMP_parallel(void (*body)(void *), void *data, unsigned threads,
+                   unsigned flags);
+int omp_get_num_procs();
+int omp_get_num_threads();
+int omp_get_thread_num();
+void omp_set_dynamic(int isDynamic);
+void omp_set_num_threads(int threads);
+}
+// NOLINTEND(readability-identifier-naming)
+
+namespace suffuse::runtime {
+
+// libgomp counts the affinity mask, as it was before OMP_PROC_BIND narrowed it.
+int64_t countUsableCores() { return omp_get_num_procs(); }
+
+void setTeamSize(int64_t threads) {
+  // oneDNN divides its work beforehand, for exactly this many threads.
+  omp_set_dynamic(0);
+  omp_set_num_threads(static_cast<int>(threads));
+}
+
+void runOnTeam(TeamFunction *function, const void *context) {
+  struct Job {
+    TeamFunction *function;
+    const void *context;
+  } job{function, context};
+  // Always the whole team: libgomp ends the threads that a region leaves out.
+  GOMP_parallel(
+      [](void *data) {
+        const Job &job = *static_cast<Job *>(data);
+        job.function(job.context, omp_get_thread_num(), omp_get_num_threads());
+      },
+      &job, /*threads=*/0, /*flags=*/0);
+}
+
+} // namespace suffuse::runtime

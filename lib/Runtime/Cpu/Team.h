@@ -1,0 +1,36 @@
+//===- Team.h - The calling thread's OpenMP team --------------------------===//
+//
+// Kernels run on the very libgomp threads that oneDNN uses. A second pool would
+// spin on the cores that the first one needs.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SUFFUSE_LIB_RUNTIME_CPU_TEAM_H
+#define SUFFUSE_LIB_RUNTIME_CPU_TEAM_H
+
+#include <cstdint>
+
+namespace suffuse::runtime {
+
+/// The cores that this process may run on.
+int64_t countUsableCores();
+
+/// For this thread's team alone, in oneDNN too.
+void setTeamSize(int64_t threads);
+
+using TeamFunction = void(const void *context, int64_t member, int64_t members);
+void runOnTeam(TeamFunction *function, const void *context);
+
+/// Calls `body(member, members)`, which must not throw, on each of the team.
+template <typename Body>
+void runOnTeam(const Body &body) {
+  runOnTeam(
+      [](const void *context, int64_t member, int64_t members) {
+        (*static_cast<const Body *>(context))(member, members);
+      },
+      &body);
+}
+
+} // namespace suffuse::runtime
+
+#endif // SUFFUSE_LIB_RUNTIME_CPU_TEAM_H

@@ -1,0 +1,108 @@
+//===- Executor.h - Runs the program of one rank --------------------------===//
+//
+// Each instruction is resolved once into a closure over its operands' addresses
+// and whatever the device set up for it. Running is then a walk over closures.
+// The executor knows no particular device or transport.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SUFFUSE_LIB_RUNTIME_EXECUTOR_H
+#define SUFFUSE_LIB_RUNTIME_EXECUTOR_H
+
+#include "lib/Runtime/Communicator.h"
+#include "lib/Runtime/HostCode.h"
+#include "lib/Runtime/RankMemory.h"
+
+#include <atomic>
+
+namespace suffuse::runtime {
+
+/// What all ranks are given for one call. The tensors are whole.
+struct Call {
+  std::span<const std::span<const std::byte>> inputs;
+  std::span<const std::span<std::byte>> outputs;
+  uint64_t seed = 0;
+  std::optional<int64_t> steps;
+  std::chrono::duration<double> timeout{};
+  /// Every rank adds one for each step that it finishes.
+  std::atomic<int64_t> *stepsDone = nullptr;
+};
+
+class Executor {
+public:
+  Executor(const fb::BundleT &bundle, int64_t rank, const HostCode &hostCode,
+           Device &device, Communicator &communicator);
+  Executor(const Executor &) = delete;
+  Executor &operator=(const Executor &) = delete;
+
+  /// Takes one tensor for each of `Bundle.weights`, which must stay alive.
+  void prepare(std::span<const TensorView> weights, std::stop_token stop);
+  void run(const Call &call, std::stop_token stop);
+
+  /// The steps of all loops in a call that asks for `steps`.
+  int64_t countSteps(std::optional<int64_t> steps) const;
+
+private:
+  using Action = std::function<void()>;
+  using Block = std::vector<Action>;
+
+  /// A table of coefficients, in host memory.
+  struct Table {
+    int64_t rows = 0, columns = 0;
+    std::vector<double> values;
+
+    double *getRow(int64_t row) { return values.data() + row * columns; }
+  };
+
+  Block resolveAll(const InstructionList &instructions);
+  Action resolve(const fb::LaunchT &launch);
+  Action resolve(const fb::MatmulT &matmul);
+  Action resolve(const fb::ConvT &conv);
+  Action resolve(const fb::CopyT &copy);
+  Action resolve(const fb::StartT &start);
+  Action resolve(const fb::WaitT &wait);
+  Action resolve(const fb::FillTableT &fill);
+  Action resolve(const fb::FirstRowT &first);
+  Action resolve(const fb::LoopT &loop);
+  Action resolve(const fb::IfT &branch);
+  Action resolveLibraryCall(std::unique_ptr<LibraryCall> owned,
+                            std::vector<const fb::BufferT *> buffers,
+                            bool isPrepared);
+  Action resolveEmptySum(const fb::BufferT &result, const fb::BufferT *bias);
+
+  void resizeTables(std::optional<int64_t> steps);
+  void runToEnd(const Action &work);
+  void runBlock(const Block &block) const;
+  void checkNotStopped() const;
+  void uploadRow(Table &table, int64_t row, void *target);
+  [[noreturn]] void failWaiting(int64_t index, int64_t peer) const;
+
+  const fb::BundleT &bundle;
+  int64_t rank;
+  const HostCode &hostCode;
+  Device &device;
+  Communicator &communicator;
+  RankMemory memory;
+  std::vector<Table> tables;
+  std::vector<std::unique_ptr<LibraryCall>> libraryCalls;
+  /// `packBlock` hands prepared weights to the library calls of `callBlock`.
+  Block prepareBlock, packBlock, callBlock;
+  /// The table of each loop.
+  std::vector<int64_t> loopTables;
+
+  // While resolving.
+  bool isResolvingPrepare = false;
+  /// The columns that the branches of the current loop test.
+  std::vector<int64_t> branchColumns;
+
+  // While running.
+  WaitLimit limit{};
+  std::atomic<int64_t> *stepsDone = nullptr;
+  /// The table of the loop under way, if there is one, and its current row.
+  Table *loopTable = nullptr;
+  int64_t step = 0;
+};
+
+} // namespace suffuse::runtime
+
+#endif // SUFFUSE_LIB_RUNTIME_EXECUTOR_H

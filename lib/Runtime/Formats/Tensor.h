@@ -1,0 +1,38 @@
+//===- Tensor.h - Row-major tensors in host memory ------------------------===//
+
+#ifndef SUFFUSE_LIB_RUNTIME_FORMATS_TENSOR_H
+#define SUFFUSE_LIB_RUNTIME_FORMATS_TENSOR_H
+
+#include "lib/Bundle/Schema.h"
+
+#include <fmt/format.h>
+
+#include <cstddef>
+
+namespace suffuse::runtime {
+
+/// The elements of a tensor whose shape is known, at any alignment.
+struct TensorView {
+  fb::DType dtype;
+  std::span<const std::byte> bytes;
+};
+
+/// As in "f32[1, 3, 8, 8]".
+inline std::string describeTensor(std::string_view typeName,
+                                  std::span<const int64_t> shape) {
+  return fmt::format("{}[{}]", typeName, fmt::join(shape, ", "));
+}
+
+/// The size of a tensor that a file declares, unless it is absurd.
+inline std::optional<int64_t> getDeclaredBytes(std::span<const int64_t> shape,
+                                               int64_t elementSize) {
+  int64_t bytes = elementSize;
+  for (int64_t extent : shape)
+    if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes))
+      return std::nullopt;
+  return bytes;
+}
+
+} // namespace suffuse::runtime
+
+#endif // SUFFUSE_LIB_RUNTIME_FORMATS_TENSOR_H

@@ -1,0 +1,103 @@
+//===- RankMemory.cpp - Where one rank's buffers lie ----------------------===//
+
+#include "lib/Runtime/RankMemory.h"
+
+namespace suffuse::runtime {
+
+RankMemory::RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device)
+    : bundle(bundle), device(device), inputBases(bundle.inputs.size()),
+      outputBases(bundle.outputs.size()), weightBases(bundle.weights.size()) {
+  Mesh mesh = fromSchema(*bundle.mesh);
+  for (const auto &port : bundle.inputs)
+    inputs.push_back(Placement::forReading(device, *port, mesh, rank));
+  for (const auto &port : bundle.outputs)
+    outputs.push_back(Placement::forWriting(device, *port, mesh, rank));
+  for (const auto &port : bundle.weights)
+    weights.push_back(Placement::forReading(device, *port, mesh, rank));
+
+  const fb::RankT &stored = *bundle.ranks[rank];
+  arena = device.allocate(bundle.programs[stored.program]->arena_bytes);
+  seed = device.allocate(sizeof hostSeed);
+  for (const auto &blob : bundle.constants)
+    constantBases.push_back(share(std::as_bytes(std::span(blob->bytes))));
+  rankData = share(std::as_bytes(std::span(stored.data)));
+  static constexpr int64_t hostZero = 0;
+  zero = share(std::as_bytes(std::span(&hostZero, 1)));
+}
+
+const std::byte *RankMemory::share(std::span<const std::byte> bytes) {
+  if (device.canAddress(bytes.data()))
+    return bytes.data();
+  std::byte *copy = uploads.emplace_back(device.allocate(bytes.size())).get();
+  device.copy(copy, bytes.data(), StridedCopy(bytes.size()));
+  return copy;
+}
+
+std::span<void *> RankMemory::track(std::vector<const fb::BufferT *> buffers) {
+  std::vector<void *> addresses(buffers.size());
+  tracked.push_back({std::move(buffers), std::move(addresses)});
+  return tracked.back().addresses;
+}
+
+const std::byte *RankMemory::getBase(const fb::BufferT &buffer) const {
+  switch (buffer.space) {
+  case fb::Space::Arena:
+    return arena.get();
+  case fb::Space::Input:
+    return inputBases[buffer.index];
+  case fb::Space::Output:
+    return outputBases[buffer.index];
+  case fb::Space::Weight:
+    return weightBases[buffer.index];
+  case fb::Space::Constant:
+    return constantBases[buffer.index];
+  case fb::Space::RankData:
+    return rankData;
+  case fb::Space::Seed:
+    return seed.get();
+  }
+  return nullptr;
+}
+
+void RankMemory::updateAddresses() {
+  bool hasMoved = false;
+  for (auto &[buffers, addresses] : tracked) {
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      const std::byte *base = buffers[i] ? getBase(*buffers[i]) : nullptr;
+      // Kernels take every buffer alike, but write only those that they may.
+      void *address =
+          base ? const_cast<std::byte *>(base) + buffers[i]->offset : nullptr;
+      hasMoved |= address != addresses[i];
+      addresses[i] = address;
+    }
+  }
+  addressVersion += hasMoved;
+}
+
+void RankMemory::placeWeights(std::span<const TensorView> tensors) {
+  for (size_t i = 0; i < weights.size(); ++i)
+    weightBases[i] = weights[i].read(tensors[i].bytes.data(), tensors[i].dtype);
+  updateAddresses();
+}
+
+void RankMemory::placeCall(
+    std::span<const std::span<const std::byte>> wholeInputs,
+    std::span<const std::span<std::byte>> wholeOutputs, uint64_t callSeed) {
+  for (size_t i = 0; i < inputs.size(); ++i)
+    inputBases[i] =
+        inputs[i].read(wholeInputs[i].data(), bundle.inputs[i]->dtype);
+  for (size_t i = 0; i < outputs.size(); ++i)
+    outputBases[i] = outputs[i].reserve(wholeOutputs[i].data());
+  hostSeed = callSeed;
+  device.copy(seed.get(), reinterpret_cast<const std::byte *>(&hostSeed),
+              StridedCopy(sizeof hostSeed));
+  updateAddresses();
+}
+
+void RankMemory::deliverOutputs(
+    std::span<const std::span<std::byte>> wholeOutputs) {
+  for (size_t i = 0; i < outputs.size(); ++i)
+    outputs[i].deliver(wholeOutputs[i].data());
+}
+
+} // namespace suffuse::runtime

@@ -1,0 +1,62 @@
+//===- RankMemory.h - Where one rank's buffers lie ------------------------===//
+
+#ifndef SUFFUSE_LIB_RUNTIME_RANKMEMORY_H
+#define SUFFUSE_LIB_RUNTIME_RANKMEMORY_H
+
+#include "lib/Runtime/Formats/Tensor.h"
+#include "lib/Runtime/Placement.h"
+
+#include <deque>
+
+namespace suffuse::runtime {
+
+/// Owns the arena and the other spaces of Bundle.fbs, and keeps the operands of
+/// every instruction pointing into them.
+class RankMemory {
+public:
+  RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device);
+
+  /// The device addresses of `buffers`, with null for null. The list stays
+  /// where it is, and is brought up to date by `placeWeights` and `placeCall`.
+  std::span<void *> track(std::vector<const fb::BufferT *> buffers);
+  /// Changes whenever a tracked address does.
+  int64_t getAddressVersion() const { return addressVersion; }
+  /// Eight bytes of zeros.
+  const std::byte *getZero() const { return zero; }
+
+  /// Takes one tensor for each of `Bundle.weights`.
+  void placeWeights(std::span<const TensorView> tensors);
+  void placeCall(std::span<const std::span<const std::byte>> wholeInputs,
+                 std::span<const std::span<std::byte>> wholeOutputs,
+                 uint64_t callSeed);
+  void deliverOutputs(std::span<const std::span<std::byte>> wholeOutputs);
+
+private:
+  struct Operands {
+    std::vector<const fb::BufferT *> buffers;
+    std::vector<void *> addresses;
+  };
+
+  /// Makes host memory that outlives this object readable by the device.
+  const std::byte *share(std::span<const std::byte> bytes);
+  const std::byte *getBase(const fb::BufferT &buffer) const;
+  void updateAddresses();
+
+  const fb::BundleT &bundle;
+  Device &device;
+  std::vector<Placement> inputs, outputs, weights;
+  Allocation arena, seed;
+  std::vector<Allocation> uploads;
+  uint64_t hostSeed = 0;
+
+  std::vector<const std::byte *> inputBases, outputBases, weightBases,
+      constantBases;
+  const std::byte *rankData = nullptr, *zero = nullptr;
+
+  std::deque<Operands> tracked;
+  int64_t addressVersion = 0;
+};
+
+} // namespace suffuse::runtime
+
+#endif // SUFFUSE_LIB_RUNTIME_RANKMEMORY_H
