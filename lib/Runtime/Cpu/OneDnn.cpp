@@ -79,9 +79,11 @@ public:
       : shared(shared), primitive(choice), isPrepared(isPrepared),
         plainWeights(makeHandle(plain)) {
     for (int role : {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS,
-                     DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD})
-      arguments[role] =
-          makeHandle(choice.query_md(dnnl::query::exec_arg_md, role));
+                     DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD}) {
+      Description argument = choice.query_md(dnnl::query::exec_arg_md, role);
+      if (!argument.is_zero())
+        arguments[role] = makeHandle(argument);
+    }
     shared.scratchpad.reserve(choice.scratchpad_desc().get_size());
 
     Description packed = choice.weights_desc(0);
@@ -125,8 +127,10 @@ private:
     return {description, shared.engine, DNNL_MEMORY_NONE};
   }
 
+  /// Not every primitive has a bias or a scratchpad.
   void bind(int role, const void *address) {
-    arguments[role].set_data_handle(const_cast<void *>(address));
+    if (auto argument = arguments.find(role); argument != arguments.end())
+      argument->second.set_data_handle(const_cast<void *>(address));
   }
 
   Shared &shared;

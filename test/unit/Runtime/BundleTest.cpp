@@ -1,0 +1,116 @@
+//===- BundleTest.cpp - The container, its validation and the report ------===//
+
+#include "lib/Bundle/Format.h"
+#include "lib/Bundle/Report.h"
+#include "test/unit/Runtime/TestSupport.h"
+
+#include <nlohmann/json.hpp>
+
+using namespace suffuse;
+using namespace suffuse::runtime;
+
+TEST(Format, RoundTrips) {
+  Bytes bytes = encodeBundle(makeLoopBundle());
+  EXPECT_EQ(encodeBundle(*decodeBundle(bytes)), bytes);
+}
+
+TEST(Format, NamesEachKindOfDamage) {
+  const Bytes good = encodeBundle(makeLoopBundle());
+  EXPECT_FAILS(decodeBundle({}), "not a Suffuse bundle");
+  EXPECT_FAILS(decodeBundle(Bytes(100, 'x')), "not a Suffuse bundle");
+  for (size_t size : {size_t{3}, size_t{31}, size_t{32}, good.size() - 1})
+    EXPECT_FAILS(decodeBundle(std::span(good).first(size)), "truncated");
+
+  Bytes altered = good, longer = good, newer = good;
+  altered[good.size() / 2] ^= 1;
+  longer.push_back(0);
+  newer[8] = 2;
+  EXPECT_FAILS(decodeBundle(altered), "altered");
+  EXPECT_FAILS(decodeBundle(longer), "altered");
+  EXPECT_FAILS(decodeBundle(newer), "newer format 2");
+}
+
+TEST(Format, RefusesAnotherProcessor) {
+  TestBundle bundle;
+  bundle.host_features = {"a-feature-of-the-future"};
+  EXPECT_NO_THROW(decodeBundle(encodeBundle(bundle)));
+#ifdef __x86_64__
+  // No processor has both.
+  bundle.host_features = {"xop", "avx512f"};
+  EXPECT_FAILS(decodeBundle(encodeBundle(bundle)), "this one lacks");
+#endif
+  bundle.host_architecture = "riscv64";
+  EXPECT_FAILS(decodeBundle(encodeBundle(bundle)), "it is for riscv64");
+}
+
+TEST(Format, RefusesWhatIsInconsistent) {
+  TestBundle bundle = makeLoopBundle();
+  auto getAction = [&](int index) -> auto & {
+    return bundle.programs[1]->call[index]->action;
+  };
+  auto expectRefused = [&](std::string_view message) {
+    EXPECT_FAILS(decodeBundle(encodeBundle(bundle)), message);
+    bundle = makeLoopBundle();
+  };
+  bundle.mesh->ranks = {0, 0};
+  expectRefused("does not hold each rank once");
+  bundle.ranks[0]->program = 2;
+  expectRefused("there is no program 2");
+  bundle.inputs[0]->sharding.reset();
+  expectRefused("a sharding is missing");
+  bundle.outputs[0]->sharding->dims[0]->shards[0]->intervals.clear();
+  expectRefused("no rank holds some part of an output");
+  bundle.exchanges[0]->from->dims[0]->shards[0]->intervals.clear();
+  expectRefused("wants elements that no rank holds");
+  bundle.exchanges[0]->kind = "local_slice";
+  expectRefused("a local slice needs elements from another rank");
+  getAction(0).AsLaunch()->kernel = -1;
+  expectRefused("there is no kernel -1 (rank 1)");
+  getAction(0).AsLaunch()->buffers[0]->offset = 4;
+  expectRefused("12 bytes at offset 4 exceeds the 12 bytes of its Input space");
+  getAction(0).AsLaunch()->buffers[0]->strides = {INT64_MAX};
+  expectRefused("too large");
+  getAction(1).AsStart()->target->shape = {5};
+  expectRefused("not this rank's part");
+  getAction(2).AsWait()->exchange = 1;
+  expectRefused("without being started");
+  getAction(3).Reset();
+  expectRefused("unknown kind");
+  getAction(4).AsLoop()->body.back()->action.AsIf()->column = 2;
+  expectRefused("column");
+  std::swap(bundle.programs[0]->prepare, bundle.programs[0]->call);
+  expectRefused("the prepare part uses an input");
+}
+
+TEST(Report, CountsLoopsAndBranches) {
+  EXPECT_EQ(nlohmann::json::parse(makeReport(makeLoopBundle(), 5)), R"({
+    "bytes_sent": [72, 72], "flops": [0, 0], "kernels": 5,
+    "peak_bytes": [4096, 4096],
+    "collectives": [{"kind": "all_gather", "axes": ["h"], "bytes": 24,
+                     "count": 6, "in_loop": true, "reason": "a test",
+                     "location": "unet.mlir:41:8"}]})"_json);
+  EXPECT_EQ(nlohmann::json::parse(makeReport(makeLoopBundle()))["kernels"], 3);
+}
+
+TEST(Report, CountsWorkAndWeightsButNotLocalSlices) {
+  Mesh mesh({"h"}, {2});
+  TestBundle bundle(mesh);
+  Sharding split = splitRows(mesh, {5});
+  TestBundle::addPort(bundle.weights, "w", split);
+  bundle.addExchange("local_slice", Sharding::replicated(split.shape), split);
+  appendExchange(bundle.programs[0]->call, 0, makeArenaBuffer(0, {5}),
+                 makeArenaBuffer(64, {3}));
+  fb::MatmulT matmul;
+  matmul.lhs = makeArenaBuffer(0, {2, 3, 5});
+  matmul.result = makeArenaBuffer(0, {2, 3, 7});
+  append(bundle.programs[0]->call, std::move(matmul));
+  fb::ConvT conv;
+  conv.filter = makeArenaBuffer(0, {4, 2, 3});
+  conv.result = makeArenaBuffer(0, {1, 4, 10});
+  append(bundle.programs[1]->call, std::move(conv));
+
+  EXPECT_EQ(nlohmann::json::parse(makeReport(bundle)), R"({
+    "bytes_sent": [0, 0], "flops": [420, 480], "kernels": 1,
+    "peak_bytes": [4108, 4104], "collectives": []})"_json);
+  EXPECT_FAILS(makeReport(bundle, 4), "cannot be set");
+}

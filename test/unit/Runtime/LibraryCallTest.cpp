@@ -1,0 +1,171 @@
+//===- LibraryCallTest.cpp - Matmul and convolution, against plain loops --===//
+
+#include "test/unit/Runtime/TestSupport.h"
+
+#include <fmt/format.h>
+
+#include <numeric>
+
+using namespace suffuse;
+using namespace suffuse::runtime;
+using enum fb::Space;
+
+namespace {
+/// A one-rank bundle whose operands are small whole numbers, so that every sum
+/// is exact in any order.
+class Problem {
+public:
+  explicit Problem(int seed) : random(seed) {}
+
+  int64_t draw(int64_t low, int64_t high) {
+    return runtime::draw(random, low, high);
+  }
+
+  int64_t pick(const Shape &choices) {
+    return choices[draw(0, std::ssize(choices) - 1)];
+  }
+
+  /// A constant if `isConstant`, otherwise an input.
+  BufferPtr addOperand(const Shape &shape, const Shape &order, Floats &values,
+                       bool isConstant = false) {
+    values.resize(countElements(shape));
+    for (float &value : values)
+      value = draw(-4, 4);
+    if (isConstant) {
+      bundle.constants.push_back(std::make_unique<fb::BlobT>(
+          fb::BlobT{.bytes = copyAs<uint8_t>(values)}));
+      return makeBuffer(Constant, bundle.constants.size() - 1, shape, order);
+    }
+    TestBundle::addPort(bundle.inputs, "x",
+                        Sharding::replicated(Shape{std::ssize(values)}));
+    inputs.push_back(values);
+    return makeBuffer(Input, inputs.size() - 1, shape, order);
+  }
+
+  template <typename Action>
+  Floats run(Action action) {
+    TestBundle::addPort(bundle.outputs, "y",
+                        Sharding::replicated(action.result->shape));
+    append(bundle.programs[0]->call, std::move(action));
+    Program program = bundle.load(draw(1, 3));
+    return runOnce(program, inputs);
+  }
+
+private:
+  std::mt19937 random;
+  TestBundle bundle;
+  std::vector<Floats> inputs;
+};
+} // namespace
+
+TEST(LibraryCall, MatmulAgreesWithLoops) {
+  for (int seed = 0; seed < 200; ++seed) {
+    Problem problem(seed);
+    Shape sizes = {0, 1, 1, 2, 7, 16, 33, 64, 70, 130};
+    int64_t batch = problem.draw(1, 3), m = problem.pick(sizes),
+            n = problem.pick(sizes), k = problem.pick(sizes);
+    auto drawOrder = [&] {
+      return problem.draw(0, 1) ? Shape{0, 1, 2} : Shape{0, 2, 1};
+    };
+    Floats lhs, rhs, expected;
+    fb::MatmulT matmul;
+    matmul.rhs_is_prepared = problem.draw(0, 1);
+    matmul.lhs = problem.addOperand({batch, m, k}, drawOrder(), lhs);
+    matmul.rhs = problem.addOperand({batch, k, n}, drawOrder(), rhs,
+                                    matmul.rhs_is_prepared);
+    matmul.result = makeBuffer(Output, 0, {batch, m, n});
+    const Shape &left = matmul.lhs->strides, &right = matmul.rhs->strides;
+    SCOPED_TRACE(fmt::format("seed {}: {}x{}x{}x{}, strides {} and {}, {}",
+                             seed, batch, m, n, k, fmt::join(left, ","),
+                             fmt::join(right, ","), matmul.rhs_is_prepared));
+
+    forEachIndex({batch, m, n}, [&](const Shape &at) {
+      float &sum = expected.emplace_back();
+      for (int64_t i = 0; i < k; ++i)
+        sum += lhs[at[0] * left[0] + at[1] * left[1] + i * left[2]] *
+               rhs[at[0] * right[0] + i * right[1] + at[2] * right[2]];
+    });
+    EXPECT_TRUE(problem.run(std::move(matmul)) == expected);
+  }
+}
+
+static Floats convolve(const fb::ConvT &conv, const Floats &input,
+                       const Floats &filter, const Floats &bias) {
+  const Shape &inputShape = conv.input->shape, &taps = conv.filter->shape;
+  int64_t outPerGroup = taps[0] / (inputShape[1] / taps[1]);
+  Shape window(taps.begin() + 2, taps.end());
+  int64_t windowSize = countElements(window);
+  Floats result(countElements(conv.result->shape));
+  forEachIndex(conv.result->shape, [&](const Shape &at) {
+    float sum = bias.empty() ? 0 : bias[at[1]];
+    Shape from = at;
+    from[1] = at[1] / outPerGroup * taps[1];
+    int64_t tapIndex = -1;
+    forEachIndex(window, [&](const Shape &tap) {
+      ++tapIndex;
+      for (size_t i = 0; i < tap.size(); ++i) {
+        from[i + 2] = at[i + 2] * conv.strides[i] + tap[i] * conv.dilations[i] -
+                      conv.pad_low[i];
+        if (from[i + 2] < 0 || from[i + 2] >= inputShape[i + 2])
+          return;
+      }
+      int64_t start = getOffset(from, conv.input->strides);
+      for (int64_t channel = 0; channel < taps[1]; ++channel)
+        sum += input[start + channel] *
+               filter[(at[1] * taps[1] + channel) * windowSize + tapIndex];
+    });
+    result[getOffset(at, conv.result->strides)] = sum;
+  });
+  return result;
+}
+
+// Thin shards lead to windows that are mostly, or even wholly, padding.
+TEST(LibraryCall, ConvolutionAgreesWithLoops) {
+  for (int seed = 0; seed < 400; ++seed) {
+    Problem problem(seed);
+    Shape channels = {1, 1, 3, 16, 32, 48};
+    int64_t groups = problem.pick({1, 1, 1, 2, 8}), batch = problem.draw(1, 2);
+    channels.resize(groups == 1 ? 6 : 4);
+    int64_t in = problem.pick(channels), out = problem.pick(channels);
+    Shape input = {batch, in * groups}, filter = {out * groups, in},
+          result = {batch, out * groups};
+    fb::ConvT conv;
+    int64_t spatialCount = problem.pick({1, 2, 2, 2, 3});
+    for (int64_t i = 0; i < spatialCount; ++i) {
+      int64_t taps = problem.pick({1, 2, 3, 3}), stride = problem.draw(1, 2),
+              dilation = problem.pick({1, 1, 2, 4});
+      int64_t reach = (taps - 1) * dilation + 1;
+      int64_t size = problem.draw(i == 0 ? 0 : 1, spatialCount == 3 ? 4 : 20);
+      int64_t low = problem.draw(0, reach);
+      int64_t high =
+          std::max(problem.draw(1 - stride, reach), reach - size - low);
+      input.push_back(size);
+      filter.push_back(taps);
+      result.push_back((size + low + high - reach) / stride + 1);
+      conv.strides.push_back(stride);
+      conv.dilations.push_back(dilation);
+      conv.pad_low.push_back(low);
+      conv.pad_high.push_back(high);
+    }
+    Shape channelsLast(input.size());
+    std::iota(channelsLast.begin() + 1, channelsLast.end(), 2);
+    channelsLast.back() = 1;
+    SCOPED_TRACE(fmt::format(
+        "seed {}: input {}, filter {}, strides {}, dilations {}, pads {} and "
+        "{}",
+        seed, fmt::join(input, "x"), fmt::join(filter, "x"),
+        fmt::join(conv.strides, ","), fmt::join(conv.dilations, ","),
+        fmt::join(conv.pad_low, ","), fmt::join(conv.pad_high, ",")));
+
+    Floats inputValues, filterValues, bias;
+    conv.filter_is_prepared = problem.draw(0, 1);
+    conv.input = problem.addOperand(input, channelsLast, inputValues);
+    conv.filter =
+        problem.addOperand(filter, {}, filterValues, conv.filter_is_prepared);
+    if (problem.draw(0, 1))
+      conv.bias = problem.addOperand({filter[0]}, {}, bias);
+    conv.result = makeBuffer(Output, 0, result, channelsLast);
+    Floats expected = convolve(conv, inputValues, filterValues, bias);
+    EXPECT_TRUE(problem.run(std::move(conv)) == expected);
+  }
+}

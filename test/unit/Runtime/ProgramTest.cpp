@@ -1,0 +1,193 @@
+//===- ProgramTest.cpp - The public interface -----------------------------===//
+
+#include "test/unit/Runtime/TestSupport.h"
+
+#include <fmt/format.h>
+
+#include <future>
+
+using namespace suffuse;
+using namespace suffuse::runtime;
+using enum fb::Space;
+
+static const Floats x = {1, 2, 3, 4, 5, 6};
+static const Floats yAfterThreeSteps = {5, 7, 9, 11, 13, 15};
+
+TEST(Program, RunsALoopForAnyNumberOfStepsAndThreads) {
+  for (int64_t threads : {1, 2, 5}) {
+    Program program = makeLoopBundle().load(threads);
+    EXPECT_EQ(program.getInputs(), (std::vector<Port>{{"x", DType::F32, {6}}}));
+    EXPECT_EQ(runOnce(program, {x}), yAfterThreeSteps);
+    EXPECT_EQ(runOnce(program, {x}, {.steps = 1})[0], 2);
+    CallCounters counters;
+    EXPECT_EQ(runOnce(program, {x}, {.steps = 5}, &counters)[0], 12);
+    EXPECT_EQ(counters.bytesSent, (Shape{72, 72}));
+  }
+}
+
+TEST(Program, ReportsProgressFromStartToEnd) {
+  Program program = makeLoopBundle().load();
+  Shape seen;
+  runOnce(program, {x}, {.steps = 9, .progress = [&](auto done, auto steps) {
+                           EXPECT_EQ(steps, 9);
+                           seen.push_back(done);
+                           return true;
+                         }});
+  EXPECT_EQ(seen.front(), 0);
+  EXPECT_EQ(seen.back(), 9);
+  EXPECT_TRUE(std::ranges::is_sorted(seen));
+}
+
+TEST(Program, IsUsableAfterACallIsCancelledMidway) {
+  TestBundle bundle = makeLoopBundle();
+  bundle.ranks[1]->data = {1};
+  bundle.appendLaunch(bundle.programs[1]->call.back()->action.AsLoop()->body,
+                      "nap", 1, makeBuffer(RankData, 0, {2}));
+  Program program = bundle.load();
+  CallOptions options{.steps = maxSteps,
+                      .progress = [](auto done, auto) { return done == 0; }};
+  EXPECT_FAILS(runOnce(program, {x}, options), "cancelled");
+  CallCounters counters;
+  EXPECT_EQ(runOnce(program, {x}, {}, &counters), yAfterThreeSteps);
+  EXPECT_EQ(counters.bytesSent, (Shape{48, 48}));
+}
+
+TEST(Program, TakesCallsFromSeveralThreads) {
+  Program program = makeLoopBundle().load();
+  auto callOften = [&](int64_t steps) {
+    for (int i = 0; i < 50; ++i)
+      EXPECT_EQ(runOnce(program, {x}, {.steps = steps})[0],
+                2 + steps * (steps - 1) / 2);
+  };
+  std::future<void> other = std::async(std::launch::async, callOften, 4);
+  callOften(7);
+  other.get();
+}
+
+TEST(Program, KeepsTheCodeOfDifferentBundlesApart) {
+  TestBundle tripling = makeLoopBundle();
+  tripling.loadCode(TRIPLING_KERNELS);
+  {
+    Program first = makeLoopBundle().load(), second = tripling.load();
+    EXPECT_EQ(runOnce(first, {x}, {.steps = 1})[0], 2);
+    EXPECT_EQ(runOnce(second, {x}, {.steps = 1})[0], 3);
+  }
+  // This reuses the descriptor of `first`, whose code cannot be unloaded.
+  Program last = tripling.load();
+  EXPECT_EQ(runOnce(last, {x}, {.steps = 1})[0], 3);
+}
+
+TEST(Program, GivesKernelsTheSeed) {
+  TestBundle bundle;
+  TestBundle::addPort(bundle.outputs, "y", Sharding::replicated(Shape{2}));
+  appendCopy(bundle.programs[0]->call, makeBuffer(Seed, 0, {2}),
+             makeBuffer(Output, 0, {2}));
+  Program program = bundle.load();
+  for (uint64_t seed : {uint64_t{7}, UINT64_MAX - 1})
+    EXPECT_EQ(copyAs<uint64_t>(runOnce(program, {}, {.seed = seed}))[0], seed);
+}
+
+TEST(Program, SharesLargeCopiesAmongThreads) {
+  Shape shape = {401, 503};
+  TestBundle bundle;
+  TestBundle::addPort(bundle.inputs, "x", Sharding::replicated(shape));
+  TestBundle::addPort(bundle.outputs, "y", Sharding::replicated(shape));
+  int64_t bytes = countElements(shape) * sizeof(float);
+  bundle.programs[0]->arena_bytes = 2 * bytes;
+  InstructionList &call = bundle.programs[0]->call;
+  appendCopy(call, makeBuffer(Input, 0, shape), makeArenaBuffer(0, shape));
+  appendCopy(call, makeArenaBuffer(0, shape),
+             makeArenaBuffer(bytes, shape, {1, 0}));
+  appendCopy(call, makeArenaBuffer(bytes, shape, {1, 0}),
+             makeBuffer(Output, 0, shape));
+  Program program = bundle.load(3);
+  Floats values = countUp(countElements(shape));
+  EXPECT_TRUE(runOnce(program, {values}) == values);
+}
+
+TEST(Program, RefusesBadCalls) {
+  Program program = makeLoopBundle().load();
+  EXPECT_FAILS(runOnce(program, {}), "has 1 input, but was given 0");
+  EXPECT_FAILS(runOnce(program, {{1}}), "'x' takes 24 bytes, but was given 4");
+  EXPECT_FAILS(runOnce(program, {x}, {.steps = 0}), "from 1 to 1000000");
+  EXPECT_FAILS(runOnce(program, {x}, {.timeout = {}}), "timeout");
+  std::vector<std::byte> both(24);
+  EXPECT_FAILS(program.run({both}, {both}), "shares memory");
+}
+
+TEST(Program, RefusesWhatItCannotLoad) {
+  TestBundle bundle = makeLoopBundle();
+  EXPECT_FAILS(bundle.load(0), "threads");
+  bundle.programs[1]->arena_bytes = int64_t{1} << 50;
+  EXPECT_FAILS(bundle.load(), "cannot allocate 1125899906842624 bytes");
+  bundle.kernels[0]->symbol = "absent";
+  EXPECT_FAILS(bundle.load(), "no function 'absent'");
+  bundle.target = "tpu";
+  EXPECT_FAILS(bundle.load(), "'tpu'");
+  bundle.host_code = {1, 2, 3};
+  EXPECT_FAILS(bundle.load(), "cannot load the bundle's code");
+}
+
+/// y = x (2 w), with the columns of `w` split. Prepare does the doubling.
+static TestBundle makeWeightedBundle() {
+  Mesh mesh({"h"}, {2});
+  Sharding w = Sharding::replicated(Shape{2, 4});
+  w.dims[1] = {{0}, chunk(4, 2)};
+  TestBundle bundle(mesh);
+  TestBundle::addPort(bundle.inputs, "x", Sharding::replicated(Shape{2}));
+  TestBundle::addPort(bundle.weights, "w", w);
+  TestBundle::addPort(bundle.outputs, "y", splitRows(mesh, {4}));
+  for (const auto &program : bundle.programs) {
+    bundle.appendLaunch(program->prepare, "scale", 4,
+                        makeBuffer(Weight, 0, {4}), makeArenaBuffer(0, {4}));
+    fb::MatmulT matmul;
+    matmul.lhs = makeBuffer(Input, 0, {1, 1, 2});
+    matmul.rhs = makeArenaBuffer(0, {1, 2, 2});
+    matmul.result = makeBuffer(Output, 0, {1, 1, 2});
+    matmul.rhs_is_prepared = true;
+    append(program->call, std::move(matmul));
+  }
+  return bundle;
+}
+
+static Bytes makeCheckpoint(std::string_view dtype, std::string_view shape,
+                            const Bytes &data) {
+  return makeSafetensors(
+      fmt::format(
+          R"({{"w": {{"dtype": "{}", "shape": {}, "data_offsets": [0, {}]}}}})",
+          dtype, shape, data.size()),
+      data);
+}
+
+TEST(Program, PreparesAgainWhenWeightsChange) {
+  TempFolder folder;
+  Program program = makeWeightedBundle().load();
+  EXPECT_FAILS(runOnce(program, {{1, 10}}), "weights have not been loaded");
+  program.loadWeights(folder.write(
+      "w", makeCheckpoint("F32", "[2, 4]", copyAs<uint8_t>(countUp(8)))));
+  EXPECT_EQ(runOnce(program, {{1, 10}}), (Floats{80, 102, 124, 146}));
+
+  std::vector<double> wide = {1, 2, 3, 4, 0, 0, 0, 1};
+  program.loadWeights(folder.write(
+      "w", makeCheckpoint("F64", "[2, 4]", copyAs<uint8_t>(wide))));
+  EXPECT_EQ(runOnce(program, {{1, 10}}), (Floats{2, 4, 6, 28}));
+
+  EXPECT_FAILS(program.loadWeights(folder.write("w", {})), "not a safetensors");
+  EXPECT_EQ(runOnce(program, {{1, 10}}), (Floats{2, 4, 6, 28}));
+}
+
+TEST(Program, NamesAllUnfitWeightsTogether) {
+  TempFolder folder;
+  TestBundle bundle = makeWeightedBundle();
+  for (const char *name : {"a", "b", "a"})
+    TestBundle::addPort(bundle.weights, name, Sharding::replicated(Shape{1}));
+  Program program = bundle.load();
+  EXPECT_EQ(program.getWeights().size(), 3);
+  EXPECT_FAILS(program.loadWeights(folder.write(
+                   "w", makeCheckpoint("F32", "[4, 2]", Bytes(32)))),
+               "missing weights 'a', 'b'; weight 'w' should be f32[2, 4], but "
+               "is f32[4, 2]");
+  EXPECT_FAILS(program.loadWeights(folder.write(
+                   "w", makeCheckpoint("I32", "[2, 4]", Bytes(32)))),
+               "but is i32[2, 4]");
+}
