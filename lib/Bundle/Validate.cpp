@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <set>
 
 namespace suffuse {
@@ -136,10 +137,10 @@ static bool isDense(const fb::BufferT &buffer,
   if (countElements(buffer.shape) == 0)
     return true;
   int64_t stride = 1;
-  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
-    if (buffer.shape[*dim] != 1 && buffer.strides[*dim] != stride)
+  for (int64_t dim : std::views::reverse(order)) {
+    if (buffer.shape[dim] != 1 && buffer.strides[dim] != stride)
       return false;
-    stride *= buffer.shape[*dim];
+    stride *= buffer.shape[dim];
   }
   return true;
 }

@@ -21,7 +21,7 @@ A bundle holds native code: run only those that you would trust as a program.)";
 
 /// CLI11's own conversion reads 010 as octal, and wraps or saturates silently.
 template <typename Number>
-static Number parseNumber(std::string_view flag, std::string_view text,
+static Number parseNumber(std::string_view flag, const std::string &text,
                           Number low, Number high) {
   Number value{};
   const char *last = text.data() + text.size();

@@ -38,8 +38,11 @@ void forEachIndex(const Shape &shape,
   Shape index(shape.size());
   for (int64_t left = countElements(shape); left > 0; --left) {
     body(index);
-    for (size_t dim = shape.size(); dim-- > 0 && ++index[dim] == shape[dim];)
-      index[dim] = 0;
+    for (int64_t dim = std::ssize(shape) - 1; dim >= 0; --dim) {
+      index[dim] = (index[dim] + 1) % shape[dim];
+      if (index[dim] != 0)
+        break;
+    }
   }
 }
 
