@@ -29,6 +29,10 @@ target_precompile_headers(SuffusePrecompiled PRIVATE
   <mlir/Dialect/Arith/IR/Arith.h>
   <mlir/Dialect/Func/IR/FuncOps.h>
   <mlir/Dialect/Math/IR/Math.h>
+  <mlir/Dialect/MemRef/IR/MemRef.h>
+  <mlir/Dialect/SCF/IR/SCF.h>
+  <mlir/Dialect/Tensor/IR/Tensor.h>
+  <mlir/Dialect/Vector/IR/VectorOps.h>
   <mlir/IR/Builders.h>
   <mlir/IR/BuiltinOps.h>
   <mlir/IR/DialectImplementation.h>
@@ -44,6 +48,9 @@ function(suffuse_use_mlir target)
   target_link_libraries(${target} PRIVATE SuffuseMlir)
   target_precompile_headers(${target} REUSE_FROM SuffusePrecompiled)
   add_dependencies(${target} SuffuseGenerated)
+  # An executable would get -fPIE, under which clang rejects the header.
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(${target} PRIVATE -fPIC)
 endfunction()
 
 # suffuse_library(Name SOURCES a.cpp ... [LINKS Other ...])

@@ -1,0 +1,144 @@
+//===- Dist.cpp - The dist dialect and the constraints of its ops ---------===//
+
+#include "dialects/Dist/Layout.h"
+
+#include "mlir/IR/DialectImplementation.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace suffuse;
+using namespace suffuse::dist;
+
+#include "dialects/Dist/DistDialect.cpp.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "dialects/Dist/DistAttrs.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "dialects/Dist/DistOps.cpp.inc"
+
+namespace {
+/// Prints each layout once, as an alias, since every type holds one.
+struct DistAsmInterface : OpAsmDialectInterface {
+  using OpAsmDialectInterface::OpAsmDialectInterface;
+
+  AliasResult getAlias(Attribute attr, raw_ostream &os) const override {
+    if (!isa<LayoutAttr>(attr))
+      return AliasResult::NoAlias;
+    os << "layout";
+    return AliasResult::OverridableAlias;
+  }
+};
+} // namespace
+
+void DistDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "dialects/Dist/DistAttrs.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "dialects/Dist/DistOps.cpp.inc"
+      >();
+  addInterfaces<DistAsmInterface>();
+}
+
+static MeshInfo getMeshOf(Operation *user, LayoutAttr attr) {
+  return MeshInfo(SymbolTable::lookupNearestSymbolFrom<MeshOp>(
+      user->getParentOp(), attr.getMesh()));
+}
+
+/// Checks a layout that others read from, which must hold every element.
+static LogicalResult verifySourceLayout(Operation *user, LayoutAttr attr,
+                                        Type type) {
+  if (failed(verifyLayout(user, attr, type)))
+    return failure();
+  Layout layout =
+      getMeshOf(user, attr).resolve(attr, cast<ShapedType>(type).getShape());
+  for (auto [dim, partition] : llvm::enumerate(layout.dims))
+    if (!covers(partition, layout.shape[dim]))
+      return user->emitError("the layout leaves out a part of dimension ")
+             << dim;
+  return success();
+}
+
+static LogicalResult verifySignatureAttr(Operation *function, Type type,
+                                         NamedAttribute attribute) {
+  auto layout = dyn_cast<LayoutAttr>(attribute.getValue());
+  if (attribute.getName() != layoutAttrName || !layout)
+    return function->emitError("expected 'dist.layout = #dist.layout<...>', "
+                               "but got ")
+           << attribute.getName() << " = " << attribute.getValue();
+  if (!layout.getPartialAxes().empty())
+    return function->emitError("an argument or a result cannot be partial");
+  return verifySourceLayout(function, layout, type);
+}
+
+LogicalResult DistDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                    unsigned index,
+                                                    NamedAttribute attribute) {
+  return verifySignatureAttr(
+      op, cast<FunctionOpInterface>(op).getArgumentTypes()[index], attribute);
+}
+
+LogicalResult DistDialect::verifyRegionResultAttribute(
+    Operation *op, unsigned, unsigned index, NamedAttribute attribute) {
+  return verifySignatureAttr(
+      op, cast<FunctionOpInterface>(op).getResultTypes()[index], attribute);
+}
+
+LogicalResult ConstrainOp::verifySymbolUses(SymbolTableCollection &) {
+  return verifySourceLayout(*this, getLayout(), getType());
+}
+
+bool dist::isMove(Operation *op) {
+  return isa<ReshardOp, LocalSliceOp, BroadcastOp, ScatterOp, GatherOp,
+             AllGatherOp, HaloExchangeOp, AllToAllOp, AllReduceOp,
+             ReduceScatterOp, ReduceOp>(op);
+}
+
+LogicalResult dist::verifyMove(Operation *op) {
+  RankedTensorType from = typeOf(op->getOperand(0));
+  RankedTensorType to = typeOf(op->getResult(0));
+  auto before = dyn_cast_or_null<LayoutAttr>(from.getEncoding());
+  auto after = dyn_cast_or_null<LayoutAttr>(to.getEncoding());
+  if (!before || !after || from.dropEncoding() != to.dropEncoding() ||
+      before.getMesh() != after.getMesh())
+    return op->emitOpError("expects two layouts of one tensor on one mesh");
+  if (failed(verifySourceLayout(op, before, from)) ||
+      failed(verifyLayout(op, after, to)))
+    return failure();
+  if (!after.getPartialAxes().empty())
+    return op->emitOpError("cannot make a value partial");
+  if (isa<ReshardOp>(op))
+    return success();
+  MeshInfo mesh = getMeshOf(op, before);
+  StringRef expected = classify(mesh, mesh.resolve(from), mesh.resolve(to));
+  if (op->getName().getStringRef() != expected)
+    return op->emitOpError("stands between layouts that call for '")
+           << expected << "'";
+  return success();
+}
+
+template <typename... Declarations>
+static LogicalResult verifyRefersTo(SymbolTableCollection &symbols,
+                                    Operation *op, FlatSymbolRefAttr symbol,
+                                    StringRef what) {
+  if (isa_and_nonnull<Declarations...>(
+          symbols.lookupNearestSymbolFrom(op, symbol)))
+    return success();
+  return op->emitOpError("expects ") << symbol << " to be " << what;
+}
+
+LogicalResult ReadOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyRefersTo<InputOp, WeightOp>(symbols, *this, getPortAttr(),
+                                           "an input or a weight");
+}
+
+LogicalResult WriteOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyRefersTo<OutputOp>(symbols, *this, getPortAttr(), "an output");
+}
+
+LogicalResult ExchangeOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyRefersTo<RouteOp>(symbols, *this, getRouteAttr(), "a route");
+}

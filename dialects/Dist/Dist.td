@@ -1,0 +1,220 @@
+//===- Dist.td - Meshes, layouts and collectives --------------------------===//
+
+#ifndef SUFFUSE_DIST_TD
+#define SUFFUSE_DIST_TD
+
+include "dialects/Graph/GraphBase.td"
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/IR/SymbolInterfaces.td"
+
+def Dist_Dialect : Dialect {
+  let name = "dist";
+  let cppNamespace = "::suffuse::dist";
+  let summary = "Which rank holds which elements, and how they get there";
+  let description = [{
+    Whole tensors come in with a mesh and a few constraints. Inference makes a
+    layout the encoding of every tensor type and puts `dist.reshard` where two
+    layouts meet. Each reshard then becomes the collective that it amounts to.
+    Last, each class of ranks gets a function on local shapes, in which ports and
+    routes stand for all that involves the whole tensor.
+
+    When a transfer starts, and in which buffer it lands, is left to `plan`.
+  }];
+  let useDefaultAttributePrinterParser = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Attributes
+//===----------------------------------------------------------------------===//
+
+class Dist_Attr<string name, string attrMnemonic> : AttrDef<Dist_Dialect, name> {
+  let mnemonic = attrMnemonic;
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+}
+
+def Dist_MeshAttr : Dist_Attr<"Mesh", "mesh"> {
+  let summary = "Ranks arranged along named axes";
+  let description = [{
+    `<["h" = 2, "w" = 2], ranks = [3, 2, 1, 0]>`. The ranks fill the mesh in
+    row-major order, and by default count up from 0.
+
+    Constraints: names are distinct; sizes are positive; there are at most
+    65,536 ranks; `ranks` lists each of them once.
+  }];
+  let parameters = (ins ArrayRefParameter<"::mlir::StringAttr">:$names,
+    ArrayRefParameter<"int64_t">:$sizes, ArrayRefParameter<"int64_t">:$ranks);
+}
+
+def Dist_SplitAttr : Dist_Attr<"Split", "split"> {
+  let summary = "How one dimension is divided";
+  let description = [{
+    `{"h", "w"}` makes one shard for each position along those axes, of which
+    the first varies slowest, with the bounds of `torch.chunk`.
+    `{"h": [0:9], [], [7:12, 20:30]}` spells out the intervals of each shard,
+    which may be uneven, overlapping or absent.
+
+    Constraints: a shard's intervals ascend, and neither touch nor are empty.
+  }];
+  // A shard is its intervals' bounds: begin, end, begin, end, ...
+  let parameters = (ins ArrayRefParameter<"::mlir::StringAttr">:$axes,
+    ArrayRefParameter<"::mlir::DenseI64ArrayAttr">:$shards);
+}
+
+def Dist_LayoutAttr : Dist_Attr<"Layout", "layout"> {
+  let summary = "Where the elements of a tensor lie";
+  let description = [{
+    A layout names its mesh and has a split for each dimension, to which it may
+    add `partial = sum {"w"}` and `root = {"x"}`. Along a `partial` axis the ranks hold terms that are still to
+    be combined. Along a `root` axis only position 0 holds anything. Along the
+    other axes the tensor is replicated.
+
+    Constraints: no axis appears twice; a mean cannot be partial. Where it is
+    used: the mesh and its axes exist; there is one split for each dimension, and
+    one shard for each position; intervals lie inside the tensor.
+  }];
+  let parameters = (ins "::mlir::FlatSymbolRefAttr":$mesh,
+    ArrayRefParameter<"SplitAttr">:$dims,
+    ArrayRefParameter<"::mlir::StringAttr">:$partial_axes,
+    "::suffuse::graph::Reduction":$reduction,
+    ArrayRefParameter<"::mlir::StringAttr">:$root_axes);
+}
+
+//===----------------------------------------------------------------------===//
+// Ops on whole tensors
+//===----------------------------------------------------------------------===//
+
+class Dist_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Dist_Dialect, mnemonic, traits>;
+
+defvar UsesSymbols = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
+
+def Dist_MeshOp : Dist_Op<"mesh", [Symbol, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "Declares the mesh";
+  let arguments = (ins SymbolNameAttr:$sym_name, Dist_MeshAttr:$mesh);
+  let assemblyFormat = "$sym_name `=` $mesh attr-dict";
+}
+
+def Dist_ConstrainOp : Dist_Op<"constrain",
+    [Pure, SameOperandsAndResultType, UsesSymbols]> {
+  let summary = "Pins the layout of its result";
+  let description = "Constraints: the layout leaves no element out.";
+  let arguments = (ins Suffuse_Tensor:$input, Dist_LayoutAttr:$layout);
+  let results = (outs Suffuse_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `to` qualified($layout)";
+}
+
+// The same whole tensor in another layout. `reason` is for the report.
+// Constraints: both types have layouts, and differ in nothing else; the
+// operand's leaves no element out; the result's is not partial; the op is the
+// one that `classify` names for them.
+class Dist_MoveOp<string mnemonic, string opSummary>
+    : Dist_Op<mnemonic, [Pure, SymbolUserOpInterface]> {
+  let summary = opSummary;
+  let arguments = (ins Suffuse_Tensor:$input, OptionalAttr<StrAttr>:$reason);
+  let results = (outs Suffuse_Tensor:$result);
+  let assemblyFormat = [{
+    $input (`because` $reason^)? attr-dict `:` type($input) `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    LogicalResult verifySymbolUses(SymbolTableCollection &) {
+      return verifyMove(*this);
+    }
+  }];
+}
+
+def Dist_ReshardOp : Dist_MoveOp<"reshard",
+  "Changes the layout, by means that are not yet chosen">;
+def Dist_LocalSliceOp : Dist_MoveOp<"local_slice",
+  "Each rank keeps a part of what it already holds">;
+def Dist_BroadcastOp : Dist_MoveOp<"broadcast",
+  "The root sends its elements to all">;
+def Dist_ScatterOp : Dist_MoveOp<"scatter",
+  "The root sends each rank its shard">;
+def Dist_GatherOp : Dist_MoveOp<"gather",
+  "Each rank sends its shard to the root">;
+def Dist_AllGatherOp : Dist_MoveOp<"all_gather",
+  "Each rank sends its shard to all">;
+def Dist_HaloExchangeOp : Dist_MoveOp<"halo_exchange",
+  "Shards keep their axes and change their bounds, however far">;
+def Dist_AllToAllOp : Dist_MoveOp<"all_to_all",
+  "Axes move between dimensions">;
+def Dist_AllReduceOp : Dist_MoveOp<"all_reduce",
+  "Combines partial terms on all ranks">;
+def Dist_ReduceScatterOp : Dist_MoveOp<"reduce_scatter",
+  "Combines partial terms, of which each rank gets a shard">;
+def Dist_ReduceOp : Dist_MoveOp<"reduce",
+  "Combines partial terms on the root">;
+
+//===----------------------------------------------------------------------===//
+// Ops on one rank's part
+//===----------------------------------------------------------------------===//
+
+class Dist_PortOp<string mnemonic, string opSummary>
+    : Dist_Op<mnemonic, [Symbol, HasParent<"::mlir::ModuleOp">]> {
+  let summary = opSummary;
+  let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$port_name,
+                       TypeAttrOf<Suffuse_Tensor>:$type);
+  let assemblyFormat = "$sym_name $port_name attr-dict `:` $type";
+}
+
+def Dist_InputOp : Dist_PortOp<"input", "Declares an input and its layout">;
+def Dist_OutputOp : Dist_PortOp<"output", "Declares a result and its layout">;
+def Dist_WeightOp : Dist_PortOp<"weight", "Declares a weight and its layout">;
+
+def Dist_RouteOp : Dist_Op<"route", [Symbol, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "Declares what one collective moves, for all ranks";
+  let description = [{
+    Neither layout is partial: the terms of a reduction travel stacked along a
+    new first dimension, and each receiver combines them in order.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$kind,
+    TypeAttrOf<Suffuse_Tensor>:$from, TypeAttrOf<Suffuse_Tensor>:$to,
+    StrAttr:$reason);
+  let assemblyFormat =
+    "$sym_name $kind `because` $reason attr-dict `:` $from `->` $to";
+}
+
+def Dist_ReadOp : Dist_Op<"read", [Pure, UsesSymbols]> {
+  let summary = "This rank's part of an input or a weight";
+  let arguments = (ins FlatSymbolRefAttr:$port);
+  let results = (outs Suffuse_Tensor:$result);
+  let assemblyFormat = "$port attr-dict `:` type($result)";
+}
+
+def Dist_WriteOp : Dist_Op<"write", [UsesSymbols]> {
+  let summary = "Delivers this rank's part of a result";
+  let arguments = (ins FlatSymbolRefAttr:$port, Suffuse_Tensor:$value);
+  let assemblyFormat = "$port `,` $value attr-dict `:` type($value)";
+}
+
+def Dist_ExchangeOp : Dist_Op<"exchange", [UsesSymbols]> {
+  let summary = "This rank's share in a route";
+  let description = [{
+    The operand or the result is absent where the rank holds nothing. `keeps`,
+    if present, is where the whole operand lies in the result.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$route, Optional<Suffuse_Tensor>:$input,
+                       OptionalAttr<DenseI64ArrayAttr>:$keeps);
+  let results = (outs Optional<Suffuse_Tensor>:$result);
+  let assemblyFormat = [{
+    $route `(` $input `)` (`keeps` $keeps^)? attr-dict `:`
+    functional-type($input, $result)
+  }];
+}
+
+def Dist_RankValueOp : Dist_Op<"rank_value", [Pure]> {
+  let summary = "A number that differs between the ranks of a class";
+  let description = [{
+    It is entry `index` of this rank's row in the function's `dist.rank_values`.
+    Offsets are data so that ranks can share their code.
+  }];
+  let arguments = (ins I64Attr:$index);
+  let results = (outs 0DTensorOf<[I64]>:$result);
+  let assemblyFormat = "$index attr-dict `:` type($result)";
+}
+
+#endif // SUFFUSE_DIST_TD

@@ -1,0 +1,206 @@
+//===- Layout.cpp - Layouts resolved against their mesh -------------------===//
+
+#include "dialects/Dist/Layout.h"
+
+#include <fmt/ranges.h>
+
+using namespace suffuse;
+using namespace suffuse::dist;
+
+static std::vector<std::string> toStrings(ArrayRef<StringAttr> names) {
+  std::vector<std::string> strings;
+  for (StringAttr name : names)
+    strings.push_back(name.str());
+  return strings;
+}
+
+MeshInfo::MeshInfo(MeshOp op)
+    : Mesh(toStrings(op.getMesh().getNames()), op.getMesh().getSizes(),
+           op.getMesh().getRanks()),
+      name(op.getSymNameAttr()) {}
+
+MeshInfo MeshInfo::of(ModuleOp module) {
+  return MeshInfo(*module.getOps<MeshOp>().begin());
+}
+
+Layout MeshInfo::resolve(LayoutAttr attr, ArrayRef<int64_t> shape) const {
+  auto findAxes = [&](ArrayRef<StringAttr> names) {
+    std::vector<int64_t> axes;
+    for (StringAttr axis : names)
+      axes.push_back(llvm::find(getNames(), axis.str()) - getNames().begin());
+    return axes;
+  };
+  Layout layout{{shape, {}, findAxes(attr.getRootAxes())},
+                findAxes(attr.getPartialAxes()),
+                attr.getReduction()};
+  llvm::sort(layout.rootAxes);
+  llvm::sort(layout.partialAxes);
+  for (auto [split, extent] : llvm::zip(attr.getDims(), shape)) {
+    Partition &partition = layout.dims.emplace_back();
+    partition.axes = findAxes(split.getAxes());
+    if (split.getShards().empty())
+      partition.shards = chunk(extent, getSize(partition.axes));
+    for (DenseI64ArrayAttr bounds : split.getShards()) {
+      Shard &shard = partition.shards.emplace_back();
+      for (int64_t i = 0; i < bounds.size(); i += 2)
+        shard.push_back({bounds[i], bounds[i + 1]});
+    }
+  }
+  return layout;
+}
+
+Layout MeshInfo::resolve(Type type) const {
+  auto tensor = cast<RankedTensorType>(type);
+  return resolve(cast<LayoutAttr>(tensor.getEncoding()), tensor.getShape());
+}
+
+RankedTensorType MeshInfo::getType(const Layout &layout,
+                                   Type elementType) const {
+  MLIRContext *context = name.getContext();
+  auto nameAxes = [&](ArrayRef<int64_t> axes) {
+    return llvm::map_to_vector(axes, [&](int64_t axis) {
+      return StringAttr::get(context, getNames()[axis]);
+    });
+  };
+  SmallVector<SplitAttr> splits;
+  for (auto [partition, extent] : llvm::zip(layout.dims, layout.shape)) {
+    SmallVector<DenseI64ArrayAttr> shards;
+    if (partition.shards != chunk(extent, getSize(partition.axes))) {
+      for (const Shard &shard : partition.shards) {
+        Dims bounds;
+        for (Interval interval : shard)
+          bounds.append({interval.begin, interval.end});
+        shards.push_back(DenseI64ArrayAttr::get(context, bounds));
+      }
+    }
+    splits.push_back(SplitAttr::get(context, nameAxes(partition.axes), shards));
+  }
+  return RankedTensorType::get(
+      layout.shape, elementType,
+      LayoutAttr::get(context, FlatSymbolRefAttr::get(name), splits,
+                      nameAxes(layout.partialAxes), layout.reduction,
+                      nameAxes(layout.rootAxes)));
+}
+
+LogicalResult dist::verifyLayout(Operation *user, LayoutAttr attr, Type type) {
+  auto meshOp = SymbolTable::lookupNearestSymbolFrom<MeshOp>(
+      user->getParentOp(), attr.getMesh());
+  if (!meshOp)
+    return user->emitError("no mesh is named ") << attr.getMesh();
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor || !tensor.hasStaticShape())
+    return user->emitError("only a tensor of static shape has a layout, not ")
+           << type;
+  if (std::ssize(attr.getDims()) != tensor.getRank())
+    return user->emitError("the layout has ")
+           << attr.getDims().size() << " dimensions, but "
+           << tensor.dropEncoding() << " has " << tensor.getRank();
+
+  SmallVector<StringAttr> axes(attr.getPartialAxes());
+  llvm::append_range(axes, attr.getRootAxes());
+  for (SplitAttr split : attr.getDims())
+    llvm::append_range(axes, split.getAxes());
+  MeshInfo mesh(meshOp);
+  for (StringAttr axis : axes) {
+    if (llvm::is_contained(mesh.getNames(), axis.str()))
+      continue;
+    InFlightDiagnostic error = user->emitError("unknown mesh axis ") << axis;
+    error.attachNote(meshOp.getLoc())
+        << attr.getMesh() << " is declared here with axes "
+        << fmt::format("{}", mesh.getNames());
+    return error;
+  }
+
+  Layout layout = mesh.resolve(attr, tensor.getShape());
+  for (auto [dim, partition] : llvm::enumerate(layout.dims)) {
+    if (std::ssize(partition.shards) != mesh.getSize(partition.axes))
+      return user->emitError("the layout lists ")
+             << partition.shards.size() << " shards of dimension " << dim
+             << ", but its axes have " << mesh.getSize(partition.axes)
+             << " positions";
+    for (const Shard &shard : partition.shards)
+      if (!shard.empty() && shard.back().end > layout.shape[dim])
+        return user->emitError("a shard ends at ")
+               << shard.back().end << ", past dimension " << dim << " of "
+               << tensor.dropEncoding();
+  }
+  return success();
+}
+
+bool dist::covers(const Partition &partition, int64_t extent) {
+  std::vector<Interval> intervals;
+  for (const Shard &shard : partition.shards)
+    llvm::append_range(intervals, shard);
+  llvm::sort(intervals);
+  int64_t reached = 0;
+  for (Interval interval : intervals)
+    if (interval.begin <= reached)
+      reached = std::max(reached, interval.end);
+  return reached == extent;
+}
+
+bool dist::tiles(const Partition &partition, int64_t extent) {
+  int64_t held = 0;
+  for (const Shard &shard : partition.shards)
+    held += sizeOf(shard);
+  return held == extent && covers(partition, extent);
+}
+
+std::pair<Sharding, Sharding>
+dist::getTransfer(const Mesh &mesh, const Layout &from, const Layout &to) {
+  if (!from.isPartial())
+    return {from, to};
+  int64_t terms = mesh.getSize(from.partialAxes);
+  auto stack = [&](Sharding sharding, Partition partition) {
+    sharding.shape.insert(sharding.shape.begin(), terms);
+    sharding.dims.insert(sharding.dims.begin(), std::move(partition));
+    return sharding;
+  };
+  return {stack(from, {from.partialAxes, chunk(terms, terms)}),
+          stack(to, Partition::whole(terms))};
+}
+
+static bool intersects(ArrayRef<int64_t> axes, ArrayRef<int64_t> others) {
+  return llvm::any_of(
+      axes, [&](int64_t axis) { return llvm::is_contained(others, axis); });
+}
+
+static bool splitsOver(const Layout &layout, ArrayRef<int64_t> axes) {
+  return llvm::any_of(layout.dims, [&](const Partition &partition) {
+    return intersects(partition.axes, axes);
+  });
+}
+
+StringRef dist::classify(const Mesh &mesh, const Layout &from,
+                         const Layout &to) {
+  auto [source, target] = getTransfer(mesh, from, to);
+  if (llvm::all_of(countElementsSent(mesh, source, target),
+                   [](int64_t sent) { return sent == 0; }))
+    return LocalSliceOp::getOperationName();
+
+  if (from.isPartial()) {
+    if (splitsOver(to, from.partialAxes))
+      return ReduceScatterOp::getOperationName();
+    return intersects(to.rootAxes, from.partialAxes)
+               ? ReduceOp::getOperationName()
+               : AllReduceOp::getOperationName();
+  }
+  if (splitsOver(to, from.rootAxes))
+    return ScatterOp::getOperationName();
+  if (splitsOver(from, to.rootAxes))
+    return GatherOp::getOperationName();
+  if (!llvm::includes(to.rootAxes, from.rootAxes))
+    return BroadcastOp::getOperationName();
+
+  StringRef name = HaloExchangeOp::getOperationName();
+  for (auto [before, after] : llvm::zip(from.dims, to.dims)) {
+    for (int64_t axis : before.axes) {
+      if (llvm::is_contained(after.axes, axis))
+        continue;
+      if (splitsOver(to, axis))
+        return AllToAllOp::getOperationName();
+      name = AllGatherOp::getOperationName();
+    }
+  }
+  return name;
+}

@@ -1,0 +1,109 @@
+//===- Builder.cpp - Writes graph ops as formulas -------------------------===//
+
+#include "dialects/Graph/Builder.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace suffuse;
+using namespace suffuse::graph;
+
+Value GraphBuilder::recreate(Operation *op, ValueRange operands, Type type) {
+  Operation *copy = builder.cloneWithoutRegions(*op);
+  copy->setOperands(operands);
+  copy->getResult(0).setType(type);
+  return copy->getResult(0);
+}
+
+Value GraphBuilder::splat(TypedAttr element, ArrayRef<int64_t> shape) {
+  return create<arith::ConstantOp>(DenseElementsAttr::get(
+      RankedTensorType::get(shape, element.getType()), Attribute(element)));
+}
+
+Value GraphBuilder::constant(double value, Value like) {
+  Type type = getElementTypeOrSelf(like);
+  TypedAttr element = isa<FloatType>(type)
+                          ? TypedAttr(FloatAttr::get(type, value))
+                          : IntegerAttr::get(type, static_cast<int64_t>(value));
+  if (isa<RankedTensorType>(like.getType()))
+    return splat(element, shapeOf(like));
+  return create<arith::ConstantOp>(element);
+}
+
+Value GraphBuilder::iota(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides) {
+  return create<IotaOp>(RankedTensorType::get(shape, builder.getI64Type()),
+                        strides);
+}
+
+Value GraphBuilder::cast(Value value, Type elementType) {
+  Type from = getElementTypeOrSelf(value);
+  if (from == elementType)
+    return value;
+  Type type = isa<RankedTensorType>(value.getType())
+                  ? typeOf(value).clone(elementType)
+                  : elementType;
+  if (isa<IntegerType>(from))
+    return create<arith::SIToFPOp>(type, value);
+  if (isa<IntegerType>(elementType))
+    return create<arith::FPToSIOp>(type, value);
+  if (isNarrowFloat(from) && isNarrowFloat(elementType))
+    return cast(widen(value), elementType);
+  if (from.getIntOrFloatBitWidth() < elementType.getIntOrFloatBitWidth())
+    return create<arith::ExtFOp>(type, value);
+  return create<arith::TruncFOp>(type, value);
+}
+
+Value GraphBuilder::widen(Value value) {
+  return isNarrowFloat(getElementTypeOrSelf(value))
+             ? cast(value, builder.getF32Type())
+             : value;
+}
+
+Value GraphBuilder::reshape(Value value, ArrayRef<int64_t> shape) {
+  return builder.createOrFold<ReshapeOp>(loc, typeOf(value).clone(shape),
+                                         value);
+}
+
+Value GraphBuilder::broadcast(Value value, ArrayRef<int64_t> shape,
+                              ArrayRef<int64_t> dims) {
+  return builder.createOrFold<BroadcastOp>(loc, typeOf(value).clone(shape),
+                                           value, dims);
+}
+
+Value GraphBuilder::spread(Value value, ArrayRef<int64_t> shape) {
+  return broadcast(value, shape, dimRange(0, rankOf(value)));
+}
+
+Value GraphBuilder::take(Value value, ArrayRef<int64_t> dims, int64_t index) {
+  int64_t rank = rankOf(value);
+  Dims shape(shapeOf(value)), start(rank, 0);
+  for (int64_t dim : dims) {
+    shape[dim] = 1;
+    start[dim] = index;
+  }
+  Value slice = builder.createOrFold<SliceOp>(loc, typeOf(value).clone(shape),
+                                              value, start, Dims(rank, 1));
+  return reshape(slice, pick<int64_t>(shape, otherDims(rank, dims)));
+}
+
+Value GraphBuilder::concat(ValueRange values, int64_t dim) {
+  Dims shape(shapeOf(values.front()));
+  for (Value value : values.drop_front())
+    shape[dim] += shapeOf(value)[dim];
+  return builder.createOrFold<ConcatOp>(
+      loc, typeOf(values.front()).clone(shape), values, dim);
+}
+
+Value GraphBuilder::stack(ValueRange values) {
+  Dims shape(shapeOf(values.front()));
+  shape.push_back(1);
+  return concat(llvm::map_to_vector(
+                    values, [&](Value value) { return spread(value, shape); }),
+                std::ssize(shape) - 1);
+}
+
+Value GraphBuilder::reduce(Reduction kind, Value value,
+                           ArrayRef<int64_t> dims) {
+  Dims shape = pick(shapeOf(value), otherDims(rankOf(value), dims));
+  return builder.createOrFold<ReduceOp>(loc, typeOf(value).clone(shape), kind,
+                                        value, dims);
+}

@@ -1,0 +1,54 @@
+//===- Builder.h - Writes graph ops as formulas ---------------------------===//
+
+#ifndef SUFFUSE_DIALECTS_GRAPH_BUILDER_H
+#define SUFFUSE_DIALECTS_GRAPH_BUILDER_H
+
+#include "dialects/Graph/Graph.h"
+
+namespace suffuse::graph {
+
+/// Creates ops at one location and infers their types. The arithmetic works on
+/// scalars as well as on tensors.
+class GraphBuilder {
+public:
+  GraphBuilder(OpBuilder &builder, Location loc) : builder(builder), loc(loc) {}
+
+  template <typename OpTy, typename... Args>
+  OpTy create(Args &&...args) {
+    return OpTy::create(builder, loc, std::forward<Args>(args)...);
+  }
+  /// An op like the single-result `op`, but for its operands and type.
+  Value recreate(Operation *op, ValueRange operands, Type type);
+
+  Value splat(TypedAttr element, ArrayRef<int64_t> shape);
+  /// A constant with the type of `like`.
+  Value constant(double value, Value like);
+  Value iota(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides);
+
+  Value add(Value a, Value b) { return create<arith::AddFOp>(a, b); }
+  Value sub(Value a, Value b) { return create<arith::SubFOp>(a, b); }
+  Value mul(Value a, Value b) { return create<arith::MulFOp>(a, b); }
+  Value div(Value a, Value b) { return create<arith::DivFOp>(a, b); }
+  /// Converts between floats, and between floats and signed integers.
+  Value cast(Value value, Type elementType);
+  /// Casts a narrow float to f32, and leaves anything else as it is.
+  Value widen(Value value);
+
+  Value reshape(Value value, ArrayRef<int64_t> shape);
+  Value broadcast(Value value, ArrayRef<int64_t> shape, ArrayRef<int64_t> dims);
+  /// Broadcasts `value` along new trailing dimensions.
+  Value spread(Value value, ArrayRef<int64_t> shape);
+  /// The elements at `index` of each of `dims`, which are dropped.
+  Value take(Value value, ArrayRef<int64_t> dims, int64_t index);
+  Value concat(ValueRange values, int64_t dim);
+  /// Joins `values` along a new last dimension.
+  Value stack(ValueRange values);
+  Value reduce(Reduction kind, Value value, ArrayRef<int64_t> dims);
+
+  OpBuilder &builder;
+  Location loc;
+};
+
+} // namespace suffuse::graph
+
+#endif // SUFFUSE_DIALECTS_GRAPH_BUILDER_H

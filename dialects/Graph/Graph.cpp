@@ -1,0 +1,137 @@
+//===- Graph.cpp - The graph dialect and facts about its ops --------------===//
+
+#include "dialects/Graph/Graph.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace suffuse;
+using namespace suffuse::graph;
+
+#include "dialects/Graph/GraphDialect.cpp.inc"
+#include "dialects/Graph/GraphEnums.cpp.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "dialects/Graph/GraphTypes.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "dialects/Graph/GraphOps.cpp.inc"
+
+void GraphDialect::initialize() {
+  addTypes<TableType>();
+  addOperations<
+#define GET_OP_LIST
+#include "dialects/Graph/GraphOps.cpp.inc"
+      >();
+}
+
+Operation *GraphDialect::materializeConstant(OpBuilder &builder,
+                                             Attribute value, Type type,
+                                             Location loc) {
+  return arith::ConstantOp::materialize(builder, value, type, loc);
+}
+
+bool graph::isElementwise(Operation *op) {
+  using namespace arith;
+  using namespace math;
+  return isa<AddFOp, SubFOp, MulFOp, DivFOp, NegFOp, MaximumFOp, MinimumFOp,
+             MaxNumFOp, MinNumFOp, CmpFOp>(op) ||
+         isa<AddIOp, SubIOp, MulIOp, DivSIOp, RemSIOp, AndIOp, OrIOp, XOrIOp,
+             MaxSIOp, MinSIOp, CmpIOp, AbsIOp>(op) ||
+         isa<ExtFOp, TruncFOp, ExtSIOp, ExtUIOp, TruncIOp, SIToFPOp, UIToFPOp,
+             FPToSIOp>(op) ||
+         isa<AbsFOp, CopySignOp, FloorOp, CeilOp, RoundEvenOp, FmaOp, SqrtOp,
+             RsqrtOp, PowFOp>(op) ||
+         isa<ExpOp, Exp2Op, ExpM1Op, LogOp, Log2Op, Log10Op, Log1pOp, TanhOp,
+             ErfOp, SinOp, CosOp, TanOp>(op) ||
+         isa<SelectOp, RandomOp>(op);
+}
+
+bool graph::isSplat(Operation *op) {
+  auto constant = dyn_cast_or_null<arith::ConstantOp>(op);
+  return constant && isa<SplatElementsAttr>(constant.getValue());
+}
+
+bool graph::enlarges(Operation *op) {
+  auto getLargest = [](TypeRange types) {
+    int64_t largest = 1;
+    for (Type type : types)
+      if (auto tensor = dyn_cast<RankedTensorType>(type))
+        largest = std::max(largest, tensor.getNumElements());
+    return largest;
+  };
+  return getLargest(op->getResultTypes()) > getLargest(op->getOperandTypes());
+}
+
+Dims graph::getMomentsShape(NormKind kind, int64_t count,
+                            ArrayRef<int64_t> input) {
+  if (kind == NormKind::Group)
+    return {input[0], count, 3};
+  Dims shape(input.drop_back(count));
+  shape.push_back(3);
+  return shape;
+}
+
+TypedAttr graph::getIdentity(Reduction kind, Type elementType) {
+  bool isMax = kind == Reduction::Max;
+  if (!isMax && kind != Reduction::Min)
+    return Builder(elementType.getContext()).getZeroAttr(elementType);
+  if (auto type = dyn_cast<FloatType>(elementType))
+    return FloatAttr::get(type,
+                          APFloat::getInf(type.getFloatSemantics(), isMax));
+  unsigned width = elementType.getIntOrFloatBitWidth();
+  if (width == 1)
+    return IntegerAttr::get(elementType, APInt(1, !isMax));
+  return IntegerAttr::get(elementType, isMax ? APInt::getSignedMinValue(width)
+                                             : APInt::getSignedMaxValue(width));
+}
+
+SmallVector<ReshapeGroup> graph::getReshapeGroups(ReshapeOp op) {
+  ArrayRef<int64_t> input = shapeOf(op.getInput()), result = shapeOf(op);
+  SmallVector<ReshapeGroup> groups;
+  ReshapeGroup open;
+  int64_t i = 0, r = 0, inputCount = 1, resultCount = 1;
+  auto take = [](ArrayRef<int64_t> shape, int64_t &dim, int64_t &count,
+                 Dims &group) {
+    while (shape[dim] == 1)
+      ++dim;
+    count *= shape[dim];
+    group.push_back(dim++);
+  };
+  while (std::min(inputCount, resultCount) < countOf(op)) {
+    if (inputCount <= resultCount)
+      take(input, i, inputCount, open.input);
+    else
+      take(result, r, resultCount, open.result);
+    if (inputCount == resultCount)
+      groups.push_back(std::exchange(open, {}));
+  }
+  return groups;
+}
+
+Window ResizeOp::getWindow(int64_t dim) {
+  if (getNumerators())
+    return {(*getNumerators())[dim], (*getDenominators())[dim],
+            (*getPhases())[dim]};
+  int64_t from = shapeOf(getInput())[dim], to = shapeOf(*this)[dim];
+  return {from / std::gcd(from, to), to / std::gcd(from, to)};
+}
+
+ConvGeometry ConvOp::getGeometry() {
+  auto fill = [&](std::optional<ArrayRef<int64_t>> given, int64_t fallback) {
+    return given ? Dims(*given) : Dims(rankOf(getInput()) - 2, fallback);
+  };
+  return {fill(getStrides(), 1), fill(getDilations(), 1), fill(getPadLow(), 0),
+          fill(getPadHigh(), 0)};
+}
+
+Window ConvOp::getWindow(int64_t dim) {
+  ConvGeometry geometry = getGeometry();
+  return {geometry.strides[dim - 2], 1, -geometry.padLow[dim - 2],
+          (shapeOf(getFilter())[dim] - 1) * geometry.dilations[dim - 2] + 1};
+}
+
+int64_t ConvOp::getGroups() {
+  return shapeOf(getInput())[1] / shapeOf(getFilter())[1];
+}

@@ -1,0 +1,73 @@
+//===- Graph.h - Tensor operations ----------------------------------------===//
+
+#ifndef SUFFUSE_DIALECTS_GRAPH_GRAPH_H
+#define SUFFUSE_DIALECTS_GRAPH_GRAPH_H
+
+#include "dialects/Common.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+namespace suffuse::graph {
+
+/// What index i of a result reads of an operand, along one dimension: `span`
+/// elements from `getFirst(i)` on. Those outside the operand are not read.
+struct Window {
+  int64_t numerator = 1;
+  int64_t denominator = 1;
+  int64_t offset = 0;
+  int64_t span = 1;
+
+  /// Index i reads the i-th block of `size` elements.
+  static Window blocks(int64_t size) { return {size, 1, 0, size}; }
+
+  int64_t getFirst(int64_t i) const {
+    return llvm::divideFloorSigned(i * numerator + offset, denominator);
+  }
+};
+
+/// One entry for each spatial dimension.
+struct ConvGeometry {
+  Dims strides, dilations, padLow, padHigh;
+};
+
+} // namespace suffuse::graph
+
+#include "dialects/Graph/GraphDialect.h.inc"
+#include "dialects/Graph/GraphEnums.h.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "dialects/Graph/GraphTypes.h.inc"
+
+#define GET_OP_CLASSES
+#include "dialects/Graph/GraphOps.h.inc"
+
+namespace suffuse::graph {
+
+/// The attribute that names an argument or a result of the entry function.
+inline constexpr StringLiteral nameAttrName = "graph.name";
+
+/// Whether `op` is one of the elementwise ops that kernels can compute.
+bool isElementwise(Operation *op);
+
+/// Whether `op` is a constant whose elements are all equal.
+bool isSplat(Operation *op);
+
+/// Whether a result of `op` has more elements than each of its operands.
+bool enlarges(Operation *op);
+
+/// The shape of `graph.moments` for an input of shape `input`.
+Dims getMomentsShape(NormKind kind, int64_t count, ArrayRef<int64_t> input);
+
+/// The element that leaves others unchanged under `kind`.
+TypedAttr getIdentity(Reduction kind, Type elementType);
+
+/// Dimensions of a reshape's input and result that hold the same elements.
+struct ReshapeGroup {
+  Dims input, result;
+};
+
+/// The finest such groups, major first. Dimensions of extent 1 are in none.
+SmallVector<ReshapeGroup> getReshapeGroups(ReshapeOp op);
+
+} // namespace suffuse::graph
+
+#endif // SUFFUSE_DIALECTS_GRAPH_GRAPH_H

@@ -1,0 +1,370 @@
+//===- Graph.td - Tensor operations ---------------------------------------===//
+
+#ifndef SUFFUSE_GRAPH_TD
+#define SUFFUSE_GRAPH_TD
+
+include "dialects/Graph/GraphBase.td"
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/OpAsmInterface.td"
+include "mlir/Interfaces/ControlFlowInterfaces.td"
+
+def Graph_Dialect : Dialect {
+  let name = "graph";
+  let cppNamespace = "::suffuse::graph";
+  let summary = "Tensor operations on static shapes";
+  let description = [{
+    Models come in as `graph` ops, with upstream `arith` and `math` for all
+    elementwise work, and `sampler` ops expand into them. The dialect settles
+    what is computed. It leaves open where each element lives, which `dist`
+    decides, and how it is computed, which `plan` does.
+
+    The same ops serve for whole tensors and, later, for one rank's part.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+  let useDefaultTypePrinterParser = 1;
+  let hasConstantMaterializer = 1;
+  let hasCanonicalizer = 1;
+}
+
+def Graph_TableType : TypeDef<Graph_Dialect, "Table"> {
+  let mnemonic = "table";
+  let summary = "rows of coefficients, one for each step";
+}
+
+class Graph_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Graph_Dialect, mnemonic, traits> {
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Sources
+//===----------------------------------------------------------------------===//
+
+def Graph_WeightOp : Graph_Op<"weight", [Pure]> {
+  let summary = "A tensor of the checkpoint, by name";
+  let description = [{
+    Weights are run-time values, and are never folded.
+
+    Constraints: the name is not empty.
+  }];
+  let arguments = (ins StrAttr:$name);
+  let results = (outs Suffuse_Tensor:$result);
+  let assemblyFormat = "$name attr-dict `:` type($result)";
+}
+
+def Graph_SeedOp : Graph_Op<"seed", [Pure]> {
+  let summary = "The seed of this call";
+  let results = (outs 0DTensorOf<[I64]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+  let hasVerifier = 0;
+}
+
+def Graph_IotaOp : Graph_Op<"iota", [Pure]> {
+  let summary = "Numbers the elements of a tensor";
+  let description = [{
+    The element at (i, j, ...) is `strides[0] * i + strides[1] * j + ...`.
+
+    Constraints: there is one stride for each dimension.
+  }];
+  let arguments = (ins DenseI64ArrayAttr:$strides);
+  let results = (outs StaticShapeTensorOf<[I32, I64]>:$result);
+  let assemblyFormat = "`strides` $strides attr-dict `:` type($result)";
+}
+
+def Graph_RandomOp : Graph_Op<"random",
+    [Pure, SameTypeOperands] # ElementwiseMappable.traits> {
+  let summary = "Philox noise, as a function of its coordinates";
+  let description = [{
+    Each element depends on its five operands and on nothing else, which is why
+    noise is the same on every mesh and needs no rule of its own.
+    docs/numerics.md defines the bits.
+  }];
+  let arguments = (ins Graph_Distribution:$distribution,
+    TypeOrValueSemanticsContainer<I64, "i64">:$seed, AnyType:$sample,
+    AnyType:$step, AnyType:$stream, AnyType:$element);
+  let results = (outs TypeOrValueSemanticsContainer<F32, "f32">:$result);
+  let assemblyFormat = [{
+    $distribution `seed` $seed `sample` $sample `step` $step `stream` $stream
+    `element` $element attr-dict `:` type($seed) `->` type($result)
+  }];
+  let hasVerifier = 0;
+}
+
+//===----------------------------------------------------------------------===//
+// Views: each element of the result is an element of an operand
+//===----------------------------------------------------------------------===//
+
+class Graph_ViewOp<string mnemonic, dag attributes = (ins), string format = "">
+    : Graph_Op<mnemonic, [Pure, SameOperandsAndResultElementType]> {
+  let arguments = !con((ins Suffuse_Tensor:$input), attributes);
+  let results = (outs Suffuse_Tensor:$result);
+  let assemblyFormat =
+    "$input " # format # " attr-dict `:` type($input) `->` type($result)";
+  let hasFolder = 1;
+}
+
+def Graph_ReshapeOp : Graph_ViewOp<"reshape"> {
+  let summary = "The same elements in row-major order, in another shape";
+  let description = "Constraints: the element counts are equal.";
+}
+
+def Graph_TransposeOp : Graph_ViewOp<"transpose",
+    (ins DenseI64ArrayAttr:$dims), "`dims` $dims"> {
+  let summary = "Permutes dimensions";
+  let description = [{
+    Dimension i of the result is dimension `dims[i]` of the input.
+
+    Constraints: `dims` is a permutation.
+  }];
+}
+
+def Graph_BroadcastOp : Graph_ViewOp<"broadcast",
+    (ins DenseI64ArrayAttr:$dims), "`dims` $dims"> {
+  let summary = "Repeats a tensor along new or stretched dimensions";
+  let description = [{
+    Dimension i of the input becomes dimension `dims[i]` of the result.
+
+    Constraints: `dims` ascends and has one entry for each input dimension; each
+    input extent is 1 or equals the result's.
+  }];
+}
+
+def Graph_SliceOp : Graph_ViewOp<"slice",
+    (ins DenseI64ArrayAttr:$start, DenseI64ArrayAttr:$step),
+    "`start` $start `step` $step"> {
+  let summary = "Takes evenly spaced elements";
+  let description = [{
+    Index i of the result is index `start + i * step` of the input.
+
+    Constraints: the ranks are equal; steps are positive; every index is inside
+    the input.
+  }];
+  let extraClassDeclaration = [{
+    Window getWindow(int64_t dim) { return {getStep()[dim], 1, getStart()[dim]}; }
+  }];
+}
+
+def Graph_ResizeOp : Graph_ViewOp<"resize",
+    (ins OptionalAttr<DenseI64ArrayAttr>:$numerators,
+         OptionalAttr<DenseI64ArrayAttr>:$denominators,
+         OptionalAttr<DenseI64ArrayAttr>:$phases)> {
+  let summary = "Resamples to the nearest element";
+  let description = [{
+    Index i of the result is index `(i * numerator + phase) / denominator` of
+    the input, rounded down. By default these are the input's extent, 0 and the
+    result's extent, as in PyTorch; a shard spells them out.
+
+    Constraints: the ranks are equal; every index is inside the input.
+  }];
+  let assemblyFormat = [{
+    `nearest` $input (`by` $numerators^ `over` $denominators `phase` $phases)?
+    attr-dict `:` type($input) `->` type($result)
+  }];
+  let extraClassDeclaration = "Window getWindow(int64_t dim);";
+}
+
+def Graph_ConcatOp : Graph_Op<"concat",
+    [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Joins tensors along a dimension";
+  let description = "Constraints: the other extents are equal.";
+  let arguments = (ins Variadic<Suffuse_Tensor>:$inputs, I64Attr:$dim);
+  let results = (outs Suffuse_Tensor:$result);
+  let assemblyFormat =
+    "$inputs `dim` $dim attr-dict `:` functional-type($inputs, $result)";
+  let hasFolder = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Reductions and products
+//===----------------------------------------------------------------------===//
+
+def Graph_ReduceOp : Graph_Op<"reduce",
+    [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Combines elements along dimensions, which are dropped";
+  let description = [{
+    `max` and `min` pass a NaN on. `moments` merges the triples that
+    `graph.moments` makes.
+
+    Constraints: `dims` ascends; `mean` needs floats; `sum` needs numbers;
+    `moments` needs f64 and keeps a last dimension of 3.
+  }];
+  let arguments = (ins Graph_Reduction:$kind, Suffuse_Tensor:$input,
+                       DenseI64ArrayAttr:$dims);
+  let results = (outs Suffuse_Tensor:$result);
+  let assemblyFormat = [{
+    $kind $input `dims` $dims attr-dict `:` type($input) `->` type($result)
+  }];
+  let hasFolder = 1;
+}
+
+def Graph_MomentsOp : Graph_Op<"moments", [Pure]> {
+  let summary = "The statistics that a norm needs";
+  let description = [{
+    For each set of elements that `graph.norm` with the same `kind` and `count`
+    normalises together, gives their count, their mean and the sum of their
+    squared distances from it. Unlike sums of squares, these merge without
+    cancellation.
+  }];
+  let arguments = (ins Graph_NormKind:$kind, I64Attr:$count,
+                       Suffuse_FloatTensor:$input);
+  let results = (outs StaticShapeTensorOf<[F64]>:$result);
+  let assemblyFormat =
+    "$kind $count $input attr-dict `:` type($input) `->` type($result)";
+}
+
+def Graph_NormOp : Graph_Op<"norm", [Pure, AttrSizedOperandSegments]> {
+  let summary = "RMS, layer or group normalisation";
+  let description = [{
+    `rms` and `layer` normalise the last `count` dimensions, whose shape `weight`
+    and `bias` have. `group` divides dimension 1 into `count` groups and
+    normalises each together with all later dimensions; `weight` and `bias` have
+    one element for each channel. With `moments`, those statistics stand in for
+    the input's own.
+
+    Constraints: `count` fits the input; `eps` is not negative; the result,
+    weight and bias have the input's element type.
+  }];
+  let arguments = (ins Graph_NormKind:$kind, I64Attr:$count,
+    Suffuse_FloatTensor:$input, Optional<Suffuse_FloatTensor>:$weight,
+    Optional<Suffuse_FloatTensor>:$bias,
+    Optional<StaticShapeTensorOf<[F64]>>:$moments, F64Attr:$eps);
+  let results = (outs Suffuse_FloatTensor:$result);
+  let assemblyFormat = [{
+    $kind $count $input (`weight` $weight^)? (`bias` $bias^)?
+    (`moments` $moments^)? `eps` $eps attr-dict `:`
+    functional-type(operands, results)
+  }];
+}
+
+def Graph_MatmulOp : Graph_Op<"matmul",
+    [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Multiplies matrices";
+  let description = [{
+    `[..., m, k]` times `[k, n]` or `[..., k, n]` gives `[..., m, n]`.
+
+    Constraints: the contracted extents are equal, and so are the leading ones.
+  }];
+  let arguments = (ins Suffuse_FloatTensor:$lhs, Suffuse_FloatTensor:$rhs);
+  let results = (outs Suffuse_FloatTensor:$result);
+  let assemblyFormat =
+    "$lhs `,` $rhs attr-dict `:` functional-type(operands, results)";
+}
+
+def Graph_ConvOp : Graph_Op<"conv", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Cross-correlates over one to three dimensions";
+  let description = [{
+    The input is `[batch, channels, ...]` and the filter
+    `[outputs, channels / groups, ...]`, from which the groups follow. `pad`
+    gives the zeros before and then after the input.
+
+    Constraints: the groups divide both channel counts; each list has one entry
+    for each spatial dimension; strides and dilations are positive, and padding
+    is not negative.
+  }];
+  let arguments = (ins Suffuse_FloatTensor:$input, Suffuse_FloatTensor:$filter,
+    Optional<Suffuse_FloatTensor>:$bias,
+    OptionalAttr<DenseI64ArrayAttr>:$strides,
+    OptionalAttr<DenseI64ArrayAttr>:$dilations,
+    OptionalAttr<DenseI64ArrayAttr>:$pad_low,
+    OptionalAttr<DenseI64ArrayAttr>:$pad_high);
+  let results = (outs Suffuse_FloatTensor:$result);
+  let assemblyFormat = [{
+    $input `,` $filter (`bias` $bias^)? (`stride` $strides^)?
+    (`dilation` $dilations^)? (`pad` $pad_low^ $pad_high)? attr-dict `:`
+    functional-type(operands, results)
+  }];
+  let extraClassDeclaration = [{
+    /// The attributes, with their defaults filled in.
+    ConvGeometry getGeometry();
+    /// What the result reads of the input along `dim`, which is 2 or more.
+    Window getWindow(int64_t dim);
+    int64_t getGroups();
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// The rolled loop
+//===----------------------------------------------------------------------===//
+
+def Graph_TableOp : Graph_Op<"table", [Pure, IsolatedFromAbove]> {
+  let summary = "Computes a row of f64 coefficients for each step, on the host";
+  let description = [{
+    The body takes the step, the number of steps (both i64) and `inputs`, and
+    yields the row. If the table is `resizable`, the caller may replace `steps`,
+    so that another step count compiles nothing.
+
+    Constraints: `steps` is positive; the row holds only f64.
+  }];
+  let arguments = (ins I64Attr:$steps, UnitAttr:$resizable,
+                       Variadic<Suffuse_Tensor>:$inputs);
+  let results = (outs Graph_TableType:$result);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    `steps` $steps (`resizable` $resizable^)? (`(` $inputs^ `:` type($inputs) `)`)?
+    attr-dict-with-keyword $body
+  }];
+  let hasVerifier = 0;
+  let hasRegionVerifier = 1;
+}
+
+def Graph_FirstRowOp : Graph_Op<"first_row", [Pure]> {
+  let summary = "The coefficients of the first step";
+  let arguments = (ins Graph_TableType:$table);
+  let results = (outs 1DTensorOf<[F64]>:$result);
+  let assemblyFormat = "$table attr-dict `:` type($result)";
+}
+
+def Graph_LoopOp : Graph_Op<"loop", [RecursiveMemoryEffects]> {
+  let summary = "Runs its body once for each row of a table";
+  let description = [{
+    The body takes the row and the carried values, and yields their next state.
+
+    Constraints: a carried value keeps its type; loops do not nest.
+  }];
+  let arguments = (ins Graph_TableType:$table, Variadic<Suffuse_Tensor>:$inits);
+  let results = (outs Variadic<Suffuse_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    $table `(` $inits `)` attr-dict `:` functional-type($inits, $results) $body
+  }];
+  let extraClassDeclaration = [{
+    BlockArgument getRow() { return getBody().getArgument(0); }
+    Block::BlockArgListType getCarried() {
+      return getBody().getArguments().drop_front();
+    }
+    Operation *getYield() { return getBody().front().getTerminator(); }
+  }];
+  let hasVerifier = 0;
+  let hasRegionVerifier = 1;
+}
+
+def Graph_IfOp : Graph_Op<"if", [RecursiveMemoryEffects, NoRegionArguments]> {
+  let summary = "Branches on a coefficient of the current step";
+  let description = [{
+    Runs the first region where `column` of the enclosing loop's row is not
+    zero. The host knows that, and so every rank takes the same branch.
+    `else_steps`, the number of steps known to take the other, serves the report.
+
+    Constraints: it is inside a loop that has that column; both regions yield
+    the result types.
+  }];
+  let arguments = (ins I64Attr:$column, I64Attr:$else_steps);
+  let results = (outs Variadic<Suffuse_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$then_body, SizedRegion<1>:$else_body);
+  let assemblyFormat = [{
+    `column` $column `else_steps` $else_steps (`->` type($results)^)?
+    attr-dict-with-keyword $then_body `else` $else_body
+  }];
+  let hasVerifier = 0;
+  let hasRegionVerifier = 1;
+}
+
+def Graph_YieldOp : Graph_Op<"yield",
+    [Pure, Terminator, ParentOneOf<["TableOp", "LoopOp", "IfOp"]>]> {
+  let summary = "Ends a region";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+  let hasVerifier = 0;
+}
+
+#endif // SUFFUSE_GRAPH_TD

@@ -1,0 +1,72 @@
+//===- GraphControlFlow.cpp - Constraints of the rolled loop --------------===//
+
+#include "dialects/Graph/Graph.h"
+
+using namespace suffuse;
+using namespace suffuse::graph;
+
+static LogicalResult verifyYield(Operation *op, Region &region,
+                                 TypeRange expected) {
+  auto yield = dyn_cast<YieldOp>(region.front().back());
+  if (yield && yield.getOperandTypes() == expected)
+    return success();
+  return op->emitOpError("expects its region to yield (") << expected << ")";
+}
+
+static LogicalResult verifyRow(Operation *op, Value table, Type row) {
+  auto source = table.getDefiningOp<TableOp>();
+  if (!source || !source.getBody().hasOneBlock() ||
+      source.getBody().front().empty())
+    return op->emitOpError("needs its table straight from a 'graph.table'");
+  int64_t columns = source.getBody().front().back().getNumOperands();
+  auto tensor = dyn_cast<RankedTensorType>(row);
+  if (tensor && tensor.getShape() == ArrayRef(columns) &&
+      tensor.getElementType().isF64())
+    return success();
+  return op->emitOpError("expects a row of ")
+         << columns << " f64 coefficients, but got " << row;
+}
+
+LogicalResult TableOp::verifyRegions() {
+  if (getStepsAttr().getInt() < 1)
+    return emitOpError("needs at least one step, but got ")
+           << getStepsAttr().getInt();
+  Builder builder(getContext());
+  SmallVector<Type> arguments(2, builder.getI64Type());
+  for (Value input : getInputs())
+    arguments.push_back(typeOf(input).dropEncoding());
+  if (TypeRange(getBody().getArguments()) != TypeRange(arguments))
+    return emitOpError("expects its body to take (") << arguments << ")";
+  size_t columns = std::max(1U, getBody().front().back().getNumOperands());
+  return verifyYield(*this, getBody(),
+                     SmallVector<Type>(columns, builder.getF64Type()));
+}
+
+LogicalResult FirstRowOp::verify() {
+  return verifyRow(*this, getTable(), getType());
+}
+
+LogicalResult LoopOp::verifyRegions() {
+  if ((*this)->getParentOfType<LoopOp>())
+    return emitOpError("cannot stand inside another loop");
+  if (getBody().getNumArguments() == 0 ||
+      TypeRange(getCarried()) != getResultTypes() ||
+      getInits().getTypes() != getResultTypes())
+    return emitOpError("expects to take, carry and return the same types");
+  if (failed(verifyRow(*this, getTable(), getRow().getType())))
+    return failure();
+  return verifyYield(*this, getBody(), getResultTypes());
+}
+
+LogicalResult IfOp::verifyRegions() {
+  auto loop = (*this)->getParentOfType<LoopOp>();
+  RankedTensorType row;
+  if (loop && loop.getBody().getNumArguments() > 0)
+    row = dyn_cast<RankedTensorType>(loop.getRow().getType());
+  if (!row || !row.hasStaticShape() || getColumn() >= row.getNumElements())
+    return emitOpError("must stand in a loop whose row has column ")
+           << getColumnAttr().getInt();
+  return success(
+      succeeded(verifyYield(*this, getThenBody(), getResultTypes())) &&
+      succeeded(verifyYield(*this, getElseBody(), getResultTypes())));
+}

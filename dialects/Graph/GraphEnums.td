@@ -1,0 +1,22 @@
+//===- GraphEnums.td - Enumerations of the graph dialect ------------------===//
+
+#ifndef SUFFUSE_GRAPH_ENUMS_TD
+#define SUFFUSE_GRAPH_ENUMS_TD
+
+include "mlir/IR/EnumAttr.td"
+
+class Suffuse_Enum<string name, string summary, list<string> cases>
+    : I32EnumAttr<name, summary,
+        !foreach(i, !range(cases),
+          I32EnumAttrCase<cases[i], i, !tolower(cases[i])>)>;
+
+let cppNamespace = "::suffuse::graph" in {
+def Graph_Reduction : Suffuse_Enum<"Reduction", "how elements combine",
+                                   ["Sum", "Mean", "Max", "Min", "Moments"]>;
+def Graph_NormKind : Suffuse_Enum<"NormKind", "what a norm normalises",
+                                  ["Rms", "Layer", "Group"]>;
+def Graph_Distribution : Suffuse_Enum<"Distribution", "a distribution",
+                                      ["Normal", "Uniform"]>;
+}
+
+#endif // SUFFUSE_GRAPH_ENUMS_TD

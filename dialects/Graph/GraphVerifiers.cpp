@@ -1,0 +1,257 @@
+//===- GraphVerifiers.cpp - Shape constraints of the tensor ops -----------===//
+
+#include "dialects/Graph/Graph.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+#include <fmt/ranges.h>
+
+using namespace suffuse;
+using namespace suffuse::graph;
+
+/// Keeps products of attributes and extents far from overflow.
+static constexpr int64_t maxGeometry = int64_t{1} << 30;
+
+static std::string toString(ArrayRef<int64_t> values) {
+  return fmt::format("[{}]", fmt::join(values, ", "));
+}
+
+static LogicalResult verifyShape(Operation *op, StringRef role, Value value,
+                                 ArrayRef<int64_t> expected) {
+  if (!value || shapeOf(value) == expected)
+    return success();
+  return op->emitOpError() << "expects its " << role << " to have shape "
+                           << toString(expected) << ", but it has "
+                           << toString(shapeOf(value));
+}
+
+/// Checks that `list` has `size` entries, each in [least, most].
+static LogicalResult verifyList(Operation *op, StringRef name,
+                                ArrayRef<int64_t> list, int64_t size,
+                                int64_t least, int64_t most = maxGeometry) {
+  if (std::ssize(list) != size)
+    return op->emitOpError() << "expects " << size << " entries in " << name
+                             << ", but got " << toString(list);
+  for (int64_t entry : list)
+    if (entry < least || entry > most)
+      return op->emitOpError()
+             << "expects " << name << " to lie between " << least << " and "
+             << most << ", but got " << toString(list);
+  return success();
+}
+
+static LogicalResult verifyAscendingDims(Operation *op, ArrayRef<int64_t> dims,
+                                         int64_t size, int64_t rank) {
+  if (failed(verifyList(op, "dims", dims, size, 0, rank - 1)))
+    return failure();
+  if (llvm::adjacent_find(dims, std::greater_equal()) != dims.end())
+    return op->emitOpError("expects dims to ascend, but got ")
+           << toString(dims);
+  return success();
+}
+
+static LogicalResult verifySameRank(Operation *op, Value input) {
+  if (rankOf(input) == rankOf(op->getResult(0)))
+    return success();
+  return op->emitOpError("cannot change the rank from ")
+         << rankOf(input) << " to " << rankOf(op->getResult(0));
+}
+
+static LogicalResult verifyReadsInside(Operation *op, int64_t dim,
+                                       Window window) {
+  int64_t last = window.getFirst(shapeOf(op->getResult(0))[dim] - 1);
+  int64_t extent = shapeOf(op->getOperand(0))[dim];
+  if (last < extent)
+    return success();
+  return op->emitOpError("reads index ")
+         << last << " of dimension " << dim << ", whose extent is " << extent;
+}
+
+LogicalResult WeightOp::verify() {
+  return getName().empty() ? emitOpError("needs a name") : success();
+}
+
+LogicalResult IotaOp::verify() {
+  int64_t limit = int64_t{1} << 40;
+  return verifyList(*this, "strides", getStrides(), rankOf(*this), -limit,
+                    limit);
+}
+
+LogicalResult ReshapeOp::verify() {
+  if (countOf(getInput()) == countOf(*this))
+    return success();
+  return emitOpError("cannot turn ")
+         << countOf(getInput()) << " elements into " << countOf(*this);
+}
+
+LogicalResult TransposeOp::verify() {
+  int64_t rank = rankOf(getInput());
+  if (failed(verifyList(*this, "dims", getDims(), rank, 0, rank - 1)))
+    return failure();
+  if (!isPermutationVector(getDims()))
+    return emitOpError("expects a permutation, but got ")
+           << toString(getDims());
+  return verifyShape(*this, "result", *this,
+                     pick(shapeOf(getInput()), getDims()));
+}
+
+LogicalResult BroadcastOp::verify() {
+  if (failed(verifyAscendingDims(*this, getDims(), rankOf(getInput()),
+                                 rankOf(*this))))
+    return failure();
+  for (auto [extent, dim] : llvm::zip(shapeOf(getInput()), getDims()))
+    if (extent != 1 && extent != shapeOf(*this)[dim])
+      return emitOpError("cannot stretch an extent of ")
+             << extent << " to " << shapeOf(*this)[dim];
+  return success();
+}
+
+LogicalResult SliceOp::verify() {
+  int64_t rank = rankOf(*this);
+  if (failed(verifySameRank(*this, getInput())) ||
+      failed(verifyList(*this, "start", getStart(), rank, 0)) ||
+      failed(verifyList(*this, "step", getStep(), rank, 1)))
+    return failure();
+  for (int64_t dim = 0; dim < rank; ++dim)
+    if (failed(verifyReadsInside(*this, dim, getWindow(dim))))
+      return failure();
+  return success();
+}
+
+LogicalResult ResizeOp::verify() {
+  int64_t rank = rankOf(*this);
+  if (failed(verifySameRank(*this, getInput())))
+    return failure();
+  if (!getNumerators())
+    return success();
+  ArrayRef<int64_t> none;
+  if (failed(verifyList(*this, "numerators", *getNumerators(), rank, 1)) ||
+      failed(verifyList(*this, "denominators", getDenominators().value_or(none),
+                        rank, 1)) ||
+      failed(verifyList(*this, "phases", getPhases().value_or(none), rank, 0)))
+    return failure();
+  for (int64_t dim = 0; dim < rank; ++dim)
+    if (failed(verifyReadsInside(*this, dim, getWindow(dim))))
+      return failure();
+  return success();
+}
+
+LogicalResult ConcatOp::verify() {
+  if (getDim() >= rankOf(*this))
+    return emitOpError("has no dimension ") << getDimAttr().getInt();
+  Dims expected(shapeOf(*this));
+  int64_t total = 0;
+  for (Value input : getInputs()) {
+    if (failed(verifySameRank(*this, input)))
+      return failure();
+    total += expected[getDim()] = shapeOf(input)[getDim()];
+    if (failed(verifyShape(*this, "input", input, expected)))
+      return failure();
+  }
+  expected[getDim()] = total;
+  return verifyShape(*this, "result", *this, expected);
+}
+
+LogicalResult ReduceOp::verify() {
+  int64_t rank = rankOf(getInput());
+  if (failed(verifyAscendingDims(*this, getDims(), getDims().size(), rank)))
+    return failure();
+  Type element = elementOf(*this);
+  if ((getKind() == Reduction::Mean && !isa<FloatType>(element)) ||
+      (getKind() == Reduction::Sum && element.isInteger(1)))
+    return emitOpError("cannot take the ") << stringifyEnum(getKind()) << " of "
+                                           << element << "; cast it first";
+  if (getKind() == Reduction::Moments &&
+      (!element.isF64() || rank == 0 || shapeOf(getInput()).back() != 3 ||
+       llvm::is_contained(getDims(), rank - 1)))
+    return emitOpError("merges f64 triples, kept along the last dimension");
+  return verifyShape(*this, "result", *this,
+                     pick(shapeOf(getInput()), otherDims(rank, getDims())));
+}
+
+static LogicalResult verifyNormalisedDims(Operation *op, NormKind kind,
+                                          int64_t count, Value input) {
+  ArrayRef<int64_t> shape = shapeOf(input);
+  if (kind != NormKind::Group && (count < 1 || count > std::ssize(shape)))
+    return op->emitOpError("cannot normalise the last ")
+           << count << " dimensions of " << toString(shape);
+  if (kind == NormKind::Group &&
+      (count < 1 || shape.size() < 2 || shape[1] % count != 0))
+    return op->emitOpError("cannot divide dimension 1 of ")
+           << toString(shape) << " into " << count << " groups";
+  return success();
+}
+
+LogicalResult MomentsOp::verify() {
+  if (failed(verifyNormalisedDims(*this, getKind(), getCount(), getInput())))
+    return failure();
+  return verifyShape(
+      *this, "result", *this,
+      getMomentsShape(getKind(), getCount(), shapeOf(getInput())));
+}
+
+LogicalResult NormOp::verify() {
+  if (failed(verifyNormalisedDims(*this, getKind(), getCount(), getInput())))
+    return failure();
+  if (getEps().isNegative() || !getEps().isFinite())
+    return emitOpError("expects a finite eps that is not negative, but got ")
+           << getEps().convertToDouble();
+  for (Value value : {Value(getWeight()), Value(getBias()), Value(*this)})
+    if (value && elementOf(value) != elementOf(getInput()))
+      return emitOpError("mixes ")
+             << elementOf(getInput()) << " and " << elementOf(value);
+  ArrayRef<int64_t> shape = shapeOf(getInput());
+  ArrayRef<int64_t> affine = getKind() == NormKind::Group
+                                 ? shape.slice(1, 1)
+                                 : shape.take_back(getCount());
+  return success(
+      succeeded(verifyShape(*this, "weight", getWeight(), affine)) &&
+      succeeded(verifyShape(*this, "bias", getBias(), affine)) &&
+      succeeded(verifyShape(*this, "moments", getMoments(),
+                            getMomentsShape(getKind(), getCount(), shape))) &&
+      succeeded(verifyShape(*this, "result", *this, shape)));
+}
+
+LogicalResult MatmulOp::verify() {
+  ArrayRef<int64_t> lhs = shapeOf(getLhs()), rhs = shapeOf(getRhs());
+  if (lhs.size() < 2 || rhs.size() < 2 || lhs.back() != rhs[rhs.size() - 2] ||
+      (rhs.size() > 2 && lhs.drop_back(2) != rhs.drop_back(2)))
+    return emitOpError("cannot multiply ")
+           << toString(lhs) << " by " << toString(rhs);
+  Dims expected(lhs);
+  expected.back() = rhs.back();
+  return verifyShape(*this, "result", *this, expected);
+}
+
+LogicalResult ConvOp::verify() {
+  ArrayRef<int64_t> input = shapeOf(getInput()), filter = shapeOf(getFilter());
+  int64_t spatial = std::ssize(input) - 2;
+  if (spatial < 1 || spatial > 3 || filter.size() != input.size())
+    return emitOpError("expects an input and a filter of equal rank 3, 4 or 5, "
+                       "but got ")
+           << toString(input) << " and " << toString(filter);
+  if (filter[1] == 0 || input[1] == 0 || input[1] % filter[1] != 0 ||
+      filter[0] % getGroups() != 0)
+    return emitOpError("cannot apply a filter of shape ")
+           << toString(filter) << " to " << input[1] << " channels";
+
+  ConvGeometry geometry = getGeometry();
+  if (failed(verifyList(*this, "stride", geometry.strides, spatial, 1)) ||
+      failed(verifyList(*this, "dilation", geometry.dilations, spatial, 1)) ||
+      failed(verifyList(*this, "pad", geometry.padLow, spatial, 0)) ||
+      failed(verifyList(*this, "pad", geometry.padHigh, spatial, 0)))
+    return failure();
+
+  Dims expected = {input[0], filter[0]};
+  for (int64_t i = 0; i < spatial; ++i) {
+    int64_t padded = geometry.padLow[i] + input[i + 2] + geometry.padHigh[i];
+    int64_t span = getWindow(i + 2).span;
+    if (span > padded)
+      return emitOpError("has a filter that spans ")
+             << span << " elements of a dimension with " << padded;
+    expected.push_back((padded - span) / geometry.strides[i] + 1);
+  }
+  return success(
+      succeeded(verifyShape(*this, "bias", getBias(), filter.take_front())) &&
+      succeeded(verifyShape(*this, "result", *this, expected)));
+}

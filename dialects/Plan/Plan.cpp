@@ -1,0 +1,112 @@
+//===- Plan.cpp - The plan dialect, its syntax and its instructions -------===//
+
+#include "dialects/Plan/Plan.h"
+
+#include "mlir/AsmParser/AsmParser.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/DialectImplementation.h"
+
+using namespace suffuse;
+using namespace suffuse::plan;
+
+/// `[(d0, d1) -> (d0 * 32 + d1)]`, in place and never through an alias.
+static ParseResult parsePosition(OpAsmParser &parser, AffineMapAttr &position) {
+  AffineMap map;
+  if (parser.parseLSquare() || parser.parseAffineMap(map))
+    return failure();
+  position = AffineMapAttr::get(map);
+  return parser.parseRSquare();
+}
+
+static void printPosition(OpAsmPrinter &printer, Operation *,
+                          AffineMapAttr position) {
+  printer << "[" << position.getValue() << "]";
+}
+
+/// `(sum f32, max f32)`.
+static ParseResult parseReductions(OpAsmParser &parser, ArrayAttr &kinds,
+                                   SmallVectorImpl<Type> &types) {
+  SmallVector<Attribute> parsed;
+  if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Paren, [&] {
+        auto kind = FieldParser<graph::Reduction>::parse(parser);
+        if (failed(kind))
+          return ParseResult(failure());
+        parsed.push_back(graph::ReductionAttr::get(parser.getContext(), *kind));
+        return parser.parseType(types.emplace_back());
+      }))
+    return failure();
+  kinds = parser.getBuilder().getArrayAttr(parsed);
+  return success();
+}
+
+static void printReductions(OpAsmPrinter &printer, SweepOp op, ArrayAttr,
+                            TypeRange types) {
+  printer << "(";
+  llvm::interleaveComma(llvm::seq(types.size()), printer, [&](size_t i) {
+    printer << stringifyEnum(op.getKind(i)) << " " << types[i];
+  });
+  printer << ")";
+}
+
+#include "dialects/Plan/PlanDialect.cpp.inc"
+#include "dialects/Plan/PlanEnums.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "dialects/Plan/PlanOps.cpp.inc"
+
+void PlanDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "dialects/Plan/PlanOps.cpp.inc"
+      >();
+}
+
+LogicalResult AliasOp::verify() {
+  int64_t offset = getOffsetAttr().getInt();
+  if (offset >= 0 && offset <= countOf(getInput()) - countOf(*this))
+    return success();
+  return emitOpError("reaches outside its input");
+}
+
+LogicalResult BufferOp::verify() {
+  bool needsSource = getSpace() == Space::Port || getSpace() == Space::Constant;
+  if (needsSource == getSource().has_value())
+    return success();
+  return emitOpError("names a source exactly if it is a port or a constant");
+}
+
+LogicalResult WaitOp::verify() {
+  for (Operation *op = (*this)->getPrevNode(); op; op = op->getPrevNode())
+    if (auto start = dyn_cast<StartOp>(op);
+        start && start.getRoute() == getRoute())
+      return success();
+  return emitOpError("waits for ")
+         << getRouteAttr() << ", which this block has not started";
+}
+
+/// Checks that `types` hold the elements that the kernel's arguments do.
+static LogicalResult verifyKernelCall(SymbolTableCollection &symbols,
+                                      Operation *op, FlatSymbolRefAttr name,
+                                      TypeRange types) {
+  auto kernel = symbols.lookupNearestSymbolFrom<KernelOp>(op, name);
+  if (!kernel)
+    return op->emitOpError("expects ") << name << " to be a kernel";
+  SmallVector<Type> flat = llvm::map_to_vector(types, [](Type type) -> Type {
+    auto shaped = cast<ShapedType>(type);
+    return MemRefType::get(shaped.getNumElements(), shaped.getElementType());
+  });
+  if (!llvm::equal(flat, kernel.getBody().getArgumentTypes()))
+    return op->emitOpError("passes (")
+           << flat << "), which " << name << " does not take";
+  return success();
+}
+
+LogicalResult DispatchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  SmallVector<Type> types(getOperandTypes());
+  llvm::append_range(types, getResultTypes());
+  return verifyKernelCall(symbols, *this, getKernelAttr(), types);
+}
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyKernelCall(symbols, *this, getKernelAttr(), getOperandTypes());
+}

@@ -1,0 +1,286 @@
+//===- Plan.td - Kernels, and what the runtime executes -------------------===//
+
+#ifndef SUFFUSE_PLAN_TD
+#define SUFFUSE_PLAN_TD
+
+include "dialects/Graph/GraphBase.td"
+include "dialects/Plan/PlanEnums.td"
+include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/IR/SymbolInterfaces.td"
+
+def Plan_Dialect : Dialect {
+  let name = "plan";
+  let cppNamespace = "::suffuse::plan";
+  let summary = "Kernels, buffers and the instructions that the runtime executes";
+  let description = [{
+    One function for each class of ranks comes in, on local tensors. The dialect
+    settles each value's order in memory, which ops share a kernel, and where
+    every buffer lies. What is left is one-to-one with the bundle, except for how
+    a kernel's points map to vector lanes or threads: that is the target's.
+  }];
+}
+
+class Plan_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Plan_Dialect, mnemonic, traits>;
+
+defvar UsesSymbols = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
+defvar InModule = HasParent<"::mlir::ModuleOp">;
+
+def Plan_Buffer : StaticShapeMemRefOf<[AnyType]>;
+
+//===----------------------------------------------------------------------===//
+// Kernels
+//===----------------------------------------------------------------------===//
+
+def Plan_KernelOp : Plan_Op<"kernel", [Symbol, IsolatedFromAbove, InModule]> {
+  let summary = "A scalar body, run at each point of an iteration space";
+  let description = [{
+    The space has the `parallel` dimensions d0, d1, ... and then the `swept`
+    ones. The body runs once for each parallel point, and each `plan.sweep` in it
+    runs over all swept points. Memory is contiguous along the last swept
+    dimension if the kernel is `rowwise`, and otherwise along the last parallel
+    one. The arguments are flat buffers, of which none is both read and written.
+
+    Constraints: extents are positive; a rowwise kernel has a swept dimension,
+    and any other has a parallel one.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, DenseI64ArrayAttr:$parallel,
+                       DenseI64ArrayAttr:$swept, UnitAttr:$rowwise);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    $sym_name `parallel` $parallel `swept` $swept (`rowwise` $rowwise^)?
+    attr-dict-with-keyword $body
+  }];
+  let extraClassDeclaration = [{
+    /// The parallel extents, then the swept ones.
+    Dims getExtents();
+    /// The dimension along which memory is contiguous.
+    int64_t getContiguousDim();
+  }];
+  let hasVerifier = 1;
+}
+
+def Plan_SweepOp : Plan_Op<"sweep",
+    [RecursiveMemoryEffects, NoRegionArguments, HasParent<"KernelOp">]> {
+  let summary = "Runs over the swept dimensions, and reduces what it yields";
+  let description = [{
+    Constraints: each result has a reduction, which is `sum`, `max` or `min`.
+  }];
+  let arguments = (ins TypedArrayAttrBase<Graph_Reduction, "reductions">:$kinds);
+  let results = (outs Variadic<AnyType>:$results);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    custom<Reductions>($kinds, type($results)) attr-dict-with-keyword $body
+  }];
+  let extraClassDeclaration = "graph::Reduction getKind(unsigned result);";
+  let hasRegionVerifier = 1;
+}
+
+// An op with a quasi-affine `position` in terms of the kernel's dimensions.
+// Constraints: only inside a sweep does it use the swept ones.
+class Plan_PointOp<string mnemonic, list<Trait> traits = []>
+    : Plan_Op<mnemonic, traits> {
+  let hasVerifier = 1;
+}
+
+class Plan_ElementOf<string value>
+    : TypesMatchWith<value # " is an element of the buffer", "buffer", value,
+        "::llvm::cast<::mlir::MemRefType>($_self).getElementType()">;
+
+def Plan_IndexOp : Plan_PointOp<"index", [NoMemoryEffect]> {
+  let summary = "The value of `position` at the current point";
+  let arguments = (ins AffineMapAttr:$position);
+  let results = (outs I64:$result);
+  let assemblyFormat = "custom<Position>($position) attr-dict";
+}
+
+def Plan_LoadOp : Plan_PointOp<"load",
+    [NoMemoryEffect, Plan_ElementOf<"result">]> {
+  let summary = "Reads an element, or gives zero where `mask` is false";
+  let arguments = (ins Plan_Buffer:$buffer, AffineMapAttr:$position,
+                       Optional<I1>:$mask);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    $buffer custom<Position>($position) (`if` $mask^)? attr-dict `:`
+    type($buffer)
+  }];
+}
+
+def Plan_StoreOp : Plan_PointOp<"store", [Plan_ElementOf<"value">]> {
+  let summary = "Writes an element";
+  let description = [{
+    Neighbours along the contiguous dimension write neighbouring elements.
+  }];
+  let arguments = (ins AnyType:$value, Arg<Plan_Buffer, "", [MemWrite]>:$buffer,
+                       AffineMapAttr:$position);
+  let assemblyFormat = [{
+    $value `,` $buffer custom<Position>($position) attr-dict `:` type($buffer)
+  }];
+}
+
+def Plan_YieldOp : Plan_Op<"yield", [Pure, Terminator]> {
+  let summary = "Ends a region";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let builders = [OpBuilder<(ins), [{ build($_builder, $_state, ValueRange()); }]>];
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+//===----------------------------------------------------------------------===//
+// Ops on tensors, before buffers are assigned
+//===----------------------------------------------------------------------===//
+
+def Plan_ReorderOp : Plan_Op<"reorder", [Pure, SameOperandsAndResultType]> {
+  let summary = "The same tensor, in the order that its `plan.order` gives";
+  let arguments = (ins Suffuse_Tensor:$input);
+  let results = (outs Suffuse_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+}
+
+def Plan_AliasOp : Plan_Op<"alias", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "The memory of `input` from element `offset` on";
+  let description = "Constraints: the result lies inside the input.";
+  let arguments = (ins Suffuse_Tensor:$input, I64Attr:$offset);
+  let results = (outs Suffuse_Tensor:$result);
+  let assemblyFormat =
+    "$input `at` $offset attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Plan_DispatchOp : Plan_Op<"dispatch", [Pure, UsesSymbols]> {
+  let summary = "Runs a kernel, whose arguments are the inputs and the results";
+  let arguments = (ins FlatSymbolRefAttr:$kernel,
+                       Variadic<Suffuse_Tensor>:$inputs);
+  let results = (outs Variadic<Suffuse_Tensor>:$results);
+  let assemblyFormat = [{
+    $kernel `(` $inputs `)` attr-dict `:` functional-type($inputs, $results)
+  }];
+}
+
+def Plan_PrepareOp : Plan_Op<"prepare",
+    [RecursiveMemoryEffects, NoRegionArguments]> {
+  let summary = "What depends on weights alone, and runs only when they change";
+  let results = (outs Variadic<Suffuse_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "(`->` type($results)^)? attr-dict-with-keyword $body";
+}
+
+//===----------------------------------------------------------------------===//
+// Instructions, on buffers. lib/Bundle/Bundle.fbs has their contracts.
+//===----------------------------------------------------------------------===//
+
+def Plan_ConstantOp : Plan_Op<"constant", [Symbol, InModule]> {
+  let summary = "Row-major data that the bundle holds";
+  let arguments = (ins SymbolNameAttr:$sym_name, ElementsAttr:$value);
+  let assemblyFormat = "$sym_name `=` $value attr-dict";
+}
+
+def Plan_TableOp : Plan_Op<"table", [Symbol, IsolatedFromAbove, InModule]> {
+  let summary = "The host function of a `graph.table`";
+  let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$steps,
+                       UnitAttr:$resizable);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    $sym_name `steps` $steps (`resizable` $resizable^)? attr-dict-with-keyword
+    $body
+  }];
+}
+
+def Plan_BufferOp : Plan_Op<"buffer", [Pure]> {
+  let summary = "A dense tensor at byte `offset` of some memory";
+  let description = [{
+    Constraints: `source` is given exactly for a port or a constant.
+  }];
+  let arguments = (ins Plan_Space:$space,
+    OptionalAttr<FlatSymbolRefAttr>:$source, I64Attr:$offset);
+  let results = (outs Plan_Buffer:$result);
+  let assemblyFormat =
+    "$space ($source^)? `at` $offset attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Plan_LaunchOp : Plan_Op<"launch", [UsesSymbols]> {
+  let summary = "Runs a kernel";
+  let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<Plan_Buffer>:$buffers);
+  let assemblyFormat = "$kernel `(` $buffers `)` attr-dict `:` type($buffers)";
+}
+
+def Plan_MatmulOp : Plan_Op<"matmul"> {
+  let summary = "Calls the library's batched matrix product";
+  let arguments = (ins Plan_Buffer:$lhs, Plan_Buffer:$rhs, Plan_Buffer:$target,
+                       UnitAttr:$prepared);
+  let assemblyFormat = [{
+    $lhs `,` $rhs (`prepared` $prepared^)? `into` $target attr-dict `:`
+    type(operands)
+  }];
+}
+
+def Plan_ConvOp : Plan_Op<"conv"> {
+  let summary = "Calls the library's convolution";
+  let arguments = (ins Plan_Buffer:$input, Plan_Buffer:$filter,
+    Plan_Buffer:$target, Optional<Plan_Buffer>:$bias, DenseI64ArrayAttr:$strides,
+    DenseI64ArrayAttr:$dilations, DenseI64ArrayAttr:$pad_low,
+    DenseI64ArrayAttr:$pad_high, UnitAttr:$prepared);
+  let assemblyFormat = [{
+    $input `,` $filter (`prepared` $prepared^)? `into` $target (`bias` $bias^)?
+    `stride` $strides `dilation` $dilations `pad` $pad_low $pad_high attr-dict
+    `:` type(operands)
+  }];
+}
+
+def Plan_CopyOp : Plan_Op<"copy", [SameTypeOperands]> {
+  let summary = "Copies a buffer";
+  let arguments = (ins Plan_Buffer:$source, Plan_Buffer:$target);
+  let assemblyFormat = "$source `into` $target attr-dict `:` type($source)";
+}
+
+def Plan_StartOp : Plan_Op<"start", [AttrSizedOperandSegments]> {
+  let summary = "Starts this rank's share in a route";
+  let arguments = (ins FlatSymbolRefAttr:$route, Optional<Plan_Buffer>:$source,
+                       Optional<Plan_Buffer>:$target);
+  let assemblyFormat = [{
+    $route (`from` $source^ `:` type($source))?
+    (`into` $target^ `:` type($target))? attr-dict
+  }];
+}
+
+def Plan_WaitOp : Plan_Op<"wait"> {
+  let summary = "Waits until this rank's share in a route is done";
+  let description = "Constraints: the route was started earlier in the block.";
+  let arguments = (ins FlatSymbolRefAttr:$route);
+  let assemblyFormat = "$route attr-dict";
+  let hasVerifier = 1;
+}
+
+def Plan_FillTableOp : Plan_Op<"fill_table"> {
+  let summary = "Computes a table's rows for this call";
+  let arguments = (ins FlatSymbolRefAttr:$table, Variadic<Plan_Buffer>:$inputs);
+  let assemblyFormat = "$table (`(` $inputs^ `:` type($inputs) `)`)? attr-dict";
+}
+
+def Plan_FirstRowOp : Plan_Op<"first_row"> {
+  let summary = "Copies a table's first row";
+  let arguments = (ins FlatSymbolRefAttr:$table, Plan_Buffer:$row);
+  let assemblyFormat = "$table `into` $row attr-dict `:` type($row)";
+}
+
+defvar HoldsInstructions =
+  [NoRegionArguments, SingleBlockImplicitTerminator<"YieldOp">];
+
+def Plan_LoopOp : Plan_Op<"loop", HoldsInstructions> {
+  let summary = "Copies each row of a table in turn, and runs the step";
+  let arguments = (ins FlatSymbolRefAttr:$table, Plan_Buffer:$row);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "$table `into` $row attr-dict `:` type($row) $body";
+}
+
+def Plan_IfOp : Plan_Op<"if", HoldsInstructions> {
+  let summary = "Branches on the host, as `graph.if` does";
+  let arguments = (ins I64Attr:$column, I64Attr:$else_steps);
+  let regions = (region SizedRegion<1>:$then_body, SizedRegion<1>:$else_body);
+  let assemblyFormat = [{
+    `column` $column `else_steps` $else_steps attr-dict-with-keyword $then_body
+    `else` $else_body
+  }];
+}
+
+#endif // SUFFUSE_PLAN_TD

@@ -1,0 +1,58 @@
+//===- PlanKernel.cpp - The description of a kernel -----------------------===//
+
+#include "dialects/Plan/Plan.h"
+
+using namespace suffuse;
+using namespace suffuse::plan;
+
+Dims KernelOp::getExtents() {
+  Dims extents(getParallel());
+  llvm::append_range(extents, getSwept());
+  return extents;
+}
+
+int64_t KernelOp::getContiguousDim() {
+  return std::ssize(getRowwise() ? getExtents() : getParallel()) - 1;
+}
+
+LogicalResult KernelOp::verify() {
+  if (llvm::any_of(getExtents(), [](int64_t extent) { return extent < 1; }))
+    return emitOpError("expects positive extents");
+  if ((getRowwise() ? getSwept() : getParallel()).empty())
+    return emitOpError("has no dimension along which memory is contiguous");
+  return success();
+}
+
+graph::Reduction SweepOp::getKind(unsigned result) {
+  return cast<graph::ReductionAttr>(getKinds()[result]).getValue();
+}
+
+LogicalResult SweepOp::verifyRegions() {
+  if (getKinds().size() != getNumResults() ||
+      getBody().front().back().getOperandTypes() != getResultTypes())
+    return emitOpError("expects to yield one term for each result");
+  for (unsigned i = 0; i < getNumResults(); ++i)
+    if (getKind(i) == graph::Reduction::Mean ||
+        getKind(i) == graph::Reduction::Moments)
+      return emitOpError("reduces only by sum, max or min");
+  return success();
+}
+
+static LogicalResult verifyPosition(Operation *op, AffineMap position) {
+  auto kernel = op->getParentOfType<KernelOp>();
+  if (!kernel)
+    return op->emitOpError("must stand inside a kernel");
+  if (position.getNumResults() != 1 || position.getNumSymbols() != 0)
+    return op->emitOpError("expects one expression, with no symbols");
+  size_t visible = isa<SweepOp>(op->getParentOp())
+                       ? kernel.getExtents().size()
+                       : kernel.getParallel().size();
+  if (position.getNumDims() > visible)
+    return op->emitOpError("uses d")
+           << position.getNumDims() - 1 << ", which has no value here";
+  return success();
+}
+
+LogicalResult IndexOp::verify() { return verifyPosition(*this, getPosition()); }
+LogicalResult LoadOp::verify() { return verifyPosition(*this, getPosition()); }
+LogicalResult StoreOp::verify() { return verifyPosition(*this, getPosition()); }
