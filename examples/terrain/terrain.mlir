@@ -19,7 +19,7 @@ func.func @main() -> (!field {graph.name = "elevation"}) {
   %t0 = sampler.first_time %times : !time
   %drawn = sampler.init_latents #edm, %t0 : !time -> !field
   // The only word on layout: the compiler works out the rest from it.
-  %latents = dist.constrain %drawn to #rows : !field
+  %latents = dist.constrain %drawn : !field to #rows
   %elevation = sampler.loop #edm, #sampler.heun<alpha = 1.0> over %times from %latents
       predicts x0 : !field {
   ^bb0(%x: !field, %t: !time):

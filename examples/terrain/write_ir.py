@@ -31,7 +31,7 @@ START = f"""\
   %t0 = sampler.first_time %times : !time
   %drawn = sampler.init_latents #edm, %t0 : !time -> !field
   // The only word on layout: the compiler works out the rest from it.
-  %latents = dist.constrain %drawn to #rows : !field"""
+  %latents = dist.constrain %drawn : !field to #rows"""
 
 LOOP = """\
   %elevation = sampler.loop #edm, #sampler.heun<alpha = 1.0> over %times from %latents

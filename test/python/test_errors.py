@@ -12,7 +12,7 @@ IR = """\
 dist.mesh @mesh = <["h" = 2]>
 !x = tensor<6x4xf32>
 func.func @main(%field: !x) -> !x {
-  %split = dist.constrain %field to #dist.layout<@mesh, [{"h"}, {}]> : !x
+  %split = dist.constrain %field : !x to #dist.layout<@mesh, [{"h"}, {}]>
   %gain = graph.weight "layer.gain" : !x
   %y = arith.mulf %split, %gain : !x
   return %y : !x

@@ -77,7 +77,7 @@ def test_sample_time(run_case, case):
     batch = type_of(case, "noise")
     main = f"""
       func.func @main(%noise: {batch} {{dist.layout = {layout("h")}}}) -> {batch} {{
-        %t = sampler.sample_time #edm noise %noise : {batch}
+        %t = sampler.sample_time #edm noise %noise -> {batch}
         return %t : {batch}
       }}"""
     assert_golden(case, run_case(main))

@@ -24,7 +24,7 @@ def draws(kinds, shape=SHAPE, dims=". x y"):
     types = ", ".join([field] * len(kinds))
     body = "\n".join(
         f"""%drawn{i} = sampler.noise {kind} : {field}
-            %placed{i} = dist.constrain %drawn{i} to {layout(dims)} : {field}"""
+            %placed{i} = dist.constrain %drawn{i} : {field} to {layout(dims)}"""
         for i, kind in enumerate(kinds)
     )
     return f"""
@@ -101,7 +101,7 @@ def test_scheduler_ops_draw_streams_in_program_order(compile_ir):
       #edm = #sampler.edm<>
       dist.mesh @mesh = <["h" = 3]>
       func.func @main(%x0: !field {{dist.layout = {layout(". h .")}}}) -> (!time, !field, !field) {{
-        %t = sampler.sample_time #edm : !time
+        %t = sampler.sample_time #edm -> !time
         %latents = sampler.init_latents #edm, %t : !time -> !field
         %noisy = sampler.add_noise #edm, %x0, %t : !field, !time
         return %t, %latents, %noisy : !time, !field, !field

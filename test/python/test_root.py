@@ -27,7 +27,7 @@ def test_times_are_broadcast_and_latents_scattered(compile_ir):
       func.func @main(%x0: !field {{dist.layout = #root_field}},
                       %t: tensor<2xf32> {{dist.layout = #root_times}},
                       %noise: !field {{dist.layout = #rows}}) -> !field {{
-        %split = dist.constrain %x0 to #rows : !field
+        %split = dist.constrain %x0 : !field to #rows
         %noisy = sampler.add_noise #edm, %split, %t noise %noise : !field, tensor<2xf32>
         return %noisy : !field
       }}""")
@@ -42,7 +42,7 @@ def test_a_loop_starts_from_the_roots_times_and_latents(compile_ir):
     program = compile_ir(f"""{HEAD}
       func.func @main(%latents: !field {{dist.layout = #root_field}},
                       %given: tensor<4xf32> {{dist.layout = #root_times}}) -> !field {{
-        %split = dist.constrain %latents to #rows : !field
+        %split = dist.constrain %latents : !field to #rows
         %times = sampler.given_times %given : tensor<4xf32>
         %y = sampler.loop #edm, #sampler.heun<alpha = 1.0> over %times from %split
             predicts x0 : !field {{

@@ -118,7 +118,7 @@ class Graph:
         return self.emit(f"arith.constant dense<{str(literal).lower()}> : RESULT", dtype, data)
 
     def constrain(self, x, dims, root=""):
-        return self.emit(f"dist.constrain {x} to {layout(dims, root)} : RESULT", x.dtype, x.data)
+        return self.emit(f"dist.constrain {x} : RESULT to {layout(dims, root)}", x.dtype, x.data)
 
     def map(self, op, function, *operands):
         """An elementwise op whose operands and result have one type."""

@@ -1,0 +1,39 @@
+//===- Compiler.h - Compiles a program to a bundle ------------------------===//
+
+#ifndef SUFFUSE_COMPILER_H
+#define SUFFUSE_COMPILER_H
+
+#include "suffuse/Error.h"
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace suffuse {
+
+struct CompileOptions {
+  /// What messages and the report call the source.
+  std::string sourceName = "<input>";
+  /// New sizes for the mesh's axes, as in "h=4,w=2".
+  std::string mesh;
+  /// "cpu" for this machine, or "cpu:NAME" for another processor of its
+  /// architecture, such as "cpu:x86-64-v3".
+  std::string target = "cpu";
+};
+
+struct CompileResult {
+  std::vector<uint8_t> bundle;
+  /// What one call costs, as JSON.
+  std::string report;
+};
+
+/// Compiles IR text. Throws an `Error` whose message holds the diagnostics,
+/// each as "file:line:column: error: cause" with the line of source that it is
+/// about.
+CompileResult compile(std::string_view source,
+                      const CompileOptions &options = {});
+
+} // namespace suffuse
+
+#endif // SUFFUSE_COMPILER_H

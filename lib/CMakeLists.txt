@@ -1,0 +1,30 @@
+suffuse_tablegen(Passes.td Passes.h.inc -gen-pass-decls -name Suffuse)
+
+# The phases, in order. Each may use those before it and none after.
+suffuse_library(SuffuseExpand
+  SOURCES Expand/CheckInput.cpp Expand/Expand.cpp Expand/Inline.cpp
+          Expand/ResizeMesh.cpp Expand/Scheduler.cpp Expand/Solver.cpp
+  LINKS SuffuseSamplerDialect SuffusePlanDialect)
+suffuse_library(SuffuseSimplify SOURCES Simplify/Hoist.cpp LINKS SuffusePlanDialect)
+suffuse_library(SuffuseInfer
+  SOURCES Infer/Infer.cpp Infer/Rule.cpp Infer/RuleTable.cpp Infer/Solver.cpp
+  LINKS SuffusePlanDialect)
+suffuse_library(SuffuseCollect SOURCES Collect/Collect.cpp LINKS SuffuseInfer)
+suffuse_library(SuffuseLocalise
+  SOURCES Localise/Decompose.cpp Localise/LocalOps.cpp Localise/Localise.cpp
+  LINKS SuffuseInfer)
+suffuse_library(SuffuseOrder SOURCES Order/Order.cpp LINKS SuffusePlanDialect)
+suffuse_library(SuffuseFuse
+  SOURCES Fuse/Anchors.cpp Fuse/CollapseDims.cpp Fuse/Fuse.cpp Fuse/Groups.cpp
+          Fuse/IndexMaps.cpp Fuse/KernelBuilder.cpp Fuse/OutlinePrepare.cpp
+          Fuse/ScalarOps.cpp Fuse/SplitReductions.cpp
+  LINKS SuffusePlanDialect)
+suffuse_library(SuffusePlan
+  SOURCES Plan/AssignBuffers.cpp Plan/MemoryPlan.cpp
+  LINKS SuffusePlanDialect)
+add_subdirectory(Emit)
+
+suffuse_library(SuffuseCompiler
+  SOURCES Compiler/Compiler.cpp Compiler/Pipeline.cpp Compiler/Verify.cpp
+  LINKS SuffuseExpand SuffuseSimplify SuffuseInfer SuffuseCollect SuffuseLocalise
+        SuffuseOrder SuffuseFuse SuffusePlan SuffuseEmit)

@@ -1,0 +1,64 @@
+//===- Collect.cpp - Makes all communication explicit ---------------------===//
+//
+//  1. A norm over a split dimension gets its moments from all ranks: each takes
+//     those of its shard, and one small reduction merges them.
+//  2. Each reshard becomes the collective that its two layouts amount to.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Infer/Rule.h"
+#include "lib/Passes.h"
+
+namespace suffuse {
+#define GEN_PASS_DEF_COLLECTPASS
+#include "lib/Passes.h.inc"
+} // namespace suffuse
+
+using namespace suffuse;
+
+static void shareMoments(graph::NormOp op, const dist::MeshInfo &mesh) {
+  Rule normRule = *getRule(op);
+  if (normRule.countMergingRanks(readChoice(normRule, op, mesh)) == 1)
+    return;
+
+  OpBuilder builder(op);
+  Type f64 = builder.getF64Type();
+  Dims shape = graph::getMomentsShape(op.getKind(), op.getCount(), shapeOf(op));
+  auto moments = graph::MomentsOp::create(
+      builder, op.getLoc(), RankedTensorType::get(shape, f64), op.getKind(),
+      op.getCount(), op.getInput());
+
+  Rule rule = *getRule(moments);
+  dist::Layout input = mesh.resolve(op.getType());
+  Choice choice = rule.getReplicated();
+  choice.rootAxes = input.rootAxes;
+  rule.adopt(choice, rule.operands.front(), input);
+  dist::Layout partial = rule.getLayout(choice, rule.results.front());
+  moments.getResult().setType(mesh.getType(partial, f64));
+
+  dist::Layout merged{static_cast<const Sharding &>(partial)};
+  op.getMomentsMutable().assign(dist::ReshardOp::create(
+      builder, op.getLoc(), mesh.getType(merged, f64), moments,
+      builder.getStringAttr("graph.norm needs the statistics of all shards")));
+}
+
+static void chooseCollective(dist::ReshardOp op, const dist::MeshInfo &mesh) {
+  StringRef name = dist::classify(mesh, mesh.resolve(op.getInput().getType()),
+                                  mesh.resolve(op.getType()));
+  OpBuilder builder(op);
+  op->replaceAllUsesWith(
+      builder.create(op.getLoc(), builder.getStringAttr(name), op.getInput(),
+                     op.getType(), op->getAttrs()));
+  op.erase();
+}
+
+namespace {
+struct Collect : suffuse::impl::CollectPassBase<Collect> {
+  void runOnOperation() override {
+    dist::MeshInfo mesh = dist::MeshInfo::of(getOperation());
+    getOperation().walk([&](graph::NormOp op) { shareMoments(op, mesh); });
+    getOperation().walk(
+        [&](dist::ReshardOp op) { chooseCollective(op, mesh); });
+  }
+};
+} // namespace

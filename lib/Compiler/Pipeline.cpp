@@ -1,0 +1,130 @@
+//===- Pipeline.cpp - The phases, in order --------------------------------===//
+
+#include "lib/Compiler/Pipeline.h"
+#include "dialects/Sampler/Sampler.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Transforms/Passes.h"
+
+namespace suffuse {
+#define GEN_PASS_REGISTRATION
+#include "lib/Passes.h.inc"
+} // namespace suffuse
+
+using namespace suffuse;
+
+std::optional<Phase> suffuse::findPhase(StringRef name) {
+  const auto *found = llvm::find(phaseNames, name);
+  if (found == phaseNames.end())
+    return std::nullopt;
+  return static_cast<Phase>(found - phaseNames.begin());
+}
+
+static void addCleanUp(OpPassManager &passes) {
+  passes.addPass(createCanonicalizerPass());
+  passes.addPass(createCSEPass());
+}
+
+static void addPhase(OpPassManager &passes, Phase phase,
+                     const PipelineOptions &options) {
+  switch (phase) {
+  case Phase::Expand:
+    passes.addPass(createCheckInputPass());
+    passes.addPass(createResizeMeshPass({options.meshSizes}));
+    passes.addPass(createExpandPass());
+    break;
+  case Phase::Simplify:
+    addCleanUp(passes);
+    passes.addPass(createHoistPass());
+    passes.addPass(createCSEPass());
+    break;
+  case Phase::Infer:
+    passes.addPass(createInferPass());
+    break;
+  case Phase::Collect:
+    passes.addPass(createCollectPass());
+    break;
+  case Phase::Localise:
+    passes.addPass(createLocalisePass());
+    passes.addPass(createDecomposePass());
+    addCleanUp(passes);
+    break;
+  // From here on a fold would lose an op's memory order.
+  case Phase::Order:
+    passes.addPass(createOrderPass());
+    break;
+  case Phase::Fuse:
+    passes.addPass(createSplitReductionsPass());
+    passes.addPass(createOutlinePreparePass());
+    passes.addPass(createFusePass());
+    break;
+  case Phase::Plan:
+    passes.addPass(createAssignBuffersPass());
+    passes.addPass(createCSEPass());
+    break;
+  case Phase::Emit:
+    passes.addPass(createEmitCpuPass({options.vectorBits}));
+    passes.nest<ModuleOp>().addPass(createCSEPass());
+    passes.addPass(createLowerHostPass());
+    break;
+  }
+  passes.addPass(createVerifyPass({phaseNames[static_cast<int>(phase)].str()}));
+}
+
+void suffuse::buildPipeline(OpPassManager &passes,
+                            const PipelineOptions &options) {
+  for (int phase = 0; phase <= static_cast<int>(options.last); ++phase)
+    addPhase(passes, static_cast<Phase>(phase), options);
+}
+
+void suffuse::registerDialects(DialectRegistry &registry) {
+  registry.insert<arith::ArithDialect, func::FuncDialect, LLVM::LLVMDialect,
+                  math::MathDialect, memref::MemRefDialect, scf::SCFDialect,
+                  tensor::TensorDialect, vector::VectorDialect,
+                  dist::DistDialect, graph::GraphDialect, plan::PlanDialect,
+                  sampler::SamplerDialect>();
+  registerBuiltinDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+}
+
+namespace {
+struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
+  ListOption<std::string> mesh{*this, "mesh", llvm::cl::desc("As in h=4,w=2")};
+  Option<unsigned> vectorBits{*this, "vector-bits", llvm::cl::init(128),
+                              llvm::cl::desc("The width of a vector register")};
+  Option<Phase> until{*this, "until", llvm::cl::init(Phase::Emit),
+                      llvm::cl::desc("The last phase to run")};
+
+  CommandLineOptions() {
+    for (auto [phase, name] : llvm::enumerate(phaseNames))
+      until.getParser().addLiteralOption(name, static_cast<Phase>(phase), "");
+  }
+
+  PipelineOptions get() const {
+    return {SmallVector<std::string>(mesh.begin(), mesh.end()), vectorBits,
+            until};
+  }
+};
+} // namespace
+
+void suffuse::registerPasses() {
+  registerSuffusePasses();
+  registerCanonicalizerPass();
+  registerCSEPass();
+  for (StringRef name : phaseNames)
+    PassPipelineRegistration<CommandLineOptions>(
+        ("suffuse-" + name).str(), ("The " + name + " phase alone").str(),
+        [name](OpPassManager &passes, const CommandLineOptions &options) {
+          addPhase(passes, *findPhase(name), options.get());
+        });
+  PassPipelineRegistration<CommandLineOptions>(
+      "suffuse-pipeline", "All phases, or those up to 'until'",
+      [](OpPassManager &passes, const CommandLineOptions &options) {
+        buildPipeline(passes, options.get());
+      });
+}

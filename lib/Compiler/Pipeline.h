@@ -1,0 +1,46 @@
+//===- Pipeline.h - The phases, in order ----------------------------------===//
+
+#ifndef SUFFUSE_LIB_COMPILER_PIPELINE_H
+#define SUFFUSE_LIB_COMPILER_PIPELINE_H
+
+#include "lib/Passes.h"
+#include "mlir/Pass/PassOptions.h"
+
+namespace suffuse {
+
+enum class Phase {
+  Expand,
+  Simplify,
+  Infer,
+  Collect,
+  Localise,
+  Order,
+  Fuse,
+  Plan,
+  Emit
+};
+
+inline constexpr std::array<StringLiteral, 9> phaseNames = {
+    "expand", "simplify", "infer", "collect", "localise",
+    "order",  "fuse",     "plan",  "emit"};
+
+std::optional<Phase> findPhase(StringRef name);
+
+struct PipelineOptions {
+  /// Entries such as "h=4".
+  SmallVector<std::string> meshSizes;
+  unsigned vectorBits = 128;
+  Phase last = Phase::Emit;
+};
+
+/// Adds each phase and then its verifier.
+void buildPipeline(OpPassManager &passes, const PipelineOptions &options);
+
+/// The dialects that input may use and passes create.
+void registerDialects(DialectRegistry &registry);
+/// Each pass, each phase as `--suffuse-<phase>`, and `--suffuse-pipeline`.
+void registerPasses();
+
+} // namespace suffuse
+
+#endif // SUFFUSE_LIB_COMPILER_PIPELINE_H

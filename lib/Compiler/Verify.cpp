@@ -1,0 +1,119 @@
+//===- Verify.cpp - Rejects what should be gone after a phase -------------===//
+
+#include "dialects/Plan/MemoryOrder.h"
+#include "dialects/Sampler/Sampler.h"
+#include "lib/Compiler/Pipeline.h"
+#include "lib/Emit/Cpu/Cpu.h"
+#include "lib/Fuse/IndexMaps.h"
+#include "lib/Infer/Rule.h"
+
+namespace suffuse {
+#define GEN_PASS_DEF_VERIFYPASS
+#include "lib/Passes.h.inc"
+} // namespace suffuse
+
+using namespace suffuse;
+
+static bool hasTensors(Operation *op) {
+  return llvm::any_of(op->getResultTypes(), llvm::IsaPred<TensorType>) ||
+         llvm::any_of(op->getOperandTypes(), llvm::IsaPred<TensorType>);
+}
+
+/// The phase that removes `op` from functions, if one does.
+static std::optional<Phase> getRemover(Operation *op) {
+  if (isa<sampler::SamplerDialect>(op->getDialect()) || isa<func::CallOp>(op))
+    return Phase::Expand;
+  if (isa<dist::ConstrainOp>(op))
+    return Phase::Infer;
+  if (isa<dist::ReshardOp>(op))
+    return Phase::Collect;
+  if (dist::isMove(op) ||
+      isa<graph::WeightOp, graph::NormOp, graph::MomentsOp>(op))
+    return Phase::Localise;
+  if (isFusible(op))
+    return Phase::Fuse;
+  if (hasTensors(op) || isa<graph::GraphDialect>(op->getDialect()))
+    return Phase::Plan;
+  return std::nullopt;
+}
+
+static LogicalResult verifyLayouts(Operation *op, Phase phase,
+                                   const dist::MeshInfo &mesh) {
+  SmallVector<Type> types(op->getOperandTypes());
+  llvm::append_range(types, op->getResultTypes());
+  for (Type type :
+       llvm::make_filter_range(types, llvm::IsaPred<RankedTensorType>)) {
+    auto layout = dyn_cast_or_null<dist::LayoutAttr>(
+        cast<RankedTensorType>(type).getEncoding());
+    if (!layout)
+      return op->emitOpError("has a tensor with no layout");
+    if (failed(dist::verifyLayout(op, layout, type)))
+      return failure();
+    if (isa<func::ReturnOp>(op) && !layout.getPartialAxes().empty())
+      return op->emitOpError("returns a partial value");
+  }
+  // Their own verifiers hold these to their layouts.
+  if (dist::isMove(op) ||
+      isa<graph::LoopOp, graph::IfOp, graph::YieldOp, func::ReturnOp>(op))
+    return success();
+  if (failed(verifyRule(op, mesh)))
+    return failure();
+  std::optional<Rule> rule = getRule(op);
+  if (phase == Phase::Collect && rule &&
+      rule->countMergingRanks(readChoice(*rule, op, mesh)) > 1)
+    return op->emitOpError("normalises a split dimension without its moments");
+  return success();
+}
+
+static LogicalResult verifyOrders(Operation *op) {
+  auto expect = [&](Value value, ArrayRef<int64_t> order) -> LogicalResult {
+    if (plan::isSameOrder(shapeOf(value), plan::getOrder(value), order))
+      return success();
+    return op->emitOpError("needs a value in the order [") << order << "]";
+  };
+  if (auto write = dyn_cast<dist::WriteOp>(op))
+    return expect(write.getValue(), dimRange(0, rankOf(write.getValue())));
+  if (auto conv = dyn_cast<graph::ConvOp>(op))
+    return expect(conv.getInput(), plan::getChannelsLast(rankOf(conv)));
+  return success();
+}
+
+namespace {
+struct Verify : suffuse::impl::VerifyPassBase<Verify> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    std::optional<Phase> phase = findPhase(after);
+    if (!phase || !llvm::hasSingleElement(module.getOps<dist::MeshOp>())) {
+      module.emitError(phase ? "expected one mesh" : "unknown phase " + after);
+      return signalPassFailure();
+    }
+    dist::MeshInfo mesh = dist::MeshInfo::of(module);
+    for (func::FuncOp function : module.getOps<func::FuncOp>())
+      function.getBody().walk([&](Operation *op) {
+        if (failed(verifyOp(op, *phase, mesh)))
+          signalPassFailure();
+      });
+    for (plan::KernelOp kernel : module.getOps<plan::KernelOp>()) {
+      if (phase == Phase::Emit && !kernel->hasAttr(tasksAttrName)) {
+        kernel.emitOpError("has no code");
+        signalPassFailure();
+      }
+    }
+    markAllAnalysesPreserved();
+  }
+
+  LogicalResult verifyOp(Operation *op, Phase phase,
+                         const dist::MeshInfo &mesh) {
+    if (isa<graph::TableOp>(op->getParentOp()))
+      return success();
+    if (std::optional<Phase> remover = getRemover(op);
+        remover && remover <= phase)
+      return op->emitOpError("should be gone after ") << after;
+    if (phase == Phase::Infer || phase == Phase::Collect)
+      return verifyLayouts(op, phase, mesh);
+    return phase >= Phase::Order ? verifyOrders(op) : success();
+  }
+};
+} // namespace

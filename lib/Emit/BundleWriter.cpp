@@ -1,0 +1,289 @@
+//===- BundleWriter.cpp - A planned module as a bundle --------------------===//
+//
+// Nothing is decided here: each declaration and each instruction becomes one
+// record, and symbols become indices.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Emit/BundleWriter.h"
+#include "dialects/Dist/Layout.h"
+#include "lib/Emit/Cpu/Cpu.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <fmt/format.h>
+
+using namespace suffuse;
+
+static fb::DType getDType(Type type) {
+  Type element = cast<ShapedType>(type).getElementType();
+  if (isa<FloatType>(element))
+    return TypeSwitch<Type, fb::DType>(element)
+        .Case([](BFloat16Type) { return fb::DType::BF16; })
+        .Case([](Float16Type) { return fb::DType::F16; })
+        .Case([](Float64Type) { return fb::DType::F64; })
+        .Default(fb::DType::F32);
+  if (element.isInteger(1))
+    return fb::DType::Bool;
+  return element.isInteger(32) ? fb::DType::I32 : fb::DType::I64;
+}
+
+/// The line that the op was written on, rather than that of a call to it.
+static std::string describe(Location loc) {
+  auto line = loc->findInstanceOf<FileLineColLoc>();
+  return line ? fmt::format("{}:{}:{}", line.getFilename().str(),
+                            line.getLine(), line.getColumn())
+              : "an unknown place";
+}
+
+template <typename T>
+static T &append(std::vector<std::unique_ptr<T>> &list) {
+  return *list.emplace_back(std::make_unique<T>());
+}
+
+namespace {
+class BundleWriter {
+public:
+  explicit BundleWriter(ModuleOp module)
+      : symbols(module), mesh(dist::MeshInfo::of(module)) {
+    bundle.mesh = toSchema(mesh);
+    bundle.ranks.resize(mesh.getRankCount());
+    for (Operation &op : *module.getBody())
+      TypeSwitch<Operation *>(&op)
+          .Case([&](dist::InputOp port) { declarePort(port, bundle.inputs); })
+          .Case([&](dist::OutputOp port) { declarePort(port, bundle.outputs); })
+          .Case([&](dist::WeightOp port) { declarePort(port, bundle.weights); })
+          .Case<dist::RouteOp, plan::ConstantOp, plan::KernelOp, plan::TableOp>(
+              [&](auto concrete) { declare(concrete); });
+    for (func::FuncOp function : module.getOps<func::FuncOp>())
+      writeProgram(function);
+  }
+
+  fb::BundleT bundle;
+
+private:
+  /// Appends the record of `op`, and remembers its index.
+  template <typename T>
+  T &add(Operation *op, std::vector<std::unique_ptr<T>> &list) {
+    indices[SymbolTable::getSymbolName(op)] = std::ssize(list);
+    return append(list);
+  }
+
+  int64_t indexOf(FlatSymbolRefAttr symbol) {
+    return indices.at(symbol.getAttr());
+  }
+
+  template <typename OpTy>
+  void declarePort(OpTy op, std::vector<std::unique_ptr<fb::PortT>> &list) {
+    fb::PortT &port = add(op, list);
+    port.name = op.getPortName();
+    port.dtype = getDType(op.getType());
+    port.sharding = toSchema(mesh.resolve(op.getType()));
+  }
+
+  void declare(dist::RouteOp op) {
+    dist::Layout from = mesh.resolve(op.getFrom()),
+                 to = mesh.resolve(op.getTo());
+    fb::ExchangeT &exchange = add(op, bundle.exchanges);
+    exchange.kind = op.getKind();
+    exchange.dtype = getDType(op.getFrom());
+    exchange.from = toSchema(from);
+    exchange.to = toSchema(to);
+    llvm::append_range(exchange.wire_order, llvm::seq(std::ssize(from.shape)));
+    exchange.axes = from.rootAxes;
+    for (auto [before, after] : llvm::zip(from.dims, to.dims))
+      if (before != after)
+        llvm::append_range(exchange.axes, before.axes);
+    exchange.location = describe(op.getLoc());
+    exchange.reason = op.getReason();
+  }
+
+  void declare(plan::ConstantOp op) {
+    auto value = cast<DenseElementsAttr>(op.getValue());
+    std::vector<uint8_t> &bytes = add(op, bundle.constants).bytes;
+    // MLIR packs bools into bits.
+    if (value.getElementType().isInteger(1))
+      llvm::append_range(bytes, value.getValues<bool>());
+    else
+      llvm::append_range(bytes, value.getRawData());
+  }
+
+  void declare(plan::KernelOp op) {
+    fb::KernelT &kernel = add(op, bundle.kernels);
+    kernel.symbol = op.getSymName();
+    kernel.tasks = op->getAttrOfType<IntegerAttr>(tasksAttrName).getInt();
+  }
+
+  void declare(plan::TableOp op) {
+    fb::TableT &table = add(op, bundle.tables);
+    table.symbol = op.getSymName();
+    table.columns = op.getBody().front().back().getNumOperands();
+    table.steps = op.getSteps();
+    table.resizable = op.getResizable();
+  }
+
+  void writeProgram(func::FuncOp function) {
+    auto ranks =
+        function->getAttrOfType<DenseI64ArrayAttr>(dist::ranksAttrName);
+    auto values = function->getAttrOfType<ArrayAttr>(dist::rankValuesAttrName);
+    for (auto [rank, data] : llvm::zip(ranks.asArrayRef(), values)) {
+      bundle.ranks[rank] = std::make_unique<fb::RankT>();
+      bundle.ranks[rank]->program = std::ssize(bundle.programs);
+      bundle.ranks[rank]->data = cast<DenseI64ArrayAttr>(data).asArrayRef();
+    }
+    fb::ProgramT &program = append(bundle.programs);
+    program.arena_bytes =
+        function->getAttrOfType<IntegerAttr>(plan::arenaBytesAttrName).getInt();
+    for (plan::PrepareOp prepare : function.getOps<plan::PrepareOp>())
+      program.prepare = write(prepare.getBody());
+    program.call = write(function.getBody());
+  }
+
+  InstructionList write(Region &region) {
+    InstructionList list;
+    for (Operation &op : region.front())
+      TypeSwitch<Operation *>(&op)
+          .Case<plan::LaunchOp, plan::MatmulOp, plan::ConvOp, plan::CopyOp,
+                plan::StartOp, plan::WaitOp, plan::FillTableOp,
+                plan::FirstRowOp, plan::LoopOp, plan::IfOp>([&](auto concrete) {
+            fb::InstructionT &instruction = append(list);
+            instruction.action.Set(write(concrete));
+            instruction.location = describe(op.getLoc());
+          });
+    return list;
+  }
+
+  fb::Space getSpace(plan::BufferOp op) {
+    switch (op.getSpace()) {
+    case plan::Space::Arena:
+      return fb::Space::Arena;
+    case plan::Space::Constant:
+      return fb::Space::Constant;
+    case plan::Space::RankValues:
+      return fb::Space::RankData;
+    case plan::Space::Seed:
+      return fb::Space::Seed;
+    case plan::Space::Port:
+      break;
+    }
+    Operation *port = symbols.lookup(*op.getSource());
+    if (isa<dist::WeightOp>(port))
+      return fb::Space::Weight;
+    return isa<dist::InputOp>(port) ? fb::Space::Input : fb::Space::Output;
+  }
+
+  std::unique_ptr<fb::BufferT> write(Value value) {
+    if (!value)
+      return nullptr;
+    auto op = value.getDefiningOp<plan::BufferOp>();
+    auto buffer = std::make_unique<fb::BufferT>();
+    buffer->space = getSpace(op);
+    buffer->index = op.getSource() ? indexOf(op.getSourceAttr()) : 0;
+    buffer->offset = op.getOffset();
+    buffer->dtype = getDType(op.getType());
+    buffer->shape = op.getType().getShape();
+    llvm::append_range(buffer->strides,
+                       op.getType().getStridesAndOffset().first);
+    return buffer;
+  }
+
+  fb::LaunchT write(plan::LaunchOp op) {
+    fb::LaunchT launch;
+    launch.kernel = indexOf(op.getKernelAttr());
+    for (Value buffer : op.getBuffers())
+      launch.buffers.push_back(write(buffer));
+    return launch;
+  }
+
+  fb::MatmulT write(plan::MatmulOp op) {
+    fb::MatmulT matmul;
+    matmul.lhs = write(op.getLhs());
+    matmul.rhs = write(op.getRhs());
+    matmul.result = write(op.getTarget());
+    matmul.rhs_is_prepared = op.getPrepared();
+    return matmul;
+  }
+
+  fb::ConvT write(plan::ConvOp op) {
+    fb::ConvT conv;
+    conv.input = write(op.getInput());
+    conv.filter = write(op.getFilter());
+    conv.bias = write(op.getBias());
+    conv.result = write(op.getTarget());
+    conv.strides = op.getStrides();
+    conv.dilations = op.getDilations();
+    conv.pad_low = op.getPadLow();
+    conv.pad_high = op.getPadHigh();
+    conv.filter_is_prepared = op.getPrepared();
+    return conv;
+  }
+
+  fb::CopyT write(plan::CopyOp op) {
+    fb::CopyT copy;
+    copy.source = write(op.getSource());
+    copy.target = write(op.getTarget());
+    return copy;
+  }
+
+  fb::StartT write(plan::StartOp op) {
+    fb::StartT start;
+    start.exchange = indexOf(op.getRouteAttr());
+    start.source = write(op.getSource());
+    start.target = write(op.getTarget());
+    // Classes nearly always agree on an order, and any one of them is right.
+    if (start.source)
+      llvm::stable_sort(bundle.exchanges[start.exchange]->wire_order,
+                        [&](int64_t a, int64_t b) {
+                          return start.source->strides[a] >
+                                 start.source->strides[b];
+                        });
+    return start;
+  }
+
+  fb::WaitT write(plan::WaitOp op) {
+    fb::WaitT wait;
+    wait.exchange = indexOf(op.getRouteAttr());
+    return wait;
+  }
+
+  fb::FillTableT write(plan::FillTableOp op) {
+    fb::FillTableT fill;
+    fill.table_index = indexOf(op.getTableAttr());
+    for (Value input : op.getInputs())
+      fill.inputs.push_back(write(input));
+    return fill;
+  }
+
+  fb::FirstRowT write(plan::FirstRowOp op) {
+    fb::FirstRowT first;
+    first.table_index = indexOf(op.getTableAttr());
+    first.row = write(op.getRow());
+    return first;
+  }
+
+  fb::LoopT write(plan::LoopOp op) {
+    fb::LoopT loop;
+    loop.table_index = indexOf(op.getTableAttr());
+    loop.row = write(op.getRow());
+    loop.body = write(op.getBody());
+    return loop;
+  }
+
+  fb::IfT write(plan::IfOp op) {
+    fb::IfT branch;
+    branch.column = op.getColumn();
+    branch.then_body = write(op.getThenBody());
+    branch.else_body = write(op.getElseBody());
+    branch.else_steps = op.getElseSteps();
+    return branch;
+  }
+
+  SymbolTable symbols;
+  dist::MeshInfo mesh;
+  DenseMap<StringAttr, int64_t> indices;
+};
+} // namespace
+
+fb::BundleT suffuse::writeBundle(ModuleOp module) {
+  return std::move(BundleWriter(module).bundle);
+}

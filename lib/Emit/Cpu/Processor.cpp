@@ -1,0 +1,59 @@
+//===- Processor.cpp - The processor that host code is for ----------------===//
+
+#include "lib/Emit/Cpu/Cpu.h"
+
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/SubtargetFeature.h"
+
+using namespace suffuse;
+
+FailureOr<Processor> Processor::get(StringRef name, Location loc) {
+  static const bool isMissing = llvm::InitializeNativeTarget() ||
+                                llvm::InitializeNativeTargetAsmPrinter();
+  llvm::Triple triple(llvm::sys::getProcessTriple());
+  std::string error;
+  const llvm::Target *target =
+      llvm::TargetRegistry::lookupTarget(triple, error);
+  if (isMissing || !target)
+    return emitError(loc, "LLVM cannot generate code for ") << triple.str();
+
+  llvm::SubtargetFeatures features;
+  if (name.empty()) {
+    name = llvm::sys::getHostCPUName();
+    for (auto &[feature, isPresent] : llvm::sys::getHostCPUFeatures())
+      features.AddFeature(feature, isPresent);
+  }
+  std::unique_ptr<llvm::MCSubtargetInfo> generic(
+      target->createMCSubtargetInfo(triple, "", ""));
+  if (!generic->isCPUStringValid(name))
+    return emitError(loc, "unknown processor '") << name << "'";
+
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  Processor processor;
+  processor.machine.reset(target->createTargetMachine(
+      triple, name, features.getString(), options, llvm::Reloc::PIC_));
+  if (triple.isX86() && !processor.machine->getMCSubtargetInfo()->checkFeatures(
+                            "+fma,+f16c,+avx2"))
+    return emitError(loc, "kernels need AVX2, FMA and F16C, which '")
+           << name << "' lacks";
+  return processor;
+}
+
+unsigned Processor::getVectorBits() const {
+  if (!machine->getTargetTriple().isX86())
+    return 128;
+  return machine->getMCSubtargetInfo()->checkFeatures("+avx512f") ? 512 : 256;
+}
+
+std::vector<std::string> Processor::getFeatures() const {
+  std::vector<std::string> names;
+  for (const llvm::SubtargetFeatureKV &feature :
+       machine->getMCSubtargetInfo()->getEnabledProcessorFeatures())
+    names.emplace_back(feature.Key);
+  return names;
+}

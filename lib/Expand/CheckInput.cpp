@@ -1,0 +1,138 @@
+//===- CheckInput.cpp - Refuses what a user's program cannot contain ------===//
+
+#include "lib/Expand/Expand.h"
+#include "lib/Passes.h"
+
+#include "llvm/ADT/StringSet.h"
+
+namespace suffuse {
+#define GEN_PASS_DEF_CHECKINPUTPASS
+#include "lib/Passes.h.inc"
+} // namespace suffuse
+
+using namespace suffuse;
+
+static constexpr int64_t maxRank = 16;
+static constexpr int64_t maxElements = int64_t{1} << 40;
+
+/// Why `type` cannot be a value's, or nothing if it can.
+static StringRef findFault(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor || !tensor.hasStaticShape())
+    return "values are tensors of static shape";
+  if (tensor.getEncoding())
+    return "write a layout with 'dist.constrain', not in the type";
+  Type element = tensor.getElementType();
+  if (!isa<Float32Type, BFloat16Type, Float16Type, Float64Type>(element) &&
+      !element.isSignlessInteger(32) && !element.isSignlessInteger(64) &&
+      !element.isSignlessInteger(1))
+    return "elements are f32, bf16, f16, f64, i32, i64 or i1";
+  if (tensor.getRank() > maxRank)
+    return "a tensor has at most 16 dimensions";
+  int64_t count = 1;
+  for (int64_t extent : tensor.getShape()) {
+    if (extent == 0)
+      return "a tensor has at least one element";
+    if (llvm::MulOverflow(count, extent, count) || count > maxElements)
+      return "a tensor has at most 2^40 elements";
+  }
+  return "";
+}
+
+static bool isSupported(Operation *op) {
+  if (isa<graph::TableOp, graph::FirstRowOp, graph::LoopOp, graph::IfOp>(op))
+    return false;
+  if (auto constant = dyn_cast<arith::ConstantOp>(op))
+    return !isa<ElementsAttr>(constant.getValue()) ||
+           isa<DenseElementsAttr>(constant.getValue());
+  return isa<graph::GraphDialect, sampler::SamplerDialect>(op->getDialect()) ||
+         isa<func::CallOp, func::ReturnOp, dist::ConstrainOp>(op) ||
+         graph::isElementwise(op);
+}
+
+/// Checks that the entry's arguments, or its results, have distinct names.
+static LogicalResult checkNames(func::FuncOp entry, ArrayAttr attrs) {
+  llvm::StringSet<> seen;
+  for (Attribute each : attrs ? attrs.getValue() : ArrayRef<Attribute>()) {
+    Attribute attr = cast<DictionaryAttr>(each).get(graph::nameAttrName);
+    auto name = dyn_cast_or_null<StringAttr>(attr);
+    if (attr && (!name || name.empty()))
+      return entry.emitError("a name must be a string that is not empty, not ")
+             << attr;
+    if (name && !seen.insert(name).second)
+      return entry.emitError("the name ") << name << " is given twice";
+  }
+  return success();
+}
+
+namespace {
+struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
+  void runOnOperation() override {
+    for (Operation &op : *getOperation().getBody()) {
+      if (auto function = dyn_cast<func::FuncOp>(op))
+        checkFunction(function);
+      else if (!isa<dist::MeshOp>(op))
+        refuse(op.getLoc())
+            << "unsupported op '" << op.getName() << "' outside a function";
+    }
+    func::FuncOp entry = findEntry(getOperation());
+    if (!entry || failed(checkNames(entry, entry.getArgAttrsAttr())) ||
+        failed(checkNames(entry, entry.getResAttrsAttr())))
+      return signalPassFailure();
+    if (entry.getNumResults() == 0)
+      refuse(entry.getLoc()) << "the entry function returns nothing";
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      if (function != entry)
+        checkHasNoLayouts(function);
+  }
+
+  InFlightDiagnostic refuse(Location loc) {
+    signalPassFailure();
+    return emitError(loc);
+  }
+
+  /// Each type is reported where it first appears, and not at every use.
+  void checkType(Value value) {
+    StringRef fault = findFault(value.getType());
+    if (!fault.empty() && refusedTypes.insert(value.getType()).second)
+      refuse(value.getLoc())
+          << "unsupported type " << value.getType() << ": " << fault;
+  }
+
+  void checkFunction(func::FuncOp function) {
+    if (!function.getBody().hasOneBlock()) {
+      refuse(function.getLoc())
+          << "@" << function.getName() << " needs a body of one block";
+      return;
+    }
+    for (Value argument : function.getArguments())
+      checkType(argument);
+    function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
+      if (!op->getDialect() || !isSupported(op)) {
+        refuse(op->getLoc()) << "unsupported op '" << op->getName() << "'";
+        return WalkResult::skip();
+      }
+      if (isa<graph::ConvOp>(op) && elementOf(op->getResult(0)).isF64())
+        refuse(op->getLoc()) << "unsupported op 'graph.conv' in f64";
+      if (!isa<sampler::TimestepsOp, sampler::GivenTimesOp>(op))
+        for (Value result : op->getResults())
+          checkType(result);
+      return WalkResult::advance();
+    });
+  }
+
+  /// Inlining would drop them without a word.
+  void checkHasNoLayouts(func::FuncOp function) {
+    for (ArrayAttr attrs :
+         {function.getArgAttrsAttr(), function.getResAttrsAttr()})
+      if (attrs && llvm::any_of(attrs, [](Attribute each) {
+            return cast<DictionaryAttr>(each).contains(dist::layoutAttrName);
+          }))
+        refuse(function.getLoc())
+            << "only the entry function's signature takes layouts; inside @"
+            << function.getName() << ", use 'dist.constrain'";
+  }
+
+  DenseSet<Type> refusedTypes;
+};
+} // namespace

@@ -1,0 +1,101 @@
+//===- Anchors.cpp - The values that are computed only once ---------------===//
+//
+// A reduction is an anchor, and so is what an op outside kernels uses. A view,
+// an iota or a splat is otherwise free. An elementwise value becomes one when
+// computing it in place would repeat work: it is used from several sites, from
+// another block, or through a view that enlarges it.
+//
+// A "site" is where a chain of elementwise ops ends. In silu(x) = x / (1 +
+// e^-x), x has two users but one site, so it is computed once without being an
+// anchor.
+//
+// A value that only ever stays the same along a long run of memory, such as a
+// coefficient of each sample, is no anchor either: it is computed once for the
+// run, which costs less than a kernel of its own.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Fuse/Anchors.h"
+
+#include "mlir/IR/Iterators.h"
+
+using namespace suffuse;
+
+static constexpr int64_t longRun = 16;
+
+/// Whether a broadcast repeats each element along a long run of memory.
+static bool spreadsAlongRuns(graph::BroadcastOp op) {
+  Dims varying;
+  for (auto [extent, dim] : llvm::zip(shapeOf(op.getInput()), op.getDims()))
+    if (extent != 1)
+      varying.push_back(dim);
+  Dims strides = plan::getStrides(op);
+  return llvm::all_of(varying,
+                      [&](int64_t dim) { return strides[dim] >= longRun; });
+}
+
+namespace {
+/// How a value that is no anchor gets used.
+struct Demand {
+  Operation *site = nullptr;
+  bool repeats = false;
+  bool isSpread = true;
+};
+} // namespace
+
+Anchors::Anchors(Operation *function) {
+  DenseMap<Operation *, Demand> demands;
+  function->walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
+    if (!isFusible(op))
+      return;
+    Demand demand;
+    bool isAnchor = isa<graph::ReduceOp>(op);
+    for (Operation *user : op->getUsers()) {
+      if (!isFusible(user)) {
+        isAnchor = true;
+        break;
+      }
+      Demand use{user, false, false};
+      if (!contains(user->getResult(0))) {
+        Demand next = demands.lookup(user);
+        auto broadcast = dyn_cast<graph::BroadcastOp>(user);
+        use.isSpread = next.isSpread || (broadcast && graph::enlarges(user) &&
+                                         spreadsAlongRuns(broadcast));
+        use.repeats = next.repeats;
+        if (!isView(user))
+          use.site = next.site;
+      }
+      use.repeats |= !isa<graph::ConcatOp>(user) && graph::enlarges(user);
+      bool isElsewhere = user->getBlock() != op->getBlock();
+      demand.repeats |= use.repeats || isElsewhere ||
+                        (demand.site && demand.site != use.site);
+      demand.isSpread &= use.isSpread && !isElsewhere;
+      demand.site = use.site;
+    }
+    if (isAnchor ||
+        (graph::isElementwise(op) && demand.repeats && !demand.isSpread))
+      anchors.insert(op->getResult(0));
+    else
+      demands[op] = demand;
+  });
+}
+
+SmallVector<Anchors::Read> Anchors::getReads(Value anchor,
+                                             const IndexSpace &space,
+                                             ArrayRef<AffineExpr> index) const {
+  SmallVector<Read> reads;
+  DenseSet<std::pair<Value, AffineMap>> seen;
+  SmallVector<std::pair<Value, Index>> pending = {{anchor, Index(index)}};
+  while (!pending.empty()) {
+    auto [value, at] = pending.pop_back_val();
+    if (!seen.insert({value, asKey(at, space)}).second)
+      continue;
+    if (value != anchor && isLeaf(value)) {
+      reads.push_back({value, space.getOffset(value, at)});
+      continue;
+    }
+    for (OpOperand &operand : value.getDefiningOp()->getOpOperands())
+      pending.push_back({operand.get(), space.getOperandIndex(operand, at)});
+  }
+  return reads;
+}

@@ -1,0 +1,97 @@
+//===- Fuse.cpp - Turns graph ops into kernels ----------------------------===//
+//
+//  1. Find the anchors: values that must be computed exactly once (Anchors.h).
+//  2. Gather them in groups that share an iteration space (Groups.h).
+//  3. Describe each group as a kernel (KernelBuilder.h), unless an equal one
+//     exists, in this function or another.
+//  4. Put dispatches and aliases in place of all fusible ops.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Fuse/KernelBuilder.h"
+#include "lib/Passes.h"
+
+#include <fmt/format.h>
+
+namespace suffuse {
+#define GEN_PASS_DEF_FUSEPASS
+#include "lib/Passes.h.inc"
+} // namespace suffuse
+
+using namespace suffuse;
+
+namespace {
+/// The module's kernels, each of them once.
+class KernelLibrary {
+public:
+  explicit KernelLibrary(ModuleOp module) : symbols(module) {}
+
+  FlatSymbolRefAttr add(OwningOpRef<plan::KernelOp> kernel, Operation *user) {
+    SmallVector<plan::KernelOp> &alike =
+        bySpace[kernel.get()->getAttrDictionary()];
+    for (plan::KernelOp known : alike)
+      if (OperationEquivalence::isRegionEquivalentTo(
+              &known.getBody(), &kernel->getBody(),
+              OperationEquivalence::IgnoreLocations))
+        return SymbolRefAttr::get(known);
+    kernel->setSymName(fmt::format("kernel{}", count++));
+    alike.push_back(kernel.release());
+    return FlatSymbolRefAttr::get(
+        symbols.insert(alike.back(), user->getIterator()));
+  }
+
+private:
+  SymbolTable symbols;
+  DenseMap<Attribute, SmallVector<plan::KernelOp>> bySpace;
+  int count = 0;
+};
+} // namespace
+
+static void fuse(func::FuncOp function, KernelLibrary &library) {
+  Anchors anchors(function);
+  Grouping grouping(function, anchors);
+  SmallVector<Operation *> fused;
+  function.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (isFusible(op))
+      fused.push_back(op);
+  });
+
+  // Kernels are built from the old ops, so those stay intact until all are.
+  SmallVector<std::pair<Value, Value>> replacements;
+  for (const Group &group : grouping.groups) {
+    SmallVector<Value> outputs =
+        llvm::filter_to_vector(group.members, [&](Value member) {
+          return grouping.stored.contains(member);
+        });
+    auto [kernel, inputs] = buildKernel(group, outputs, anchors);
+    OpBuilder builder(group.members.back().getDefiningOp());
+    auto dispatch = plan::DispatchOp::create(
+        builder, outputs.back().getLoc(), TypeRange(outputs),
+        library.add(std::move(kernel), function), inputs);
+    for (auto [output, result] : llvm::zip(outputs, dispatch.getResults()))
+      replacements.push_back({output, result});
+  }
+  for (auto [value, source, offset] : grouping.aliases) {
+    OpBuilder builder(value.getDefiningOp());
+    replacements.push_back(
+        {value, plan::AliasOp::create(builder, value.getLoc(), value.getType(),
+                                      source, offset)});
+  }
+
+  for (auto [old, replacement] : replacements) {
+    plan::setOrder(replacement, plan::getOrder(old));
+    old.replaceAllUsesWith(replacement);
+  }
+  for (Operation *op : llvm::reverse(fused))
+    op->erase();
+}
+
+namespace {
+struct Fuse : suffuse::impl::FusePassBase<Fuse> {
+  void runOnOperation() override {
+    KernelLibrary library(getOperation());
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      fuse(function, library);
+  }
+};
+} // namespace

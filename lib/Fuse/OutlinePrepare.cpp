@@ -1,0 +1,83 @@
+//===- OutlinePrepare.cpp - Sets apart what depends on weights alone ------===//
+//
+// This comes before fusion, so that no kernel mixes the two parts. What is
+// prepared stays in memory, so an op that enlarges its operand is not. Nor is
+// an exchange: ranks that hold different values could disagree on its part.
+//
+//===----------------------------------------------------------------------===//
+
+#include "dialects/Plan/MemoryOrder.h"
+#include "lib/Passes.h"
+
+namespace suffuse {
+#define GEN_PASS_DEF_OUTLINEPREPAREPASS
+#include "lib/Passes.h.inc"
+} // namespace suffuse
+
+using namespace suffuse;
+
+static void outlinePrepare(func::FuncOp function, SymbolTable &symbols) {
+  // The weights and constants, then the ops that are computed from them.
+  SmallVector<Operation *> sources;
+  SetVector<Operation *> prepared;
+  DenseSet<Value> fixed;
+  for (Operation &op : function.front()) {
+    auto read = dyn_cast<dist::ReadOp>(op);
+    if (isa<arith::ConstantOp>(op) ||
+        (read && symbols.lookup<dist::WeightOp>(read.getPort())))
+      sources.push_back(&op);
+    else if (isPure(&op) && op.getNumOperands() > 0 &&
+             op.getNumRegions() == 0 && !graph::enlarges(&op) &&
+             llvm::all_of(op.getOperands(),
+                          [&](Value value) { return fixed.contains(value); }))
+      prepared.insert(&op);
+    else
+      continue;
+    fixed.insert_range(op.getResults());
+  }
+
+  auto isOutside = [&](OpOperand &use) {
+    return !prepared.contains(use.getOwner());
+  };
+  SmallVector<Value> results;
+  for (Operation *op : prepared)
+    if (llvm::any_of(op->getUses(), isOutside))
+      results.push_back(op->getResult(0));
+  if (results.empty())
+    return;
+
+  auto builder = OpBuilder::atBlockBegin(&function.front());
+  auto prepare =
+      plan::PrepareOp::create(builder, function.getLoc(), TypeRange(results));
+  for (Operation *op : sources)
+    op->moveBefore(prepare);
+  for (auto [value, result] : llvm::zip(results, prepare.getResults())) {
+    plan::setOrder(result, plan::getOrder(value));
+    value.replaceUsesWithIf(result, isOutside);
+  }
+  builder.createBlock(&prepare.getBody());
+  auto yield = plan::YieldOp::create(builder, function.getLoc(), results);
+  for (Operation *op : prepared)
+    op->moveBefore(yield);
+
+  // A library call's splat operand is filled where it stands, which has to be
+  // in the part that uses it.
+  for (Operation *op : llvm::make_filter_range(sources, graph::isSplat)) {
+    auto isInside = std::not_fn(isOutside);
+    if (llvm::none_of(op->getUses(), isInside))
+      continue;
+    builder.setInsertionPointToStart(yield->getBlock());
+    op->getResult(0).replaceUsesWithIf(builder.clone(*op)->getResult(0),
+                                       isInside);
+  }
+}
+
+namespace {
+struct OutlinePrepare : suffuse::impl::OutlinePreparePassBase<OutlinePrepare> {
+  void runOnOperation() override {
+    SymbolTable symbols(getOperation());
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      outlinePrepare(function, symbols);
+  }
+};
+} // namespace

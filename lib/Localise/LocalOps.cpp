@@ -1,0 +1,161 @@
+//===- LocalOps.cpp - One rank's share of an op ---------------------------===//
+//
+// Most ops only shrink. Those here have attributes that speak of positions or
+// sizes, or can have a result where they have no operand.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Localise/LocalOps.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace suffuse;
+using namespace suffuse::graph;
+
+const dist::Layout &RankView::getLayout(Value whole) const {
+  std::unique_ptr<dist::Layout> &layout = layouts[whole.getType()];
+  if (!layout)
+    layout = std::make_unique<dist::Layout>(mesh.resolve(whole.getType()));
+  return *layout;
+}
+
+RankedTensorType RankView::getType(Value whole) const {
+  return RankedTensorType::get(getLayout(whole).getLocalShape(mesh, rank),
+                               elementOf(whole));
+}
+
+int64_t RankView::getStart(Value whole, int64_t dim) const {
+  return getLayout(whole).getShard(mesh, rank, dim).front().begin;
+}
+
+namespace {
+struct LocalOpBuilder {
+  Value build(Operation *op) { return b.recreate(op, operands, type); }
+
+  Value build(arith::ConstantOp op) {
+    auto value = cast<DenseElementsAttr>(op.getValue());
+    return b.create<arith::ConstantOp>(value.isSplat() ? value.resizeSplat(type)
+                                                       : value.reshape(type));
+  }
+
+  Value build(IotaOp op) {
+    bool isSplit = false;
+    int64_t first = 0;
+    for (auto [dim, stride] : llvm::enumerate(op.getStrides())) {
+      isSplit |= stride != 0 && type.getDimSize(dim) != shapeOf(op)[dim];
+      first += stride * view.getStart(op, dim);
+    }
+    Value local = build(op.getOperation());
+    if (!isSplit)
+      return local;
+    Value offset = b.create<dist::RankValueOp>(
+        RankedTensorType::get({}, b.builder.getI64Type()),
+        view.rankValues.size());
+    view.rankValues.push_back(first);
+    if (elementOf(offset) != elementOf(op))
+      offset = b.create<arith::TruncIOp>(typeOf(offset).clone(elementOf(op)),
+                                         offset);
+    return b.create<arith::AddIOp>(local, b.spread(offset, type.getShape()));
+  }
+
+  Value build(SliceOp op) {
+    Dims start;
+    for (int64_t dim = 0; dim < rankOf(op); ++dim)
+      start.push_back(getLocalWindow(op, dim).offset);
+    return b.create<SliceOp>(type, operands[0], start, op.getStep());
+  }
+
+  Value build(ResizeOp op) {
+    Dims numerators, denominators, phases;
+    for (int64_t dim = 0; dim < rankOf(op); ++dim) {
+      Window window = getLocalWindow(op, dim);
+      numerators.push_back(window.numerator);
+      denominators.push_back(window.denominator);
+      phases.push_back(window.offset);
+    }
+    return b.create<ResizeOp>(type, operands[0], list(numerators),
+                              list(denominators), list(phases));
+  }
+
+  Value build(ConcatOp op) { return b.concat(present(operands), op.getDim()); }
+
+  Value build(ReduceOp op) {
+    return operands[0] ? build(op.getOperation()) : fill(op.getKind());
+  }
+
+  Value build(MomentsOp op) {
+    return operands[0] ? withLocalGroups(op) : fill(Reduction::Moments);
+  }
+
+  Value build(NormOp op) { return withLocalGroups(op); }
+
+  Value build(MatmulOp op) {
+    return operands[0] ? build(op.getOperation()) : fill(Reduction::Sum);
+  }
+
+  Value build(ConvOp op) {
+    // Of the terms of a partial result, only the first takes the bias.
+    Value bias;
+    if (op.getBias() &&
+        view.mesh.getPosition(view.rank, view.getLayout(op).partialAxes) == 0)
+      bias = operands[2];
+    if (!operands[0])
+      return bias ? b.broadcast(bias, type.getShape(), 1)
+                  : fill(Reduction::Sum);
+
+    // A shard keeps only the padding that lies at its own edges.
+    Dims low, high;
+    for (int64_t dim = 2; dim < rankOf(op); ++dim) {
+      Window window = getLocalWindow(op, dim);
+      int64_t end = window.getFirst(type.getDimSize(dim) - 1) + window.span;
+      low.push_back(-window.offset);
+      high.push_back(std::max<int64_t>(0, end - shapeOf(operands[0])[dim]));
+    }
+    return b.create<ConvOp>(type, operands[0], operands[1], bias,
+                            op.getStridesAttr(), op.getDilationsAttr(),
+                            list(low), list(high));
+  }
+
+  /// The op's window, between the local result and the local input.
+  template <typename OpTy>
+  Window getLocalWindow(OpTy op, int64_t dim) {
+    Window window = op.getWindow(dim);
+    window.offset += view.getStart(op, dim) * window.numerator -
+                     view.getStart(op.getInput(), dim) * window.denominator;
+    return window;
+  }
+
+  template <typename OpTy>
+  Value withLocalGroups(OpTy op) {
+    auto local = build(op.getOperation()).template getDefiningOp<OpTy>();
+    if (op.getKind() == NormKind::Group)
+      local.setCount(op.getCount() * shapeOf(operands[0])[1] /
+                     shapeOf(op.getInput())[1]);
+    return local;
+  }
+
+  /// The term of a rank that has nothing to reduce.
+  Value fill(Reduction kind) {
+    return b.splat(getIdentity(kind, type.getElementType()), type.getShape());
+  }
+
+  DenseI64ArrayAttr list(ArrayRef<int64_t> values) {
+    return b.builder.getDenseI64ArrayAttr(values);
+  }
+
+  GraphBuilder &b;
+  RankView &view;
+  ArrayRef<Value> operands;
+  RankedTensorType type;
+};
+} // namespace
+
+Value suffuse::buildLocalOp(GraphBuilder &b, RankView &view, Operation *op,
+                            ArrayRef<Value> operands) {
+  LocalOpBuilder builder{b, view, operands, view.getType(op->getResult(0))};
+  auto build = [&](auto concrete) { return builder.build(concrete); };
+  return TypeSwitch<Operation *, Value>(op)
+      .Case<arith::ConstantOp, IotaOp, SliceOp, ResizeOp, ConcatOp, ReduceOp,
+            MomentsOp, NormOp, MatmulOp, ConvOp>(build)
+      .Default(build);
+}

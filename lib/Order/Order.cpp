@@ -1,0 +1,205 @@
+//===- Order.cpp - Each value's order of dimensions in memory -------------===//
+//
+// Ports are row-major and convolutions want channels last. Everything between
+// them follows its operands, so that a network of convolutions, norms and
+// activations changes order once on the way in and once on the way out.
+//
+// A value that is computed from no memory, such as a broadcast or noise, is
+// "free": it takes the order of its first consumer. Where an op needs another
+// order than its operand has, it gets a `plan.reorder`, which fusion folds into
+// the producer's kernel if it can.
+//
+//===----------------------------------------------------------------------===//
+
+#include "dialects/Plan/MemoryOrder.h"
+#include "lib/Passes.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace suffuse {
+#define GEN_PASS_DEF_ORDERPASS
+#include "lib/Passes.h.inc"
+} // namespace suffuse
+
+using namespace suffuse;
+using namespace suffuse::graph;
+using plan::getOrder;
+using plan::setOrder;
+
+static Dims getRowMajor(Value value) { return dimRange(0, rankOf(value)); }
+
+static bool hasOrder(Value value, ArrayRef<int64_t> order) {
+  return plan::isSameOrder(shapeOf(value), getOrder(value), order);
+}
+
+/// Sorts the result's groups as the input's are. If each group lies together in
+/// memory, the reshape then moves nothing.
+static Dims getReshapedOrder(ReshapeOp op) {
+  Dims strides = plan::getStrides(op.getInput());
+  SmallVector<ReshapeGroup> groups = getReshapeGroups(op);
+  llvm::stable_sort(groups, [&](const ReshapeGroup &a, const ReshapeGroup &b) {
+    return strides[a.input.back()] > strides[b.input.back()];
+  });
+  Dims sorted;
+  for (const ReshapeGroup &group : groups)
+    sorted.append(group.result);
+  if (llvm::is_sorted(sorted))
+    return getRowMajor(op);
+  Dims order = otherDims(rankOf(op), sorted);
+  order.append(sorted);
+  return order;
+}
+
+namespace {
+class Orderer {
+public:
+  void visit(Block &block) {
+    for (Operation &op : block)
+      TypeSwitch<Operation *>(&op)
+          .Case<BroadcastOp, TransposeOp, ReshapeOp, ReduceOp, ConvOp, MatmulOp,
+                LoopOp, IfOp, dist::ExchangeOp, dist::WriteOp>(
+              [&](auto concrete) { visit(concrete); })
+          .Default([&](Operation *) {
+            if (isElementwise(&op) || isSplat(&op) ||
+                isa<IotaOp, SliceOp, ResizeOp, ConcatOp>(op))
+              followOperands(&op);
+          });
+  }
+
+private:
+  /// A library's order wins over row-major, since more of its calls are likely.
+  void followOperands(Operation *op) {
+    Value leader;
+    for (Value operand : op->getOperands())
+      if (!free.contains(operand) &&
+          (!leader || (hasOrder(leader, getRowMajor(leader)) &&
+                       !llvm::is_sorted(getOrder(operand)))))
+        leader = operand;
+    free.insert(op->getResult(0));
+    if (leader)
+      settle(op->getResult(0), getOrder(leader));
+  }
+
+  /// Fixes the order of `value`, if it is free, and of what it is made from.
+  void settle(Value value, ArrayRef<int64_t> order) {
+    if (!free.erase(value))
+      return;
+    setOrder(value, order);
+    Operation *op = value.getDefiningOp();
+    if (isElementwise(op) || isa<ConcatOp>(op))
+      for (Value operand : op->getOperands())
+        settle(operand, order);
+  }
+
+  Dims getSettledOrder(Value value) {
+    settle(value, getRowMajor(value));
+    return getOrder(value);
+  }
+
+  void require(OpOperand &use, ArrayRef<int64_t> order) {
+    Value value = use.get();
+    settle(value, order);
+    if (hasOrder(value, order))
+      return;
+    // Reordering before an exchange lets the producer write in place.
+    auto exchange = value.getDefiningOp<dist::ExchangeOp>();
+    if (exchange && value.hasOneUse()) {
+      setOrder(value, order);
+      for (OpOperand &input : exchange->getOpOperands())
+        require(input, order);
+      return;
+    }
+    OpBuilder builder(use.getOwner());
+    use.set(plan::ReorderOp::create(builder, use.getOwner()->getLoc(), value));
+    setOrder(use.get(), order);
+  }
+
+  void visit(BroadcastOp op) {
+    if (enlarges(op) || free.contains(op.getInput())) {
+      free.insert(op);
+      return;
+    }
+    Dims order = otherDims(rankOf(op), op.getDims());
+    order.append(pick(op.getDims(), getOrder(op.getInput())));
+    setOrder(op, hasOrder(op, order) ? getRowMajor(op) : order);
+  }
+
+  void visit(TransposeOp op) {
+    Dims order;
+    for (int64_t dim : getSettledOrder(op.getInput()))
+      order.push_back(llvm::find(op.getDims(), dim) - op.getDims().begin());
+    setOrder(op, order);
+  }
+
+  void visit(ReshapeOp op) {
+    if (free.contains(op.getInput()))
+      free.insert(op);
+    else
+      setOrder(op, getReshapedOrder(op));
+  }
+
+  void visit(ReduceOp op) {
+    setOrder(op, plan::dropDims(getSettledOrder(op.getInput()), op.getDims()));
+  }
+
+  void visit(ConvOp op) {
+    require(op.getInputMutable(), plan::getChannelsLast(rankOf(op)));
+    require(op.getFilterMutable(), getRowMajor(op));
+    setOrder(op, plan::getChannelsLast(rankOf(op)));
+  }
+
+  /// The library reads a transposed matrix as it lies, unless its rows have to
+  /// be joined with the batch.
+  void visit(MatmulOp op) {
+    for (OpOperand &use : op->getOpOperands()) {
+      Dims transposed = getRowMajor(use.get());
+      std::swap(transposed.end()[-1], transposed.end()[-2]);
+      if (rankOf(use.get()) > rankOf(op.getRhs()) ||
+          !hasOrder(use.get(), transposed))
+        require(use, getRowMajor(use.get()));
+      free.erase(use.get());
+    }
+  }
+
+  void visit(LoopOp op) {
+    for (auto [init, result] : llvm::zip(op.getInits(), op.getResults()))
+      setOrder(result, getSettledOrder(init));
+    visit(op.getBody().front());
+    requireResultOrders(op, op.getBody().front());
+  }
+
+  void visit(IfOp op) {
+    Block &first = op.getThenBody().front();
+    visit(first);
+    for (auto [yielded, result] :
+         llvm::zip(first.back().getOperands(), op.getResults()))
+      setOrder(result, getSettledOrder(yielded));
+    visit(op.getElseBody().front());
+    requireResultOrders(op, op.getElseBody().front());
+  }
+
+  void requireResultOrders(Operation *op, Block &block) {
+    for (auto [use, result] :
+         llvm::zip(block.back().getOpOperands(), op->getResults()))
+      require(use, getOrder(result));
+  }
+
+  void visit(dist::ExchangeOp op) {
+    if (op.getInput() && op.getResult())
+      setOrder(op.getResult(), getSettledOrder(op.getInput()));
+  }
+
+  void visit(dist::WriteOp op) {
+    require(op.getValueMutable(), getRowMajor(op.getValue()));
+  }
+
+  DenseSet<Value> free;
+};
+
+struct Order : suffuse::impl::OrderPassBase<Order> {
+  void runOnOperation() override {
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      Orderer().visit(function.front());
+  }
+};
+} // namespace

@@ -1,0 +1,125 @@
+//===- Passes.td - The compiler's passes, in the order that they run ------===//
+
+#ifndef SUFFUSE_PASSES_TD
+#define SUFFUSE_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class Suffuse_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
+    "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::tensor::TensorDialect", "::suffuse::dist::DistDialect",
+    "::suffuse::graph::GraphDialect", "::suffuse::plan::PlanDialect"];
+}
+
+def CheckInputPass : Suffuse_Pass<"suffuse-check-input"> {
+  let summary = "Refuses what a user's program cannot contain";
+  let description = [{
+    Reports every unsupported op and type at once. Later passes rely on it.
+    Examples: test/Expand/check-input.mlir.
+  }];
+}
+
+def ResizeMeshPass : Suffuse_Pass<"dist-resize-mesh"> {
+  let summary = "Changes the sizes of the mesh's axes";
+  let description = [{
+    A program with no mesh gets one with no axes, which is one rank.
+    Examples: test/Expand/resize-mesh.mlir.
+  }];
+  let options = [
+    ListOption<"sizes", "sizes", "std::string", "Entries such as h=4">];
+}
+
+def ExpandPass : Suffuse_Pass<"sampler-expand"> {
+  let summary = "Inlines calls, and turns the sampler into one rolled loop";
+  let description = [{
+    Whatever depends only on the times becomes a column of the loop's table,
+    computed in f64. Examples: test/Expand/loop.mlir.
+  }];
+}
+
+def HoistPass : Suffuse_Pass<"graph-hoist"> {
+  let summary = "Moves what no step changes out of the loop";
+  let description = "Examples: test/Simplify/hoist.mlir.";
+}
+
+def InferPass : Suffuse_Pass<"dist-infer"> {
+  let summary = "Gives every tensor a layout";
+  let description = [{
+    Puts `dist.reshard` where two layouts meet, and leaves to `dist-collect` what
+    each one becomes. Examples: test/Infer/.
+  }];
+}
+
+def CollectPass : Suffuse_Pass<"dist-collect"> {
+  let summary = "Turns reshards, and norms over a split, into collectives";
+  let description = "Examples: test/Collect/.";
+}
+
+def LocalisePass : Suffuse_Pass<"dist-localise"> {
+  let summary = "Writes one function for each class of ranks, on local shapes";
+  let description = "Examples: test/Localise/localise.mlir.";
+}
+
+def DecomposePass : Suffuse_Pass<"graph-decompose"> {
+  let summary = "Spells out norms, and products that no library computes";
+  let description = "Examples: test/Localise/decompose.mlir.";
+}
+
+def OrderPass : Suffuse_Pass<"plan-order"> {
+  let summary = "Chooses each value's order of dimensions in memory";
+  let description = "Examples: test/Order/order.mlir.";
+}
+
+def SplitReductionsPass : Suffuse_Pass<"plan-split-reductions"> {
+  let summary = "Does a long reduction in stages";
+  let description = "Examples: test/Fuse/split-reductions.mlir.";
+}
+
+def OutlinePreparePass : Suffuse_Pass<"plan-outline-prepare"> {
+  let summary = "Sets apart what depends on weights alone";
+  let description = "Examples: test/Fuse/prepare.mlir.";
+}
+
+def FusePass : Suffuse_Pass<"plan-fuse"> {
+  let summary = "Turns views, elementwise ops and reductions into kernels";
+  let description = [{
+    How a kernel's points map to lanes or threads is left to the target.
+    Examples: test/Fuse/fuse.mlir.
+  }];
+}
+
+def AssignBuffersPass : Suffuse_Pass<"plan-assign-buffers"> {
+  let summary = "Turns tensors into buffers, and ops into instructions";
+  let description = "Examples: test/Plan/buffers.mlir.";
+}
+
+def EmitCpuPass : Suffuse_Pass<"emit-cpu"> {
+  let summary = "Writes kernels as vector loops, and tables as functions";
+  let description = [{
+    They go in the nested module @host. Examples: test/Emit/cpu.mlir.
+  }];
+  let options = [Option<"vectorBits", "vector-bits", "unsigned", "128",
+                        "The width of a vector register">];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
+    "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
+}
+
+def LowerHostPass : Suffuse_Pass<"emit-lower-host"> {
+  let summary = "Lowers @host to the LLVM dialect, with the runtime's signatures";
+  let description = "Examples: test/Emit/cpu.mlir.";
+  let dependentDialects = [
+    "::mlir::LLVM::LLVMDialect", "::mlir::cf::ControlFlowDialect"];
+}
+
+def VerifyPass : Suffuse_Pass<"suffuse-verify"> {
+  let summary = "Rejects what should be gone after a phase";
+  let description = "Examples: test/Compiler/verify-*.mlir.";
+  let options = [Option<"after", "after", "std::string", "\"\"",
+                        "The phase that has just run">];
+}
+
+#endif // SUFFUSE_PASSES_TD

@@ -1,0 +1,265 @@
+//===- AssignBuffers.cpp - From ops on tensors to instructions ------------===//
+//
+// The memory plan has said where each tensor lies. What is left is to name
+// those places as buffers, and to copy wherever a value is wanted somewhere
+// else.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Passes.h"
+#include "lib/Plan/MemoryPlan.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <fmt/format.h>
+
+namespace suffuse {
+#define GEN_PASS_DEF_ASSIGNBUFFERSPASS
+#include "lib/Passes.h.inc"
+} // namespace suffuse
+
+using namespace suffuse;
+
+namespace {
+/// The constants and tables, which stand outside the functions.
+class Globals {
+public:
+  explicit Globals(ModuleOp module) : symbols(module) {}
+
+  void addConstants(func::FuncOp function) {
+    function.walk([&](arith::ConstantOp op) {
+      auto value = dyn_cast<ElementsAttr>(op.getValue());
+      if (!value || constants.contains(value))
+        return;
+      OpBuilder builder(function);
+      std::string name = fmt::format("constant{}", constants.size());
+      constants[value] = FlatSymbolRefAttr::get(symbols.insert(
+          plan::ConstantOp::create(builder, op.getLoc(), name, value)));
+    });
+  }
+
+  FlatSymbolRefAttr addTable(graph::TableOp op) {
+    OpBuilder builder(op->getParentOfType<func::FuncOp>());
+    auto table = plan::TableOp::create(builder, op.getLoc(),
+                                       fmt::format("table{}", tables++),
+                                       op.getSteps(), op.getResizable());
+    table.getBody().takeBody(op.getBody());
+    for (Value argument : table.getBody().getArguments().drop_front(2))
+      argument.setType(MemRefType::get(shapeOf(argument), elementOf(argument)));
+    IRRewriter rewriter(builder);
+    table.walk([&](Operation *inner) {
+      rewriter.setInsertionPoint(inner);
+      if (isa<tensor::ExtractOp>(inner))
+        rewriter.replaceOpWithNewOp<memref::LoadOp>(
+            inner, inner->getOperand(0), inner->getOperands().drop_front());
+      else if (isa<graph::YieldOp>(inner))
+        rewriter.replaceOpWithNewOp<plan::YieldOp>(inner, inner->getOperands());
+    });
+    return FlatSymbolRefAttr::get(symbols.insert(table));
+  }
+
+  SymbolTable symbols;
+  DenseMap<Attribute, FlatSymbolRefAttr> constants;
+
+private:
+  int tables = 0;
+};
+
+class InstructionBuilder {
+public:
+  InstructionBuilder(func::FuncOp function, Globals &globals)
+      : globals(globals), memory(function, globals.constants),
+        builder(function.getContext()), loc(function.getLoc()) {}
+
+  void rewrite(func::FuncOp function) {
+    Block *old = &function.front();
+    build(*old, function.getBody());
+    create<func::ReturnOp>();
+    old->dropAllDefinedValueUses();
+    old->erase();
+    function->setAttr(plan::arenaBytesAttrName,
+                      builder.getI64IntegerAttr(memory.arenaBytes));
+  }
+
+private:
+  template <typename OpTy, typename... Args>
+  OpTy create(Args &&...args) {
+    return OpTy::create(builder, loc, std::forward<Args>(args)...);
+  }
+
+  Value getBuffer(Address address, Type element, ArrayRef<int64_t> shape,
+                  ArrayRef<int64_t> order) {
+    MemRefLayoutAttrInterface layout;
+    if (!llvm::is_sorted(order))
+      layout = StridedLayoutAttr::get(builder.getContext(), 0,
+                                      plan::getStrides(shape, order));
+    return create<plan::BufferOp>(MemRefType::get(shape, element, layout),
+                                  address.space, address.source,
+                                  address.offset);
+  }
+
+  /// The memory at `address`, laid out as `like` is.
+  Value getBuffer(Address address, Value like) {
+    return getBuffer(address, elementOf(like), shapeOf(like),
+                     plan::getOrder(like));
+  }
+
+  Value getBuffer(Value value) {
+    return value ? getBuffer(memory.addresses.at(value), value) : Value();
+  }
+
+  /// `order` may differ from the value's own only in dimensions of extent 1.
+  Value getBuffer(Value value, ArrayRef<int64_t> order) {
+    return getBuffer(memory.addresses.at(value), elementOf(value),
+                     shapeOf(value), order);
+  }
+
+  /// `value` as [batch, rows, columns], with the batch among the rows if
+  /// `isFlat`.
+  Value getMatrices(Value value, bool isFlat) {
+    ArrayRef<int64_t> shape = shapeOf(value);
+    int64_t batch = isFlat ? 1 : product(shape.drop_back(2));
+    bool isRowMajor = plan::isSameOrder(shape, plan::getOrder(value),
+                                        dimRange(0, rankOf(value)));
+    return getBuffer(memory.addresses.at(value), elementOf(value),
+                     {batch, product(shape.drop_back()) / batch, shape.back()},
+                     isRowMajor ? Dims{0, 1, 2} : Dims{0, 2, 1});
+  }
+
+  void copy(Address from, Address to, Value like) {
+    if (from == to)
+      return;
+    Value source = getBuffer(from, like);
+    create<plan::CopyOp>(source, getBuffer(to, like));
+  }
+
+  void copy(ValueRange from, ValueRange to) {
+    for (auto [source, target] : llvm::zip(from, to))
+      copy(memory.addresses.at(source), memory.addresses.at(target), target);
+  }
+
+  /// Whether `user` runs in every call, while `value` changes only when the
+  /// prepare part runs.
+  bool isCalledWithPrepared(Operation *user, Value value) {
+    if (isa<plan::PrepareOp>(user->getParentOp()))
+      return false;
+    Operation *op = value.getDefiningOp();
+    if (auto read = dyn_cast_or_null<dist::ReadOp>(op))
+      return globals.symbols.lookup<dist::WeightOp>(read.getPort());
+    return isa_and_nonnull<plan::PrepareOp, arith::ConstantOp>(op);
+  }
+
+  /// Leaves the builder at the end of a new block in `target`.
+  void build(Block &block, Region &target) {
+    builder.createBlock(&target, target.end());
+    for (Operation &op : block) {
+      loc = op.getLoc();
+      TypeSwitch<Operation *>(&op)
+          .Case<plan::DispatchOp, plan::PrepareOp, graph::MatmulOp,
+                graph::ConvOp, graph::TableOp, graph::FirstRowOp, graph::LoopOp,
+                graph::IfOp, dist::ExchangeOp, dist::WriteOp>(
+              [&](auto concrete) { build(concrete); });
+    }
+  }
+
+  void endRegion() {
+    builder.setInsertionPointAfter(create<plan::YieldOp>()->getParentOp());
+  }
+
+  void build(plan::DispatchOp op) {
+    SmallVector<Value> buffers;
+    for (Value value : llvm::concat<Value>(op.getInputs(), op.getResults()))
+      buffers.push_back(getBuffer(value));
+    create<plan::LaunchOp>(op.getKernelAttr(), buffers);
+  }
+
+  void build(plan::PrepareOp op) {
+    build(op.getBody().front(), create<plan::PrepareOp>(TypeRange()).getBody());
+    endRegion();
+  }
+
+  void build(graph::MatmulOp op) {
+    bool isFlat = rankOf(op.getRhs()) == 2;
+    Value lhs = getMatrices(op.getLhs(), isFlat);
+    Value rhs = getMatrices(op.getRhs(), isFlat);
+    create<plan::MatmulOp>(lhs, rhs, getMatrices(op, isFlat),
+                           isCalledWithPrepared(op, op.getRhs()));
+  }
+
+  void build(graph::ConvOp op) {
+    Dims channelsLast = plan::getChannelsLast(rankOf(op));
+    Value input = getBuffer(op.getInput(), channelsLast);
+    Value filter = getBuffer(op.getFilter(), dimRange(0, rankOf(op)));
+    Value target = getBuffer(op, channelsLast);
+    graph::ConvGeometry geometry = op.getGeometry();
+    create<plan::ConvOp>(input, filter, target, getBuffer(op.getBias()),
+                         geometry.strides, geometry.dilations, geometry.padLow,
+                         geometry.padHigh,
+                         isCalledWithPrepared(op, op.getFilter()));
+  }
+
+  void build(graph::TableOp op) {
+    tables[op] = globals.addTable(op);
+    create<plan::FillTableOp>(
+        tables[op], llvm::map_to_vector(op.getInputs(), [&](Value input) {
+          return getBuffer(input);
+        }));
+  }
+
+  void build(graph::FirstRowOp op) {
+    create<plan::FirstRowOp>(tables[op.getTable()], getBuffer(op));
+  }
+
+  void build(graph::LoopOp op) {
+    copy(op.getInits(), op.getResults());
+    auto loop =
+        create<plan::LoopOp>(tables[op.getTable()], getBuffer(op.getRow()));
+    build(op.getBody().front(), loop.getBody());
+    SmallVector<Address> sources;
+    for (OpOperand &next : op.getYield()->getOpOperands()) {
+      Address address = memory.addresses.at(next.get());
+      sources.push_back(memory.staging.lookup_or(&next, address));
+      copy(address, sources.back(), next.get());
+    }
+    for (auto [source, result] : llvm::zip(sources, op.getResults()))
+      copy(source, memory.addresses.at(result), result);
+    endRegion();
+  }
+
+  void build(graph::IfOp op) {
+    auto branch = create<plan::IfOp>(op.getColumn(), op.getElseSteps());
+    for (auto [from, to] : llvm::zip(op->getRegions(), branch->getRegions())) {
+      build(from.front(), to);
+      copy(from.front().back().getOperands(), op.getResults());
+      endRegion();
+    }
+  }
+
+  void build(dist::ExchangeOp op) {
+    Value source = getBuffer(op.getInput());
+    create<plan::StartOp>(op.getRouteAttr(), source, getBuffer(op.getResult()));
+    create<plan::WaitOp>(op.getRouteAttr());
+  }
+
+  void build(dist::WriteOp op) {
+    copy(memory.addresses.at(op.getValue()),
+         {plan::Space::Port, op.getPortAttr()}, op.getValue());
+  }
+
+  Globals &globals;
+  MemoryPlan memory;
+  OpBuilder builder;
+  Location loc;
+  DenseMap<Value, FlatSymbolRefAttr> tables;
+};
+
+struct AssignBuffers : suffuse::impl::AssignBuffersPassBase<AssignBuffers> {
+  void runOnOperation() override {
+    Globals globals(getOperation());
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>()) {
+      globals.addConstants(function);
+      InstructionBuilder(function, globals).rewrite(function);
+    }
+  }
+};
+} // namespace

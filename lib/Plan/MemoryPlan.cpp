@@ -1,0 +1,249 @@
+//===- MemoryPlan.cpp - Where each tensor lies ----------------------------===//
+//
+//  1. Give each tensor an allocation, and note when it is first and last
+//     used. A use inside a loop lasts until the loop ends.
+//  2. Nest one in another where that saves a copy: a result in its port, a
+//     branch's value in the `if`'s result, a shard between its halos.
+//  3. Place the outermost ones in the arena, largest first, each at the lowest
+//     offset that is free for all its life.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Plan/MemoryPlan.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <deque>
+#include <map>
+
+using namespace suffuse;
+using plan::Space;
+
+static constexpr int64_t alignment = 64;
+
+static int64_t getBytes(Value value) {
+  return countOf(value) * getElementBytes(elementOf(value));
+}
+
+namespace {
+struct Allocation {
+  /// Relative to `parent`, if there is one.
+  Address address;
+  Allocation *parent = nullptr;
+  int64_t bytes = 0;
+  int64_t firstUse = 0, lastUse = 0;
+  /// The block that computes it once and for all, or null if it is not ours to
+  /// move: a port, a carried value, or something prepared.
+  Block *home = nullptr;
+  bool isCarried = false;
+
+  Allocation &getOutermost() { return parent ? parent->getOutermost() : *this; }
+};
+
+/// A place inside an allocation.
+struct Slot {
+  Allocation *allocation;
+  int64_t offset = 0;
+
+  Address resolve() const {
+    Address address =
+        allocation->parent
+            ? Slot{allocation->parent, allocation->address.offset}.resolve()
+            : allocation->address;
+    address.offset += offset;
+    return address;
+  }
+};
+
+class Planner {
+public:
+  explicit Planner(const DenseMap<Attribute, FlatSymbolRefAttr> &constants)
+      : constants(constants) {}
+
+  void visit(Block &block) {
+    for (Operation &op : block) {
+      ++now;
+      for (Value operand : op.getOperands())
+        use(operand);
+      TypeSwitch<Operation *>(&op)
+          .Case<dist::ReadOp, dist::WriteOp, dist::RankValueOp,
+                dist::ExchangeOp, graph::SeedOp, graph::LoopOp, graph::IfOp,
+                arith::ConstantOp, plan::AliasOp, plan::PrepareOp>(
+              [&](auto concrete) { visit(concrete); })
+          .Default([&](Operation *) { allocateResults(&op); });
+    }
+  }
+
+  /// Gives the size of the arena.
+  int64_t pack() {
+    SmallVector<Allocation *> outermost;
+    for (Allocation &allocation : allocations) {
+      Allocation &outer = allocation.getOutermost();
+      outer.firstUse = std::min(outer.firstUse, allocation.firstUse);
+      outer.lastUse = std::max(outer.lastUse, allocation.lastUse);
+      if (!allocation.parent && allocation.address.space == Space::Arena)
+        outermost.push_back(&allocation);
+    }
+    llvm::stable_sort(outermost, [](Allocation *a, Allocation *b) {
+      return a->bytes > b->bytes;
+    });
+
+    int64_t size = 0;
+    std::multimap<int64_t, Allocation *> placed;
+    for (Allocation *allocation : outermost) {
+      int64_t &offset = allocation->address.offset;
+      for (auto [start, other] : placed) {
+        if (start >= offset + allocation->bytes)
+          break;
+        if (other->firstUse <= allocation->lastUse &&
+            allocation->firstUse <= other->lastUse)
+          offset = std::max<int64_t>(
+              offset, llvm::alignTo(start + other->bytes, alignment));
+      }
+      placed.emplace(offset, allocation);
+      size = std::max(size, offset + allocation->bytes);
+    }
+    return size;
+  }
+
+  DenseMap<Value, Slot> slots;
+  DenseMap<OpOperand *, Slot> staging;
+
+private:
+  Slot allocate(Value value, Address address = {}) {
+    return {&allocations.emplace_back(
+        Allocation{address, nullptr, getBytes(value), now, now})};
+  }
+
+  void allocateResults(Operation *op) {
+    for (Value result : op->getResults()) {
+      if (!isa<RankedTensorType>(result.getType()))
+        continue;
+      slots[result] = allocate(result);
+      slots[result].allocation->home = op->getBlock();
+    }
+  }
+
+  void use(Value value) {
+    if (auto slot = slots.find(value); slot != slots.end())
+      slot->second.allocation->lastUse =
+          std::max(slot->second.allocation->lastUse, now);
+  }
+
+  /// Has `value` computed straight into `target`, if `block` computes it and it
+  /// has no place yet.
+  void tryNest(Value value, Slot target, Block *block) {
+    Allocation &inner = *slots.at(value).allocation;
+    if (inner.home != block || inner.parent || inner.bytes != getBytes(value))
+      return;
+    inner.parent = target.allocation;
+    inner.address.offset = target.offset;
+  }
+
+  void visit(dist::ReadOp op) {
+    slots[op] = allocate(op, {Space::Port, op.getPortAttr()});
+  }
+
+  void visit(dist::WriteOp op) {
+    tryNest(op.getValue(),
+            allocate(op.getValue(), {Space::Port, op.getPortAttr()}),
+            op->getBlock());
+  }
+
+  void visit(dist::RankValueOp op) {
+    int64_t offset = op.getIndex() * sizeof(int64_t);
+    slots[op] = allocate(op, {Space::RankValues, {}, offset});
+  }
+
+  void visit(graph::SeedOp op) { slots[op] = allocate(op, {Space::Seed}); }
+
+  void visit(arith::ConstantOp op) {
+    slots[op] = allocate(op, {Space::Constant, constants.at(op.getValue())});
+  }
+
+  void visit(plan::AliasOp op) {
+    Slot slot = slots.at(op.getInput());
+    slot.offset += op.getOffset() * getElementBytes(elementOf(op));
+    slots[op] = slot;
+  }
+
+  void visit(dist::ExchangeOp op) {
+    allocateResults(op);
+    if (!op.getKeeps())
+      return;
+    // The shard must be one stretch of the wider buffer.
+    Value input = op.getInput(), result = op.getResult();
+    Dims strides = plan::getStrides(result);
+    for (auto [extent, own, wide] :
+         llvm::zip(shapeOf(input), plan::getStrides(input), strides))
+      if (extent != 1 && own != wide)
+        return;
+    int64_t offset =
+        linearize(*op.getKeeps(), strides) * getElementBytes(elementOf(input));
+    tryNest(input, {slots.at(result).allocation, offset}, op->getBlock());
+  }
+
+  void visit(plan::PrepareOp op) {
+    Block &body = op.getBody().front();
+    visit(body);
+    for (auto [value, result] :
+         llvm::zip(body.back().getOperands(), op.getResults())) {
+      Slot slot = slots.at(value);
+      slot.allocation->firstUse = 0;
+      slot.allocation->lastUse = std::numeric_limits<int64_t>::max();
+      slots[result] = slot;
+    }
+  }
+
+  void visit(graph::IfOp op) {
+    allocateResults(op);
+    for (Region &region : op->getRegions()) {
+      visit(region.front());
+      for (auto [value, result] :
+           llvm::zip(region.front().back().getOperands(), op.getResults())) {
+        use(result);
+        tryNest(value, slots.at(result), &region.front());
+      }
+    }
+  }
+
+  void visit(graph::LoopOp op) {
+    int64_t start = now;
+    slots[op.getRow()] = allocate(op.getRow());
+    for (auto [carried, result] : llvm::zip(op.getCarried(), op.getResults())) {
+      Slot slot = allocate(result);
+      slot.allocation->isCarried = true;
+      slots[carried] = slot;
+      slots[result] = slot;
+    }
+    visit(op.getBody().front());
+
+    for (auto [next, carried] :
+         llvm::zip(op.getYield()->getOpOperands(), op.getCarried())) {
+      use(carried);
+      if (next.get() != carried && slots.at(next.get()).allocation->isCarried)
+        staging[&next] = allocate(carried);
+    }
+    for (Allocation &allocation : allocations)
+      if (allocation.firstUse <= start && allocation.lastUse > start)
+        allocation.lastUse = std::max(allocation.lastUse, now);
+  }
+
+  const DenseMap<Attribute, FlatSymbolRefAttr> &constants;
+  std::deque<Allocation> allocations;
+  int64_t now = 0;
+};
+} // namespace
+
+MemoryPlan::MemoryPlan(
+    func::FuncOp function,
+    const DenseMap<Attribute, FlatSymbolRefAttr> &constants) {
+  Planner planner(constants);
+  planner.visit(function.front());
+  arenaBytes = planner.pack();
+  for (auto [value, slot] : planner.slots)
+    addresses[value] = slot.resolve();
+  for (auto [use, slot] : planner.staging)
+    staging[use] = slot.resolve();
+}

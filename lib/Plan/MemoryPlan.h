@@ -1,0 +1,33 @@
+//===- MemoryPlan.h - Where each tensor lies ------------------------------===//
+
+#ifndef SUFFUSE_LIB_PLAN_MEMORYPLAN_H
+#define SUFFUSE_LIB_PLAN_MEMORYPLAN_H
+
+#include "dialects/Plan/MemoryOrder.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace suffuse {
+
+struct Address {
+  plan::Space space = plan::Space::Arena;
+  FlatSymbolRefAttr source;
+  int64_t offset = 0;
+
+  bool operator==(const Address &) const = default;
+};
+
+struct MemoryPlan {
+  /// `constants` names the data of each `arith.constant` in the function.
+  MemoryPlan(func::FuncOp function,
+             const DenseMap<Attribute, FlatSymbolRefAttr> &constants);
+
+  DenseMap<Value, Address> addresses;
+  /// Where a loop sets aside a next state that lies in a carried value, which
+  /// might be overwritten first.
+  DenseMap<OpOperand *, Address> staging;
+  int64_t arenaBytes = 0;
+};
+
+} // namespace suffuse
+
+#endif // SUFFUSE_LIB_PLAN_MEMORYPLAN_H
