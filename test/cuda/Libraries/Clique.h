@@ -1,0 +1,71 @@
+//===- Clique.h - Matches sends with receives -----------------------------===//
+//
+// A send finishes only once its receive runs. Real NCCL buffers small messages,
+// which hides deadlocks until the sizes grow.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SUFFUSE_TEST_CUDA_LIBRARIES_CLIQUE_H
+#define SUFFUSE_TEST_CUDA_LIBRARIES_CLIQUE_H
+
+#include "test/cuda/Core/Memory.h"
+
+namespace suffuse::standin {
+
+/// One ncclSend or ncclRecv.
+struct Transfer {
+  bool isSend = false;
+  int rank = 0;
+  int peer = 0;
+  uint64_t address = 0;
+  uint64_t count = 0;
+  unsigned elementBytes = 0;
+
+  Range getRange() const { return {address, address + count * elementBytes}; }
+  std::string describe() const;
+};
+
+/// The ranks that share a unique id.
+class Clique {
+public:
+  explicit Clique(int size) : members(size) {}
+
+  int getSize() const { return members.size(); }
+  void join(int rank, int device);
+  bool isComplete() const;
+  bool hasDuplicateDevice() const;
+
+  /// Starts one group of transfers. The operation stays unfinished until peers
+  /// have matched them all. Faults if they never can.
+  void start(Operation &operation, const std::vector<Transfer> &transfers);
+  void leave(int rank);
+
+  /// Ends every rank's transfers, now and in future, without moving data.
+  void abort();
+  bool isAborted() const { return aborted; }
+
+private:
+  struct Posted {
+    Transfer transfer;
+    Operation *operation;
+  };
+  struct Member {
+    std::optional<int> device;
+    bool hasLeft = false;
+    /// In the order of the calls.
+    std::vector<Posted> unmatched;
+    /// The end of its latest group.
+    Clock latest;
+  };
+
+  void post(const Posted &posted);
+  static void release(const Posted &posted);
+  void checkProgress() const;
+
+  std::vector<Member> members;
+  bool aborted = false;
+};
+
+} // namespace suffuse::standin
+
+#endif // SUFFUSE_TEST_CUDA_LIBRARIES_CLIQUE_H
