@@ -178,6 +178,15 @@ Type getOperandType(char letter, const std::vector<Type> &types, size_t count) {
   }
 }
 
+uint32_t findSinkBytes(const ParsedOperand &vector, Type element) {
+  uint64_t bytes = 0;
+  for (size_t index = 0; index < vector.registers.size(); ++index)
+    if (vector.registers[index] == Sink)
+      bytes |= ((uint64_t{1} << element.getBytes()) - 1)
+               << index * element.getBytes();
+  return bytes;
+}
+
 std::optional<Instruction> bind(const Mnemonic &mnemonic,
                                 const InstructionForm &form,
                                 std::span<const ParsedOperand> operands) {
@@ -192,6 +201,8 @@ std::optional<Instruction> bind(const Mnemonic &mnemonic,
       instruction.operands.push_back(
           {index, getOperandType(letters[0], mnemonic.types,
                                  operand.registers.size())});
+    if (letters[0] == 'v')
+      instruction.gapBytes = findSinkBytes(operand, mnemonic.types[0]);
     instruction.addressOffset += operand.offset;
     letters.remove_prefix(1);
     bool allowsSecondResult = letters.starts_with('|');

@@ -58,10 +58,10 @@ public:
         resolve(warp[base][lane] + instruction.addressOffset);
         if (space == Space::Global)
           request.add(address);
-        if constexpr (Direction == Access::Read)
-          std::memcpy(data + lane * Size, read(lane), Size);
+        if (instruction.gapBytes)
+          moveAroundGaps<Direction>(lane, data + lane * Size);
         else
-          write(lane, data + lane * Size);
+          move<Direction>(lane, data + lane * Size);
       });
     } catch (const Fault &fault) {
       throw fault.within(
@@ -73,6 +73,28 @@ public:
   }
 
 private:
+  template <unsigned>
+  friend class Accessor;
+
+  template <Access Direction>
+  void move(unsigned lane, uint8_t *data) {
+    if constexpr (Direction == Access::Read)
+      std::memcpy(data, read(lane), Size);
+    else
+      write(lane, data);
+  }
+
+  template <Access Direction>
+  void moveAroundGaps(unsigned lane, uint8_t *data) {
+    Accessor<1> narrow(warp, instruction);
+    narrow.space = space;
+    for (unsigned byte = 0; byte < Size; ++byte) {
+      narrow.address = address + byte;
+      if (!(instruction.gapBytes >> byte & 1))
+        narrow.move<Direction>(lane, data + byte);
+    }
+  }
+
   void resolve(uint64_t given) {
     address = given;
     space = instruction.space;
@@ -92,8 +114,9 @@ private:
     // Addresses in these spaces may be held in 32-bit registers.
     size_t index =
         (static_cast<uint32_t>(address) >> Variable::windowBits) - size_t{1};
-    if (index >= variables.size() ||
-        address >> genericSpaceShift == static_cast<uint64_t>(space))
+    bool isStillGeneric =
+        address >> genericSpaceShift == static_cast<uint64_t>(space);
+    if (index >= variables.size() || isStillGeneric)
       fail(CUDA_ERROR_ILLEGAL_ADDRESS, "out of bounds: no variable is there");
     return index;
   }

@@ -170,11 +170,20 @@ private:
       declare(kernel.localVariables);
     } else if (word == ".shared") {
       declare(kernel.sharedVariables);
-    } else if (word == ".loc" || word == ".pragma") {
+    } else if (word == ".pragma") {
+      parsePragma();
+    } else if (word == ".loc") {
       lexer.skipRestOfLine();
     } else {
       rejectPtx("unknown directive '{}'", word);
     }
+  }
+
+  /// LLVM merges loads across a gap, and says which bytes the next one wants.
+  void parsePragma() {
+    Lexer pragma(lexer.take().substr(1));
+    if (pragma.takeIf("used_bytes_mask"))
+      nextGapBytes = ~pragma.takeNumber();
   }
 
   void parseRegisters() {
@@ -221,6 +230,7 @@ private:
     lexer.expect(";");
     instruction.guard = guard;
     instruction.isGuardNegated = isGuardNegated;
+    instruction.gapBytes |= std::exchange(nextGapBytes, 0);
     instruction.line = line;
     kernel.instructions.push_back(std::move(instruction));
   }
@@ -318,6 +328,7 @@ private:
   std::map<std::string_view, std::vector<std::string_view>> labelLists;
   std::vector<std::pair<size_t, std::string_view>> branches;
   std::string_view unknownName;
+  uint32_t nextGapBytes = 0;
 };
 
 void parseTarget(Lexer &lexer, ParsedModule &module) {

@@ -82,6 +82,8 @@ struct Instruction {
   Space space = Space::Generic;
   bool isNonCoherent = false;
   int64_t addressOffset = 0;
+  /// A bit for each byte of a vector access that is only a gap between others.
+  uint32_t gapBytes = 0;
 
   unsigned line = 0;
   std::string mnemonic;

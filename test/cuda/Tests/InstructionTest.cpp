@@ -191,6 +191,19 @@ TEST(Instruction, JumpTablesAndGenericAddresses) {
                         });
 }
 
+TEST(Instruction, GapsInAVectorAreLeftAlone) {
+  expectResults(
+      storeR,
+      {
+          {".shared .align 8 .b8 s[8]; st.shared.b32 [s+4], 9; "
+           R"(.pragma "used_bytes_mask 0xf0"; ld.shared.v2.b32 {d, r}, [s])",
+           9},
+          {"st.global.b16 [out], 5; st.global.v2.b16 [out], {_, 1}; "
+           "ld.global.b32 r, [out]",
+           0x10005},
+      });
+}
+
 TEST(Instruction, ShufflesAndVotes) {
   Gpu gpu;
   auto runInWarp = [&](const char *body) {
