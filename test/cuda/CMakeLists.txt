@@ -3,6 +3,8 @@ find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 
 set(stand_in_dir ${PROJECT_BINARY_DIR}/cuda-stand-in)
+# The folder can be copied elsewhere.
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 add_library(SuffuseStandInCore SHARED
   Core/AccessHistory.cpp

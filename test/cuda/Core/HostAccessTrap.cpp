@@ -14,7 +14,7 @@ namespace {
 Range trapped;
 struct sigaction previousAction;
 
-void onSegmentationFault(int signal, siginfo_t *info, void *context) {
+void onSegmentationFault(int signal, siginfo_t *info, void *) {
   auto address = reinterpret_cast<uint64_t>(info->si_addr);
   if (address - trapped.begin < trapped.size()) {
     std::array<char, 96> line;

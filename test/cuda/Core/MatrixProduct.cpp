@@ -3,7 +3,7 @@
 #include "test/cuda/Core/MatrixProduct.h"
 
 #include <algorithm>
-#include <cmath>
+#include <cstring>
 
 namespace suffuse::standin {
 namespace {
@@ -11,6 +11,7 @@ namespace {
 /// A tile of sums that fits in the vector registers.
 constexpr int64_t tileRows = 4;
 constexpr int64_t tileColumns = 16;
+using TileRow [[gnu::vector_size(tileColumns * sizeof(float))]] = float;
 
 } // namespace
 
@@ -32,16 +33,17 @@ void PackedMatrix::multiply(const float *left, int64_t rows, float *result,
       inputs[i] = left + std::min(row + i, rows - 1) * depth;
     for (int64_t column = 0; column < columns; column += tileColumns) {
       const float *panel = &panels[column * depth];
-      float sums[tileRows][tileColumns] = {};
-      for (int64_t k = 0; k < depth; ++k)
-#pragma GCC unroll 4
+      TileRow sums[tileRows] = {};
+      for (int64_t k = 0; k < depth; ++k) {
+        TileRow weights;
+        std::memcpy(&weights, panel + k * tileColumns, sizeof weights);
         for (int64_t i = 0; i < tileRows; ++i)
-#pragma GCC unroll 16
-          for (int64_t j = 0; j < tileColumns; ++j)
-            sums[i][j] =
-                std::fma(inputs[i][k], panel[k * tileColumns + j], sums[i][j]);
+          sums[i] += inputs[i][k] * weights;
+      }
+      float tile[tileRows][tileColumns];
+      std::memcpy(tile, sums, sizeof tile);
       for (int64_t i = 0; i < std::min(tileRows, rows - row); ++i)
-        std::copy_n(sums[i], std::min(tileColumns, columns - column),
+        std::copy_n(tile[i], std::min(tileColumns, columns - column),
                     result + (row + i) * resultStride + column);
     }
   }

@@ -101,8 +101,8 @@ struct Problem {
     require(!output.overlapsItself(), "elements of the output overlap");
   }
 
-  /// The table of supported configurations in the reference for
-  /// cudnnConvolutionForward, for the two algorithms that need no transform.
+  /// A cautious subset of what cuDNN supports, for the two algorithms that need
+  /// no transform.
   bool supports(cudnnConvolutionFwdAlgo_t algorithm) const {
     bool isPrecomputed =
         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
