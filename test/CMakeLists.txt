@@ -1,5 +1,14 @@
 add_subdirectory(unit)
 
+if(SUFFUSE_BUILD_COMPILER)
+  find_program(SUFFUSE_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
+  add_test(NAME lit
+    COMMAND ${SUFFUSE_LIT} --succinct --verbose ${CMAKE_CURRENT_SOURCE_DIR}
+            --param tools=$<TARGET_FILE_DIR:suffuse-opt>
+            --param llvm_tools=${LLVM_TOOLS_BINARY_DIR}
+            --param output=${CMAKE_CURRENT_BINARY_DIR}/lit)
+endif()
+
 find_package(CUDAToolkit QUIET)
 if(CUDAToolkit_FOUND)
   add_subdirectory(cuda)

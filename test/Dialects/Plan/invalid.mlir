@@ -1,0 +1,103 @@
+// RUN: suffuse-opt %s --split-input-file --verify-diagnostics
+
+// expected-error @+1 {{expects positive extents}}
+plan.kernel @empty_space parallel [7, 0] swept [] {
+  plan.yield
+}
+
+// -----
+
+// expected-error @+1 {{has no dimension along which memory is contiguous}}
+plan.kernel @rowwise_without_rows parallel [7] swept [] rowwise {
+  plan.yield
+}
+
+// -----
+
+plan.kernel @sweep_yields_no_term parallel [7] swept [5] {
+  // expected-error @+1 {{expects to yield one term for each result}}
+  %sum = plan.sweep (sum f32) {
+    plan.yield
+  }
+  plan.yield
+}
+
+// -----
+
+plan.kernel @sweep_takes_a_mean parallel [7] swept [5] {
+  %one = arith.constant 1.0 : f32
+  // expected-error @+1 {{reduces only by sum, max or min}}
+  %mean = plan.sweep (mean f32) {
+    plan.yield %one : f32
+  }
+  plan.yield
+}
+
+// -----
+
+func.func @index_outside_a_kernel() {
+  // expected-error @+1 {{must stand inside a kernel}}
+  %i = plan.index [(d0) -> (d0)]
+  return
+}
+
+// -----
+
+plan.kernel @position_of_two_expressions parallel [7] swept [] {
+  // expected-error @+1 {{expects one expression, with no symbols}}
+  %i = plan.index [(d0) -> (d0, d0)]
+  plan.yield
+}
+
+// -----
+
+plan.kernel @swept_dimension_outside_a_sweep parallel [7] swept [5] {
+  // expected-error @+1 {{uses d1, which has no value here}}
+  %i = plan.index [(d0, d1) -> (d1)]
+  plan.yield
+}
+
+// -----
+
+func.func @alias_runs_off_the_end(%x: tensor<7xf32>) {
+  // expected-error @+1 {{reaches outside its input}}
+  %y = plan.alias %x at 3 : tensor<7xf32> -> tensor<5xf32>
+  return
+}
+
+// -----
+
+func.func @port_without_a_source() {
+  // expected-error @+1 {{names a source exactly if it is a port or a constant}}
+  %y = plan.buffer port at 0 : memref<7xf32>
+  return
+}
+
+// -----
+
+func.func @wait_before_start() {
+  // expected-error @+1 {{waits for @route, which this block has not started}}
+  plan.wait @route
+  plan.start @route
+  return
+}
+
+// -----
+
+func.func @dispatch_of_no_kernel() {
+  // expected-error @+1 {{expects @kernel to be a kernel}}
+  %y = plan.dispatch @kernel() : () -> tensor<7xf32>
+  return
+}
+
+// -----
+
+plan.kernel @kernel parallel [7] swept [] {
+^bb0(%out: memref<7xf32>):
+  plan.yield
+}
+func.func @launch_on_a_short_buffer(%x: memref<5xf32>) {
+  // expected-error @+1 {{passes ('memref<5xf32>'), which @kernel does not take}}
+  plan.launch @kernel(%x) : memref<5xf32>
+  return
+}
