@@ -11,7 +11,8 @@ suffuse_library(SuffuseInfer
   LINKS SuffusePlanDialect)
 suffuse_library(SuffuseCollect SOURCES Collect/Collect.cpp LINKS SuffuseInfer)
 suffuse_library(SuffuseLocalise
-  SOURCES Localise/Decompose.cpp Localise/LocalOps.cpp Localise/Localise.cpp
+  SOURCES Localise/Decompose.cpp Localise/FitLibraries.cpp Localise/LocalOps.cpp
+          Localise/Localise.cpp
   LINKS SuffuseInfer)
 suffuse_library(SuffuseOrder SOURCES Order/Order.cpp LINKS SuffusePlanDialect)
 suffuse_library(SuffuseFuse

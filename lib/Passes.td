@@ -63,13 +63,25 @@ def LocalisePass : Suffuse_Pass<"dist-localise"> {
 }
 
 def DecomposePass : Suffuse_Pass<"graph-decompose"> {
-  let summary = "Spells out norms, and products that no library computes";
+  let summary = "Spells out norms as reductions and elementwise ops";
   let description = "Examples: test/Localise/decompose.mlir.";
+}
+
+def FitLibrariesPass : Suffuse_Pass<"graph-fit-libraries"> {
+  let summary = "Rewrites the products that the target's libraries lack";
+  let description = "Examples: test/Localise/fit-libraries.mlir.";
+  let options = [
+    Option<"narrowProducts", "narrow-products", "bool", "false",
+           "The libraries multiply bf16 and f16">,
+    Option<"symmetricPadding", "symmetric-padding", "bool", "false",
+           "A convolution must pad both ends alike">];
 }
 
 def OrderPass : Suffuse_Pass<"plan-order"> {
   let summary = "Chooses each value's order of dimensions in memory";
   let description = "Examples: test/Order/order.mlir.";
+  let options = [Option<"filtersChannelsLast", "filters-channels-last", "bool",
+                        "false", "The library wants filters in that order too">];
 }
 
 def SplitReductionsPass : Suffuse_Pass<"plan-split-reductions"> {
@@ -95,24 +107,44 @@ def AssignBuffersPass : Suffuse_Pass<"plan-assign-buffers"> {
   let description = "Examples: test/Plan/buffers.mlir.";
 }
 
-def EmitCpuPass : Suffuse_Pass<"emit-cpu"> {
-  let summary = "Writes kernels as vector loops, and tables as functions";
-  let description = [{
-    They go in the nested module @host. Examples: test/Emit/cpu.mlir.
-  }];
-  let options = [Option<"vectorBits", "vector-bits", "unsigned", "128",
-                        "The width of a vector register">];
+class Suffuse_EmitPass<string name> : Pass<name, "::mlir::ModuleOp"> {
   let dependentDialects = [
     "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
     "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
     "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
 }
 
-def LowerHostPass : Suffuse_Pass<"emit-lower-host"> {
-  let summary = "Lowers @host to the LLVM dialect, with the runtime's signatures";
+def EmitTablesPass : Suffuse_EmitPass<"emit-tables"> {
+  let summary = "Writes tables as functions of the nested module @host";
   let description = "Examples: test/Emit/cpu.mlir.";
+}
+
+def EmitCpuPass : Suffuse_EmitPass<"emit-cpu"> {
+  let summary = "Writes kernels as vector loops, in the nested module @host";
+  let description = "Examples: test/Emit/cpu.mlir.";
+  let options = [Option<"vectorBits", "vector-bits", "unsigned", "128",
+                        "The width of a vector register">];
+}
+
+def EmitCudaPass : Suffuse_EmitPass<"emit-cuda"> {
+  let summary = "Writes kernels as GPU functions, in the nested module @device";
+  let description = "Examples: test/Emit/cuda.mlir.";
   let dependentDialects = [
-    "::mlir::LLVM::LLVMDialect", "::mlir::cf::ControlFlowDialect"];
+    "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
+    "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
+}
+
+def LowerPass : Suffuse_Pass<"emit-lower"> {
+  let summary = "Lowers @host and @device to the LLVM and NVVM dialects";
+  let description = [{
+    Elementary functions become inline code, and host functions get the
+    signatures that the runtime calls. Examples: test/Emit/.
+  }];
+  let dependentDialects = [
+    "::mlir::LLVM::LLVMDialect", "::mlir::NVVM::NVVMDialect",
+    "::mlir::cf::ControlFlowDialect", "::mlir::math::MathDialect",
+    "::mlir::vector::VectorDialect"];
 }
 
 def VerifyPass : Suffuse_Pass<"suffuse-verify"> {

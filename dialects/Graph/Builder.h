@@ -5,6 +5,8 @@
 
 #include "dialects/Graph/Graph.h"
 
+#include "llvm/ADT/TypeSwitch.h"
+
 namespace suffuse::graph {
 
 /// Creates ops at one location and infers their types. The arithmetic works on
@@ -48,6 +50,24 @@ public:
   OpBuilder &builder;
   Location loc;
 };
+
+/// Replaces each of the `Ops` under `root` with `build(b, op)`, cast to the
+/// op's element type. An op stays if that is null.
+template <typename... Ops, typename Build>
+void replaceEach(Operation *root, Build build) {
+  root->walk([&](Operation *op) {
+    OpBuilder builder(op);
+    GraphBuilder b(builder, op->getLoc());
+    Value replacement;
+    TypeSwitch<Operation *>(op).template Case<Ops...>(
+        [&](auto concrete) { replacement = build(b, concrete); });
+    if (!replacement)
+      return;
+    Value result = op->getResult(0);
+    result.replaceAllUsesWith(b.cast(replacement, elementOf(result)));
+    op->erase();
+  });
+}
 
 } // namespace suffuse::graph
 

@@ -40,16 +40,19 @@ def Plan_KernelOp : Plan_Op<"kernel", [Symbol, IsolatedFromAbove, InModule]> {
     runs over all swept points. Memory is contiguous along the last swept
     dimension if the kernel is `rowwise`, and otherwise along the last parallel
     one. The arguments are flat buffers, of which none is both read and written.
+    Emitting it settles its `tasks`, and on a GPU the `threads` of each.
 
     Constraints: extents are positive; a rowwise kernel has a swept dimension,
     and any other has a parallel one.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, DenseI64ArrayAttr:$parallel,
-                       DenseI64ArrayAttr:$swept, UnitAttr:$rowwise);
+                       DenseI64ArrayAttr:$swept, UnitAttr:$rowwise,
+                       OptionalAttr<I64Attr>:$tasks,
+                       OptionalAttr<I64Attr>:$threads);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = [{
     $sym_name `parallel` $parallel `swept` $swept (`rowwise` $rowwise^)?
-    attr-dict-with-keyword $body
+    (`tasks` $tasks^)? (`threads` $threads^)? attr-dict-with-keyword $body
   }];
   let extraClassDeclaration = [{
     /// The parallel extents, then the swept ones.

@@ -17,6 +17,12 @@ AffineExpr plan::getPosition(Operation *op) {
       .getResult(0);
 }
 
+BlockArgument plan::getBuffer(Operation *access) {
+  auto load = dyn_cast<LoadOp>(access);
+  return cast<BlockArgument>(load ? load.getBuffer()
+                                  : cast<StoreOp>(access).getBuffer());
+}
+
 AffineMap plan::getPositionMap(AffineExpr position) {
   ArrayRef<AffineExpr> results = position;
   return AffineMap::inferFromExprList(results, position.getContext()).front();
@@ -66,6 +72,20 @@ std::optional<int64_t> plan::getStride(AffineExpr position, unsigned dim) {
   if (left && position.getKind() == AffineExprKind::Mul)
     return *left * getConstant(binary);
   return std::nullopt;
+}
+
+bool plan::fitsIn32Bits(AffineExpr position, ArrayRef<int64_t> extents) {
+  bool fits = true;
+  position.walk([&](AffineExpr part) {
+    auto [low, high] = getRange(part, extents);
+    fits &= llvm::isInt<32>(low) && llvm::isInt<32>(high);
+  });
+  return fits;
+}
+
+int64_t plan::getDivisor(AffineExpr position, unsigned dim, int64_t step) {
+  AffineExpr index = getAffineDimExpr(dim, position.getContext());
+  return position.replace(index, index * step).getLargestKnownDivisor();
 }
 
 namespace {

@@ -15,6 +15,8 @@ namespace suffuse::plan {
 
 /// The position of a `plan.index`, `plan.load` or `plan.store`, or else null.
 AffineExpr getPosition(Operation *op);
+/// The kernel's argument that a `plan.load` or a `plan.store` accesses.
+BlockArgument getBuffer(Operation *access);
 void setPosition(Operation *op, AffineExpr position);
 AffineMap getPositionMap(AffineExpr position);
 
@@ -28,6 +30,13 @@ AffineExpr simplifyPosition(AffineExpr position, ArrayRef<int64_t> extents);
 
 /// How much `position` grows with each step along `dim`, if that is constant.
 std::optional<int64_t> getStride(AffineExpr position, unsigned dim);
+
+/// Whether `position` can be computed in i32.
+bool fitsIn32Bits(AffineExpr position, ArrayRef<int64_t> extents);
+
+/// A divisor of `position` wherever `dim` is a multiple of `step`. It is 0 if
+/// the position is always 0.
+int64_t getDivisor(AffineExpr position, unsigned dim, int64_t step);
 
 } // namespace suffuse::plan
 

@@ -18,7 +18,8 @@ struct CompileOptions {
   /// New sizes for the mesh's axes, as in "h=4,w=2".
   std::string mesh;
   /// "cpu" for this machine, or "cpu:NAME" for another processor of its
-  /// architecture, such as "cpu:x86-64-v3".
+  /// architecture, such as "cpu:x86-64-v3". "cuda:sm_90" for such a GPU, or
+  /// "cuda" for any since sm_80.
   std::string target = "cpu";
 };
 

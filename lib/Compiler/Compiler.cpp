@@ -7,7 +7,8 @@
 #include "lib/Compiler/Pipeline.h"
 #include "lib/Emit/BundleWriter.h"
 #include "lib/Emit/CodeGen.h"
-#include "lib/Emit/Cpu/Cpu.h"
+#include "lib/Emit/Cuda/Gpu.h"
+#include "lib/Emit/Host/Host.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/AsmParser/AsmParserState.h"
@@ -54,18 +55,49 @@ static OwningOpRef<ModuleOp> parse(const llvm::SourceMgr &sources,
   return module;
 }
 
+static LogicalResult addHostCode(fb::BundleT &bundle, ModuleOp module,
+                                 const Processor &processor) {
+  FailureOr<std::string> code =
+      generateCode(getHostModule(module), processor.getMachine());
+  if (failed(code) || failed(code = linkSharedObject(
+                                 *code, UnknownLoc::get(module.getContext()))))
+    return failure();
+  bundle.host_architecture = getHostArchitecture();
+  bundle.host_features = processor.getFeatures();
+  bundle.host_code.assign(code->begin(), code->end());
+  return success();
+}
+
+static LogicalResult addDeviceCode(fb::BundleT &bundle, ModuleOp module,
+                                   const Gpu &gpu) {
+  FailureOr<std::string> ptx =
+      generateCode(getDeviceModule(module), gpu.getMachine());
+  FailureOr<std::string> cubin;
+  if (failed(ptx) ||
+      failed(cubin = gpu.assemble(*ptx, UnknownLoc::get(module.getContext()))))
+    return failure();
+  bundle.device_architecture = gpu.getArchitecture();
+  bundle.ptx = *ptx;
+  bundle.cubin.assign(cubin->begin(), cubin->end());
+  return success();
+}
+
 static FailureOr<fb::BundleT> compileModule(ModuleOp module,
                                             const CompileOptions &options) {
   Location nowhere = UnknownLoc::get(module.getContext());
   auto [target, variant] = StringRef(options.target).split(':');
-  if (target != "cpu")
+  bool isCuda = target == "cuda";
+  if (!isCuda && target != "cpu")
     return emitError(nowhere, "unknown target '")
-           << options.target << "': expected cpu or cpu:PROCESSOR";
-  FailureOr<Processor> processor = Processor::get(variant, nowhere);
-  if (failed(processor))
+           << options.target << "': expected cpu or cuda";
+  FailureOr<Gpu> gpu;
+  FailureOr<Processor> processor = isCuda ? Processor::getPortable(nowhere)
+                                          : Processor::get(variant, nowhere);
+  if (failed(processor) || (isCuda && failed(gpu = Gpu::get(variant, nowhere))))
     return failure();
 
-  PipelineOptions pipeline{.vectorBits = processor->getVectorBits()};
+  PipelineOptions pipeline{.isCuda = isCuda,
+                           .vectorBits = processor->getVectorBits()};
   if (!options.mesh.empty())
     for (StringRef entry : llvm::split(options.mesh, ','))
       pipeline.meshSizes.push_back(entry.str());
@@ -74,15 +106,11 @@ static FailureOr<fb::BundleT> compileModule(ModuleOp module,
   if (failed(passes.run(module)))
     return failure();
 
-  FailureOr<std::string> code = generateCode(
-      module.lookupSymbol<ModuleOp>(hostModuleName), processor->getMachine());
-  if (failed(code) || failed(code = linkSharedObject(*code, nowhere)))
-    return failure();
   fb::BundleT bundle = writeBundle(module);
-  bundle.target = "cpu";
-  bundle.host_architecture = getHostArchitecture();
-  bundle.host_features = processor->getFeatures();
-  bundle.host_code.assign(code->begin(), code->end());
+  bundle.target = target;
+  if (failed(addHostCode(bundle, module, *processor)) ||
+      (isCuda && failed(addDeviceCode(bundle, module, *gpu))))
+    return failure();
   return bundle;
 }
 

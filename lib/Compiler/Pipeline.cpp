@@ -8,7 +8,9 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Transforms/Passes.h"
 
 namespace suffuse {
@@ -25,8 +27,9 @@ std::optional<Phase> suffuse::findPhase(StringRef name) {
   return static_cast<Phase>(found - phaseNames.begin());
 }
 
-static void addCleanUp(OpPassManager &passes) {
+static void addSimplify(OpPassManager &passes) {
   passes.addPass(createCanonicalizerPass());
+  passes.addPass(createHoistPass());
   passes.addPass(createCSEPass());
 }
 
@@ -39,9 +42,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createExpandPass());
     break;
   case Phase::Simplify:
-    addCleanUp(passes);
-    passes.addPass(createHoistPass());
-    passes.addPass(createCSEPass());
+    addSimplify(passes);
     break;
   case Phase::Infer:
     passes.addPass(createInferPass());
@@ -52,11 +53,14 @@ static void addPhase(OpPassManager &passes, Phase phase,
   case Phase::Localise:
     passes.addPass(createLocalisePass());
     passes.addPass(createDecomposePass());
-    addCleanUp(passes);
+    passes.addPass(
+        createFitLibrariesPass({.narrowProducts = options.isCuda,
+                                .symmetricPadding = options.isCuda}));
+    addSimplify(passes);
     break;
   // From here on a fold would lose an op's memory order.
   case Phase::Order:
-    passes.addPass(createOrderPass());
+    passes.addPass(createOrderPass({.filtersChannelsLast = options.isCuda}));
     break;
   case Phase::Fuse:
     passes.addPass(createSplitReductionsPass());
@@ -68,9 +72,10 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createCSEPass());
     break;
   case Phase::Emit:
-    passes.addPass(createEmitCpuPass({options.vectorBits}));
-    passes.nest<ModuleOp>().addPass(createCSEPass());
-    passes.addPass(createLowerHostPass());
+    passes.addPass(createEmitTablesPass());
+    passes.addPass(options.isCuda ? createEmitCudaPass()
+                                  : createEmitCpuPass({options.vectorBits}));
+    passes.addPass(createLowerPass());
     break;
   }
   passes.addPass(createVerifyPass({phaseNames[static_cast<int>(phase)].str()}));
@@ -89,12 +94,15 @@ void suffuse::registerDialects(DialectRegistry &registry) {
                   dist::DistDialect, graph::GraphDialect, plan::PlanDialect,
                   sampler::SamplerDialect>();
   registerBuiltinDialectTranslation(registry);
+  registerGPUDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
 }
 
 namespace {
 struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
   ListOption<std::string> mesh{*this, "mesh", llvm::cl::desc("As in h=4,w=2")};
+  Option<bool> cuda{*this, "cuda", llvm::cl::desc("Compile for a GPU")};
   Option<unsigned> vectorBits{*this, "vector-bits", llvm::cl::init(128),
                               llvm::cl::desc("The width of a vector register")};
   Option<Phase> until{*this, "until", llvm::cl::init(Phase::Emit),
@@ -106,8 +114,8 @@ struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
   }
 
   PipelineOptions get() const {
-    return {SmallVector<std::string>(mesh.begin(), mesh.end()), vectorBits,
-            until};
+    return {SmallVector<std::string>(mesh.begin(), mesh.end()), cuda,
+            vectorBits, until};
   }
 };
 } // namespace

@@ -29,6 +29,8 @@ std::optional<Phase> findPhase(StringRef name);
 struct PipelineOptions {
   /// Entries such as "h=4".
   SmallVector<std::string> meshSizes;
+  bool isCuda = false;
+  /// Of the CPU, if that is the target.
   unsigned vectorBits = 128;
   Phase last = Phase::Emit;
 };

@@ -3,7 +3,6 @@
 #include "dialects/Plan/MemoryOrder.h"
 #include "dialects/Sampler/Sampler.h"
 #include "lib/Compiler/Pipeline.h"
-#include "lib/Emit/Cpu/Cpu.h"
 #include "lib/Fuse/IndexMaps.h"
 #include "lib/Infer/Rule.h"
 
@@ -96,7 +95,7 @@ struct Verify : suffuse::impl::VerifyPassBase<Verify> {
           signalPassFailure();
       });
     for (plan::KernelOp kernel : module.getOps<plan::KernelOp>()) {
-      if (phase == Phase::Emit && !kernel->hasAttr(tasksAttrName)) {
+      if (phase == Phase::Emit && !kernel.getTasks()) {
         kernel.emitOpError("has no code");
         signalPassFailure();
       }

@@ -7,8 +7,8 @@
 
 #include "lib/Emit/BundleWriter.h"
 #include "dialects/Dist/Layout.h"
-#include "lib/Emit/Cpu/Cpu.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <fmt/format.h>
@@ -111,7 +111,8 @@ private:
   void declare(plan::KernelOp op) {
     fb::KernelT &kernel = add(op, bundle.kernels);
     kernel.symbol = op.getSymName();
-    kernel.tasks = op->getAttrOfType<IntegerAttr>(tasksAttrName).getInt();
+    kernel.tasks = *op.getTasks();
+    kernel.threads = op.getThreads().value_or(0);
   }
 
   void declare(plan::TableOp op) {

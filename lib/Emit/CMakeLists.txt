@@ -3,7 +3,8 @@ add_subdirectory(Math)
 find_package(LLD REQUIRED CONFIG HINTS ${LLVM_LIBRARY_DIR}/cmake/lld)
 
 suffuse_library(SuffuseEmit
-  SOURCES BundleWriter.cpp CodeGen.cpp LaneEmitter.cpp
-          Cpu/EmitCpu.cpp Cpu/KernelLoops.cpp Cpu/Link.cpp Cpu/LowerHost.cpp
-          Cpu/Processor.cpp
+  SOURCES BundleWriter.cpp CodeGen.cpp LaneEmitter.cpp Lower.cpp ScratchFile.cpp
+          Cpu/EmitCpu.cpp
+          Cuda/EmitCuda.cpp Cuda/Gpu.cpp Cuda/TeamReduction.cpp Cuda/ThreadMap.cpp
+          Host/EmitTables.cpp Host/Host.cpp Host/Link.cpp Host/Processor.cpp
   LINKS SuffusePlanDialect SuffuseEmitMath SuffuseBundle lldELF lldCommon)

@@ -1,10 +1,9 @@
-//===- CodeGen.h - From vector code to a target's instructions ------------===//
+//===- CodeGen.h - From the LLVM dialect to instructions ------------------===//
 
 #ifndef SUFFUSE_LIB_EMIT_CODEGEN_H
 #define SUFFUSE_LIB_EMIT_CODEGEN_H
 
 #include "dialects/Common.h"
-#include "mlir/IR/BuiltinOps.h"
 
 namespace llvm {
 class TargetMachine;
@@ -12,12 +11,9 @@ class TargetMachine;
 
 namespace suffuse {
 
-/// Converts functions on scalars, vectors and memrefs to the LLVM dialect. A
-/// memref argument becomes a bare pointer.
-LogicalResult lowerToLLVM(ModuleOp module);
-
-/// Optimises a module in the LLVM dialect, and compiles it to an object file.
-FailureOr<std::string> generateCode(ModuleOp module,
+/// Optimises a module in the LLVM dialect, and compiles it to an object file
+/// or, for a GPU, to PTX.
+FailureOr<std::string> generateCode(Operation *module,
                                     llvm::TargetMachine &machine);
 
 } // namespace suffuse

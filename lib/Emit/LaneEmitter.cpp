@@ -5,7 +5,9 @@
 #include "lib/Emit/Math/Math.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace suffuse;
@@ -17,10 +19,24 @@ static Type getStorageElement(Type element) {
   return element;
 }
 
-MemRefType suffuse::getStorageType(Type argument) {
-  auto type = cast<MemRefType>(argument);
-  return MemRefType::get(type.getShape(),
-                         getStorageElement(type.getElementType()));
+SmallVector<Type> suffuse::getStorageTypes(plan::KernelOp kernel) {
+  SmallVector<Type> types;
+  for (Type argument : kernel.getBody().getArgumentTypes()) {
+    auto type = cast<MemRefType>(argument);
+    types.push_back(MemRefType::get(type.getShape(),
+                                    getStorageElement(type.getElementType())));
+  }
+  return types;
+}
+
+int64_t suffuse::getAlignment(Operation *access, int64_t lanes,
+                              ArrayRef<int64_t> alignments) {
+  BlockArgument buffer = plan::getBuffer(access);
+  int64_t laneDim =
+      access->getParentOfType<plan::KernelOp>().getContiguousDim();
+  return std::gcd(alignments[buffer.getArgNumber()],
+                  plan::getDivisor(plan::getPosition(access), laneDim, lanes) *
+                      getElementBytes(getElementTypeOrSelf(buffer)));
 }
 
 static bool isVector(Value value) {
@@ -44,27 +60,72 @@ static Value getZero(ImplicitLocOpBuilder &b, Type type) {
   return arith::ConstantOp::create(b, b.getZeroAttr(type));
 }
 
-LaneEmitter::LaneEmitter(ImplicitLocOpBuilder &b, plan::KernelOp kernel,
-                         ValueRange buffers, int64_t lanes)
-    : b(b), extents(kernel.getExtents()), laneDim(kernel.getContiguousDim()),
-      lanes(lanes) {
-  point.resize(extents.size());
-  values.map(kernel.getBody().getArguments(), buffers);
+/// Converts between indices and signed integers.
+static Value castInteger(ImplicitLocOpBuilder &b, Value value, Type element) {
+  Type from = getElementTypeOrSelf(value);
+  Type type = withElement(value.getType(), element);
+  if (from == element)
+    return value;
+  if (from.isIndex() || element.isIndex())
+    return arith::IndexCastOp::create(b, type, value);
+  if (from.getIntOrFloatBitWidth() < element.getIntOrFloatBitWidth())
+    return arith::ExtSIOp::create(b, type, value);
+  return arith::TruncIOp::create(b, type, value);
 }
 
-VectorType LaneEmitter::getVectorType(Type element) const {
-  return VectorType::get(lanes, element);
+LaneEmitter::LaneEmitter(ImplicitLocOpBuilder &b, plan::KernelOp kernel,
+                         ValueRange buffers, int64_t lanes,
+                         ArrayRef<int64_t> alignments)
+    : b(b), extents(kernel.getExtents()), alignments(alignments),
+      laneDim(kernel.getContiguousDim()), lanes(lanes) {
+  point.resize(extents.size());
+  values.map(kernel.getBody().getArguments(), buffers);
 }
 
 Value LaneEmitter::getVector(Value value) {
   if (isVector(value))
     return value;
-  return vector::BroadcastOp::create(b, getVectorType(value.getType()), value);
+  return vector::BroadcastOp::create(b, VectorType::get(lanes, value.getType()),
+                                     value);
 }
 
-Value LaneEmitter::getIdentity(Reduction kind, Type element) {
-  return getConstant(b, graph::getIdentity(kind, element),
-                     getVectorType(element));
+Value LaneEmitter::getFirstLanes(int64_t count) {
+  SmallVector<bool> mask(count, true);
+  mask.resize(lanes, false);
+  return arith::ConstantOp::create(b, b.getBoolVectorAttr(mask));
+}
+
+Value LaneEmitter::both(Value x, Value y) {
+  if (!x || !y)
+    return x ? x : y;
+  return arith::AndIOp::create(b, x, y);
+}
+
+//===----------------------------------------------------------------------===//
+// Reductions
+//===----------------------------------------------------------------------===//
+
+SmallVector<Value> LaneEmitter::getIdentities(plan::SweepOp sweep) {
+  SmallVector<Value> identities;
+  for (auto [i, type] : llvm::enumerate(sweep.getResultTypes()))
+    identities.push_back(getConstant(b,
+                                     graph::getIdentity(sweep.getKind(i), type),
+                                     VectorType::get(lanes, type)));
+  return identities;
+}
+
+SmallVector<Value> LaneEmitter::accumulate(plan::SweepOp sweep,
+                                           ValueRange totals) {
+  Operation &yield = sweep.getBody().front().back();
+  SmallVector<Value> next;
+  for (auto [i, total] : llvm::enumerate(totals)) {
+    Value term = getVector(values.lookup(yield.getOperand(i)));
+    next.push_back(combine(sweep.getKind(i), total, term));
+    for (Value mask : {isActive, activeLanes})
+      if (mask)
+        next.back() = arith::SelectOp::create(b, mask, next.back(), total);
+  }
+  return next;
 }
 
 Value LaneEmitter::combine(Reduction kind, Value x, Value y) {
@@ -94,18 +155,22 @@ Value LaneEmitter::combineLanes(Reduction kind, Value vector) {
   return vector::ExtractOp::create(b, vector, 0);
 }
 
-Value LaneEmitter::emitPosition(AffineExpr position, ArrayRef<Value> dims,
-                                Type type) {
-  if (auto constant = dyn_cast<AffineConstantExpr>(position))
+//===----------------------------------------------------------------------===//
+// Positions and memory
+//===----------------------------------------------------------------------===//
+
+static Value evaluate(ImplicitLocOpBuilder &b, AffineExpr expr,
+                      ArrayRef<Value> dims, Type type) {
+  if (auto constant = dyn_cast<AffineConstantExpr>(expr))
     return getConstant(
         b, b.getIntegerAttr(getElementTypeOrSelf(type), constant.getValue()),
         type);
-  if (auto dim = dyn_cast<AffineDimExpr>(position))
+  if (auto dim = dyn_cast<AffineDimExpr>(expr))
     return dims[dim.getPosition()];
-  auto binary = cast<AffineBinaryOpExpr>(position);
-  Value left = emitPosition(binary.getLHS(), dims, type);
-  Value right = emitPosition(binary.getRHS(), dims, type);
-  switch (position.getKind()) {
+  auto binary = cast<AffineBinaryOpExpr>(expr);
+  Value left = evaluate(b, binary.getLHS(), dims, type);
+  Value right = evaluate(b, binary.getRHS(), dims, type);
+  switch (expr.getKind()) {
   case AffineExprKind::Add:
     return arith::AddIOp::create(b, left, right);
   case AffineExprKind::Mul:
@@ -117,81 +182,98 @@ Value LaneEmitter::emitPosition(AffineExpr position, ArrayRef<Value> dims,
   }
 }
 
-Value LaneEmitter::emitLanePositions(AffineExpr position, Type element) {
-  VectorType type = getVectorType(element);
+Value LaneEmitter::emitPosition(AffineExpr position, bool inEachLane) {
+  // A target that counts in indices has scalars of that width for free.
+  Type element =
+      b.getIntegerType(plan::fitsIn32Bits(position, extents) ? 32 : 64);
+  if (!inEachLane && point.front().getType().isIndex())
+    element = b.getIndexType();
+  Type type = inEachLane ? VectorType::get(lanes, element) : element;
+
   SmallVector<Value> dims(point.size());
-  for (auto [dim, index] : llvm::enumerate(point))
-    if (dim == laneDim || position.isFunctionOfDim(dim))
-      dims[dim] = getVector(arith::IndexCastOp::create(b, element, index));
-  auto steps =
-      llvm::map_to_vector(llvm::seq(lanes), [&](int64_t lane) -> Attribute {
-        return b.getIntegerAttr(element, lane);
-      });
-  dims[laneDim] = arith::AddIOp::create(
-      b, dims[laneDim],
-      arith::ConstantOp::create(b, DenseElementsAttr::get(type, steps)));
-  return emitPosition(position, dims, type);
+  for (auto [dim, index] : llvm::enumerate(dims)) {
+    if (!position.isFunctionOfDim(dim))
+      continue;
+    index = castInteger(b, point[dim], element);
+    if (inEachLane)
+      index = getVector(index);
+  }
+  if (inEachLane && dims[laneDim]) {
+    SmallVector<Attribute> steps;
+    for (int64_t lane = 0; lane < lanes; ++lane)
+      steps.push_back(b.getIntegerAttr(element, lane));
+    dims[laneDim] = arith::AddIOp::create(
+        b, dims[laneDim],
+        arith::ConstantOp::create(
+            b, DenseElementsAttr::get(cast<VectorType>(type), steps)));
+  }
+  return evaluate(b, position, dims, type);
+}
+
+Value LaneEmitter::emitFirstIndex(Operation *access) {
+  return castInteger(b, emitPosition(plan::getPosition(access), false),
+                     b.getIndexType());
+}
+
+llvm::MaybeAlign LaneEmitter::getKnownAlignment(Operation *access) const {
+  return llvm::MaybeAlign(
+      alignments.empty() ? 0 : getAlignment(access, lanes, alignments));
+}
+
+Value LaneEmitter::emitRead(plan::LoadOp op, Type type, Value laneMask) {
+  Value buffer = values.lookup(op.getBuffer());
+  if (!isa<VectorType>(type))
+    return memref::LoadOp::create(b, buffer, emitFirstIndex(op));
+
+  auto vector = cast<VectorType>(type);
+  Value zeros = getZero(b, type);
+  if (plan::getStride(plan::getPosition(op), laneDim) != 1) {
+    Value indices = emitPosition(plan::getPosition(op), /*inEachLane=*/true);
+    Value base = getZero(b, b.getIndexType());
+    return vector::GatherOp::create(b, vector, buffer, base, indices,
+                                    laneMask ? laneMask : getFirstLanes(lanes),
+                                    zeros);
+  }
+  Value index = emitFirstIndex(op);
+  if (laneMask)
+    return vector::MaskedLoadOp::create(b, vector, buffer, index, laneMask,
+                                        zeros);
+  return vector::LoadOp::create(b, vector, buffer, index, /*nontemporal=*/false,
+                                getKnownAlignment(op));
 }
 
 Value LaneEmitter::emitLoad(plan::LoadOp op) {
-  Value buffer = values.lookup(op.getBuffer());
-  Type stored = getStorageElement(op.getType());
-  AffineExpr position = plan::getPosition(op);
-  std::optional<int64_t> stride = plan::getStride(position, laneDim);
   Value mask = op.getMask() ? values.lookup(op.getMask()) : Value();
-  auto getFirst = [&] {
-    return emitPosition(position, point, b.getIndexType());
-  };
+  Value guard = both(isActive, isVector(mask) ? Value() : mask);
+  Value laneMask = both(activeLanes, isVector(mask) ? mask : Value());
+  Type type = getStorageElement(op.getType());
+  if (isVector(mask) || plan::getPosition(op).isFunctionOfDim(laneDim))
+    type = VectorType::get(lanes, type);
 
   Value loaded;
-  if (stride == 0 && !isVector(mask)) {
-    Value index = getFirst();
-    if (mask)
-      index =
-          arith::SelectOp::create(b, mask, index, getZero(b, index.getType()));
-    loaded = memref::LoadOp::create(b, buffer, index);
-    if (mask)
-      loaded = arith::SelectOp::create(b, mask, loaded, getZero(b, stored));
+  if (guard) {
+    auto read = [&](OpBuilder &, Location) {
+      scf::YieldOp::create(b, emitRead(op, type, laneMask));
+    };
+    auto skip = [&](OpBuilder &, Location) {
+      scf::YieldOp::create(b, getZero(b, type));
+    };
+    loaded = scf::IfOp::create(b, guard, read, skip).getResult(0);
   } else {
-    VectorType type = getVectorType(stored);
-    mask = mask ? getVector(mask) : activeLanes;
-    if (op.getMask() && activeLanes)
-      mask = arith::AndIOp::create(b, mask, activeLanes);
-    if (stride == 1 && !mask) {
-      loaded = vector::LoadOp::create(b, type, buffer, getFirst());
-    } else if (stride == 1) {
-      Value index = getFirst();
-      loaded = vector::MaskedLoadOp::create(b, type, buffer, index, mask,
-                                            getZero(b, type));
-    } else {
-      loaded = emitGather(buffer, position, mask);
-    }
+    loaded = emitRead(op, type, laneMask);
   }
-
-  Type type = withElement(loaded.getType(), op.getType());
   if (op.getType().isInteger(1))
     return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, loaded,
-                                 getZero(b, loaded.getType()));
-  return b.createOrFold<arith::BitcastOp>(type, loaded);
-}
-
-Value LaneEmitter::emitGather(Value buffer, AffineExpr position, Value mask) {
-  bool fits32 = true;
-  position.walk([&](AffineExpr part) {
-    auto [low, high] = plan::getRange(part, extents);
-    fits32 &= llvm::isInt<32>(low) && llvm::isInt<32>(high);
-  });
-  Value indices =
-      emitLanePositions(position, b.getIntegerType(fits32 ? 32 : 64));
-  if (!mask)
-    mask = getVector(arith::ConstantOp::create(b, b.getBoolAttr(true)));
-  VectorType type = getVectorType(getElementTypeOrSelf(buffer));
-  Value base = getZero(b, b.getIndexType());
-  return vector::GatherOp::create(b, type, buffer, base, indices, mask,
-                                  getZero(b, type));
+                                 getZero(b, type));
+  return b.createOrFold<arith::BitcastOp>(withElement(type, op.getType()),
+                                          loaded);
 }
 
 void LaneEmitter::emitStore(plan::StoreOp op) {
+  OpBuilder::InsertionGuard restore(b);
+  if (isActive)
+    b.setInsertionPoint(
+        scf::IfOp::create(b, isActive, /*withElseRegion=*/false).thenYield());
   Value buffer = values.lookup(op.getBuffer());
   Value value = values.lookup(op.getValue());
   Type stored = withElement(value.getType(), getElementTypeOrSelf(buffer));
@@ -199,9 +281,8 @@ void LaneEmitter::emitStore(plan::StoreOp op) {
               ? arith::ExtUIOp::create(b, stored, value)
               : b.createOrFold<arith::BitcastOp>(stored, value);
 
-  AffineExpr position = plan::getPosition(op);
-  Value index = emitPosition(position, point, b.getIndexType());
-  if (!position.isFunctionOfDim(laneDim))
+  Value index = emitFirstIndex(op);
+  if (!plan::getPosition(op).isFunctionOfDim(laneDim))
     memref::StoreOp::create(
         b, isVector(value) ? vector::ExtractOp::create(b, value, 0) : value,
         buffer, index);
@@ -209,15 +290,37 @@ void LaneEmitter::emitStore(plan::StoreOp op) {
     vector::MaskedStoreOp::create(b, buffer, index, activeLanes,
                                   getVector(value));
   else
-    vector::StoreOp::create(b, getVector(value), buffer, index);
+    vector::StoreOp::create(b, getVector(value), buffer, index,
+                            /*nontemporal=*/false, getKnownAlignment(op));
+}
+
+//===----------------------------------------------------------------------===//
+// Arithmetic
+//===----------------------------------------------------------------------===//
+
+/// Whether `op` tests for a piece of a concat that starts and ends between
+/// vectors. Its loads then need a branch rather than a mask for each lane.
+bool LaneEmitter::comparesAllLanesAlike(Operation *op) const {
+  auto compare = dyn_cast<arith::CmpIOp>(op);
+  APInt bound;
+  if (!compare || compare.getPredicate() != arith::CmpIPredicate::ult ||
+      !compare.getLhs().getDefiningOp<plan::IndexOp>() ||
+      !matchPattern(compare.getRhs(), m_ConstantInt(&bound)))
+    return false;
+  AffineExpr position = plan::getPosition(compare.getLhs().getDefiningOp());
+  return plan::getStride(position, laneDim) == 1 && bound.urem(lanes) == 0 &&
+         plan::getDivisor(position, laneDim, lanes) % lanes == 0;
 }
 
 Value LaneEmitter::emitElementwise(Operation *op) {
   SmallVector<Value> operands = llvm::map_to_vector(
       op->getOperands(), [&](Value operand) { return values.lookup(operand); });
+  if (comparesAllLanesAlike(op))
+    operands[0] = vector::ExtractOp::create(b, operands[0], 0);
+
   Type type = op->getResult(0).getType();
   if (llvm::any_of(operands, isVector)) {
-    type = getVectorType(type);
+    type = VectorType::get(lanes, type);
     for (Value &operand : operands)
       operand = getVector(operand);
   }
@@ -234,15 +337,13 @@ void LaneEmitter::emit(Operation *op) {
     return emitStore(store);
 
   Value result;
-  AffineExpr position = plan::getPosition(op);
   if (auto load = dyn_cast<plan::LoadOp>(op))
     result = emitLoad(load);
-  else if (!position)
-    result = emitElementwise(op);
-  else if (position.isFunctionOfDim(laneDim))
-    result = emitLanePositions(position, b.getI64Type());
+  else if (AffineExpr position = plan::getPosition(op))
+    result = castInteger(
+        b, emitPosition(position, position.isFunctionOfDim(laneDim)),
+        b.getI64Type());
   else
-    result = arith::IndexCastOp::create(
-        b, b.getI64Type(), emitPosition(position, point, b.getIndexType()));
+    result = emitElementwise(op);
   values.map(op->getResult(0), result);
 }

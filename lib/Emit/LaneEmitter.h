@@ -1,8 +1,9 @@
 //===- LaneEmitter.h - A kernel's scalar body, on several points at once --===//
 //
-// Lanes are neighbours along the kernel's contiguous dimension. A value that is
-// the same in all of them stays a scalar, and any other becomes a vector. The
-// target supplies the loops around this: which points go to whom, and sweeps.
+// Lanes are neighbours along the kernel's contiguous dimension: a CPU's vector
+// register, or the 128 bits that one GPU thread loads. A value that is the same
+// in all of them stays a scalar, and any other becomes a vector. The target
+// supplies what is around this: which points go to whom, and the sweeps.
 //
 //===----------------------------------------------------------------------===//
 
@@ -14,46 +15,65 @@
 
 namespace suffuse {
 
-/// The memref that holds a kernel's argument. Bools and narrow floats are plain
-/// integers in memory, which every target can load under a mask.
-MemRefType getStorageType(Type argument);
+/// The memrefs that hold a kernel's arguments. Bools and narrow floats are
+/// plain integers in memory, which every target can load under a mask.
+SmallVector<Type> getStorageTypes(plan::KernelOp kernel);
+
+/// The bytes that a load or a store of `lanes` neighbours is aligned to, given
+/// those of each of the kernel's arguments.
+int64_t getAlignment(Operation *access, int64_t lanes,
+                     ArrayRef<int64_t> alignments);
 
 class LaneEmitter {
 public:
   /// `buffers` stand for the kernel's arguments, and have their storage types.
+  /// Without `alignments`, each is aligned only to its element.
   LaneEmitter(ImplicitLocOpBuilder &b, plan::KernelOp kernel,
-              ValueRange buffers, int64_t lanes);
+              ValueRange buffers, int64_t lanes,
+              ArrayRef<int64_t> alignments = {});
 
   /// Emits an op of the body, other than a sweep or a terminator.
   void emit(Operation *op);
 
-  Value getVector(Value value);
-  /// A vector of the element that leaves others unchanged under `kind`.
-  Value getIdentity(graph::Reduction kind, Type element);
+  /// A vector for each of the sweep's totals, before any term.
+  SmallVector<Value> getIdentities(plan::SweepOp sweep);
+  /// Those totals, with the terms that the sweep's body has just computed.
+  SmallVector<Value> accumulate(plan::SweepOp sweep, ValueRange totals);
   Value combine(graph::Reduction kind, Value x, Value y);
   /// Combines the lanes of a vector pairwise, into a scalar.
   Value combineLanes(graph::Reduction kind, Value vector);
 
-  /// For each of the kernel's dimensions, the first lane's index.
+  /// A mask of the first `count` lanes.
+  Value getFirstLanes(int64_t count);
+  /// The conjunction of two masks, of which null means true.
+  Value both(Value x, Value y);
+
+  /// For each of the kernel's dimensions, the first lane's index, which along
+  /// the contiguous one is a multiple of the lanes. It is an index or an
+  /// integer.
   SmallVector<Value> point;
-  /// Which lanes lie inside the kernel's space, or null if all do.
-  Value activeLanes;
+  /// Whether the point lies inside the kernel's space, and which of its lanes
+  /// do. Null means yes.
+  Value isActive, activeLanes;
   /// From values of the kernel to what has been emitted for them.
   IRMapping values;
 
 private:
   Value emitLoad(plan::LoadOp op);
-  Value emitGather(Value buffer, AffineExpr position, Value mask);
+  Value emitRead(plan::LoadOp op, Type type, Value laneMask);
   void emitStore(plan::StoreOp op);
   Value emitElementwise(Operation *op);
+  bool comparesAllLanesAlike(Operation *op) const;
 
-  Value emitPosition(AffineExpr position, ArrayRef<Value> dims, Type type);
-  /// `position` in each lane, as a vector of `element`.
-  Value emitLanePositions(AffineExpr position, Type element);
-  VectorType getVectorType(Type element) const;
+  /// `position` in the first lane or in each, in the narrowest type that
+  /// serves.
+  Value emitPosition(AffineExpr position, bool inEachLane);
+  Value emitFirstIndex(Operation *access);
+  llvm::MaybeAlign getKnownAlignment(Operation *access) const;
+  Value getVector(Value value);
 
   ImplicitLocOpBuilder &b;
-  Dims extents;
+  Dims extents, alignments;
   int64_t laneDim, lanes;
 };
 

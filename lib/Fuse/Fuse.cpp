@@ -64,7 +64,7 @@ static void fuse(func::FuncOp function, KernelLibrary &library) {
           return grouping.stored.contains(member);
         });
     auto [kernel, inputs] = buildKernel(group, outputs, anchors);
-    OpBuilder builder(group.members.back().getDefiningOp());
+    OpBuilder builder(group.position);
     auto dispatch = plan::DispatchOp::create(
         builder, outputs.back().getLoc(), TypeRange(outputs),
         library.add(std::move(kernel), function), inputs);

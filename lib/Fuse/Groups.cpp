@@ -1,14 +1,18 @@
 //===- Groups.cpp - Which anchors share a kernel --------------------------===//
 //
 // In program order, each anchor starts a group and then absorbs the open groups
-// that it reads from, or that read the same large buffer. It may do so where
-// the domains agree and it reads each of their members at that member's own
+// that it reads from, or that read the same data. It may do so where the
+// domains agree and it reads each of their members at that member's own
 // element, which is then at hand without memory. A row's statistic that is
 // broadcast back over the row passes this test, so a norm and its neighbours
 // become one kernel.
 //
-// Nothing outside has read an open group, so moving it down to its last member
-// is safe, and no cycle between kernels can form.
+// Later anchors that are ready and fit are then taken out of turn, before some
+// op between closes the group: a sum of squares joins the plain sum, even if
+// the program divides that one first.
+//
+// Nothing outside has read an open group, so moving it down is safe, and no
+// cycle between kernels can form.
 //
 //===----------------------------------------------------------------------===//
 
@@ -48,53 +52,82 @@ static bool isRowOf(Value value, const Group &group) {
          ownOrder == keptOrder;
 }
 
+/// A view that leaves a dense stretch of its source as it lies is no copy.
+static std::optional<Alias> findAlias(Value value, const Anchors &anchors) {
+  IndexSpace space(value.getContext(), shapeOf(value));
+  Value source = value;
+  Index index = space.getPoint();
+  do {
+    Operation *op = source.getDefiningOp();
+    if (!isView(op) || op->getNumOperands() != 1)
+      return std::nullopt;
+    index = space.getOperandIndex(op->getOpOperand(0), index);
+    source = op->getOperand(0);
+  } while (!anchors.isLeaf(source));
+
+  auto offset = dyn_cast<AffineConstantExpr>(plan::simplifyPosition(
+      space.getOffset(source, index) - space.getOffset(value, space.getPoint()),
+      space.extents));
+  if (!offset)
+    return std::nullopt;
+  return Alias{value, source, offset.getValue()};
+}
+
+/// The group of `anchor` alone.
+static Group startGroup(Value anchor) {
+  auto reduce = anchor.getDefiningOp<graph::ReduceOp>();
+  Value domain = reduce ? reduce.getInput() : anchor;
+  Group group{Dims(shapeOf(domain)), plan::getOrder(domain)};
+  if (reduce)
+    group.reduced = Dims(reduce.getDims());
+  group.members.push_back(anchor);
+  return group;
+}
+
 namespace {
 class Grouper {
 public:
-  Grouper(Grouping &result, const Anchors &anchors)
-      : result(result), anchors(anchors) {}
+  Grouper(Grouping &result, Operation *function, const Anchors &anchors)
+      : result(result), anchors(anchors) {
+    function->walk([&](Operation *op) {
+      if (!isFusible(op) || !anchors.contains(op->getResult(0)))
+        return;
+      Value anchor = op->getResult(0);
+      if (std::optional<Alias> alias = findAlias(anchor, anchors)) {
+        aliases[anchor] = *alias;
+        return;
+      }
+      for (const Anchors::Read &read : getReads(anchor, startGroup(anchor)))
+        if (leaves[anchor].insert(read.leaf))
+          readers[read.leaf].push_back(anchor);
+    });
+  }
 
   void visit(Operation *op) {
-    if (!isFusible(op)) {
+    Value value = isFusible(op) ? op->getResult(0) : Value();
+    if (!value) {
       for (Value operand : op->getOperands())
         readFromOutside(operand);
-      return;
+      ready.insert_range(op->getResults());
+    } else if (auto alias = aliases.find(value); alias != aliases.end()) {
+      result.aliases.push_back(alias->second);
+      readFromOutside(alias->second.source);
+      ready.insert(value);
+    } else if (anchors.contains(value) && !ready.contains(value)) {
+      add(value, op);
+      addFollowers(value, op);
     }
-    Value value = op->getResult(0);
-    if (anchors.contains(value) && !tryAlias(value))
-      addToGroup(value);
   }
 
 private:
+  /// Below this many points a launch costs more than the memory traffic.
+  static constexpr int64_t smallDomain = 4096;
+
   void readFromOutside(Value value) {
     if (Group *group = groupOf.lookup(value)) {
       group->isOpen = false;
       result.stored.insert(value);
     }
-  }
-
-  /// A view that leaves a dense stretch of its source as it lies is no copy.
-  bool tryAlias(Value value) {
-    IndexSpace space(value.getContext(), shapeOf(value));
-    Value source = value;
-    Index index = space.getPoint();
-    do {
-      Operation *op = source.getDefiningOp();
-      if (!isView(op) || op->getNumOperands() != 1)
-        return false;
-      index = space.getOperandIndex(op->getOpOperand(0), index);
-      source = op->getOperand(0);
-    } while (!anchors.isLeaf(source));
-
-    auto offset = dyn_cast<AffineConstantExpr>(
-        plan::simplifyPosition(space.getOffset(source, index) -
-                                   space.getOffset(value, space.getPoint()),
-                               space.extents));
-    if (!offset)
-      return false;
-    result.aliases.push_back({value, source, offset.getValue()});
-    readFromOutside(source);
-    return true;
   }
 
   SmallVector<Anchors::Read> getReads(Value anchor, const Group &group) const {
@@ -106,73 +139,102 @@ private:
                                 : group.getIndex(anchor, point));
   }
 
-  void addToGroup(Value anchor) {
-    auto reduce = anchor.getDefiningOp<graph::ReduceOp>();
-    Value domain = reduce ? reduce.getInput() : anchor;
-    Group &group = result.groups.emplace_back(
-        Group{Dims(shapeOf(domain)), plan::getOrder(domain)});
-    if (reduce)
-      group.reduced = Dims(reduce.getDims());
-    group.members.push_back(anchor);
-    groupOf[anchor] = &group;
-
-    SmallVector<Anchors::Read> reads = getReads(anchor, group);
-    for (const Anchors::Read &read : reads)
-      tryAbsorb(group, groupOf.lookup(read.leaf), anchor);
-    for (const Anchors::Read &read : reads) {
-      if (countOf(read.leaf) == countOf(domain)) {
-        tryAbsorb(group, groupOf.lookup(lastReader.lookup(read.leaf)), anchor);
-        lastReader[read.leaf] = anchor;
-      }
+  /// The anchors whose groups `anchor` gains by sharing: those that it reads,
+  /// that read it, and that read the same buffer or another from the same
+  /// kernel.
+  SmallVector<Value> getNeighbours(Value anchor) {
+    SmallVector<Value> neighbours(leaves[anchor].getArrayRef());
+    neighbours.append(readers[anchor]);
+    int64_t points = product(startGroup(anchor).shape);
+    for (Value leaf : leaves[anchor]) {
+      if (countOf(leaf) != points && points > smallDomain)
+        continue;
+      Group *producer = groupOf.lookup(leaf);
+      for (Value sibling : producer ? ArrayRef(producer->members) : leaf)
+        neighbours.append(readers[sibling]);
     }
-    for (const Anchors::Read &read : reads)
-      if (groupOf.lookup(read.leaf) != &group)
-        readFromOutside(read.leaf);
+    return neighbours;
   }
 
-  /// Moves the members of `other` to `group`, which `anchor` has just started.
-  void tryAbsorb(Group &group, Group *other, Value anchor) {
-    if (!other || other == &group || !other->isOpen ||
-        other->members.front().getParentBlock() != anchor.getParentBlock())
-      return;
-    Group merged = *other;
-    if (group.shape == other->shape &&
-        plan::isSameOrder(group.shape, group.order, other->order)) {
-      if (group.reduced && other->reduced && group.reduced != other->reduced)
-        return;
-      if (group.reduced)
-        merged.reduced = group.reduced;
-    } else if (group.members.size() > 1 || group.reduced ||
-               !isRowOf(anchor, *other)) {
-      return;
+  void add(Value anchor, Operation *position) {
+    SmallVector<Value> neighbours = getNeighbours(anchor);
+    Group &group = result.groups.emplace_back(startGroup(anchor));
+    groupOf[anchor] = &group;
+    for (Value neighbour : neighbours) {
+      Group *other = groupOf.lookup(neighbour);
+      std::optional<Group> merged =
+          other && other != &group ? merge(*other, group) : std::nullopt;
+      if (!merged)
+        continue;
+      group = std::move(*merged);
+      for (Value member : std::exchange(other->members, {}))
+        groupOf[member] = &group;
+    }
+    group.position = position;
+    ready.insert(anchor);
+    for (Value leaf : leaves[anchor])
+      if (groupOf.lookup(leaf) != &group)
+        readFromOutside(leaf);
+  }
+
+  void addFollowers(Value first, Operation *position) {
+    auto isReady = [&](Value leaf) {
+      return isa<BlockArgument>(leaf) || ready.contains(leaf);
+    };
+    for (SmallVector<Value> added = {first}; !added.empty();) {
+      Value anchor = added.pop_back_val();
+      for (Value next : getNeighbours(anchor)) {
+        if (isReady(next) || !llvm::all_of(leaves[next], isReady) ||
+            !merge(*groupOf.at(anchor), startGroup(next)))
+          continue;
+        add(next, position);
+        added.push_back(next);
+      }
+    }
+  }
+
+  /// Both groups as one, if they can be. Only the last member of `later` may
+  /// read from `earlier`, or that would not be open.
+  std::optional<Group> merge(const Group &earlier, const Group &later) const {
+    Value anchor = later.members.back();
+    if (!earlier.isOpen ||
+        earlier.position->getBlock() != anchor.getParentBlock())
+      return std::nullopt;
+    Group merged = earlier;
+    if (later.shape == earlier.shape &&
+        plan::isSameOrder(later.shape, later.order, earlier.order)) {
+      if (later.reduced && earlier.reduced && later.reduced != earlier.reduced)
+        return std::nullopt;
+      if (later.reduced)
+        merged.reduced = later.reduced;
+    } else if (later.members.size() > 1 || later.reduced ||
+               !isRowOf(anchor, earlier)) {
+      return std::nullopt;
     }
 
     IndexSpace space(anchor.getContext(), merged.shape);
     for (auto [leaf, offset] : getReads(anchor, merged))
-      if (groupOf.lookup(leaf) == other &&
+      if (groupOf.lookup(leaf) == &earlier &&
           offset !=
               space.getOffset(leaf, merged.getIndex(leaf, space.getPoint())))
-        return;
-
-    merged.members.append(group.members);
-    llvm::sort(merged.members, [](Value a, Value b) {
-      return a.getDefiningOp()->isBeforeInBlock(b.getDefiningOp());
-    });
-    group = std::move(merged);
-    for (Value member : std::exchange(other->members, {}))
-      groupOf[member] = &group;
+        return std::nullopt;
+    merged.members.append(later.members);
+    return merged;
   }
 
   Grouping &result;
   const Anchors &anchors;
+  DenseMap<Value, Alias> aliases;
+  DenseMap<Value, llvm::SmallSetVector<Value, 4>> leaves;
+  DenseMap<Value, SmallVector<Value>> readers;
   DenseMap<Value, Group *> groupOf;
-  /// For a buffer, the latest anchor that reads all of it.
-  DenseMap<Value, Value> lastReader;
+  /// The values that have their place in the schedule.
+  DenseSet<Value> ready;
 };
 } // namespace
 
 Grouping::Grouping(Operation *function, const Anchors &anchors) {
-  Grouper grouper(*this, anchors);
+  Grouper grouper(*this, function, anchors);
   function->walk<WalkOrder::PreOrder>(
       [&](Operation *op) { grouper.visit(op); });
   groups.remove_if([&](const Group &group) {

@@ -15,8 +15,10 @@ namespace suffuse {
 struct Group {
   Dims shape, order;
   std::optional<Dims> reduced;
-  /// In program order. The kernel runs where the last one stands.
+  /// Each after those that it reads.
   SmallVector<Value> members;
+  /// The kernel runs just before this op, after any earlier group there.
+  Operation *position = nullptr;
   /// Members can join until something outside reads one.
   bool isOpen = true;
 

@@ -48,8 +48,10 @@ private:
     Dims parallelExtents = pick<int64_t>(group.shape, parallel);
     if (parallel.empty())
       parallelExtents.push_back(1);
-    kernel = b.create<plan::KernelOp>(
-        "", parallelExtents, pick<int64_t>(group.shape, swept), isRowwise);
+    kernel = b.create<plan::KernelOp>("", parallelExtents,
+                                      pick<int64_t>(group.shape, swept),
+                                      isRowwise, /*tasks=*/nullptr,
+                                      /*threads=*/nullptr);
     body = builder.createBlock(&kernel.getBody());
     for (Value output : outputs)
       buffers[output] = body->addArgument(getBufferType(output), b.loc);

@@ -86,14 +86,10 @@ namespace {
 struct SplitReductions
     : suffuse::impl::SplitReductionsPassBase<SplitReductions> {
   void runOnOperation() override {
-    getOperation().walk([](ReduceOp op) {
+    replaceEach<ReduceOp>(getOperation(), [](GraphBuilder &b, ReduceOp op) {
       if (countOf(op.getInput()) / countOf(op) <= plan::maxSweptPoints)
-        return;
-      OpBuilder builder(op);
-      GraphBuilder b(builder, op.getLoc());
-      op.replaceAllUsesWith(
-          reduceInStages(b, op.getKind(), op.getInput(), Dims(op.getDims())));
-      op.erase();
+        return Value();
+      return reduceInStages(b, op.getKind(), op.getInput(), Dims(op.getDims()));
     });
   }
 };

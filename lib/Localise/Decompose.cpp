@@ -1,4 +1,4 @@
-//===- Decompose.cpp - Spells out what kernels and libraries lack ---------===//
+//===- Decompose.cpp - Spells out norms -----------------------------------===//
 //
 // Norms stay whole until layouts are settled. Here they become reductions and
 // elementwise ops, in one of two ways:
@@ -8,15 +8,10 @@
 //  - Anything larger is read once, summing values and squares in f64. The 29
 //    extra bits absorb the cancellation for any mean that f32 data can carry.
 //
-// The libraries multiply in f32 only, so narrower products are widened, and an
-// f64 matmul becomes a reduction.
-//
 //===----------------------------------------------------------------------===//
 
 #include "dialects/Graph/Builder.h"
 #include "lib/Passes.h"
-
-#include "llvm/ADT/TypeSwitch.h"
 
 namespace suffuse {
 #define GEN_PASS_DEF_DECOMPOSEPASS
@@ -159,49 +154,12 @@ static Value decompose(GraphBuilder &b, NormOp op) {
   return x;
 }
 
-static Value widenProduct(GraphBuilder &b, Operation *op) {
-  Value result = op->getResult(0);
-  if (!isNarrowFloat(elementOf(result)))
-    return {};
-  auto operands = llvm::map_to_vector(
-      op->getOperands(), [&](Value operand) { return b.widen(operand); });
-  return b.recreate(op, operands, typeOf(result).clone(b.builder.getF32Type()));
-}
-
-static Value decompose(GraphBuilder &b, ConvOp op) {
-  return widenProduct(b, op);
-}
-
-static Value decompose(GraphBuilder &b, MatmulOp op) {
-  if (!elementOf(op).isF64())
-    return widenProduct(b, op);
-  int64_t k = rankOf(op) - 1;
-  Dims shape(shapeOf(op.getLhs()));
-  shape.push_back(shapeOf(op).back());
-  Dims rhsDims = dimRange(0, rankOf(op.getRhs()) - 2);
-  rhsDims.append({k, k + 1});
-  Value lhs = b.spread(op.getLhs(), shape);
-  return b.reduce(Reduction::Sum,
-                  b.mul(lhs, b.broadcast(op.getRhs(), shape, rhsDims)), k);
-}
-
 namespace {
 struct Decompose : suffuse::impl::DecomposePassBase<Decompose> {
   void runOnOperation() override {
-    getOperation().walk([](Operation *op) {
-      OpBuilder builder(op);
-      GraphBuilder b(builder, op->getLoc());
-      Value replacement =
-          TypeSwitch<Operation *, Value>(op)
-              .Case<MomentsOp, ReduceOp, NormOp, ConvOp, MatmulOp>(
-                  [&](auto concrete) { return decompose(b, concrete); })
-              .Default(Value());
-      if (!replacement)
-        return;
-      Value result = op->getResult(0);
-      result.replaceAllUsesWith(b.cast(replacement, elementOf(result)));
-      op->erase();
-    });
+    replaceEach<MomentsOp, ReduceOp, NormOp>(
+        getOperation(),
+        [](GraphBuilder &b, auto op) { return decompose(b, op); });
   }
 };
 } // namespace

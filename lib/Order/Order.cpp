@@ -53,6 +53,9 @@ static Dims getReshapedOrder(ReshapeOp op) {
 namespace {
 class Orderer {
 public:
+  explicit Orderer(bool filtersChannelsLast)
+      : filtersChannelsLast(filtersChannelsLast) {}
+
   void visit(Block &block) {
     for (Operation &op : block)
       TypeSwitch<Operation *>(&op)
@@ -109,9 +112,16 @@ private:
         require(input, order);
       return;
     }
-    OpBuilder builder(use.getOwner());
-    use.set(plan::ReorderOp::create(builder, use.getOwner()->getLoc(), value));
-    setOrder(use.get(), order);
+    // Beside the definition, it runs no more often than the value changes.
+    OpBuilder builder(value.getContext());
+    Value &reordered = reorders[{value, builder.getDenseI64ArrayAttr(order)}];
+    if (!reordered) {
+      builder.setInsertionPointAfterValue(value);
+      reordered =
+          plan::ReorderOp::create(builder, use.getOwner()->getLoc(), value);
+      setOrder(reordered, order);
+    }
+    use.set(reordered);
   }
 
   void visit(BroadcastOp op) {
@@ -144,7 +154,9 @@ private:
 
   void visit(ConvOp op) {
     require(op.getInputMutable(), plan::getChannelsLast(rankOf(op)));
-    require(op.getFilterMutable(), getRowMajor(op));
+    require(op.getFilterMutable(), filtersChannelsLast
+                                       ? plan::getChannelsLast(rankOf(op))
+                                       : getRowMajor(op));
     setOrder(op, plan::getChannelsLast(rankOf(op)));
   }
 
@@ -193,13 +205,17 @@ private:
     require(op.getValueMutable(), getRowMajor(op.getValue()));
   }
 
+  bool filtersChannelsLast;
   DenseSet<Value> free;
+  DenseMap<std::pair<Value, Attribute>, Value> reorders;
 };
 
 struct Order : suffuse::impl::OrderPassBase<Order> {
+  using Base::Base;
+
   void runOnOperation() override {
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
-      Orderer().visit(function.front());
+      Orderer(filtersChannelsLast).visit(function.front());
   }
 };
 } // namespace

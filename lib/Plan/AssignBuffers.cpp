@@ -189,7 +189,7 @@ private:
   void build(graph::ConvOp op) {
     Dims channelsLast = plan::getChannelsLast(rankOf(op));
     Value input = getBuffer(op.getInput(), channelsLast);
-    Value filter = getBuffer(op.getFilter(), dimRange(0, rankOf(op)));
+    Value filter = getBuffer(op.getFilter());
     Value target = getBuffer(op, channelsLast);
     graph::ConvGeometry geometry = op.getGeometry();
     create<plan::ConvOp>(input, filter, target, getBuffer(op.getBias()),

@@ -20,7 +20,8 @@
 using namespace suffuse;
 using plan::Space;
 
-static constexpr int64_t alignment = 64;
+/// What the GPU libraries ask for their fastest code.
+static constexpr int64_t alignment = 256;
 
 static int64_t getBytes(Value value) {
   return countOf(value) * getElementBytes(elementOf(value));

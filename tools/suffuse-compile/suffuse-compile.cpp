@@ -21,8 +21,9 @@ static int run(int argc, char **argv) {
       ->required();
   app.add_option("--mesh", options.mesh,
                  "New sizes for the mesh's axes, as in h=4,w=2");
-  app.add_option("--target", options.target,
-                 "cpu for this machine, or as in cpu:x86-64-v3");
+  app.add_option(
+      "--target", options.target,
+      "cpu (this machine), cuda, or as in cpu:x86-64-v3, cuda:sm_90");
   app.add_option("--report", reportPath,
                  "Where to write what one call costs, as JSON");
   try {

@@ -1,8 +1,14 @@
-//===- EmitCpu.cpp - Kernels and tables as functions of the host ----------===//
+//===- EmitCpu.cpp - A kernel as vector loops over a range of tasks -------===//
+//
+// One parallel dimension is cut into chunks of a few thousand elements. A task
+// is one chunk at one point of the dimensions before it, and loops over the
+// ones after it. The contiguous dimension goes in whole vectors, and then one
+// masked vector for what is left, so there is no scalar loop at all.
+//
+//===----------------------------------------------------------------------===//
 
-#include "lib/Emit/Cpu/Cpu.h"
+#include "lib/Emit/Host/Host.h"
 #include "lib/Emit/LaneEmitter.h"
-#include "lib/Emit/Math/Math.h"
 #include "lib/Passes.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -15,69 +21,156 @@ namespace suffuse {
 
 using namespace suffuse;
 
-/// A function that takes `packed` buffers and then `others`.
-static func::FuncOp createFunction(ModuleOp host, Operation *source,
-                                   ArrayRef<Type> packed,
-                                   ArrayRef<Type> others) {
-  auto builder = OpBuilder::atBlockEnd(host.getBody());
-  SmallVector<Type> types(packed);
-  llvm::append_range(types, others);
-  auto function = func::FuncOp::create(builder, source->getLoc(),
-                                       SymbolTable::getSymbolName(source),
-                                       builder.getFunctionType(types, {}));
-  function->setAttr(packedAttrName, builder.getI64IntegerAttr(packed.size()));
-  function.addEntryBlock();
-  return function;
-}
+static constexpr int64_t pointsOfTask = 16384;
 
-static void emitKernel(ModuleOp host, plan::KernelOp kernel,
-                       unsigned vectorBits) {
-  Builder builder(host);
-  auto buffers = llvm::map_to_vector(
-      kernel.getBody().getArgumentTypes(),
-      [](Type type) -> Type { return getStorageType(type); });
-  Type index = builder.getIndexType();
-  func::FuncOp function = createFunction(host, kernel, buffers, {index, index});
-  kernel->setAttr(tasksAttrName, builder.getI64IntegerAttr(emitKernelLoops(
-                                     kernel, function, vectorBits)));
-}
-
-static void emitTable(ModuleOp host, plan::TableOp table) {
-  Block &body = table.getBody().front();
-  auto types = llvm::to_vector(body.getArgumentTypes());
-  ArrayRef<Type> inputs = ArrayRef(types).drop_front(2);
-  ValueRange columns = body.back().getOperands();
-  Type row = MemRefType::get(std::ssize(columns), columns.front().getType());
-  func::FuncOp function =
-      createFunction(host, table, inputs, {types[0], types[1], row});
-
-  ValueRange arguments = function.getArguments();
-  IRMapping values;
-  values.map(body.getArguments().take_front(2),
-             arguments.slice(inputs.size(), 2));
-  values.map(body.getArguments().drop_front(2), arguments);
-  auto b = ImplicitLocOpBuilder::atBlockEnd(table.getLoc(), &function.front());
-  for (Operation &op : body.without_terminator())
-    b.clone(op, values);
-  for (auto [index, column] : llvm::enumerate(columns))
-    memref::StoreOp::create(b, values.lookup(column), arguments.back(),
-                            Value(arith::ConstantIndexOp::create(b, index)));
-  func::ReturnOp::create(b);
+static int64_t chooseLanes(plan::KernelOp kernel, unsigned vectorBits) {
+  int64_t extent = kernel.getExtents()[kernel.getContiguousDim()];
+  int64_t lanes = vectorBits / 32;
+  // Two registers to a sum hide the latency of the addition.
+  if (kernel.getRowwise() && extent >= 8 * lanes)
+    lanes *= 2;
+  return std::min<int64_t>(lanes, llvm::PowerOf2Ceil(extent));
 }
 
 namespace {
+class LoopEmitter {
+public:
+  LoopEmitter(plan::KernelOp kernel, func::FuncOp function, int64_t lanes)
+      : kernel(kernel), extents(kernel.getExtents()),
+        parallel(std::ssize(kernel.getParallel())),
+        laneDim(kernel.getContiguousDim()), lanes(lanes),
+        b(ImplicitLocOpBuilder::atBlockEnd(kernel.getLoc(), &function.front())),
+        body(b, kernel, function.getArguments().drop_back(2), lanes) {}
+
+  int64_t emitTasks(Value begin, Value end) {
+    int64_t cut = parallel - 1, points = product(kernel.getSwept());
+    while (cut > 0 && points * extents[cut] <= pointsOfTask)
+      points *= extents[cut--];
+    int64_t length = llvm::alignTo(llvm::divideCeil(pointsOfTask, points),
+                                   cut == laneDim ? lanes : 1);
+    int64_t chunks = llvm::divideCeil(extents[cut], length);
+
+    emitFor(begin, end, 1, {}, [&](Value task, ValueRange) {
+      auto takeDigit = [&](int64_t base) -> Value {
+        Value digit = arith::RemUIOp::create(b, task, getIndex(base));
+        task = arith::DivUIOp::create(b, task, getIndex(base));
+        return digit;
+      };
+      Value chunk = takeDigit(chunks);
+      for (int64_t dim = cut - 1; dim >= 0; --dim)
+        body.point[dim] = takeDigit(extents[dim]);
+      Value low = arith::MulIOp::create(b, chunk, getIndex(length));
+      Value high = arith::AddIOp::create(b, low, getIndex(length));
+      high = arith::MinUIOp::create(b, high, getIndex(extents[cut]));
+      return emitLoop(cut, low, high, {}, [&](ValueRange) {
+        return emitNest(cut + 1, parallel, {},
+                        [&](ValueRange) { return emitBody(); });
+      });
+    });
+    func::ReturnOp::create(b);
+    return chunks * product(ArrayRef(extents).take_front(cut));
+  }
+
+private:
+  using Values = SmallVector<Value>;
+  /// Emits the inside of a loop, from the values that it carries to their next.
+  using Inside = function_ref<Values(ValueRange)>;
+
+  Value getIndex(int64_t value) {
+    return arith::ConstantIndexOp::create(b, value);
+  }
+
+  Values emitFor(Value low, Value high, int64_t step, ValueRange carried,
+                 function_ref<Values(Value, ValueRange)> inside) {
+    auto emit = [&](OpBuilder &, Location, Value index, ValueRange current) {
+      Values next = inside(index, current);
+      scf::YieldOp::create(b, next);
+    };
+    return scf::ForOp::create(b, low, high, getIndex(step), carried, emit)
+        .getResults();
+  }
+
+  /// Loops over [low, high) of `dim`. Along the contiguous dimension, `low` is
+  /// a multiple of the lanes, and so is `high` unless it is the extent.
+  Values emitLoop(int64_t dim, Value low, Value high, ValueRange carried,
+                  Inside inside) {
+    auto atIndex = [&](Value index, ValueRange current) {
+      body.point[dim] = index;
+      return inside(current);
+    };
+    int64_t rest = dim == laneDim ? extents[dim] % lanes : 0;
+    int64_t step = dim == laneDim ? lanes : 1;
+    if (rest == 0)
+      return emitFor(low, high, step, carried, atIndex);
+
+    Value tail = getIndex(extents[dim] - rest);
+    Values current(carried);
+    if (extents[dim] > rest)
+      current = emitFor(low, b.createOrFold<arith::MinUIOp>(high, tail), step,
+                        current, atIndex);
+    // This loop runs once if the range has the tail, and otherwise not at all.
+    body.activeLanes = body.getFirstLanes(rest);
+    current = emitFor(tail, high, step, current, atIndex);
+    body.activeLanes = {};
+    return current;
+  }
+
+  /// Loops over all of the dimensions [dim, end).
+  Values emitNest(int64_t dim, int64_t end, ValueRange carried, Inside inside) {
+    if (dim == end)
+      return inside(carried);
+    Value low = getIndex(0);
+    return emitLoop(dim, low, getIndex(extents[dim]), carried,
+                    [&](ValueRange current) {
+                      return emitNest(dim + 1, end, current, inside);
+                    });
+  }
+
+  Values emitBody() {
+    for (Operation &op : kernel.getBody().front().without_terminator()) {
+      if (auto sweep = dyn_cast<plan::SweepOp>(op))
+        emitSweep(sweep);
+      else
+        body.emit(&op);
+    }
+    return {};
+  }
+
+  void emitSweep(plan::SweepOp sweep) {
+    Block &block = sweep.getBody().front();
+    Values totals =
+        emitNest(parallel, std::ssize(extents), body.getIdentities(sweep),
+                 [&](ValueRange current) {
+                   for (Operation &op : block.without_terminator())
+                     body.emit(&op);
+                   return body.accumulate(sweep, current);
+                 });
+    for (auto [i, total] : llvm::enumerate(totals))
+      body.values.map(sweep.getResult(i),
+                      kernel.getRowwise()
+                          ? body.combineLanes(sweep.getKind(i), total)
+                          : total);
+  }
+
+  plan::KernelOp kernel;
+  Dims extents;
+  int64_t parallel, laneDim, lanes;
+  ImplicitLocOpBuilder b;
+  LaneEmitter body;
+};
+
 struct EmitCpu : suffuse::impl::EmitCpuPassBase<EmitCpu> {
   using Base::Base;
 
   void runOnOperation() override {
-    ModuleOp module = getOperation();
-    auto builder = OpBuilder::atBlockEnd(module.getBody());
-    auto host = ModuleOp::create(builder, module.getLoc(), hostModuleName);
-    for (plan::KernelOp kernel : module.getOps<plan::KernelOp>())
-      emitKernel(host, kernel, vectorBits);
-    for (plan::TableOp table : module.getOps<plan::TableOp>())
-      emitTable(host, table);
-    expandMath(host);
+    Type index = IndexType::get(&getContext());
+    for (plan::KernelOp kernel : getOperation().getOps<plan::KernelOp>()) {
+      func::FuncOp function =
+          createHostFunction(kernel, getStorageTypes(kernel), {index, index});
+      ValueRange range = function.getArguments().take_back(2);
+      LoopEmitter emitter(kernel, function, chooseLanes(kernel, vectorBits));
+      kernel.setTasks(emitter.emitTasks(range[0], range[1]));
+    }
   }
 };
 } // namespace

@@ -1,18 +1,36 @@
-//===- LowerHost.cpp - Host functions in the LLVM dialect -----------------===//
+//===- Host.cpp - Host functions and their calling convention -------------===//
 
-#include "lib/Emit/CodeGen.h"
-#include "lib/Emit/Cpu/Cpu.h"
-#include "lib/Passes.h"
+#include "lib/Emit/Host/Host.h"
 
-#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
-namespace suffuse {
-#define GEN_PASS_DEF_LOWERHOSTPASS
-#include "lib/Passes.h.inc"
-} // namespace suffuse
-
 using namespace suffuse;
+
+/// How many of a function's first arguments come in one array.
+static constexpr StringLiteral packedAttrName = "plan.packed";
+
+ModuleOp suffuse::getHostModule(ModuleOp module) {
+  if (auto known = module.getOps<ModuleOp>(); !known.empty())
+    return *known.begin();
+  auto host = ModuleOp::create(module.getLoc(), "host");
+  SymbolTable(module).insert(host);
+  return host;
+}
+
+func::FuncOp suffuse::createHostFunction(Operation *source,
+                                         ArrayRef<Type> packed,
+                                         ArrayRef<Type> others) {
+  ModuleOp host = getHostModule(source->getParentOfType<ModuleOp>());
+  auto builder = OpBuilder::atBlockEnd(host.getBody());
+  SmallVector<Type> types(packed);
+  llvm::append_range(types, others);
+  auto function = func::FuncOp::create(builder, source->getLoc(),
+                                       SymbolTable::getSymbolName(source),
+                                       builder.getFunctionType(types, {}));
+  function->setAttr(packedAttrName, builder.getI64IntegerAttr(packed.size()));
+  function.addEntryBlock();
+  return function;
+}
 
 /// The runtime passes buffers in an array. They stay arguments of an inner
 /// function, since only there can LLVM be told that they do not alias.
@@ -45,15 +63,8 @@ static void addEntryPoint(LLVM::LLVMFuncOp inner) {
   LLVM::ReturnOp::create(b, ValueRange());
 }
 
-namespace {
-struct LowerHost : suffuse::impl::LowerHostPassBase<LowerHost> {
-  void runOnOperation() override {
-    auto host = getOperation().lookupSymbol<ModuleOp>(hostModuleName);
-    if (!host || failed(lowerToLLVM(host)))
-      return signalPassFailure();
-    for (LLVM::LLVMFuncOp function : host.getOps<LLVM::LLVMFuncOp>())
-      if (function->hasAttr(packedAttrName))
-        addEntryPoint(function);
-  }
-};
-} // namespace
+void suffuse::addEntryPoints(ModuleOp host) {
+  for (LLVM::LLVMFuncOp function : host.getOps<LLVM::LLVMFuncOp>())
+    if (function->hasAttr(packedAttrName))
+      addEntryPoint(function);
+}

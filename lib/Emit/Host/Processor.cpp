@@ -1,6 +1,6 @@
 //===- Processor.cpp - The processor that host code is for ----------------===//
 
-#include "lib/Emit/Cpu/Cpu.h"
+#include "lib/Emit/Host/Host.h"
 
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -42,6 +42,11 @@ FailureOr<Processor> Processor::get(StringRef name, Location loc) {
     return emitError(loc, "kernels need AVX2, FMA and F16C, which '")
            << name << "' lacks";
   return processor;
+}
+
+FailureOr<Processor> Processor::getPortable(Location loc) {
+  bool isX86 = llvm::Triple(llvm::sys::getProcessTriple()).isX86();
+  return get(isX86 ? "x86-64-v3" : "generic", loc);
 }
 
 unsigned Processor::getVectorBits() const {

@@ -1,0 +1,265 @@
+//===- EmitCuda.cpp - A kernel as the program of one GPU thread -----------===//
+//
+// ThreadMap.h says which points are a thread's. Where they fit in registers the
+// sweeps are unrolled and share their loads, so that a norm reads its row once.
+// No thread leaves early, since its team may need it for a shuffle or a
+// barrier: one that is past the end goes along with its memory accesses turned
+// off.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Emit/Cuda/Gpu.h"
+#include "lib/Emit/Cuda/TeamReduction.h"
+#include "lib/Emit/LaneEmitter.h"
+#include "lib/Passes.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+namespace suffuse {
+#define GEN_PASS_DEF_EMITCUDAPASS
+#include "lib/Passes.h.inc"
+} // namespace suffuse
+
+using namespace suffuse;
+
+/// The driver takes 4 KB of parameters.
+static constexpr size_t maxBuffers = 512;
+
+namespace {
+class ThreadEmitter {
+public:
+  ThreadEmitter(plan::KernelOp kernel, gpu::GPUFuncOp function,
+                const ThreadMap &map, ArrayRef<int64_t> alignments)
+      : kernel(kernel), map(map), parallel(std::ssize(kernel.getParallel())),
+        b(ImplicitLocOpBuilder::atBlockEnd(kernel.getLoc(), &function.front())),
+        body(b, kernel, function.getArguments(), map.lanes, alignments),
+        teamReduction(b, function, map) {
+    int64_t largest = map.getBlocks() * map.rowsOfBlock * map.lanes;
+    counter = b.getIntegerType(llvm::isInt<32>(largest) ? 32 : 64);
+  }
+
+  void emit() {
+    Value thread = arith::IndexCastOp::create(
+        b, counter, gpu::ThreadIdOp::create(b, gpu::Dimension::x));
+    Value block = arith::IndexCastOp::create(
+        b, counter, gpu::BlockIdOp::create(b, gpu::Dimension::x));
+    Value row;
+    if (map.isRowwise) {
+      member = takeDigit(thread, map.team);
+      row = thread;
+    } else {
+      row = takeDigit(thread, map.rowsOfBlock);
+      member = thread;
+    }
+    row = arith::AddIOp::create(b, multiply(block, map.rowsOfBlock), row);
+    setPoint(row, 0, parallel);
+
+    int64_t fullRows = map.rows - (map.tailLanes != 0);
+    if (map.team > 1) {
+      if (map.rows % map.rowsOfBlock != 0)
+        body.isActive = compare(arith::CmpIPredicate::ult, row, map.rows);
+      emitBody();
+    } else {
+      emitBodyIf(compare(arith::CmpIPredicate::ult, row, fullRows));
+    }
+    if (map.tailLanes != 0) {
+      body.activeLanes = body.getFirstLanes(map.tailLanes);
+      emitBodyIf(compare(arith::CmpIPredicate::eq, row, fullRows));
+    }
+    gpu::ReturnOp::create(b);
+  }
+
+private:
+  using Values = SmallVector<Value>;
+
+  Value getConstant(int64_t value) {
+    return arith::ConstantIntOp::create(b, counter, value);
+  }
+  Value multiply(Value value, int64_t factor) {
+    return b.createOrFold<arith::MulIOp>(value, getConstant(factor));
+  }
+  Value compare(arith::CmpIPredicate predicate, Value value, int64_t constant) {
+    return arith::CmpIOp::create(b, predicate, value, getConstant(constant));
+  }
+  Value takeDigit(Value &number, int64_t base) {
+    Value digit = b.createOrFold<arith::RemUIOp>(number, getConstant(base));
+    number = b.createOrFold<arith::DivUIOp>(number, getConstant(base));
+    return digit;
+  }
+
+  /// Moves to unit number `unit` of the dimensions [begin, end).
+  void setPoint(Value unit, int64_t begin, int64_t end) {
+    for (int64_t dim = end - 1; dim >= begin; --dim) {
+      Value index = dim == begin ? unit : takeDigit(unit, map.units[dim]);
+      body.point[dim] =
+          multiply(index, dim == kernel.getContiguousDim() ? map.lanes : 1);
+    }
+  }
+
+  void emitBodyIf(Value condition) {
+    OpBuilder::InsertionGuard restore(b);
+    b.setInsertionPoint(
+        scf::IfOp::create(b, condition, /*withElseRegion=*/false).thenYield());
+    emitBody();
+  }
+
+  void emitBody() {
+    keptLoads.clear();
+    for (Operation &op : kernel.getBody().front().without_terminator()) {
+      // The whole team has a row's values, and its first member stores them.
+      llvm::SaveAndRestore restore(body.isActive);
+      if (isa<plan::StoreOp>(op) && map.team > 1)
+        body.isActive = body.both(body.isActive,
+                                  compare(arith::CmpIPredicate::eq, member, 0));
+      if (auto sweep = dyn_cast<plan::SweepOp>(op))
+        emitSweep(sweep);
+      else
+        body.emit(&op);
+    }
+  }
+
+  void emitSweep(plan::SweepOp sweep) {
+    Values totals = body.getIdentities(sweep);
+    if (map.keepsRow) {
+      for (int64_t first = 0; first < map.sweptUnits; first += map.team)
+        totals = emitKeptUnit(sweep, first, totals);
+    } else {
+      auto emitUnit = [&](OpBuilder &, Location, Value unit,
+                          ValueRange current) {
+        setPoint(unit, parallel, std::ssize(map.units));
+        for (Operation &op : sweep.getBody().front().without_terminator())
+          body.emit(&op);
+        scf::YieldOp::create(b, body.accumulate(sweep, current));
+      };
+      Value end = getConstant(map.sweptUnits);
+      totals = scf::ForOp::create(b, member, end, getConstant(map.team), totals,
+                                  emitUnit)
+                   .getResults();
+    }
+    for (auto [i, total] : llvm::enumerate(totals))
+      body.values.map(sweep.getResult(i), finish(sweep.getKind(i), total));
+  }
+
+  /// Emits this member's unit among those from `first` on.
+  Values emitKeptUnit(plan::SweepOp sweep, int64_t first, ValueRange totals) {
+    llvm::SaveAndRestore restore(body.isActive);
+    Value unit = b.createOrFold<arith::AddIOp>(member, getConstant(first));
+    if (first + map.team > map.sweptUnits)
+      body.isActive =
+          body.both(body.isActive,
+                    compare(arith::CmpIPredicate::ult, unit, map.sweptUnits));
+    setPoint(unit, parallel, std::ssize(map.units));
+
+    for (Operation &op : sweep.getBody().front().without_terminator()) {
+      auto load = dyn_cast<plan::LoadOp>(op);
+      if (!load || load.getMask()) {
+        body.emit(&op);
+        continue;
+      }
+      Value &kept =
+          keptLoads[{load.getBuffer(), plan::getPosition(load), first}];
+      if (!kept) {
+        body.emit(load);
+        kept = body.values.lookup(load.getResult());
+      }
+      body.values.map(load.getResult(), kept);
+    }
+    return body.accumulate(sweep, totals);
+  }
+
+  /// From one member's total to the row's.
+  Value finish(graph::Reduction kind, Value total) {
+    // Neither shuffles nor memory move single bits. Among 0 and 1, "and" is the
+    // minimum and "or" the maximum.
+    auto type = cast<VectorType>(total.getType());
+    bool isBool = type.getElementType().isInteger(1);
+    if (isBool)
+      total = arith::ExtUIOp::create(b, type.clone(b.getI32Type()), total);
+    if (map.isRowwise)
+      total = body.combineLanes(kind, total);
+    total = teamReduction.emit(
+        total, [&](Value x, Value y) { return body.combine(kind, x, y); });
+    if (!isBool)
+      return total;
+    return arith::TruncIOp::create(
+        b, map.isRowwise ? b.getI1Type() : Type(type), total);
+  }
+
+  plan::KernelOp kernel;
+  const ThreadMap &map;
+  int64_t parallel;
+  ImplicitLocOpBuilder b;
+  LaneEmitter body;
+  TeamReduction teamReduction;
+  /// The type that threads and units are counted in.
+  Type counter;
+  Value member;
+  DenseMap<std::tuple<Value, AffineExpr, int64_t>, Value> keptLoads;
+};
+} // namespace
+
+/// For each kernel, the bytes that each argument is aligned to in all launches.
+static DenseMap<StringAttr, Dims> findAlignments(ModuleOp module) {
+  DenseMap<StringAttr, Dims> alignments;
+  for (plan::KernelOp kernel : module.getOps<plan::KernelOp>())
+    alignments[kernel.getSymNameAttr()].assign(
+        kernel.getBody().getNumArguments(), accessBytes);
+  module.walk([&](plan::LaunchOp launch) {
+    for (auto [bytes, buffer] : llvm::zip(
+             alignments[launch.getKernelAttr().getAttr()], launch.getBuffers()))
+      bytes = std::gcd<int64_t>(
+          bytes, buffer.template getDefiningOp<plan::BufferOp>().getOffset());
+  });
+  return alignments;
+}
+
+static LogicalResult emitKernel(Operation *device, plan::KernelOp kernel,
+                                ArrayRef<int64_t> alignments) {
+  ThreadMap map(kernel, alignments);
+  if (alignments.size() > maxBuffers || !llvm::isInt<32>(map.getBlocks()))
+    return kernel.emitError("a CUDA kernel takes at most 512 tensors and 2^31 "
+                            "blocks, but this needs ")
+           << alignments.size() << " and " << map.getBlocks();
+  kernel.setTasks(map.getBlocks());
+  kernel.setThreads(map.getThreads());
+
+  auto builder = OpBuilder::atBlockEnd(&device->getRegion(0).front());
+  auto function = gpu::GPUFuncOp::create(
+      builder, kernel.getLoc(), kernel.getSymName(),
+      builder.getFunctionType(getStorageTypes(kernel), {}));
+  function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(),
+                    builder.getUnitAttr());
+  function.setKnownBlockSizeAttr(builder.getDenseI32ArrayAttr(
+      {static_cast<int32_t>(map.getThreads()), 1, 1}));
+  for (unsigned i = 0; i < alignments.size(); ++i)
+    function.setArgAttr(i, LLVM::LLVMDialect::getNoAliasAttrName(),
+                        builder.getUnitAttr());
+  ThreadEmitter(kernel, function, map, alignments).emit();
+  return success();
+}
+
+namespace {
+struct EmitCuda : suffuse::impl::EmitCudaPassBase<EmitCuda> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    DenseMap<StringAttr, Dims> alignments = findAlignments(module);
+    Operation *device = getDeviceModule(module);
+    for (plan::KernelOp kernel : module.getOps<plan::KernelOp>())
+      if (failed(
+              emitKernel(device, kernel, alignments[kernel.getSymNameAttr()])))
+        return signalPassFailure();
+  }
+};
+} // namespace
+
+Operation *suffuse::getDeviceModule(ModuleOp module) {
+  if (auto known = module.getOps<gpu::GPUModuleOp>(); !known.empty())
+    return *known.begin();
+  OpBuilder builder(module.getContext());
+  auto device = gpu::GPUModuleOp::create(builder, module.getLoc(), "device");
+  SymbolTable(module).insert(device);
+  return device;
+}

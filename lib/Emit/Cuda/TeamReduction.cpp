@@ -1,0 +1,94 @@
+//===- TeamReduction.cpp - Combines a value across a team of threads ------===//
+
+#include "lib/Emit/Cuda/TeamReduction.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace suffuse;
+
+/// Maps each element of a vector, or else the scalar.
+static Value mapElements(ImplicitLocOpBuilder &b, Value value,
+                         function_ref<Value(Value)> map) {
+  auto type = dyn_cast<VectorType>(value.getType());
+  if (!type)
+    return map(value);
+  for (int64_t lane = 0; lane < type.getNumElements(); ++lane)
+    value = vector::InsertOp::create(
+        b, map(vector::ExtractOp::create(b, value, lane)), value, lane);
+  return value;
+}
+
+/// A shuffle moves 32 bits.
+Value TeamReduction::shuffle(Value value, int64_t distance) {
+  Type type = value.getType(), word = b.getI32Type();
+  if (type.getIntOrFloatBitWidth() == 32)
+    return gpu::ShuffleOp::create(b, value, distance, warpSize,
+                                  gpu::ShuffleMode::XOR)
+        .getShuffleResult();
+  Value whole = vector::BroadcastOp::create(b, VectorType::get(1, type), value);
+  Value words = mapElements(
+      b, vector::BitCastOp::create(b, VectorType::get(2, word), whole),
+      [&](Value half) { return shuffle(half, distance); });
+  return vector::ExtractOp::create(
+      b, vector::BitCastOp::create(b, cast<VectorType>(whole.getType()), words),
+      0);
+}
+
+Value TeamReduction::combineWarps(Value value,
+                                  function_ref<Value(Value, Value)> combine) {
+  // Only members in different warps differ by now, so a warp needs one slot for
+  // each of its rows.
+  int64_t rowsOfWarp = std::min(map.getMemberStride(), warpSize);
+  int64_t slots = map.getThreads() / warpSize * rowsOfWarp;
+  int64_t slotStride = map.getMemberStride();
+  int64_t slotsOfTeam =
+      map.isRowwise ? map.team / warpSize : slots / slotStride;
+
+  Value &memory = shared[value.getType()];
+  if (!memory)
+    memory = function.addWorkgroupAttribution(
+        MemRefType::get(
+            slots, value.getType(), MemRefLayoutAttrInterface(),
+            b.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup)),
+        b.getLoc());
+  auto index = [&](int64_t constant) -> Value {
+    return arith::ConstantIndexOp::create(b, constant);
+  };
+  Value thread = gpu::ThreadIdOp::create(b, gpu::Dimension::x);
+  Value warp = arith::DivUIOp::create(b, thread, index(warpSize));
+  Value lane = arith::RemUIOp::create(b, thread, index(warpSize));
+  Value slot = arith::AddIOp::create(
+      b, arith::MulIOp::create(b, warp, index(rowsOfWarp)),
+      arith::RemUIOp::create(b, lane, index(rowsOfWarp)));
+  Value isFirst = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, lane,
+                                        index(rowsOfWarp));
+  scf::IfOp::create(b, isFirst, [&](OpBuilder &, Location) {
+    memref::StoreOp::create(b, value, memory, slot);
+    scf::YieldOp::create(b);
+  });
+  gpu::BarrierOp::create(b);
+
+  Value first =
+      arith::AndIOp::create(b, slot, index(~((slotsOfTeam - 1) * slotStride)));
+  Value total = memref::LoadOp::create(b, memory, first);
+  for (int64_t i = 1; i < slotsOfTeam; ++i) {
+    Value next = arith::AddIOp::create(b, first, index(i * slotStride));
+    total = combine(total, memref::LoadOp::create(b, memory, next));
+  }
+  // The next reduction writes the same slots.
+  gpu::BarrierOp::create(b);
+  return total;
+}
+
+Value TeamReduction::emit(Value value,
+                          function_ref<Value(Value, Value)> combine) {
+  int64_t span = map.getMemberStride() * map.team;
+  for (int64_t distance = map.getMemberStride();
+       distance < std::min(span, warpSize); distance *= 2)
+    value = combine(value, mapElements(b, value, [&](Value element) {
+                      return shuffle(element, distance);
+                    }));
+  return map.team > 1 && span > warpSize ? combineWarps(value, combine) : value;
+}
