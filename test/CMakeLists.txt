@@ -9,7 +9,6 @@ if(SUFFUSE_BUILD_COMPILER)
             --param output=${CMAKE_CURRENT_BINARY_DIR}/lit)
 endif()
 
-find_package(CUDAToolkit QUIET)
-if(CUDAToolkit_FOUND)
+if(TARGET SuffuseCudaHeaders)
   add_subdirectory(cuda)
 endif()

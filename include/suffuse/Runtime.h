@@ -42,8 +42,11 @@ struct Port {
 };
 
 struct LoadOptions {
-  /// For each rank. By default the ranks share the usable cores equally.
+  /// For each rank on the CPU. By default the ranks share the usable cores
+  /// equally.
   std::optional<int64_t> threads;
+  /// For CUDA: rank r uses the GPU `devices[r mod size]`. By default, all GPUs.
+  std::vector<int64_t> devices;
 };
 
 struct CallOptions {
@@ -60,6 +63,10 @@ struct CallOptions {
 struct CallCounters {
   /// For each rank, the payload that its communicator sent to other ranks.
   std::vector<int64_t> bytesSent;
+  /// For each rank, the time from its inputs being in place to its outputs
+  /// being complete, by its device's clock. It includes waiting for other
+  /// ranks.
+  std::vector<double> deviceSeconds;
 };
 
 /// A bundle with its ranks, each a thread of this process with its own memory.

@@ -4,6 +4,7 @@
 
 #include "lib/Bundle/Fail.h"
 
+#include <charconv>
 #include <map>
 #include <vector>
 
@@ -62,6 +63,17 @@ void checkProcessor(std::string_view architecture,
     fail("the bundle was compiled for another processor: this one lacks {}; "
          "compile it again here",
          fmt::join(missing, ", "));
+}
+
+int parseGpuArchitecture(std::string_view name) {
+  constexpr std::string_view prefix = "sm_";
+  int number = 0;
+  if (name.starts_with(prefix))
+    std::from_chars(name.data() + prefix.size(), name.data() + name.size(),
+                    number);
+  if (number <= 0 || name != fmt::format("{}{}", prefix, number))
+    fail("'{}' is not a GPU architecture such as sm_90", name);
+  return number;
 }
 
 } // namespace suffuse

@@ -17,6 +17,9 @@ std::string_view getHostArchitecture();
 void checkProcessor(std::string_view architecture,
                     std::span<const std::string> features);
 
+/// 90 for "sm_90". Throws for a name of any other form.
+int parseGpuArchitecture(std::string_view name);
+
 } // namespace suffuse
 
 #endif // SUFFUSE_LIB_BUNDLE_PROCESSOR_H

@@ -113,7 +113,7 @@ struct Run {
 } // namespace
 
 /// Covers `wanted` with runs, each from shard `own` if possible and otherwise
-/// from the first shard that has it.
+/// from another that has it.
 static std::vector<Run> findRuns(const Partition &from, int64_t own,
                                  const Shard &wanted) {
   std::vector<Run> runs;
@@ -135,6 +135,8 @@ static std::vector<Run> findRuns(const Partition &from, int64_t own,
     return false;
   };
 
+  // Shards mostly ascend, so the search goes on from where it last ended.
+  int64_t next = 0;
   for (Interval rest : wanted) {
     while (rest.size() > 0) {
       if (take(own, rest, rest.end))
@@ -143,10 +145,10 @@ static std::vector<Run> findRuns(const Partition &from, int64_t own,
       for (Interval held : from.shards[own])
         if (held.begin > rest.begin)
           ownResumes = std::min(ownResumes, held.begin);
-      int64_t shard = 0;
-      while (shard < std::ssize(from.shards) && !take(shard, rest, ownResumes))
-        ++shard;
-      if (shard == std::ssize(from.shards))
+      int64_t tried = 0, count = std::ssize(from.shards);
+      for (; tried < count && !take(next, rest, ownResumes); ++tried)
+        next = (next + 1) % count;
+      if (tried == count)
         return runs;
     }
   }

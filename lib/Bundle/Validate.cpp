@@ -3,6 +3,7 @@
 #include "lib/Bundle/Validate.h"
 
 #include "lib/Bundle/Fail.h"
+#include "lib/Bundle/Processor.h"
 #include "lib/Bundle/Schema.h"
 
 #include <algorithm>
@@ -15,10 +16,16 @@ namespace suffuse {
 /// Far above anything real, and low enough that no size or offset overflows.
 constexpr int64_t maxSize = int64_t{1} << 50;
 constexpr int64_t maxColumns = 1 << 16;
+/// The limits of a CUDA launch.
+constexpr int64_t maxBlocks = INT32_MAX, maxThreadsPerBlock = 1024;
 
 static void require(bool condition, std::string_view problem) {
   if (!condition)
     fail("{}", problem);
+}
+
+static bool isForCuda(const fb::BundleT &bundle) {
+  return bundle.target == "cuda";
 }
 
 static bool isSize(int64_t value) { return value >= 0 && value <= maxSize; }
@@ -247,13 +254,23 @@ private:
       checkRead(buffer);
   }
 
+  void checkLibraryType(const fb::BufferT &buffer, fb::DType resultType) const {
+    bool isNarrow =
+        resultType == fb::DType::BF16 || resultType == fb::DType::F16;
+    require(buffer.dtype == resultType && (resultType == fb::DType::F32 ||
+                                           (isNarrow && isForCuda(bundle))),
+            "a library call needs buffers that are all f32 or, on CUDA, all "
+            "bf16 or all f16");
+  }
+
   void check(const fb::MatmulT &matmul) const {
     const fb::BufferT &lhs = checkRead(matmul.lhs),
                       &rhs = checkRead(matmul.rhs),
                       &result = checkWritten(matmul.result);
     for (const fb::BufferT *buffer : {&lhs, &rhs, &result}) {
-      require(buffer->dtype == fb::DType::F32 && buffer->shape.size() == 3,
-              "a matmul needs f32 buffers of three dimensions");
+      checkLibraryType(*buffer, result.dtype);
+      require(buffer->shape.size() == 3,
+              "a matmul needs buffers of three dimensions");
       require(isDense(*buffer, {0, 1, 2}) ||
                   (buffer != &result && isDense(*buffer, {0, 2, 1})),
               "a matmul's buffer has an unsupported order in memory");
@@ -275,21 +292,22 @@ private:
                 conv.pad_high.size() == spatialCount,
             "a convolution needs a window of one to three dimensions");
     for (const fb::BufferT *buffer : {&input, &filter, &result}) {
-      require(buffer->dtype == fb::DType::F32 &&
-                  buffer->shape.size() == spatialCount + 2,
-              "a convolution needs f32 buffers that match its window");
+      checkLibraryType(*buffer, result.dtype);
+      require(buffer->shape.size() == spatialCount + 2,
+              "a convolution needs buffers that match its window");
       std::vector<int64_t> order(spatialCount + 2);
       std::iota(order.begin(), order.end(), 0);
-      if (buffer != &filter)
+      if (buffer != &filter || isForCuda(bundle))
         std::rotate(order.begin() + 1, order.begin() + 2, order.end());
       require(isDense(*buffer, order),
               "a convolution's buffer has an unsupported order in memory");
     }
     if (conv.bias)
-      require(checkRead(conv.bias).dtype == fb::DType::F32 &&
-                  conv.bias->shape == std::vector{filter.shape[0]} &&
-                  isDense(*conv.bias, {0}),
-              "a convolution needs one f32 bias for each output channel");
+      require(
+          checkRead(conv.bias).dtype == result.dtype &&
+              conv.bias->shape == std::vector{filter.shape[0]} &&
+              isDense(*conv.bias, {0}),
+          "a convolution needs one bias of its type for each output channel");
 
     int64_t groups = filter.shape[1] > 0 ? input.shape[1] / filter.shape[1] : 1;
     require(groups > 0 && groups * filter.shape[1] == input.shape[1] &&
@@ -299,6 +317,9 @@ private:
             "a convolution's batch or channels do not agree");
     if (countElements(result.shape) == 0)
       return;
+    require(!isForCuda(bundle) || conv.pad_low == conv.pad_high ||
+                countElements(input.shape) == 0,
+            "a convolution on CUDA needs equal padding on both sides");
     for (size_t i = 0; i < spatialCount; ++i) {
       int64_t stride = conv.strides[i];
       require(stride > 0 && isSize(stride) && conv.dilations[i] > 0 &&
@@ -337,6 +358,8 @@ private:
   }
 
   void check(const fb::WaitT &wait) {
+    require(!startedBeforeLoop.contains(wait.exchange),
+            "an exchange crosses the edge of a loop");
     require(started.erase(wait.exchange) == 1,
             "an exchange is waited for without being started");
   }
@@ -371,9 +394,11 @@ private:
     requireInCall("a loop");
     loopTable = &checkTableUse(loop.table_index);
     checkRow(loop.row, *loopTable);
-    std::set<int64_t> before = started;
+    startedBeforeLoop = started;
     checkAll(loop.body);
-    require(started == before, "an exchange crosses the edge of a loop");
+    require(started == startedBeforeLoop,
+            "an exchange crosses the edge of a loop");
+    startedBeforeLoop.clear();
     loopTable = nullptr;
   }
 
@@ -397,7 +422,7 @@ private:
 
   bool isPreparing = false;
   const fb::TableT *loopTable = nullptr;
-  std::set<int64_t> started;
+  std::set<int64_t> started, startedBeforeLoop;
   std::string_view location;
 };
 } // namespace
@@ -428,6 +453,19 @@ static ExchangeEnds readExchange(const fb::ExchangeT &exchange,
   return ends;
 }
 
+static void checkCudaFields(const fb::BundleT &bundle) {
+  parseGpuArchitecture(bundle.device_architecture);
+  require(bundle.kernels.empty() || !bundle.ptx.empty(),
+          "there are kernels, but no PTX");
+  for (const auto &kernel : bundle.kernels)
+    require(kernel->tasks <= maxBlocks && kernel->threads >= 1 &&
+                kernel->threads <= maxThreadsPerBlock,
+            "a kernel's blocks or threads are out of range");
+  for (const auto &exchange : bundle.exchanges)
+    require(exchange->wire_order.size() == exchange->to->shape.size(),
+            "an exchange's wire order leaves out a dimension");
+}
+
 void validateBundle(const fb::BundleT &bundle) try {
   Mesh mesh = readMesh(getPresent(bundle.mesh, "the mesh"));
   require(std::ssize(bundle.ranks) == mesh.getRankCount(),
@@ -444,6 +482,8 @@ void validateBundle(const fb::BundleT &bundle) try {
   exchanges.reserve(bundle.exchanges.size());
   for (const auto &exchange : bundle.exchanges)
     exchanges.push_back(readExchange(*exchange, mesh));
+  if (isForCuda(bundle))
+    checkCudaFields(bundle);
   for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank)
     ProgramValidator(bundle, mesh, exchanges, rank).run();
 } catch (const Error &error) {

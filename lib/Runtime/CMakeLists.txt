@@ -25,3 +25,30 @@ add_library(SuffuseRuntime STATIC
 target_link_libraries(SuffuseRuntime
   PUBLIC SuffuseBundle Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json ${DNNL_LIBRARY} gomp ${CMAKE_DL_LIBS})
+
+# Only headers are taken from CUDA. Its libraries are loaded when a bundle needs them.
+find_package(CUDAToolkit QUIET)
+find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+if(CUDAToolkit_FOUND AND CUDNN_INCLUDE_DIR AND NCCL_INCLUDE_DIR)
+  add_library(SuffuseCudaHeaders INTERFACE)
+  target_include_directories(SuffuseCudaHeaders SYSTEM INTERFACE
+    ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR} ${NCCL_INCLUDE_DIR})
+  target_link_libraries(SuffuseRuntime PRIVATE SuffuseCudaHeaders)
+  target_sources(SuffuseRuntime PRIVATE
+    Comm/NcclMessages.cpp
+    Comm/NcclNetwork.cpp
+    Cuda/Copier.cpp
+    Cuda/CopyKernel.cpp
+    Cuda/CublasLt.cpp
+    Cuda/CudaDevice.cpp
+    Cuda/CudaTarget.cpp
+    Cuda/Cudnn.cpp
+    Cuda/Gpu.cpp
+    Cuda/Libraries.cpp
+    Cuda/StepGraphs.cpp)
+else()
+  message(STATUS "No headers of CUDA, cuDNN or NCCL: the runtime will refuse CUDA bundles, "
+                 "and the tests that run them are skipped")
+  target_sources(SuffuseRuntime PRIVATE Cuda/NoCudaTarget.cpp)
+endif()

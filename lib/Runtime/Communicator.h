@@ -10,9 +10,10 @@
 #define SUFFUSE_LIB_RUNTIME_COMMUNICATOR_H
 
 #include <chrono>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <span>
 #include <stop_token>
 
@@ -29,25 +30,51 @@ struct Endpoints {
 
 /// What ends a wait that no peer ends.
 struct WaitLimit {
-  std::chrono::duration<double> timeout;
+  std::chrono::duration<double> timeout{INFINITY};
   /// Set once another rank has failed or the call is cancelled.
   std::stop_token stop;
+};
+
+/// Thrown when the limit ends a wait.
+struct MissingPeer {
+  int64_t exchange, peer;
 };
 
 class Communicator {
 public:
   virtual ~Communicator() = default;
 
-  /// Begins `Bundle.exchanges[exchange]`, without waiting for any peer.
+  void setLimit(const WaitLimit &newLimit) { limit = newLimit; }
+
+  /// Begins `Bundle.exchanges[exchange]`. Waits at most for peers to begin it
+  /// too, and then only between GPUs.
   virtual void start(int64_t exchange, const Endpoints &endpoints) = 0;
-  /// Waits until the target is complete and the source may be overwritten, for
-  /// which peers need only have started. If `limit` ends the wait first,
-  /// returns the rank that it was waiting for.
-  [[nodiscard]] virtual std::optional<int64_t> wait(int64_t exchange,
-                                                    const WaitLimit &limit) = 0;
+  /// Holds back the device's later work until the target is complete and the
+  /// source may be overwritten, for which peers need only have started.
+  virtual void wait(int64_t exchange) = 0;
+  /// After a failed call, on every rank: frees the device of exchanges that may
+  /// never end. The network must then be opened again.
+  virtual void abandon() {}
 
   /// The payload sent to other ranks since the last time that this was asked.
   virtual int64_t takeBytesSent() = 0;
+
+protected:
+  WaitLimit limit{};
+};
+
+class Device;
+
+/// What the communicators of all ranks share. It outlives them.
+class Network {
+public:
+  virtual ~Network() = default;
+
+  virtual std::unique_ptr<Communicator> connect(int64_t rank,
+                                                Device &device) = 0;
+  /// Makes a fresh start, once all ranks have connected or have abandoned a
+  /// call. Runs on the thread of rank 0, while no other rank runs.
+  virtual void open() = 0;
 };
 
 } // namespace suffuse::runtime

@@ -30,12 +30,13 @@ public:
 
   virtual ~LibraryCall() = default;
   /// For a call with prepared weights: hands them over, before the first `run`
-  /// and again whenever they have changed.
-  virtual void pack(const void *weights) = 0;
+  /// and again whenever they have changed. A call may just read them in `run`.
+  virtual void pack(const void *weights) {}
   virtual void run(const Operands &operands) = 0;
 };
 
-/// Steps with equal keys do the same work on the same addresses.
+/// Steps with equal keys do the same work on the same addresses. All ranks meet
+/// a new key at the same step.
 struct StepKey {
   /// Changes whenever a buffer has moved. No earlier value comes back.
   int64_t addressVersion = 0;
@@ -55,6 +56,7 @@ public:
   /// Whether kernels can work on memory that came from elsewhere.
   virtual bool canAddress(const void *memory) const = 0;
   /// Either end may be host memory, or belong to another rank of this process.
+  /// Host memory has been read or written when this returns.
   virtual void copy(std::byte *target, const std::byte *source,
                     const StridedCopy &plan) = 0;
 
@@ -62,11 +64,15 @@ public:
   virtual void launch(int64_t kernel, std::span<void *> buffers) = 0;
   virtual std::unique_ptr<LibraryCall> makeCall(const fb::MatmulT &matmul) = 0;
   virtual std::unique_ptr<LibraryCall> makeCall(const fb::ConvT &conv) = 0;
+  /// Follows the last `makeCall`, and comes before any of the calls runs.
+  virtual void finishMakingCalls() {}
 
   /// Calls `body`, or replays what it recorded earlier under the same key. A
   /// body touches no host memory.
   virtual void runStep(const StepKey &key,
                        const std::function<void()> &body) = 0;
+  /// Calls `work`, waits for it, and returns the seconds that the device took.
+  virtual double time(const std::function<void()> &work) = 0;
   virtual void synchronize() = 0;
 };
 

@@ -3,7 +3,9 @@
 #include "lib/Runtime/Executor.h"
 
 #include "lib/Bundle/Fail.h"
+#include "lib/Runtime/Instructions.h"
 
+#include <set>
 #include <utility>
 
 namespace suffuse::runtime {
@@ -28,6 +30,20 @@ static bool isEmpty(const fb::BufferT &buffer) {
   return countElements(buffer.shape) == 0;
 }
 
+/// The columns of a table that a branch tests, on any rank.
+static std::vector<int64_t> findBranchColumns(const fb::BundleT &bundle,
+                                              int64_t table) {
+  std::set<int64_t> columns;
+  for (const auto &program : bundle.programs)
+    forEachAction<fb::LoopT>(program->call, [&](const fb::LoopT &loop) {
+      if (loop.table_index == table)
+        forEachAction<fb::IfT>(loop.body, [&](const fb::IfT &branch) {
+          columns.insert(branch.column);
+        });
+    });
+  return {columns.begin(), columns.end()};
+}
+
 Executor::Executor(const fb::BundleT &bundle, int64_t rank,
                    const HostCode &hostCode, Device &device,
                    Communicator &communicator)
@@ -39,6 +55,7 @@ Executor::Executor(const fb::BundleT &bundle, int64_t rank,
   prepareBlock = resolveAll(program.prepare);
   isResolvingPrepare = false;
   callBlock = resolveAll(program.call);
+  device.finishMakingCalls();
   resizeTables(std::nullopt);
 }
 
@@ -110,9 +127,11 @@ Executor::resolveLibraryCall(std::unique_ptr<LibraryCall> owned,
 /// write at all. It is the bias, or zero.
 Executor::Action Executor::resolveEmptySum(const fb::BufferT &result,
                                            const fb::BufferT *bias) {
-  std::vector<int64_t> broadcast(result.shape.size());
-  broadcast[1] = bias ? 1 : 0;
-  StridedCopy plan(result.shape, broadcast, result.strides, sizeof(float));
+  StridedCopy plan =
+      bias
+          ? spreadAlongChannels(result)
+          : StridedCopy(result.shape, std::vector<int64_t>(result.shape.size()),
+                        result.strides, getElementSize(result.dtype));
   return [this, plan, at = memory.track({&result, bias})] {
     device.copy(asBytes(at[0]), at[1] ? asBytes(at[1]) : memory.getZero(),
                 plan);
@@ -129,10 +148,7 @@ Executor::Action Executor::resolve(const fb::CopyT &copy) {
 }
 
 Executor::Action Executor::resolve(const fb::StartT &start) {
-  auto getStrides = [](const std::unique_ptr<fb::BufferT> &buffer) {
-    return buffer ? buffer->strides : std::span<const int64_t>();
-  };
-  return [this, &start, getStrides,
+  return [this, &start,
           at = memory.track({start.source.get(), start.target.get()})] {
     communicator.start(start.exchange,
                        {asBytes(at[0]), getStrides(start.source),
@@ -141,10 +157,7 @@ Executor::Action Executor::resolve(const fb::StartT &start) {
 }
 
 Executor::Action Executor::resolve(const fb::WaitT &wait) {
-  return [this, exchange = wait.exchange] {
-    if (std::optional<int64_t> peer = communicator.wait(exchange, limit))
-      failWaiting(exchange, *peer);
-  };
+  return [this, exchange = wait.exchange] { communicator.wait(exchange); };
 }
 
 Executor::Action Executor::resolve(const fb::FillTableT &fill) {
@@ -164,7 +177,6 @@ Executor::Action Executor::resolve(const fb::FillTableT &fill) {
                   StridedCopy(copies[i].size()));
       arguments[i] = copies[i].data();
     }
-    device.synchronize();
     for (int64_t row = 0; row < table.rows; ++row)
       fillRow(arguments.data(), row, table.rows, table.getRow(row));
   };
@@ -177,7 +189,7 @@ Executor::Action Executor::resolve(const fb::FirstRowT &first) {
 
 Executor::Action Executor::resolve(const fb::LoopT &loop) {
   Action body = [this, block = resolveAll(loop.body)] { runBlock(block); };
-  std::vector<int64_t> columns = std::exchange(branchColumns, {});
+  std::vector<int64_t> columns = findBranchColumns(bundle, loop.table_index);
   StepKey key{.loop = std::ssize(loopTables),
               .branches = std::vector<bool>(columns.size())};
   loopTables.push_back(loop.table_index);
@@ -200,7 +212,6 @@ Executor::Action Executor::resolve(const fb::LoopT &loop) {
 }
 
 Executor::Action Executor::resolve(const fb::IfT &branch) {
-  branchColumns.push_back(branch.column);
   Block thenBlock = resolveAll(branch.then_body);
   Block elseBlock = resolveAll(branch.else_body);
   return [this, column = branch.column, thenBlock = std::move(thenBlock),
@@ -215,35 +226,32 @@ Executor::Action Executor::resolve(const fb::IfT &branch) {
 
 void Executor::prepare(std::span<const TensorView> weights,
                        std::stop_token stop) {
-  limit = {.stop = std::move(stop)};
-  runToEnd([&] {
-    memory.placeWeights(weights);
-    runBlock(prepareBlock);
-    runBlock(packBlock);
-  });
+  setLimit({.stop = std::move(stop)});
+  memory.placeWeights(weights);
+  runBlock(prepareBlock);
+  runBlock(packBlock);
+  device.synchronize();
 }
 
-void Executor::run(const Call &call, std::stop_token stop) {
-  limit = {call.timeout, std::move(stop)};
+double Executor::run(const Call &call, std::stop_token stop) {
+  setLimit({call.timeout, std::move(stop)});
   stepsDone = call.stepsDone;
   loopTable = nullptr;
   resizeTables(call.steps);
-  runToEnd([&] {
-    memory.placeCall(call.inputs, call.outputs, call.seed);
-    runBlock(callBlock);
-    memory.deliverOutputs(call.outputs);
-  });
+  memory.placeCall(call.inputs, call.outputs, call.seed);
+  double seconds = 0;
+  try {
+    seconds = device.time([&] { runBlock(callBlock); });
+  } catch (const MissingPeer &missing) {
+    failWaiting(missing);
+  }
+  memory.deliverOutputs(call.outputs);
+  return seconds;
 }
 
-/// Even after a failure, nothing may go on touching the caller's memory.
-void Executor::runToEnd(const Action &work) {
-  try {
-    work();
-  } catch (...) {
-    device.synchronize();
-    throw;
-  }
-  device.synchronize();
+void Executor::setLimit(WaitLimit newLimit) {
+  limit = std::move(newLimit);
+  communicator.setLimit(limit);
 }
 
 int64_t Executor::countSteps(std::optional<int64_t> steps) const {
@@ -279,7 +287,8 @@ void Executor::uploadRow(Table &table, int64_t row, void *target) {
               StridedCopy(table.columns * sizeof(double)));
 }
 
-void Executor::failWaiting(int64_t index, int64_t peer) const {
+void Executor::failWaiting(const MissingPeer &missing) const {
+  auto [index, peer] = missing;
   checkNotStopped();
   const fb::ExchangeT &exchange = *bundle.exchanges[index];
   std::vector<std::string> place;

@@ -37,7 +37,8 @@ public:
 
   /// Takes one tensor for each of `Bundle.weights`, which must stay alive.
   void prepare(std::span<const TensorView> weights, std::stop_token stop);
-  void run(const Call &call, std::stop_token stop);
+  /// Returns the device's seconds, without placing inputs and outputs.
+  double run(const Call &call, std::stop_token stop);
 
   /// The steps of all loops in a call that asks for `steps`.
   int64_t countSteps(std::optional<int64_t> steps) const;
@@ -71,11 +72,11 @@ private:
   Action resolveEmptySum(const fb::BufferT &result, const fb::BufferT *bias);
 
   void resizeTables(std::optional<int64_t> steps);
-  void runToEnd(const Action &work);
+  void setLimit(WaitLimit newLimit);
   void runBlock(const Block &block) const;
   void checkNotStopped() const;
   void uploadRow(Table &table, int64_t row, void *target);
-  [[noreturn]] void failWaiting(int64_t index, int64_t peer) const;
+  [[noreturn]] void failWaiting(const MissingPeer &missing) const;
 
   const fb::BundleT &bundle;
   int64_t rank;
@@ -92,8 +93,6 @@ private:
 
   // While resolving.
   bool isResolvingPrepare = false;
-  /// The columns that the branches of the current loop test.
-  std::vector<int64_t> branchColumns;
 
   // While running.
   WaitLimit limit{};

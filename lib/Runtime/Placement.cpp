@@ -12,7 +12,11 @@ Placement::Placement(Device &device, const fb::PortT &port, const Mesh &mesh,
       localBytes(getLocalBytes(port, mesh, rank)),
       wholeStrides(getRowMajorStrides(port.sharding->shape)),
       localStrides(getRowMajorStrides(
-          fromSchema(*port.sharding).getLocalShape(mesh, rank))) {}
+          fromSchema(*port.sharding).getLocalShape(mesh, rank))) {
+  // Where host memory is out of reach, a lack of memory shows while loading.
+  if (!device.canAddress(&port))
+    getOwnMemory();
+}
 
 Placement Placement::forReading(Device &device, const fb::PortT &port,
                                 const Mesh &mesh, int64_t rank) {
@@ -77,7 +81,6 @@ void Placement::readConverted(const std::byte *whole, fb::DType storedType) {
         .run(stored.data(), whole);
   std::vector<std::byte> converted = convertFloats(stored, storedType, dtype);
   device->copy(getOwnMemory(), converted.data(), StridedCopy(localBytes));
-  device->synchronize();
 }
 
 std::byte *Placement::reserve(std::byte *whole) {

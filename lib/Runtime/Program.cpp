@@ -8,7 +8,9 @@
 #include "lib/Runtime/Comm/ThreadNetwork.h"
 #include "lib/Runtime/Cpu/CpuDevice.h"
 #include "lib/Runtime/Cpu/Team.h"
+#include "lib/Runtime/Cuda/CudaTarget.h"
 #include "lib/Runtime/Executor.h"
+#include "lib/Runtime/IgnoreFailure.h"
 #include "lib/Runtime/RankThreads.h"
 #include "lib/Runtime/Weights.h"
 
@@ -58,6 +60,26 @@ static int64_t chooseThreads(const LoadOptions &options, int64_t rankCount) {
   return threads;
 }
 
+static Target openTarget(const fb::BundleT &bundle, const HostCode &hostCode,
+                         const LoadOptions &options) {
+  int64_t rankCount = std::ssize(bundle.ranks);
+  int64_t threads = chooseThreads(options, rankCount);
+  if (bundle.target == "cuda")
+    return openCudaTarget(bundle, options.devices,
+                          rankCount <= countUsableCores());
+  if (bundle.target != "cpu")
+    fail("the bundle is for the target '{}', and this runtime has only 'cpu' "
+         "and 'cuda'",
+         bundle.target);
+  if (!options.devices.empty())
+    fail("GPUs were chosen, but the bundle is for the CPU");
+  return {[&bundle, &hostCode, threads](int64_t) {
+            return makeCpuDevice(bundle, hostCode, threads);
+          },
+          std::make_unique<ThreadNetwork>(bundle, rankCount * threads <=
+                                                      countUsableCores())};
+}
+
 static void checkSizes(const auto &buffers, const std::vector<Port> &ports,
                        std::string_view role) {
   if (buffers.size() != ports.size())
@@ -99,29 +121,47 @@ struct Program::Impl {
       : bundle(std::move(decoded)), inputs(listPorts(bundle->inputs)),
         outputs(listPorts(bundle->outputs)),
         weights(dropRepeatedNames(listPorts(bundle->weights))),
-        rankCount(std::ssize(bundle->ranks)),
-        threadsPerRank(chooseThreads(options, rankCount)),
-        hostCode(bundle->host_code),
-        network(*bundle, rankCount * threadsPerRank <= countUsableCores()),
-        ranks(rankCount), threads(rankCount) {}
+        rankCount(std::ssize(bundle->ranks)), hostCode(bundle->host_code),
+        target(openTarget(*bundle, hostCode, options)), ranks(rankCount),
+        threads(rankCount) {}
 
   ~Impl() {
     threads.run([&](int64_t rank, const auto &) { ranks[rank].reset(); });
   }
 
   void startRanks() {
-    if (bundle->target != "cpu")
-      fail("the bundle is for the target '{}', and this runtime has only 'cpu'",
-           bundle->target);
     threads.run([&](int64_t index, const auto &) {
       Rank &rank = ranks[index].emplace();
-      rank.device = makeCpuDevice(*bundle, hostCode, threadsPerRank);
-      rank.communicator = network.connect(index, *rank.device);
+      rank.device = target.makeDevice(index);
+      rank.communicator = target.network->connect(index, *rank.device);
       rank.executor = std::make_unique<Executor>(
           *bundle, index, hostCode, *rank.device, *rank.communicator);
     });
+    openNetwork();
     if (weights.empty())
       prepare({});
+  }
+
+  void openNetwork() {
+    if (isNetworkOpen)
+      return;
+    threads.run([&](int64_t rank, const auto &) {
+      if (rank == 0)
+        target.network->open();
+    });
+    isNetworkOpen = true;
+  }
+
+  /// Follows a failed call, once every rank has left it: a rank may not be able
+  /// to abandon its exchanges until the others do.
+  void recover() {
+    isNetworkOpen = false;
+    threads.run([&](int64_t rank, const auto &) {
+      ignoreFailure([&] { ranks[rank]->communicator->abandon(); });
+    });
+    threads.run([&](int64_t rank, const auto &) {
+      ignoreFailure([&] { ranks[rank]->device->synchronize(); });
+    });
   }
 
   void prepare(std::span<const TensorView> tensors) {
@@ -153,11 +193,11 @@ struct Program::Impl {
 
   std::unique_ptr<fb::BundleT> bundle;
   std::vector<Port> inputs, outputs, weights;
-  int64_t rankCount, threadsPerRank;
+  int64_t rankCount;
   HostCode hostCode;
-  ThreadNetwork network;
+  Target target;
   std::unique_ptr<MappedFile> weightsFile;
-  bool isPrepared = false;
+  bool isPrepared = false, isNetworkOpen = false;
   std::vector<std::optional<Rank>> ranks;
   std::mutex turn;
   RankThreads threads;
@@ -216,18 +256,21 @@ CallCounters Program::run(const std::vector<std::span<const std::byte>> &inputs,
       fail("the call was cancelled");
   };
 
-  CallCounters counters{std::vector<int64_t>(impl->rankCount)};
+  CallCounters counters{std::vector<int64_t>(impl->rankCount),
+                        std::vector<double>(impl->rankCount)};
   watch();
   try {
+    impl->openNetwork();
     impl->threads.run(
         [&](int64_t index, std::stop_token stop) {
           Rank &rank = *impl->ranks[index];
-          rank.executor->run(call, std::move(stop));
+          counters.deviceSeconds[index] =
+              rank.executor->run(call, std::move(stop));
           counters.bytesSent[index] = rank.communicator->takeBytesSent();
         },
         watch);
   } catch (...) {
-    impl->network.reset();
+    impl->recover();
     throw;
   }
   watch();

@@ -17,7 +17,7 @@ RankMemory::RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device)
 
   const fb::RankT &stored = *bundle.ranks[rank];
   arena = device.allocate(bundle.programs[stored.program]->arena_bytes);
-  seed = device.allocate(sizeof hostSeed);
+  seed = device.allocate(sizeof(uint64_t));
   for (const auto &blob : bundle.constants)
     constantBases.push_back(share(std::as_bytes(std::span(blob->bytes))));
   rankData = share(std::as_bytes(std::span(stored.data)));
@@ -88,9 +88,8 @@ void RankMemory::placeCall(
         inputs[i].read(wholeInputs[i].data(), bundle.inputs[i]->dtype);
   for (size_t i = 0; i < outputs.size(); ++i)
     outputBases[i] = outputs[i].reserve(wholeOutputs[i].data());
-  hostSeed = callSeed;
-  device.copy(seed.get(), reinterpret_cast<const std::byte *>(&hostSeed),
-              StridedCopy(sizeof hostSeed));
+  device.copy(seed.get(), reinterpret_cast<const std::byte *>(&callSeed),
+              StridedCopy(sizeof callSeed));
   updateAddresses();
 }
 

@@ -47,7 +47,6 @@ private:
   std::vector<Placement> inputs, outputs, weights;
   Allocation arena, seed;
   std::vector<Allocation> uploads;
-  uint64_t hostSeed = 0;
 
   std::vector<const std::byte *> inputBases, outputBases, weightBases,
       constantBases;

@@ -20,10 +20,15 @@ StridedCopy::StridedCopy(std::span<const int64_t> shape,
       dims[dimCount++] = {shape[dim], sourceStrides[dim] * elementSize,
                           targetStrides[dim] * elementSize};
 
-  // Works outwards in the target's order, merging whatever continues evenly.
+  // Works outwards in the target's order.
   std::span innermostFirst(dims.data(), dimCount);
   std::ranges::sort(innermostFirst, {}, &Loop::targetStride);
   runBytes = elementSize;
+  setLoops(innermostFirst);
+}
+
+void StridedCopy::setLoops(std::span<const Loop> innermostFirst) {
+  loopCount = 0;
   for (const Loop &dim : innermostFirst) {
     Loop *inner = loopCount > 0 ? &loops[loopCount - 1] : nullptr;
     if (!inner && dim.sourceStride == runBytes && dim.targetStride == runBytes)
@@ -79,7 +84,37 @@ StridedCopy StridedCopy::getPart(int64_t index, int64_t count) const {
   part.sourceOffset += begin * outer.sourceStride;
   part.targetOffset += begin * outer.targetStride;
   (loopCount > 0 ? part.loops[0].count : part.runBytes) = end - begin;
+  if (loopCount > 0 && end - begin == 1) {
+    std::shift_left(part.loops.begin(), part.loops.end(), 1);
+    --part.loopCount;
+  }
   return part;
+}
+
+StridedCopy StridedCopy::getPacking() const {
+  std::array<Loop, maxDimensions> dense;
+  int64_t stride = runBytes;
+  for (size_t i = 0; i < loopCount; ++i) {
+    const Loop &loop = loops[loopCount - 1 - i];
+    dense[i] = {loop.count, loop.sourceStride, stride};
+    stride *= loop.count;
+  }
+  StridedCopy packing = withTargetAt(0);
+  packing.setLoops({dense.data(), loopCount});
+  return packing;
+}
+
+StridedCopy StridedCopy::withTargetAt(int64_t offset) const {
+  StridedCopy moved = *this;
+  moved.targetOffset = offset;
+  return moved;
+}
+
+StridedCopy StridedCopy::withLongestLoopInnermost() const {
+  StridedCopy sorted = *this;
+  std::ranges::sort(std::span(sorted.loops.data(), loopCount), {},
+                    &Loop::count);
+  return sorted;
 }
 
 /// `runBytes` may be a compile-time constant, which makes `memcpy` one move.
@@ -114,6 +149,12 @@ void StridedCopy::run(std::byte *target, const std::byte *source) const {
     runLoops(getLoops(), constantSize<8>, target, source);
   else
     runLoops(getLoops(), runBytes, target, source);
+}
+
+StridedCopy spreadAlongChannels(const fb::BufferT &result) {
+  std::vector<int64_t> strides(result.shape.size());
+  strides[1] = 1;
+  return {result.shape, strides, result.strides, getElementSize(result.dtype)};
 }
 
 } // namespace suffuse::runtime

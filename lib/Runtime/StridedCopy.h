@@ -35,6 +35,11 @@ public:
   /// Outermost first.
   std::span<const Loop> getLoops() const { return {loops.data(), loopCount}; }
   int64_t getByteCount() const;
+  bool isContiguous() const { return loopCount == 0; }
+  /// The most parts that `getPart` can make without an empty one.
+  int64_t getOuterCount() const {
+    return isContiguous() ? runBytes : loops[0].count;
+  }
 
   /// Whether every byte would be copied onto itself.
   bool isInPlace(const std::byte *target, const std::byte *source) const;
@@ -42,15 +47,28 @@ public:
   StridedCopy getReverse() const;
   /// Part `index` of `count` about equal parts.
   StridedCopy getPart(int64_t index, int64_t count) const;
+  /// The two halves of this copy, by way of a buffer that has no gaps.
+  StridedCopy getPacking() const;
+  StridedCopy getUnpacking() const {
+    return getReverse().getPacking().getReverse();
+  }
+  StridedCopy withTargetAt(int64_t offset) const;
+  StridedCopy withLongestLoopInnermost() const;
   /// Copies on this thread, within host memory.
   void run(std::byte *target, const std::byte *source) const;
 
 private:
+  /// Merges whatever continues evenly, into the run or into an inner loop.
+  void setLoops(std::span<const Loop> innermostFirst);
+
   int64_t sourceOffset = 0, targetOffset = 0;
   int64_t runBytes = 0;
   size_t loopCount = 0;
   std::array<Loop, maxDimensions> loops{};
 };
+
+/// Fills `result` from one value for each index of its second dimension.
+StridedCopy spreadAlongChannels(const fb::BufferT &result);
 
 } // namespace suffuse::runtime
 

@@ -1,4 +1,5 @@
 # The stand-in for the CUDA driver and libraries. It takes only headers from the toolkit.
+find_package(CUDAToolkit REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -30,9 +31,8 @@ add_library(SuffuseStandInCore SHARED
   Ptx/Reconvergence.cpp
   Ptx/WarpInstructions.cpp
   Ptx/WarpRunner.cpp)
-target_include_directories(SuffuseStandInCore SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(SuffuseStandInCore
-  PUBLIC fmt::fmt Threads::Threads
+  PUBLIC SuffuseCudaHeaders fmt::fmt Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json)
 # Every numerical test runs through these loops, so even a debug build optimises them.
 target_compile_options(SuffuseStandInCore PRIVATE -O2 -ffp-contract=off -fno-math-errno)

@@ -45,6 +45,16 @@ static CLI::Option *addNumber(CLI::App &app, const std::string &flag,
       ->type_name("N");
 }
 
+static std::vector<int64_t> parseGpus(const std::string &list) {
+  std::vector<int64_t> gpus;
+  for (size_t begin = 0, end = 0; end != std::string::npos; begin = end + 1) {
+    end = list.find(',', begin);
+    gpus.push_back(parseNumber<int64_t>(
+        "--devices", list.substr(begin, end - begin), 0, INT32_MAX));
+  }
+  return gpus;
+}
+
 static void addPath(CLI::App &app, const std::string &flag,
                     std::optional<std::string> &target,
                     const std::string &help) {
@@ -74,6 +84,13 @@ std::optional<Options> parseOptions(int argc, const char *const *argv) {
                      "Sampling steps (default: as compiled)");
   addNumber<int64_t>(app, "--threads", options.load.threads, 1, 4096,
                      "Threads for each rank (default: cores / ranks)");
+  app.add_option_function<std::string>(
+         "--devices",
+         [&](const std::string &list) {
+           options.load.devices = parseGpus(list);
+         },
+         "GPUs that the ranks take in turn (default: all)")
+      ->type_name("N,...");
   addNumber<double>(app, "--timeout", options.call.timeout, 0.001, 1e9,
                     "How long a rank may wait for another (default 300)")
       ->type_name("SECONDS");

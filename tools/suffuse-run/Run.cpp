@@ -23,7 +23,7 @@ using Tensors = std::vector<std::vector<std::byte>>;
 namespace {
 struct Measurements {
   CallCounters lastCall;
-  std::vector<double> seconds;
+  std::vector<double> seconds, deviceSeconds;
 };
 } // namespace
 
@@ -103,6 +103,8 @@ static Measurements runCalls(Program &program, const Tensors &inputs,
     std::chrono::duration<double> elapsed =
         std::chrono::steady_clock::now() - start;
     measured.seconds.push_back(elapsed.count());
+    measured.deviceSeconds.push_back(
+        std::ranges::max(measured.lastCall.deviceSeconds));
   }
   return measured;
 }
@@ -111,7 +113,8 @@ static std::vector<uint8_t> encodeReport(const std::string &counted,
                                          const Measurements &measured) {
   auto report = nlohmann::ordered_json::parse(counted);
   report["measured"] = {{"bytes_sent", measured.lastCall.bytesSent},
-                        {"seconds", measured.seconds}};
+                        {"seconds", measured.seconds},
+                        {"device_seconds", measured.deviceSeconds}};
   std::string text = report.dump(2) + '\n';
   return {text.begin(), text.end()};
 }

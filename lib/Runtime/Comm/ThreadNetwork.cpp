@@ -54,34 +54,29 @@ public:
     copyPieces(share.ownPieces, share, share);
   }
 
-  std::optional<int64_t> wait(int64_t exchange,
-                              const WaitLimit &limit) override {
+  void wait(int64_t exchange) override {
     Share &share = self.shares[exchange];
-    auto reaches = [&](const std::atomic<uint64_t> &counter) {
-      return self.doorbell.waitUntil([&] { return counter >= share.round; },
-                                     limit, network.maySpin);
+    auto await = [&](const std::atomic<uint64_t> &counter, int64_t peer) {
+      if (!self.doorbell.waitUntil([&] { return counter >= share.round; },
+                                   limit, network.maySpin))
+        throw MissingPeer{exchange, peer};
     };
     // Receiving comes first, so that ranks that arrive together each copy into
     // their own cache.
     for (Link *link : share.incoming) {
-      if (!reaches(link->offered))
-        return link->sender;
+      await(link->offered, link->sender);
       tryToCopy(*link, exchange);
     }
     for (Link *link : share.outgoing) {
-      if (!reaches(link->requested))
-        return link->receiver;
+      await(link->requested, link->receiver);
       tryToCopy(*link, exchange);
     }
     for (Link *link : share.incoming)
-      if (!reaches(link->finished))
-        return link->sender;
+      await(link->finished, link->sender);
     for (Link *link : share.outgoing) {
-      if (!reaches(link->finished))
-        return link->receiver;
+      await(link->finished, link->receiver);
       self.bytesSent += link->bytes;
     }
-    return std::nullopt;
   }
 
   int64_t takeBytesSent() override { return std::exchange(self.bytesSent, 0); }
@@ -166,7 +161,7 @@ std::unique_ptr<Communicator> ThreadNetwork::connect(int64_t rank,
   return std::make_unique<Connection>(*this, rank, device);
 }
 
-void ThreadNetwork::reset() {
+void ThreadNetwork::open() {
   for (const auto &link : links)
     link->offered = link->requested = link->claimed = link->finished = 0;
   for (const auto &member : members) {

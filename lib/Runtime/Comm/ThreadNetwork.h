@@ -15,15 +15,14 @@
 
 namespace suffuse::runtime {
 
-class ThreadNetwork {
+class ThreadNetwork final : public Network {
 public:
   /// `maySpin` says that every thread has a core to itself.
   ThreadNetwork(const fb::BundleT &bundle, bool maySpin);
-  ~ThreadNetwork();
+  ~ThreadNetwork() override;
 
-  std::unique_ptr<Communicator> connect(int64_t rank, Device &device);
-  /// Forgets what a failed call left under way. No rank may be running.
-  void reset();
+  std::unique_ptr<Communicator> connect(int64_t rank, Device &device) override;
+  void open() override;
 
 private:
   struct Link;

@@ -6,6 +6,8 @@
 #include "lib/Runtime/Cpu/OneDnn.h"
 #include "lib/Runtime/Cpu/Team.h"
 
+#include <chrono>
+
 namespace suffuse::runtime {
 
 /// Below this, a copy takes no longer than waking the team.
@@ -61,6 +63,14 @@ public:
 
   void runStep(const StepKey &, const std::function<void()> &body) override {
     body();
+  }
+
+  double time(const std::function<void()> &work) override {
+    auto begin = std::chrono::steady_clock::now();
+    work();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() -
+                                         begin)
+        .count();
   }
 
   // All work is finished when its call returns.

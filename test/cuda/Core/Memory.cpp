@@ -73,13 +73,17 @@ bool Memory::isDeviceAddress(const void *pointer) const {
   return reinterpret_cast<uint64_t>(pointer) - region.begin < region.size();
 }
 
-Allocation &Memory::locate(int device, uint64_t address, uint64_t size) {
+Allocation &Memory::findNearest(uint64_t address) {
   auto next = allocations.upper_bound(address + gapBytes / 2);
   if (next == allocations.begin() ||
       address > std::prev(next)->second.getRange().end + gapBytes / 2)
     fail(CUDA_ERROR_ILLEGAL_ADDRESS,
          "out of bounds: {:#x} is in no live device allocation", address);
-  Allocation &nearest = std::prev(next)->second;
+  return std::prev(next)->second;
+}
+
+Allocation &Memory::locate(int device, uint64_t address, uint64_t size) {
+  Allocation &nearest = findNearest(address);
   Range range = nearest.getRange();
   if (!nearest.contains(address, size))
     fail(CUDA_ERROR_ILLEGAL_ADDRESS,

@@ -58,6 +58,8 @@ public:
   uint64_t getFreeBytes(int device) const;
 
   bool isDeviceAddress(const void *pointer) const;
+  /// The allocation that `address` lies in or just beside, on any device.
+  Allocation &findNearest(uint64_t address);
   /// The allocation of `device` that holds all these bytes, or a fault.
   Allocation &locate(int device, uint64_t address, uint64_t size);
 

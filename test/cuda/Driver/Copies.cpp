@@ -150,12 +150,14 @@ Side getSide(CUmemorytype type, const void *host, CUdeviceptr device, size_t x,
   require(pitch >= x + shape.width && pitch <= maxPitch,
           "a pitch of {} is outside [{}, {}]", pitch, x + shape.width,
           maxPitch);
-  if (type == CU_MEMORYTYPE_UNIFIED) {
+  if (type == CU_MEMORYTYPE_UNIFIED)
     host = std::bit_cast<const void *>(device);
-    type = getMemory().isDeviceAddress(host) ? CU_MEMORYTYPE_DEVICE
-                                             : CU_MEMORYTYPE_HOST;
-  }
-  Side side = type == CU_MEMORYTYPE_DEVICE ? onDevice(device) : onHost(host);
+  // Only a unified address may lie on a device that is not current.
+  Side side =
+      type == CU_MEMORYTYPE_DEVICE ? onDevice(device)
+      : type == CU_MEMORYTYPE_UNIFIED && getMemory().isDeviceAddress(host)
+          ? Side{device, getMemory().findNearest(device).getDevice()}
+          : onHost(host);
   return {side.address + y * pitch + x, side.device, pitch};
 }
 

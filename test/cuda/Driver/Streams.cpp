@@ -3,6 +3,8 @@
 #include "test/cuda/Core/Stream.h"
 #include "test/cuda/Driver/Entry.h"
 
+#include <cmath>
+
 using namespace suffuse::standin;
 
 namespace {
@@ -11,6 +13,7 @@ struct Event {
   std::shared_ptr<Context> context;
   /// Empty until the first record.
   std::optional<Marker> marker;
+  bool isTimed = false;
 };
 
 struct ExecutableGraph {
@@ -87,8 +90,9 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
   return enterDriver(__func__, [&] {
     require(flags <= (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING),
             "the stand-in lacks flags {}", flags);
-    deref(event) =
-        events.add(std::make_shared<Event>(Event{getCurrentContext()}));
+    deref(event) = events.add(std::make_shared<Event>(
+        Event{.context = getCurrentContext(),
+              .isTimed = !(flags & CU_EVENT_DISABLE_TIMING)}));
   });
 }
 
@@ -113,6 +117,21 @@ CUresult cuEventSynchronize(CUevent event) {
 
 CUresult cuEventQuery(CUevent event) {
   return enterDriver(__func__, [&] { return query(getAwaitedClock(event)); });
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+  return enterDriver(__func__, [&] {
+    for (CUevent handle : {start, end}) {
+      std::shared_ptr<Event> event = events.get(handle);
+      require(event->isTimed && event->marker,
+              "the event has no timing, or was never recorded");
+      if (!Machine::get().scheduler.hasFinished(getAwaitedClock(handle)))
+        return CUDA_ERROR_NOT_READY;
+    }
+    // The stand-in is never the source of a timing.
+    deref(milliseconds) = NAN;
+    return CUDA_SUCCESS;
+  });
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {

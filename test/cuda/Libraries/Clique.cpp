@@ -44,7 +44,7 @@ bool Clique::hasDuplicateDevice() const {
 void Clique::start(Operation &operation,
                    const std::vector<Transfer> &transfers) {
   Member &member = members[transfers.front().rank];
-  if (aborted) {
+  if (member.hasAborted) {
     for (const Transfer &transfer : transfers)
       abandon(transfer, operation);
     return;
@@ -119,15 +119,14 @@ void Clique::leave(int rank) {
   checkProgress();
 }
 
-void Clique::abort() {
-  aborted = true;
-  for (Member &member : members) {
-    for (const Posted &posted : member.unmatched) {
-      abandon(posted.transfer, *posted.operation);
-      release(posted);
-    }
-    member.unmatched.clear();
+void Clique::abort(int rank) {
+  Member &member = members[rank];
+  member.hasAborted = true;
+  for (const Posted &posted : member.unmatched) {
+    abandon(posted.transfer, *posted.operation);
+    release(posted);
   }
+  member.unmatched.clear();
 }
 
 } // namespace suffuse::standin

@@ -40,9 +40,9 @@ public:
   void start(Operation &operation, const std::vector<Transfer> &transfers);
   void leave(int rank);
 
-  /// Ends every rank's transfers, now and in future, without moving data.
-  void abort();
-  bool isAborted() const { return aborted; }
+  /// Ends this rank's transfers, now and in future, without moving data. Its
+  /// peers learn nothing, and wait until they abort too.
+  void abort(int rank);
 
 private:
   struct Posted {
@@ -51,7 +51,7 @@ private:
   };
   struct Member {
     std::optional<int> device;
-    bool hasLeft = false;
+    bool hasLeft = false, hasAborted = false;
     /// In the order of the calls.
     std::vector<Posted> unmatched;
     /// The end of its latest group.
@@ -63,7 +63,6 @@ private:
   void checkProgress() const;
 
   std::vector<Member> members;
-  bool aborted = false;
 };
 
 } // namespace suffuse::standin

@@ -182,8 +182,6 @@ const char *ncclGetErrorString(ncclResult_t result) {
     return "unhandled system error";
   case ncclInvalidUsage:
     return "invalid usage";
-  case ncclRemoteError:
-    return "remote process exited or there was a network error";
   default:
     return "unknown result code";
   }
@@ -283,9 +281,8 @@ ncclResult_t ncclRecv(void *buffer, size_t count, ncclDataType_t type, int peer,
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t *error) {
   return enterNccl(__func__, [&] {
-    deref(error) = communicators.get(handle)->clique->isAborted()
-                       ? ncclRemoteError
-                       : ncclSuccess;
+    communicators.get(handle);
+    deref(error) = ncclSuccess;
   });
 }
 
@@ -296,7 +293,7 @@ ncclResult_t ncclCommAbort(ncclComm_t handle) {
     std::shared_ptr<Communicator> communicator = communicators.remove(handle);
     // Transfers that hardware would have finished by now are not lost.
     Machine::get().scheduler.runReadyWork();
-    communicator->clique->abort();
+    communicator->clique->abort(communicator->rank);
     waitUntilUnused(*communicator);
   });
 }

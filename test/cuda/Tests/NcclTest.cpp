@@ -75,14 +75,13 @@ TEST(Nccl, StaysPendingAndMatchesInOrder) {
   EXPECT_EQ(pair.download(1), (Floats{3, 1, 12, 13}));
 }
 
-TEST(Nccl, AbortFromAnotherThreadReleasesAPeer) {
+TEST(Nccl, AnAbortReleasesOnlyItsOwnRank) {
   Pair pair;
   pair.receive(1, 0);
-  std::jthread aborter([&] { EXPECT_OK(ncclCommAbort(pair.comms[0])); });
+  EXPECT_OK(ncclCommAbort(pair.comms[0]));
+  EXPECT_EQ(cuStreamQuery(pair.use(1).stream), CUDA_ERROR_NOT_READY);
+  std::jthread aborter([&] { EXPECT_OK(ncclCommAbort(pair.comms[1])); });
   EXPECT_OK(cuStreamSynchronize(pair.use(1).stream));
-  ncclResult_t error = ncclSuccess;
-  EXPECT_OK(ncclCommGetAsyncError(pair.comms[1], &error));
-  EXPECT_EQ(error, ncclRemoteError);
 }
 
 TEST(Nccl, RefusesOneDeviceTwice) {

@@ -80,6 +80,19 @@ TEST(Format, RefusesWhatIsInconsistent) {
   expectRefused("column");
   std::swap(bundle.programs[0]->prepare, bundle.programs[0]->call);
   expectRefused("the prepare part uses an input");
+
+  auto expectRefusedOnCuda = [&](std::string_view message) {
+    bundle.target = "cuda";
+    expectRefused(message);
+  };
+  bundle.device_architecture = "sm_9x";
+  expectRefusedOnCuda("'sm_9x' is not a GPU architecture");
+  bundle.ptx.clear();
+  expectRefusedOnCuda("no PTX");
+  bundle.kernels[0]->threads = 1025;
+  expectRefusedOnCuda("blocks or threads are out of range");
+  bundle.exchanges[0]->wire_order.clear();
+  expectRefusedOnCuda("wire order");
 }
 
 TEST(Report, CountsLoopsAndBranches) {

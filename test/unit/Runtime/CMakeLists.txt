@@ -14,8 +14,27 @@ suffuse_unit_test(RuntimeTests
   LINKS SuffuseRunTool nlohmann_json::nlohmann_json PNG::PNG)
 add_dependencies(RuntimeTests DoublingKernels TriplingKernels)
 target_compile_definitions(RuntimeTests PRIVATE
+  PTX_KERNELS="${CMAKE_CURRENT_SOURCE_DIR}/TestKernels.ptx"
   DOUBLING_KERNELS="$<TARGET_FILE:DoublingKernels>"
   TRIPLING_KERNELS="$<TARGET_FILE:TriplingKernels>")
 
 add_test(NAME RuntimeTestsAvx2 COMMAND RuntimeTests --gtest_filter=LibraryCall.*)
 set_tests_properties(RuntimeTestsAvx2 PROPERTIES ENVIRONMENT DNNL_MAX_CPU_ISA=AVX2)
+
+if(NOT TARGET SuffuseCudaHeaders)
+  return()
+endif()
+
+# The same tests on the CUDA stand-in: through NCCL on seven GPUs, and on GPUs that ranks share.
+function(add_cuda_runtime_test name devices filter)
+  add_test(NAME ${name}
+    COMMAND ${PROJECT_SOURCE_DIR}/scripts/with-cuda-stand-in $<TARGET_FILE:RuntimeTests>
+            --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT
+    "SUFFUSE_BUILD_DIR=${PROJECT_BINARY_DIR};SUFFUSE_TEST_TARGET=cuda;SUFFUSE_STAND_IN_DEVICES=${devices}")
+endfunction()
+
+add_dependencies(RuntimeTests cuda-stand-in)
+add_cuda_runtime_test(RuntimeTestsNccl 7 Exchange.*:LibraryCall.*:Program.*)
+add_cuda_runtime_test(RuntimeTestsOneGpu 1 Exchange.*:Program.*)
+add_cuda_runtime_test(RuntimeTestsTwoGpus 2 Exchange.Carries*:Exchange.Seven*)

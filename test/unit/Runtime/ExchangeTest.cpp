@@ -93,11 +93,12 @@ TEST(Exchange, RanksMayWaitInDifferentOrders) {
   bundle.addExchange("all_gather", split, whole);
   for (int64_t rank : {0, 1}) {
     InstructionList &call = bundle.programs[rank]->call;
-    appendExchange(call, rank, makeBuffer(Input, 0, {1}),
+    appendExchange(call, 0, makeBuffer(Input, 0, {1}),
                    makeBuffer(Output, 0, {2}));
-    appendExchange(call, 1 - rank, makeBuffer(Input, 0, {1}),
-                   makeArenaBuffer(0, {2}));
+    appendExchange(call, 1, makeBuffer(Input, 0, {1}), makeArenaBuffer(0, {2}));
     std::swap(call[1], call[2]);
+    if (rank == 1)
+      std::swap(call[2], call[3]);
   }
   Program program = bundle.load();
   EXPECT_EQ(runOnce(program, {{4, 5}}), (Floats{4, 5}));

@@ -25,28 +25,45 @@ public:
     return choices[draw(0, std::ssize(choices) - 1)];
   }
 
-  /// A constant if `isConstant`, otherwise an input.
+  /// A constant if `isConstant`, otherwise an input. It may be misaligned.
   BufferPtr addOperand(const Shape &shape, const Shape &order, Floats &values,
                        bool isConstant = false) {
     values.resize(countElements(shape));
     for (float &value : values)
       value = draw(-4, 4);
+    Floats stored(draw(0, 1) * draw(0, 4));
+    int64_t offset = std::ssize(stored) * sizeof(float);
+    stored.insert(stored.end(), values.begin(), values.end());
+    BufferPtr buffer;
     if (isConstant) {
+      buffer = makeBuffer(Constant, bundle.constants.size(), shape, order);
       bundle.constants.push_back(std::make_unique<fb::BlobT>(
-          fb::BlobT{.bytes = copyAs<uint8_t>(values)}));
-      return makeBuffer(Constant, bundle.constants.size() - 1, shape, order);
+          fb::BlobT{.bytes = copyAs<uint8_t>(stored)}));
+    } else {
+      buffer = makeBuffer(Input, inputs.size(), shape, order);
+      TestBundle::addPort(bundle.inputs, "x",
+                          Sharding::replicated(Shape{std::ssize(stored)}));
+      inputs.push_back(stored);
     }
-    TestBundle::addPort(bundle.inputs, "x",
-                        Sharding::replicated(Shape{std::ssize(values)}));
-    inputs.push_back(values);
-    return makeBuffer(Input, inputs.size() - 1, shape, order);
+    buffer->offset = offset;
+    return buffer;
   }
 
   template <typename Action>
   Floats run(Action action) {
     TestBundle::addPort(bundle.outputs, "y",
                         Sharding::replicated(action.result->shape));
-    append(bundle.programs[0]->call, std::move(action));
+    // The result goes by way of the arena, where it too may be misaligned.
+    BufferPtr output = std::move(action.result);
+    fb::BufferT result = *output;
+    result.space = Arena;
+    result.offset = draw(0, 1) * draw(0, 4) * sizeof(float);
+    action.result = std::make_unique<fb::BufferT>(result);
+    fb::ProgramT &code = *bundle.programs[0];
+    code.arena_bytes = result.offset + getSpanBytes(result);
+    append(code.call, std::move(action));
+    appendCopy(code.call, std::make_unique<fb::BufferT>(result),
+               std::move(output));
     Program program = bundle.load(draw(1, 3));
     return runOnce(program, inputs);
   }
@@ -94,15 +111,14 @@ static Floats convolve(const fb::ConvT &conv, const Floats &input,
   const Shape &inputShape = conv.input->shape, &taps = conv.filter->shape;
   int64_t outPerGroup = taps[0] / (inputShape[1] / taps[1]);
   Shape window(taps.begin() + 2, taps.end());
-  int64_t windowSize = countElements(window);
+  const Shape &filterStrides = conv.filter->strides;
+  Shape tapStrides(filterStrides.begin() + 2, filterStrides.end());
   Floats result(countElements(conv.result->shape));
   forEachIndex(conv.result->shape, [&](const Shape &at) {
     float sum = bias.empty() ? 0 : bias[at[1]];
     Shape from = at;
     from[1] = at[1] / outPerGroup * taps[1];
-    int64_t tapIndex = -1;
     forEachIndex(window, [&](const Shape &tap) {
-      ++tapIndex;
       for (size_t i = 0; i < tap.size(); ++i) {
         from[i + 2] = at[i + 2] * conv.strides[i] + tap[i] * conv.dilations[i] -
                       conv.pad_low[i];
@@ -110,9 +126,10 @@ static Floats convolve(const fb::ConvT &conv, const Floats &input,
           return;
       }
       int64_t start = getOffset(from, conv.input->strides);
+      int64_t first = at[1] * filterStrides[0] + getOffset(tap, tapStrides);
       for (int64_t channel = 0; channel < taps[1]; ++channel)
-        sum += input[start + channel] *
-               filter[(at[1] * taps[1] + channel) * windowSize + tapIndex];
+        sum +=
+            input[start + channel] * filter[first + channel * filterStrides[1]];
     });
     result[getOffset(at, conv.result->strides)] = sum;
   });
@@ -139,6 +156,8 @@ TEST(LibraryCall, ConvolutionAgreesWithLoops) {
       int64_t low = problem.draw(0, reach);
       int64_t high =
           std::max(problem.draw(1 - stride, reach), reach - size - low);
+      if (isTestingCuda())
+        low = high = std::max(low, high);
       input.push_back(size);
       filter.push_back(taps);
       result.push_back((size + low + high - reach) / stride + 1);
@@ -161,7 +180,8 @@ TEST(LibraryCall, ConvolutionAgreesWithLoops) {
     conv.filter_is_prepared = problem.draw(0, 1);
     conv.input = problem.addOperand(input, channelsLast, inputValues);
     conv.filter =
-        problem.addOperand(filter, {}, filterValues, conv.filter_is_prepared);
+        problem.addOperand(filter, isTestingCuda() ? channelsLast : Shape(),
+                           filterValues, conv.filter_is_prepared);
     if (problem.draw(0, 1))
       conv.bias = problem.addOperand({filter[0]}, {}, bias);
     conv.result = makeBuffer(Output, 0, result, channelsLast);

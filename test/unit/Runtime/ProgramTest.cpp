@@ -65,6 +65,8 @@ TEST(Program, TakesCallsFromSeveralThreads) {
 }
 
 TEST(Program, KeepsTheCodeOfDifferentBundlesApart) {
+  if (isTestingCuda())
+    GTEST_SKIP() << "this is about kernels in host code";
   TestBundle tripling = makeLoopBundle();
   tripling.loadCode(TRIPLING_KERNELS);
   {
@@ -105,6 +107,49 @@ TEST(Program, SharesLargeCopiesAmongThreads) {
   EXPECT_TRUE(runOnce(program, {values}) == values);
 }
 
+TEST(Program, PlacesLargeStridedPartsOfInputsAndOutputs) {
+  Mesh mesh({"h"}, {2});
+  Shape shape = {3, 701, 801};
+  Sharding columns = Sharding::replicated(shape);
+  columns.dims[2] = {{0}, {{{0, 300}, {790, 801}}, {{300, 790}}}};
+  TestBundle bundle(mesh);
+  TestBundle::addPort(bundle.inputs, "x", columns);
+  TestBundle::addPort(bundle.outputs, "y", columns);
+  for (int64_t rank : {0, 1}) {
+    Shape local = columns.getLocalShape(mesh, rank);
+    appendCopy(bundle.programs[rank]->call, makeBuffer(Input, 0, local),
+               makeBuffer(Output, 0, local));
+  }
+  Program program = bundle.load();
+  Floats values = countUp(countElements(shape));
+  EXPECT_TRUE(runOnce(program, {values}) == values);
+}
+
+TEST(Program, CopiesBetweenAnyOrdersOfManyDimensionsAtAnyElementSize) {
+  Shape shape = {2, 3, 2, 2, 3, 2, 2, 4}, reversed = {7, 6, 5, 4, 3, 2, 1, 0};
+  Floats values = countUp(2 * countElements(shape));
+  for (fb::DType dtype :
+       {fb::DType::Bool, fb::DType::F16, fb::DType::F32, fb::DType::F64}) {
+    Shape flat = {countElements(shape) * getElementSize(dtype) / 4};
+    TestBundle bundle;
+    TestBundle::addPort(bundle.inputs, "x", Sharding::replicated(flat));
+    TestBundle::addPort(bundle.outputs, "y", Sharding::replicated(flat));
+    bundle.programs[0]->arena_bytes = 1 << 16;
+    auto make = [&](fb::Space space, const Shape &order) {
+      BufferPtr buffer = makeBuffer(space, 0, shape, order);
+      buffer->dtype = dtype;
+      return buffer;
+    };
+    appendCopy(bundle.programs[0]->call, make(Input, {}),
+               make(Arena, reversed));
+    appendCopy(bundle.programs[0]->call, make(Arena, reversed),
+               make(Output, {}));
+    Program program = bundle.load();
+    Floats part(values.begin(), values.begin() + flat[0]);
+    EXPECT_TRUE(runOnce(program, {part}) == part) << getName(dtype);
+  }
+}
+
 TEST(Program, RefusesBadCalls) {
   Program program = makeLoopBundle().load();
   EXPECT_FAILS(runOnce(program, {}), "has 1 input, but was given 0");
@@ -119,9 +164,9 @@ TEST(Program, RefusesWhatItCannotLoad) {
   TestBundle bundle = makeLoopBundle();
   EXPECT_FAILS(bundle.load(0), "threads");
   bundle.programs[1]->arena_bytes = int64_t{1} << 50;
-  EXPECT_FAILS(bundle.load(), "cannot allocate 1125899906842624 bytes");
+  EXPECT_FAILS(bundle.load(), " 1125899906842624 bytes");
   bundle.kernels[0]->symbol = "absent";
-  EXPECT_FAILS(bundle.load(), "no function 'absent'");
+  EXPECT_FAILS(bundle.load(), "'absent'");
   bundle.target = "tpu";
   EXPECT_FAILS(bundle.load(), "'tpu'");
   bundle.host_code = {1, 2, 3};

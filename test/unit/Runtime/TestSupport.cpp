@@ -180,8 +180,16 @@ void appendExchange(InstructionList &list, int64_t exchange, BufferPtr source,
   append(list, fb::WaitT{.exchange = exchange});
 }
 
+bool isTestingCuda() {
+  const char *target = std::getenv("SUFFUSE_TEST_TARGET");
+  return target && target == std::string_view("cuda");
+}
+
 TestBundle::TestBundle(const Mesh &rankMesh) {
-  target = "cpu";
+  target = isTestingCuda() ? "cuda" : "cpu";
+  device_architecture = "sm_80";
+  MappedFile file(PTX_KERNELS);
+  ptx.assign(file.getBytes().begin(), file.getBytes().end());
   host_architecture = getHostArchitecture();
   loadCode(DOUBLING_KERNELS);
   mesh = toSchema(rankMesh);
@@ -204,6 +212,9 @@ void TestBundle::addExchange(std::string kind, const Sharding &from,
   exchange.kind = std::move(kind);
   exchange.from = toSchema(from);
   exchange.to = toSchema(to);
+  // From minor to major, so that row-major pieces need packing.
+  exchange.wire_order.resize(from.shape.size());
+  std::iota(exchange.wire_order.rbegin(), exchange.wire_order.rend(), 0);
   exchange.axes = {0};
   exchange.location = "unet.mlir:41:8";
   exchange.reason = "a test";
@@ -219,7 +230,7 @@ void TestBundle::appendLaunch(InstructionList &list, std::string symbol,
     launch.buffers.push_back(std::move(second));
   append(list, std::move(launch));
   kernels.push_back(std::make_unique<fb::KernelT>(
-      fb::KernelT{.symbol = std::move(symbol), .tasks = tasks}));
+      fb::KernelT{.symbol = std::move(symbol), .tasks = tasks, .threads = 1}));
 }
 
 void TestBundle::loadCode(const char *path) {

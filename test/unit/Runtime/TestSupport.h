@@ -82,7 +82,11 @@ void appendCopy(InstructionList &list, BufferPtr source, BufferPtr target);
 void appendExchange(InstructionList &list, int64_t exchange, BufferPtr source,
                     BufferPtr target);
 
-/// A bundle with a program for each rank, and the code of TestKernels.cpp.
+/// Whether the environment has SUFFUSE_TEST_TARGET=cuda.
+bool isTestingCuda();
+
+/// A bundle for the target under test, with a program for each rank, and the
+/// code of TestKernels.cpp or TestKernels.ptx.
 class TestBundle : public fb::BundleT {
 public:
   explicit TestBundle(const Mesh &mesh = Mesh({}, {}));

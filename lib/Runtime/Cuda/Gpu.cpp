@@ -1,0 +1,147 @@
+//===- Gpu.cpp - One rank's context and streams, and checked calls --------===//
+
+#include "lib/Runtime/Cuda/Gpu.h"
+
+#include "lib/Bundle/Fail.h"
+
+#include <bit>
+#include <thread>
+
+namespace suffuse::runtime {
+
+/// A wait spins for this long, and then sleeps between polls.
+constexpr std::chrono::microseconds spinTime{200}, pollPeriod{50};
+
+void AddressBook::add(const std::byte *start, int64_t bytes, int ordinal) {
+  std::scoped_lock lock(mutex);
+  entries[start] = {start + bytes, ordinal};
+}
+
+void AddressBook::remove(const std::byte *start) {
+  std::scoped_lock lock(mutex);
+  entries.erase(start);
+}
+
+std::optional<int> AddressBook::findOrdinal(const std::byte *address) const {
+  std::scoped_lock lock(mutex);
+  auto next = entries.upper_bound(address);
+  if (next == entries.begin() ||
+      !std::less()(address, std::prev(next)->second.end))
+    return std::nullopt;
+  return std::prev(next)->second.ordinal;
+}
+
+Gpu::Gpu(int64_t rank, int ordinal, AddressBook &addresses)
+    : rank(rank), ordinal(ordinal), addresses(addresses) {
+  call(driver.cuDeviceGet, &device, ordinal);
+  CUcontext primary = nullptr;
+  call(driver.cuDevicePrimaryCtxRetain, &primary, device);
+  context = {primary, [&api = driver, device = device](CUcontext) {
+               api.cuCtxSetCurrent.address(nullptr);
+               api.cuDevicePrimaryCtxRelease.address(device);
+             }};
+  makeCurrent();
+  for (Owned<CUstream> *made : {&stream, &sideStream})
+    *made = create(driver.cuStreamCreate, driver.cuStreamDestroy,
+                   CU_STREAM_NON_BLOCKING);
+  marker = makeEvent();
+}
+
+int Gpu::getArchitecture() const {
+  int major = 0, minor = 0;
+  call(driver.cuDeviceGetAttribute, &major,
+       CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+  call(driver.cuDeviceGetAttribute, &minor,
+       CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+  return major * 10 + minor;
+}
+
+std::string Gpu::getName() const {
+  std::array<char, 256> name{};
+  call(driver.cuDeviceGetName, name.data(), name.size() - 1, device);
+  return name.data();
+}
+
+void Gpu::makeCurrent() const { call(driver.cuCtxSetCurrent, context.get()); }
+
+void Gpu::order(CUstream earlier, CUstream later) const {
+  call(driver.cuEventRecord, marker.get(), earlier);
+  call(driver.cuStreamWaitEvent, later, marker.get(), 0);
+}
+
+Allocation Gpu::allocate(int64_t bytes) const {
+  bytes = std::max<int64_t>(bytes, 1);
+  CUdeviceptr pointer = 0;
+  if (CUresult status = driver.cuMemAlloc.address(&pointer, bytes)) {
+    std::string problem = describeStatus(status);
+    size_t free = 0, total = 0;
+    if (driver.cuMemGetInfo.address(&free, &total) == CUDA_SUCCESS)
+      problem +=
+          fmt::format("; {} of the GPU's {} bytes are free", free, total);
+    failCall(driver.cuMemAlloc.name, describeSubject(bytes), problem);
+  }
+  Allocation allocation(std::bit_cast<std::byte *>(pointer),
+                        [this](std::byte *start) {
+                          addresses.remove(start);
+                          driver.cuMemFree.address(toDevicePointer(start));
+                        });
+  addresses.add(allocation.get(), bytes, ordinal);
+  return allocation;
+}
+
+Owned<CUevent> Gpu::makeEvent(unsigned flags) const {
+  return create(driver.cuEventCreate, driver.cuEventDestroy, flags);
+}
+
+Owned<CUmodule> Gpu::loadModule(const void *image) const {
+  std::array<char, 1024> log{};
+  std::array options = {CU_JIT_ERROR_LOG_BUFFER,
+                        CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  std::array<void *, 2> values = {log.data(),
+                                  std::bit_cast<void *>(log.size() - 1)};
+  CUmodule module = nullptr;
+  if (CUresult status = driver.cuModuleLoadDataEx.address(
+          &module, image, options.size(), options.data(), values.data()))
+    failCall(driver.cuModuleLoadDataEx.name, "",
+             fmt::format("{}{}{}", describeStatus(status), log[0] ? "; " : "",
+                         log.data()));
+  return {module, driver.cuModuleUnload.address};
+}
+
+void Gpu::waitFor(CUevent event) const {
+  auto begin = std::chrono::steady_clock::now();
+  while (CUresult status = driver.cuEventQuery.address(event)) {
+    if (status != CUDA_ERROR_NOT_READY)
+      failCall(driver.cuEventQuery.name, "earlier work",
+               describeStatus(status));
+    auto waited = std::chrono::steady_clock::now() - begin;
+    if (watchdog)
+      watchdog(waited);
+    if (waited < spinTime)
+      std::this_thread::yield();
+    else
+      std::this_thread::sleep_for(pollPeriod);
+  }
+}
+
+void Gpu::synchronize() const {
+  order(getSideStream(), getStream());
+  call(driver.cuEventRecord, marker.get(), getStream());
+  waitFor(marker.get());
+}
+
+void Gpu::failCall(std::string_view function, std::string_view subject,
+                   std::string_view problem) const {
+  fail("{}{}{} failed on rank {} (GPU {}): {}", function,
+       subject.empty() ? "" : " for ", subject, rank, ordinal, problem);
+}
+
+std::string Gpu::describeSubject(std::string_view text) {
+  return std::string(text);
+}
+
+std::string Gpu::describeSubject(int64_t bytes) {
+  return fmt::format("{} bytes", bytes);
+}
+
+} // namespace suffuse::runtime

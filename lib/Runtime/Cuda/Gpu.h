@@ -1,0 +1,123 @@
+//===- Gpu.h - One rank's context and streams, and checked calls ----------===//
+
+#ifndef SUFFUSE_LIB_RUNTIME_CUDA_GPU_H
+#define SUFFUSE_LIB_RUNTIME_CUDA_GPU_H
+
+#include "lib/Runtime/Cuda/Libraries.h"
+#include "lib/Runtime/Device.h"
+
+#include <chrono>
+#include <map>
+#include <mutex>
+
+namespace suffuse::runtime {
+
+/// A handle of one of the libraries, with the function that destroys it.
+template <typename Handle>
+using Owned =
+    std::unique_ptr<std::remove_pointer_t<Handle>, std::function<void(Handle)>>;
+
+inline CUdeviceptr toDevicePointer(const void *address) {
+  return reinterpret_cast<CUdeviceptr>(address);
+}
+
+/// Which GPU holds each allocation of a program. All its ranks share one.
+class AddressBook {
+public:
+  void add(const std::byte *start, int64_t bytes, int ordinal);
+  void remove(const std::byte *start);
+  /// Nothing for host memory.
+  std::optional<int> findOrdinal(const std::byte *address) const;
+
+private:
+  struct Entry {
+    const std::byte *end;
+    int ordinal;
+  };
+
+  mutable std::mutex mutex;
+  std::map<const std::byte *, Entry> entries;
+};
+
+/// Keeps a GPU's primary context current on the thread that makes it.
+class Gpu {
+public:
+  /// Is told how long a wait has lasted, and may end it by throwing.
+  using Watchdog = std::function<void(std::chrono::duration<double>)>;
+
+  Gpu(int64_t rank, int ordinal, AddressBook &addresses);
+
+  int getOrdinal() const { return ordinal; }
+  /// The compute capability, as 90 for 9.0.
+  int getArchitecture() const;
+  std::string getName() const;
+  const AddressBook &getAddresses() const { return addresses; }
+  /// Needed only after a library may have switched to another GPU.
+  void makeCurrent() const;
+
+  /// Kernels, library calls and copies run here.
+  CUstream getStream() const { return stream.get(); }
+  /// Exchanges run here, beside them.
+  CUstream getSideStream() const { return sideStream.get(); }
+  /// Orders what `later` is given from now on after all that `earlier` has.
+  void order(CUstream earlier, CUstream later) const;
+
+  /// Aligned to 256 bytes.
+  Allocation allocate(int64_t bytes) const;
+  Owned<CUevent> makeEvent(unsigned flags = CU_EVENT_DISABLE_TIMING) const;
+  /// Takes a cubin, or PTX that ends in a zero.
+  Owned<CUmodule> loadModule(const void *image) const;
+
+  /// Polls, since a wait inside the driver could not be ended.
+  void waitFor(CUevent event) const;
+  void synchronize() const;
+  void setWatchdog(Watchdog watch) { watchdog = std::move(watch); }
+
+  /// Calls `function`, and throws unless it succeeds. For the message,
+  /// `subject` is a text or a number of bytes.
+  template <typename Signature>
+  void callFor(const auto &subject, const LibraryFunction<Signature> &function,
+               auto... arguments) const {
+    // Every one of the libraries reports success as zero.
+    if (auto status = function.address(arguments...))
+      failCall(function.name, describeSubject(subject), describeStatus(status));
+  }
+  template <typename Signature>
+  void call(const LibraryFunction<Signature> &function,
+            auto... arguments) const {
+    callFor("", function, arguments...);
+  }
+  [[noreturn]] void failCall(std::string_view function,
+                             std::string_view subject,
+                             std::string_view problem) const;
+
+  /// Calls a function that returns a new handle through its first parameter.
+  template <typename Status, typename Handle, typename... Parameters>
+  Owned<Handle>
+  create(const LibraryFunction<Status(Handle *, Parameters...)> &make,
+         const auto &destroy, auto... arguments) const {
+    Handle handle = nullptr;
+    call(make, &handle, arguments...);
+    return {handle, destroy.address};
+  }
+
+  const DriverApi &driver = DriverApi::get();
+
+private:
+  static std::string describeSubject(std::string_view text);
+  static std::string describeSubject(int64_t bytes);
+
+  int64_t rank;
+  int ordinal;
+  AddressBook &addresses;
+  CUdevice device = 0;
+  Owned<CUcontext> context;
+  Owned<CUstream> stream, sideStream;
+  /// A wait takes the event's state at once, so one event serves every wait.
+  Owned<CUevent> marker;
+  Watchdog watchdog;
+};
+
+} // namespace suffuse::runtime
+
+#endif // SUFFUSE_LIB_RUNTIME_CUDA_GPU_H

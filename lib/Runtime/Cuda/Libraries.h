@@ -1,0 +1,177 @@
+//===- Libraries.h - The CUDA libraries, loaded on first use --------------===//
+//
+// Each library is a table of the functions that we call, typed from the
+// toolkit's headers. None is linked, so the runtime starts without them.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SUFFUSE_LIB_RUNTIME_CUDA_LIBRARIES_H
+#define SUFFUSE_LIB_RUNTIME_CUDA_LIBRARIES_H
+
+#include <cublasLt.h>
+#include <cuda.h>
+#include <cudnn.h>
+#include <nccl.h>
+
+#include <initializer_list>
+#include <string>
+
+namespace suffuse::runtime {
+
+template <typename Signature>
+struct LibraryFunction {
+  const char *name;
+  Signature *address;
+};
+
+/// Stays loaded for good, since these libraries leave threads and exit
+/// handlers.
+class SharedLibrary {
+public:
+  /// Opens the first of `files` that it can, in SUFFUSE_CUDA_LIBRARY_DIR if
+  /// that is set, and otherwise wherever the system's loader looks.
+  SharedLibrary(std::string title, std::initializer_list<const char *> files);
+
+  template <typename Signature>
+  LibraryFunction<Signature> find(const char *name, const char *symbol) const {
+    return {name, reinterpret_cast<Signature *>(getAddress(symbol))};
+  }
+  bool has(const char *symbol) const;
+
+private:
+  void *getAddress(const char *symbol) const;
+
+  std::string title;
+  void *handle = nullptr;
+};
+
+// The headers rename some functions, as cuMemAlloc to cuMemAlloc_v2. Passing a
+// name through a second macro yields the symbol that has the declared type.
+#define SUFFUSE_QUOTE(symbol) #symbol
+#define SUFFUSE_IMPORT(function)                                               \
+  LibraryFunction<decltype(::function)> function =                             \
+      library.find<decltype(::function)>(#function, SUFFUSE_QUOTE(function))
+
+// NOLINTBEGIN(readability-identifier-naming): the names are NVIDIA's.
+
+struct DriverApi {
+  static const DriverApi &get();
+
+  SharedLibrary library{"the NVIDIA driver", {"libcuda.so.1"}};
+  SUFFUSE_IMPORT(cuCtxSetCurrent);
+  SUFFUSE_IMPORT(cuDeviceGet);
+  SUFFUSE_IMPORT(cuDeviceGetAttribute);
+  SUFFUSE_IMPORT(cuDeviceGetCount);
+  SUFFUSE_IMPORT(cuDeviceGetName);
+  SUFFUSE_IMPORT(cuDevicePrimaryCtxRelease);
+  SUFFUSE_IMPORT(cuDevicePrimaryCtxRetain);
+  SUFFUSE_IMPORT(cuEventCreate);
+  SUFFUSE_IMPORT(cuEventDestroy);
+  SUFFUSE_IMPORT(cuEventQuery);
+  SUFFUSE_IMPORT(cuEventRecord);
+  SUFFUSE_IMPORT(cuGetErrorName);
+  SUFFUSE_IMPORT(cuGetErrorString);
+  SUFFUSE_IMPORT(cuGraphDestroy);
+  SUFFUSE_IMPORT(cuGraphExecDestroy);
+  SUFFUSE_IMPORT(cuGraphInstantiateWithFlags);
+  SUFFUSE_IMPORT(cuGraphLaunch);
+  SUFFUSE_IMPORT(cuInit);
+  SUFFUSE_IMPORT(cuLaunchKernel);
+  SUFFUSE_IMPORT(cuMemAlloc);
+  SUFFUSE_IMPORT(cuMemAllocHost);
+  SUFFUSE_IMPORT(cuMemFree);
+  SUFFUSE_IMPORT(cuMemFreeHost);
+  SUFFUSE_IMPORT(cuMemGetInfo);
+  SUFFUSE_IMPORT(cuMemcpy2DAsync);
+  SUFFUSE_IMPORT(cuMemcpyDtoDAsync);
+  SUFFUSE_IMPORT(cuMemcpyDtoHAsync);
+  SUFFUSE_IMPORT(cuMemcpyHtoDAsync);
+  SUFFUSE_IMPORT(cuModuleGetFunction);
+  SUFFUSE_IMPORT(cuModuleLoadDataEx);
+  SUFFUSE_IMPORT(cuModuleUnload);
+  SUFFUSE_IMPORT(cuStreamBeginCapture);
+  SUFFUSE_IMPORT(cuStreamCreate);
+  SUFFUSE_IMPORT(cuStreamDestroy);
+  SUFFUSE_IMPORT(cuStreamEndCapture);
+  SUFFUSE_IMPORT(cuStreamIsCapturing);
+  SUFFUSE_IMPORT(cuStreamWaitEvent);
+  /// Drivers before CUDA 12.8 have only the first version, of the same type.
+  LibraryFunction<decltype(::cuEventElapsedTime)> cuEventElapsedTime =
+      library.find<decltype(::cuEventElapsedTime)>(
+          "cuEventElapsedTime", library.has("cuEventElapsedTime_v2")
+                                    ? "cuEventElapsedTime_v2"
+                                    : "cuEventElapsedTime");
+};
+
+struct CublasLtApi {
+  static const CublasLtApi &get();
+
+  SharedLibrary library{"cuBLASLt", {"libcublasLt.so.13", "libcublasLt.so.12"}};
+  SUFFUSE_IMPORT(cublasLtCreate);
+  SUFFUSE_IMPORT(cublasLtDestroy);
+  SUFFUSE_IMPORT(cublasLtGetStatusName);
+  SUFFUSE_IMPORT(cublasLtMatmul);
+  SUFFUSE_IMPORT(cublasLtMatmulAlgoGetHeuristic);
+  SUFFUSE_IMPORT(cublasLtMatmulDescCreate);
+  SUFFUSE_IMPORT(cublasLtMatmulDescDestroy);
+  SUFFUSE_IMPORT(cublasLtMatmulDescSetAttribute);
+  SUFFUSE_IMPORT(cublasLtMatmulPreferenceCreate);
+  SUFFUSE_IMPORT(cublasLtMatmulPreferenceDestroy);
+  SUFFUSE_IMPORT(cublasLtMatmulPreferenceSetAttribute);
+  SUFFUSE_IMPORT(cublasLtMatrixLayoutCreate);
+  SUFFUSE_IMPORT(cublasLtMatrixLayoutDestroy);
+  SUFFUSE_IMPORT(cublasLtMatrixLayoutSetAttribute);
+};
+
+struct CudnnApi {
+  static const CudnnApi &get();
+
+  SharedLibrary library{"cuDNN", {"libcudnn.so.9"}};
+  SUFFUSE_IMPORT(cudnnConvolutionForward);
+  SUFFUSE_IMPORT(cudnnCreate);
+  SUFFUSE_IMPORT(cudnnCreateConvolutionDescriptor);
+  SUFFUSE_IMPORT(cudnnCreateFilterDescriptor);
+  SUFFUSE_IMPORT(cudnnCreateTensorDescriptor);
+  SUFFUSE_IMPORT(cudnnDestroy);
+  SUFFUSE_IMPORT(cudnnDestroyConvolutionDescriptor);
+  SUFFUSE_IMPORT(cudnnDestroyFilterDescriptor);
+  SUFFUSE_IMPORT(cudnnDestroyTensorDescriptor);
+  SUFFUSE_IMPORT(cudnnGetConvolutionForwardAlgorithm_v7);
+  SUFFUSE_IMPORT(cudnnGetConvolutionForwardWorkspaceSize);
+  SUFFUSE_IMPORT(cudnnGetErrorString);
+  SUFFUSE_IMPORT(cudnnSetConvolutionGroupCount);
+  SUFFUSE_IMPORT(cudnnSetConvolutionMathType);
+  SUFFUSE_IMPORT(cudnnSetConvolutionNdDescriptor);
+  SUFFUSE_IMPORT(cudnnSetFilterNdDescriptor);
+  SUFFUSE_IMPORT(cudnnSetStream);
+  SUFFUSE_IMPORT(cudnnSetTensorNdDescriptor);
+};
+
+struct NcclApi {
+  static const NcclApi &get();
+
+  SharedLibrary library{"NCCL", {"libnccl.so.2"}};
+  SUFFUSE_IMPORT(ncclCommAbort);
+  SUFFUSE_IMPORT(ncclCommGetAsyncError);
+  SUFFUSE_IMPORT(ncclCommInitAll);
+  SUFFUSE_IMPORT(ncclGetErrorString);
+  SUFFUSE_IMPORT(ncclGetLastError);
+  SUFFUSE_IMPORT(ncclGroupEnd);
+  SUFFUSE_IMPORT(ncclGroupStart);
+  SUFFUSE_IMPORT(ncclRecv);
+  SUFFUSE_IMPORT(ncclSend);
+};
+
+// NOLINTEND(readability-identifier-naming)
+
+#undef SUFFUSE_IMPORT
+#undef SUFFUSE_QUOTE
+
+std::string describeStatus(CUresult status);
+std::string describeStatus(cublasStatus_t status);
+std::string describeStatus(cudnnStatus_t status);
+std::string describeStatus(ncclResult_t status);
+
+} // namespace suffuse::runtime
+
+#endif // SUFFUSE_LIB_RUNTIME_CUDA_LIBRARIES_H
