@@ -1,5 +1,10 @@
-"""Turns a program from `torch.export` into IR text."""
+"""Turns a program from `torch.export` into IR text.
+
+`signature` places inputs, weights and outputs, and `translate` walks the ops. Each is lowered by
+its entry in `table`, which `ops` fills using the builder in `ir`, or else goes to `decompose`.
+"""
 
 from suffuse.importer.interface import ConstantOutput, Imported, InputSpec, ResultOutput
+from suffuse.importer.signature import import_program
 
-__all__ = ["ConstantOutput", "Imported", "InputSpec", "ResultOutput"]
+__all__ = ["ConstantOutput", "Imported", "InputSpec", "ResultOutput", "import_program"]

@@ -1,0 +1,74 @@
+"""Prints docs/ops.md from the table: `python -m suffuse.importer.catalogue > docs/ops.md`."""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable
+from types import ModuleType
+
+from suffuse.importer.ops import FAMILIES
+from suffuse.importer.table import COMPLEX_TABLE, TABLE
+
+_INTRODUCTION = """\
+# Supported PyTorch ops
+
+The ops listed here are imported directly. Any other op goes through PyTorch's own decompositions,
+and works if it ends in these; `einsum`, `pixel_shuffle`, `grid_sample` and `normalize` do, for
+example. Whatever is left is reported in one `suffuse.Error`, each op with its file, line and
+module. In-place ops work on a module's own intermediates. `torch.cond` runs both branches and
+selects.
+
+This page is generated from the importer's table by `python -m suffuse.importer.catalogue >
+docs/ops.md`.
+
+## What is refused
+
+| refused | instead |
+|---|---|
+| types other than f64, f32, bf16, f16, int64, int32, bool and complex | cast outside |
+| changing an input, a parameter or a buffer in place | clone it first, and return the new value |
+| dropout and batch statistics in training mode | call `.eval()` |
+| shapes that depend on data, as from `nonzero` or `x[mask]` | `torch.where` |
+| reading data into Python, as with `.item()` | keep it as a tensor with no dimensions |
+| `as_strided`, which depends on how a tensor is stored | views such as `unfold` |
+| a `torch.Generator` | the call's `seed=` |
+| an input with no elements | pass `None` |
+
+## Where results differ from PyTorch's
+
+- An index out of range raises nothing. Reading there gives NaN, or 0 for integers, and writing
+  there does nothing.
+- Noise has the same distribution, but other values. [numerics.md](numerics.md) defines them.
+- `empty` gives zeros.
+- Sorting is always stable, and so ties in `topk`, `kthvalue` and `median` go by index.
+- Assertions in the exported graph, such as `torch._check`, are dropped.
+"""
+
+
+def _names(overloads: Iterable[str]) -> str:
+    names = {overload.removeprefix("aten.").rpartition(".")[0] for overload in overloads}
+    return ", ".join(f"`{name}`" for name in sorted(names, key=lambda n: (n.strip("_"), n)))
+
+
+def _section(family: ModuleType) -> list[str]:
+    by_limits: dict[str, list[str]] = defaultdict(list)
+    for overload, entry in [*TABLE.items(), *COMPLEX_TABLE.items()]:
+        if entry.lower.__module__ == family.__name__:
+            by_limits[entry.limits].append(overload)
+    return [
+        f"## {str(family.__doc__).rstrip('.')}",
+        *(
+            _names(overloads) + (f": {limits}." if limits else "")
+            for limits, overloads in sorted(by_limits.items())
+        ),
+    ]
+
+
+def write_catalogue() -> str:
+    paragraphs = [paragraph for family in FAMILIES for paragraph in _section(family)]
+    by_parts = _names(overload for overload, entry in TABLE.items() if entry.by_parts)
+    paragraphs.append(f"These also take complex tensors, one part at a time: {by_parts}")
+    return "\n".join([_INTRODUCTION, *(textwrap.fill(each, 100) + "\n" for each in paragraphs)])
+
+
+if __name__ == "__main__":
+    print(write_catalogue(), end="")

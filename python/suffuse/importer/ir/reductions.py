@@ -1,0 +1,30 @@
+"""Ops that combine elements along dimensions."""
+
+from collections.abc import Iterable
+
+import torch
+
+from suffuse.importer.ir.value import Value, broadcast, cast, emit, full
+
+
+def reduce(kind: str, x: Value, dims: Iterable[int]) -> Value:
+    """`kind` is sum, mean, max or min. The dimensions are dropped."""
+    dims = sorted(dims)
+    if not dims:
+        return x
+    shape = [extent for dim, extent in enumerate(x.shape) if dim not in dims]
+    if x.size == 0 and kind == "sum":
+        return full(shape, 0, x.dtype)
+    if x.dtype == torch.bool:
+        return cast(reduce(kind, cast(x, torch.int32), dims), torch.bool)
+    op = f"graph.reduce {kind} {{0}} dims {dims} : {{input}} -> {{type}}"
+    return emit(op, [x], shape, x.dtype)
+
+
+def restore(reduced: Value, x: Value, dims: Iterable[int]) -> Value:
+    """Repeats a reduction of `x` along the dimensions that it dropped."""
+    return broadcast(reduced, x.shape, sorted(set(range(x.rank)) - set(dims)))
+
+
+def reduce_and_restore(kind: str, x: Value, dims: list[int]) -> Value:
+    return restore(reduce(kind, x, dims), x, dims)

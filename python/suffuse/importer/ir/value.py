@@ -1,0 +1,277 @@
+"""A value of the IR, and the elementwise ops on it.
+
+Operands broadcast as in NumPy. A Python number takes the type of the tensor that it meets, but
+tensors are never promoted: the caller casts them to one type.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+Shape = tuple[int, ...]
+Number = bool | int | float
+
+ELEMENT_TYPES = {
+    torch.float64: "f64",
+    torch.float32: "f32",
+    torch.bfloat16: "bf16",
+    torch.float16: "f16",
+    torch.int64: "i64",
+    torch.int32: "i32",
+    torch.bool: "i1",
+}
+_SERIALS = itertools.count()
+
+
+class UnsupportedError(Exception):
+    """Says why an op cannot be imported exactly."""
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor and the op that makes it. One with no elements has no op, and is never printed."""
+
+    shape: Shape
+    dtype: torch.dtype
+    # A format string, in which {0} is the first operand, {type} the result's type, {input} the
+    # first operand's, and {signature} all of them.
+    op: str = ""
+    operands: tuple[Value, ...] = ()
+    # The number in every element, if this is such a constant.
+    splat: Number | None = None
+    location: str | None = None
+    serial: int = field(default_factory=lambda: next(_SERIALS))
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.is_floating_point
+
+    @property
+    def type(self) -> str:
+        return f"tensor<{'x'.join([*map(str, self.shape), ELEMENT_TYPES[self.dtype]])}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a value is not known until the program runs")
+
+    def __add__(self, other: Operand) -> Value:
+        return _arithmetic("addf", "addi", "ori", self, other)
+
+    def __radd__(self, other: Number) -> Value:
+        return self + other
+
+    def __sub__(self, other: Operand) -> Value:
+        return _arithmetic("subf", "subi", "xori", self, other)
+
+    def __rsub__(self, other: Number) -> Value:
+        return _arithmetic("subf", "subi", "xori", other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return _arithmetic("mulf", "muli", "andi", self, other)
+
+    def __rmul__(self, other: Number) -> Value:
+        return self * other
+
+    def __truediv__(self, other: Operand) -> Value:
+        return apply("arith.divf", self, other)
+
+    def __rtruediv__(self, other: Number) -> Value:
+        return apply("arith.divf", other, self)
+
+    def __neg__(self) -> Value:
+        return apply("arith.negf", self) if self.is_float else 0 - self
+
+    def __abs__(self) -> Value:
+        return apply("math.absf" if self.is_float else "math.absi", self)
+
+    def __and__(self, other: Operand) -> Value:
+        return apply("arith.andi", self, other)
+
+    def __or__(self, other: Operand) -> Value:
+        return apply("arith.ori", self, other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return apply("arith.xori", self, other)
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __lt__(self, other: Operand) -> Value:
+        return _compare("olt", "slt", self, other)
+
+    def __le__(self, other: Operand) -> Value:
+        return _compare("ole", "sle", self, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return _compare("ogt", "sgt", self, other)
+
+    def __ge__(self, other: Operand) -> Value:
+        return _compare("oge", "sge", self, other)
+
+
+Operand = Value | Number
+
+
+def emit(op: str, operands: Sequence[Value], shape: Sequence[int], dtype: torch.dtype) -> Value:
+    if dtype not in ELEMENT_TYPES:
+        raise UnsupportedError(f"it computes in {dtype}")
+    if 0 in shape:
+        return Value(tuple(shape), dtype)
+    if any(operand.size == 0 for operand in operands):
+        raise UnsupportedError("it reads a tensor with no elements")
+    return Value(tuple(shape), dtype, op, tuple(operands))
+
+
+def _spell(number: Number, dtype: torch.dtype) -> str:
+    if dtype == torch.bool:
+        return "true" if number else "false"
+    if not dtype.is_floating_point:
+        half = 1 << torch.iinfo(dtype).bits - 1
+        return str((int(number) + half) % (2 * half) - half)
+    if abs(number) <= torch.finfo(dtype).max:
+        mantissa, _, exponent = repr(float(number)).partition("e")
+        return (mantissa if "." in mantissa else mantissa + ".0") + (exponent and "e" + exponent)
+    # Infinities and NaN can only be written as bits.
+    bits = torch.tensor([number], dtype=torch.float64, device="cpu").to(dtype).view(torch.uint8)
+    return "0x" + bytes(reversed(bits.tolist())).hex().upper()
+
+
+def full(shape: Sequence[int], number: Number, dtype: torch.dtype) -> Value:
+    value = emit(f"arith.constant dense<{_spell(number, dtype)}> : {{type}}", (), shape, dtype)
+    value.splat = number
+    return value
+
+
+def literal(numbers: npt.ArrayLike, dtype: torch.dtype) -> Value:
+    """A table that is written into the IR."""
+    array = np.asarray(numbers)
+    if array.size and (array == array.flat[0]).all():
+        return full(array.shape, array.flat[0].item(), dtype)
+    if dtype == torch.bool:
+        return cast(literal(array, torch.int32), dtype)
+    data = torch.from_numpy(array.flatten()).to(dtype).view(torch.uint8).numpy().tobytes()
+    return emit(f'arith.constant dense<"0x{data.hex()}"> : {{type}}', (), array.shape, dtype)
+
+
+def iota(shape: Sequence[int], strides: Sequence[int]) -> Value:
+    return emit(f"graph.iota strides {list(strides)} : {{type}}", (), shape, torch.int64)
+
+
+def positions(shape: Sequence[int], dim: int) -> Value:
+    """Each element's index along `dim`."""
+    return iota(shape, [int(each == dim) for each in range(len(shape))])
+
+
+def broadcast(x: Value, shape: Sequence[int], dims: Sequence[int] | None = None) -> Value:
+    """`dims` says where each dimension of `x` goes; by default they are the last ones."""
+    if x.shape == tuple(shape):
+        return x
+    if x.splat is not None:
+        return full(shape, x.splat, x.dtype)
+    dims = range(len(shape) - x.rank, len(shape)) if dims is None else dims
+    op = f"graph.broadcast {{0}} dims {list(dims)} : {{input}} -> {{type}}"
+    return emit(op, [x], shape, x.dtype)
+
+
+def cast(x: Operand, dtype: torch.dtype) -> Value:
+    if not isinstance(x, Value):
+        return full((), x, dtype)
+    if x.dtype == dtype:
+        return x
+    if dtype == torch.bool:
+        return unequal(x, 0)
+    wider = dtype.itemsize > x.dtype.itemsize
+    if x.dtype == torch.bool:
+        name = "uitofp" if dtype.is_floating_point else "extui"
+    elif x.is_float != dtype.is_floating_point:
+        name = "fptosi" if x.is_float else "sitofp"
+    elif not x.is_float:
+        name = "extsi" if wider else "trunci"
+    elif dtype.itemsize == x.dtype.itemsize:
+        return cast(cast(x, torch.float32), dtype)
+    else:
+        name = "extf" if wider else "truncf"
+    return emit(f"arith.{name} {{0}} : {{input}} to {{type}}", [x], x.shape, dtype)
+
+
+def widened(dtype: torch.dtype) -> torch.dtype:
+    """The type that PyTorch computes in when it stores `dtype`."""
+    return torch.float32 if dtype in (torch.bfloat16, torch.float16) else dtype
+
+
+def widen(x: Value) -> Value:
+    return cast(x, widened(x.dtype))
+
+
+def _align(*operands: Operand, shape: Shape = ()) -> list[Value]:
+    tensors = [each for each in operands if isinstance(each, Value)]
+    (dtype,) = {each.dtype for each in tensors}
+    shape = np.broadcast_shapes(shape, *(each.shape for each in tensors))
+    return [broadcast(cast(each, dtype), shape) for each in operands]
+
+
+def apply(name: str, *operands: Operand) -> Value:
+    """An elementwise op whose operands and result have one type."""
+    values = _align(*operands)
+    holes = ", ".join(f"{{{i}}}" for i in range(len(values)))
+    return emit(f"{name} {holes} : {{type}}", values, values[0].shape, values[0].dtype)
+
+
+def _arithmetic(on_floats: str, on_integers: str, on_bools: str, a: Operand, b: Operand) -> Value:
+    a, b = _align(a, b)
+    name = on_floats if a.is_float else on_bools if a.dtype == torch.bool else on_integers
+    return apply(f"arith.{name}", a, b)
+
+
+def _compare(on_floats: str, on_integers: str, a: Operand, b: Operand) -> Value:
+    a, b = _align(a, b)
+    if a.dtype == torch.bool:  # As a signed number, true is -1.
+        a, b = cast(a, torch.int32), cast(b, torch.int32)
+    name = f"cmpf {on_floats}" if a.is_float else f"cmpi {on_integers}"
+    return emit(f"arith.{name}, {{0}}, {{1}} : {{input}}", [a, b], a.shape, torch.bool)
+
+
+def equal(a: Operand, b: Operand) -> Value:
+    return _compare("oeq", "eq", a, b)
+
+
+def unequal(a: Operand, b: Operand) -> Value:
+    return _compare("une", "ne", a, b)
+
+
+def is_nan(x: Value) -> Value:
+    return unequal(x, x)
+
+
+def maximum(a: Operand, b: Operand) -> Value:
+    return _arithmetic("maximumf", "maxsi", "ori", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Value:
+    return _arithmetic("minimumf", "minsi", "andi", a, b)
+
+
+def where(condition: Value, a: Operand, b: Operand) -> Value:
+    a, b = _align(a, b, shape=condition.shape)
+    operands = [broadcast(condition, a.shape), a, b]
+    return emit("arith.select {0}, {1}, {2} : {input}, {type}", operands, a.shape, a.dtype)
+
+
+def lowest(dtype: torch.dtype) -> Number:
+    if dtype.is_floating_point:
+        return -math.inf
+    return False if dtype == torch.bool else torch.iinfo(dtype).min

@@ -1,0 +1,70 @@
+"""Attention."""
+
+import math
+
+import torch
+
+from suffuse.importer.ir import views
+from suffuse.importer.ir.value import Shape, Value, broadcast, cast, emit, full, iota, where, widen
+from suffuse.importer.ops.activations import refuse_dropout, softmax_or_zero
+from suffuse.importer.ops.products import multiply_matrices
+from suffuse.importer.table import Expected, lowers
+
+
+def _with_one_batch(x: Value, batch: Shape, may_stay_one: bool = False) -> Value:
+    """Gives `x` the dimensions [batch, heads, rows, columns]."""
+    shape = (1,) * (len(batch) + 3 - x.rank) + x.shape
+    if may_stay_one and math.prod(shape[:-3]) == 1:
+        return views.reshape(x, (1, *shape[-3:]))
+    return views.reshape(broadcast(x, (*batch, *shape[-3:])), (math.prod(batch), *shape[-3:]))
+
+
+def _with_heads(x: Value, heads: int) -> Value:
+    return views.resize(x, views.replaced(x.shape, 1, heads))
+
+
+def _by_scores(
+    q: Value, k: Value, v: Value, mask: Value | None, causal: bool, scale: float
+) -> Value:
+    k, v = _with_heads(k, q.shape[1]), _with_heads(v, q.shape[1])
+    scores = multiply_matrices(q, views.move(k, 2, 3)) * scale
+    scores = scores if mask is None else scores + mask
+    if causal:
+        square = scores.shape[2:]
+        scores = where(iota(square, [0, 1]) <= iota(square, [1, 0]), scores, -math.inf)
+    return multiply_matrices(softmax_or_zero(Expected(scores.shape, q.dtype), scores, 3, None), v)
+
+
+@lowers("scaled_dot_product_attention", limits="no dropout; stores the scores in f64")
+def attend(
+    out: Expected,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None,
+    dropout: float,
+    causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+) -> Value:
+    refuse_dropout(dropout)
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    batch, heads = out.shape[:-3], math.prod(out.shape[-3:-2])
+    q, k, v = (_with_one_batch(cast(x, out.dtype), batch) for x in (q, k, v))
+    shared = math.lcm(k.shape[1], v.shape[1])
+    q, k, v = _with_heads(q, heads), _with_heads(k, shared), _with_heads(v, shared)
+    if mask is not None:
+        if mask.dtype == torch.bool:
+            mask = where(mask, full((), 0, q.dtype), -math.inf)
+        elif mask.dtype != q.dtype:  # Narrowing the mask would round it.
+            q, k, v = widen(q), widen(k), widen(v)
+        mask = _with_one_batch(cast(mask, q.dtype), batch, may_stay_one=True)
+    if q.dtype == torch.float64:
+        return views.reshape(_by_scores(q, k, v, mask, causal, scale), out.shape)
+
+    optional = {"mask": mask, "upto": iota(q.shape[2:3], [1]) if causal else None}
+    given = {name: value for name, value in optional.items() if value is not None}
+    clauses = "".join(f" {name} {{{i}}}" for i, name in enumerate(given, 3))
+    op = f"graph.attention {{0}}, {{1}}, {{2}}{clauses} scale {scale:.17e} : {{signature}}"
+    result = emit(op, [q, k, v, *given.values()], (*q.shape[:3], v.shape[3]), q.dtype)
+    return views.reshape(result, out.shape)

@@ -1,0 +1,105 @@
+"""Norms."""
+
+from collections.abc import Sequence
+
+import torch
+
+from suffuse.importer.ir import views
+from suffuse.importer.ir.reductions import reduce_and_restore
+from suffuse.importer.ir.value import UnsupportedError, Value, apply, cast, emit, widen, widened
+from suffuse.importer.table import Expected, lowers
+
+_FROZEN = "does not update running statistics"
+
+
+def _norm(
+    kind: str, count: int, x: Value, weight: Value | None, bias: Value | None, eps: float
+) -> Value:
+    affine = {name: v for name, v in (("weight", weight), ("bias", bias)) if v is not None}
+    if any(value.dtype != x.dtype for value in affine.values()):
+        x = widen(x)
+    clauses = "".join(f" {name} {{{i}}}" for i, name in enumerate(affine, 1))
+    op = f"graph.norm {kind} {count} {{0}}{clauses} eps {eps:.17e} : {{signature}}"
+    return emit(op, [x, *(cast(value, x.dtype) for value in affine.values())], x.shape, x.dtype)
+
+
+@lowers("layer_norm")
+def layer_norm(
+    out: Expected,
+    x: Value,
+    shape: Sequence[int],
+    weight: Value | None,
+    bias: Value | None,
+    eps: float,
+    _: bool,
+) -> Value:
+    return _norm("layer", len(shape), x, weight, bias, eps)
+
+
+@lowers("rms_norm")
+def rms_norm(
+    out: Expected, x: Value, shape: Sequence[int], weight: Value | None, eps: float | None
+) -> Value:
+    eps = torch.finfo(widened(x.dtype)).eps if eps is None else eps
+    return _norm("rms", len(shape), x, weight, None, eps)
+
+
+@lowers("group_norm")
+def group_norm(
+    out: Expected,
+    x: Value,
+    groups: int,
+    weight: Value | None,
+    bias: Value | None,
+    eps: float,
+    _: bool,
+) -> Value:
+    return _norm("group", groups, x, weight, bias, eps)
+
+
+@lowers("batch_norm", limits=_FROZEN)
+def batch_norm(
+    out: Expected,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    mean: Value | None,
+    variance: Value | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    _: bool,
+) -> Value:
+    if training and mean is not None:
+        raise UnsupportedError("it updates running statistics; call .eval() on the module first")
+    x = widen(x)
+
+    def per_channel(vector: Value) -> Value:
+        return views.along(cast(vector, x.dtype), 1, x.shape)
+
+    if mean is None or variance is None:
+        dims = [0, *range(2, x.rank)]
+        x = x - reduce_and_restore("mean", x, dims)
+        x = x * apply("math.rsqrt", reduce_and_restore("mean", x * x, dims) + eps)
+    else:
+        x = (x - per_channel(mean)) * per_channel(apply("math.rsqrt", widen(variance) + eps))
+    x = x if weight is None else x * per_channel(weight)
+    return x if bias is None else x + per_channel(bias)
+
+
+@lowers("instance_norm", limits=_FROZEN)
+def instance_norm(
+    out: Expected,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    mean: Value | None,
+    variance: Value | None,
+    own_statistics: bool,
+    momentum: float,
+    eps: float,
+    _: bool,
+) -> Value:
+    if mean is None:
+        return _norm("group", x.shape[1], x, weight, bias, eps)
+    return batch_norm(out, x, weight, bias, mean, variance, own_statistics, momentum, eps, False)

@@ -1,0 +1,129 @@
+"""Resizing."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from suffuse.importer.ir import views
+from suffuse.importer.ir.value import Value, literal, widen
+from suffuse.importer.table import Expected, lowers
+
+Floats = npt.NDArray[np.floating[Any]]
+Filter = Callable[[Floats], Floats]
+Scales = float | Sequence[float] | None
+
+
+def _steps(x: Value, out: Expected, scales: Sequence[Scales]) -> dict[int, float]:
+    """For each spatial dimension, the distance in the input between neighbours in the output."""
+    given = scales[0] if isinstance(scales[0], Sequence) else scales
+    factors = dict(enumerate(given, 2))
+    return {
+        dim: 1 / factor
+        if isinstance(factor := factors.get(dim), int | float) and factor > 0
+        else x.shape[dim] / out.shape[dim]
+        for dim in range(2, x.rank)
+    }
+
+
+def _enter_nearest(name: str, offset: float) -> None:
+    @lowers(f"{name}.default,vec")
+    def lower(out: Expected, x: Value, _: object, *scales: Scales) -> Value:
+        for dim, step in _steps(x, out, scales).items():
+            extent, count = x.shape[dim], out.shape[dim]
+            if not offset and count in (extent, 2 * extent):
+                step = extent / count
+            # PyTorch rounds in f32, which decides the ties.
+            sources = (np.arange(count, dtype=np.float32) + offset) * np.float32(step)
+            x = views.take(x, dim, np.minimum(sources.astype(int), extent - 1).tolist())
+        return x
+
+
+def _triangle(distance: Floats) -> Floats:
+    return np.where(np.abs(distance) < 1, 1 - np.abs(distance), 0)
+
+
+def _cubic(a: float, distance: Floats) -> Floats:
+    """Keys' kernel."""
+    d = np.abs(distance)
+    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
+    return np.where(d <= 1, near, np.where(d < 2, far, 0))
+
+
+def _blend(x: Value, dim: int, indices: npt.NDArray[np.int64], weights: Floats) -> Value:
+    """Result i is the sum over t of `weights[i, t]` times the element at `indices[i, t]`."""
+    indices, terms = indices.clip(0, x.shape[dim] - 1), []
+    for column, shares in zip(indices.T, weights.T, strict=True):
+        if shares.any():
+            tap = views.take(x, dim, column.tolist())
+            terms.append(tap * views.along(literal(shares, x.dtype), dim, tap.shape))
+    return functools.reduce(operator.add, terms)
+
+
+def _enlarge_by_phases(x: Value, dim: int, factor: int, kernel: Filter, radius: int) -> Value:
+    """With a whole factor each phase is a stencil, so a split dimension trades only halos."""
+    padded = views.pad_with_edges(x, dim, radius, radius)
+    taps = [views.narrow(padded, dim, start, x.shape[dim]) for start in range(2 * radius + 1)]
+    phases = []
+    for phase in range(factor):
+        weights = kernel(np.arange(-radius, radius + 1) - ((phase + 0.5) / factor - 0.5)).tolist()
+        terms = [tap * weight for tap, weight in zip(taps, weights, strict=True) if weight]
+        phases.append(functools.reduce(operator.add, terms))
+    return views.interleave(phases, dim)
+
+
+def _corner_step(extent: int, count: int) -> float:
+    return (extent - 1) / (count - 1) if count > 1 else 0
+
+
+def _enter_interpolation(name: str, kernel: Filter, radius: int) -> None:
+    @lowers(f"{name}.default,vec")
+    def lower(out: Expected, x: Value, _: object, align_corners: bool, *scales: Scales) -> Value:
+        x = widen(x)
+        for dim, step in _steps(x, out, scales).items():
+            extent, count = x.shape[dim], out.shape[dim]
+            if count == extent and (radius == 1 or step == 1):
+                continue
+            if not align_corners and count % extent == 0 and step == extent / count:
+                x = _enlarge_by_phases(x, dim, count // extent, kernel, radius)
+                continue
+            places = np.arange(count, dtype=np.float64)[:, None]
+            centres = (
+                places * _corner_step(extent, count)
+                if align_corners
+                else (places + 0.5) * step - 0.5
+            )
+            indices = np.floor(centres).astype(np.int64) + np.arange(1 - radius, radius + 1)
+            x = _blend(x, dim, indices, kernel(indices - centres))
+        return x
+
+
+def _enter_antialiased(name: str, kernel: Filter, radius: int) -> None:
+    @lowers(f"{name}.default,vec")
+    def lower(out: Expected, x: Value, _: object, align_corners: bool, *scales: Scales) -> Value:
+        x = widen(x)
+        for dim, step in _steps(x, out, scales).items():
+            extent, count = x.shape[dim], out.shape[dim]
+            if count == extent:
+                continue
+            step = _corner_step(extent, count) if align_corners else step
+            stretch = max(step, 1)
+            centres = (np.arange(count)[:, None] + 0.5) * step
+            first = np.maximum(centres - radius * stretch + 0.5, 0).astype(np.int64)
+            indices = first + np.arange(2 * int(np.ceil(radius * stretch)) + 1)
+            weights = kernel((indices - centres + 0.5) / stretch) * (indices < extent)
+            x = _blend(x, dim, indices, weights / weights.sum(axis=1, keepdims=True))
+        return x
+
+
+for _rank in (1, 2, 3):
+    _enter_nearest(f"upsample_nearest{_rank}d", 0)
+    _enter_nearest(f"_upsample_nearest_exact{_rank}d", 0.5)
+for _name in ("linear1d", "bilinear2d", "trilinear3d"):
+    _enter_interpolation(f"upsample_{_name}", _triangle, 1)
+_enter_interpolation("upsample_bicubic2d", functools.partial(_cubic, -0.75), 2)
+_enter_antialiased("_upsample_bilinear2d_aa", _triangle, 1)
+_enter_antialiased("_upsample_bicubic2d_aa", functools.partial(_cubic, -0.5), 2)

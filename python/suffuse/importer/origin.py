@@ -1,0 +1,41 @@
+"""Where in the user's code an op comes from."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch.fx import Node
+
+from suffuse.importer.ir.printer import quote
+
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d+)', re.MULTILINE)
+_LIBRARIES = tuple(
+    f"{path}{os.sep}" for path in (Path(torch.__file__).parent, Path(__file__).parents[1])
+)
+
+
+@dataclass(frozen=True)
+class Origin:
+    module: str
+    file: str
+    line: int
+
+    @property
+    def location(self) -> str:
+        place = f"{quote(self.file)}:{self.line}:1" if self.file else "unknown"
+        return f"{quote(self.module)}({place})" if self.module else place
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.file else "an unknown line"
+        return f"{place} (in {self.module})" if self.module else place
+
+
+def find_origin(node: Node) -> Origin:
+    """The innermost module, and the innermost frame outside PyTorch if there is one."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    own = [frame for frame in frames if not frame[0].startswith((*_LIBRARIES, "<eval_with_key>"))]
+    file, line = (own or frames or [("", 0)])[-1]
+    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    return Origin(modules[-1] if modules else "", file, int(line))

@@ -1,0 +1,130 @@
+"""Gives an exported program's inputs, weights and outputs their places in the IR."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch._ops import HigherOrderOperator
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+
+from suffuse.errors import Error
+from suffuse.importer.decompose import mutates
+from suffuse.importer.interface import ConstantOutput, Imported, InputSpec, ResultOutput
+from suffuse.importer.ir.pair import Pair, pack, unpack
+from suffuse.importer.ir.printer import print_module, quote, reachable
+from suffuse.importer.ir.value import Value, emit, full
+from suffuse.importer.origin import find_origin
+from suffuse.importer.translate import UNTYPED, Translator, find_fault
+
+
+def import_program(
+    exported: ExportedProgram, inputs: Sequence[InputSpec], mesh: Mapping[str, int]
+) -> Imported:
+    """`inputs` has an entry for each tensor among the module's flattened inputs."""
+    exported = _make_functional(exported)
+    sources = _Sources(exported, inputs)
+    translator = Translator()
+    leaves = translator.translate(exported.graph_module, sources.values)
+    refusals = [*sources.refusals, *_find_mutations(exported), *translator.refusals]
+    if refusals:
+        count = f" for {len(refusals)} reasons" if len(refusals) > 1 else ""
+        raise Error("\n  ".join([f"cannot compile the module{count}:", *refusals]))
+
+    results: list[Value] = []
+    outputs: list[ResultOutput | ConstantOutput] = []
+    for leaf in leaves:
+        if not isinstance(leaf, Value | Pair):
+            outputs.append(ConstantOutput(leaf))
+        elif 0 in leaf.shape:
+            outputs.append(ConstantOutput(torch.empty(leaf.shape, dtype=leaf.dtype)))
+        else:
+            outputs.append(ResultOutput(len(results), leaf.dtype))
+            results.append(pack(leaf) if isinstance(leaf, Pair) else leaf)
+    if not results:
+        raise Error("cannot compile the module: it returns no tensor that has elements")
+    used = reachable(results, lambda _: True)
+    weights = dict(sources.weights[value] for value in used if value in sources.weights)
+    return Imported(print_module(mesh, sources.arguments, results), weights, outputs)
+
+
+def _make_functional(exported: ExportedProgram) -> ExportedProgram:
+    """Removes in-place ops and autocast regions. That traces again, so only if there are any."""
+    nested = any(isinstance(node.target, HigherOrderOperator) for node in exported.graph.nodes)
+    if not nested and not mutates(exported.graph_module):
+        return exported
+    try:
+        with torch.no_grad():
+            exported = exported.run_decompositions({})
+    except Exception as error:  # Tracing may raise anything.
+        raise Error(f"PyTorch cannot remove the module's in-place ops: {error}") from error
+    return exported
+
+
+def _find_mutations(exported: ExportedProgram) -> list[str]:
+    nodes = {node.name: node for node in exported.graph.nodes}
+    return [
+        f"{find_origin(nodes[spec.arg.name])}: '{spec.target}' is changed in place, "
+        "but a program cannot change its inputs, parameters or buffers"
+        for spec in exported.graph_signature.output_specs
+        if spec.kind != OutputKind.USER_OUTPUT and spec.arg.name in nodes
+    ]
+
+
+def _stored_as(tensor: torch.Tensor) -> tuple[tuple[int, ...], torch.dtype]:
+    return (*tensor.shape, *[2] * tensor.is_complex()), tensor.dtype.to_real()
+
+
+class _Sources:
+    """A value for each placeholder of the graph."""
+
+    def __init__(self, exported: ExportedProgram, inputs: Sequence[InputSpec]) -> None:
+        self.arguments: dict[Value, InputSpec] = {}
+        self.weights: dict[Value, tuple[str, torch.Tensor]] = {}
+        self.refusals: list[str] = []
+        self.values: list[object] = []
+        self._tied: dict[int, Value | Pair] = {}
+
+        remaining = iter(inputs)
+        held = {**exported.constants, **exported.state_dict}
+        placeholders = exported.graph.find_nodes(op="placeholder")
+        for node, spec in zip(placeholders, exported.graph_signature.input_specs, strict=True):
+            example, name = node.meta.get("val"), str(spec.target or node.name)
+            if spec.kind == InputKind.USER_INPUT:
+                is_tensor = isinstance(example, torch.Tensor)
+                value = self._add_argument(next(remaining), example) if is_tensor else example
+            elif not isinstance(tensor := held.get(name), torch.Tensor):
+                value = self._refuse(f"'{name}' is not a tensor")
+            elif fault := find_fault(tensor):
+                value = self._refuse(f"the weight '{name}' {fault}") if node.users else UNTYPED
+            elif spec.kind == InputKind.CONSTANT_TENSOR and _is_plain_number(tensor):
+                value = full(tensor.shape, tensor.item(), tensor.dtype)
+            else:
+                value = self._add_weight(name, tensor)
+            self.values.append(value)
+
+    def _refuse(self, message: str) -> object:
+        self.refusals.append(message)
+        return UNTYPED
+
+    def _add_argument(self, spec: InputSpec, example: torch.Tensor) -> object:
+        if fault := find_fault(example) or (example.numel() == 0 and "has no elements"):
+            return self._refuse(f"the input '{spec.name}' {fault}")
+        if example.is_complex() and spec.layout is not None:
+            spec = InputSpec(spec.name, (*spec.layout, ()))
+        value = Value(*_stored_as(example))
+        self.arguments[value] = spec
+        return unpack(value) if example.is_complex() else value
+
+    def _add_weight(self, name: str, tensor: torch.Tensor) -> Value | Pair:
+        if id(tensor) not in self._tied:
+            value = emit(f"graph.weight {quote(name)} : {{type}}", (), *_stored_as(tensor))
+            data = tensor.detach()
+            stored = torch.view_as_real(data.resolve_conj()) if data.is_complex() else data
+            self.weights[value] = name, stored
+            self._tied[id(tensor)] = unpack(value) if tensor.is_complex() else value
+        return self._tied[id(tensor)]
+
+
+def _is_plain_number(tensor: torch.Tensor) -> bool:
+    known = type(tensor) is torch.Tensor and not tensor.is_meta
+    return known and tensor.numel() == 1 and not tensor.is_complex()

@@ -1,0 +1,243 @@
+"""Walks a functional FX graph and lowers each op: by the table, or else by decomposing it.
+
+A refused op is noted and leaves a stand-in for its result, so that one walk finds every refusal.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map
+
+import suffuse.importer.ops  # noqa: F401  It fills the table.
+from suffuse.importer.decompose import find_decomposition, trace
+from suffuse.importer.ir.pair import Pair
+from suffuse.importer.ir.printer import reachable
+from suffuse.importer.ir.value import (
+    ELEMENT_TYPES,
+    UnsupportedError,
+    Value,
+    cast,
+    full,
+    literal,
+    where,
+)
+from suffuse.importer.ir.views import reshape
+from suffuse.importer.origin import Origin, find_origin
+from suffuse.importer.table import COMPLEX_TABLE, TABLE, Entry, Expected
+
+# Arguments that say how a result is stored, and not what it is.
+STORAGE_ARGUMENTS = {"layout", "device", "pin_memory", "memory_format", "non_blocking"}
+# Stands in for a refused result that has no type in the IR.
+UNTYPED = object()
+
+
+def find_fault(example: object) -> str | None:
+    """Why the IR cannot hold something like `example`, if it cannot."""
+    if isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool):
+        return "turns data into a Python number"
+    if not isinstance(example, torch.Tensor):
+        return None
+    if example.layout != torch.strided or example.is_nested:
+        return "is not a dense tensor"
+    if not all(isinstance(extent, int) for extent in example.shape):
+        return "has a shape that is not known until it runs"
+    if example.dtype.to_real() not in ELEMENT_TYPES:
+        return f"has elements of {example.dtype}"
+    return None
+
+
+def stand_in(example: object) -> object:
+    if not isinstance(example, torch.Tensor) or find_fault(example):
+        return UNTYPED
+    value = Value(tuple(example.shape), example.dtype.to_real())
+    return Pair(value, value) if example.is_complex() else value
+
+
+def bind(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], Any]:
+    """The positional and the keyword arguments of a lowering."""
+    positional, keywords = [], {}
+    for i, formal in enumerate(op._schema.arguments):
+        actual = args[i] if i < len(args) else kwargs.get(formal.name, formal.default_value)
+        if formal.name == "generator":
+            if actual is not None:
+                raise UnsupportedError("noise comes from the call's seed, not from a generator")
+        elif formal.name not in STORAGE_ARGUMENTS:
+            if formal.kwarg_only:
+                keywords[formal.name] = actual
+            else:
+                positional.append(actual)
+    return positional, keywords
+
+
+def _live_nodes(module: GraphModule) -> list[Node]:
+    live: set[Node] = set()
+    for node in reversed(module.graph.nodes):
+        if node in live or node.op == "output":
+            live.update([node, *node.all_input_nodes])
+    return [node for node in module.graph.nodes if node in live]
+
+
+def _parts(result: object) -> list[Value]:
+    leaves = tree_leaves(result)
+    pairs = [leaf for leaf in leaves if isinstance(leaf, Pair)]
+    values = [leaf for leaf in leaves if isinstance(leaf, Value)]
+    return values + [part for pair in pairs for part in (pair.real, pair.imag)]
+
+
+def _conform(result: Any, example: Any) -> Any:
+    """Casts a result to the type that PyTorch gives, and holds it to PyTorch's shape."""
+    if isinstance(example, list | tuple):
+        return [_conform(*each) for each in zip(result, example, strict=True)]
+    if not isinstance(example, torch.Tensor):
+        return result
+    if example.numel() == 0:
+        return stand_in(example)
+    if result.shape != tuple(example.shape) or isinstance(result, Pair) != example.is_complex():
+        raise UnsupportedError(
+            f"it would give {result.dtype} {list(result.shape)} where PyTorch gives "
+            f"{example.dtype} {list(example.shape)}"
+        )
+    dtype = example.dtype.to_real()
+    if isinstance(result, Pair):
+        return Pair(cast(result.real, dtype), cast(result.imag, dtype))
+    return cast(result, dtype)
+
+
+def _lower_by_parts(entry: Entry, out: Expected, args: list[Any], kwargs: Any) -> Any:
+    def real(x: Any) -> Any:
+        return x.real if isinstance(x, Pair) else x
+
+    def imag(x: Any) -> Any:
+        if isinstance(x, Value) and x.is_float:
+            return full(x.shape, 0, x.dtype)
+        return x.imag if isinstance(x, Pair) else x
+
+    out = Expected(out.shape, out.dtype.to_real())
+    halves = [entry.lower(out, *tree_map(part, args), **kwargs) for part in (real, imag)]
+    return tree_map(Pair, *halves)
+
+
+class Translator:
+    def __init__(self) -> None:
+        # Each message once, in the order of the program.
+        self.refusals: dict[str, None] = {}
+        self._decompositions: dict[str, GraphModule] = {}
+        self._decomposing: list[object] = []
+
+    def translate(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
+        """The outputs of a graph of the user's, in which refusals are noted and not raised."""
+        return self._walk(module, inputs, self._lower_or_note)
+
+    def _walk(self, module: GraphModule, inputs: Sequence[Any], lower: Callable[..., Any]) -> Any:
+        values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        *nodes, output = _live_nodes(module)
+        for node in nodes:
+            if node.op == "get_attr":
+                held = operator.attrgetter(str(node.target))(module)
+                is_tensor = isinstance(held, torch.Tensor)
+                values[node] = literal(held.tolist(), held.dtype) if is_tensor else held
+            elif node.op != "placeholder":
+                call: Any = map_arg((node.args, node.kwargs), values.__getitem__)
+                args, kwargs = call
+                if node.target is operator.getitem:
+                    values[node] = UNTYPED if args[0] is UNTYPED else args[0][args[1]]
+                else:
+                    # FX has its own immutable lists, which are not flattened like plain ones.
+                    plain = [list(each) if isinstance(each, list) else each for each in args]
+                    values[node] = lower(node, plain, dict(kwargs))
+        return map_arg(output.args[0], values.__getitem__)
+
+    def _lower_or_note(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        origin = find_origin(node)
+        try:
+            if not any(leaf is UNTYPED for leaf in tree_leaves((args, kwargs))):
+                return _locate(self._lower(node, args, kwargs), origin)
+            # What led here is reported already, so speak only of an op that could never work.
+            if isinstance(node.target, OpOverload) and str(node.target) not in TABLE:
+                self._require_decomposition(node.target)
+        except UnsupportedError as error:
+            self.refusals[f"{origin}: {_name(node)}: {error}"] = None
+        return tree_map(stand_in, node.meta.get("val"))
+
+    def _lower_step(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        try:
+            return self._lower(node, args, kwargs)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"it needs {_name(node)}: {error}") from error
+
+    def _lower(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        op, example = node.target, node.meta.get("val")
+        for fault in filter(None, map(find_fault, tree_leaves(example))):
+            raise UnsupportedError(f"its result {fault}")
+        if op is torch.ops.higher_order.cond:
+            return self._lower_cond(*args)
+        tensors = [leaf for leaf in tree_leaves(example) if isinstance(leaf, torch.Tensor)]
+        if not isinstance(op, OpOverload) or not tensors:
+            raise UnsupportedError("it is not supported")
+        if all(tensor.numel() == 0 for tensor in tensors):
+            return tree_map(stand_in, example)
+
+        out = Expected(tuple(tensors[0].shape), tensors[0].dtype)
+        is_complex = out.dtype.is_complex or any(
+            isinstance(leaf, Pair | complex) for leaf in tree_leaves((args, kwargs))
+        )
+        entry = (COMPLEX_TABLE if is_complex else TABLE).get(str(op))
+        if entry:
+            args, kwargs = bind(op, args, kwargs)
+            return _conform(entry.lower(out, *args, **kwargs), example)
+        if entry := TABLE.get(str(op)):
+            if entry.by_parts:
+                return _conform(_lower_by_parts(entry, out, *bind(op, args, kwargs)), example)
+            if not op._can_decompose():
+                raise UnsupportedError("it is not supported on complex numbers")
+        return _conform(self._decompose(op, args, kwargs), example)
+
+    def _lower_cond(self, flag: Any, yes: GraphModule, no: GraphModule, operands: Any) -> Any:
+        """Both branches are pure, so both run and the flag selects."""
+        if not isinstance(flag, Value):
+            return self.translate(yes if flag else no, operands)
+        condition = cast(reshape(flag, ()), torch.bool)
+        branches = list(
+            zip(self.translate(yes, operands), self.translate(no, operands), strict=True)
+        )
+        if not all(isinstance(result, Value) for pair in branches for result in pair):
+            raise UnsupportedError("its branches must give real tensors")
+        return [where(condition, *pair) for pair in branches]
+
+    def _require_decomposition(self, op: OpOverload) -> Callable[..., Any]:
+        decomposition = find_decomposition(op)
+        if not decomposition or op in self._decomposing:
+            raise UnsupportedError("it is not supported")
+        return decomposition
+
+    def _decompose(self, op: OpOverload, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        decomposition = self._require_decomposition(op)
+        leaves, tree = tree_flatten((args, kwargs))
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Value | Pair)]
+        leaves = [Expected(x.shape, x.dtype) if isinstance(x, Value | Pair) else x for x in leaves]
+        key = repr((op, leaves, tree))
+        if key not in self._decompositions:
+            self._decompositions[key] = trace(decomposition, leaves, tree)
+        self._decomposing.append(op)
+        try:
+            return self._walk(self._decompositions[key], tensors, self._lower_step)
+        finally:
+            self._decomposing.pop()
+
+
+def _name(node: Node) -> str:
+    if isinstance(node.target, OpOverload):
+        return str(node.target).removesuffix(".default")
+    return str(getattr(node.target, "__name__", node.target))
+
+
+def _locate(result: Any, origin: Origin) -> Any:
+    location = origin.location
+    for value in reachable(_parts(result), lambda value: value.location is None):
+        value.location = location
+    return result
