@@ -1,0 +1,35 @@
+"""Checks of the plain values that callers pass."""
+
+import numbers
+import os
+import reprlib
+from contextlib import suppress
+from pathlib import Path
+
+from suffuse.errors import Error
+
+
+def check_integer(name: str, value: object, low: int, high: int) -> int:
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        number = int(value)
+        if low <= number <= high:
+            return number
+    raise Error(f"{name}: expected an integer from {low} to {high}, given {reprlib.repr(value)}")
+
+
+def check_word(name: str, value: object) -> str:
+    if isinstance(value, str) and value and value.isascii() and value.isprintable():
+        return value
+    raise Error(f"{name}: expected a name in ASCII, given {reprlib.repr(value)}")
+
+
+def check_path(name: str, value: object) -> Path:
+    if isinstance(value, str | bytes | os.PathLike):
+        with suppress(UnicodeError):
+            if (raw := os.fsencode(value)) and b"\0" not in raw:
+                return Path(os.fsdecode(raw))
+    raise Error(f"{name}: expected a path, given {reprlib.repr(value)}")
+
+
+def check_threads(threads: object) -> int | None:
+    return None if threads is None else check_integer("threads", threads, 1, 4096)

@@ -1,0 +1,48 @@
+"""Lets a module on the meta device be traced as if it were on the CPU.
+
+On the meta device itself, a constant that `forward` makes beside its input would lose its value,
+and one that it makes on the CPU would clash with everything else.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+
+
+def has_values(tensor: Tensor) -> bool:
+    return not tensor.is_meta and not isinstance(tensor, FakeTensor)
+
+
+def make_fake(
+    mode: FakeTensorMode, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """A tensor that has no memory, and claims to be on `device` or, for meta, on the CPU."""
+    with mode:
+        return torch.empty(shape, dtype=dtype, device="cpu" if device.type == "meta" else device)
+
+
+@contextmanager
+def fake_meta_weights(mode: FakeTensorMode, module: nn.Module) -> Iterator[None]:
+    tables: list[Any] = [t for m in module.modules() for t in (m._parameters, m._buffers, vars(m))]
+    swapped = [
+        (table, name, tensor)
+        for table in tables
+        for name, tensor in table.items()
+        if isinstance(tensor, Tensor) and tensor.is_meta
+    ]
+    # One for each tensor, so that tied weights stay tied.
+    fakes: dict[int, Tensor] = {}
+    try:
+        for table, name, tensor in swapped:
+            fake = make_fake(mode, tensor.shape, tensor.dtype, tensor.device)
+            if isinstance(tensor, nn.Parameter):
+                fake = nn.Parameter(fake, requires_grad=False)
+            table[name] = fakes.setdefault(id(tensor), fake)
+        yield
+    finally:
+        for table, name, tensor in swapped:
+            table[name] = tensor

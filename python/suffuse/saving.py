@@ -1,0 +1,87 @@
+"""A program on disk: the bundle, and beside it the weights, whose metadata says how to call it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from suffuse import _native, checkpoints, structure
+from suffuse.convention import Convention
+from suffuse.errors import Error
+from suffuse.tensors import TensorType
+from suffuse.weights import Weights
+
+_KEY = "suffuse"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Saved:
+    bundle: bytes
+    report: str
+    convention: Convention
+    weights: Weights
+
+
+def find_weights(bundle: Path) -> Path:
+    if not bundle.name or bundle.suffix == ".safetensors":
+        raise Error(f"path: expected a name such as 'model.sfb', given '{bundle}'")
+    return bundle.with_suffix(".safetensors")
+
+
+def write(path: Path, bundle: bytes, convention: Convention, weights: Weights) -> None:
+    beside = find_weights(path)
+    note = {"version": _VERSION, "convention": convention.encode(), "keys": weights.keys}
+    # Loaders of the Hugging Face libraries ask for the format.
+    metadata = {"format": "pt", _KEY: json.dumps(note)}
+    with checkpoints.write_in_memory(weights.values, metadata) as written:
+        _native.write_files({path: bundle, beside: checkpoints.map_file(written)})
+
+
+def _read_note(text: str) -> tuple[Convention, dict[str, list[str]]]:
+    try:
+        note = json.loads(text)
+        if note["version"] != _VERSION:
+            raise Error(f"it has format {note['version']}, and this package reads {_VERSION}")
+        keys = {name: list(map(str, keys)) for name, keys in note["keys"].items()}
+        return Convention.decode(note["convention"]), keys
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise Error("its record of how to call the program is damaged") from None
+
+
+def _fits(convention: Convention, inputs: dict[str, TensorType], outputs: int) -> bool:
+    """Whether a convention can be that of a bundle with these ports."""
+    slots = [s for node in convention.arguments.values() for s in structure.find_slots(node)]
+    shapes = [(s.port, (*s.type.shape, *[2] * s.type.dtype.is_complex)) for s in slots]
+    results = [slot.port for slot in structure.find_slots(convention.result)]
+    return all((name, type_.shape) in shapes for name, type_ in inputs.items()) and all(
+        port is None or port in range(outputs) for port in results
+    )
+
+
+def _by_name(ports: Sequence[tuple[str, str, list[int]]]) -> dict[str, TensorType]:
+    return {name: TensorType.of_port(dtype, shape) for name, dtype, shape in ports}
+
+
+def read(path: Path, needs_weights: bool) -> Saved:
+    with checkpoints.blame(path):
+        bundle = checkpoints.map_file(path)[:]
+        input_ports, output_ports, weight_ports, report = _native.describe_bundle(bundle)
+    inputs, types = _by_name(input_ports), _by_name(weight_ports)
+    outputs = [TensorType.of_port(dtype, shape) for _, dtype, shape in output_ports]
+
+    beside = find_weights(path)
+    is_wanted = (needs_weights and types) or beside.exists()
+    stored = checkpoints.read_file(beside) if is_wanted else checkpoints.Checkpoint({})
+    is_ours = _KEY in stored.metadata
+    with checkpoints.blame(beside):
+        convention = Convention.of_ports(inputs, outputs)
+        keys: dict[str, list[str]] = {}
+        if is_ours:
+            convention, keys = _read_note(stored.metadata[_KEY])
+        if not _fits(convention, inputs, len(outputs)):
+            raise Error(f"it was saved with another program than {path}")
+        weights = Weights(types, {}, {name: keys.get(name, [name]) for name in types})
+        if is_ours or needs_weights:
+            weights = weights.update({}, stored.tensors, may_leave_gaps=is_ours)
+    return Saved(bundle, report, convention, weights)

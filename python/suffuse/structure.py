@@ -1,0 +1,198 @@
+"""The nesting of arguments and results, in a form that JSON can hold."""
+
+import dataclasses
+import importlib
+import sys
+from collections import OrderedDict, namedtuple
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from torch import Tensor
+
+from suffuse.errors import Error
+from suffuse.tensors import TensorType, check_readable, describe, find_dtype, is_dense, name_dtype
+
+Scalar: TypeAlias = bool | int | float | str | None
+Kind: TypeAlias = Literal["tuple", "list", "dict", "namedtuple", "dataclass"]
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A tensor. `port` is an input's name or a result's index; an empty result has none."""
+
+    port: str | int | None
+    type: TensorType
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: Scalar
+
+
+@dataclass(frozen=True)
+class Container:
+    kind: Kind
+    items: dict[Any, "Node"]
+    # As "module:name". The class itself is known only to the process that compiled.
+    class_name: str = ""
+    cls: Any = field(default=None, compare=False)
+
+
+Node: TypeAlias = Slot | Constant | Container
+# An argument's name, then the keys that lead to a part of it.
+Place: TypeAlias = tuple[Any, ...]
+
+
+def name_place(place: Place) -> str:
+    return str(place[0]) + "".join(f"[{key!r}]" for key in place[1:])
+
+
+def _open(value: Any) -> tuple[Kind, dict[Any, Any]] | None:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return "dataclass", {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
+    if isinstance(value, tuple) and hasattr(value, "__match_args__"):
+        return "namedtuple", dict(zip(value.__match_args__, value, strict=True))
+    if isinstance(value, tuple | list):
+        return "tuple" if isinstance(value, tuple) else "list", dict(enumerate(value))
+    if isinstance(value, Mapping) and all(isinstance(key, str | int) for key in value):
+        return "dict", dict(value)
+    return None
+
+
+def capture(value: object, place: Place, make_slot: Callable[[Tensor, Place], Slot]) -> Node:
+    """The structure of an example value."""
+    if isinstance(value, Tensor) and is_dense(value):
+        return make_slot(value, place)
+    if value is None or isinstance(value, int | float | str):
+        return Constant(value)
+    opened = _open(value)
+    # The depth stops a list that contains itself.
+    if opened is None or len(place) > 32:
+        raise Error(
+            f"'{name_place(place[:4])}': expected a dense tensor, a number, a string, None, or a "
+            f"tuple, list, dict or dataclass of them, given {describe(value)}"
+        )
+    kind, items = opened
+    cls = type(value)
+    nodes = {key: capture(item, (*place, key), make_slot) for key, item in items.items()}
+    return Container(kind, nodes, f"{cls.__module__}:{cls.__qualname__}", cls)
+
+
+def find_slots(node: Node) -> Iterator[Slot]:
+    if isinstance(node, Slot):
+        yield node
+    elif isinstance(node, Container):
+        for item in node.items.values():
+            yield from find_slots(item)
+
+
+def describe_node(node: Node) -> str:
+    if isinstance(node, Slot):
+        return str(node.type)
+    if isinstance(node, Constant):
+        return f"{node.value!r}, the value that the program was compiled with"
+    if node.kind in ("tuple", "list"):
+        return f"a {node.kind} of {len(node.items)}"
+    return f"a {node.kind} with the keys {list(node.items)}"
+
+
+def _is_same(value: object, constant: Scalar) -> bool:
+    # 1, 1.0 and True are equal, but give tensors of different types.
+    for kind in (bool, int, float, str):
+        if isinstance(value, kind) or isinstance(constant, kind):
+            both = isinstance(value, kind) and isinstance(constant, kind)
+            return both and (value == constant or (value != value and constant != constant))
+    return value is constant
+
+
+def match(node: Node, value: object, place: Place) -> Iterator[tuple[Slot, Tensor]]:
+    """Yields the tensors of an argument, and refuses one that differs from `node`."""
+    given = None
+    if isinstance(node, Slot):
+        if isinstance(value, Tensor) and is_dense(value) and TensorType.of(value) == node.type:
+            check_readable(f"argument '{name_place(place)}'", value)
+            yield node, value
+            return
+    elif isinstance(node, Constant):
+        if _is_same(value, node.value):
+            return
+    elif opened := _open(value):
+        kind, items = opened
+        if items.keys() == node.items.keys():
+            for key, item in node.items.items():
+                yield from match(item, items[key], (*place, key))
+            return
+        if kind not in ("tuple", "list"):
+            given = f"a {kind} with the keys {list(items)}"
+    raise Error(
+        f"argument '{name_place(place)}': expected {describe_node(node)}, "
+        f"given {given or describe(value)}"
+    )
+
+
+class Record(OrderedDict[str, Any]):
+    """Stands in for a dataclass that this process does not have."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+def _find_class(node: Container) -> Any:
+    """A file may name any class, so it can import only diffusers, and make only plain records."""
+    module, _, name = node.class_name.partition(":")
+    if module not in sys.modules and module.startswith("diffusers."):
+        with suppress(ImportError):
+            importlib.import_module(module)
+    cls: Any = sys.modules.get(module)
+    for part in name.split("."):
+        cls = getattr(cls, "__dict__", {}).get(part)
+    keys = tuple(node.items)
+    if node.kind == "namedtuple":
+        is_tuple = isinstance(cls, type) and issubclass(cls, tuple)
+        fits = is_tuple and getattr(cls, "__match_args__", None) == keys
+        return cls if fits else namedtuple("Result", keys, rename=True)
+    fits = dataclasses.is_dataclass(cls) and tuple(f.name for f in dataclasses.fields(cls)) == keys
+    return cls if fits else Record
+
+
+def build(node: Node, get_tensor: Callable[[Slot], Tensor]) -> Any:
+    """A value with the structure of `node`."""
+    if isinstance(node, Slot):
+        return get_tensor(node)
+    if isinstance(node, Constant):
+        return node.value
+    items = {key: build(item, get_tensor) for key, item in node.items.items()}
+    if node.kind == "tuple":
+        return tuple(items.values())
+    if node.kind == "list":
+        return list(items.values())
+    if node.kind == "dict":
+        return OrderedDict(items) if node.class_name == "collections:OrderedDict" else items
+    cls = node.cls or _find_class(node)
+    if node.kind == "dataclass":
+        return cls(**items)
+    # Those of torch.return_types take one sequence.
+    return getattr(cls, "_make", cls)(tuple(items.values()))
+
+
+def encode(node: Node) -> dict[str, Any]:
+    if isinstance(node, Slot):
+        return {"port": node.port, "dtype": name_dtype(node.type.dtype), "shape": node.type.shape}
+    if isinstance(node, Constant):
+        return {"value": node.value}
+    items = [[key, encode(item)] for key, item in node.items.items()]
+    return {"kind": node.kind, "class": node.class_name, "items": items}
+
+
+def decode(data: dict[str, Any]) -> Node:
+    if "port" in data:
+        shape = tuple(map(int, data["shape"]))
+        return Slot(data["port"], TensorType(find_dtype(data["dtype"]), shape))
+    if "value" in data:
+        return Constant(data["value"])
+    items = {key: decode(item) for key, item in data["items"]}
+    return Container(data["kind"], items, str(data["class"]))

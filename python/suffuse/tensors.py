@@ -1,0 +1,93 @@
+"""How PyTorch's tensors map to the runtime's, which are real, row-major and seen as bytes."""
+
+import reprlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from suffuse.errors import Error
+
+# By the runtime's names.
+DTYPES = {
+    "f32": torch.float32,
+    "bf16": torch.bfloat16,
+    "f16": torch.float16,
+    "f64": torch.float64,
+    "i32": torch.int32,
+    "i64": torch.int64,
+    "bool": torch.bool,
+}
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+
+    @staticmethod
+    def of(tensor: Tensor) -> "TensorType":
+        return TensorType(tensor.dtype, tuple(tensor.shape))
+
+    @staticmethod
+    def of_port(dtype: str, shape: Sequence[int]) -> "TensorType":
+        return TensorType(DTYPES[dtype], tuple(shape))
+
+    def __str__(self) -> str:
+        name = name_dtype(self.dtype)
+        return f"{'an' if name.startswith('int') else 'a'} {name} tensor of shape {self.shape}"
+
+
+def name_dtype(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def find_dtype(name: str) -> torch.dtype:
+    dtype = vars(torch)[name]
+    if not isinstance(dtype, torch.dtype):
+        raise ValueError(f"{name} is not a dtype")
+    return dtype
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested
+
+
+def describe(value: object) -> str:
+    """Says what a caller gave, for a message."""
+    if isinstance(value, Tensor):
+        return str(TensorType.of(value)) if is_dense(value) else "a sparse or nested tensor"
+    if isinstance(value, tuple | list):
+        return f"a {type(value).__name__} of {len(value)}"
+    if value is None or isinstance(value, int | float | str):
+        return reprlib.repr(value)
+    return f"an object of type {type(value).__name__}"
+
+
+def check_readable(subject: str, tensor: Tensor) -> None:
+    """Refuses a tensor whose elements are not in memory, which it would be fatal to read."""
+    try:
+        storage = tensor.untyped_storage()
+        reach = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+        end = (tensor.storage_offset() + reach + 1) * tensor.element_size()
+        is_readable = storage.device.type != "meta" and (
+            tensor.numel() == 0 or (storage.nbytes() >= end and storage.data_ptr() != 0)
+        )
+    except RuntimeError:
+        is_readable = False
+    if not is_readable:
+        given = "one on the meta device" if tensor.is_meta else "one with no memory of its own"
+        raise Error(f"{subject}: expected a tensor with values, given {given}")
+
+
+def as_real(tensor: Tensor) -> Tensor:
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def as_bytes(tensor: Tensor) -> Tensor:
+    """The elements in host memory: a view if the tensor is contiguous and there already."""
+    dense = as_real(tensor).cpu().contiguous()
+    # A dimension of one element may have any stride, which `view` would refuse.
+    return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)

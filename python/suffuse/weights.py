@@ -1,0 +1,90 @@
+"""The weights that a program needs, and the values that it has for them."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from suffuse.checkpoints import Unreadable
+from suffuse.errors import Error
+from suffuse.meta import has_values
+from suffuse.tensors import TensorType, as_real, check_readable, describe, is_dense
+
+
+def _copy(name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    check_readable(f"weight '{name}'", tensor)
+    return as_real(tensor).to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
+
+
+def _fits(value: object, wanted: TensorType) -> bool:
+    if not isinstance(value, Tensor) or not is_dense(value):
+        return False
+    shape = (*value.shape, 2) if value.is_complex() else tuple(value.shape)
+    converts = wanted.dtype.is_floating_point and (value.is_floating_point() or value.is_complex())
+    return shape == wanted.shape and (value.dtype == wanted.dtype or converts)
+
+
+def _list_names(names: list[str]) -> str:
+    more = f" and {len(names) - 20} more" if len(names) > 20 else ""
+    return ", ".join(f"'{name}'" for name in names[:20]) + more
+
+
+@dataclass(frozen=True)
+class Weights:
+    types: dict[str, TensorType]
+    # Real, contiguous and on the CPU. Nothing else writes to them, since the runtime reads some in
+    # place and keeps what it computed from others. A module on the meta device leaves gaps.
+    values: dict[str, Tensor]
+    # Each weight's keys in a state dict: several if it is tied, and none for a constant or a
+    # non-persistent buffer.
+    keys: dict[str, list[str]]
+
+    @staticmethod
+    def of_module(module: nn.Module, tensors: Mapping[str, Tensor]) -> "Weights":
+        state = module.state_dict(keep_vars=True)
+        sharers = defaultdict(list)
+        for key, value in state.items():
+            sharers[id(value)].append(key)
+        types = {name: TensorType.of(as_real(tensor)) for name, tensor in tensors.items()}
+        values = {n: _copy(n, t, types[n].dtype) for n, t in tensors.items() if has_values(t)}
+        keys = {name: sharers[id(state[name])] if name in state else [] for name in tensors}
+        return Weights(types, values, keys)
+
+    def check_complete(self) -> None:
+        if missing := [name for name in self.types if name not in self.values]:
+            raise Error(
+                f"the program has no values for the weights {_list_names(missing)}; "
+                "give them to update_weights"
+            )
+
+    def update(
+        self, lent: Mapping[Any, object], mapped: Mapping[str, object], may_leave_gaps: bool = False
+    ) -> "Weights":
+        """Takes a caller's tensors, which it copies, and those of a file, which it need not."""
+        values = dict(self.values)
+        missing: list[str] = []
+        problems: list[str] = []
+        for name, wanted in self.types.items():
+            sources = itertools.product((lent, mapped), (name, *self.keys[name]))
+            source, key = next(((s, k) for s, k in sources if k in s), (None, name))
+            if source is None:
+                if not may_leave_gaps and (self.keys[name] or name not in values):
+                    missing.append(name)
+                continue
+            value = source[key]
+            if not isinstance(value, Tensor) or not _fits(value, wanted):
+                given = value.dtype if isinstance(value, Unreadable) else describe(value)
+                problems.append(f"weight '{key}': expected {wanted}, given {given}")
+            else:
+                values[name] = _copy(key, value, wanted.dtype) if source is lent else value
+        if missing:
+            problems.append(f"missing weight{'s' * (len(missing) > 1)} {_list_names(missing)}")
+        if absent := [name for name in missing if not self.keys[name]]:
+            problems.append(f"no state dict holds {_list_names(absent)}, so pass them as buffers=")
+        if problems:
+            raise Error("\n".join(problems))
+        return replace(self, values=values)
