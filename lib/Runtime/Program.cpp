@@ -145,16 +145,19 @@ struct Program::Impl {
   void openNetwork() {
     if (isNetworkOpen)
       return;
-    threads.run([&](int64_t rank, const auto &) {
+    runOnNetwork([&](int64_t rank, const auto &) {
       if (rank == 0)
         target.network->open();
     });
     isNetworkOpen = true;
   }
 
-  /// Follows a failed call, once every rank has left it: a rank may not be able
-  /// to abandon its exchanges until the others do.
-  void recover() {
+  /// As `threads.run`, but leaves no exchange under way after a failure. That
+  /// comes once all ranks have left the job, as abandoning may need them all.
+  void runOnNetwork(const RankThreads::Job &job,
+                    const std::function<void()> &watch = {}) try {
+    threads.run(job, watch);
+  } catch (...) {
     isNetworkOpen = false;
     threads.run([&](int64_t rank, const auto &) {
       ignoreFailure([&] { ranks[rank]->communicator->abandon(); });
@@ -162,6 +165,7 @@ struct Program::Impl {
     threads.run([&](int64_t rank, const auto &) {
       ignoreFailure([&] { ranks[rank]->device->synchronize(); });
     });
+    throw;
   }
 
   void prepare(std::span<const TensorView> tensors) {
@@ -259,20 +263,15 @@ CallCounters Program::run(const std::vector<std::span<const std::byte>> &inputs,
   CallCounters counters{std::vector<int64_t>(impl->rankCount),
                         std::vector<double>(impl->rankCount)};
   watch();
-  try {
-    impl->openNetwork();
-    impl->threads.run(
-        [&](int64_t index, std::stop_token stop) {
-          Rank &rank = *impl->ranks[index];
-          counters.deviceSeconds[index] =
-              rank.executor->run(call, std::move(stop));
-          counters.bytesSent[index] = rank.communicator->takeBytesSent();
-        },
-        watch);
-  } catch (...) {
-    impl->recover();
-    throw;
-  }
+  impl->openNetwork();
+  impl->runOnNetwork(
+      [&](int64_t index, std::stop_token stop) {
+        Rank &rank = *impl->ranks[index];
+        counters.deviceSeconds[index] =
+            rank.executor->run(call, std::move(stop));
+        counters.bytesSent[index] = rank.communicator->takeBytesSent();
+      },
+      watch);
   watch();
   return counters;
 }

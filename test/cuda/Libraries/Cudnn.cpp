@@ -12,6 +12,9 @@ namespace {
 
 constexpr uint64_t precomputedWorkspaceBytes = 4096;
 constexpr uint64_t workspaceAlignment = 16;
+/// cuDNN chooses an algorithm without seeing addresses, so it may count on
+/// this.
+constexpr uint64_t operandAlignment = 16;
 
 struct Session {
   std::shared_ptr<Context> context;
@@ -339,9 +342,9 @@ cudnnConvolutionForward(cudnnHandle_t handle, const void *alphaPointer,
     Tensor input = problem.input.at(x), filter = problem.filter.tensor.at(w),
            output = problem.output.at(y);
     int device = session.context->device;
-    checkPointer(input, "the input", device, 1);
-    checkPointer(filter, "the filter", device, 1);
-    checkPointer(output, "the output", device, 1);
+    checkPointer(input, "the input", device, operandAlignment);
+    checkPointer(filter, "the filter", device, operandAlignment);
+    checkPointer(output, "the output", device, operandAlignment);
     requireDisjoint(output, "the output", input, "the input");
     requireDisjoint(output, "the output", filter, "the filter");
     Workspace workspace{reinterpret_cast<uint64_t>(workspacePointer),

@@ -38,3 +38,13 @@ add_dependencies(RuntimeTests cuda-stand-in)
 add_cuda_runtime_test(RuntimeTestsNccl 7 Exchange.*:LibraryCall.*:Program.*)
 add_cuda_runtime_test(RuntimeTestsOneGpu 1 Exchange.*:Program.*)
 add_cuda_runtime_test(RuntimeTestsTwoGpus 2 Exchange.Carries*:Exchange.Seven*)
+
+find_package(CUDAToolkit REQUIRED)
+suffuse_unit_test(CudaRuntimeTests
+  SOURCES CudaTest.cpp TestSupport.cpp LINKS SuffuseRuntime SuffuseCudaHeaders)
+add_dependencies(CudaRuntimeTests DoublingKernels cuda-stand-in)
+target_compile_definitions(CudaRuntimeTests PRIVATE
+  PTX_KERNELS="${CMAKE_CURRENT_SOURCE_DIR}/TestKernels.ptx"
+  DOUBLING_KERNELS="$<TARGET_FILE:DoublingKernels>"
+  PTXAS="${CUDAToolkit_BIN_DIR}/ptxas"
+  STAND_IN_DIR="${PROJECT_BINARY_DIR}/cuda-stand-in")
