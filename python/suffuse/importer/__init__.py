@@ -5,6 +5,14 @@ its entry in `table`, which `ops` fills using the builder in `ir`, or else goes 
 """
 
 from suffuse.importer.interface import ConstantOutput, Imported, InputSpec, ResultOutput
+from suffuse.importer.origin import keeping_all_frames
 from suffuse.importer.signature import import_program
 
-__all__ = ["ConstantOutput", "Imported", "InputSpec", "ResultOutput", "import_program"]
+__all__ = [
+    "ConstantOutput",
+    "Imported",
+    "InputSpec",
+    "ResultOutput",
+    "import_program",
+    "keeping_all_frames",
+]

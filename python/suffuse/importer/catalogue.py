@@ -24,11 +24,12 @@ docs/ops.md`.
 
 | refused | instead |
 |---|---|
-| types other than f64, f32, bf16, f16, int64, int32, bool and complex | cast outside |
+| floats other than f64, f32, bf16 and f16, and unsigned integers wider than a byte | cast |
+| int16, int8 and uint8 as inputs, weights or results; they work in between | int32 |
 | changing an input, a parameter or a buffer in place | clone it first, and return the new value |
 | dropout and batch statistics in training mode | call `.eval()` |
 | shapes that depend on data, as from `nonzero` or `x[mask]` | `torch.where` |
-| reading data into Python, as with `.item()` | keep it as a tensor with no dimensions |
+| `.item()`, except in elementwise arithmetic, as a filler or as an index | keep it as a tensor |
 | `as_strided`, which depends on how a tensor is stored | views such as `unfold` |
 | a `torch.Generator` | the call's `seed=` |
 | an input with no elements | pass `None` |

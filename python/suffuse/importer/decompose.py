@@ -7,6 +7,7 @@ import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.functional_tensor import dispatch_functionalize
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import TreeSpec, tree_unflatten
@@ -36,7 +37,9 @@ def trace(function: Callable[..., Any], leaves: Sequence[Any], tree: TreeSpec) -
         filled = [next(remaining) if isinstance(leaf, Expected) else leaf for leaf in leaves]
         on_cpu = [torch.device("cpu") if isinstance(x, torch.device) else x for x in filled]
         args, kwargs = tree_unflatten(on_cpu, tree)
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        # A named tuple would be traced as a call to its class.
+        return tuple(result) if isinstance(result, tuple) else result
 
     try:
         with torch.no_grad():
@@ -48,7 +51,7 @@ def trace(function: Callable[..., Any], leaves: Sequence[Any], tree: TreeSpec) -
                 ]
             module: GraphModule = make_fx(call, tracing_mode="fake")(*tensors)
             if mutates(module):
-                module = make_fx(torch.func.functionalize(call), tracing_mode="fake")(*tensors)
+                module = make_fx(dispatch_functionalize(module), tracing_mode="fake")(*tensors)
     except Exception as error:  # A decomposition may raise anything.
         reason = str(error).strip().partition("\n")[0]
         raise UnsupportedError(f"PyTorch cannot decompose it ({reason})") from error

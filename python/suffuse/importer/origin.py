@@ -1,12 +1,18 @@
 """Where in the user's code an op comes from."""
 
+import itertools
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from traceback import StackSummary
+from unittest import mock
 
 import torch
 from torch.fx import Node
+from torch.fx.proxy import TracerBase
 
 from suffuse.importer.ir.printer import quote
 
@@ -30,6 +36,24 @@ class Origin:
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.file else "an unknown line"
         return f"{place} (in {self.module})" if self.module else place
+
+
+@contextmanager
+def keeping_all_frames() -> Iterator[None]:
+    """Makes `torch.export` record the lines of helper functions, and not only of `forward`."""
+    narrow = getattr(TracerBase, "_filter_traceback_frames", None)
+    if narrow is None:
+        yield
+        return
+
+    def keep(tracer: TracerBase, stack: StackSummary) -> StackSummary:
+        inside = itertools.dropwhile(lambda frame: frame.name != "forward", stack)
+        return StackSummary.from_list(
+            [f for f in inside if f.name == "forward" or not f.filename.startswith(_LIBRARIES)]
+        )
+
+    with mock.patch.object(TracerBase, "_filter_traceback_frames", keep):
+        yield
 
 
 def find_origin(node: Node) -> Origin:

@@ -12,7 +12,8 @@ from suffuse.importer.decompose import mutates
 from suffuse.importer.interface import ConstantOutput, Imported, InputSpec, ResultOutput
 from suffuse.importer.ir.pair import Pair, pack, unpack
 from suffuse.importer.ir.printer import print_module, quote, reachable
-from suffuse.importer.ir.value import Value, emit, full
+from suffuse.importer.ir.value import SMALL_INTEGERS, Value, emit, full
+from suffuse.importer.items import Item
 from suffuse.importer.origin import find_origin
 from suffuse.importer.translate import UNTYPED, Translator, find_fault
 
@@ -33,8 +34,12 @@ def import_program(
     results: list[Value] = []
     outputs: list[ResultOutput | ConstantOutput] = []
     for leaf in leaves:
+        if isinstance(leaf, Item):
+            raise Error("cannot compile the module: it returns `.item()`; return the tensor")
         if not isinstance(leaf, Value | Pair):
             outputs.append(ConstantOutput(leaf))
+        elif leaf.dtype in SMALL_INTEGERS:
+            raise Error(f"cannot compile the module: it returns {leaf.dtype}; return torch.int32")
         elif 0 in leaf.shape:
             outputs.append(ConstantOutput(torch.empty(leaf.shape, dtype=leaf.dtype)))
         else:
@@ -70,6 +75,11 @@ def _find_mutations(exported: ExportedProgram) -> list[str]:
     ]
 
 
+def _find_port_fault(tensor: torch.Tensor) -> str | None:
+    small = tensor.dtype in SMALL_INTEGERS
+    return f"has elements of {tensor.dtype}" if small else find_fault(tensor)
+
+
 def _stored_as(tensor: torch.Tensor) -> tuple[tuple[int, ...], torch.dtype]:
     return (*tensor.shape, *[2] * tensor.is_complex()), tensor.dtype.to_real()
 
@@ -94,7 +104,7 @@ class _Sources:
                 value = self._add_argument(next(remaining), example) if is_tensor else example
             elif not isinstance(tensor := held.get(name), torch.Tensor):
                 value = self._refuse(f"'{name}' is not a tensor")
-            elif fault := find_fault(tensor):
+            elif fault := _find_port_fault(tensor):
                 value = self._refuse(f"the weight '{name}' {fault}") if node.users else UNTYPED
             elif spec.kind == InputKind.CONSTANT_TENSOR and _is_plain_number(tensor):
                 value = full(tensor.shape, tensor.item(), tensor.dtype)
@@ -107,7 +117,7 @@ class _Sources:
         return UNTYPED
 
     def _add_argument(self, spec: InputSpec, example: torch.Tensor) -> object:
-        if fault := find_fault(example) or (example.numel() == 0 and "has no elements"):
+        if fault := _find_port_fault(example) or (example.numel() == 0 and "has no elements"):
             return self._refuse(f"the input '{spec.name}' {fault}")
         if example.is_complex() and spec.layout is not None:
             spec = InputSpec(spec.name, (*spec.layout, ()))

@@ -26,6 +26,8 @@ class Entry:
     lower: Callable[..., Any]
     # Whether a complex result comes from lowering the real and the imaginary parts separately.
     by_parts: bool
+    # Whether it accepts a value with no dimensions, from `.item()`, for a Python number.
+    takes_items: bool
     # What it refuses, for the list of ops.
     limits: str
 
@@ -39,7 +41,12 @@ Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
 
 def lowers(
-    names: str, *, by_parts: bool = False, limits: str = "", table: dict[str, Entry] = TABLE
+    names: str,
+    *,
+    by_parts: bool = False,
+    takes_items: bool = False,
+    limits: str = "",
+    table: dict[str, Entry] = TABLE,
 ) -> Callable[[Lowering], Lowering]:
     """Enters a lowering. In `names`, "abs add.Tensor,Scalar prims::iota" means four overloads."""
 
@@ -50,7 +57,7 @@ def lowers(
             for overload in (overloads or "default").split(","):
                 key = f"{namespace or 'aten'}.{op}.{overload}"
                 assert key not in table, f"{key} is entered twice"
-                table[key] = Entry(lower, by_parts, limits)
+                table[key] = Entry(lower, by_parts, takes_items, limits)
         return lower
 
     return enter

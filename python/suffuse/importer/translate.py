@@ -11,9 +11,10 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
 
 import suffuse.importer.ops  # noqa: F401  It fills the table.
+from suffuse.errors import Error
 from suffuse.importer.decompose import find_decomposition, trace
 from suffuse.importer.ir.pair import Pair
 from suffuse.importer.ir.printer import reachable
@@ -27,6 +28,7 @@ from suffuse.importer.ir.value import (
     where,
 )
 from suffuse.importer.ir.views import reshape
+from suffuse.importer.items import Item, compute_item
 from suffuse.importer.origin import Origin, find_origin
 from suffuse.importer.table import COMPLEX_TABLE, TABLE, Entry, Expected
 
@@ -83,7 +85,7 @@ def _live_nodes(module: GraphModule) -> list[Node]:
 
 
 def _parts(result: object) -> list[Value]:
-    leaves = tree_leaves(result)
+    leaves = tree_leaves(tree_map_only(Item, lambda item: item.value, result))
     pairs = [leaf for leaf in leaves if isinstance(leaf, Pair)]
     values = [leaf for leaf in leaves if isinstance(leaf, Value)]
     return values + [part for pair in pairs for part in (pair.real, pair.imag)]
@@ -162,16 +164,23 @@ class Translator:
                 self._require_decomposition(node.target)
         except UnsupportedError as error:
             self.refusals[f"{origin}: {_name(node)}: {error}"] = None
+        except Exception as error:  # A fault of ours, but the user still needs to know where.
+            raise Error(f"{origin}: {_name(node)}: the importer failed: {error!r}") from error
         return tree_map(stand_in, node.meta.get("val"))
 
     def _lower_step(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
         try:
             return self._lower(node, args, kwargs)
         except UnsupportedError as error:
+            # PyTorch's primitives mean nothing to a user.
+            if _name(node).startswith("prims."):
+                raise
             raise UnsupportedError(f"it needs {_name(node)}: {error}") from error
 
     def _lower(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
         op, example = node.target, node.meta.get("val")
+        if isinstance(example, torch.SymInt | torch.SymFloat):
+            return compute_item(op, args, isinstance(example, torch.SymFloat))
         for fault in filter(None, map(find_fault, tree_leaves(example))):
             raise UnsupportedError(f"its result {fault}")
         if op is torch.ops.higher_order.cond:
@@ -187,6 +196,10 @@ class Translator:
             isinstance(leaf, Pair | complex) for leaf in tree_leaves((args, kwargs))
         )
         entry = (COMPLEX_TABLE if is_complex else TABLE).get(str(op))
+        if any(isinstance(leaf, Item) for leaf in tree_leaves((args, kwargs))):
+            if not entry or not entry.takes_items:
+                raise UnsupportedError("it cannot take a Python number that comes from data")
+            args, kwargs = tree_map_only(Item, lambda item: item.value, (args, kwargs))
         if entry:
             args, kwargs = bind(op, args, kwargs)
             return _conform(entry.lower(out, *args, **kwargs), example)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import torch
 
-from suffuse.importer.ir.value import Value, broadcast, cast, emit, full
+from suffuse.importer.ir.value import SMALL_INTEGERS, Value, broadcast, cast, emit, full
 
 
 def reduce(kind: str, x: Value, dims: Iterable[int]) -> Value:
@@ -15,8 +15,8 @@ def reduce(kind: str, x: Value, dims: Iterable[int]) -> Value:
     shape = [extent for dim, extent in enumerate(x.shape) if dim not in dims]
     if x.size == 0 and kind == "sum":
         return full(shape, 0, x.dtype)
-    if x.dtype == torch.bool:
-        return cast(reduce(kind, cast(x, torch.int32), dims), torch.bool)
+    if x.dtype in (torch.bool, *SMALL_INTEGERS):
+        return cast(reduce(kind, cast(x, torch.int32), dims), x.dtype)
     op = f"graph.reduce {kind} {{0}} dims {dims} : {{input}} -> {{type}}"
     return emit(op, [x], shape, x.dtype)
 

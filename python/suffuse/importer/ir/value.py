@@ -25,8 +25,13 @@ ELEMENT_TYPES = {
     torch.float16: "f16",
     torch.int64: "i64",
     torch.int32: "i32",
+    torch.int16: "i32",
+    torch.int8: "i32",
+    torch.uint8: "i32",
     torch.bool: "i1",
 }
+# The IR lacks these, so they live in i32 and wrap around after every op that could overflow.
+SMALL_INTEGERS = (torch.int16, torch.int8, torch.uint8)
 _SERIALS = itertools.count()
 
 
@@ -140,8 +145,8 @@ def _spell(number: Number, dtype: torch.dtype) -> str:
     if dtype == torch.bool:
         return "true" if number else "false"
     if not dtype.is_floating_point:
-        half = 1 << torch.iinfo(dtype).bits - 1
-        return str((int(number) + half) % (2 * half) - half)
+        limits = torch.iinfo(dtype)
+        return str((int(number) - limits.min) % (1 << limits.bits) + limits.min)
     if abs(number) <= torch.finfo(dtype).max:
         mantissa, _, exponent = repr(float(number)).partition("e")
         return (mantissa if "." in mantissa else mantissa + ".0") + (exponent and "e" + exponent)
@@ -161,7 +166,7 @@ def literal(numbers: npt.ArrayLike, dtype: torch.dtype) -> Value:
     array = np.asarray(numbers)
     if array.size and (array == array.flat[0]).all():
         return full(array.shape, array.flat[0].item(), dtype)
-    if dtype == torch.bool:
+    if dtype in (torch.bool, *SMALL_INTEGERS):
         return cast(literal(array, torch.int32), dtype)
     data = torch.from_numpy(array.flatten()).to(dtype).view(torch.uint8).numpy().tobytes()
     return emit(f'arith.constant dense<"0x{data.hex()}"> : {{type}}', (), array.shape, dtype)
@@ -187,6 +192,11 @@ def broadcast(x: Value, shape: Sequence[int], dims: Sequence[int] | None = None)
     return emit(op, [x], shape, x.dtype)
 
 
+def _relabel(x: Value, dtype: torch.dtype) -> Value:
+    """The same i32 under another name, by an op that folds away."""
+    return emit("graph.reshape {0} : {input} -> {type}", [x], x.shape, dtype)
+
+
 def cast(x: Operand, dtype: torch.dtype) -> Value:
     if not isinstance(x, Value):
         return full((), x, dtype)
@@ -194,6 +204,12 @@ def cast(x: Operand, dtype: torch.dtype) -> Value:
         return x
     if dtype == torch.bool:
         return unequal(x, 0)
+    if x.dtype in SMALL_INTEGERS:
+        return cast(_relabel(x, torch.int32), dtype)
+    if dtype in SMALL_INTEGERS:
+        limits = torch.iinfo(dtype)
+        wrapped = ((cast(x, torch.int32) - limits.min) & (limits.max - limits.min)) + limits.min
+        return _relabel(wrapped, dtype)
     wider = dtype.itemsize > x.dtype.itemsize
     if x.dtype == torch.bool:
         name = "uitofp" if dtype.is_floating_point else "extui"
@@ -227,6 +243,8 @@ def _align(*operands: Operand, shape: Shape = ()) -> list[Value]:
 def apply(name: str, *operands: Operand) -> Value:
     """An elementwise op whose operands and result have one type."""
     values = _align(*operands)
+    if values[0].dtype in SMALL_INTEGERS:
+        return cast(apply(name, *(cast(x, torch.int32) for x in values)), values[0].dtype)
     holes = ", ".join(f"{{{i}}}" for i in range(len(values)))
     return emit(f"{name} {holes} : {{type}}", values, values[0].shape, values[0].dtype)
 
@@ -275,3 +293,9 @@ def lowest(dtype: torch.dtype) -> Number:
     if dtype.is_floating_point:
         return -math.inf
     return False if dtype == torch.bool else torch.iinfo(dtype).min
+
+
+def highest(dtype: torch.dtype) -> Number:
+    if dtype.is_floating_point:
+        return math.inf
+    return True if dtype == torch.bool else torch.iinfo(dtype).max

@@ -7,6 +7,7 @@ from suffuse.importer.ops import (
     complex_numbers,
     convolution,
     creation,
+    fourier,
     functions,
     indexing,
     noise,
@@ -38,4 +39,5 @@ FAMILIES = (
     pooling,
     resampling,
     complex_numbers,
+    fourier,
 )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from suffuse.importer.ir.value import Operand, Value, cast, widened
+from suffuse.importer.ir.value import Operand, Value, cast, where, widened
 from suffuse.importer.table import Expected, lowers
 
 Dims = int | Sequence[int] | None
@@ -19,6 +19,12 @@ def axes(x: Value, dims: Dims) -> list[int]:
     """The dimensions to reduce. None, or an empty list, means all."""
     listed = [dims] if isinstance(dims, int) else dims or range(x.rank)
     return sorted(dim % x.rank for dim in listed) if x.rank else []
+
+
+def from_end(index: Value, extent: int) -> Value:
+    """Counts negative indices from the end."""
+    index = cast(index, torch.int64)
+    return where(index < 0, index + extent, index)
 
 
 def per_dim(numbers: int | Sequence[int], count: int) -> list[int]:
@@ -58,7 +64,7 @@ def formula(names: str, limits: str = "") -> Callable[[Formula], Formula]:
             return function(*wide(out, *operands))
 
         lower.__module__ = function.__module__
-        lowers(names, limits=limits)(lower)
+        lowers(names, takes_items=True, limits=limits)(lower)
         return function
 
     return enter

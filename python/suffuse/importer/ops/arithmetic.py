@@ -7,7 +7,6 @@ from collections.abc import Callable
 import torch
 
 from suffuse.importer.ir.value import (
-    Number,
     Operand,
     UnsupportedError,
     Value,
@@ -29,32 +28,32 @@ from suffuse.importer.table import Expected, lowers
 Binary = Callable[[Value, Value], Value]
 
 
-def _scaled(out: Expected, a: Operand, b: Operand, alpha: Number) -> list[Value]:
+def _scaled(out: Expected, a: Operand, b: Operand, alpha: Operand) -> list[Value]:
     if alpha == 1:
         return promoted(out, a, b)
-    a, b = wide(out, a, b)
+    a, b, alpha = wide(out, a, b, alpha)
     return [a, b * alpha]
 
 
-@lowers("add.Tensor,Scalar")
-def add(out: Expected, a: Operand, b: Operand, alpha: Number) -> Value:
+@lowers("add.Tensor,Scalar", takes_items=True)
+def add(out: Expected, a: Operand, b: Operand, alpha: Operand) -> Value:
     a, b = _scaled(out, a, b, alpha)
     return a + b
 
 
-@lowers("sub.Tensor,Scalar")
-def subtract(out: Expected, a: Operand, b: Operand, alpha: Number) -> Value:
+@lowers("sub.Tensor,Scalar", takes_items=True)
+def subtract(out: Expected, a: Operand, b: Operand, alpha: Operand) -> Value:
     a, b = _scaled(out, a, b, alpha)
     return a - b
 
 
-@lowers("rsub.Tensor,Scalar")
-def subtract_from(out: Expected, a: Operand, b: Operand, alpha: Number) -> Value:
+@lowers("rsub.Tensor,Scalar", takes_items=True)
+def subtract_from(out: Expected, a: Operand, b: Operand, alpha: Operand) -> Value:
     return subtract(out, b, a, alpha)
 
 
 def _enter_single_op(names: str, function: Callable[..., Value]) -> None:
-    lowers(names)(lambda out, *operands: function(*promoted(out, *operands)))
+    lowers(names, takes_items=True)(lambda out, *operands: function(*promoted(out, *operands)))
 
 
 _enter_single_op("mul.Tensor,Scalar", operator.mul)
@@ -73,8 +72,6 @@ def _enter_comparison(name: str, compare: Binary) -> None:
     @lowers(f"{name}.Tensor,Scalar")
     def lower(out: Expected, a: Value, b: Operand) -> Value:
         dtype = common_type(a, b)
-        if dtype == torch.int32:  # The other side may not fit.
-            dtype = torch.int64
         return compare(cast(a, dtype), cast(b, dtype))
 
 
@@ -127,17 +124,17 @@ def lesser_number(a: Value, b: Value) -> Value:
     return apply("arith.minnumf", a, b) if a.is_float else minimum(a, b)
 
 
-@lowers("where.self,ScalarSelf,ScalarOther,Scalar")
+@lowers("where.self,ScalarSelf,ScalarOther,Scalar", takes_items=True)
 def choose(out: Expected, condition: Value, a: Operand, b: Operand) -> Value:
     return where(cast(condition, torch.bool), cast(a, out.dtype), cast(b, out.dtype))
 
 
-@lowers("masked_fill.Scalar,Tensor")
+@lowers("masked_fill.Scalar,Tensor", takes_items=True)
 def masked_fill(out: Expected, x: Value, mask: Value, filler: Operand) -> Value:
     return choose(out, mask, filler, x)
 
 
-@lowers("clamp.default,Tensor hardtanh")
+@lowers("clamp.default,Tensor hardtanh", takes_items=True)
 def clamp(out: Expected, x: Value, low: Operand | None, high: Operand | None) -> Value:
     x = cast(x, out.dtype)
     x = x if low is None else maximum(x, cast(low, out.dtype))
@@ -212,7 +209,7 @@ def floor_divide(a: Value, b: Value) -> Value:
     return where(equal(b, 0), a / b, apply("math.roundeven", (a - rest) / b) - excess)
 
 
-@lowers("div.Tensor,Scalar,Tensor_mode,Scalar_mode")
+@lowers("div.Tensor,Scalar,Tensor_mode,Scalar_mode", takes_items=True)
 def divide(out: Expected, a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "floor":
         return floor_divide(*wide(out, a, b))
@@ -231,13 +228,13 @@ def _whole_power(x: Value, exponent: int) -> Value:
 
 def _integer_power(base: Value, exponent: Value) -> Value:
     result, square, rest = full((), 1, base.dtype), base, abs(exponent)
-    for _ in range(torch.iinfo(base.dtype).bits - 1):
+    for _ in range(torch.iinfo(base.dtype).max.bit_length()):
         result = where(equal(rest & 1, 1), result * square, result)
         square, rest = square * square, apply("arith.divsi", rest, 2)
     return where((exponent < 0) & unequal(abs(base), 1), 0, result)
 
 
-@lowers("pow.Tensor_Scalar,Tensor_Tensor,Scalar")
+@lowers("pow.Tensor_Scalar,Tensor_Tensor,Scalar", takes_items=True)
 def power(out: Expected, base: Operand, exponent: Operand) -> Value:
     x, y = wide(out, base, exponent)
     if isinstance(exponent, Value):

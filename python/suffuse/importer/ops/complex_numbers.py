@@ -8,6 +8,8 @@ import torch
 from suffuse.importer.ir.pair import Pair, pack, unpack
 from suffuse.importer.ir.value import Operand, Value, apply, broadcast, cast, full, where
 from suffuse.importer.ops.functions import atan2, exp, hypot
+from suffuse.importer.ops.padding import pad_with_number
+from suffuse.importer.ops.products import matmul
 from suffuse.importer.table import COMPLEX_TABLE, Expected, lowers
 
 Complex = Pair | Operand | complex
@@ -135,3 +137,20 @@ def filled(out: Expected, *arguments: Complex, **_: object) -> Pair | Value:
 @lowers_complex("zeros zeros_like new_zeros")
 def zeros(out: Expected, *_: object, **__: object) -> Pair | Value:
     return filled(out, 0)
+
+
+@lowers_complex("constant_pad_nd")
+def pad(out: Expected, z: Pair, amounts: list[int], number: complex) -> Pair:
+    part = Expected(out.shape, z.real.dtype)
+    return Pair(
+        pad_with_number(part, z.real, amounts, number.real),
+        pad_with_number(part, z.imag, amounts, number.imag),
+    )
+
+
+@lowers_complex("mm bmm")
+def multiply_matrices(out: Expected, a: Pair, b: Pair) -> Pair:
+    times = functools.partial(matmul, Expected(out.shape, a.real.dtype))
+    return Pair(
+        times(a.real, b.real) - times(a.imag, b.imag), times(a.real, b.imag) + times(a.imag, b.real)
+    )

@@ -8,6 +8,7 @@ from suffuse.importer.ir.value import (
     Value,
     broadcast,
     cast,
+    equal,
     full,
     iota,
     where,
@@ -26,9 +27,14 @@ def ones(out: Expected, *_: object, **__: object) -> Value:
     return full(out.shape, 1, out.dtype)
 
 
-@lowers("full full_like new_full scalar_tensor fill.Scalar,Tensor")
+@lowers("full full_like new_full scalar_tensor fill.Scalar,Tensor", takes_items=True)
 def filled(out: Expected, *arguments: Operand, **_: object) -> Value:
     return broadcast(cast(arguments[-1], out.dtype), out.shape)
+
+
+@lowers("eye.default,m")
+def identity(out: Expected, *_: object, **__: object) -> Value:
+    return equal(iota(out.shape, [1, 0]), iota(out.shape, [0, 1]))
 
 
 def _progression(out: Expected, start: Number, step: Number) -> Value:

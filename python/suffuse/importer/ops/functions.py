@@ -4,7 +4,17 @@ import math
 
 import torch
 
-from suffuse.importer.ir.value import Value, apply, cast, equal, full, maximum, minimum, where
+from suffuse.importer.ir.value import (
+    Value,
+    apply,
+    cast,
+    equal,
+    full,
+    is_nan,
+    maximum,
+    minimum,
+    where,
+)
 from suffuse.importer.ops.arguments import formula
 from suffuse.importer.ops.arithmetic import copy_sign
 from suffuse.importer.table import Expected, lowers
@@ -128,3 +138,27 @@ def erfc(x: Value) -> Value:
         fraction = x + (k / 2) / fraction
     tail = exp(-x * x) / (fraction * math.sqrt(math.pi))
     return where(x > start, tail, 1 - apply("math.erf", x))
+
+
+@formula("angle")
+def angle_of_real(x: Value) -> Value:
+    return where(is_nan(x), x, cast(x < 0, x.dtype) * math.pi)
+
+
+@formula("erfinv")
+def erfinv(y: Value) -> Value:
+    precise = y.dtype == torch.float64
+    y = cast(y, torch.float64)
+    size = abs(y)
+    # Winitzki's approximation is good to three digits, and Halley's method triples them.
+    logarithm = log1p(-size * size)
+    middle = 2 / (math.pi * 0.147) + logarithm / 2
+    x = sqrt(sqrt(middle * middle - logarithm / 0.147) - middle)
+    x = where(size < 1e-3, size * (math.sqrt(math.pi) / 2), x)
+    for _ in range(3 if precise else 2):
+        excess = apply("math.erf", x) - size
+        if precise:  # Near 1, f64 has too few digits for that difference.
+            excess = where(size > 0.5, (1 - size) - erfc(x), excess)
+        step = excess * exp(x * x) * (math.sqrt(math.pi) / 2)
+        x = x - step / (1 + x * step)
+    return copy_sign(where(equal(size, 1), math.inf, x), y)

@@ -7,6 +7,7 @@ import torch
 from suffuse.importer.ir import views
 from suffuse.importer.ir.reductions import reduce_and_restore
 from suffuse.importer.ir.value import UnsupportedError, Value, apply, cast, emit, widen, widened
+from suffuse.importer.ops.reductions import variance_and_mean
 from suffuse.importer.table import Expected, lowers
 
 _FROZEN = "does not update running statistics"
@@ -55,6 +56,23 @@ def group_norm(
     _: bool,
 ) -> Value:
     return _norm("group", groups, x, weight, bias, eps)
+
+
+@lowers("native_group_norm")
+def group_norm_with_statistics(
+    out: Expected,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    batch: int,
+    channels: int,
+    area: int,
+    groups: int,
+    eps: float,
+) -> list[Value]:
+    rows = views.reshape(widen(x), [batch, groups, channels // groups * area])
+    variance, mean = variance_and_mean(Expected((batch, groups), rows.dtype), rows, 2, 0, False)
+    return [_norm("group", groups, x, weight, bias, eps), mean, apply("math.rsqrt", variance + eps)]
 
 
 @lowers("batch_norm", limits=_FROZEN)

@@ -12,6 +12,7 @@ from suffuse.importer.ir.value import (
     cast,
     equal,
     full,
+    highest,
     is_nan,
     lowest,
     positions,
@@ -51,7 +52,7 @@ def _order_by_network(x: Value, descending: bool) -> Value:
     """Batcher's bitonic sort, with padding that sorts last."""
     last, extent = x.rank - 1, x.shape[-1]
     levels = (extent - 1).bit_length()
-    greatest = math.nan if x.is_float else -1 - lowest(x.dtype)
+    greatest = math.nan if x.is_float else highest(x.dtype)
     x = views.pad(x, last, 0, 2**levels - extent, lowest(x.dtype) if descending else greatest)
     order = place = positions(x.shape, last)
     lane = positions(x.shape[-1:], 0)

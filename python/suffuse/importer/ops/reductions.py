@@ -138,7 +138,7 @@ def product(out: Expected, x: Value, dims: Dims = None, *_: object, **__: object
     return views.reshape(x, out.shape)
 
 
-def _scan(x: Value, dim: int, combine: Callable[[Value, Value], Value]) -> Value:
+def scan(x: Value, dim: int, combine: Callable[[Value, Value], Value]) -> Value:
     """After each round, an element covers twice as many of those before it."""
     dim, extent, reach = axis(x, dim), x.shape[dim] if x.rank else 1, 1
     while reach < extent:
@@ -155,7 +155,7 @@ def _log_add_exp(a: Value, b: Value) -> Value:
 def _enter_scan(name: str, combine: Callable[[Value, Value], Value]) -> None:
     @lowers(name)
     def lower(out: Expected, x: Value, dim: int, **_: object) -> Value:
-        return _scan(widen(cast(x, out.dtype)), dim, combine)
+        return scan(widen(cast(x, out.dtype)), dim, combine)
 
 
 _enter_scan("cumsum", operator.add)
@@ -166,10 +166,16 @@ _enter_scan("logcumsumexp", _log_add_exp)
 def _enter_running_extreme(name: str, combine: Callable[[Value, Value], Value]) -> None:
     @lowers(name)
     def lower(out: Expected, x: Value, dim: int) -> list[Value]:
-        best = _scan(x, dim, combine)
+        best = scan(x, dim, combine)
         records = where(equal(x, best) | is_nan(x), positions(x.shape, axis(x, dim)), 0)
-        return [best, _scan(records, dim, maximum)]
+        return [best, scan(records, dim, maximum)]
 
 
 _enter_running_extreme("cummax", maximum)
 _enter_running_extreme("cummin", minimum)
+
+
+@lowers("_cdist_forward")
+def distances(out: Expected, a: Value, b: Value, order: float, _: object) -> Value:
+    gaps = views.unsqueeze(widen(a), a.rank - 1) - views.unsqueeze(widen(b), b.rank - 2)
+    return vector_norm(out, gaps, order, -1)

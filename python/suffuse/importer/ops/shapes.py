@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from suffuse.importer.ir import views
 from suffuse.importer.ir.value import Value, apply, broadcast, cast, equal, iota, positions, where
-from suffuse.importer.ops.arguments import axes, axis, per_dim
+from suffuse.importer.ops.arguments import axes, axis, from_end, per_dim
 from suffuse.importer.table import Expected, lowers
 
 
@@ -48,8 +48,10 @@ def cut(out: Expected, x: Value, dim: int, start: int | None, end: int | None, s
     return views.narrow(x, axis(x, dim), span.start, len(span), step)
 
 
-@lowers("select.int", by_parts=True)
-def select(out: Expected, x: Value, dim: int, index: int) -> Value:
+@lowers("select.int", by_parts=True, takes_items=True)
+def select(out: Expected, x: Value, dim: int, index: int | Value) -> Value:
+    if isinstance(index, Value):
+        return views.gather(x, axis(x, dim), from_end(index, x.shape[dim]))
     return views.select(x, axis(x, dim), index % x.shape[dim])
 
 

@@ -1,0 +1,64 @@
+"""Every entry of the importer's table, against PyTorch."""
+
+import inspect
+import operator
+
+import pytest
+import torch
+from agreement import Function, check, op_name, recording_entries
+from opinfo_samples import DECOMPOSED_OPS, FLOAT_OPS, INTEGER_OPS, gather_samples
+from written_samples import DRAWS, SAMPLES, make_input
+
+import suffuse
+from suffuse.importer.table import COMPLEX_TABLE, TABLE
+from suffuse.importer.translate import bind
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def test_every_entry_has_a_test():
+    # The tests below hold each sample to the entries that it claims.
+    claims = [*FLOAT_OPS.values(), *INTEGER_OPS.values(), *(each[1] for each in SAMPLES.values())]
+    entries = {op_name(name, table) for table in (TABLE, COMPLEX_TABLE) for name in table}
+    assert entries == set(DRAWS).union(*claims)
+
+
+def test_every_entry_accepts_the_arguments_of_its_overloads():
+    for name, entry in [*TABLE.items(), *COMPLEX_TABLE.items()]:
+        args, kwargs = bind(operator.attrgetter(name)(torch.ops), (), {})
+        try:
+            inspect.signature(entry.lower).bind(None, *args, **kwargs)
+        except TypeError as error:
+            pytest.fail(f"{name}: {error}")
+
+
+@pytest.mark.parametrize("name", FLOAT_OPS | DECOMPOSED_OPS)
+def test_float_op(name):
+    function, inputs = gather_samples(name, torch.float32)
+    assert check(function, *inputs) >= FLOAT_OPS.get(name, set())
+
+
+@pytest.mark.parametrize("name", INTEGER_OPS)
+def test_integer_op(name):
+    function, inputs = gather_samples(name, torch.int64)
+    assert check(function, *inputs) >= INTEGER_OPS[name]
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_written_sample(name):
+    function, entries = SAMPLES[name]
+    torch.manual_seed(0)
+    assert check(function, *map(make_input, inspect.signature(function).parameters)) >= entries
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_noise_has_the_right_moments_and_each_draw_is_new(name):
+    draw, mean, deviation = DRAWS[name]
+    x = torch.zeros(100, 400)
+    with recording_entries() as used:
+        program = suffuse.compile(Function(lambda x: (draw(x), draw(x))), (x,), threads=1)
+    first, second = ((each.double().flatten() - mean) / deviation for each in program(x, seed=1))
+    assert name in used
+    # Five standard errors of 40,000 draws.
+    for statistic in (first.mean(), first.std() - 1, (first * second).mean()):
+        assert abs(statistic) < 0.025
