@@ -26,6 +26,7 @@ suffuse_library(SuffusePlan
 add_subdirectory(Emit)
 
 suffuse_library(SuffuseCompiler
-  SOURCES Compiler/Compiler.cpp Compiler/Pipeline.cpp Compiler/Verify.cpp
+  SOURCES Compiler/Compiler.cpp Compiler/Pipeline.cpp Compiler/Source.cpp
+          Compiler/Verify.cpp
   LINKS SuffuseExpand SuffuseSimplify SuffuseInfer SuffuseCollect SuffuseLocalise
         SuffuseOrder SuffuseFuse SuffusePlan SuffuseEmit)

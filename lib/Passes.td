@@ -130,7 +130,8 @@ def EmitCudaPass : Suffuse_EmitPass<"emit-cuda"> {
   let summary = "Writes kernels as GPU functions, in the nested module @device";
   let description = "Examples: test/Emit/cuda.mlir.";
   let dependentDialects = [
-    "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
+    "::mlir::NVVM::NVVMDialect", "::mlir::arith::ArithDialect",
+    "::mlir::gpu::GPUDialect",
     "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
     "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
 }

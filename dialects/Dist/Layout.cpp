@@ -171,11 +171,19 @@ static bool splitsOver(const Layout &layout, ArrayRef<int64_t> axes) {
   });
 }
 
+static bool sendsAnything(const Mesh &mesh, const Layout &from,
+                          const Layout &to) {
+  auto [source, target] = getTransfer(mesh, from, to);
+  for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank)
+    for (const Piece &piece : findPieces(mesh, source, target, rank))
+      if (piece.sender != rank)
+        return true;
+  return false;
+}
+
 StringRef dist::classify(const Mesh &mesh, const Layout &from,
                          const Layout &to) {
-  auto [source, target] = getTransfer(mesh, from, to);
-  if (llvm::all_of(countElementsSent(mesh, source, target),
-                   [](int64_t sent) { return sent == 0; }))
+  if (!sendsAnything(mesh, from, to))
     return LocalSliceOp::getOperationName();
 
   if (from.isPartial()) {

@@ -14,6 +14,15 @@ Value GraphBuilder::recreate(Operation *op, ValueRange operands, Type type) {
   return copy->getResult(0);
 }
 
+Value GraphBuilder::recreateWide(Operation *op) {
+  Value result = op->getResult(0);
+  if (!isNarrowFloat(elementOf(result)))
+    return {};
+  auto operands = llvm::map_to_vector(
+      op->getOperands(), [&](Value operand) { return widen(operand); });
+  return recreate(op, operands, typeOf(result).clone(builder.getF32Type()));
+}
+
 Value GraphBuilder::splat(TypedAttr element, ArrayRef<int64_t> shape) {
   return create<arith::ConstantOp>(DenseElementsAttr::get(
       RankedTensorType::get(shape, element.getType()), Attribute(element)));

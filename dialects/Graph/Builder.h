@@ -21,6 +21,8 @@ public:
   }
   /// An op like the single-result `op`, but for its operands and type.
   Value recreate(Operation *op, ValueRange operands, Type type);
+  /// `op` in f32, or null unless it is in a narrow float.
+  Value recreateWide(Operation *op);
 
   Value splat(TypedAttr element, ArrayRef<int64_t> shape);
   /// A constant with the type of `like`.

@@ -163,6 +163,29 @@ def Graph_ResizeOp : Graph_ViewOp<"resize",
   let extraClassDeclaration = "Window getWindow(int64_t dim);";
 }
 
+def Graph_ReverseOp : Graph_Op<"reverse", [Pure, SameOperandsAndResultType]> {
+  let summary = "Reverses the order of elements along dimensions";
+  let description = "Constraints: `dims` ascends.";
+  let arguments = (ins Suffuse_Tensor:$input, DenseI64ArrayAttr:$dims);
+  let results = (outs Suffuse_Tensor:$result);
+  let assemblyFormat = "$input `dims` $dims attr-dict `:` type($input)";
+}
+
+def Graph_GatherOp : Graph_Op<"gather",
+    [Pure, AllElementTypesMatch<["input", "result"]>]> {
+  let summary = "Takes the elements at given indices of one dimension";
+  let description = [{
+    As in `numpy.take`, the dimensions of `indices` stand in the place of `dim`.
+    An index that is negative or too large gives NaN, or 0 among integers.
+  }];
+  let arguments = (ins Suffuse_Tensor:$input,
+    StaticShapeTensorOf<[I32, I64]>:$indices, I64Attr:$dim);
+  let results = (outs Suffuse_Tensor:$result);
+  let assemblyFormat = [{
+    $input `,` $indices `dim` $dim attr-dict `:` functional-type(operands, results)
+  }];
+}
+
 def Graph_ConcatOp : Graph_Op<"concat",
     [Pure, SameOperandsAndResultElementType]> {
   let summary = "Joins tensors along a dimension";
@@ -279,6 +302,31 @@ def Graph_ConvOp : Graph_Op<"conv", [Pure, SameOperandsAndResultElementType]> {
     /// What the result reads of the input along `dim`, which is 2 or more.
     Window getWindow(int64_t dim);
     int64_t getGroups();
+  }];
+}
+
+def Graph_AttentionOp : Graph_Op<"attention", [Pure, AttrSizedOperandSegments,
+    AllElementTypesMatch<["query", "key", "value", "result"]>]> {
+  let summary = "softmax(scale * query * key^T + mask) * value";
+  let description = [{
+    The query is `[batch, heads, queries, depth]`, the key
+    `[batch, key heads, keys, depth]`, and the value is like the key but may have
+    another depth. Neighbouring heads share a key head. `upto` gives the last key
+    that each query sees, which is causal attention if it is an iota. A query
+    that sees nothing gives 0. The scores are never stored.
+
+    Constraints: the key heads divide the heads; a depth is at most 4,096; the
+    mask has the query's element type, and each of its extents is 1 or that of
+    `[batch, heads, queries, keys]`.
+  }];
+  defvar Operand = StaticShapeTensorOf<[F32, BF16, F16]>;
+  let arguments = (ins Operand:$query, Operand:$key, Operand:$value,
+    Optional<Operand>:$mask, Optional<StaticShapeTensorOf<[I64]>>:$upto,
+    F64Attr:$scale);
+  let results = (outs Operand:$result);
+  let assemblyFormat = [{
+    $query `,` $key `,` $value (`mask` $mask^)? (`upto` $upto^)? `scale` $scale
+    attr-dict `:` functional-type(operands, results)
   }];
 }
 

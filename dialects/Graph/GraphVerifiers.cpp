@@ -136,6 +136,20 @@ LogicalResult ResizeOp::verify() {
   return success();
 }
 
+LogicalResult ReverseOp::verify() {
+  return verifyAscendingDims(*this, getDims(), getDims().size(), rankOf(*this));
+}
+
+LogicalResult GatherOp::verify() {
+  ArrayRef<int64_t> input = shapeOf(getInput());
+  if (getDim() >= input.size())
+    return emitOpError("has no dimension ") << getDimAttr().getInt();
+  Dims expected(input.take_front(getDim()));
+  llvm::append_range(expected, shapeOf(getIndices()));
+  llvm::append_range(expected, input.drop_front(getDim() + 1));
+  return verifyShape(*this, "result", *this, expected);
+}
+
 LogicalResult ConcatOp::verify() {
   if (getDim() >= rankOf(*this))
     return emitOpError("has no dimension ") << getDimAttr().getInt();
@@ -254,4 +268,35 @@ LogicalResult ConvOp::verify() {
   return success(
       succeeded(verifyShape(*this, "bias", getBias(), filter.take_front())) &&
       succeeded(verifyShape(*this, "result", *this, expected)));
+}
+
+LogicalResult AttentionOp::verify() {
+  // A kernel keeps a block of queries and of results on its stack.
+  constexpr int64_t maxDepth = 4096;
+  for (Value operand : {getQuery(), getKey(), getValue(), getMask()})
+    if (operand && rankOf(operand) != 4)
+      return emitOpError("expects tensors of rank 4, but got ")
+             << toString(shapeOf(operand));
+  ArrayRef<int64_t> q = shapeOf(getQuery()), v = shapeOf(getValue());
+  if (v[1] == 0 || q[1] % v[1] != 0)
+    return emitOpError("cannot share ") << v[1] << " key heads among " << q[1];
+  if (int64_t depth = std::max(q[3], v[3]); depth > maxDepth)
+    return emitOpError("takes a depth of at most ")
+           << maxDepth << ", not " << depth;
+
+  Dims mask = {q[0], q[1], q[2], v[2]};
+  if (getMask() && elementOf(getMask()) != elementOf(*this))
+    return emitOpError("mixes ")
+           << elementOf(*this) << " and " << elementOf(getMask());
+  for (int64_t dim = 0; getMask() && dim < 4; ++dim)
+    if (shapeOf(getMask())[dim] == 1)
+      mask[dim] = 1;
+  return success(
+      succeeded(
+          verifyShape(*this, "key", getKey(), {q[0], v[1], v[2], q[3]})) &&
+      succeeded(
+          verifyShape(*this, "value", getValue(), {q[0], v[1], v[2], v[3]})) &&
+      succeeded(verifyShape(*this, "mask", getMask(), mask)) &&
+      succeeded(verifyShape(*this, "upto", getUpto(), q[2])) &&
+      succeeded(verifyShape(*this, "result", *this, {q[0], q[1], q[2], v[3]})));
 }

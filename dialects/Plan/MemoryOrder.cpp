@@ -68,3 +68,12 @@ Dims plan::getStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order) {
   }
   return strides;
 }
+
+MemRefType plan::getBufferType(Type element, ArrayRef<int64_t> shape,
+                               ArrayRef<int64_t> order) {
+  MemRefLayoutAttrInterface layout;
+  if (!llvm::is_sorted(order))
+    layout = StridedLayoutAttr::get(element.getContext(), 0,
+                                    getStrides(shape, order));
+  return MemRefType::get(shape, element, layout);
+}

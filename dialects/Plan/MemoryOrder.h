@@ -33,6 +33,10 @@ inline Dims getStrides(Value value) {
   return getStrides(shapeOf(value), getOrder(value));
 }
 
+/// The type of a buffer that holds `shape` in `order`.
+MemRefType getBufferType(Type element, ArrayRef<int64_t> shape,
+                         ArrayRef<int64_t> order);
+
 } // namespace suffuse::plan
 
 #endif // SUFFUSE_DIALECTS_PLAN_MEMORYORDER_H

@@ -88,14 +88,14 @@ LogicalResult WaitOp::verify() {
 static LogicalResult verifyKernelCall(SymbolTableCollection &symbols,
                                       Operation *op, FlatSymbolRefAttr name,
                                       TypeRange types) {
-  auto kernel = symbols.lookupNearestSymbolFrom<KernelOp>(op, name);
-  if (!kernel)
+  Operation *kernel = symbols.lookupNearestSymbolFrom(op, name);
+  if (!isa_and_nonnull<KernelOp, AttentionOp>(kernel))
     return op->emitOpError("expects ") << name << " to be a kernel";
   SmallVector<Type> flat = llvm::map_to_vector(types, [](Type type) -> Type {
     auto shaped = cast<ShapedType>(type);
     return MemRefType::get(shaped.getNumElements(), shaped.getElementType());
   });
-  if (!llvm::equal(flat, kernel.getBody().getArgumentTypes()))
+  if (!llvm::equal(flat, getBufferTypes(kernel)))
     return op->emitOpError("passes (")
            << flat << "), which " << name << " does not take";
   return success();

@@ -20,6 +20,9 @@ inline constexpr StringLiteral arenaBytesAttrName = "plan.arena_bytes";
 /// cache between sweeps, and its f32 sum stays accurate.
 inline constexpr int64_t maxSweptPoints = 16384;
 
+/// The flat buffers that a `plan.kernel` or a `plan.attention` takes.
+SmallVector<MemRefType> getBufferTypes(Operation *kernel);
+
 } // namespace suffuse::plan
 
 #endif // SUFFUSE_DIALECTS_PLAN_PLAN_H

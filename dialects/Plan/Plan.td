@@ -98,14 +98,15 @@ def Plan_IndexOp : Plan_PointOp<"index", [NoMemoryEffect]> {
 }
 
 def Plan_LoadOp : Plan_PointOp<"load",
-    [NoMemoryEffect, Plan_ElementOf<"result">]> {
+    [NoMemoryEffect, AttrSizedOperandSegments, Plan_ElementOf<"result">]> {
   let summary = "Reads an element, or gives zero where `mask` is false";
+  let description = "`shift`, which depends on data, is added to `position`.";
   let arguments = (ins Plan_Buffer:$buffer, AffineMapAttr:$position,
-                       Optional<I1>:$mask);
+                       Optional<I64>:$shift, Optional<I1>:$mask);
   let results = (outs AnyType:$result);
   let assemblyFormat = [{
-    $buffer custom<Position>($position) (`if` $mask^)? attr-dict `:`
-    type($buffer)
+    $buffer custom<Position>($position) (`plus` $shift^)? (`if` $mask^)?
+    attr-dict `:` type($buffer)
   }];
 }
 
@@ -118,6 +119,23 @@ def Plan_StoreOp : Plan_PointOp<"store", [Plan_ElementOf<"value">]> {
                        AffineMapAttr:$position);
   let assemblyFormat = [{
     $value `,` $buffer custom<Position>($position) attr-dict `:` type($buffer)
+  }];
+}
+
+def Plan_AttentionOp : Plan_Op<"attention", [Symbol, InModule]> {
+  let summary = "The kernel of a `graph.attention`";
+  let description = [{
+    Each target has its own blocking, so there is no body. The types give shapes
+    and strides. The kernel takes its buffers in this order, and `upto` before the
+    result. It is dispatched and launched like a `plan.kernel`.
+  }];
+  defvar Operand = TypeAttrOf<StaticShapeMemRefOf<[F32, BF16, F16]>>;
+  let arguments = (ins SymbolNameAttr:$sym_name, Operand:$query, Operand:$key,
+    Operand:$value, OptionalAttr<Operand>:$mask, UnitAttr:$upto, Operand:$output,
+    F64Attr:$scale, OptionalAttr<I64Attr>:$tasks, OptionalAttr<I64Attr>:$threads);
+  let assemblyFormat = [{
+    $sym_name `(` $query `,` $key `,` $value `)` (`mask` $mask^)? (`upto` $upto^)?
+    `->` $output `scale` $scale (`tasks` $tasks^)? (`threads` $threads^)? attr-dict
   }];
 }
 

@@ -5,6 +5,25 @@
 using namespace suffuse;
 using namespace suffuse::plan;
 
+SmallVector<MemRefType> plan::getBufferTypes(Operation *kernel) {
+  auto attention = dyn_cast<AttentionOp>(kernel);
+  if (!attention)
+    return llvm::map_to_vector(kernel->getRegion(0).getArgumentTypes(),
+                               llvm::CastTo<MemRefType>);
+  SmallVector<MemRefType> types = {attention.getQuery(), attention.getKey(),
+                                   attention.getValue()};
+  if (attention.getMask())
+    types.push_back(*attention.getMask());
+  if (attention.getUpto())
+    types.push_back(
+        MemRefType::get(attention.getQuery().getDimSize(2),
+                        IntegerType::get(kernel->getContext(), 64)));
+  types.push_back(attention.getOutput());
+  for (MemRefType &type : types)
+    type = MemRefType::get(type.getNumElements(), type.getElementType());
+  return types;
+}
+
 Dims KernelOp::getExtents() {
   Dims extents(getParallel());
   llvm::append_range(extents, getSwept());
@@ -18,6 +37,8 @@ int64_t KernelOp::getContiguousDim() {
 LogicalResult KernelOp::verify() {
   if (llvm::any_of(getExtents(), [](int64_t extent) { return extent < 1; }))
     return emitOpError("expects positive extents");
+  if (!llvm::all_of(getBody().getArgumentTypes(), llvm::IsaPred<MemRefType>))
+    return emitOpError("takes only buffers");
   if ((getRowwise() ? getSwept() : getParallel()).empty())
     return emitOpError("has no dimension along which memory is contiguous");
   return success();

@@ -10,6 +10,8 @@
 using namespace suffuse;
 using namespace suffuse::sampler;
 
+static constexpr int64_t maxSteps = 1'000'000;
+
 static std::string toString(double value) { return fmt::format("{}", value); }
 
 /// Takes `7` as well as `7.0`.
@@ -92,13 +94,18 @@ static LogicalResult verifyTimeOfEachSample(Operation *op, Type time,
 }
 
 LogicalResult TimestepsOp::verify() {
-  if (getStepsAttr().getInt() >= 1)
-    return success();
-  return emitOpError("needs at least one step, but got ")
-         << getStepsAttr().getInt();
+  int64_t steps = getStepsAttr().getInt();
+  if (steps < 1)
+    return emitOpError("needs at least one step, but got ") << steps;
+  if (steps > maxSteps)
+    return emitOpError("takes at most ")
+           << maxSteps << " steps, but got " << steps;
+  return success();
 }
 
 LogicalResult GivenTimesOp::verify() {
+  if ((*this)->getParentOfType<LoopOp>())
+    return emitOpError("cannot stand inside a loop");
   if (shapeOf(getValues())[0] >= 2)
     return success();
   return emitOpError("needs at least two times, but got ")

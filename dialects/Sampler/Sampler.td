@@ -87,7 +87,7 @@ def Sampler_TimestepsOp : Sampler_Op<"timesteps", [Pure]> {
   let description = [{
     `steps` is the default, which each call may replace.
 
-    Constraints: `steps` is positive.
+    Constraints: `steps` is from 1 to a million.
   }];
   let arguments = (ins Sampler_Scheduler:$scheduler, I64Attr:$steps);
   let results = (outs Sampler_TimesType:$result);
@@ -97,7 +97,7 @@ def Sampler_TimestepsOp : Sampler_Op<"timesteps", [Pure]> {
 
 def Sampler_GivenTimesOp : Sampler_Op<"given_times", [Pure]> {
   let summary = "Times taken from a tensor, with no 0 added";
-  let description = "Constraints: there are at least two.";
+  let description = "Constraints: there are at least two; it stands outside the loop.";
   let arguments = (ins Sampler_Time:$values);
   let results = (outs Sampler_TimesType:$result);
   let assemblyFormat = "$values attr-dict `:` type($values)";

@@ -35,6 +35,11 @@ struct CompileResult {
 CompileResult compile(std::string_view source,
                       const CompileOptions &options = {});
 
+/// The IR after `phase`: "input", "expand", "simplify", "infer", "collect",
+/// "localise", "order", "fuse", "plan" or "emit".
+std::string printAfter(std::string_view source, std::string_view phase,
+                       const CompileOptions &options = {});
+
 } // namespace suffuse
 
 #endif // SUFFUSE_COMPILER_H

@@ -59,7 +59,10 @@ private:
     work.kernels += times;
   }
 
-  void count(const fb::LaunchT &, int64_t times) { work.kernels += times; }
+  void count(const fb::LaunchT &launch, int64_t times) {
+    addProduct(work.flops, bundle.kernels[launch.kernel]->flops, times);
+    work.kernels += times;
+  }
 
   void count(const fb::MatmulT &matmul, int64_t times) {
     countLibraryCall(*matmul.result, matmul.lhs->shape.back(), times);

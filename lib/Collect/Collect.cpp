@@ -2,10 +2,13 @@
 //
 //  1. A norm over a split dimension gets its moments from all ranks: each takes
 //     those of its shard, and one small reduction merges them.
-//  2. Each reshard becomes the collective that its two layouts amount to.
+//  2. The terms of a partial result stay in f32 until they are combined, or the
+//     rounding of a narrow product would depend on the mesh.
+//  3. Each reshard becomes the collective that its two layouts amount to.
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Graph/Builder.h"
 #include "lib/Infer/Rule.h"
 #include "lib/Passes.h"
 
@@ -42,6 +45,23 @@ static void shareMoments(graph::NormOp op, const dist::MeshInfo &mesh) {
       builder.getStringAttr("graph.norm needs the statistics of all shards")));
 }
 
+static void widenPartial(Operation *op, const dist::MeshInfo &mesh) {
+  OpBuilder builder(op);
+  graph::GraphBuilder b(builder, op->getLoc());
+  Value wide;
+  if (!mesh.resolve(op->getResult(0).getType()).isPartial() ||
+      !(wide = b.recreateWide(op)))
+    return;
+  for (Operation *reshard : llvm::make_early_inc_range(op->getUsers())) {
+    Value narrow = reshard->getResult(0);
+    Value total =
+        b.recreate(reshard, wide, typeOf(narrow).clone(elementOf(wide)));
+    narrow.replaceAllUsesWith(b.cast(total, elementOf(narrow)));
+    reshard->erase();
+  }
+  op->erase();
+}
+
 static void chooseCollective(dist::ReshardOp op, const dist::MeshInfo &mesh) {
   StringRef name = dist::classify(mesh, mesh.resolve(op.getInput().getType()),
                                   mesh.resolve(op.getType()));
@@ -57,6 +77,13 @@ struct Collect : suffuse::impl::CollectPassBase<Collect> {
   void runOnOperation() override {
     dist::MeshInfo mesh = dist::MeshInfo::of(getOperation());
     getOperation().walk([&](graph::NormOp op) { shareMoments(op, mesh); });
+    SmallVector<Operation *> products;
+    getOperation().walk([&](Operation *op) {
+      if (isa<graph::MatmulOp, graph::ConvOp>(op))
+        products.push_back(op);
+    });
+    for (Operation *product : products)
+      widenPartial(product, mesh);
     getOperation().walk(
         [&](dist::ReshardOp op) { chooseCollective(op, mesh); });
   }

@@ -29,7 +29,7 @@ static std::optional<Phase> getRemover(Operation *op) {
   if (dist::isMove(op) ||
       isa<graph::WeightOp, graph::NormOp, graph::MomentsOp>(op))
     return Phase::Localise;
-  if (isFusible(op))
+  if (isFusible(op) || isa<graph::AttentionOp>(op))
     return Phase::Fuse;
   if (hasTensors(op) || isa<graph::GraphDialect>(op->getDialect()))
     return Phase::Plan;

@@ -53,7 +53,8 @@ public:
           .Case([&](dist::InputOp port) { declarePort(port, bundle.inputs); })
           .Case([&](dist::OutputOp port) { declarePort(port, bundle.outputs); })
           .Case([&](dist::WeightOp port) { declarePort(port, bundle.weights); })
-          .Case<dist::RouteOp, plan::ConstantOp, plan::KernelOp, plan::TableOp>(
+          .Case<dist::RouteOp, plan::ConstantOp, plan::KernelOp,
+                plan::AttentionOp, plan::TableOp>(
               [&](auto concrete) { declare(concrete); });
     for (func::FuncOp function : module.getOps<func::FuncOp>())
       writeProgram(function);
@@ -108,11 +109,20 @@ private:
       llvm::append_range(bytes, value.getRawData());
   }
 
-  void declare(plan::KernelOp op) {
+  template <typename OpTy>
+  fb::KernelT &declareKernel(OpTy op) {
     fb::KernelT &kernel = add(op, bundle.kernels);
     kernel.symbol = op.getSymName();
     kernel.tasks = *op.getTasks();
     kernel.threads = op.getThreads().value_or(0);
+    return kernel;
+  }
+
+  void declare(plan::KernelOp op) { declareKernel(op); }
+  void declare(plan::AttentionOp op) {
+    declareKernel(op).flops =
+        2 * op.getKey().getDimSize(2) *
+        (op.getQuery().getNumElements() + op.getOutput().getNumElements());
   }
 
   void declare(plan::TableOp op) {

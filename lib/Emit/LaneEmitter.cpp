@@ -19,10 +19,9 @@ static Type getStorageElement(Type element) {
   return element;
 }
 
-SmallVector<Type> suffuse::getStorageTypes(plan::KernelOp kernel) {
+SmallVector<Type> suffuse::getStorageTypes(Operation *kernel) {
   SmallVector<Type> types;
-  for (Type argument : kernel.getBody().getArgumentTypes()) {
-    auto type = cast<MemRefType>(argument);
+  for (MemRefType type : plan::getBufferTypes(kernel)) {
     types.push_back(MemRefType::get(type.getShape(),
                                     getStorageElement(type.getElementType())));
   }
@@ -34,9 +33,16 @@ int64_t suffuse::getAlignment(Operation *access, int64_t lanes,
   BlockArgument buffer = plan::getBuffer(access);
   int64_t laneDim =
       access->getParentOfType<plan::KernelOp>().getContiguousDim();
+  int64_t elements =
+      plan::getDivisor(plan::getPosition(access), laneDim, lanes);
+  if (auto load = dyn_cast<plan::LoadOp>(access); load && load.getShift()) {
+    APInt stride(64, 1);
+    matchPattern(load.getShift(), m_Op<arith::MulIOp>(matchers::m_Any(),
+                                                      m_ConstantInt(&stride)));
+    elements = std::gcd(elements, stride.getSExtValue());
+  }
   return std::gcd(alignments[buffer.getArgNumber()],
-                  plan::getDivisor(plan::getPosition(access), laneDim, lanes) *
-                      getElementBytes(getElementTypeOrSelf(buffer)));
+                  elements * getElementBytes(getElementTypeOrSelf(buffer)));
 }
 
 static bool isVector(Value value) {
@@ -210,9 +216,23 @@ Value LaneEmitter::emitPosition(AffineExpr position, bool inEachLane) {
   return evaluate(b, position, dims, type);
 }
 
+Value LaneEmitter::getShift(Operation *access) const {
+  auto load = dyn_cast<plan::LoadOp>(access);
+  return load && load.getShift() ? values.lookup(load.getShift()) : Value();
+}
+
+Value LaneEmitter::emitShiftedPosition(Operation *access, bool inEachLane) {
+  Value position = emitPosition(plan::getPosition(access), inEachLane);
+  Value shift = getShift(access);
+  if (!shift)
+    return position;
+  position = castInteger(b, position, b.getI64Type());
+  return arith::AddIOp::create(b, position,
+                               inEachLane ? getVector(shift) : shift);
+}
+
 Value LaneEmitter::emitFirstIndex(Operation *access) {
-  return castInteger(b, emitPosition(plan::getPosition(access), false),
-                     b.getIndexType());
+  return castInteger(b, emitShiftedPosition(access, false), b.getIndexType());
 }
 
 llvm::MaybeAlign LaneEmitter::getKnownAlignment(Operation *access) const {
@@ -227,8 +247,9 @@ Value LaneEmitter::emitRead(plan::LoadOp op, Type type, Value laneMask) {
 
   auto vector = cast<VectorType>(type);
   Value zeros = getZero(b, type);
-  if (plan::getStride(plan::getPosition(op), laneDim) != 1) {
-    Value indices = emitPosition(plan::getPosition(op), /*inEachLane=*/true);
+  if (plan::getStride(plan::getPosition(op), laneDim) != 1 ||
+      isVector(getShift(op))) {
+    Value indices = emitShiftedPosition(op, /*inEachLane=*/true);
     Value base = getZero(b, b.getIndexType());
     return vector::GatherOp::create(b, vector, buffer, base, indices,
                                     laneMask ? laneMask : getFirstLanes(lanes),
@@ -247,7 +268,8 @@ Value LaneEmitter::emitLoad(plan::LoadOp op) {
   Value guard = both(isActive, isVector(mask) ? Value() : mask);
   Value laneMask = both(activeLanes, isVector(mask) ? mask : Value());
   Type type = getStorageElement(op.getType());
-  if (isVector(mask) || plan::getPosition(op).isFunctionOfDim(laneDim))
+  if (isVector(mask) || isVector(getShift(op)) ||
+      plan::getPosition(op).isFunctionOfDim(laneDim))
     type = VectorType::get(lanes, type);
 
   Value loaded;

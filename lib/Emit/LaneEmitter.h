@@ -17,7 +17,7 @@ namespace suffuse {
 
 /// The memrefs that hold a kernel's arguments. Bools and narrow floats are
 /// plain integers in memory, which every target can load under a mask.
-SmallVector<Type> getStorageTypes(plan::KernelOp kernel);
+SmallVector<Type> getStorageTypes(Operation *kernel);
 
 /// The bytes that a load or a store of `lanes` neighbours is aligned to, given
 /// those of each of the kernel's arguments.
@@ -68,6 +68,8 @@ private:
   /// `position` in the first lane or in each, in the narrowest type that
   /// serves.
   Value emitPosition(AffineExpr position, bool inEachLane);
+  Value getShift(Operation *access) const;
+  Value emitShiftedPosition(Operation *access, bool inEachLane);
   Value emitFirstIndex(Operation *access);
   llvm::MaybeAlign getKnownAlignment(Operation *access) const;
   Value getVector(Value value);

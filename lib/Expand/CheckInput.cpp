@@ -4,6 +4,7 @@
 #include "lib/Passes.h"
 
 #include "llvm/ADT/StringSet.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace suffuse {
 #define GEN_PASS_DEF_CHECKINPUTPASS
@@ -112,13 +113,43 @@ struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
         refuse(op->getLoc()) << "unsupported op '" << op->getName() << "'";
         return WalkResult::skip();
       }
-      if (isa<graph::ConvOp>(op) && elementOf(op->getResult(0)).isF64())
-        refuse(op->getLoc()) << "unsupported op 'graph.conv' in f64";
-      if (!isa<sampler::TimestepsOp, sampler::GivenTimesOp>(op))
-        for (Value result : op->getResults())
-          checkType(result);
+      checkOp(op);
       return WalkResult::advance();
     });
+  }
+
+  void checkOp(Operation *op) {
+    if (!isa<sampler::TimestepsOp, sampler::GivenTimesOp>(op))
+      for (Value result : op->getResults())
+        checkType(result);
+    for (NamedAttribute attr : op->getDiscardableAttrs())
+      if (attr.getName().strref().starts_with("plan."))
+        refuse(op->getLoc()) << attr.getName() << " is the compiler's to set";
+    TypeSwitch<Operation *>(op)
+        .Case([&](graph::ConvOp conv) {
+          if (elementOf(conv).isF64())
+            refuse(op->getLoc()) << "unsupported op 'graph.conv' in f64";
+        })
+        .Case([&](arith::TruncFOp cast) {
+          if (cast.getRoundingmode().value_or(
+                  arith::RoundingMode::to_nearest_even) !=
+              arith::RoundingMode::to_nearest_even)
+            refuse(op->getLoc())
+                << "unsupported rounding mode: casts round to the nearest even";
+        })
+        .Case([&](dist::ConstrainOp constrain) {
+          if (!constrain.getLayout().getPartialAxes().empty())
+            refuse(op->getLoc()) << "a constraint cannot make a value partial";
+        })
+        .Case([&](graph::WeightOp weight) {
+          graph::WeightOp first =
+              weights.try_emplace(weight.getName(), weight).first->second;
+          if (shapeOf(first) != shapeOf(weight))
+            (refuse(op->getLoc())
+             << "weight " << weight.getNameAttr() << " has two shapes")
+                    .attachNote(first.getLoc())
+                << "here it is " << first.getType();
+        });
   }
 
   /// Inlining would drop them without a word.
@@ -134,5 +165,6 @@ struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
   }
 
   DenseSet<Type> refusedTypes;
+  DenseMap<StringRef, graph::WeightOp> weights;
 };
 } // namespace

@@ -35,6 +35,11 @@ public:
     entry.walk([&](Operation *op) {
       builder.setInsertionPoint(op);
       b.loc = op->getLoc();
+      // These would let the answer depend on what is fused, and so on the mesh.
+      if (auto fast = dyn_cast<arith::ArithFastMathInterface>(op))
+        op->setAttr(fast.getFastMathAttrName(),
+                    builder.getAttr<arith::FastMathFlagsAttr>(
+                        arith::FastMathFlags::none));
       if (Value replacement = expand(op)) {
         op->getResult(0).replaceAllUsesWith(
             b.cast(replacement, elementOf(op->getResult(0))));
@@ -66,7 +71,17 @@ private:
     return b.spread(b.take(row, 0, column), shapeOf(op));
   }
 
-  Value expand(sampler::NoiseOp op) { return draw(op, op.getDistribution()); }
+  Value expand(sampler::NoiseOp op) {
+    Value noise = draw(op, op.getDistribution());
+    auto type = cast<FloatType>(elementOf(op));
+    if (op.getDistribution() == graph::Distribution::Normal ||
+        !isNarrowFloat(type))
+      return noise;
+    // Rounding must not reach 1.
+    double largest =
+        1 - std::ldexp(1, -static_cast<int>(type.getFPMantissaWidth()));
+    return b.create<arith::MinimumFOp>(noise, b.constant(largest, noise));
+  }
 
   Value expand(sampler::SampleTimeOp op) {
     return Scheduler::get(op.getScheduler(), b)

@@ -1,9 +1,10 @@
 //===- Anchors.cpp - The values that are computed only once ---------------===//
 //
-// A reduction is an anchor, and so is what an op outside kernels uses. A view,
-// an iota or a splat is otherwise free. An elementwise value becomes one when
-// computing it in place would repeat work: it is used from several sites, from
-// another block, or through a view that enlarges it.
+// A reduction is an anchor, and so is what a gather reads from or an op outside
+// kernels uses. A view, an iota or a splat is otherwise free. A computed value
+// becomes one when computing it in place would repeat work: it is used from
+// several sites, from another block, or through a view that enlarges it.
+// Concats count as computed, since each use of one reads all its inputs.
 //
 // A "site" is where a chain of elementwise ops ends. In silu(x) = x / (1 +
 // e^-x), x has two users but one site, so it is computed once without being an
@@ -22,6 +23,25 @@
 using namespace suffuse;
 
 static constexpr int64_t longRun = 16;
+/// Kernels are built by recursion.
+static constexpr int64_t maxDepth = 128;
+
+/// Whether `op` is one instruction on one buffer, like `1 + scale`, and so
+/// costs no more to repeat than to load.
+static bool isTrivial(Operation *op) {
+  auto operands = llvm::filter_to_vector(op->getOperands(), [](Value operand) {
+    return !graph::isSplat(operand.getDefiningOp());
+  });
+  return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::NegFOp,
+             arith::ExtFOp>(op) &&
+         operands.size() == 1 && !isFusible(operands.front().getDefiningOp());
+}
+
+/// Whether computing `op` twice is worse than storing it.
+static bool isWork(Operation *op) {
+  return isa<graph::GatherOp, graph::ConcatOp>(op) ||
+         (graph::isElementwise(op) && !isTrivial(op));
+}
 
 /// Whether a broadcast repeats each element along a long run of memory.
 static bool spreadsAlongRuns(graph::BroadcastOp op) {
@@ -40,6 +60,7 @@ struct Demand {
   Operation *site = nullptr;
   bool repeats = false;
   bool isSpread = true;
+  int64_t depth = 0;
 };
 } // namespace
 
@@ -51,7 +72,8 @@ Anchors::Anchors(Operation *function) {
     Demand demand;
     bool isAnchor = isa<graph::ReduceOp>(op);
     for (Operation *user : op->getUsers()) {
-      if (!isFusible(user)) {
+      if (!isFusible(user) || (isa<graph::GatherOp>(user) &&
+                               user->getOperand(0) == op->getResult(0))) {
         isAnchor = true;
         break;
       }
@@ -62,7 +84,8 @@ Anchors::Anchors(Operation *function) {
         use.isSpread = next.isSpread || (broadcast && graph::enlarges(user) &&
                                          spreadsAlongRuns(broadcast));
         use.repeats = next.repeats;
-        if (!isView(user))
+        demand.depth = std::max(demand.depth, next.depth + 1);
+        if (graph::isElementwise(user))
           use.site = next.site;
       }
       use.repeats |= !isa<graph::ConcatOp>(user) && graph::enlarges(user);
@@ -72,8 +95,8 @@ Anchors::Anchors(Operation *function) {
       demand.isSpread &= use.isSpread && !isElsewhere;
       demand.site = use.site;
     }
-    if (isAnchor ||
-        (graph::isElementwise(op) && demand.repeats && !demand.isSpread))
+    if (isAnchor || (isWork(op) && ((demand.repeats && !demand.isSpread) ||
+                                    demand.depth > maxDepth)))
       anchors.insert(op->getResult(0));
     else
       demands[op] = demand;
@@ -94,8 +117,13 @@ SmallVector<Anchors::Read> Anchors::getReads(Value anchor,
       reads.push_back({value, space.getOffset(value, at)});
       continue;
     }
-    for (OpOperand &operand : value.getDefiningOp()->getOpOperands())
-      pending.push_back({operand.get(), space.getOperandIndex(operand, at)});
+    auto gather = value.getDefiningOp<graph::GatherOp>();
+    for (OpOperand &operand : value.getDefiningOp()->getOpOperands()) {
+      if (gather && &operand == &gather.getInputMutable())
+        reads.push_back({operand.get(), AffineExpr()});
+      else
+        pending.push_back({operand.get(), space.getOperandIndex(operand, at)});
+    }
   }
   return reads;
 }

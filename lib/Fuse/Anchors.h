@@ -21,6 +21,7 @@ public:
 
   struct Read {
     Value leaf;
+    /// Null if it depends on data.
     AffineExpr offset;
   };
 

@@ -4,7 +4,8 @@
 //  2. Gather them in groups that share an iteration space (Groups.h).
 //  3. Describe each group as a kernel (KernelBuilder.h), unless an equal one
 //     exists, in this function or another.
-//  4. Put dispatches and aliases in place of all fusible ops.
+//  4. Put dispatches and aliases in place of all fusible ops. Attention is a
+//     kernel by itself.
 //
 //===----------------------------------------------------------------------===//
 
@@ -26,15 +27,17 @@ class KernelLibrary {
 public:
   explicit KernelLibrary(ModuleOp module) : symbols(module) {}
 
-  FlatSymbolRefAttr add(OwningOpRef<plan::KernelOp> kernel, Operation *user) {
-    SmallVector<plan::KernelOp> &alike =
-        bySpace[kernel.get()->getAttrDictionary()];
-    for (plan::KernelOp known : alike)
-      if (OperationEquivalence::isRegionEquivalentTo(
-              &known.getBody(), &kernel->getBody(),
+  /// Takes over the nameless `kernel`.
+  FlatSymbolRefAttr add(OwningOpRef<Operation *> kernel, Operation *user) {
+    SmallVector<Operation *> &alike =
+        byAttributes[kernel.get()->getAttrDictionary()];
+    for (Operation *known : alike)
+      if (known->getNumRegions() == 0 ||
+          OperationEquivalence::isRegionEquivalentTo(
+              &known->getRegion(0), &kernel.get()->getRegion(0),
               OperationEquivalence::IgnoreLocations))
         return SymbolRefAttr::get(known);
-    kernel->setSymName(fmt::format("kernel{}", count++));
+    SymbolTable::setSymbolName(*kernel, fmt::format("kernel{}", count++));
     alike.push_back(kernel.release());
     return FlatSymbolRefAttr::get(
         symbols.insert(alike.back(), user->getIterator()));
@@ -42,10 +45,32 @@ public:
 
 private:
   SymbolTable symbols;
-  DenseMap<Attribute, SmallVector<plan::KernelOp>> bySpace;
+  DenseMap<Attribute, SmallVector<Operation *>> byAttributes;
   int count = 0;
 };
 } // namespace
+
+static void dispatchAttention(graph::AttentionOp op, KernelLibrary &library) {
+  auto describe = [](Value value) {
+    return value ? TypeAttr::get(plan::getBufferType(
+                       elementOf(value), shapeOf(value), plan::getOrder(value)))
+                 : TypeAttr();
+  };
+  OpBuilder builder(op.getContext());
+  Operation *kernel = plan::AttentionOp::create(
+      builder, op.getLoc(), builder.getStringAttr(""), describe(op.getQuery()),
+      describe(op.getKey()), describe(op.getValue()), describe(op.getMask()),
+      op.getUpto() ? builder.getUnitAttr() : UnitAttr(), describe(op),
+      op.getScaleAttr(), /*tasks=*/nullptr, /*threads=*/nullptr);
+  builder.setInsertionPoint(op);
+  auto dispatch = plan::DispatchOp::create(
+      builder, op.getLoc(), op.getType(),
+      library.add(kernel, op->getParentOfType<func::FuncOp>()),
+      op.getOperands());
+  plan::setOrder(dispatch.getResult(0), plan::getOrder(op));
+  op->replaceAllUsesWith(dispatch);
+  op.erase();
+}
 
 static void fuse(func::FuncOp function, KernelLibrary &library) {
   Anchors anchors(function);
@@ -67,7 +92,7 @@ static void fuse(func::FuncOp function, KernelLibrary &library) {
     OpBuilder builder(group.position);
     auto dispatch = plan::DispatchOp::create(
         builder, outputs.back().getLoc(), TypeRange(outputs),
-        library.add(std::move(kernel), function), inputs);
+        library.add(kernel.release().getOperation(), function), inputs);
     for (auto [output, result] : llvm::zip(outputs, dispatch.getResults()))
       replacements.push_back({output, result});
   }
@@ -84,6 +109,7 @@ static void fuse(func::FuncOp function, KernelLibrary &library) {
   }
   for (Operation *op : llvm::reverse(fused))
     op->erase();
+  function.walk([&](graph::AttentionOp op) { dispatchAttention(op, library); });
 }
 
 namespace {

@@ -122,6 +122,9 @@ public:
 private:
   /// Below this many points a launch costs more than the memory traffic.
   static constexpr int64_t smallDomain = 4096;
+  /// Each sweep computes again what it needs of those before it.
+  static constexpr int64_t maxReductions = 8;
+  static constexpr size_t maxMembers = 48;
 
   void readFromOutside(Value value) {
     if (Group *group = groupOf.lookup(value)) {
@@ -219,6 +222,11 @@ private:
               space.getOffset(leaf, merged.getIndex(leaf, space.getPoint())))
         return std::nullopt;
     merged.members.append(later.members);
+    if (merged.members.size() > maxMembers ||
+        llvm::count_if(merged.members, [](Value member) {
+          return member.getDefiningOp<graph::ReduceOp>();
+        }) > maxReductions)
+      return std::nullopt;
     return merged;
   }
 

@@ -9,15 +9,15 @@ using namespace suffuse;
 using namespace suffuse::graph;
 
 bool suffuse::isView(Operation *op) {
-  return isa<ReshapeOp, TransposeOp, BroadcastOp, SliceOp, ResizeOp, ConcatOp,
-             plan::ReorderOp>(op);
+  return isa<ReshapeOp, TransposeOp, BroadcastOp, SliceOp, ResizeOp, ReverseOp,
+             ConcatOp, plan::ReorderOp>(op);
 }
 
 bool suffuse::isFusible(Operation *op) {
   if (!op || isa<TableOp>(op->getParentOp()))
     return false;
   return isView(op) || isElementwise(op) || isSplat(op) ||
-         isa<IotaOp, ReduceOp>(op);
+         isa<IotaOp, GatherOp, ReduceOp>(op);
 }
 
 Index IndexSpace::getPoint() const {
@@ -55,6 +55,20 @@ Index IndexSpace::getOperandIndex(OpOperand &operand,
           source[dim] = (expr * window.numerator + window.offset)
                             .floorDiv(window.denominator);
         }
+      })
+      .Case([&](ReverseOp op) {
+        source.assign(index);
+        for (int64_t dim : op.getDims())
+          source[dim] = shape[dim] - 1 - source[dim];
+      })
+      .Case([&](GatherOp op) {
+        size_t dim = op.getDim(), count = rankOf(op.getIndices());
+        if (&operand == &op.getIndicesMutable()) {
+          source.assign(index.slice(dim, count));
+          return;
+        }
+        llvm::copy(index.take_front(dim), source.begin());
+        llvm::copy(index.drop_front(dim + count), source.begin() + dim + 1);
       })
       .Case([&](ConcatOp op) {
         source.assign(index);

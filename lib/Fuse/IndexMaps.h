@@ -31,8 +31,9 @@ public:
     return linearise(index, plan::getStrides(value));
   }
 
-  /// The element of `operand` that its view or elementwise op reads for `index`
-  /// of its result. For a concat, that may lie outside the operand.
+  /// The element of `operand` that its op reads for `index`
+  /// of its result. For a concat, that may lie outside the operand. For a
+  /// gather, it is where index 0 leads.
   Index getOperandIndex(OpOperand &operand, ArrayRef<AffineExpr> index) const;
 
   MLIRContext *context;

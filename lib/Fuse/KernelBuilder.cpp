@@ -162,7 +162,8 @@ private:
     return scalars[key] = scalar;
   }
 
-  Value load(Value tensor, ArrayRef<AffineExpr> index, Value mask) {
+  Value load(Value tensor, ArrayRef<AffineExpr> index, Value mask,
+             Value shift = {}) {
     Value &buffer = buffers[tensor];
     if (!buffer) {
       buffer =
@@ -170,12 +171,15 @@ private:
       inputs.push_back(tensor);
     }
     return b.widen(b.create<plan::LoadOp>(
-        buffer, plan::getPositionMap(space.getOffset(tensor, index)), mask));
+        buffer, plan::getPositionMap(space.getOffset(tensor, index)), shift,
+        mask));
   }
 
   Value compute(Operation *op, ArrayRef<AffineExpr> index, Value mask) {
     if (auto concat = dyn_cast<graph::ConcatOp>(op))
       return computeConcat(concat, index, mask);
+    if (auto gather = dyn_cast<graph::GatherOp>(op))
+      return computeGather(gather, index, mask);
     auto operands =
         llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &operand) {
           return evaluate(operand.get(), space.getOperandIndex(operand, index),
@@ -208,13 +212,8 @@ private:
         continue;
       if (low >= 0 && high < extent)
         return evaluate(input.get(), at, mask);
-      // Compared without sign, a negative index is too large.
-      Value position = getValue(at[op.getDim()]);
-      Value isInside = b.create<arith::CmpIOp>(
-          arith::CmpIPredicate::ult, position, b.constant(extent, position));
-      Value element =
-          evaluate(input.get(), at,
-                   mask ? b.create<arith::AndIOp>(mask, isInside) : isInside);
+      Value isInside = isBelow(getValue(at[op.getDim()]), extent);
+      Value element = evaluate(input.get(), at, narrow(mask, isInside));
       result = result ? b.create<arith::SelectOp>(isInside, element, result)
                       : element;
     }
@@ -222,6 +221,37 @@ private:
     return result ? result
                   : b.create<arith::ConstantOp>(
                         builder.getZeroAttr(getComputeType(elementOf(op))));
+  }
+
+  Value computeGather(graph::GatherOp op, ArrayRef<AffineExpr> index,
+                      Value mask) {
+    Value chosen =
+        evaluate(op.getIndices(),
+                 space.getOperandIndex(op.getIndicesMutable(), index), mask);
+    if (chosen.getType().isInteger(32))
+      chosen = b.create<arith::ExtSIOp>(builder.getI64Type(), chosen);
+    Value input = op.getInput();
+    Value isInside = isBelow(chosen, shapeOf(input)[op.getDim()]);
+    Value stride = b.create<arith::ConstantIntOp>(
+        plan::getStrides(input)[op.getDim()], 64);
+    Value shift = b.create<arith::MulIOp>(chosen, stride);
+    Value element =
+        load(input, space.getOperandIndex(op.getInputMutable(), index),
+             narrow(mask, isInside), shift);
+    if (!isa<FloatType>(element.getType()))
+      return element;
+    return b.create<arith::SelectOp>(isInside, element,
+                                     b.constant(NAN, element));
+  }
+
+  /// Compared without sign, a negative index is too large.
+  Value isBelow(Value index, int64_t extent) {
+    return b.create<arith::CmpIOp>(arith::CmpIPredicate::ult, index,
+                                   b.constant(extent, index));
+  }
+
+  Value narrow(Value mask, Value condition) {
+    return mask ? b.create<arith::AndIOp>(mask, condition) : condition;
   }
 
   Value getValue(AffineExpr position) {

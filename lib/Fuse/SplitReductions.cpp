@@ -21,8 +21,16 @@ namespace suffuse {
 using namespace suffuse;
 using namespace suffuse::graph;
 
-/// A stage shorter than this would write nearly as much as it reads.
-static constexpr int64_t minSweptPoints = 256;
+/// The most points of one stage. Across rows each f32 sum has one accumulator
+/// and not a vector of them, so it must be shorter to be as accurate.
+static int64_t getStageLimit(Reduction kind, Value value,
+                             ArrayRef<int64_t> dims) {
+  Dims order = plan::getOrder(value);
+  llvm::erase_if(order, [&](int64_t dim) { return shapeOf(value)[dim] == 1; });
+  bool isRowwise = order.empty() || llvm::is_contained(dims, order.back());
+  bool loses = kind == Reduction::Sum && elementOf(value).isF32();
+  return loses && !isRowwise ? 512 : plan::maxSweptPoints;
+}
 
 /// Makes `dim` two dimensions, the second at most `limit` long. Pads with the
 /// identity of `kind` if no such length divides it.
@@ -52,17 +60,18 @@ static Value cutDim(GraphBuilder &b, Value value, int64_t dim, int64_t limit,
 static Value reduceInStages(GraphBuilder &b, Reduction kind, Value value,
                             Dims dims) {
   Dims stage;
-  int64_t points = 1;
+  int64_t points = 1, limit = getStageLimit(kind, value, dims);
   for (Dims order = plan::getOrder(value); int64_t dim : llvm::reverse(order)) {
     if (!llvm::is_contained(dims, dim))
       continue;
-    if (points * shapeOf(value)[dim] <= plan::maxSweptPoints) {
+    if (points * shapeOf(value)[dim] <= limit) {
       points *= shapeOf(value)[dim];
       stage.push_back(dim);
       continue;
     }
-    if (points < minSweptPoints) {
-      value = cutDim(b, value, dim, plan::maxSweptPoints / points, kind);
+    // A very short stage would write nearly as much as it reads.
+    if (points < limit / 64) {
+      value = cutDim(b, value, dim, limit / points, kind);
       for (int64_t &other : llvm::concat<int64_t>(dims, stage))
         other += other > dim;
       dims.push_back(dim + 1);
@@ -87,7 +96,8 @@ struct SplitReductions
     : suffuse::impl::SplitReductionsPassBase<SplitReductions> {
   void runOnOperation() override {
     replaceEach<ReduceOp>(getOperation(), [](GraphBuilder &b, ReduceOp op) {
-      if (countOf(op.getInput()) / countOf(op) <= plan::maxSweptPoints)
+      if (countOf(op.getInput()) / countOf(op) <=
+          getStageLimit(op.getKind(), op.getInput(), op.getDims()))
         return Value();
       return reduceInStages(b, op.getKind(), op.getInput(), Dims(op.getDims()));
     });

@@ -95,6 +95,22 @@ static void describe(ResizeOp op, RuleBuilder &rule) {
     rule.addWindowed(dim, {{rule.operand(), dim, op.getWindow(dim)}});
 }
 
+static void describe(ReverseOp op, RuleBuilder &rule) {
+  for (int64_t dim : otherDims(rankOf(op), op.getDims()))
+    rule.addParallel(dim, {{rule.operand(), dim}});
+}
+
+static void describe(GatherOp op, RuleBuilder &rule) {
+  int64_t first = op.getDim(), count = rankOf(op.getIndices());
+  for (int64_t dim = 0; dim < rankOf(op); ++dim) {
+    if (dim >= first && dim < first + count)
+      rule.addParallel(dim, {{rule.operand(1), dim - first}});
+    else
+      rule.addParallel(dim,
+                       {{rule.operand(), dim < first ? dim : dim - count + 1}});
+  }
+}
+
 static void describe(ConcatOp op, RuleBuilder &rule) {
   for (int64_t dim = 0; dim < rankOf(op); ++dim) {
     SmallVector<Use> uses;
@@ -211,16 +227,37 @@ static void describe(ConvOp op, RuleBuilder &rule) {
               product(shapeOf(op.getFilter()).drop_front());
 }
 
+/// Every query needs all keys.
+static void describe(AttentionOp op, RuleBuilder &rule) {
+  RuleTensor *query = rule.operand(0), *key = rule.operand(1),
+             *value = rule.operand(2);
+  auto mask = [&](int64_t dim) {
+    RuleTensor *tensor = rule.optional(op.getMaskMutable());
+    return tensor && tensor->shape[dim] == query->shape[dim] ? tensor : nullptr;
+  };
+  rule.addParallel(0, {{query, 0}, {key, 0}, {value, 0}, {mask(0), 0}});
+  Window sharing = Window::blocks(query->shape[1] / key->shape[1]);
+  rule.add({key->shape[1]}, {{key, 1},
+                             {value, 1},
+                             {query, 1, sharing},
+                             {mask(1), 1, sharing},
+                             {rule.result(), 1, sharing}});
+  rule.addParallel(
+      2, {{query, 2}, {mask(2), 2}, {rule.optional(op.getUptoMutable()), 0}});
+  rule.work =
+      static_cast<double>(countOf(op.getQuery()) + countOf(op)) * key->shape[2];
+}
+
 std::optional<Rule> suffuse::getRule(Operation *op) {
   if (isElementwise(op) || isSplat(op) || isa<WeightOp>(op))
     return Rule::elementwise(op->getOperandTypes(), op->getResultTypes());
   return TypeSwitch<Operation *, std::optional<Rule>>(op)
       .Case<IotaOp, BroadcastOp, TransposeOp, ReshapeOp, SliceOp, ResizeOp,
-            ConcatOp, ReduceOp, NormOp, MomentsOp, MatmulOp, ConvOp>(
-          [](auto concrete) -> Rule {
-            RuleBuilder rule(concrete);
-            describe(concrete, rule);
-            return rule;
-          })
+            ReverseOp, GatherOp, AttentionOp, ConcatOp, ReduceOp, NormOp,
+            MomentsOp, MatmulOp, ConvOp>([](auto concrete) -> Rule {
+        RuleBuilder rule(concrete);
+        describe(concrete, rule);
+        return rule;
+      })
       .Default(std::nullopt);
 }

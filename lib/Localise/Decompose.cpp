@@ -6,7 +6,8 @@
 //  - A row that fits in cache is read once for its mean and again for its
 //    centred squares, in f32. Fusion puts all passes over a row in one kernel.
 //  - Anything larger is read once, summing values and squares in f64. The 29
-//    extra bits absorb the cancellation for any mean that f32 data can carry.
+//    extra bits keep the cancellation below the data's own rounding while the
+//    mean is under about a million deviations.
 //
 //===----------------------------------------------------------------------===//
 
@@ -20,6 +21,10 @@ namespace suffuse {
 
 using namespace suffuse;
 using namespace suffuse::graph;
+
+static Value atLeastZero(GraphBuilder &b, Value x) {
+  return b.create<arith::MaximumFOp>(x, b.constant(0, x));
+}
 
 namespace {
 struct Moments {
@@ -82,8 +87,7 @@ public:
     }
     Value squares = sum(b.mul(x, x));
     Value centred = b.sub(squares, b.mul(b.mul(average, average), count));
-    return {count, average,
-            b.create<arith::MaximumFOp>(centred, b.constant(0, centred))};
+    return {count, average, atLeastZero(b, centred)};
   }
 
 private:
@@ -130,6 +134,12 @@ static Value decompose(GraphBuilder &b, NormOp op) {
     if (!isRms)
       x = b.sub(x, rows.spread(rows.mean(x)));
     meanSquare = rows.mean(b.mul(x, x));
+    if (!isRms) {
+      // What rounding left of the mean, which a small spread would magnify.
+      Value rest = rows.mean(x);
+      x = b.sub(x, rows.spread(rest));
+      meanSquare = atLeastZero(b, b.sub(meanSquare, b.mul(rest, rest)));
+    }
   } else {
     Moments moments = op.getMoments() ? Moments::unstack(b, op.getMoments())
                                       : rows.getMoments(op.getInput());

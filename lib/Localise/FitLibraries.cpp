@@ -21,15 +21,6 @@ namespace suffuse {
 using namespace suffuse;
 using namespace suffuse::graph;
 
-static Value widenProduct(GraphBuilder &b, Operation *op) {
-  Value result = op->getResult(0);
-  if (!isNarrowFloat(elementOf(result)))
-    return {};
-  auto operands = llvm::map_to_vector(
-      op->getOperands(), [&](Value operand) { return b.widen(operand); });
-  return b.recreate(op, operands, typeOf(result).clone(b.builder.getF32Type()));
-}
-
 static Value reduceProducts(GraphBuilder &b, MatmulOp op) {
   if (!elementOf(op).isF64())
     return {};
@@ -71,7 +62,9 @@ struct FitLibraries : suffuse::impl::FitLibrariesPassBase<FitLibraries> {
   void runOnOperation() override {
     replaceEach<MatmulOp>(getOperation(), reduceProducts);
     if (!narrowProducts)
-      replaceEach<MatmulOp, ConvOp>(getOperation(), widenProduct);
+      replaceEach<MatmulOp, ConvOp, AttentionOp>(
+          getOperation(),
+          [](GraphBuilder &b, Operation *op) { return b.recreateWide(op); });
     if (symmetricPadding)
       replaceEach<ConvOp>(getOperation(), padSymmetrically);
   }

@@ -29,19 +29,27 @@ struct Declarations {
   Declarations(func::FuncOp whole, const dist::MeshInfo &mesh,
                SymbolTable &symbols)
       : builder(whole), symbols(symbols) {
-    auto getName = [&](Attribute given, const char *stem, unsigned index) {
-      return given ? cast<StringAttr>(given).str()
-                   : fmt::format("{}{}", stem, index);
+    auto getName = [&](ArrayAttr all, const char *stem, unsigned index) {
+      SmallVector<StringRef> given;
+      for (Attribute attrs : all ? all.getValue() : ArrayRef<Attribute>()) {
+        auto name =
+            cast<DictionaryAttr>(attrs).getAs<StringAttr>(graph::nameAttrName);
+        given.push_back(name ? name.getValue() : "");
+      }
+      if (all && !given[index].empty())
+        return given[index].str();
+      std::string name = fmt::format("{}{}", stem, index);
+      while (llvm::is_contained(given, name))
+        name += '_';
+      return name;
     };
     for (auto [i, argument] : llvm::enumerate(whole.getArguments()))
       ofValue[argument] = declare<dist::InputOp>(
-          argument.getLoc(),
-          getName(whole.getArgAttr(i, graph::nameAttrName), "arg", i),
+          argument.getLoc(), getName(whole.getArgAttrsAttr(), "arg", i),
           typeOf(argument));
     for (auto [i, type] : llvm::enumerate(whole.getResultTypes()))
       outputs.push_back(declare<dist::OutputOp>(
-          whole.getLoc(),
-          getName(whole.getResultAttr(i, graph::nameAttrName), "result", i),
+          whole.getLoc(), getName(whole.getResAttrsAttr(), "result", i),
           cast<RankedTensorType>(type)));
     whole.walk([&](graph::WeightOp op) {
       ofValue[op] =

@@ -60,11 +60,11 @@ public:
     for (Operation &op : block)
       TypeSwitch<Operation *>(&op)
           .Case<BroadcastOp, TransposeOp, ReshapeOp, ReduceOp, ConvOp, MatmulOp,
-                LoopOp, IfOp, dist::ExchangeOp, dist::WriteOp>(
-              [&](auto concrete) { visit(concrete); })
+                GatherOp, AttentionOp, LoopOp, IfOp, dist::ExchangeOp,
+                dist::WriteOp>([&](auto concrete) { visit(concrete); })
           .Default([&](Operation *) {
             if (isElementwise(&op) || isSplat(&op) ||
-                isa<IotaOp, SliceOp, ResizeOp, ConcatOp>(op))
+                isa<IotaOp, SliceOp, ResizeOp, ReverseOp, ConcatOp>(op))
               followOperands(&op);
           });
   }
@@ -85,13 +85,15 @@ private:
 
   /// Fixes the order of `value`, if it is free, and of what it is made from.
   void settle(Value value, ArrayRef<int64_t> order) {
-    if (!free.erase(value))
-      return;
-    setOrder(value, order);
-    Operation *op = value.getDefiningOp();
-    if (isElementwise(op) || isa<ConcatOp>(op))
-      for (Value operand : op->getOperands())
-        settle(operand, order);
+    for (SmallVector<Value> pending = {value}; !pending.empty();) {
+      Value next = pending.pop_back_val();
+      if (!free.erase(next))
+        continue;
+      setOrder(next, order);
+      Operation *op = next.getDefiningOp();
+      if (isElementwise(op) || isa<ConcatOp>(op))
+        llvm::append_range(pending, op->getOperands());
+    }
   }
 
   Dims getSettledOrder(Value value) {
@@ -171,6 +173,20 @@ private:
         require(use, getRowMajor(use.get()));
       free.erase(use.get());
     }
+  }
+
+  void visit(GatherOp op) {
+    Dims order = getSettledOrder(op.getInput());
+    if (rankOf(op.getIndices()) == 1)
+      setOrder(op, order);
+  }
+
+  /// Heads and tokens may lie in either order, so splitting heads is no copy.
+  void visit(AttentionOp op) {
+    for (OpOperand &use : op->getOpOperands())
+      if (getSettledOrder(use.get()).back() != rankOf(use.get()) - 1)
+        require(use, getRowMajor(use.get()));
+    setOrder(op, getOrder(op.getQuery()));
   }
 
   void visit(LoopOp op) {

@@ -89,11 +89,7 @@ private:
 
   Value getBuffer(Address address, Type element, ArrayRef<int64_t> shape,
                   ArrayRef<int64_t> order) {
-    MemRefLayoutAttrInterface layout;
-    if (!llvm::is_sorted(order))
-      layout = StridedLayoutAttr::get(builder.getContext(), 0,
-                                      plan::getStrides(shape, order));
-    return create<plan::BufferOp>(MemRefType::get(shape, element, layout),
+    return create<plan::BufferOp>(plan::getBufferType(element, shape, order),
                                   address.space, address.source,
                                   address.offset);
   }

@@ -12,7 +12,7 @@
 // CHECK-NEXT: arith.mulf %[[X]], %[[X]] : vector<[[LANES]]xf32>
 // CHECK: vector.maskedload
 // CHECK: vector.store
-// CHECK-NOT: {{math.exp |memref.store|func.func}}
+// CHECK-NOT: {{memref.store|func.func}}
 
 // The runtime passes a list of buffers and a range of tasks. Nothing calls libm.
 // LLVM-LABEL: module @host

@@ -121,3 +121,42 @@ func.func @main(%x: tensor<7xf32>) -> tensor<7xf32> {
 // expected-error @+1 {{expected a function named @main, or exactly one public function, but found 0}}
 module @no_entry {
 }
+
+// -----
+
+// Kernels round one way.
+func.func @main(%x: tensor<7xf32>) -> tensor<7xf32> {
+  // expected-error @+1 {{unsupported rounding mode}}
+  %y = arith.truncf %x toward_zero : tensor<7xf32> to tensor<7xf16>
+  return %x : tensor<7xf32>
+}
+
+// -----
+
+// An attribute of a later phase.
+func.func @main(%x: tensor<7xf32>) -> tensor<7xf32> {
+  // expected-error @+1 {{"plan.order" is the compiler's to set}}
+  %y = arith.negf %x {plan.order = 1} : tensor<7xf32>
+  return %x : tensor<7xf32>
+}
+
+// -----
+
+// One weight, two shapes.
+func.func @main(%x: tensor<7xf32>) -> tensor<7xf32> {
+  // expected-note @+1 {{here it is}}
+  %a = graph.weight "w" : tensor<7xf32>
+  // expected-error @+1 {{weight "w" has two shapes}}
+  %b = graph.weight "w" : tensor<8xf32>
+  return %x : tensor<7xf32>
+}
+
+// -----
+
+// Only a reduction makes terms.
+func.func @main(%x: tensor<7xf32>) -> tensor<7xf32> {
+  // expected-error @+1 {{a constraint cannot make a value partial}}
+  %y = dist.constrain %x : tensor<7xf32> to #dist.layout<@mesh, [{}], partial = sum {"h"}>
+  return %x : tensor<7xf32>
+}
+dist.mesh @mesh = <["h" = 2]>

@@ -4,7 +4,8 @@
 // Gate, residual, RMS norm, layer norm and SiLU are one kernel.
 // CHECK-LABEL: dist.mesh
 // CHECK: plan.kernel @[[KERNEL:.+]] parallel [7] swept [37] rowwise
-// CHECK-COUNT-3: plan.sweep (sum f32)
+// CHECK-COUNT-2: plan.sweep (sum f32)
+// CHECK: plan.sweep (sum f32, sum f32)
 // CHECK: math.exp
 // CHECK: plan.dispatch @[[KERNEL]]
 !tokens = tensor<7x37xf32>

@@ -36,20 +36,3 @@ func.func @group_is_summed_by_channel(%x: tensor<1x6x7xf32>) -> tensor<1x6x7xf32
   %y = graph.norm group 2 %x eps 1.0e-5 : (tensor<1x6x7xf32>) -> tensor<1x6x7xf32>
   return %y : tensor<1x6x7xf32>
 }
-
-// CHECK-LABEL: func @narrow_product_is_widened(
-// CHECK: %[[WIDE:.+]] = graph.matmul {{.*}} -> tensor<7x7xf32>
-// CHECK-NEXT: arith.truncf %[[WIDE]]
-func.func @narrow_product_is_widened(%x: tensor<7x7xbf16>) -> tensor<7x7xbf16> {
-  %y = graph.matmul %x, %x : (tensor<7x7xbf16>, tensor<7x7xbf16>) -> tensor<7x7xbf16>
-  return %y : tensor<7x7xbf16>
-}
-
-// CHECK-LABEL: func @f64_product_is_a_reduction(
-// CHECK-NOT: graph.matmul
-// CHECK: graph.reduce sum {{.*}} dims [1] : tensor<7x7x7xf64>
-// CHECK-NEXT: return
-func.func @f64_product_is_a_reduction(%x: tensor<7x7xf64>) -> tensor<7x7xf64> {
-  %y = graph.matmul %x, %x : (tensor<7x7xf64>, tensor<7x7xf64>) -> tensor<7x7xf64>
-  return %y : tensor<7x7xf64>
-}

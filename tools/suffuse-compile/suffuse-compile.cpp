@@ -38,6 +38,12 @@ static int run(int argc, char **argv) {
     if (std::error_code ignored;
         std::filesystem::equivalent(output, options.sourceName, ignored))
       throw Error(fmt::format("writing {} would replace the input", output));
+  if (!reportPath.empty() && std::filesystem::weakly_canonical(
+                                 std::filesystem::absolute(reportPath)) ==
+                                 std::filesystem::weakly_canonical(
+                                     std::filesystem::absolute(bundlePath)))
+    throw Error(
+        fmt::format("the bundle and the report cannot both be {}", reportPath));
 
   CompileResult result;
   try {

@@ -7,6 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Emit/Attention.h"
 #include "lib/Emit/Host/Host.h"
 #include "lib/Emit/LaneEmitter.h"
 #include "lib/Passes.h"
@@ -171,6 +172,12 @@ struct EmitCpu : suffuse::impl::EmitCpuPassBase<EmitCpu> {
       LoopEmitter emitter(kernel, function, chooseLanes(kernel, vectorBits));
       kernel.setTasks(emitter.emitTasks(range[0], range[1]));
     }
+    for (plan::AttentionOp kernel : getOperation().getOps<plan::AttentionOp>())
+      emitCpuAttention(
+          kernel,
+          createHostFunction(kernel, getStorageTypes(kernel), {index, index})
+              .front(),
+          vectorBits);
   }
 };
 } // namespace

@@ -8,14 +8,16 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Emit/Attention.h"
 #include "lib/Emit/Cuda/Gpu.h"
 #include "lib/Emit/Cuda/TeamReduction.h"
 #include "lib/Emit/LaneEmitter.h"
 #include "lib/Passes.h"
 
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 namespace suffuse {
@@ -35,7 +37,7 @@ public:
                 const ThreadMap &map, ArrayRef<int64_t> alignments)
       : kernel(kernel), map(map), parallel(std::ssize(kernel.getParallel())),
         b(ImplicitLocOpBuilder::atBlockEnd(kernel.getLoc(), &function.front())),
-        body(b, kernel, function.getArguments(), map.lanes, alignments),
+        buffers(function.getArguments()), alignments(alignments),
         teamReduction(b, function, map) {
     int64_t largest = map.getBlocks() * map.rowsOfBlock * map.lanes;
     counter = b.getIntegerType(llvm::isInt<32>(largest) ? 32 : 64);
@@ -55,19 +57,23 @@ public:
       member = thread;
     }
     row = arith::AddIOp::create(b, multiply(block, map.rowsOfBlock), row);
+    body.emplace(b, kernel, buffers, map.lanes, alignments);
     setPoint(row, 0, parallel);
 
-    int64_t fullRows = map.rows - (map.tailLanes != 0);
+    int64_t fullRows = map.rows - map.tailPoints;
     if (map.team > 1) {
       if (map.rows % map.rowsOfBlock != 0)
-        body.isActive = compare(arith::CmpIPredicate::ult, row, map.rows);
+        body->isActive = compare(arith::CmpIPredicate::ult, row, map.rows);
       emitBody();
     } else {
       emitBodyIf(compare(arith::CmpIPredicate::ult, row, fullRows));
     }
-    if (map.tailLanes != 0) {
-      body.activeLanes = body.getFirstLanes(map.tailLanes);
-      emitBodyIf(compare(arith::CmpIPredicate::eq, row, fullRows));
+    if (map.tailPoints != 0) {
+      Value extra = arith::SubIOp::create(b, row, getConstant(fullRows));
+      body.emplace(b, kernel, buffers, /*lanes=*/1, alignments);
+      body->point[0] =
+          arith::AddIOp::create(b, extra, getConstant(fullRows * map.lanes));
+      emitBodyIf(compare(arith::CmpIPredicate::ult, extra, map.tailPoints));
     }
     gpu::ReturnOp::create(b);
   }
@@ -94,7 +100,7 @@ private:
   void setPoint(Value unit, int64_t begin, int64_t end) {
     for (int64_t dim = end - 1; dim >= begin; --dim) {
       Value index = dim == begin ? unit : takeDigit(unit, map.units[dim]);
-      body.point[dim] =
+      body->point[dim] =
           multiply(index, dim == kernel.getContiguousDim() ? map.lanes : 1);
     }
   }
@@ -110,19 +116,19 @@ private:
     keptLoads.clear();
     for (Operation &op : kernel.getBody().front().without_terminator()) {
       // The whole team has a row's values, and its first member stores them.
-      llvm::SaveAndRestore restore(body.isActive);
+      llvm::SaveAndRestore restore(body->isActive);
       if (isa<plan::StoreOp>(op) && map.team > 1)
-        body.isActive = body.both(body.isActive,
-                                  compare(arith::CmpIPredicate::eq, member, 0));
+        body->isActive = body->both(
+            body->isActive, compare(arith::CmpIPredicate::eq, member, 0));
       if (auto sweep = dyn_cast<plan::SweepOp>(op))
         emitSweep(sweep);
       else
-        body.emit(&op);
+        body->emit(&op);
     }
   }
 
   void emitSweep(plan::SweepOp sweep) {
-    Values totals = body.getIdentities(sweep);
+    Values totals = body->getIdentities(sweep);
     if (map.keepsRow) {
       for (int64_t first = 0; first < map.sweptUnits; first += map.team)
         totals = emitKeptUnit(sweep, first, totals);
@@ -131,8 +137,8 @@ private:
                           ValueRange current) {
         setPoint(unit, parallel, std::ssize(map.units));
         for (Operation &op : sweep.getBody().front().without_terminator())
-          body.emit(&op);
-        scf::YieldOp::create(b, body.accumulate(sweep, current));
+          body->emit(&op);
+        scf::YieldOp::create(b, body->accumulate(sweep, current));
       };
       Value end = getConstant(map.sweptUnits);
       totals = scf::ForOp::create(b, member, end, getConstant(map.team), totals,
@@ -140,34 +146,34 @@ private:
                    .getResults();
     }
     for (auto [i, total] : llvm::enumerate(totals))
-      body.values.map(sweep.getResult(i), finish(sweep.getKind(i), total));
+      body->values.map(sweep.getResult(i), finish(sweep.getKind(i), total));
   }
 
   /// Emits this member's unit among those from `first` on.
   Values emitKeptUnit(plan::SweepOp sweep, int64_t first, ValueRange totals) {
-    llvm::SaveAndRestore restore(body.isActive);
+    llvm::SaveAndRestore restore(body->isActive);
     Value unit = b.createOrFold<arith::AddIOp>(member, getConstant(first));
     if (first + map.team > map.sweptUnits)
-      body.isActive =
-          body.both(body.isActive,
-                    compare(arith::CmpIPredicate::ult, unit, map.sweptUnits));
+      body->isActive =
+          body->both(body->isActive,
+                     compare(arith::CmpIPredicate::ult, unit, map.sweptUnits));
     setPoint(unit, parallel, std::ssize(map.units));
 
     for (Operation &op : sweep.getBody().front().without_terminator()) {
       auto load = dyn_cast<plan::LoadOp>(op);
       if (!load || load.getMask()) {
-        body.emit(&op);
+        body->emit(&op);
         continue;
       }
       Value &kept =
           keptLoads[{load.getBuffer(), plan::getPosition(load), first}];
       if (!kept) {
-        body.emit(load);
-        kept = body.values.lookup(load.getResult());
+        body->emit(load);
+        kept = body->values.lookup(load.getResult());
       }
-      body.values.map(load.getResult(), kept);
+      body->values.map(load.getResult(), kept);
     }
-    return body.accumulate(sweep, totals);
+    return body->accumulate(sweep, totals);
   }
 
   /// From one member's total to the row's.
@@ -179,9 +185,9 @@ private:
     if (isBool)
       total = arith::ExtUIOp::create(b, type.clone(b.getI32Type()), total);
     if (map.isRowwise)
-      total = body.combineLanes(kind, total);
+      total = body->combineLanes(kind, total);
     total = teamReduction.emit(
-        total, [&](Value x, Value y) { return body.combine(kind, x, y); });
+        total, [&](Value x, Value y) { return body->combine(kind, x, y); });
     if (!isBool)
       return total;
     return arith::TruncIOp::create(
@@ -192,7 +198,9 @@ private:
   const ThreadMap &map;
   int64_t parallel;
   ImplicitLocOpBuilder b;
-  LaneEmitter body;
+  ValueRange buffers;
+  ArrayRef<int64_t> alignments;
+  std::optional<LaneEmitter> body;
   TeamReduction teamReduction;
   /// The type that threads and units are counted in.
   Type counter;
@@ -204,53 +212,78 @@ private:
 /// For each kernel, the bytes that each argument is aligned to in all launches.
 static DenseMap<StringAttr, Dims> findAlignments(ModuleOp module) {
   DenseMap<StringAttr, Dims> alignments;
-  for (plan::KernelOp kernel : module.getOps<plan::KernelOp>())
-    alignments[kernel.getSymNameAttr()].assign(
-        kernel.getBody().getNumArguments(), accessBytes);
   module.walk([&](plan::LaunchOp launch) {
-    for (auto [bytes, buffer] : llvm::zip(
-             alignments[launch.getKernelAttr().getAttr()], launch.getBuffers()))
+    Dims &known = alignments[launch.getKernelAttr().getAttr()];
+    known.resize(launch.getNumOperands(), accessBytes);
+    for (auto [bytes, buffer] : llvm::zip(known, launch.getBuffers()))
       bytes = std::gcd<int64_t>(
           bytes, buffer.template getDefiningOp<plan::BufferOp>().getOffset());
   });
   return alignments;
 }
 
-static LogicalResult emitKernel(Operation *device, plan::KernelOp kernel,
-                                ArrayRef<int64_t> alignments) {
+/// Left alone, ptxas would rather spill a little than fit fewer blocks.
+static void allowAllRegisters(gpu::GPUFuncOp function) {
+  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                    Builder(function).getI32IntegerAttr(1));
+}
+
+static void emitBody(plan::KernelOp kernel, gpu::GPUFuncOp function,
+                     ArrayRef<int64_t> alignments) {
   ThreadMap map(kernel, alignments);
-  if (alignments.size() > maxBuffers || !llvm::isInt<32>(map.getBlocks()))
-    return kernel.emitError("a CUDA kernel takes at most 512 tensors and 2^31 "
-                            "blocks, but this needs ")
-           << alignments.size() << " and " << map.getBlocks();
   kernel.setTasks(map.getBlocks());
   kernel.setThreads(map.getThreads());
+  if (map.keepsRow)
+    allowAllRegisters(function);
+  ThreadEmitter(kernel, function, map, alignments).emit();
+}
 
+static void emitBody(plan::AttentionOp kernel, gpu::GPUFuncOp function,
+                     ArrayRef<int64_t>) {
+  allowAllRegisters(function);
+  emitCudaAttention(kernel, function.front());
+}
+
+template <typename OpTy>
+static LogicalResult emitKernel(Operation *device, OpTy kernel,
+                                Dims alignments) {
+  SmallVector<Type> types = getStorageTypes(kernel);
+  alignments.resize(types.size(), accessBytes);
   auto builder = OpBuilder::atBlockEnd(&device->getRegion(0).front());
-  auto function = gpu::GPUFuncOp::create(
-      builder, kernel.getLoc(), kernel.getSymName(),
-      builder.getFunctionType(getStorageTypes(kernel), {}));
+  auto function =
+      gpu::GPUFuncOp::create(builder, kernel.getLoc(), kernel.getSymName(),
+                             builder.getFunctionType(types, {}));
+  for (auto [i, bytes] : llvm::enumerate(alignments)) {
+    function.setArgAttr(i, LLVM::LLVMDialect::getNoAliasAttrName(),
+                        builder.getUnitAttr());
+    function.setArgAttr(i, LLVM::LLVMDialect::getAlignAttrName(),
+                        builder.getI64IntegerAttr(bytes));
+  }
+  emitBody(kernel, function, alignments);
   function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(),
                     builder.getUnitAttr());
   function.setKnownBlockSizeAttr(builder.getDenseI32ArrayAttr(
-      {static_cast<int32_t>(map.getThreads()), 1, 1}));
-  for (unsigned i = 0; i < alignments.size(); ++i)
-    function.setArgAttr(i, LLVM::LLVMDialect::getNoAliasAttrName(),
-                        builder.getUnitAttr());
-  ThreadEmitter(kernel, function, map, alignments).emit();
+      {static_cast<int32_t>(*kernel.getThreads()), 1, 1}));
+
+  if (types.size() > maxBuffers || !llvm::isInt<32>(*kernel.getTasks()))
+    return kernel.emitError("a CUDA kernel takes at most 512 tensors and 2^31 "
+                            "blocks, but this needs ")
+           << types.size() << " and " << *kernel.getTasks();
   return success();
 }
 
 namespace {
 struct EmitCuda : suffuse::impl::EmitCudaPassBase<EmitCuda> {
   void runOnOperation() override {
-    ModuleOp module = getOperation();
-    DenseMap<StringAttr, Dims> alignments = findAlignments(module);
-    Operation *device = getDeviceModule(module);
-    for (plan::KernelOp kernel : module.getOps<plan::KernelOp>())
-      if (failed(
-              emitKernel(device, kernel, alignments[kernel.getSymNameAttr()])))
-        return signalPassFailure();
+    DenseMap<StringAttr, Dims> alignments = findAlignments(getOperation());
+    Operation *device = getDeviceModule(getOperation());
+    for (Operation &op : *getOperation().getBody())
+      TypeSwitch<Operation *>(&op).Case<plan::KernelOp, plan::AttentionOp>(
+          [&](auto kernel) {
+            if (failed(emitKernel(device, kernel,
+                                  alignments.lookup(kernel.getSymNameAttr()))))
+              signalPassFailure();
+          });
   }
 };
 } // namespace

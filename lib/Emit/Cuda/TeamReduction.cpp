@@ -2,6 +2,7 @@
 
 #include "lib/Emit/Cuda/TeamReduction.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -47,12 +48,18 @@ Value TeamReduction::combineWarps(Value value,
       map.isRowwise ? map.team / warpSize : slots / slotStride;
 
   Value &memory = shared[value.getType()];
-  if (!memory)
+  if (!memory) {
     memory = function.addWorkgroupAttribution(
         MemRefType::get(
             slots, value.getType(), MemRefLayoutAttrInterface(),
             b.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup)),
         b.getLoc());
+    // Otherwise LLVM merges loads as if it were aligned, and declares it not.
+    function.setWorkgroupAttributionAttr(
+        function.getNumWorkgroupAttributions() - 1,
+        LLVM::LLVMDialect::getAlignAttrName(),
+        b.getI64IntegerAttr(2 * accessBytes));
+  }
   auto index = [&](int64_t constant) -> Value {
     return arith::ConstantIndexOp::create(b, constant);
   };

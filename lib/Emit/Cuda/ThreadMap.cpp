@@ -71,8 +71,8 @@ ThreadMap::ThreadMap(plan::KernelOp kernel, ArrayRef<int64_t> alignments)
     : isRowwise(kernel.getRowwise()), lanes(chooseLanes(kernel, alignments)),
       units(kernel.getExtents()) {
   int64_t &contiguous = units[kernel.getContiguousDim()];
-  tailLanes = contiguous % lanes;
-  contiguous = llvm::divideCeil(contiguous, lanes);
+  tailPoints = contiguous % lanes;
+  contiguous = contiguous / lanes + tailPoints;
   size_t parallel = kernel.getParallel().size();
   rows = product(ArrayRef(units).take_front(parallel));
   sweptUnits = product(ArrayRef(units).drop_front(parallel));

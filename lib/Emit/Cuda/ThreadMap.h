@@ -36,9 +36,9 @@ struct ThreadMap {
   /// The kernel's extents, in units.
   Dims units;
   int64_t rows, sweptUnits;
-  /// The lanes of the last row, if it is not full. Only a kernel of one
-  /// dimension has such a row.
-  int64_t tailLanes;
+  /// The points after the last whole unit, each of which counts as a row. Only
+  /// a kernel of one dimension has any.
+  int64_t tailPoints;
   /// Both are powers of two.
   int64_t team, rowsOfBlock;
   /// Whether a thread's share of a row fits in its registers, so that later

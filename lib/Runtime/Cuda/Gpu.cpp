@@ -70,7 +70,8 @@ void Gpu::order(CUstream earlier, CUstream later) const {
 }
 
 Allocation Gpu::allocate(int64_t bytes) const {
-  bytes = std::max<int64_t>(bytes, 1);
+  // LLVM may widen a load to the aligned 16 bytes that hold it.
+  bytes = (std::max<int64_t>(bytes, 1) + 15) / 16 * 16;
   CUdeviceptr pointer = 0;
   if (CUresult status = driver.cuMemAlloc.address(&pointer, bytes)) {
     std::string problem = describeStatus(status);

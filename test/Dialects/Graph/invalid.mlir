@@ -406,3 +406,75 @@ func.func @branch_outside_a_loop() {
   }
   return
 }
+
+// -----
+
+func.func @reverse_of_a_missing_dimension(%x: tensor<3xf32>) {
+  // expected-error @+1 {{expects dims to lie between 0 and 0}}
+  %y = graph.reverse %x dims [1] : tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @gather_along_a_missing_dimension(%x: tensor<3xf32>, %i: tensor<2xi64>) {
+  // expected-error @+1 {{has no dimension 1}}
+  %y = graph.gather %x, %i dim 1 : (tensor<3xf32>, tensor<2xi64>) -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @gather_of_another_shape(%x: tensor<3xf32>, %i: tensor<2xi64>) {
+  // expected-error @+1 {{expects its result to have shape [2]}}
+  %y = graph.gather %x, %i dim 0 : (tensor<3xf32>, tensor<2xi64>) -> tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @attention_without_heads(%q: tensor<1x4x5x8xf32>, %k: tensor<1x7x8xf32>) {
+  // expected-error @+1 {{expects tensors of rank 4}}
+  %y = graph.attention %q, %k, %k scale 1.0 : (tensor<1x4x5x8xf32>, tensor<1x7x8xf32>, tensor<1x7x8xf32>) -> tensor<1x4x5x8xf32>
+  return
+}
+
+// -----
+
+func.func @attention_with_unshareable_heads(%q: tensor<1x4x5x8xf32>, %k: tensor<1x3x7x8xf32>) {
+  // expected-error @+1 {{cannot share 3 key heads among 4}}
+  %y = graph.attention %q, %k, %k scale 1.0 : (tensor<1x4x5x8xf32>, tensor<1x3x7x8xf32>, tensor<1x3x7x8xf32>) -> tensor<1x4x5x8xf32>
+  return
+}
+
+// -----
+
+func.func @attention_too_deep(%q: tensor<1x4x5x8xf32>, %k: tensor<1x4x7x4097xf32>) {
+  // expected-error @+1 {{takes a depth of at most 4096}}
+  %y = graph.attention %q, %k, %k scale 1.0 : (tensor<1x4x5x8xf32>, tensor<1x4x7x4097xf32>, tensor<1x4x7x4097xf32>) -> tensor<1x4x5x8xf32>
+  return
+}
+
+// -----
+
+func.func @attention_with_keys_of_another_depth(%q: tensor<1x4x5x8xf32>, %k: tensor<1x4x7x9xf32>) {
+  // expected-error @+1 {{expects its key to have shape [1, 4, 7, 8]}}
+  %y = graph.attention %q, %k, %k scale 1.0 : (tensor<1x4x5x8xf32>, tensor<1x4x7x9xf32>, tensor<1x4x7x9xf32>) -> tensor<1x4x5x8xf32>
+  return
+}
+
+// -----
+
+func.func @attention_with_a_mask_of_another_type(%q: tensor<1x4x5x8xf32>, %k: tensor<1x4x5x8xf32>, %m: tensor<1x1x5x5xf16>) {
+  // expected-error @+1 {{mixes 'f32' and 'f16'}}
+  %y = graph.attention %q, %k, %k mask %m scale 1.0 : (tensor<1x4x5x8xf32>, tensor<1x4x5x8xf32>, tensor<1x4x5x8xf32>, tensor<1x1x5x5xf16>) -> tensor<1x4x5x8xf32>
+  return
+}
+
+// -----
+
+func.func @attention_with_a_short_mask(%q: tensor<1x4x5x8xf32>, %k: tensor<1x4x5x8xf32>, %m: tensor<1x1x5x4xf32>) {
+  // expected-error @+1 {{expects its mask to have shape [1, 1, 5, 5]}}
+  %y = graph.attention %q, %k, %k mask %m scale 1.0 : (tensor<1x4x5x8xf32>, tensor<1x4x5x8xf32>, tensor<1x4x5x8xf32>, tensor<1x1x5x4xf32>) -> tensor<1x4x5x8xf32>
+  return
+}

@@ -93,3 +93,14 @@ func.func @loop(%x: tensor<7xf32>) {
   }
   return
 }
+
+func.func @indexing_and_attention(%q: tensor<1x4x5x8xf32>, %i: tensor<5xi64>) {
+  // CHECK: graph.reverse %{{.+}} dims [1, 3] : tensor<1x4x5x8xf32>
+  %reverse = graph.reverse %q dims [1, 3] : tensor<1x4x5x8xf32>
+  // CHECK: graph.gather %{{.+}}, %{{.+}} dim 2
+  %gather = graph.gather %q, %i dim 2 : (tensor<1x4x5x8xf32>, tensor<5xi64>) -> tensor<1x4x5x8xf32>
+  // CHECK: graph.attention %{{.+}} upto %{{.+}} scale 5.0
+  %attention = graph.attention %q, %q, %q upto %i scale 5.0
+      : (tensor<1x4x5x8xf32>, tensor<1x4x5x8xf32>, tensor<1x4x5x8xf32>, tensor<5xi64>) -> tensor<1x4x5x8xf32>
+  return
+}

@@ -82,3 +82,7 @@ func.func @instructions(%a: !cube, %row: memref<1xf64>) {
   }
   return
 }
+
+// CHECK: plan.attention @attend(memref<1x1x3x2xf16>, {{.*}}) upto -> memref<1x1x3x2xf16> scale 5.0{{.*}} tasks 1 threads 32
+plan.attention @attend(memref<1x1x3x2xf16>, memref<1x1x3x2xf16>, memref<1x1x3x2xf16>) upto
+    -> memref<1x1x3x2xf16> scale 5.0 tasks 1 threads 32

@@ -113,3 +113,11 @@ func.func @loops_nest(%times: !sampler.times, %start: tensor<3x5xf32>) {
   }
   return
 }
+
+// -----
+
+func.func @too_many_steps() {
+  // expected-error @+1 {{takes at most 1000000 steps}}
+  %times = sampler.timesteps #sampler.edm<> steps 4294967297
+  return
+}

@@ -152,6 +152,9 @@ bool hasShape(const ParsedOperand &operand, char letter, unsigned vectorSize) {
     return operand.shape == Shape::Label;
   case 'k':
     return operand.shape == Shape::Vector && (size == 2 || size == 4);
+  case '2':
+  case '4':
+    return operand.shape == Shape::Vector && size == letter - '0';
   case 'v':
     return operand.shape != Shape::Address && size == vectorSize;
   default:

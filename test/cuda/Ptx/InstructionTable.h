@@ -21,6 +21,7 @@ struct InstructionForm {
   ///   u  u32                           p  a predicate
   ///   v  as many `t` as .v2, .v4 or .v8 says, or one
   ///   k  a vector whose elements together make up one `t`
+  ///   2, 4  a fragment of so many registers
   ///   a  an address                    l  a label or a list of them
   /// A `|` allows a second result after the operand before it.
   std::string_view operands;

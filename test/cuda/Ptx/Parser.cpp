@@ -92,6 +92,30 @@ Declaration parseDeclaration(Lexer &lexer) {
   return declaration;
 }
 
+/// LLVM widens a masked load to its whole aligned vector, and for ld.global.nc
+/// writes no pragma. So an element that nothing reads is a gap too, provided
+/// that another element shows the vector to lie in an allocation.
+void markUnreadElements(Kernel &kernel) {
+  std::vector<unsigned> mentions(kernel.registerCount);
+  for (const Instruction &instruction : kernel.instructions)
+    for (const Operand &operand : instruction.operands)
+      ++mentions[operand.index];
+  auto isRead = [&](const Operand &element) {
+    return element.index != Sink && mentions[element.index] > 1;
+  };
+  for (Instruction &load : kernel.instructions) {
+    if (!load.isNonCoherent)
+      continue;
+    std::span elements(load.operands.begin(), load.operands.end() - 1);
+    if (std::ranges::none_of(elements, isRead))
+      continue;
+    unsigned bytes = elements.front().type.getBytes();
+    for (size_t i = 0; i < elements.size(); ++i)
+      if (!isRead(elements[i]))
+        load.gapBytes |= ((uint64_t{1} << bytes) - 1) << i * bytes;
+  }
+}
+
 class KernelParser {
 public:
   KernelParser(Lexer &lexer, const Scope &moduleScope)
@@ -107,6 +131,7 @@ public:
     kernel.instructions.push_back(decodeInstruction("ret", {}));
     resolveBranches();
     rankInstructions(kernel.instructions);
+    markUnreadElements(kernel);
     return std::move(kernel);
   }
 

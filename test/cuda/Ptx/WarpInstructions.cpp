@@ -1,5 +1,6 @@
 //===- WarpInstructions.cpp - Control flow and exchange in a warp ---------===//
 
+#include "test/cuda/Core/Floats.h"
 #include "test/cuda/Ptx/InstructionTable.h"
 #include "test/cuda/Ptx/Warp.h"
 
@@ -61,6 +62,40 @@ void vote(Warp &warp, const Instruction &instruction, LaneMask mask) {
   warp.write(instruction.operands[0], results, mask);
 }
 
+/// D = A * B + C, with A of 16 x 16 and B of 16 x 8, as the PTX manual's
+/// "Matrix Fragments for mma.m16n8k16" deals them to the lanes.
+template <auto Decode>
+void multiplyMatrices(Warp &warp, const Instruction &instruction,
+                      LaneMask mask) {
+  if (mask != allLanes)
+    fail(CUDA_ERROR_LAUNCH_FAILED, "mma needs all 32 lanes together");
+  enum Fragment { D = 0, A = 4, B = 8, C = 10 };
+  auto read = [&](int operand, int lane) -> uint32_t {
+    return warp[instruction.operands[operand]][lane];
+  };
+  float a[16][16], b[16][8];
+  for (int lane = 0; lane < warpSize; ++lane) {
+    int group = lane / 4, pair = lane % 4 * 2;
+    for (int i = 0; i < 8; ++i)
+      a[group + i / 2 % 2 * 8][pair + i % 2 + i / 4 * 8] =
+          Decode(read(A + i / 2, lane) >> i % 2 * 16);
+    for (int i = 0; i < 4; ++i)
+      b[pair + i % 2 + i / 2 * 8][group] =
+          Decode(read(B + i / 2, lane) >> i % 2 * 16);
+  }
+  std::array<Lanes<uint64_t>, 4> results;
+  for (int i = 0; i < 4; ++i) {
+    for (int lane = 0; lane < warpSize; ++lane) {
+      auto sum = std::bit_cast<float>(read(C + i, lane));
+      for (int k = 0; k < 16; ++k)
+        sum += a[lane / 4 + i / 2 * 8][k] * b[k][lane % 4 * 2 + i % 2];
+      results[i][lane] = std::bit_cast<uint32_t>(sum);
+    }
+  }
+  for (int i = 0; i < 4; ++i)
+    warp.write(instruction.operands[D + i], results[i], mask);
+}
+
 void getActiveMask(Warp &warp, const Instruction &instruction, LaneMask mask) {
   Lanes<uint64_t> results;
   results.fill(mask);
@@ -92,6 +127,10 @@ constexpr InstructionForm forms[] = {
     {"vote.sync.any.pred", "tpu", vote<isAny>, Flow::WarpSync},
     {"vote.sync.all.pred", "tpu", vote<isAll>, Flow::WarpSync},
     {"vote.sync.uni.pred", "tpu", vote<isUniform>, Flow::WarpSync},
+    {"mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", "4424",
+     multiplyMatrices<decodeF16>},
+    {"mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32", "4424",
+     multiplyMatrices<decodeBf16>},
     {"activemask.b32", "t", getActiveMask},
 };
 

@@ -1,0 +1,95 @@
+//===- Source.cpp - IR text, parsed, and the diagnostics about it ---------===//
+
+#include "lib/Compiler/Source.h"
+#include "lib/Compiler/Pipeline.h"
+#include "suffuse/Error.h"
+
+#include "mlir/AsmParser/AsmParser.h"
+#include "mlir/AsmParser/AsmParserState.h"
+#include "mlir/Parser/Parser.h"
+
+using namespace suffuse;
+
+/// An argument with no `graph.name` is called what the text calls it.
+static void nameArguments(ModuleOp module, const AsmParserState &parsed) {
+  module.walk([&](func::FuncOp function) {
+    const AsmParserState::BlockDefinition *body =
+        function.empty() ? nullptr : parsed.getBlockDef(&function.front());
+    if (!body)
+      return;
+    for (auto [index, argument] : llvm::enumerate(body->arguments)) {
+      const char *start = argument.loc.Start.getPointer() + 1;
+      StringRef name(start, argument.loc.End.getPointer() - start);
+      if (!function.getArgAttr(index, graph::nameAttrName))
+        function.setArgAttr(index, graph::nameAttrName,
+                            StringAttr::get(module.getContext(), name));
+    }
+  });
+}
+
+/// The parser recurses for each bracket, and would run out of stack.
+static bool nestsTooDeeply(StringRef text) {
+  constexpr int64_t maxNesting = 256;
+  int64_t depth = 0;
+  for (size_t i = 0; i < text.size() && depth <= maxNesting; ++i) {
+    if (text.substr(i).starts_with("//")) {
+      i = std::min(text.find('\n', i), text.size());
+    } else if (text[i] == '"') {
+      while (++i < text.size() && text[i] != '"')
+        i += text[i] == '\\';
+    } else if (text.substr(i).starts_with("->")) {
+      ++i;
+    } else if (StringRef("([{<").contains(text[i])) {
+      ++depth;
+    } else if (StringRef(")]}>").contains(text[i]) && depth > 0) {
+      --depth;
+    }
+  }
+  return depth > maxNesting;
+}
+
+static OwningOpRef<ModuleOp> parse(const llvm::SourceMgr &sources,
+                                   MLIRContext &context, StringRef name) {
+  Location start = FileLineColLoc::get(&context, name, 1, 1);
+  StringRef text = sources.getMemoryBuffer(1)->getBuffer();
+  if (bool isBinary = text.contains('\0'); isBinary || nestsTooDeeply(text)) {
+    emitError(UnknownLoc::get(&context))
+        << name
+        << (isBinary ? " is not IR text in UTF-8"
+                     : " nests brackets more than 256 deep");
+    return nullptr;
+  }
+  Block block;
+  AsmParserState parsed;
+  if (failed(
+          parseAsmSourceFile(sources, &block, ParserConfig(&context), &parsed)))
+    return nullptr;
+  auto module =
+      mlir::detail::constructContainerOpForParserIfNecessary<ModuleOp>(
+          &block, &context, start);
+  if (module)
+    nameArguments(*module, parsed);
+  return module;
+}
+
+Source::Source(StringRef text, StringRef name)
+    : context(MLIRContext::Threading::DISABLED), stream(messages),
+      handler(files, &context, stream) {
+  DialectRegistry registry;
+  registerDialects(registry);
+  context.appendDialectRegistry(registry);
+  context.printOpOnDiagnostic(false);
+  text.consume_front("\xEF\xBB\xBF");
+  files.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(text, name),
+                           SMLoc());
+  module = parse(files, context, name);
+  check(success(static_cast<bool>(module)));
+}
+
+void Source::check(LogicalResult result) const {
+  if (succeeded(result))
+    return;
+  StringRef diagnostics = StringRef(messages).rtrim();
+  diagnostics.consume_front("<unknown>:0: ");
+  throw Error(diagnostics.str());
+}

@@ -1,0 +1,161 @@
+//===- Attention.cpp - What the attention kernels of all targets share ----===//
+
+#include "lib/Emit/Attention.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace suffuse;
+using formula::Expr;
+using formula::infinity;
+
+Expr AttentionEmitter::spread(Expr value, Expr other) {
+  auto type = dyn_cast<VectorType>(other.getValue().getType());
+  if (!type || isa<VectorType>(value.getValue().getType()))
+    return value;
+  Location loc = value.getValue().getLoc();
+  return {value.getBuilder(), loc,
+          vector::BroadcastOp::create(value.getBuilder(), loc,
+                                      type.clone(value.getElementType()),
+                                      value.getValue())};
+}
+
+Expr AttentionEmitter::Matrix::getOffset(Expr row, Expr column) const {
+  Expr offset =
+      start + column.apply<arith::MinSIOp>(columns - 1) * columnStride;
+  if (rows == 1)
+    return offset;
+  Expr along = row.apply<arith::MinSIOp>(rows - 1) * rowStride;
+  return along + spread(offset, along);
+}
+
+AttentionEmitter::AttentionEmitter(plan::AttentionOp op, Block &body)
+    : op(op), body(body),
+      b(ImplicitLocOpBuilder::atBlockEnd(op.getLoc(), &body)),
+      element(op.getQuery().getElementType()) {}
+
+AttentionEmitter::Head AttentionEmitter::getHead(Expr index) {
+  int64_t heads = op.getQuery().getDimSize(1);
+  Expr head = takeDigit(index, heads);
+  auto getMatrix = [&](unsigned argument, MemRefType type) {
+    ArrayRef<int64_t> shape = type.getShape();
+    Dims strides = type.getStridesAndOffset().first;
+    Expr own = head.apply<arith::DivUIOp>(heads / shape[1]) * strides[1];
+    Expr start = own + index * (shape[0] == 1 ? 0 : strides[0]);
+    return Matrix{body.getArgument(argument),
+                  start,
+                  shape[2],
+                  shape[3],
+                  strides[2],
+                  strides[3]};
+  };
+  Head result{getMatrix(0, op.getQuery()), getMatrix(1, op.getKey()),
+              getMatrix(2, op.getValue()),
+              getMatrix(plan::getBufferTypes(op).size() - 1, op.getOutput())};
+  if (op.getMask())
+    result.mask = getMatrix(3, *op.getMask());
+  return result;
+}
+
+Expr AttentionEmitter::getInteger(int64_t value) {
+  return wrap(arith::ConstantIntOp::create(b, value, 64));
+}
+
+Expr AttentionEmitter::getReal(double value) {
+  return wrap(arith::ConstantOp::create(b, b.getF32FloatAttr(value)));
+}
+
+Value AttentionEmitter::toIndex(Expr integer) {
+  return arith::IndexCastOp::create(b, b.getIndexType(), integer.getValue());
+}
+
+Expr AttentionEmitter::takeDigit(Expr &number, int64_t base) {
+  Expr digit = number.apply<arith::RemUIOp>(base);
+  number = number.apply<arith::DivUIOp>(base);
+  return digit;
+}
+
+Expr AttentionEmitter::isLess(Expr x, const formula::Operand &y) {
+  return x.compare(arith::CmpIPredicate::slt, y);
+}
+
+Expr AttentionEmitter::exp(Expr x) { return x.apply<math::ExpOp>(); }
+
+AttentionEmitter::Exprs
+AttentionEmitter::emitFor(Expr begin, Expr end, int64_t step,
+                          const Exprs &carried,
+                          function_ref<Exprs(Expr, Exprs)> inside) {
+  auto unwrap = [](const Exprs &exprs) {
+    return llvm::map_to_vector(exprs,
+                               [](Expr expr) { return expr.getValue(); });
+  };
+  auto wrapAll = [&](ValueRange values) -> Exprs {
+    return llvm::map_to_vector(values,
+                               [&](Value value) { return wrap(value); });
+  };
+  auto emit = [&](OpBuilder &, Location, Value index, ValueRange current) {
+    scf::YieldOp::create(b, unwrap(inside(wrap(index), wrapAll(current))));
+  };
+  return wrapAll(scf::ForOp::create(b, begin.getValue(), end.getValue(),
+                                    getInteger(step).getValue(),
+                                    unwrap(carried), emit)
+                     .getResults());
+}
+
+Expr AttentionEmitter::load(Value buffer, Expr offset) {
+  auto offsets = dyn_cast<VectorType>(offset.getValue().getType());
+  if (!offsets)
+    return wrap(memref::LoadOp::create(b, buffer, toIndex(offset)));
+  VectorType type = offsets.clone(getElementTypeOrSelf(buffer));
+  Value base = toIndex(getInteger(0));
+  Value all = arith::ConstantOp::create(
+      b, DenseElementsAttr::get(offsets.clone(b.getI1Type()), true));
+  Value zeros = arith::ConstantOp::create(b, b.getZeroAttr(type));
+  return wrap(vector::GatherOp::create(b, type, buffer, base, offset.getValue(),
+                                       all, zeros));
+}
+
+Expr AttentionEmitter::loadReal(const Matrix &matrix, Expr row, Expr column) {
+  Expr stored = load(matrix.buffer, matrix.getOffset(row, column));
+  if (!isNarrowFloat(element))
+    return stored;
+  return stored.cast<arith::BitcastOp>(element).cast<arith::ExtFOp>(
+      b.getF32Type());
+}
+
+Expr AttentionEmitter::toStored(Expr real) {
+  if (!isNarrowFloat(element))
+    return real;
+  return real.cast<arith::TruncFOp>(element).cast<arith::BitcastOp>(
+      b.getI16Type());
+}
+
+Expr AttentionEmitter::getLastKey(const Head &head, Expr query) {
+  if (!op.getUpto())
+    return query.materialize(head.key.rows - 1);
+  Value upto = body.getArgument(op.getMask() ? 4 : 3);
+  return load(upto, query.apply<arith::MinSIOp>(head.query.rows - 1))
+      .apply<arith::MinSIOp>(head.key.rows - 1);
+}
+
+Expr AttentionEmitter::getScore(const Head &head, Expr product, Expr query,
+                                Expr key, Expr lastKey) {
+  Expr score = product * op.getScale().convertToDouble();
+  if (head.mask)
+    score = score + spread(loadReal(*head.mask, query, key), score);
+  return select(isLess(lastKey, spread(key, lastKey)), -infinity, score);
+}
+
+AttentionEmitter::Rescale AttentionEmitter::rescale(Expr before, Expr largest) {
+  // While all scores are -inf, subtracting the largest would give NaN.
+  Expr origin = select(largest == -infinity, 0.0, largest);
+  return {largest, origin, exp(before - origin)};
+}
+
+Expr AttentionEmitter::getNormaliser(Expr total) {
+  Expr isBlind = total == 0.0;
+  return select(isBlind, 0.0, 1.0 / total);
+}

@@ -1,0 +1,98 @@
+//===- Attention.h - What the attention kernels of all targets share ------===//
+//
+// Keys come a block at a time. Each query keeps the largest score so far, and
+// the sums of its weights and of its weighted values relative to that score.
+// When the largest grows, both sums shrink to match. So no score outlives its
+// block.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SUFFUSE_LIB_EMIT_ATTENTION_H
+#define SUFFUSE_LIB_EMIT_ATTENTION_H
+
+#include "dialects/Plan/Plan.h"
+#include "lib/Emit/Math/Expr.h"
+
+namespace suffuse {
+
+/// Each fills the entry block of the kernel's function, and sets its tasks.
+void emitCpuAttention(plan::AttentionOp op, Block &body, unsigned vectorBits);
+void emitCudaAttention(plan::AttentionOp op, Block &body);
+
+/// Numbers are i64 and f32, as scalars or as vectors with a query in each lane.
+class AttentionEmitter {
+protected:
+  using Expr = formula::Expr;
+  using Exprs = SmallVector<Expr>;
+
+  /// One head's matrix of a tensor.
+  struct Matrix {
+    Value buffer;
+    Expr start;
+    int64_t rows, columns, rowStride, columnStride;
+
+    /// Indices past the end lead to the last row or column, so that a ragged
+    /// block reads only what exists.
+    Expr getOffset(Expr row, Expr column) const;
+  };
+
+  struct Head {
+    Matrix query, key, value, output;
+    std::optional<Matrix> mask;
+  };
+
+  /// How a query's state moves on to a larger score.
+  struct Rescale {
+    Expr largest;
+    /// What to subtract from a score before its exponential.
+    Expr origin;
+    /// The factor for the sums so far.
+    Expr factor;
+  };
+
+  AttentionEmitter(plan::AttentionOp op, Block &body);
+
+  /// Numbers the heads through all batches.
+  Head getHead(Expr index);
+  int64_t getHeadCount() {
+    return product(op.getQuery().getShape().take_front(2));
+  }
+
+  Expr wrap(Value value) { return {b, b.getLoc(), value}; }
+  Expr getInteger(int64_t value);
+  Expr getReal(double value);
+  Value toIndex(Expr integer);
+  /// A scalar as a vector like `other`, if that is one.
+  static Expr spread(Expr value, Expr other);
+  static Expr takeDigit(Expr &number, int64_t base);
+  static Expr isLess(Expr x, const formula::Operand &y);
+  static Expr getLarger(Expr x, Expr y) { return select(x > y, x, y); }
+  static Expr exp(Expr x);
+
+  Exprs emitFor(Expr begin, Expr end, int64_t step, const Exprs &carried,
+                function_ref<Exprs(Expr, Exprs)> inside);
+
+  /// The element, or for a vector of offsets the elements, as they are stored.
+  Expr load(Value buffer, Expr offset);
+  Expr loadReal(const Matrix &matrix, Expr row, Expr column);
+  /// From f32 to the bits that the tensors store.
+  Expr toStored(Expr real);
+
+  /// The last key that `query` sees.
+  Expr getLastKey(const Head &head, Expr query);
+  /// From the product of a query and a key to their score.
+  Expr getScore(const Head &head, Expr product, Expr query, Expr key,
+                Expr lastKey);
+  static Rescale rescale(Expr before, Expr largest);
+  /// What to multiply the weighted values by, in the end.
+  static Expr getNormaliser(Expr total);
+
+  plan::AttentionOp op;
+  Block &body;
+  ImplicitLocOpBuilder b;
+  Type element;
+};
+
+} // namespace suffuse
+
+#endif // SUFFUSE_LIB_EMIT_ATTENTION_H

@@ -1,0 +1,287 @@
+//===- CudaAttention.cpp - Attention with sixteen queries to a warp -------===//
+//
+// Scores and results lie in registers as the tensor cores' m16n8k16 leaves
+// them. With group = lane / 4 and pair = 2 * (lane % 4), a thread has, of each
+// tile of 16 rows and 8 columns, the four elements
+//
+//   (group, pair)  (group, pair + 1)  (group + 8, pair)  (group + 8, pair + 1)
+//
+// Two such tiles side by side are also what it takes as its left operand, so
+// the weights go straight into the second product. bf16 and f16 use that
+// instruction. f32 computes the same elements with plain arithmetic, since TF32
+// would round.
+//
+// Operands are read from global memory, where a block's warps share the cache.
+// Results deeper than the registers hold are shared among blocks.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Emit/Attention.h"
+#include "lib/Emit/Cuda/ThreadMap.h"
+
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace suffuse;
+
+static constexpr int64_t tileRows = 16, tileColumns = 8, tileDepth = 16;
+static constexpr int64_t elementsOfTile = 4;
+static constexpr int64_t keysOfBlock = 32;
+static constexpr int64_t maxWarps = 4;
+static constexpr int64_t maxColumns = 128;
+
+namespace {
+class CudaAttention : AttentionEmitter {
+public:
+  CudaAttention(plan::AttentionOp op, Block &body)
+      : AttentionEmitter(op, body),
+        lane(getId<gpu::ThreadIdOp>().apply<arith::RemUIOp>(warpSize)),
+        group(lane >> 2), pair((lane & 3) << 1), firstColumn(getInteger(0)) {}
+
+  void emit() {
+    int64_t queryCount = op.getQuery().getDimSize(2),
+            depth = op.getOutput().getDimSize(3);
+    int64_t warps =
+        std::min<int64_t>(maxWarps, llvm::divideCeil(queryCount, tileRows));
+    int64_t rowBlocks = llvm::divideCeil(queryCount, warps * tileRows);
+    int64_t columnBlocks = llvm::divideCeil(depth, maxColumns);
+    columns = llvm::alignTo(llvm::divideCeil(depth, columnBlocks), tileColumns);
+    op.setTasks(getHeadCount() * rowBlocks * columnBlocks);
+    op.setThreads(warps * warpSize);
+
+    Expr block = getId<gpu::BlockIdOp>();
+    firstColumn = takeDigit(block, columnBlocks) * columns;
+    Expr warp = getId<gpu::ThreadIdOp>().apply<arith::DivUIOp>(warpSize);
+    Expr firstRow = (takeDigit(block, rowBlocks) * warps + warp) * tileRows;
+    queries = {firstRow + group};
+    queries.push_back(queries[0] + 8);
+    Head head = getHead(block);
+    emitResults(head, emitKeys(head));
+    gpu::ReturnOp::create(b);
+  }
+
+private:
+  template <typename OpTy>
+  Expr getId() {
+    return wrap(OpTy::create(b, gpu::Dimension::x))
+        .template cast<arith::IndexCastOp>(b.getI64Type());
+  }
+
+  /// Which of the thread's two rows its i-th element is in, and in which
+  /// column.
+  static int64_t getRow(int64_t i) { return i / 2 % 2; }
+  Expr getColumn(Expr first, int64_t i) {
+    return first + pair + (i / elementsOfTile * tileColumns + i % 2);
+  }
+
+  Expr shuffle(Expr value, Expr offset, gpu::ShuffleMode mode) {
+    Value narrow = offset.toInteger(32).getValue();
+    return wrap(gpu::ShuffleOp::create(
+                    b, value.getValue(), narrow,
+                    arith::ConstantIntOp::create(b, warpSize, 32), mode)
+                    .getShuffleResult());
+  }
+
+  /// Combines a value over the lanes that differ in the bits [low, high).
+  Expr combineLanes(Expr value, int64_t low, int64_t high,
+                    function_ref<Expr(Expr, Expr)> combine) {
+    for (int64_t bit = low; bit < high; ++bit)
+      value = combine(
+          value, shuffle(value, getInteger(1 << bit), gpu::ShuffleMode::XOR));
+    return value;
+  }
+
+  /// The end of the keys that any query of the warp sees.
+  Expr getKeyEnd(const Head &head, const Exprs &lastKeys) {
+    if (!op.getUpto() || !llvm::isInt<32>(head.key.rows))
+      return getInteger(head.key.rows);
+    auto larger = [](Expr x, Expr y) { return x.apply<arith::MaxSIOp>(y); };
+    Expr end = (larger(lastKeys[0], lastKeys[1]) + 1).apply<arith::MaxSIOp>(0);
+    return combineLanes(end.toInteger(32), 2, 5, larger).toInteger(64);
+  }
+
+  /// Gives the results' elements, and then each row's sum of weights.
+  Exprs emitKeys(const Head &head) {
+    Exprs lastKeys = {getLastKey(head, queries[0]),
+                      getLastKey(head, queries[1])};
+    int64_t count = columns / tileColumns * elementsOfTile;
+    Exprs state(count + 2, getReal(0));
+    state.append(2, getReal(-formula::infinity));
+    Expr end = getKeyEnd(head, lastKeys);
+    state = emitFor(
+        getInteger(0), end, keysOfBlock, state, [&](Expr first, Exprs next) {
+          MutableArrayRef<Expr> totals(&next[count], 2),
+              largest(&next[count + 2], 2);
+          Exprs weights = multiplyKeys(head, first);
+          Exprs best(largest.begin(), largest.end());
+          for (auto [i, score] : llvm::enumerate(weights)) {
+            int64_t row = getRow(i);
+            score = getScore(head, score, queries[row], getColumn(first, i),
+                             lastKeys[row]);
+            best[row] = getLarger(score, best[row]);
+          }
+          SmallVector<Rescale> steps;
+          for (int64_t row : {0, 1}) {
+            steps.push_back(rescale(largest[row],
+                                    combineLanes(best[row], 0, 2, getLarger)));
+            largest[row] = steps[row].largest;
+            totals[row] = totals[row] * steps[row].factor;
+          }
+          for (auto [i, weight] : llvm::enumerate(weights)) {
+            weight = exp(weight - steps[getRow(i)].origin);
+            totals[getRow(i)] = totals[getRow(i)] + weight;
+          }
+          Exprs sums;
+          for (int64_t i = 0; i < count; ++i)
+            sums.push_back(next[i] * steps[getRow(i)].factor);
+          llvm::copy(multiplyValues(head, first, weights, sums), next.begin());
+          return next;
+        });
+    state.pop_back_n(2);
+    return state;
+  }
+
+  void emitResults(const Head &head, ArrayRef<Expr> state) {
+    Exprs normalisers;
+    for (Expr total : state.take_back(2))
+      normalisers.push_back(
+          getNormaliser(combineLanes(total, 0, 2, std::plus())));
+    for (auto [i, sum] : llvm::enumerate(state.drop_back(2))) {
+      Expr row = queries[getRow(i)], column = getColumn(firstColumn, i);
+      Expr exists = isLess(row, head.output.rows);
+      exists = exists & isLess(column, head.output.columns);
+      OpBuilder::InsertionGuard restore(b);
+      b.setInsertionPoint(
+          scf::IfOp::create(b, exists.getValue(), /*withElseRegion=*/false)
+              .thenYield());
+      Value result = toStored(sum * normalisers[getRow(i)]).getValue();
+      memref::StoreOp::create(b, result, head.output.buffer,
+                              toIndex(head.output.getOffset(row, column)));
+    }
+  }
+
+  /// The products of the warp's queries with a block of keys.
+  Exprs multiplyKeys(const Head &head, Expr first) {
+    Exprs zeros(keysOfBlock / tileColumns * elementsOfTile, getReal(0));
+    Expr begin = getInteger(0), end = getInteger(head.key.columns);
+    if (!isNarrowFloat(element))
+      return emitFor(begin, end, 1, zeros, [&](Expr d, Exprs products) {
+        for (auto [i, product] : llvm::enumerate(products)) {
+          Expr query = loadReal(head.query, queries[getRow(i)], d);
+          product =
+              fma(query, loadReal(head.key, getColumn(first, i), d), product);
+        }
+        return products;
+      });
+
+    return emitFor(begin, end, tileDepth, zeros, [&](Expr d, Exprs products) {
+      // Past the depth, the operands are zeros.
+      auto loadPair = [&](const Matrix &matrix, Expr row, int64_t half) {
+        return pack([&](int64_t i) {
+          Expr column = d + pair + (8 * half + i);
+          Expr bits = load(matrix.buffer, matrix.getOffset(row, column));
+          if (matrix.columns % tileDepth == 0)
+            return bits;
+          return select(
+              column.compare(arith::CmpIPredicate::sge, matrix.columns), 0,
+              bits);
+        });
+      };
+      SmallVector<Value> left;
+      for (int64_t i = 0; i < 4; ++i)
+        left.push_back(loadPair(head.query, queries[i % 2], i / 2));
+      for (int64_t tile = 0; tile < keysOfBlock / tileColumns; ++tile) {
+        Expr key = first + group + tile * tileColumns;
+        multiplyTiles(left,
+                      {loadPair(head.key, key, 0), loadPair(head.key, key, 1)},
+                      products, tile);
+      }
+      return products;
+    });
+  }
+
+  /// Adds the weighted values of a block of keys to `sums`.
+  Exprs multiplyValues(const Head &head, Expr first, const Exprs &weights,
+                       Exprs sums) {
+    if (!isNarrowFloat(element))
+      // The four threads that share a row pass their weights round in turn.
+      return emitFor(
+          getInteger(0), getInteger(4), 1, sums, [&](Expr turn, Exprs next) {
+            Expr source = (lane & ~3) + turn;
+            for (auto [j, own] : llvm::enumerate(weights)) {
+              Expr weight = shuffle(own, source, gpu::ShuffleMode::IDX);
+              Expr key = first + (turn << 1) +
+                         (j / elementsOfTile * tileColumns + j % 2);
+              for (auto [i, sum] : llvm::enumerate(next))
+                if (getRow(i) == getRow(j))
+                  sum =
+                      fma(weight,
+                          loadReal(head.value, key, getColumn(firstColumn, i)),
+                          sum);
+            }
+            return next;
+          });
+
+    for (int64_t step = 0; step < keysOfBlock / tileDepth; ++step) {
+      SmallVector<Value> left;
+      for (int64_t i = 0; i < 4; ++i)
+        left.push_back(pack([&](int64_t k) {
+          return toStored(weights[8 * step + 2 * i + k]);
+        }));
+      for (int64_t tile = 0; tile < columns / tileColumns; ++tile) {
+        Expr column = firstColumn + group + tile * tileColumns;
+        auto loadPair = [&](int64_t half) {
+          return pack([&](int64_t k) {
+            Expr key = first + pair + (step * tileDepth + 8 * half + k);
+            return load(head.value.buffer, head.value.getOffset(key, column));
+          });
+        };
+        multiplyTiles(left, {loadPair(0), loadPair(1)}, sums, tile);
+      }
+    }
+    return sums;
+  }
+
+  /// Two 16-bit elements in the register type that the instruction takes.
+  Value pack(function_ref<Expr(int64_t)> getBits) {
+    Expr low = getBits(0).toInteger(32);
+    Value word = (low | getBits(1).toInteger(32) << 16).getValue();
+    return element.isF16()
+               ? LLVM::BitcastOp::create(b, VectorType::get(2, element), word)
+               : word;
+  }
+
+  /// Adds left * right to one tile of `sums`.
+  void multiplyTiles(ArrayRef<Value> left, ArrayRef<Value> right, Exprs &sums,
+                     int64_t tile) {
+    MutableArrayRef<Expr> own(&sums[tile * elementsOfTile], elementsOfTile);
+    auto before =
+        llvm::map_to_vector(own, [](Expr sum) { return sum.getValue(); });
+    NVVM::MMATypes type =
+        element.isF16() ? NVVM::MMATypes::f16 : NVVM::MMATypes::bf16;
+    Value after = NVVM::MmaOp::create(
+        b,
+        LLVM::LLVMStructType::getLiteral(
+            b.getContext(), SmallVector<Type>(elementsOfTile, b.getF32Type())),
+        left, right, before, {tileRows, tileColumns, tileDepth}, std::nullopt,
+        std::nullopt, std::array{type, type},
+        std::array{NVVM::MMALayout::row, NVVM::MMALayout::col});
+    for (auto [i, sum] : llvm::enumerate(own))
+      sum = wrap(LLVM::ExtractValueOp::create(b, after, i));
+  }
+
+  Expr lane, group, pair;
+  /// The thread's two rows.
+  Exprs queries;
+  /// The columns of the result that this block computes.
+  Expr firstColumn;
+  int64_t columns = 0;
+};
+} // namespace
+
+void suffuse::emitCudaAttention(plan::AttentionOp op, Block &body) {
+  CudaAttention(op, body).emit();
+}

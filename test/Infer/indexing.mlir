@@ -1,0 +1,21 @@
+// RUN: suffuse-opt %s --suffuse-infer --mlir-print-local-scope \
+// RUN:   | FileCheck %s --implicit-check-not=dist.reshard
+
+dist.mesh @mesh = <["h" = 3]>
+
+// CHECK-LABEL: func @gather_follows_its_indices(
+// CHECK-SAME: -> tensor<7x4xf32, #dist.layout<@mesh, [{"h"}, {}]>>
+func.func @gather_follows_its_indices(%ids: tensor<7xi64> {dist.layout = #dist.layout<@mesh, [{"h"}]>})
+    -> tensor<7x4xf32> {
+  %table = graph.weight "table" : tensor<10x4xf32>
+  %y = graph.gather %table, %ids dim 0 : (tensor<10x4xf32>, tensor<7xi64>) -> tensor<7x4xf32>
+  return %y : tensor<7x4xf32>
+}
+
+// CHECK-LABEL: func @reverse_keeps_other_splits(
+// CHECK-SAME: -> tensor<7x4xf32, #dist.layout<@mesh, [{"h"}, {}]>>
+func.func @reverse_keeps_other_splits(%x: tensor<7x4xf32> {dist.layout = #dist.layout<@mesh, [{"h"}, {}]>})
+    -> tensor<7x4xf32> {
+  %y = graph.reverse %x dims [1] : tensor<7x4xf32>
+  return %y : tensor<7x4xf32>
+}
