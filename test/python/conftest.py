@@ -5,15 +5,21 @@ pytest.register_assert_rewrite("harness")
 
 from harness.compare import assert_near  # noqa: E402
 from harness.graph import DTYPES  # noqa: E402
-from harness.tools import Program  # noqa: E402
+from harness.targets import CPU, choose_cuda  # noqa: E402
+from harness.tools import BIN, Program  # noqa: E402
 
 # As shares of a result's largest value. A narrow float may be rounded once, by up to half of this.
 TOLERANCES = {"f32": 1e-5, "f64": 1e-13, "bf16": 2.0**-7, "f16": 2.0**-10}
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def target(request):
+    return CPU if request.param == "cpu" else choose_cuda(BIN, request.node.nodeid)
+
+
 @pytest.fixture
-def compile_ir(tmp_path):
-    return lambda ir, **mesh: Program(tmp_path, ir, mesh)
+def compile_ir(tmp_path, target):
+    return lambda ir, **mesh: Program(tmp_path, ir, mesh, target)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 
 from harness.graph import DTYPES, Graph
 
@@ -115,3 +116,34 @@ def test_iota_counts_in_the_whole_tensor(check_exact, dtype):
     g = Graph(y=2, x=3)
     iotas = [g.iota((7, 37), strides, dtype) for strides in ([37, 1], [1, 0], [-2, 3])]
     check_exact(g, *(g.constrain(iota, "x y") for iota in iotas))
+
+
+@pytest.mark.parametrize("dims", [[0], [1], [0, 1]])
+def test_reverse(check, dims):
+    g = Graph(h=3)
+    x = g.input((7, 21), "h .")
+    check(g, g.add(x, g.reverse(x, dims)))
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2])
+@pytest.mark.parametrize("dtype", ["i32", "i64"])
+def test_gather(check, dim, dtype):
+    g = Graph(y=2, x=2)
+    x = g.tanh(g.input((5, 5, 20), "y . ."))
+    indices = g.input(g.random((3, 6), dtype) % 5, ". x", dtype)
+    check(g, g.tanh(g.gather(x, indices, dim)))
+
+
+def test_gather_outside_its_input_gives_nan(compile_ir):
+    g = Graph(h=1)
+    taken = g.gather(g.input(torch.arange(3.0)), g.input(torch.zeros(4), dtype="i64"), 0)
+    run = compile_ir(g.ir(taken)).run(g.inputs | {"in1": np.int64([2, -1, 3, 1 << 40])})
+    np.testing.assert_array_equal(run.output, [2, np.nan, np.nan, np.nan])
+
+
+def test_a_long_chain_of_rolls_stays_small(check):
+    g = Graph(h=2)
+    x = g.input((4, 9), "h .")
+    for _ in range(24):
+        x = g.concat([g.slice(x, slice(4), slice(2, 9)), g.slice(x, slice(4), slice(2))], 1)
+    check(g, x, tolerance=0)

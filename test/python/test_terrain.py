@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from harness import edm, philox
 from harness.compare import assert_near
-from harness.tools import ROOT, Program, invoke
+from harness.tools import ROOT, Program
 from model import Denoiser
 from settings import COARSE, DILATIONS, GROUPS, RHO, SIGMA_MAX, SIGMA_MIN, STEPS
 from write_ir import write_ir
@@ -26,13 +26,18 @@ TOLERANCE = 1e-4
 
 
 @pytest.fixture(scope="module")
-def example(tmp_path_factory):
+def compile_example(tmp_path_factory):
     @functools.cache
-    def example(entry, ranks):
+    def compile_example(target, entry, ranks):
         ir = write_ir(HEIGHT, WIDTH, entry)
-        return Program(tmp_path_factory.getbasetemp(), ir, {"h": ranks})
+        return Program(tmp_path_factory.getbasetemp(), ir, {"h": ranks}, target)
 
-    return example
+    return compile_example
+
+
+@pytest.fixture
+def example(compile_example, target):
+    return functools.partial(compile_example, target)
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +112,7 @@ def test_the_same_command_gives_the_same_bytes(example, ranks, threads):
 def test_compiling_twice_gives_the_same_bundle(example):
     program = example("sampler", 2)
     again = program.folder / "again.sfb"
-    invoke("suffuse-compile", program.folder / "program.mlir", "--mesh", "h=2", "-o", again)
+    program.compile(program.target.name, again)
     assert again.read_bytes() == program.bundle.read_bytes()
 
 

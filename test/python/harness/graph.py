@@ -180,6 +180,26 @@ class Graph:
         data = REDUCTIONS[kind](x.data, dims).to(x.data.dtype)
         return self._unary(f"reduce {kind}", x, f"dims {dims}", data)
 
+    def reverse(self, x, dims):
+        return self.emit(f"graph.reverse {x} dims {dims} : RESULT", x.dtype, x.data.flip(dims))
+
+    def gather(self, x, indices, dim):
+        text = f"graph.gather {x}, {indices} dim {dim} : {_types([x, indices])} -> RESULT"
+        return self.emit(text, x.dtype, x.data[(slice(None),) * dim + (indices.data.long(),)])
+
+    def attention(self, q, k, v, mask=None, upto=None, scale=0.25):
+        text, bias = f"graph.attention {q}, {k}, {v}", torch.zeros(q.shape[2], k.shape[2]).double()
+        if mask:
+            text, bias = f"{text} mask {mask}", bias + mask.data
+        if upto:
+            hidden = torch.arange(k.shape[2]) > upto.data[:, None]
+            text, bias = f"{text} upto {upto}", bias.masked_fill(hidden, -torch.inf)
+        data = F.scaled_dot_product_attention(
+            q.data, k.data, v.data, bias, scale=scale, enable_gqa=True
+        )
+        types = _types(filter(None, [q, k, v, mask, upto]))
+        return self.emit(f"{text} scale {scale} : {types} -> RESULT", q.dtype, data)
+
     def concat(self, parts, dim):
         text = f"graph.concat {', '.join(map(str, parts))} dim {dim} : {_types(parts)} -> RESULT"
         return self.emit(text, parts[0].dtype, torch.cat([part.data for part in parts], dim))

@@ -10,18 +10,23 @@ from pathlib import Path
 import numpy as np
 from safetensors.torch import save_file
 
+from harness.targets import CPU, assert_assembles_without_spills
+
 ROOT = Path(__file__).resolve().parents[3]
 BIN = Path(os.environ.get("SUFFUSE_BIN", ROOT / "build" / "bin"))
 
 
-def attempt(tool, *arguments):
+def attempt(tool, *arguments, environment=None):
     """Runs a tool, whether or not it succeeds."""
     command = [str(word) for word in (BIN / tool, *arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    env = os.environ | (environment or {})
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=300, check=False, env=env
+    )
 
 
-def invoke(tool, *arguments):
-    process = attempt(tool, *arguments)
+def invoke(tool, *arguments, environment=None):
+    process = attempt(tool, *arguments, environment=environment)
     assert process.returncode == 0, f"{' '.join(process.args)}\n{process.stderr}"
 
 
@@ -40,6 +45,11 @@ class Run:
         return only
 
     @property
+    def counters(self):
+        """What the CUDA stand-in counted."""
+        return json.loads(self.files[0].with_name("counters.json").read_text())
+
+    @property
     def collective_kinds(self):
         return {collective["kind"] for collective in self.report["collectives"]}
 
@@ -47,16 +57,27 @@ class Run:
 class Program:
     """IR compiled into a new folder under `parent`, where a failing test leaves it to be read."""
 
-    def __init__(self, parent, ir, mesh=None):
+    def __init__(self, parent, ir, mesh=None, target=CPU):
+        self.target = target
         self.folder = Path(tempfile.mkdtemp(dir=parent))
         self.bundle = self.folder / "program.sfb"
         source, report = self.folder / "program.mlir", self.folder / "report.json"
         source.write_text(ir)
-        arguments = [source, "-o", self.bundle, "--report", report]
+        self.arguments = [source]
         if mesh:
-            arguments += ["--mesh", ",".join(f"{axis}={size}" for axis, size in mesh.items())]
-        invoke("suffuse-compile", *arguments)
+            self.arguments += ["--mesh", ",".join(f"{axis}={n}" for axis, n in mesh.items())]
+        self.compile(target.name, self.bundle, "--report", report)
         self.report = json.loads(report.read_text())
+        for architecture in target.architectures_to_assemble:
+            bundle = self.bundle
+            if target.name != f"cuda:{architecture}":
+                bundle = self.folder / f"{architecture}.sfb"
+                self.compile(f"cuda:{architecture}", bundle)
+            assert_assembles_without_spills(bundle, architecture)
+
+    def compile(self, target, bundle, *options):
+        arguments = [*self.arguments, "--target", target, "-o", bundle, *options]
+        invoke("suffuse-compile", *arguments, environment=self.target.environment)
 
     def run(self, inputs=None, weights=None, results=1, **options):
         """Calls the program once. `options` are those of suffuse-run, such as seed and steps.
@@ -78,7 +99,8 @@ class Program:
             arguments += [f"--{option}", value]
         for file in files:
             arguments += ["-o", file]
-        invoke("suffuse-run", *arguments)
+        counters = {"SUFFUSE_STAND_IN_COUNTERS": str(folder / "counters.json")}
+        invoke("suffuse-run", *arguments, environment=self.target.environment | counters)
 
         report = json.loads((folder / "report.json").read_text())
         # Every run of every test holds the report to what the communicator counted.
