@@ -17,6 +17,8 @@ target_link_libraries(SuffuseMlir INTERFACE MLIR LLVM fmt::fmt)
 target_compile_definitions(SuffuseMlir INTERFACE NDEBUG)
 target_compile_options(SuffuseMlir INTERFACE $<$<CONFIG:Release>:-O1>
   "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+# std::stable_sort of libstdc++ 12 calls a function that it has itself deprecated.
+target_compile_options(SuffuseMlir INTERFACE -Wno-deprecated-declarations)
 
 # Parsing MLIR's headers is most of the time that a file takes to compile.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
