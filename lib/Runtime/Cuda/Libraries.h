@@ -48,9 +48,11 @@ private:
 // The headers rename some functions, as cuMemAlloc to cuMemAlloc_v2. Passing a
 // name through a second macro yields the symbol that has the declared type.
 #define SUFFUSE_QUOTE(symbol) #symbol
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a declared name.
 #define SUFFUSE_IMPORT(function)                                               \
   LibraryFunction<decltype(::function)> function =                             \
       library.find<decltype(::function)>(#function, SUFFUSE_QUOTE(function))
+// NOLINTEND(bugprone-macro-parentheses)
 
 // NOLINTBEGIN(readability-identifier-naming): the names are NVIDIA's.
 

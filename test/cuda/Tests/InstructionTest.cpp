@@ -204,6 +204,21 @@ TEST(Instruction, GapsInAVectorAreLeftAlone) {
       });
 }
 
+TEST(Instruction, OnlyTheUnreadElementsOfAWidenedLoadAreLeftAlone) {
+  auto load = [](const char *elements) {
+    Gpu gpu;
+    CUdeviceptr out = gpu.upload(std::vector<int>{1, 2, 3});
+    std::string ptx = makePtx(
+        fmt::format(".reg .b32 e<3>; ld.global.nc.v2.b32 {{{}}}, [out+8]; {};",
+                    elements, storeR));
+    EXPECT_OK(gpu.launch(gpu.compile(ptx, "test"), {1, 1}, out));
+    return gpu.download<int>(out, 1);
+  };
+  EXPECT_EQ(load("r, e0"), std::vector{3});
+  expectFault("out of bounds", [&] { load("e0, r"); });
+  expectFault("out of bounds", [&] { load("e0, e1"); });
+}
+
 TEST(Instruction, ShufflesAndVotes) {
   Gpu gpu;
   auto runInWarp = [&](const char *body) {
