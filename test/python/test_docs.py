@@ -1,0 +1,23 @@
+"""The program in docs/ir.md."""
+
+import re
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from harness import edm, philox
+from harness.compare import assert_near
+from harness.tools import ROOT
+
+
+def test_the_sampler_in_the_manual(compile_ir):
+    (ir,) = re.findall(r"```mlir\n(.*?)```", (ROOT / "docs" / "ir.md").read_text(), re.DOTALL)
+    blur = torch.full((1, 1, 3, 3), 0.1)
+    got = compile_ir(ir).run(weights={"blur": blur}).output
+
+    def denoise(x, _):
+        return F.conv2d(torch.from_numpy(x), blur.double(), padding=1).numpy()
+
+    latents = 20 * philox.normal(got.shape, seed=0).astype(np.float64)
+    assert_near(got, edm.heun(denoise, latents, edm.timesteps(18, 0.002, 20, 7)), 1e-4)
