@@ -30,6 +30,7 @@ if(SUFFUSE_BUILD_COMPILER)
   add_subdirectory(lib)
   add_subdirectory(tools/suffuse-opt)
   add_subdirectory(tools/suffuse-compile)
+  add_subdirectory(python)
 endif()
 
 if(SUFFUSE_BUILD_TESTS)

@@ -10,6 +10,8 @@ BUILD_PACKAGES=(
   lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build nlohmann-json3-dev zlib1g-dev
 )
 
+VENV_STAMP=.venv/installed-pyproject.toml
+
 say() {
   printf '==> %s\n' "$*" >&2
 }
@@ -49,21 +51,32 @@ need_packages() {
 
 # Makes .venv, with the `test` dependency group of pyproject.toml.
 need_venv() {
-  local stamp=.venv/installed-pyproject.toml
-  cmp -s pyproject.toml "$stamp" && return
-  need_packages python3-venv
+  cmp -s pyproject.toml "$VENV_STAMP" && return
+  need_packages python3-dev python3-venv
   say "Installing Python packages into .venv"
   [[ -x .venv/bin/pip ]] || python3 -m venv .venv
   # Dependency groups came with this release of pip.
   .venv/bin/pip install --quiet 'pip>=25.1'
   .venv/bin/pip install --quiet --group test
-  cp pyproject.toml "$stamp"
+  cp pyproject.toml "$VENV_STAMP"
 }
 
 # Builds the named targets in build/.
 build() {
   need_packages "${BUILD_PACKAGES[@]}"
   say "Building $*"
-  [[ -f build/build.ninja ]] || cmake --preset default
+  # Configuring looks into .venv, to decide whether to build the Python module.
+  [[ build/build.ninja -nt $VENV_STAMP ]] || cmake --preset default
   cmake --build --preset default --target "$@"
+}
+
+# Makes the package importable in .venv, from python/ and the module in build/.
+link_package() {
+  local site suffix
+  site=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+  suffix=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')
+  [[ -f build/python/_native$suffix ]] ||
+    fail "the Python module was not built: the Python of .venv needs its headers"
+  ln -sfr "build/python/_native$suffix" python/suffuse/
+  echo "$PWD/python" >"$site/suffuse.pth"
 }
