@@ -5,6 +5,7 @@
 #include "test/cuda/Ptx/Lexer.h"
 #include "test/cuda/Ptx/Reconvergence.h"
 
+#include <algorithm>
 #include <charconv>
 #include <map>
 #include <utility>
