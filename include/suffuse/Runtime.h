@@ -16,6 +16,7 @@
 #include "suffuse/Error.h"
 
 #include <chrono>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -39,6 +40,38 @@ struct Port {
 
   int64_t getByteCount() const;
   bool operator==(const Port &) const = default;
+};
+
+/// The GPU that holds a tensor, in its primary context.
+struct GpuPlace {
+  /// The driver's number for it.
+  int64_t device = 0;
+  /// A `CUstream` or `cudaStream_t` of that GPU; null is the legacy default
+  /// stream. A call touches the tensor only after the work queued there.
+  void *stream = nullptr;
+
+  auto operator<=>(const GpuPlace &) const = default;
+};
+
+/// The caller's memory for a whole row-major tensor.
+template <typename Byte>
+struct BasicTensor {
+  /// In host memory.
+  BasicTensor(std::convertible_to<std::span<Byte>> auto &&host) : bytes(host) {}
+  BasicTensor(std::span<Byte> bytes, std::optional<GpuPlace> gpu)
+      : bytes(bytes), gpu(gpu) {}
+
+  std::span<Byte> bytes;
+  /// None for host memory. Only a CUDA program takes tensors on a GPU.
+  std::optional<GpuPlace> gpu;
+};
+using InputTensor = BasicTensor<const std::byte>;
+using OutputTensor = BasicTensor<std::byte>;
+
+/// The value of a weight, in host memory.
+struct Weight {
+  Port port;
+  std::span<const std::byte> bytes;
 };
 
 struct LoadOptions {
@@ -83,6 +116,8 @@ public:
   Program &operator=(Program &&) noexcept;
   ~Program();
 
+  /// "cpu" or "cuda".
+  const std::string &getTarget() const;
   const std::vector<Port> &getInputs() const;
   const std::vector<Port> &getOutputs() const;
   const std::vector<Port> &getWeights() const;
@@ -91,11 +126,16 @@ public:
   /// Needed before `run` unless there are no weights, and may be repeated. The
   /// file stays mapped: replace it if you must, but do not write into it.
   void loadWeights(const std::filesystem::path &path);
+  /// The same from memory, which ranks may read in place: keep it alive and
+  /// unchanged until other weights have replaced these.
+  void setWeights(const std::vector<Weight> &weights);
 
   /// Takes one whole tensor for each input and each output, in order. An output
   /// may not overlap any other tensor, and is unspecified after a failure.
-  CallCounters run(const std::vector<std::span<const std::byte>> &inputs,
-                   const std::vector<std::span<std::byte>> &outputs,
+  /// The GPUs have finished when this returns, so any stream may use the
+  /// outputs.
+  CallCounters run(const std::vector<InputTensor> &inputs,
+                   const std::vector<OutputTensor> &outputs,
                    const CallOptions &options = {});
 
   /// What a call with this many steps costs, as JSON.

@@ -45,6 +45,7 @@ if(CUDAToolkit_FOUND AND CUDNN_INCLUDE_DIR AND NCCL_INCLUDE_DIR)
     Cuda/CudaTarget.cpp
     Cuda/Cudnn.cpp
     Cuda/Gpu.cpp
+    Cuda/GpuLoan.cpp
     Cuda/Libraries.cpp
     Cuda/StepGraphs.cpp)
 else()

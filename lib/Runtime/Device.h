@@ -54,8 +54,8 @@ public:
   /// Aligned to 64 bytes or more, and not initialised.
   virtual Allocation allocate(int64_t bytes) = 0;
   /// Whether kernels can work on memory that came from elsewhere.
-  virtual bool canAddress(const void *memory) const = 0;
-  /// Either end may be host memory, or belong to another rank of this process.
+  virtual bool canAddress(const void *memory, int64_t bytes) const = 0;
+  /// Either end may be host memory, or belong to another rank or to the caller.
   /// Host memory has been read or written when this returns.
   virtual void copy(std::byte *target, const std::byte *source,
                     const StridedCopy &plan) = 0;

@@ -19,8 +19,8 @@ namespace suffuse::runtime {
 
 /// What all ranks are given for one call. The tensors are whole.
 struct Call {
-  std::span<const std::span<const std::byte>> inputs;
-  std::span<const std::span<std::byte>> outputs;
+  std::span<const InputTensor> inputs;
+  std::span<const OutputTensor> outputs;
   uint64_t seed = 0;
   std::optional<int64_t> steps;
   std::chrono::duration<double> timeout{};

@@ -14,7 +14,7 @@ Placement::Placement(Device &device, const fb::PortT &port, const Mesh &mesh,
       localStrides(getRowMajorStrides(
           fromSchema(*port.sharding).getLocalShape(mesh, rank))) {
   // Where host memory is out of reach, a lack of memory shows while loading.
-  if (!device.canAddress(&port))
+  if (!device.canAddress(&port, sizeof port))
     getOwnMemory();
 }
 
@@ -44,11 +44,12 @@ Placement Placement::forWriting(Device &device, const fb::PortT &port,
 
 std::optional<int64_t> Placement::findInPlace(const std::byte *whole) const {
   int64_t elementSize = getElementSize(dtype);
-  if (pieces.size() != 1 || !device->canAddress(whole) ||
+  if (pieces.size() != 1 ||
       reinterpret_cast<uintptr_t>(whole) % elementSize != 0)
     return std::nullopt;
   StridedCopy plan(pieces.front(), wholeStrides, localStrides, elementSize);
-  if (plan.getRunBytes() != localBytes)
+  if (plan.getRunBytes() != localBytes ||
+      !device->canAddress(whole + plan.getSourceOffset(), localBytes))
     return std::nullopt;
   return plan.getSourceOffset();
 }

@@ -80,15 +80,34 @@ static Target openTarget(const fb::BundleT &bundle, const HostCode &hostCode,
                                                       countUsableCores())};
 }
 
-static void checkSizes(const auto &buffers, const std::vector<Port> &ports,
-                       std::string_view role) {
-  if (buffers.size() != ports.size())
+static void checkSize(std::string_view role, const Port &port, int64_t bytes) {
+  if (bytes != port.getByteCount())
+    fail("{} '{}' takes {} bytes, but was given {}", role, port.name,
+         port.getByteCount(), bytes);
+}
+
+static void checkTensors(const auto &tensors, const std::vector<Port> &ports,
+                         std::string_view role, const Target &target) {
+  if (tensors.size() != ports.size())
     fail("the program has {} {}{}, but was given {}", ports.size(), role,
-         ports.size() == 1 ? "" : "s", buffers.size());
-  for (size_t i = 0; i < ports.size(); ++i)
-    if (std::ssize(buffers[i]) != ports[i].getByteCount())
-      fail("{} '{}' takes {} bytes, but was given {}", role, ports[i].name,
-           ports[i].getByteCount(), buffers[i].size());
+         ports.size() == 1 ? "" : "s", tensors.size());
+  for (size_t i = 0; i < ports.size(); ++i) {
+    checkSize(role, ports[i], std::ssize(tensors[i].bytes));
+    if (tensors[i].gpu && !target.borrow)
+      fail("{} '{}' is on a GPU, but the bundle is for the CPU", role,
+           ports[i].name);
+  }
+}
+
+static std::vector<InputTensor> findGpuTensors(const Call &call) {
+  std::vector<InputTensor> found;
+  auto add = [&](const auto &tensor) {
+    if (tensor.gpu)
+      found.emplace_back(tensor.bytes, tensor.gpu);
+  };
+  std::ranges::for_each(call.inputs, add);
+  std::ranges::for_each(call.outputs, add);
+  return found;
 }
 
 static bool overlap(std::span<const std::byte> lhs,
@@ -182,11 +201,11 @@ struct Program::Impl {
     checkSteps(*bundle, call.steps);
     if (!(call.timeout.count() > 0))
       fail("the timeout must be above zero, not {:g} s", call.timeout.count());
-    checkSizes(call.inputs, inputs, "input");
-    checkSizes(call.outputs, outputs, "output");
+    checkTensors(call.inputs, inputs, "input", target);
+    checkTensors(call.outputs, outputs, "output", target);
     for (size_t i = 0; i < outputs.size(); ++i) {
-      auto overlapsThis = [&](std::span<const std::byte> other) {
-        return overlap(call.outputs[i], other);
+      auto overlapsThis = [&](const auto &other) {
+        return overlap(call.outputs[i].bytes, other.bytes);
       };
       if (std::ranges::any_of(call.inputs, overlapsThis) ||
           std::ranges::any_of(call.outputs.first(i), overlapsThis))
@@ -227,6 +246,7 @@ Program Program::fromBytes(std::span<const uint8_t> bytes,
   return Program(std::make_unique<Impl>(decodeBundle(bytes), options));
 }
 
+const std::string &Program::getTarget() const { return impl->bundle->target; }
 const std::vector<Port> &Program::getInputs() const { return impl->inputs; }
 const std::vector<Port> &Program::getOutputs() const { return impl->outputs; }
 const std::vector<Port> &Program::getWeights() const { return impl->weights; }
@@ -241,8 +261,22 @@ void Program::loadWeights(const std::filesystem::path &path) {
   impl->prepare(tensors);
 }
 
-CallCounters Program::run(const std::vector<std::span<const std::byte>> &inputs,
-                          const std::vector<std::span<std::byte>> &outputs,
+void Program::setWeights(const std::vector<Weight> &weights) {
+  Checkpoint checkpoint;
+  for (const auto &[port, bytes] : weights) {
+    checkSize("weight", port, std::ssize(bytes));
+    auto dtype = static_cast<fb::DType>(port.dtype);
+    checkpoint[port.name] = {dtype, std::string(getName(dtype)), port.shape,
+                             bytes};
+  }
+  std::vector<TensorView> tensors = findWeights(*impl->bundle, checkpoint);
+  std::scoped_lock lock(impl->turn);
+  impl->weightsFile.reset();
+  impl->prepare(tensors);
+}
+
+CallCounters Program::run(const std::vector<InputTensor> &inputs,
+                          const std::vector<OutputTensor> &outputs,
                           const CallOptions &options) {
   std::scoped_lock lock(impl->turn);
   std::atomic<int64_t> stepsDone = 0;
@@ -264,9 +298,14 @@ CallCounters Program::run(const std::vector<std::span<const std::byte>> &inputs,
                         std::vector<double>(impl->rankCount)};
   watch();
   impl->openNetwork();
+  std::vector<InputTensor> onGpus = findGpuTensors(call);
+  std::unique_ptr<Loan> loan =
+      onGpus.empty() ? nullptr : impl->target.borrow(onGpus);
   impl->runOnNetwork(
       [&](int64_t index, std::stop_token stop) {
         Rank &rank = *impl->ranks[index];
+        if (loan)
+          loan->await(*rank.device);
         counters.deviceSeconds[index] =
             rank.executor->run(call, std::move(stop));
         counters.bytesSent[index] = rank.communicator->takeBytesSent();

@@ -26,7 +26,7 @@ RankMemory::RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device)
 }
 
 const std::byte *RankMemory::share(std::span<const std::byte> bytes) {
-  if (device.canAddress(bytes.data()))
+  if (device.canAddress(bytes.data(), std::ssize(bytes)))
     return bytes.data();
   std::byte *copy = uploads.emplace_back(device.allocate(bytes.size())).get();
   device.copy(copy, bytes.data(), StridedCopy(bytes.size()));
@@ -80,23 +80,23 @@ void RankMemory::placeWeights(std::span<const TensorView> tensors) {
   updateAddresses();
 }
 
-void RankMemory::placeCall(
-    std::span<const std::span<const std::byte>> wholeInputs,
-    std::span<const std::span<std::byte>> wholeOutputs, uint64_t callSeed) {
+void RankMemory::placeCall(std::span<const InputTensor> wholeInputs,
+                           std::span<const OutputTensor> wholeOutputs,
+                           uint64_t callSeed) {
   for (size_t i = 0; i < inputs.size(); ++i)
     inputBases[i] =
-        inputs[i].read(wholeInputs[i].data(), bundle.inputs[i]->dtype);
+        inputs[i].read(wholeInputs[i].bytes.data(), bundle.inputs[i]->dtype);
   for (size_t i = 0; i < outputs.size(); ++i)
-    outputBases[i] = outputs[i].reserve(wholeOutputs[i].data());
+    outputBases[i] = outputs[i].reserve(wholeOutputs[i].bytes.data());
   device.copy(seed.get(), reinterpret_cast<const std::byte *>(&callSeed),
               StridedCopy(sizeof callSeed));
   updateAddresses();
 }
 
-void RankMemory::deliverOutputs(
-    std::span<const std::span<std::byte>> wholeOutputs) {
+void RankMemory::deliverOutputs(std::span<const OutputTensor> wholeOutputs) {
   for (size_t i = 0; i < outputs.size(); ++i)
-    outputs[i].deliver(wholeOutputs[i].data());
+    outputs[i].deliver(wholeOutputs[i].bytes.data());
+  device.synchronize();
 }
 
 } // namespace suffuse::runtime

@@ -5,6 +5,7 @@
 
 #include "lib/Runtime/Formats/Tensor.h"
 #include "lib/Runtime/Placement.h"
+#include "suffuse/Runtime.h"
 
 #include <deque>
 
@@ -26,10 +27,10 @@ public:
 
   /// Takes one tensor for each of `Bundle.weights`.
   void placeWeights(std::span<const TensorView> tensors);
-  void placeCall(std::span<const std::span<const std::byte>> wholeInputs,
-                 std::span<const std::span<std::byte>> wholeOutputs,
-                 uint64_t callSeed);
-  void deliverOutputs(std::span<const std::span<std::byte>> wholeOutputs);
+  void placeCall(std::span<const InputTensor> wholeInputs,
+                 std::span<const OutputTensor> wholeOutputs, uint64_t callSeed);
+  /// They are complete when this returns.
+  void deliverOutputs(std::span<const OutputTensor> wholeOutputs);
 
 private:
   struct Operands {

@@ -1,10 +1,13 @@
 //===- BindRuntime.cpp - A running program, for Python --------------------===//
 
+#include "lib/Bundle/Fail.h"
 #include "lib/Bundle/Schema.h"
 #include "python/native/Bindings.h"
 #include "suffuse/Runtime.h"
 
 #include <unistd.h>
+
+#include <bit>
 
 namespace suffuse::python {
 
@@ -16,13 +19,47 @@ static bool checkSignals(int64_t /*stepsDone*/, int64_t /*steps*/) {
   return true;
 }
 
+using LentWeight = std::pair<PortTuple, Bytes<const uint8_t>>;
+
+static runtime::DType findDType(std::string_view name) {
+  for (fb::DType dtype : fb::EnumValuesDType())
+    if (getName(dtype) == name)
+      return static_cast<runtime::DType>(dtype);
+  fail("there is no element type '{}'", name);
+}
+
+/// The bytes of a tensor that came by DLPack, from any device.
+template <typename Byte>
+using DeviceBytes = nb::ndarray<Byte, nb::ndim<1>, nb::c_contig>;
+
+template <typename Byte, typename Element>
+static std::vector<runtime::BasicTensor<Byte>>
+toTensors(const std::vector<DeviceBytes<Element>> &arrays, uintptr_t stream) {
+  std::vector<runtime::BasicTensor<Byte>> tensors;
+  for (const DeviceBytes<Element> &array : arrays) {
+    std::optional<runtime::GpuPlace> gpu;
+    if (array.device_type() == nb::device::cuda::value)
+      gpu = {array.device_id(), std::bit_cast<void *>(stream)};
+    // Pinned memory is host memory.
+    else if (array.device_type() != nb::device::cpu::value &&
+             array.device_type() != nb::device::cuda_host::value)
+      fail("a tensor is on DLPack's device type {}, not on the CPU or CUDA",
+           array.device_type());
+    std::span<Element> bytes = getSpan(array);
+    tensors.emplace_back(
+        std::span(reinterpret_cast<Byte *>(bytes.data()), bytes.size()), gpu);
+  }
+  return tensors;
+}
+
 namespace {
 class Runtime {
 public:
-  Runtime(const Bytes<const uint8_t> &bundle, std::optional<int64_t> threads) {
+  Runtime(const Bytes<const uint8_t> &bundle, std::optional<int64_t> threads,
+          std::vector<int64_t> devices) {
     ReleasedGil released;
-    program = std::make_unique<runtime::Program>(
-        runtime::Program::fromBytes(getSpan(bundle), {.threads = threads}));
+    program = std::make_unique<runtime::Program>(runtime::Program::fromBytes(
+        getSpan(bundle), {threads, std::move(devices)}));
   }
 
   ~Runtime() {
@@ -32,6 +69,8 @@ public:
   }
 
   bool isForked() const { return getpid() != owner; }
+
+  std::string getTarget() const { return program->getTarget(); }
 
   std::vector<std::string> getInputs() const {
     std::vector<std::string> names;
@@ -48,20 +87,25 @@ public:
     return ports;
   }
 
-  void loadWeights(const std::filesystem::path &path) {
-    ReleasedGil released;
-    program->loadWeights(path);
+  void setWeights(std::vector<LentWeight> lent) {
+    std::vector<runtime::Weight> weights;
+    for (const auto &[port, bytes] : lent) {
+      const auto &[name, typeName, shape] = port;
+      weights.push_back(
+          {{name, findDType(typeName), shape}, std::as_bytes(getSpan(bytes))});
+    }
+    {
+      ReleasedGil released;
+      program->setWeights(weights);
+    }
+    lentWeights = std::move(lent);
   }
 
-  void run(const std::vector<Bytes<const uint8_t>> &inputs,
-           const std::vector<Bytes<uint8_t>> &outputs, uint64_t seed,
-           std::optional<int64_t> steps, bool handlesSignals) {
-    std::vector<std::span<const std::byte>> sources(inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i)
-      sources[i] = std::as_bytes(getSpan(inputs[i]));
-    std::vector<std::span<std::byte>> targets(outputs.size());
-    for (size_t i = 0; i < outputs.size(); ++i)
-      targets[i] = std::as_writable_bytes(getSpan(outputs[i]));
+  void run(const std::vector<DeviceBytes<const uint8_t>> &inputs,
+           const std::vector<DeviceBytes<uint8_t>> &outputs, uintptr_t stream,
+           uint64_t seed, std::optional<int64_t> steps, bool handlesSignals) {
+    auto sources = toTensors<const std::byte>(inputs, stream);
+    auto targets = toTensors<std::byte>(outputs, stream);
     runtime::CallOptions options{.seed = seed, .steps = steps};
     if (handlesSignals)
       options.progress = checkSignals;
@@ -70,6 +114,8 @@ public:
   }
 
 private:
+  /// The ranks read these in place.
+  std::vector<LentWeight> lentWeights;
   std::unique_ptr<runtime::Program> program;
   pid_t owner = getpid();
 };
@@ -77,15 +123,17 @@ private:
 
 void bindRuntime(nb::module_ &module) {
   nb::class_<Runtime>(module, "Runtime")
-      .def(nb::init<const Bytes<const uint8_t> &, std::optional<int64_t>>(),
-           nb::arg("bundle"), nb::arg("threads").none())
+      .def(nb::init<const Bytes<const uint8_t> &, std::optional<int64_t>,
+                    std::vector<int64_t>>(),
+           nb::arg("bundle"), nb::arg("threads").none(), nb::arg("devices"))
       .def_prop_ro("is_forked", &Runtime::isForked)
+      .def_prop_ro("target", &Runtime::getTarget)
       .def_prop_ro("inputs", &Runtime::getInputs)
       .def_prop_ro("outputs", &Runtime::getOutputs)
-      .def("load_weights", &Runtime::loadWeights)
+      .def("set_weights", &Runtime::setWeights)
       // A converted output would be a copy, and the results lost with it.
       .def("run", &Runtime::run, nb::arg("inputs").noconvert(),
-           nb::arg("outputs").noconvert(), nb::arg("seed"),
+           nb::arg("outputs").noconvert(), nb::arg("stream"), nb::arg("seed"),
            nb::arg("steps").none(), nb::arg("handles_signals"));
 }
 

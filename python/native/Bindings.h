@@ -32,8 +32,8 @@ namespace nb = nanobind;
 template <typename Byte>
 using Bytes = nb::ndarray<Byte, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
-template <typename Byte>
-std::span<Byte> getSpan(const Bytes<Byte> &bytes) {
+template <typename Byte, typename... Constraints>
+std::span<Byte> getSpan(const nb::ndarray<Byte, Constraints...> &bytes) {
   if (!bytes.data() && bytes.size() != 0)
     throw Error("a tensor has no memory");
   return {bytes.data(), bytes.size()};

@@ -1,4 +1,4 @@
-"""The compiler and the runtime. A tensor here is a contiguous CPU tensor of bytes."""
+"""The compiler and the runtime. A tensor here is contiguous bytes, on the CPU unless noted."""
 
 from collections.abc import Mapping, Sequence
 from mmap import mmap
@@ -29,21 +29,27 @@ def write_files(files: Mapping[Path, _Bytes], /) -> None:
 class Runtime:
     """A bundle with its ranks started."""
 
-    def __init__(self, bundle: _Bytes, threads: int | None) -> None: ...
+    def __init__(self, bundle: _Bytes, threads: int | None, devices: Sequence[int]) -> None: ...
     @property
     def is_forked(self) -> bool:
         """Whether the ranks were left behind in a parent process."""
 
     @property
+    def target(self) -> str: ...
+    @property
     def inputs(self) -> list[str]: ...
     @property
     def outputs(self) -> list[_Port]: ...
-    def load_weights(self, path: Path, /) -> None: ...
+    def set_weights(self, weights: Sequence[tuple[_Port, Tensor]], /) -> None:
+        """Keeps the tensors, and reads some of them in place."""
+
     def run(
         self,
-        inputs: Sequence[Tensor],
-        outputs: Sequence[Tensor],
+        inputs: Sequence[object],
+        outputs: Sequence[object],
+        stream: int,
         seed: int,
         steps: int | None,
         handles_signals: bool,
-    ) -> None: ...
+    ) -> None:
+        """Takes DLPack capsules. Those on a GPU are used after the work queued on `stream`."""

@@ -14,9 +14,7 @@ from torch import Tensor
 
 from suffuse import _native
 from suffuse.errors import Error
-from suffuse.tensors import DTYPES, as_bytes
-
-_STORED_NAMES = {dtype: name.upper() for name, dtype in DTYPES.items()}
+from suffuse.tensors import DTYPE_NAMES, DTYPES, as_bytes
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,7 @@ def write_in_memory(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) 
     end = 0
     for name, tensor in ordered:
         begin, end = end, end + tensor.nbytes
-        dtype = _STORED_NAMES[tensor.dtype]
+        dtype = DTYPE_NAMES[tensor.dtype].upper()
         header[name] = {"dtype": dtype, "shape": list(tensor.shape), "data_offsets": [begin, end]}
     text = json.dumps(header).encode()
     text += b" " * (-(8 + len(text)) % 64)

@@ -31,5 +31,13 @@ def check_path(name: str, value: object) -> Path:
     raise Error(f"{name}: expected a path, given {reprlib.repr(value)}")
 
 
+def check_devices(devices: object) -> list[int]:
+    if devices is None:
+        return []
+    if not isinstance(devices, list | tuple | range) or not 0 < len(devices[:4097]) <= 4096:
+        raise Error(f"devices: expected a list of GPU numbers, given {reprlib.repr(devices)}")
+    return [check_integer("devices", device, 0, 4095) for device in devices]
+
+
 def check_threads(threads: object) -> int | None:
     return None if threads is None else check_integer("threads", threads, 1, 4096)

@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 from suffuse import structure
 from suffuse.convention import Convention, capture_defaults, name_positions
 from suffuse.errors import Error
-from suffuse.importer import ConstantOutput, ResultOutput
+from suffuse.importer import ConstantOutput, ResultOutput, keeping_all_frames
 from suffuse.meta import fake_meta_weights, make_fake
 from suffuse.structure import Node, Place, Slot
 from suffuse.tensors import TensorType, describe
@@ -97,7 +97,7 @@ def export(module: nn.Module, example: Example) -> tuple[ExportedProgram, list[s
         # Export may put keywords in the order of the signature, so they start out in it.
         order = {name: index for index, name in enumerate(example.signature.parameters)}
         named = sorted(values[example.positional :], key=lambda x: order.get(x[0], len(order)))
-        with torch.no_grad(), fake_meta_weights(mode, module):
+        with torch.no_grad(), keeping_all_frames(), fake_meta_weights(mode, module):
             exported = torch.export.export(module, args, dict(named), strict=False)
     except Exception as error:
         raise Error(

@@ -3,19 +3,18 @@
 import json
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-from suffuse import _native, checkpoints, saving, structure
-from suffuse.checks import check_integer, check_path, check_threads, check_word
+from suffuse import _native, calling, checkpoints, saving, structure
+from suffuse.checks import check_devices, check_integer, check_path, check_threads, check_word
 from suffuse.convention import Convention
 from suffuse.errors import Error
-from suffuse.tensors import DTYPES, as_bytes, describe
+from suffuse.tensors import DTYPE_NAMES, as_bytes, describe
 from suffuse.weights import Weights
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -30,13 +29,12 @@ class Source:
     target: str
 
 
-def _find_device(inputs: Mapping[str, Tensor]) -> torch.device:
-    """Where results go. As in PyTorch, CPU tensors may accompany those of one other device."""
-    elsewhere = {t.device: name for name, t in inputs.items() if t.device.type != "cpu"}
-    if len(elsewhere) > 1:
-        (first, name), (second, other), *_ = elsewhere.items()
-        raise Error(f"argument '{other}': expected it on {first} with '{name}', given {second}")
-    return next(iter(elsewhere), torch.device("cpu"))
+@dataclass(frozen=True)
+class Resources:
+    """What the ranks run on. Without threads or devices, the runtime chooses."""
+
+    threads: int | None
+    devices: list[int]
 
 
 class Program:
@@ -48,14 +46,14 @@ class Program:
         report: str,
         convention: Convention,
         weights: Weights,
-        threads: int | None,
+        resources: Resources,
         source: Source | None = None,
     ) -> None:
         self._bundle = bundle
         self._report = report
         self._convention = convention
         self._weights = weights
-        self._threads = threads
+        self._resources = resources
         self._source = source
         self._turn = threading.Lock()
         # Started on first use, so that compiling needs no weights, no arena and no GPU.
@@ -72,20 +70,9 @@ class Program:
         if "steps" in kwargs and "steps" not in self._convention.arguments:
             steps = check_integer("steps", kwargs.pop("steps"), 1, 1_000_000)
         inputs = self._convention.bind(args, kwargs)
-        device = _find_device(inputs)
+        device = calling.find_device(inputs)
         with self._turn:
-            runtime = self._start()
-            outputs = [
-                torch.empty(shape, dtype=DTYPES[dtype], device="cpu")
-                for _, dtype, shape in runtime.outputs
-            ]
-            runtime.run(
-                [as_bytes(inputs[name]) for name in runtime.inputs],
-                [as_bytes(output) for output in outputs],
-                seed,
-                steps,
-                handles_signals=threading.current_thread() is threading.main_thread(),
-            )
+            outputs = calling.call(self._start(), inputs, device, seed, steps)
 
         def get_result(slot: structure.Slot) -> Tensor:
             if not isinstance(slot.port, int):
@@ -144,22 +131,21 @@ class Program:
     def __reduce__(self) -> Any:
         raise Error("a program cannot be pickled or copied; use save and load")
 
-    def _start(self, file: Path | None = None) -> _native.Runtime:
-        """The runtime, with the current weights. `file` holds all of them, if it is given."""
+    def _start(self) -> _native.Runtime:
+        """The runtime, with the current weights."""
         self._weights.check_complete()
         if self._runtime is None or self._runtime.is_forked:
             self._prepared = None
-            self._runtime = _native.Runtime(self._bundle, self._threads)
+            resources = self._resources
+            self._runtime = _native.Runtime(self._bundle, resources.threads, resources.devices)
         if self._prepared is not self._weights and self._weights.types:
             self._prepared = None
-            if file is None:
-                with checkpoints.write_in_memory(self._weights.values, {}) as written:
-                    self._runtime.load_weights(written)
-                    # The runtime maps this file, so sharing it saves a copy of the weights.
-                    mapped = checkpoints.read_file(written).tensors
-                self._weights = self._weights.update({}, mapped)
-            else:
-                self._runtime.load_weights(file)
+            self._runtime.set_weights(
+                [
+                    ((name, DTYPE_NAMES[value.dtype], list(value.shape)), as_bytes(value))
+                    for name, value in self._weights.values.items()
+                ]
+            )
             self._prepared = self._weights
         return self._runtime
 
@@ -169,6 +155,7 @@ def load(
     weights: Mapping[str, Tensor] | PathLike | None = None,
     *,
     threads: int | None = None,
+    devices: Sequence[int] | None = None,
 ) -> Program:
     """Loads what `Program.save` or suffuse-compile wrote, and readies it if it has its weights.
 
@@ -176,13 +163,11 @@ def load(
     bundle. A bundle holds native code: load only those that you would trust as an executable.
     """
     path = check_path("path", path)
+    resources = Resources(check_threads(threads), check_devices(devices))
     saved = saving.read(path, needs_weights=weights is None)
-    program = Program(
-        saved.bundle, saved.report, saved.convention, saved.weights, check_threads(threads)
-    )
+    program = Program(saved.bundle, saved.report, saved.convention, saved.weights, resources)
     if weights is not None:
         program.update_weights(weights)
+    if weights is not None or len(saved.weights.values) == len(saved.weights.types):
         program._start()
-    elif len(saved.weights.values) == len(saved.weights.types):
-        program._start(saving.find_weights(path))
     return program

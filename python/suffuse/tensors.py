@@ -19,6 +19,7 @@ DTYPES = {
     "i64": torch.int64,
     "bool": torch.bool,
 }
+DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def as_real(tensor: Tensor) -> Tensor:
 
 
 def as_bytes(tensor: Tensor) -> Tensor:
-    """The elements in host memory: a view if the tensor is contiguous and there already."""
-    dense = as_real(tensor).cpu().contiguous()
+    """The elements, on the tensor's device: a view if it is contiguous."""
+    dense = as_real(tensor).contiguous()
     # A dimension of one element may have any stride, which `view` would refuse.
     return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)

@@ -86,8 +86,8 @@ static void loadWeights(Program &program, const Options &options) {
 static Measurements runCalls(Program &program, const Tensors &inputs,
                              Tensors &results, const Options &options,
                              const std::function<bool()> &isInterrupted) {
-  std::vector<std::span<const std::byte>> from(inputs.begin(), inputs.end());
-  std::vector<std::span<std::byte>> to(results.begin(), results.end());
+  std::vector<InputTensor> from(inputs.begin(), inputs.end());
+  std::vector<OutputTensor> to(results.begin(), results.end());
   ProgressBar bar;
   int64_t callsDone = 0;
   CallOptions call = options.call;

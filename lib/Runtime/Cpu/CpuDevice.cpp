@@ -29,7 +29,7 @@ public:
     return allocateHostMemory(bytes);
   }
 
-  bool canAddress(const void *) const override { return true; }
+  bool canAddress(const void *, int64_t) const override { return true; }
 
   void copy(std::byte *target, const std::byte *source,
             const StridedCopy &plan) override {

@@ -5,6 +5,7 @@
 #include "lib/Bundle/Fail.h"
 #include "lib/Bundle/Processor.h"
 #include "lib/Runtime/IgnoreFailure.h"
+#include "lib/Runtime/Instructions.h"
 
 namespace suffuse::runtime {
 
@@ -28,13 +29,21 @@ static Owned<CUmodule> loadKernels(const Gpu &gpu, const fb::BundleT &bundle) {
   return module;
 }
 
+static bool hasLoop(const fb::BundleT &bundle) {
+  bool isFound = false;
+  for (const auto &program : bundle.programs)
+    forEachAction<fb::LoopT>(program->call,
+                             [&](const fb::LoopT &) { isFound = true; });
+  return isFound;
+}
+
 CudaDevice::CudaDevice(const fb::BundleT &bundle, int64_t rank, int ordinal,
                        AddressBook &addresses, bool mayCapture)
     : gpu(rank, ordinal, addresses), module(loadKernels(gpu, bundle)),
       copyKernel(gpu), copier(gpu, copyKernel),
       workBegan(gpu.makeEvent(CU_EVENT_DEFAULT)),
-      workEnded(gpu.makeEvent(CU_EVENT_DEFAULT)), mayCapture(mayCapture),
-      graphs(gpu) {
+      workEnded(gpu.makeEvent(CU_EVENT_DEFAULT)),
+      usesGraphs(mayCapture && hasLoop(bundle)), graphs(gpu) {
   for (const auto &stored : bundle.kernels) {
     Kernel &kernel = kernels.emplace_back(
         Kernel{nullptr, stored->tasks, stored->threads,
@@ -43,6 +52,15 @@ CudaDevice::CudaDevice(const fb::BundleT &bundle, int64_t rank, int ordinal,
     gpu.callFor(kernel.subject, gpu.driver.cuModuleGetFunction,
                 &kernel.function, module.get(), stored->symbol.c_str());
   }
+}
+
+/// Kernels and libraries count on what `allocate` gives. A graph holds its
+/// addresses, and one copy costs less than capturing it again in every call.
+bool CudaDevice::canAddress(const void *memory, int64_t bytes) const {
+  return !usesGraphs && toDevicePointer(memory) % allocationAlignment == 0 &&
+         bytes % widestLoadBytes == 0 &&
+         gpu.getAddresses().findOrdinal(
+             static_cast<const std::byte *>(memory)) == gpu.getOrdinal();
 }
 
 void CudaDevice::launch(int64_t index, std::span<void *> buffers) {
@@ -71,7 +89,7 @@ std::unique_ptr<LibraryCall> CudaDevice::makeCall(const fb::ConvT &conv) {
 
 void CudaDevice::runStep(const StepKey &key,
                          const std::function<void()> &body) {
-  if (mayCapture)
+  if (usesGraphs)
     graphs.runStep(key, body);
   else
     body();

@@ -17,7 +17,7 @@ public:
              AddressBook &addresses, bool mayCapture);
 
   Allocation allocate(int64_t bytes) override { return gpu.allocate(bytes); }
-  bool canAddress(const void *) const override { return false; }
+  bool canAddress(const void *memory, int64_t bytes) const override;
   void copy(std::byte *target, const std::byte *source,
             const StridedCopy &plan) override {
     copier.copy(target, source, plan);
@@ -55,7 +55,7 @@ private:
   std::optional<CublasLt> cublasLt;
   std::optional<Cudnn> cudnn;
   Owned<CUevent> workBegan, workEnded;
-  bool mayCapture;
+  bool usesGraphs;
   StepGraphs graphs;
 };
 

@@ -6,6 +6,7 @@
 #include "lib/Runtime/Comm/NcclNetwork.h"
 #include "lib/Runtime/Comm/ThreadNetwork.h"
 #include "lib/Runtime/Cuda/CudaDevice.h"
+#include "lib/Runtime/Cuda/GpuLoan.h"
 
 namespace suffuse::runtime {
 
@@ -23,13 +24,16 @@ static int countGpus() {
   return count;
 }
 
+static void checkGpu(int64_t gpu, int count) {
+  if (gpu < 0 || gpu >= count)
+    fail("there is no GPU {}: the driver finds {}, numbered from 0", gpu,
+         count);
+}
+
 static std::vector<int> assignGpus(int64_t rankCount,
-                                   std::span<const int64_t> chosen) {
-  int count = countGpus();
+                                   std::span<const int64_t> chosen, int count) {
   for (int64_t gpu : chosen)
-    if (gpu < 0 || gpu >= count)
-      fail("there is no GPU {}: the driver finds {}, numbered from 0", gpu,
-           count);
+    checkGpu(gpu, count);
   std::vector<int> ordinals(rankCount);
   for (int64_t rank = 0; rank < rankCount; ++rank)
     ordinals[rank] =
@@ -39,16 +43,22 @@ static std::vector<int> assignGpus(int64_t rankCount,
 
 Target openCudaTarget(const fb::BundleT &bundle, std::span<const int64_t> gpus,
                       bool maySpin) {
-  std::vector<int> ordinals = assignGpus(std::ssize(bundle.ranks), gpus);
+  int count = countGpus();
+  std::vector<int> ordinals = assignGpus(std::ssize(bundle.ranks), gpus, count);
   // NCCL refuses two ranks on one GPU.
   bool isShared =
       std::set(ordinals.begin(), ordinals.end()).size() < ordinals.size();
   Target target;
-  target.makeDevice = [&bundle, ordinals, isShared,
-                       addresses =
-                           std::make_shared<AddressBook>()](int64_t rank) {
+  auto addresses = std::make_shared<AddressBook>();
+  target.makeDevice = [&bundle, ordinals, isShared, addresses](int64_t rank) {
     return std::make_unique<CudaDevice>(bundle, rank, ordinals[rank],
                                         *addresses, /*mayCapture=*/!isShared);
+  };
+  target.borrow = [addresses, count](std::span<const InputTensor> tensors) {
+    for (const InputTensor &tensor : tensors)
+      if (tensor.gpu)
+        checkGpu(tensor.gpu->device, count);
+    return borrowGpuTensors(tensors, *addresses);
   };
   if (isShared)
     target.network = std::make_unique<ThreadNetwork>(bundle, maySpin);

@@ -22,8 +22,17 @@ void AddressBook::remove(const std::byte *start) {
   entries.erase(start);
 }
 
+void AddressBook::setBorrowed(std::span<const InputTensor> tensors) {
+  std::scoped_lock lock(mutex);
+  borrowed = tensors;
+}
+
 std::optional<int> AddressBook::findOrdinal(const std::byte *address) const {
   std::scoped_lock lock(mutex);
+  for (const auto &[bytes, gpu] : borrowed)
+    if (gpu &&
+        toDevicePointer(address) - toDevicePointer(bytes.data()) < bytes.size())
+      return gpu->device;
   auto next = entries.upper_bound(address);
   if (next == entries.begin() ||
       !std::less()(address, std::prev(next)->second.end))
@@ -70,8 +79,8 @@ void Gpu::order(CUstream earlier, CUstream later) const {
 }
 
 Allocation Gpu::allocate(int64_t bytes) const {
-  // LLVM may widen a load to the aligned 16 bytes that hold it.
-  bytes = (std::max<int64_t>(bytes, 1) + 15) / 16 * 16;
+  bytes = (std::max<int64_t>(bytes, 1) + widestLoadBytes - 1) /
+          widestLoadBytes * widestLoadBytes;
   CUdeviceptr pointer = 0;
   if (CUresult status = driver.cuMemAlloc.address(&pointer, bytes)) {
     std::string problem = describeStatus(status);

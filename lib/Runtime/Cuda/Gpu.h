@@ -5,6 +5,7 @@
 
 #include "lib/Runtime/Cuda/Libraries.h"
 #include "lib/Runtime/Device.h"
+#include "suffuse/Runtime.h"
 
 #include <chrono>
 #include <map>
@@ -21,11 +22,17 @@ inline CUdeviceptr toDevicePointer(const void *address) {
   return reinterpret_cast<CUdeviceptr>(address);
 }
 
-/// Which GPU holds each allocation of a program. All its ranks share one.
+/// LLVM may widen a load to the aligned 16 bytes that hold it.
+constexpr int64_t widestLoadBytes = 16;
+
+/// Which GPU holds each allocation of a program, and each tensor of the call
+/// under way. All its ranks share one.
 class AddressBook {
 public:
   void add(const std::byte *start, int64_t bytes, int ordinal);
   void remove(const std::byte *start);
+  /// Replaces the caller's tensors, which are all on GPUs and may overlap.
+  void setBorrowed(std::span<const InputTensor> tensors);
   /// Nothing for host memory.
   std::optional<int> findOrdinal(const std::byte *address) const;
 
@@ -37,6 +44,7 @@ private:
 
   mutable std::mutex mutex;
   std::map<const std::byte *, Entry> entries;
+  std::span<const InputTensor> borrowed;
 };
 
 /// Keeps a GPU's primary context current on the thread that makes it.

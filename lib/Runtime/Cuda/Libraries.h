@@ -60,6 +60,8 @@ struct DriverApi {
   static const DriverApi &get();
 
   SharedLibrary library{"the NVIDIA driver", {"libcuda.so.1"}};
+  SUFFUSE_IMPORT(cuCtxPopCurrent);
+  SUFFUSE_IMPORT(cuCtxPushCurrent);
   SUFFUSE_IMPORT(cuCtxSetCurrent);
   SUFFUSE_IMPORT(cuDeviceGet);
   SUFFUSE_IMPORT(cuDeviceGetAttribute);

@@ -281,10 +281,10 @@ TestBundle makeLoopBundle() {
 
 Floats runOnce(Program &program, const std::vector<Floats> &inputs,
                const CallOptions &options, CallCounters *counters) {
-  std::vector<std::span<const std::byte>> views;
+  std::vector<InputTensor> views;
   views.reserve(inputs.size());
   for (const Floats &input : inputs)
-    views.push_back(std::as_bytes(std::span(input)));
+    views.emplace_back(std::as_bytes(std::span(input)));
   Floats output(countElements(program.getOutputs().front().shape), NAN);
   CallCounters counted =
       program.run(views, {std::as_writable_bytes(std::span(output))}, options);

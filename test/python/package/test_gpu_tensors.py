@@ -1,0 +1,137 @@
+"""Arguments and results that live on a GPU."""
+
+import ctypes
+import dataclasses
+import json
+
+import pytest
+import torch
+from samples import ROWS, Denoiser, assert_same, refused, run_python, wrap
+from stand_in_tensors import Gpu
+
+import suffuse
+from harness.targets import ON_HARDWARE, choose_cuda
+from harness.tools import BIN
+from suffuse import calling
+
+TARGET = "cuda:sm_90"
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    cuda = dataclasses.replace(choose_cuda(BIN, ""), devices=2)
+    if not cuda.stand_in:
+        pytest.skip("these tensors are the stand-in's")
+    for name, value in cuda.environment.items():
+        monkeypatch.setenv(name, value)
+    return cuda.stand_in
+
+
+@pytest.fixture
+def gpu(stand_in, monkeypatch):
+    return Gpu(stand_in, 1, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"devices": [1]},
+        {"devices": [0]},
+        {"mesh": {"h": 2}, "layouts": [(None, None, "h", None), None]},
+        {"mesh": {"h": 2}, "layouts": [("h", None, None, None), None], "devices": [1, 0]},
+        ROWS,
+    ],
+    ids=["its own gpu", "another gpu", "nccl by rows", "nccl by samples", "shared gpus"],
+)
+def test_cuda_results_follow_the_inputs_and_their_stream(gpu, options):
+    module = Denoiser()
+    program = suffuse.compile(module, module.inputs(), target=TARGET, **options)
+    for is_mixed in (False, True):
+        x, t = module.inputs()
+        result = program(gpu.upload(x), t if is_mixed else gpu.upload(t))
+        assert result.device == torch.device("cuda", 1)
+        assert_same(result.cpu(), module(x, t))
+    assert_same(program(x, t), module(x, t))
+
+
+def test_cuda_tensors_may_be_misaligned_repeated_or_on_the_default_stream(gpu):
+    module = wrap(lambda a, b: (a @ b, a + b, a[0, :3] > 0))
+    example = torch.zeros(8, 8)
+    program = suffuse.compile(module, (example, example), target=TARGET, devices=[1])
+    gpu.stream, host = ctypes.c_void_p(), torch.randn(200)
+    for start in (0, 1, 4, 64):
+        x, y = (t[start : start + 64].view(8, 8) for t in (gpu.upload(host), host))
+        assert_same(tuple(result.cpu() for result in program(x, x)), module(y, y))
+
+
+def test_a_cpu_program_takes_cuda_tensors(gpu):
+    x = torch.randn(5)
+    program, given = suffuse.compile(wrap(lambda x: x * 2), (x,)), gpu.upload(x)
+    gpu.call("cuStreamSynchronize", gpu.stream)
+    (result,) = calling.call(program._start(), {"x": given}, given.device, 0, None)
+    assert torch.equal(result, x * 2)
+
+
+def test_a_cuda_stream_that_is_being_captured_is_refused(gpu, monkeypatch):
+    x = torch.randn(4)
+    program = suffuse.compile(wrap(lambda x: x * 2), (x,), target=TARGET)
+    given, output = gpu.upload(x), program(gpu.upload(x))
+    with monkeypatch.context() as patch:
+        patch.setattr(gpu, "empty", lambda *_: output)
+        gpu.call("cuStreamBeginCapture_v2", gpu.stream, 1)
+        with refused("GPU 1 is being captured"):
+            program(given)
+        gpu.call("cuStreamEndCapture", gpu.stream, ctypes.byref(ctypes.c_void_p()))
+    assert torch.equal(program(given).cpu(), x * 2)
+    current = ctypes.c_void_p()
+    assert gpu.driver.cuCtxGetCurrent(ctypes.byref(current)) == 0
+    assert current.value is None
+
+
+WITHOUT_COPIES = """
+import os, pytest, suffuse, torch
+from samples import assert_same, wrap
+from stand_in_tensors import Gpu
+
+module, x = wrap(lambda x: torch.sin(x @ x)), torch.randn(16, 16)
+program = suffuse.compile(module, (x,), target="cuda:sm_90", devices=[1])
+gpu = Gpu(os.environ["SUFFUSE_CUDA_LIBRARY_DIR"], 1, pytest.MonkeyPatch())
+assert_same(program(gpu.upload(x)).cpu(), module(x))
+"""
+
+
+def test_cuda_tensors_on_the_ranks_gpu_are_not_copied(stand_in, monkeypatch, tmp_path):
+    # The first two uploads are of a zero and the input, and the third is of the seed.
+    copies = "cuMemcpyHtoDAsync:4,cuMemcpyDtoHAsync,cuMemcpyDtoDAsync,cuMemcpy2DAsync"
+    monkeypatch.setenv("SUFFUSE_STAND_IN_FAIL", copies)
+    monkeypatch.setenv("SUFFUSE_STAND_IN_COUNTERS", str(tmp_path / "counters.json"))
+    run_python(WITHOUT_COPIES)
+    kernels = json.loads((tmp_path / "counters.json").read_text())["kernels"]
+    assert not [name for name in kernels if name.startswith("suffuse_copy")]
+
+
+@pytest.mark.skipif(not ON_HARDWARE, reason="PyTorch's CUDA tensors need a GPU")
+@pytest.mark.parametrize("sharding", [{}, ROWS], ids=["one rank", "three ranks"])
+def test_pytorchs_own_cuda_tensors(sharding):
+    module, (x, t) = Denoiser(), Denoiser.inputs()
+    want = module(x + 1, t)
+    x, t = x.cuda(), t.cuda()
+    program = suffuse.compile(module.cuda(), (x, t), target="cuda", **sharding)
+    program(x, t)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        # A call that did not wait for this stream would read the input too early.
+        torch.cuda._sleep(10**9)
+        result = program(x + 1, t)
+    assert result.device == x.device
+    assert_same(result.cpu(), want)
+
+
+def test_bad_choices_of_cuda_devices_are_refused(stand_in):
+    module, x = wrap(lambda x: x * 2), torch.randn(4)
+    for devices in (1, [], ["0"], [-1]):
+        with refused("devices: expected"):
+            suffuse.compile(module, (x,), target=TARGET, devices=devices)
+    with refused("devices: expected None", "'cpu'"):
+        suffuse.compile(module, (x,), devices=[0])
+    with refused("there is no GPU 2"):
+        suffuse.compile(module, (x,), target=TARGET, devices=[2])(x)
