@@ -15,6 +15,7 @@
 #include "lib/Passes.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -228,12 +229,24 @@ static void allowAllRegisters(gpu::GPUFuncOp function) {
                     Builder(function).getI32IntegerAttr(1));
 }
 
+/// Such a function needs many pairs of registers, and waits for arithmetic
+/// rather than for memory, so more blocks would gain nothing.
+static bool hasFunctionInF64(plan::KernelOp kernel) {
+  auto find = [](Operation *op) {
+    bool isInF64 = isa<math::PowFOp>(op) ||
+                   (isa<math::MathDialect>(op->getDialect()) &&
+                    op->getResult(0).getType().isF64());
+    return isInF64 ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  return kernel.walk(find).wasInterrupted();
+}
+
 static void emitBody(plan::KernelOp kernel, gpu::GPUFuncOp function,
                      ArrayRef<int64_t> alignments) {
   ThreadMap map(kernel, alignments);
   kernel.setTasks(map.getBlocks());
   kernel.setThreads(map.getThreads());
-  if (map.keepsRow)
+  if (map.keepsRow || hasFunctionInF64(kernel))
     allowAllRegisters(function);
   ThreadEmitter(kernel, function, map, alignments).emit();
 }
