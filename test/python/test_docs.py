@@ -1,4 +1,4 @@
-"""The program in docs/ir.md."""
+"""The programs in the README and the manual."""
 
 import re
 
@@ -11,8 +11,16 @@ from harness.compare import assert_near
 from harness.tools import ROOT
 
 
+def read_examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_readme_shows_the_example_that_the_package_is_tested_on():
+    assert read_examples("README.md", "python") == read_examples("docs/python.md", "python")[:1]
+
+
 def test_the_sampler_in_the_manual(compile_ir):
-    (ir,) = re.findall(r"```mlir\n(.*?)```", (ROOT / "docs" / "ir.md").read_text(), re.DOTALL)
+    (ir,) = read_examples("docs/ir.md", "mlir")
     blur = torch.full((1, 1, 3, 3), 0.1)
     got = compile_ir(ir).run(weights={"blur": blur}).output
 
