@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,11 @@ from harness.tools import BIN, Program  # noqa: E402
 
 # As shares of a result's largest value. A narrow float may be rounded once, by up to half of this.
 TOLERANCES = {"f32": 1e-5, "f64": 1e-13, "bf16": 2.0**-7, "f16": 2.0**-10}
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not shutil.which("ptxas"):
+        terminalreporter.line("No ptxas on the path: no kernel was checked for register spills.")
 
 
 @pytest.fixture(params=["cpu", "cuda"])

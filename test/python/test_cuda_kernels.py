@@ -1,5 +1,7 @@
 """What the generated kernels do to memory, as the stand-in counts it, and their bits."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -42,7 +44,8 @@ def test_a_norm_chain_is_one_pass_over_memory(compile_ir, width):
     # Each row reads its two inputs once, and the four vectors that all rows share.
     assert kernel["bytes_loaded"] == 32 * kernel["sectors_loaded"] == (2 + 4) * size
     assert kernel["bytes_stored"] == 32 * kernel["sectors_stored"] == 2 * size
-    assert "ld.global.nc.v4" in read_ptx(program.bundle)
+    loads = set(re.findall(r"ld\.global\S*", read_ptx(program.bundle)))
+    assert loads in ({"ld.global.nc.v4.b32"}, {"ld.global.nc.v2.b64"})
 
 
 @counted

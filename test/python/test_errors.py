@@ -124,6 +124,23 @@ class TestCompile:
         (folder / "in.mlir").write_text(IR[: IR.index("%gain :")])
         refused(COMPILE, r"in\.mlir:6:\d+: error: expected")
 
+    @pytest.mark.parametrize("brackets", ["[]", "()", "{}", "<>"])
+    def test_brackets_nested_past_the_limit(self, folder, refused, brackets):
+        nest = brackets[0] * 100_000 + brackets[1] * 100_000
+        (folder / "in.mlir").write_text(f"#deep = {nest}\n{IR}")
+        refused(COMPILE, r"in\.mlir", "256")
+
+    def test_the_limit_counts_neither_comments_nor_strings(self, folder, refused):
+        def write(depth):
+            decoy = "[" * 300
+            nest = f'{"[" * depth}"{decoy}"{"]" * depth}'
+            (folder / "in.mlir").write_text(f"// {decoy}\n#deep = {nest}\n{IR}")
+
+        write(256)
+        invoke(*COMPILE)
+        write(257)
+        refused(COMPILE, r"in\.mlir", "256")
+
     def test_no_entry_function(self, folder, refused):
         (folder / "in.mlir").write_text("")
         refused(COMPILE, r"in\.mlir", "main")
@@ -137,6 +154,14 @@ class TestCompile:
     @pytest.mark.parametrize("file", ["out.sfb", "report.json"])
     def test_output_in_a_missing_folder(self, refused, file):
         refused(replaced(COMPILE, file, f"absent/{file}"), f"absent/{file}")
+
+    @pytest.mark.parametrize("report", ["out.sfb", "./out.sfb"])
+    def test_the_report_would_replace_the_bundle(self, refused, report):
+        refused(replaced(COMPILE, "report.json", report), "report", r"out\.sfb")
+
+    @pytest.mark.parametrize("file", ["out.sfb", "report.json"])
+    def test_an_output_would_replace_the_input(self, refused, file):
+        refused(replaced(COMPILE, file, "./in.mlir"), r"in\.mlir", "input")
 
     def test_an_earlier_output_survives(self, refused):
         invoke(*COMPILE)

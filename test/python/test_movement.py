@@ -41,7 +41,7 @@ def test_one_value_is_returned_twice(check_exact):
 
 
 @pytest.mark.parametrize(
-    ("source", "dims", "target"),
+    ("source", "dims", "shape"),
     [
         ((7, 6), "h .", (42,)),
         ((7, 6), ". h", (42,)),
@@ -53,9 +53,9 @@ def test_one_value_is_returned_twice(check_exact):
     ],
     ids=str,
 )
-def test_reshape(check_exact, source, dims, target):
+def test_reshape(check_exact, source, dims, shape):
     g = Graph(h=4)
-    check_exact(g, g.reshape(g.input(source, dims), target))
+    check_exact(g, g.reshape(g.input(source, dims), shape))
 
 
 @pytest.mark.parametrize("dims", [[0, 2, 1], [1, 2, 0], [2, 1, 0]], ids=str)

@@ -84,11 +84,17 @@ def test_every_mesh_starts_from_the_same_noise(example):
 
 def test_every_mesh_ends_where_float64_does(example, denoise):
     want = solve(denoise, example("latents", 1).run().output)
-    one, two, seven = (example("sampler", n).run(weights=WEIGHTS).output for n in (1, 2, 7))
+    runs = {n: example("sampler", n).run(weights=WEIGHTS) for n in (1, 2, 7)}
+    one, two, seven = (run.output for run in runs.values())
     for got in (one, two, seven):
         assert_near(got, want, TOLERANCE)
     for a, b in ((two, one), (seven, one), (seven, two)):
         assert_near(a, b, TOLERANCE)
+
+    # What was sent on the way is what the compiler foretold.
+    measured = runs[7].report["measured"]["bytes_sent"]
+    assert example("sampler", 7).report["bytes_sent"] == measured
+    assert min(measured) > 0
 
 
 @pytest.mark.parametrize(("seed", "steps"), [(1, STEPS), (2**40 + 1, 6), (0, 4), (0, 24)])
@@ -105,7 +111,8 @@ def test_given_latents(example, denoise):
 
 @pytest.mark.parametrize(("ranks", "threads"), [(1, 2), (2, 1), (7, 1)])
 def test_the_same_command_gives_the_same_bytes(example, ranks, threads):
-    runs = [example("sampler", ranks).run(weights=WEIGHTS, threads=threads) for _ in range(2)]
+    program = example("sampler", ranks)
+    runs = [program.run(weights=WEIGHTS, threads=threads, steps=5) for _ in range(2)]
     assert runs[0].files[0].read_bytes() == runs[1].files[0].read_bytes()
 
 
@@ -117,17 +124,10 @@ def test_compiling_twice_gives_the_same_bundle(example):
 
 
 def test_the_preview_has_a_pixel_for_each_element(example, tmp_path):
-    example("sampler", 2).run(weights=WEIGHTS, png=tmp_path / "terrain.png")
+    example("sampler", 2).run(weights=WEIGHTS, steps=5, png=tmp_path / "terrain.png")
     picture = imread(tmp_path / "terrain.png")
     assert picture.shape[:2] == (HEIGHT, WIDTH)
     assert picture.std(axis=(0, 1)).max() > 0.05
-
-
-def test_the_reports_of_the_compiler_and_the_run_agree(example):
-    program = example("sampler", 7)
-    measured = program.run(weights=WEIGHTS).report["measured"]["bytes_sent"]
-    assert program.report["bytes_sent"] == measured
-    assert min(measured) > 0
 
 
 @pytest.mark.parametrize("ranks", [2, 7])

@@ -52,6 +52,20 @@ func.func @one_given_time(%t: tensor<1xf32>) {
 
 // -----
 
+func.func @given_times_in_a_loop(%start: tensor<3x5xf32>) {
+  %times = sampler.timesteps #sampler.edm<> steps 7
+  %y = sampler.loop #sampler.edm<>, #sampler.euler over %times from %start
+      predicts x0 : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    // expected-error @+1 {{cannot stand inside a loop}}
+    %inner = sampler.given_times %t : tensor<3xf32>
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
 func.func @latents_lack_a_time(%t: tensor<2xf32>) {
   // expected-error @+1 {{expects one time for each sample}}
   %y = sampler.init_latents #sampler.edm<>, %t : tensor<2xf32> -> tensor<3x5xf32>
