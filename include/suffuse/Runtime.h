@@ -69,7 +69,7 @@ using InputTensor = BasicTensor<const std::byte>;
 using OutputTensor = BasicTensor<std::byte>;
 
 /// The value of a weight, in host memory.
-struct Weight {
+struct WeightTensor {
   Port port;
   std::span<const std::byte> bytes;
 };
@@ -128,7 +128,7 @@ public:
   void loadWeights(const std::filesystem::path &path);
   /// The same from memory, which ranks may read in place: keep it alive and
   /// unchanged until other weights have replaced these.
-  void setWeights(const std::vector<Weight> &weights);
+  void setWeights(const std::vector<WeightTensor> &weights);
 
   /// Takes one whole tensor for each input and each output, in order. An output
   /// may not overlap any other tensor, and is unspecified after a failure.

@@ -261,7 +261,7 @@ void Program::loadWeights(const std::filesystem::path &path) {
   impl->prepare(tensors);
 }
 
-void Program::setWeights(const std::vector<Weight> &weights) {
+void Program::setWeights(const std::vector<WeightTensor> &weights) {
   Checkpoint checkpoint;
   for (const auto &[port, bytes] : weights) {
     checkSize("weight", port, std::ssize(bytes));

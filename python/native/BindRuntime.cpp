@@ -88,7 +88,7 @@ public:
   }
 
   void setWeights(std::vector<LentWeight> lent) {
-    std::vector<runtime::Weight> weights;
+    std::vector<runtime::WeightTensor> weights;
     for (const auto &[port, bytes] : lent) {
       const auto &[name, typeName, shape] = port;
       weights.push_back(

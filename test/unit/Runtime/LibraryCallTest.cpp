@@ -136,6 +136,32 @@ static Floats convolve(const fb::ConvT &conv, const Floats &input,
   return result;
 }
 
+/// `conv` has its window, and gets its operands here.
+static void expectAgreement(Problem &problem, fb::ConvT conv,
+                            const Shape &input, const Shape &filter,
+                            const Shape &result) {
+  Shape channelsLast(input.size());
+  std::iota(channelsLast.begin() + 1, channelsLast.end(), 2);
+  channelsLast.back() = 1;
+  SCOPED_TRACE(fmt::format(
+      "input {}, filter {}, strides {}, dilations {}, pads {} and {}",
+      fmt::join(input, "x"), fmt::join(filter, "x"),
+      fmt::join(conv.strides, ","), fmt::join(conv.dilations, ","),
+      fmt::join(conv.pad_low, ","), fmt::join(conv.pad_high, ",")));
+
+  Floats inputValues, filterValues, bias;
+  conv.filter_is_prepared = problem.draw(0, 1);
+  conv.input = problem.addOperand(input, channelsLast, inputValues);
+  conv.filter =
+      problem.addOperand(filter, isTestingCuda() ? channelsLast : Shape(),
+                         filterValues, conv.filter_is_prepared);
+  if (problem.draw(0, 1))
+    conv.bias = problem.addOperand({filter[0]}, {}, bias);
+  conv.result = makeBuffer(Output, 0, result, channelsLast);
+  Floats expected = convolve(conv, inputValues, filterValues, bias);
+  EXPECT_TRUE(problem.run(std::move(conv)) == expected);
+}
+
 // Thin shards lead to windows that are mostly, or even wholly, padding.
 TEST(LibraryCall, ConvolutionAgreesWithLoops) {
   for (int seed = 0; seed < 400; ++seed) {
@@ -166,26 +192,23 @@ TEST(LibraryCall, ConvolutionAgreesWithLoops) {
       conv.pad_low.push_back(low);
       conv.pad_high.push_back(high);
     }
-    Shape channelsLast(input.size());
-    std::iota(channelsLast.begin() + 1, channelsLast.end(), 2);
-    channelsLast.back() = 1;
-    SCOPED_TRACE(fmt::format(
-        "seed {}: input {}, filter {}, strides {}, dilations {}, pads {} and "
-        "{}",
-        seed, fmt::join(input, "x"), fmt::join(filter, "x"),
-        fmt::join(conv.strides, ","), fmt::join(conv.dilations, ","),
-        fmt::join(conv.pad_low, ","), fmt::join(conv.pad_high, ",")));
-
-    Floats inputValues, filterValues, bias;
-    conv.filter_is_prepared = problem.draw(0, 1);
-    conv.input = problem.addOperand(input, channelsLast, inputValues);
-    conv.filter =
-        problem.addOperand(filter, isTestingCuda() ? channelsLast : Shape(),
-                           filterValues, conv.filter_is_prepared);
-    if (problem.draw(0, 1))
-      conv.bias = problem.addOperand({filter[0]}, {}, bias);
-    conv.result = makeBuffer(Output, 0, result, channelsLast);
-    Floats expected = convolve(conv, inputValues, filterValues, bias);
-    EXPECT_TRUE(problem.run(std::move(conv)) == expected);
+    SCOPED_TRACE(seed);
+    expectAgreement(problem, std::move(conv), input, filter, result);
   }
+}
+
+// Transposed convolutions lead to these, for which oneDNN has code of its own.
+TEST(LibraryCall, ConvolutionMayBeLargerThanItsInput) {
+  forEachIndex({3, 3, 3, 4}, [seed = 0](const Shape &at) mutable {
+    Problem problem(seed++);
+    int64_t size = Shape{1, 2, 5}[at[0]], taps = Shape{2, 3, 5}[at[1]];
+    int64_t pad = taps + Shape{-1, 0, 30}[at[2]];
+    int64_t extent = size + 2 * pad - taps + 1;
+    int64_t in = at[3] % 2 ? 17 : 2, out = at[3] / 2 ? 20 : 4;
+    fb::ConvT conv;
+    conv.strides = conv.dilations = {1, 1};
+    conv.pad_low = conv.pad_high = {pad, pad};
+    expectAgreement(problem, std::move(conv), {1, in, size, size},
+                    {out, in, taps, taps}, {1, out, extent, extent});
+  });
 }

@@ -158,6 +158,11 @@ TEST(Program, RefusesBadCalls) {
   EXPECT_FAILS(runOnce(program, {x}, {.timeout = {}}), "timeout");
   std::vector<std::byte> both(24);
   EXPECT_FAILS(program.run({both}, {both}), "shares memory");
+  std::vector<std::byte> other(24);
+  EXPECT_FAILS(program.run({{both, GpuPlace{.device = 99}}}, {other}),
+               isTestingCuda()
+                   ? "there is no GPU 99"
+                   : "input 'x' is on a GPU, but the bundle is for the CPU");
 }
 
 TEST(Program, RefusesWhatItCannotLoad) {
@@ -219,6 +224,17 @@ TEST(Program, PreparesAgainWhenWeightsChange) {
 
   EXPECT_FAILS(program.loadWeights(folder.write("w", {})), "not a safetensors");
   EXPECT_EQ(runOnce(program, {{1, 10}}), (Floats{2, 4, 6, 28}));
+}
+
+TEST(Program, TakesWeightsFromMemory) {
+  Program program = makeWeightedBundle().load();
+  Floats values = countUp(8);
+  std::span<const std::byte> bytes = std::as_bytes(std::span(values));
+  program.setWeights({{{"w", DType::F32, {2, 4}}, bytes}});
+  EXPECT_FAILS(program.setWeights({{{"w", DType::F64, {2, 4}}, bytes}}),
+               "weight 'w' takes 64 bytes, but was given 32");
+  EXPECT_FAILS(program.setWeights({}), "missing weight 'w'");
+  EXPECT_EQ(runOnce(program, {{1, 10}}), (Floats{80, 102, 124, 146}));
 }
 
 TEST(Program, NamesAllUnfitWeightsTogether) {
