@@ -205,18 +205,18 @@ TEST(Instruction, GapsInAVectorAreLeftAlone) {
 }
 
 TEST(Instruction, OnlyTheUnreadElementsOfAWidenedLoadAreLeftAlone) {
-  auto load = [](const char *elements) {
-    Gpu gpu;
-    CUdeviceptr out = gpu.upload(std::vector<int>{1, 2, 3});
+  auto load = [](Gpu &gpu, const char *elements) {
+    CUdeviceptr out = gpu.upload({1, 2, 3});
     std::string ptx = makePtx(
         fmt::format(".reg .b32 e<3>; ld.global.nc.v2.b32 {{{}}}, [out+8]; {};",
                     elements, storeR));
     EXPECT_OK(gpu.launch(gpu.compile(ptx, "test"), {1, 1}, out));
-    return gpu.download<int>(out, 1);
+    return gpu.download(out, 1);
   };
-  EXPECT_EQ(load("r, e0"), std::vector{3});
-  expectFault("out of bounds", [&] { load("e0, r"); });
-  expectFault("out of bounds", [&] { load("e0, e1"); });
+  expectFault("out of bounds", [&](Gpu &gpu) { load(gpu, "e0, r"); });
+  expectFault("out of bounds", [&](Gpu &gpu) { load(gpu, "e0, e1"); });
+  Gpu gpu;
+  EXPECT_EQ(load(gpu, "r, e0"), Floats{3});
 }
 
 TEST(Instruction, ShufflesAndVotes) {
