@@ -92,7 +92,6 @@ struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
     return emitError(loc);
   }
 
-  /// Each type is reported where it first appears, and not at every use.
   void checkType(Value value) {
     StringRef fault = findFault(value.getType());
     if (!fault.empty() && refusedTypes.insert(value.getType()).second)
@@ -110,7 +109,8 @@ struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
       checkType(argument);
     function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
       if (!op->getDialect() || !isSupported(op)) {
-        refuse(op->getLoc()) << "unsupported op '" << op->getName() << "'";
+        if (refusedOps.insert(op->getName()).second)
+          refuse(op->getLoc()) << "unsupported op '" << op->getName() << "'";
         return WalkResult::skip();
       }
       checkOp(op);
@@ -164,7 +164,9 @@ struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
             << function.getName() << ", use 'dist.constrain'";
   }
 
+  /// Each is reported where it first appears, and not at every use.
   DenseSet<Type> refusedTypes;
+  DenseSet<OperationName> refusedOps;
   DenseMap<StringRef, graph::WeightOp> weights;
 };
 } // namespace

@@ -55,7 +55,8 @@ public:
                << maxCallDepth << " deep";
       if (failed(flatten(callee)))
         return failure();
-      if ((size += sizes[callee]) > maxOps)
+      size += sizes[callee];
+      if (size > maxOps)
         return call.emitError("with its calls inlined, the program has more "
                               "than ")
                << maxOps << " ops";

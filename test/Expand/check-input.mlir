@@ -58,11 +58,12 @@ func.func @too_many_elements(%x: tensor<1048577x1048576xf32>) -> tensor<1048577x
 
 // -----
 
-func.func @every_unsupported_op_at_once(%x: tensor<7xf32>) -> tensor<7xf32> {
+func.func @every_unsupported_op_once(%x: tensor<7xf32>) -> tensor<7xf32> {
   // expected-error @+1 {{unsupported op 'math.atan'}}
   %a = math.atan %x : tensor<7xf32>
   // expected-error @+1 {{unsupported op 'arith.remf'}}
   %b = arith.remf %a, %x : tensor<7xf32>
+  %again = math.atan %b : tensor<7xf32>
   // expected-error @+1 {{unsupported op 'arith.constant'}}
   %c = arith.constant sparse<[[1]], [1.0]> : tensor<7xf32>
   return %b : tensor<7xf32>
