@@ -178,7 +178,7 @@ def _sample(output):
     "build", [unet, conditional_unet, dit, pixart, sd3, flux, wan, cogvideox, vae_decoder]
 )
 @torch.no_grad()
-def test_model_matches_pytorch(build, ranks):
+def test_model_matches_pytorch(build, ranks, target):
     torch.manual_seed(0)
     model, inputs, split_dim = build()
     for weight in model.eval().parameters():
@@ -186,8 +186,7 @@ def test_model_matches_pytorch(build, ranks):
             weight.add_(0.2 * torch.randn_like(weight))
     latents = inputs.pop(next(iter(inputs)))
     layout = tuple("x" if dim == split_dim else None for dim in range(latents.dim()))
-    program = suffuse.compile(
-        model, (latents,), kwargs=inputs, mesh={"x": ranks}, layouts=[layout], threads=1
-    )
+    options = {"mesh": {"x": ranks}, "layouts": [layout], "target": target, "threads": 1}
+    program = suffuse.compile(model, (latents,), inputs, **options)
     want = copy.deepcopy(model).double()(latents.double(), **tree_map(to_double, inputs))
     assert_agrees(_sample(program(latents, **inputs)), _sample(want), tolerance=1e-4)

@@ -33,22 +33,23 @@ def test_every_entry_accepts_the_arguments_of_its_overloads():
 
 
 @pytest.mark.parametrize("name", FLOAT_OPS | DECOMPOSED_OPS)
-def test_float_op(name):
+def test_float_op(name, target):
     function, inputs = gather_samples(name, torch.float32)
-    assert check(function, *inputs) >= FLOAT_OPS.get(name, set())
+    assert check(function, *inputs, target=target) >= FLOAT_OPS.get(name, set())
 
 
 @pytest.mark.parametrize("name", INTEGER_OPS)
-def test_integer_op(name):
+def test_integer_op(name, target):
     function, inputs = gather_samples(name, torch.int64)
-    assert check(function, *inputs) >= INTEGER_OPS[name]
+    assert check(function, *inputs, target=target) >= INTEGER_OPS[name]
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_written_sample(name):
+def test_written_sample(name, target):
     function, entries = SAMPLES[name]
     torch.manual_seed(0)
-    assert check(function, *map(make_input, inspect.signature(function).parameters)) >= entries
+    inputs = map(make_input, inspect.signature(function).parameters)
+    assert check(function, *inputs, target=target) >= entries
 
 
 @pytest.mark.parametrize("name", DRAWS)

@@ -1,0 +1,3 @@
+from package.conftest import target
+
+__all__ = ["target"]
