@@ -233,9 +233,9 @@ static void allowAllRegisters(gpu::GPUFuncOp function) {
 /// rather than for memory, so more blocks would gain nothing.
 static bool hasFunctionInF64(plan::KernelOp kernel) {
   auto find = [](Operation *op) {
-    bool isInF64 = isa<math::PowFOp>(op) ||
-                   (isa<math::MathDialect>(op->getDialect()) &&
-                    op->getResult(0).getType().isF64());
+    bool isInF64 =
+        isa<math::PowFOp>(op) || (isa<math::MathDialect>(op->getDialect()) &&
+                                  op->getResult(0).getType().isF64());
     return isInF64 ? WalkResult::interrupt() : WalkResult::advance();
   };
   return kernel.walk(find).wasInterrupted();
