@@ -7,12 +7,14 @@ suffuse_library(SuffuseExpand
   LINKS SuffuseSamplerDialect SuffusePlanDialect)
 suffuse_library(SuffuseSimplify SOURCES Simplify/Hoist.cpp LINKS SuffusePlanDialect)
 suffuse_library(SuffuseInfer
-  SOURCES Infer/Infer.cpp Infer/Rule.cpp Infer/RuleTable.cpp Infer/Solver.cpp
+  SOURCES Infer/CostModel.cpp Infer/Infer.cpp Infer/Network.cpp Infer/Options.cpp
+          Infer/Partitions.cpp Infer/Problem.cpp Infer/Reasons.cpp Infer/Rule.cpp
+          Infer/RuleTable.cpp Infer/Search.cpp Infer/Solver.cpp Infer/Strict.cpp
   LINKS SuffusePlanDialect)
-suffuse_library(SuffuseCollect SOURCES Collect/Collect.cpp LINKS SuffuseInfer)
+suffuse_library(SuffuseCollect SOURCES Collect/Collect.cpp Collect/Merge.cpp LINKS SuffuseInfer)
 suffuse_library(SuffuseLocalise
   SOURCES Localise/Decompose.cpp Localise/FitLibraries.cpp Localise/LocalOps.cpp
-          Localise/Localise.cpp
+          Localise/Localise.cpp Localise/Moves.cpp Localise/Ring.cpp
   LINKS SuffuseInfer)
 suffuse_library(SuffuseOrder SOURCES Order/Order.cpp LINKS SuffusePlanDialect)
 suffuse_library(SuffuseFuse
@@ -26,7 +28,7 @@ suffuse_library(SuffusePlan
 add_subdirectory(Emit)
 
 suffuse_library(SuffuseCompiler
-  SOURCES Compiler/Compiler.cpp Compiler/Pipeline.cpp Compiler/Source.cpp
-          Compiler/Verify.cpp
+  SOURCES Compiler/Compiler.cpp Compiler/MemoryLimit.cpp Compiler/Pipeline.cpp
+          Compiler/Source.cpp Compiler/Verify.cpp
   LINKS SuffuseExpand SuffuseSimplify SuffuseInfer SuffuseCollect SuffuseLocalise
         SuffuseOrder SuffuseFuse SuffusePlan SuffuseEmit)

@@ -50,11 +50,27 @@ def InferPass : Suffuse_Pass<"dist-infer"> {
     Puts `dist.reshard` where two layouts meet, and leaves to `dist-collect` what
     each one becomes. Examples: test/Infer/.
   }];
+  let options = [
+    Option<"strict", "strict", "bool", "false",
+           "Refuse reshards that the program does not ask for">,
+    Option<"autoLayout", "auto-layout", "bool", "false",
+           "Also split over the axes that no pinned layout names">,
+    ListOption<"links", "links", "std::string",
+               "Each as AXIS=SECONDS:BYTES_PER_SECOND">,
+    Option<"workRate", "work-rate", "double", "2.5e11",
+           "The multiply-adds that a rank does in a second">,
+    Option<"memoryPrice", "memory-price", "double", "0",
+           "How many bytes of traffic a byte of memory is worth">];
 }
 
 def CollectPass : Suffuse_Pass<"dist-collect"> {
   let summary = "Turns reshards, and norms over a split, into collectives";
   let description = "Examples: test/Collect/.";
+}
+
+def MergeCollectivesPass : Suffuse_Pass<"dist-merge-collectives"> {
+  let summary = "Lets small collectives travel together";
+  let description = "Examples: test/Collect/merge.mlir.";
 }
 
 def LocalisePass : Suffuse_Pass<"dist-localise"> {

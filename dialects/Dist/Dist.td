@@ -107,17 +107,19 @@ def Dist_ConstrainOp : Dist_Op<"constrain",
   let assemblyFormat = "$input attr-dict `:` type($input) `to` qualified($layout)";
 }
 
-// The same whole tensor in another layout. `reason` is for the report.
-// Constraints: both types have layouts, and differ in nothing else; the
-// operand's leaves no element out; the result's is not partial; the op is the
-// one that `classify` names for them.
+// The same whole tensors in other layouts. Several travel packed as one.
+// `reason` is for the report.
+// Constraints: each result differs from its operand in its layout alone, which
+// is not partial and holds nothing that the operand's lacks; the op is the one
+// that `classify` names for them; all have the same `Packing`.
 class Dist_MoveOp<string mnemonic, string opSummary>
     : Dist_Op<mnemonic, [Pure, SymbolUserOpInterface]> {
   let summary = opSummary;
-  let arguments = (ins Suffuse_Tensor:$input, OptionalAttr<StrAttr>:$reason);
-  let results = (outs Suffuse_Tensor:$result);
+  let arguments = (ins Variadic<Suffuse_Tensor>:$inputs,
+                       OptionalAttr<StrAttr>:$reason);
+  let results = (outs Variadic<Suffuse_Tensor>:$results);
   let assemblyFormat = [{
-    $input (`because` $reason^)? attr-dict `:` type($input) `->` type($result)
+    $inputs (`because` $reason^)? attr-dict `:` type($inputs) `->` type($results)
   }];
   let extraClassDeclaration = [{
     LogicalResult verifySymbolUses(SymbolTableCollection &) {

@@ -49,9 +49,13 @@ Layout MeshInfo::resolve(LayoutAttr attr, ArrayRef<int64_t> shape) const {
   return layout;
 }
 
-Layout MeshInfo::resolve(Type type) const {
+const Layout &MeshInfo::resolve(Type type) const {
   auto tensor = cast<RankedTensorType>(type);
-  return resolve(cast<LayoutAttr>(tensor.getEncoding()), tensor.getShape());
+  std::unique_ptr<Layout> &layout = resolved[type];
+  if (!layout)
+    layout = std::make_unique<Layout>(
+        resolve(cast<LayoutAttr>(tensor.getEncoding()), tensor.getShape()));
+  return *layout;
 }
 
 RankedTensorType MeshInfo::getType(const Layout &layout,
@@ -128,15 +132,7 @@ LogicalResult dist::verifyLayout(Operation *user, LayoutAttr attr, Type type) {
 }
 
 bool dist::covers(const Partition &partition, int64_t extent) {
-  std::vector<Interval> intervals;
-  for (const Shard &shard : partition.shards)
-    llvm::append_range(intervals, shard);
-  llvm::sort(intervals);
-  int64_t reached = 0;
-  for (Interval interval : intervals)
-    if (interval.begin <= reached)
-      reached = std::max(reached, interval.end);
-  return reached == extent;
+  return sizeOf(unite(partition.shards)) == extent;
 }
 
 bool dist::tiles(const Partition &partition, int64_t extent) {
@@ -160,30 +156,48 @@ dist::getTransfer(const Mesh &mesh, const Layout &from, const Layout &to) {
           stack(to, Partition::whole(terms))};
 }
 
+std::vector<int64_t> dist::getTravelledAxes(const Sharding &from,
+                                            const Sharding &to) {
+  std::vector<int64_t> axes = from.rootAxes;
+  for (auto [before, after] : llvm::zip(from.dims, to.dims))
+    if (before != after)
+      llvm::append_range(axes, before.axes);
+  return axes;
+}
+
+Packing::Packing(const MeshInfo &mesh, Type fromType, Type toType)
+    : element(cast<ShapedType>(fromType).getElementType()) {
+  auto [source, target] =
+      getTransfer(mesh, mesh.resolve(fromType), mesh.resolve(toType));
+  from.rootAxes = source.rootAxes;
+  to.rootAxes = target.rootAxes;
+  for (auto [dim, extent] : llvm::enumerate(source.shape)) {
+    Partition whole = Partition::whole(extent);
+    if (source.dims[dim] == whole && target.dims[dim] == whole)
+      continue;
+    dims.push_back(dim);
+    from.shape.push_back(extent);
+    from.dims.push_back(source.dims[dim]);
+    to.dims.push_back(target.dims[dim]);
+  }
+  to.shape = from.shape;
+}
+
 static bool intersects(ArrayRef<int64_t> axes, ArrayRef<int64_t> others) {
   return llvm::any_of(
       axes, [&](int64_t axis) { return llvm::is_contained(others, axis); });
 }
 
-static bool splitsOver(const Layout &layout, ArrayRef<int64_t> axes) {
+bool dist::splitsOver(const Sharding &layout, ArrayRef<int64_t> axes) {
   return llvm::any_of(layout.dims, [&](const Partition &partition) {
     return intersects(partition.axes, axes);
   });
 }
 
-static bool sendsAnything(const Mesh &mesh, const Layout &from,
-                          const Layout &to) {
-  auto [source, target] = getTransfer(mesh, from, to);
-  for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank)
-    for (const Piece &piece : findPieces(mesh, source, target, rank))
-      if (piece.sender != rank)
-        return true;
-  return false;
-}
-
 StringRef dist::classify(const Mesh &mesh, const Layout &from,
                          const Layout &to) {
-  if (!sendsAnything(mesh, from, to))
+  if (auto [source, target] = getTransfer(mesh, from, to);
+      isLocal(mesh, source, target))
     return LocalSliceOp::getOperationName();
 
   if (from.isPartial()) {

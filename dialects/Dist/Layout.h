@@ -31,12 +31,13 @@ public:
 
   Layout resolve(LayoutAttr attr, ArrayRef<int64_t> shape) const;
   /// Assumes that the tensor type's encoding is a layout.
-  Layout resolve(Type type) const;
+  const Layout &resolve(Type type) const;
   /// Equal layouts give the same type.
   RankedTensorType getType(const Layout &layout, Type elementType) const;
 
 private:
   StringAttr name;
+  mutable DenseMap<Type, std::unique_ptr<Layout>> resolved;
 };
 
 /// Checks `attr` against the mesh that it names and the `type` that it lays
@@ -48,10 +49,37 @@ bool covers(const Partition &partition, int64_t extent);
 /// Whether exactly one shard does.
 bool tiles(const Partition &partition, int64_t extent);
 
+/// Whether one of `axes` splits a dimension.
+bool splitsOver(const Sharding &layout, ArrayRef<int64_t> axes);
+
+/// In how many turns a ring of ranks passes round `extent` indices. Each turn
+/// is code of its own, so a long ring takes several shards at once.
+inline int64_t countRingTurns(int64_t ranks, int64_t extent) {
+  return std::min<int64_t>({ranks, extent, 8});
+}
+
 /// What travels between two layouts. Partial terms are stacked along a new
 /// first dimension, of which the receivers get all.
 std::pair<Sharding, Sharding> getTransfer(const Mesh &mesh, const Layout &from,
                                           const Layout &to);
+
+/// The axes that data travels along.
+std::vector<int64_t> getTravelledAxes(const Sharding &from, const Sharding &to);
+
+/// A move without the dimensions that it leaves whole. Tensors whose packings
+/// are equal can travel as one, with those dimensions flattened and joined.
+struct Packing {
+  Packing(const MeshInfo &mesh, Type from, Type to);
+  bool operator==(const Packing &other) const {
+    return std::tie(from, to, element) ==
+           std::tie(other.from, other.to, other.element);
+  }
+
+  Sharding from, to;
+  Type element;
+  /// The dimensions of the transfer that remain.
+  Dims dims;
+};
 
 /// The name of the op that takes a tensor from one layout to the other.
 StringRef classify(const Mesh &mesh, const Layout &from, const Layout &to);

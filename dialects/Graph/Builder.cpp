@@ -16,7 +16,7 @@ Value GraphBuilder::recreate(Operation *op, ValueRange operands, Type type) {
 
 Value GraphBuilder::recreateWide(Operation *op) {
   Value result = op->getResult(0);
-  if (!isNarrowFloat(elementOf(result)))
+  if (!isNarrowFloat(elementOf(op->getOperand(0))))
     return {};
   auto operands = llvm::map_to_vector(
       op->getOperands(), [&](Value operand) { return widen(operand); });
@@ -72,6 +72,17 @@ Value GraphBuilder::reshape(Value value, ArrayRef<int64_t> shape) {
                                          value);
 }
 
+Value GraphBuilder::transpose(Value value, ArrayRef<int64_t> dims) {
+  return builder.createOrFold<TransposeOp>(
+      loc, typeOf(value).clone(pick(shapeOf(value), dims)), value, dims);
+}
+
+Value GraphBuilder::slice(Value value, ArrayRef<int64_t> start,
+                          ArrayRef<int64_t> shape) {
+  return builder.createOrFold<SliceOp>(loc, typeOf(value).clone(shape), value,
+                                       start, Dims(shape.size(), 1));
+}
+
 Value GraphBuilder::broadcast(Value value, ArrayRef<int64_t> shape,
                               ArrayRef<int64_t> dims) {
   return builder.createOrFold<BroadcastOp>(loc, typeOf(value).clone(shape),
@@ -89,9 +100,8 @@ Value GraphBuilder::take(Value value, ArrayRef<int64_t> dims, int64_t index) {
     shape[dim] = 1;
     start[dim] = index;
   }
-  Value slice = builder.createOrFold<SliceOp>(loc, typeOf(value).clone(shape),
-                                              value, start, Dims(rank, 1));
-  return reshape(slice, pick<int64_t>(shape, otherDims(rank, dims)));
+  return reshape(slice(value, start, shape),
+                 pick<int64_t>(shape, otherDims(rank, dims)));
 }
 
 Value GraphBuilder::concat(ValueRange values, int64_t dim) {

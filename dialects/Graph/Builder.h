@@ -21,7 +21,7 @@ public:
   }
   /// An op like the single-result `op`, but for its operands and type.
   Value recreate(Operation *op, ValueRange operands, Type type);
-  /// `op` in f32, or null unless it is in a narrow float.
+  /// `op` in f32, or null unless it works on narrow floats.
   Value recreateWide(Operation *op);
 
   Value splat(TypedAttr element, ArrayRef<int64_t> shape);
@@ -39,6 +39,9 @@ public:
   Value widen(Value value);
 
   Value reshape(Value value, ArrayRef<int64_t> shape);
+  Value transpose(Value value, ArrayRef<int64_t> dims);
+  /// The box of `shape` that begins at `start`.
+  Value slice(Value value, ArrayRef<int64_t> start, ArrayRef<int64_t> shape);
   Value broadcast(Value value, ArrayRef<int64_t> shape, ArrayRef<int64_t> dims);
   /// Broadcasts `value` along new trailing dimensions.
   Value spread(Value value, ArrayRef<int64_t> shape);

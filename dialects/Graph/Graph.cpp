@@ -64,6 +64,12 @@ bool graph::enlarges(Operation *op) {
   return getLargest(op->getResultTypes()) > getLargest(op->getOperandTypes());
 }
 
+Signature graph::getSignature(Operation *op) {
+  return {op->getName(), isa<WeightOp>(op) ? nullptr : op->getAttrDictionary(),
+          FunctionType::get(op->getContext(), op->getOperandTypes(),
+                            op->getResultTypes())};
+}
+
 Dims graph::getMomentsShape(NormKind kind, int64_t count,
                             ArrayRef<int64_t> input) {
   if (kind == NormKind::Group)

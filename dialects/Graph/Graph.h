@@ -22,6 +22,7 @@ struct Window {
   int64_t getFirst(int64_t i) const {
     return llvm::divideFloorSigned(i * numerator + offset, denominator);
   }
+  auto operator<=>(const Window &) const = default;
 };
 
 /// One entry for each spatial dimension.
@@ -53,6 +54,10 @@ bool isSplat(Operation *op);
 
 /// Whether a result of `op` has more elements than each of its operands.
 bool enlarges(Operation *op);
+
+/// Ops with equal signatures differ only in the values that they work on.
+using Signature = std::tuple<OperationName, Attribute, Type>;
+Signature getSignature(Operation *op);
 
 /// The shape of `graph.moments` for an input of shape `input`.
 Dims getMomentsShape(NormKind kind, int64_t count, ArrayRef<int64_t> input);

@@ -306,7 +306,7 @@ def Graph_ConvOp : Graph_Op<"conv", [Pure, SameOperandsAndResultElementType]> {
 }
 
 def Graph_AttentionOp : Graph_Op<"attention", [Pure, AttrSizedOperandSegments,
-    AllElementTypesMatch<["query", "key", "value", "result"]>]> {
+    AllElementTypesMatch<["query", "key", "value"]>]> {
   let summary = "softmax(scale * query * key^T + mask) * value";
   let description = [{
     The query is `[batch, heads, queries, depth]`, the key
@@ -315,6 +315,11 @@ def Graph_AttentionOp : Graph_Op<"attention", [Pure, AttrSizedOperandSegments,
     that each query sees, which is causal attention if it is an iota. A query
     that sees nothing gives 0. The scores are never stored.
 
+    Keys may come in several turns. If it is `unfinished`, the op gives the state
+    of each query, in f32, for the next to take `after`: the weighted sum of the
+    values, then the largest score, to which the weights are relative, then the
+    sum of the weights.
+
     Constraints: the key heads divide the heads; a depth is at most 4,096; the
     mask has the query's element type, and each of its extents is 1 or that of
     `[batch, heads, queries, keys]`.
@@ -322,11 +327,13 @@ def Graph_AttentionOp : Graph_Op<"attention", [Pure, AttrSizedOperandSegments,
   defvar Operand = StaticShapeTensorOf<[F32, BF16, F16]>;
   let arguments = (ins Operand:$query, Operand:$key, Operand:$value,
     Optional<Operand>:$mask, Optional<StaticShapeTensorOf<[I64]>>:$upto,
+    Optional<StaticShapeTensorOf<[F32]>>:$state, UnitAttr:$unfinished,
     F64Attr:$scale);
   let results = (outs Operand:$result);
   let assemblyFormat = [{
-    $query `,` $key `,` $value (`mask` $mask^)? (`upto` $upto^)? `scale` $scale
-    attr-dict `:` functional-type(operands, results)
+    (`unfinished` $unfinished^)? $query `,` $key `,` $value (`mask` $mask^)?
+    (`upto` $upto^)? (`after` $state^)? `scale` $scale attr-dict `:`
+    functional-type(operands, results)
   }];
 }
 

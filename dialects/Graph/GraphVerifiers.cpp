@@ -285,18 +285,24 @@ LogicalResult AttentionOp::verify() {
            << maxDepth << ", not " << depth;
 
   Dims mask = {q[0], q[1], q[2], v[2]};
-  if (getMask() && elementOf(getMask()) != elementOf(*this))
-    return emitOpError("mixes ")
-           << elementOf(*this) << " and " << elementOf(getMask());
+  Type element = elementOf(getQuery());
+  for (Value other : {getMask(), getUnfinished() ? nullptr : getResult()})
+    if (other && elementOf(other) != element)
+      return emitOpError("mixes ") << element << " and " << elementOf(other);
+  if (getUnfinished() && !elementOf(*this).isF32())
+    return emitOpError("keeps its state in f32, not in ") << elementOf(*this);
+  Dims result = {q[0], q[1], q[2], v[3]}, state = result;
+  state.back() += 2;
   for (int64_t dim = 0; getMask() && dim < 4; ++dim)
     if (shapeOf(getMask())[dim] == 1)
       mask[dim] = 1;
-  return success(
-      succeeded(
-          verifyShape(*this, "key", getKey(), {q[0], v[1], v[2], q[3]})) &&
-      succeeded(
-          verifyShape(*this, "value", getValue(), {q[0], v[1], v[2], v[3]})) &&
-      succeeded(verifyShape(*this, "mask", getMask(), mask)) &&
-      succeeded(verifyShape(*this, "upto", getUpto(), q[2])) &&
-      succeeded(verifyShape(*this, "result", *this, {q[0], q[1], q[2], v[3]})));
+  return success(succeeded(verifyShape(*this, "key", getKey(),
+                                       {q[0], v[1], v[2], q[3]})) &&
+                 succeeded(verifyShape(*this, "value", getValue(),
+                                       {q[0], v[1], v[2], v[3]})) &&
+                 succeeded(verifyShape(*this, "mask", getMask(), mask)) &&
+                 succeeded(verifyShape(*this, "upto", getUpto(), q[2])) &&
+                 succeeded(verifyShape(*this, "state", getState(), state)) &&
+                 succeeded(verifyShape(*this, "result", *this,
+                                       getUnfinished() ? state : result)));
 }

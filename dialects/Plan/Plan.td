@@ -126,16 +126,22 @@ def Plan_AttentionOp : Plan_Op<"attention", [Symbol, InModule]> {
   let summary = "The kernel of a `graph.attention`";
   let description = [{
     Each target has its own blocking, so there is no body. The types give shapes
-    and strides. The kernel takes its buffers in this order, and `upto` before the
-    result. It is dispatched and launched like a `plan.kernel`.
+    and strides. The kernel takes its buffers in this order, with `upto` among
+    them. It is dispatched and launched like a `plan.kernel`.
   }];
   defvar Operand = TypeAttrOf<StaticShapeMemRefOf<[F32, BF16, F16]>>;
   let arguments = (ins SymbolNameAttr:$sym_name, Operand:$query, Operand:$key,
-    Operand:$value, OptionalAttr<Operand>:$mask, UnitAttr:$upto, Operand:$output,
+    Operand:$value, OptionalAttr<Operand>:$mask, UnitAttr:$upto,
+    OptionalAttr<Operand>:$state, Operand:$output,
     F64Attr:$scale, OptionalAttr<I64Attr>:$tasks, OptionalAttr<I64Attr>:$threads);
   let assemblyFormat = [{
     $sym_name `(` $query `,` $key `,` $value `)` (`mask` $mask^)? (`upto` $upto^)?
-    `->` $output `scale` $scale (`tasks` $tasks^)? (`threads` $threads^)? attr-dict
+    (`after` $state^)? `->` $output `scale` $scale (`tasks` $tasks^)?
+    (`threads` $threads^)? attr-dict
+  }];
+  let extraClassDeclaration = [{
+    int64_t getValueDepth() { return getValue().getDimSize(3); }
+    bool isUnfinished() { return getOutput().getDimSize(3) > getValueDepth(); }
   }];
 }
 

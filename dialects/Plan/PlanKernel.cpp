@@ -18,6 +18,8 @@ SmallVector<MemRefType> plan::getBufferTypes(Operation *kernel) {
     types.push_back(
         MemRefType::get(attention.getQuery().getDimSize(2),
                         IntegerType::get(kernel->getContext(), 64)));
+  if (attention.getState())
+    types.push_back(*attention.getState());
   types.push_back(attention.getOutput());
   for (MemRefType &type : types)
     type = MemRefType::get(type.getNumElements(), type.getElementType());

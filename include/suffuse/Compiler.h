@@ -6,11 +6,21 @@
 #include "suffuse/Error.h"
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace suffuse {
+
+/// What connects the ranks along one mesh axis.
+struct Link {
+  std::string axis;
+  /// For each collective, in seconds.
+  double latency = 0;
+  /// In bytes that a rank sends in a second.
+  double bandwidth = 0;
+};
 
 struct CompileOptions {
   /// What messages and the report call the source.
@@ -21,6 +31,14 @@ struct CompileOptions {
   /// architecture, such as "cpu:x86-64-v3". "cuda:sm_90" for such a GPU, or
   /// "cuda" for any since sm_80.
   std::string target = "cpu";
+  /// Refuses reshards that the program does not ask for, and norms over a
+  /// split.
+  bool strict = false;
+  /// Also splits over the mesh axes that no pinned layout names.
+  bool autoLayout = false;
+  /// The most that any rank's `peak_bytes` may be.
+  std::optional<int64_t> memoryLimit;
+  std::vector<Link> links;
 };
 
 struct CompileResult {

@@ -15,7 +15,7 @@ add_library(SuffuseBundle STATIC
   Processor.cpp
   Report.cpp
   Schema.cpp
-  Sharding.cpp
+  Sharding.cpp Traffic.cpp
   Validate.cpp)
 add_dependencies(SuffuseBundle SuffuseSchema)
 target_link_libraries(SuffuseBundle

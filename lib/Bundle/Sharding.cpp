@@ -15,6 +15,46 @@ int64_t sizeOf(const Shard &shard) {
   return size;
 }
 
+void extend(Shard &shard, Interval interval) {
+  if (interval.size() <= 0)
+    return;
+  if (shard.empty() || shard.back().end < interval.begin)
+    shard.push_back(interval);
+  else
+    shard.back().end = std::max(shard.back().end, interval.end);
+}
+
+Shard unite(std::span<const Shard> shards) {
+  Shard all, united;
+  for (const Shard &shard : shards)
+    all.insert(all.end(), shard.begin(), shard.end());
+  std::ranges::sort(all);
+  for (Interval interval : all)
+    extend(united, interval);
+  return united;
+}
+
+static void forEachShared(const Shard &a, const Shard &b, auto visit) {
+  for (auto i = a.begin(), j = b.begin(); i != a.end() && j != b.end();) {
+    Interval shared{std::max(i->begin, j->begin), std::min(i->end, j->end)};
+    if (shared.size() > 0)
+      visit(shared);
+    ++(i->end < j->end ? i : j);
+  }
+}
+
+Shard intersect(const Shard &a, const Shard &b) {
+  Shard result;
+  forEachShared(a, b, [&](Interval shared) { result.push_back(shared); });
+  return result;
+}
+
+int64_t countShared(const Shard &a, const Shard &b) {
+  int64_t count = 0;
+  forEachShared(a, b, [&](Interval shared) { count += shared.size(); });
+  return count;
+}
+
 std::vector<Shard> chunk(int64_t extent, int64_t count) {
   std::vector<Shard> shards(count);
   int64_t size = (extent + count - 1) / count;
@@ -180,14 +220,31 @@ std::vector<Piece> findPieces(const Mesh &mesh, const Sharding &from,
   return pieces;
 }
 
-std::vector<int64_t> countElementsSent(const Mesh &mesh, const Sharding &from,
-                                       const Sharding &to) {
-  std::vector<int64_t> sent(mesh.getRankCount());
-  for (int64_t receiver = 0; receiver < mesh.getRankCount(); ++receiver)
-    for (const Piece &piece : findPieces(mesh, from, to, receiver))
-      if (piece.sender != receiver)
-        sent[piece.sender] += piece.getElementCount();
-  return sent;
+bool covers(const Sharding &from, const Sharding &to) {
+  bool isCovered = true;
+  for (size_t dim = 0; dim < from.dims.size(); ++dim) {
+    Shard wanted = unite(to.dims[dim].shards);
+    if (wanted.empty())
+      return true;
+    isCovered &=
+        countShared(unite(from.dims[dim].shards), wanted) == sizeOf(wanted);
+  }
+  return isCovered;
+}
+
+bool isLocal(const Mesh &mesh, const Sharding &from, const Sharding &to) {
+  for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank) {
+    if (!to.isHeldBy(mesh, rank))
+      continue;
+    if (mesh.getPosition(rank, from.rootAxes) != 0)
+      return false;
+    for (int64_t dim = 0; dim < std::ssize(from.dims); ++dim) {
+      const Shard &wanted = to.getShard(mesh, rank, dim);
+      if (countShared(from.getShard(mesh, rank, dim), wanted) != sizeOf(wanted))
+        return false;
+    }
+  }
+  return true;
 }
 
 } // namespace suffuse

@@ -30,6 +30,13 @@ struct Interval {
 using Shard = std::vector<Interval>;
 
 int64_t sizeOf(const Shard &shard);
+/// Adds an interval that begins no earlier than the shard's last one does.
+void extend(Shard &shard, Interval interval);
+/// The indices that any of `shards` holds.
+Shard unite(std::span<const Shard> shards);
+Shard intersect(const Shard &a, const Shard &b);
+/// The size of the intersection.
+int64_t countShared(const Shard &a, const Shard &b);
 
 /// Cuts [0, extent) as `torch.chunk` does. Shards past the end are empty.
 std::vector<Shard> chunk(int64_t extent, int64_t count);
@@ -101,9 +108,14 @@ struct Piece {
 
 /// The pieces that make up `receiver`'s part of `to`, each element once. A rank
 /// takes what it can from itself, and the rest from holders that share its
-/// position on the replicated axes. Assumes that `from` leaves nothing out.
+/// position on the replicated axes. Assumes that `from` covers `to`.
 std::vector<Piece> findPieces(const Mesh &mesh, const Sharding &from,
                               const Sharding &to, int64_t receiver);
+
+/// Whether each element of `to` is held somewhere in `from`.
+bool covers(const Sharding &from, const Sharding &to);
+/// Whether each rank already holds, in `from`, its part of `to`.
+bool isLocal(const Mesh &mesh, const Sharding &from, const Sharding &to);
 
 /// For each rank, the elements that it sends to other ranks.
 std::vector<int64_t> countElementsSent(const Mesh &mesh, const Sharding &from,

@@ -109,35 +109,6 @@ static Sharding readSharding(const std::unique_ptr<fb::ShardingT> &stored,
   return sharding;
 }
 
-/// The indices that some shard holds, as the fewest intervals.
-static Shard unite(const Partition &partition) {
-  Shard all, united;
-  for (const Shard &shard : partition.shards)
-    all.insert(all.end(), shard.begin(), shard.end());
-  std::ranges::sort(all);
-  for (Interval interval : all) {
-    if (united.empty() || united.back().end < interval.begin)
-      united.push_back(interval);
-    united.back().end = std::max(united.back().end, interval.end);
-  }
-  return united;
-}
-
-/// Whether every element that `to` wants is held somewhere in `from`.
-static bool covers(const Sharding &from, const Sharding &to) {
-  bool isCovered = true;
-  for (size_t dim = 0; dim < from.dims.size(); ++dim) {
-    Shard held = unite(from.dims[dim]), wanted = unite(to.dims[dim]);
-    if (wanted.empty())
-      return true;
-    for (Interval part : wanted)
-      isCovered &= std::ranges::any_of(held, [&](Interval whole) {
-        return whole.begin <= part.begin && part.end <= whole.end;
-      });
-  }
-  return isCovered;
-}
-
 /// Whether `buffer` has no gaps, with its dimensions in memory in `order`.
 static bool isDense(const fb::BufferT &buffer,
                     const std::vector<int64_t> &order) {
@@ -448,7 +419,7 @@ static ExchangeEnds readExchange(const fb::ExchangeT &exchange,
               areDistinctIndices(exchange.axes, std::ssize(mesh.getSizes())),
           "an exchange names an unknown dimension or axis");
   if (exchange.kind == "local_slice")
-    require(std::ranges::max(countElementsSent(mesh, ends.from, ends.to)) == 0,
+    require(isLocal(mesh, ends.from, ends.to),
             "a local slice needs elements from another rank");
   return ends;
 }

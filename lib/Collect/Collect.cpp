@@ -20,8 +20,7 @@ namespace suffuse {
 using namespace suffuse;
 
 static void shareMoments(graph::NormOp op, const dist::MeshInfo &mesh) {
-  Rule normRule = *getRule(op);
-  if (normRule.countMergingRanks(readChoice(normRule, op, mesh)) == 1)
+  if (!mustMergeMoments(op, mesh))
     return;
 
   OpBuilder builder(op);
@@ -35,14 +34,17 @@ static void shareMoments(graph::NormOp op, const dist::MeshInfo &mesh) {
   dist::Layout input = mesh.resolve(op.getType());
   Choice choice = rule.getReplicated();
   choice.rootAxes = input.rootAxes;
-  rule.adopt(choice, rule.operands.front(), input);
-  dist::Layout partial = rule.getLayout(choice, rule.results.front());
+  choice = rule.adopt(mesh, choice, rule.tensors.front(), input).front();
+  dist::Layout partial = rule.getLayout(choice, rule.tensors.back());
   moments.getResult().setType(mesh.getType(partial, f64));
 
   dist::Layout merged{static_cast<const Sharding &>(partial)};
-  op.getMomentsMutable().assign(dist::ReshardOp::create(
-      builder, op.getLoc(), mesh.getType(merged, f64), moments,
-      builder.getStringAttr("graph.norm needs the statistics of all shards")));
+  op.getMomentsMutable().assign(
+      dist::ReshardOp::create(
+          builder, op.getLoc(), mesh.getType(merged, f64), moments.getResult(),
+          builder.getStringAttr(
+              "graph.norm needs the statistics of all shards"))
+          .getResult(0));
 }
 
 static void widenPartial(Operation *op, const dist::MeshInfo &mesh) {
@@ -54,6 +56,7 @@ static void widenPartial(Operation *op, const dist::MeshInfo &mesh) {
     return;
   for (Operation *reshard : llvm::make_early_inc_range(op->getUsers())) {
     Value narrow = reshard->getResult(0);
+    builder.setInsertionPoint(reshard);
     Value total =
         b.recreate(reshard, wide, typeOf(narrow).clone(elementOf(wide)));
     narrow.replaceAllUsesWith(b.cast(total, elementOf(narrow)));
@@ -62,13 +65,11 @@ static void widenPartial(Operation *op, const dist::MeshInfo &mesh) {
   op->erase();
 }
 
-static void chooseCollective(dist::ReshardOp op, const dist::MeshInfo &mesh) {
-  StringRef name = dist::classify(mesh, mesh.resolve(op.getInput().getType()),
-                                  mesh.resolve(op.getType()));
+static void chooseCollective(dist::ReshardOp op, StringRef name) {
   OpBuilder builder(op);
   op->replaceAllUsesWith(
-      builder.create(op.getLoc(), builder.getStringAttr(name), op.getInput(),
-                     op.getType(), op->getAttrs()));
+      builder.create(op.getLoc(), builder.getStringAttr(name), op.getInputs(),
+                     op.getResultTypes(), op->getAttrs()));
   op.erase();
 }
 
@@ -84,8 +85,11 @@ struct Collect : suffuse::impl::CollectPassBase<Collect> {
     });
     for (Operation *product : products)
       widenPartial(product, mesh);
-    getOperation().walk(
-        [&](dist::ReshardOp op) { chooseCollective(op, mesh); });
+    getOperation().walk([&](dist::ReshardOp op) {
+      chooseCollective(
+          op, dist::classify(mesh, mesh.resolve(op->getOperand(0).getType()),
+                             mesh.resolve(op->getResult(0).getType())));
+    });
   }
 };
 } // namespace

@@ -5,7 +5,7 @@
 #include "lib/Bundle/Processor.h"
 #include "lib/Bundle/Report.h"
 #include "lib/Bundle/Validate.h"
-#include "lib/Compiler/Pipeline.h"
+#include "lib/Compiler/MemoryLimit.h"
 #include "lib/Compiler/Source.h"
 #include "lib/Emit/BundleWriter.h"
 #include "lib/Emit/CodeGen.h"
@@ -13,6 +13,8 @@
 #include "lib/Emit/Host/Host.h"
 
 #include "mlir/Pass/PassManager.h"
+
+#include <fmt/format.h>
 
 using namespace suffuse;
 
@@ -35,6 +37,14 @@ public:
     if (!options.mesh.empty())
       for (StringRef entry : llvm::split(options.mesh, ','))
         pipeline.meshSizes.push_back(entry.str());
+    pipeline.infer.strict = options.strict;
+    pipeline.infer.autoLayout = options.autoLayout;
+    for (const Link &link : options.links)
+      pipeline.infer.links.push_back(
+          fmt::format("{}={}:{}", link.axis, link.latency, link.bandwidth));
+    if (options.memoryLimit)
+      pipeline.infer.memoryPrice =
+          source.take(findMemoryPrice(module, pipeline, *options.memoryLimit));
   }
 
   std::string printAfter(StringRef name) {

@@ -20,6 +20,9 @@ namespace suffuse {
 
 using namespace suffuse;
 
+/// Between a recent GPU's multiply-adds in f32 and those on its tensor cores.
+static constexpr double gpuWorkRate = 5e13;
+
 std::optional<Phase> suffuse::findPhase(StringRef name) {
   const auto *found = llvm::find(phaseNames, name);
   if (found == phaseNames.end())
@@ -44,11 +47,16 @@ static void addPhase(OpPassManager &passes, Phase phase,
   case Phase::Simplify:
     addSimplify(passes);
     break;
-  case Phase::Infer:
-    passes.addPass(createInferPass());
+  case Phase::Infer: {
+    InferPassOptions infer = options.infer;
+    if (options.isCuda)
+      infer.workRate = gpuWorkRate;
+    passes.addPass(createInferPass(infer));
     break;
+  }
   case Phase::Collect:
     passes.addPass(createCollectPass());
+    passes.addPass(createMergeCollectivesPass());
     break;
   case Phase::Localise:
     passes.addPass(createLocalisePass());
@@ -105,6 +113,9 @@ struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
   Option<bool> cuda{*this, "cuda", llvm::cl::desc("Compile for a GPU")};
   Option<unsigned> vectorBits{*this, "vector-bits", llvm::cl::init(128),
                               llvm::cl::desc("The width of a vector register")};
+  Option<bool> strict{*this, "strict", llvm::cl::desc("As for dist-infer")};
+  Option<bool> autoLayout{*this, "auto-layout",
+                          llvm::cl::desc("As for dist-infer")};
   Option<Phase> until{*this, "until", llvm::cl::init(Phase::Emit),
                       llvm::cl::desc("The last phase to run")};
 
@@ -114,8 +125,11 @@ struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
   }
 
   PipelineOptions get() const {
-    return {SmallVector<std::string>(mesh.begin(), mesh.end()), cuda,
-            vectorBits, until};
+    return {SmallVector<std::string>(mesh.begin(), mesh.end()),
+            cuda,
+            vectorBits,
+            until,
+            {.strict = strict, .autoLayout = autoLayout}};
   }
 };
 } // namespace

@@ -33,6 +33,7 @@ struct PipelineOptions {
   /// Of the CPU, if that is the target.
   unsigned vectorBits = 128;
   Phase last = Phase::Emit;
+  InferPassOptions infer;
 };
 
 /// Adds each phase and then its verifier.

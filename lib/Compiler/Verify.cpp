@@ -57,9 +57,8 @@ static LogicalResult verifyLayouts(Operation *op, Phase phase,
     return success();
   if (failed(verifyRule(op, mesh)))
     return failure();
-  std::optional<Rule> rule = getRule(op);
-  if (phase == Phase::Collect && rule &&
-      rule->countMergingRanks(readChoice(*rule, op, mesh)) > 1)
+  auto norm = dyn_cast<graph::NormOp>(op);
+  if (phase == Phase::Collect && norm && mustMergeMoments(norm, mesh))
     return op->emitOpError("normalises a split dimension without its moments");
   return success();
 }
@@ -89,6 +88,7 @@ struct Verify : suffuse::impl::VerifyPassBase<Verify> {
       return signalPassFailure();
     }
     dist::MeshInfo mesh = dist::MeshInfo::of(module);
+    sound.clear();
     for (func::FuncOp function : module.getOps<func::FuncOp>())
       function.getBody().walk([&](Operation *op) {
         if (failed(verifyOp(op, *phase, mesh)))
@@ -110,9 +110,18 @@ struct Verify : suffuse::impl::VerifyPassBase<Verify> {
     if (std::optional<Phase> remover = getRemover(op);
         remover && remover <= phase)
       return op->emitOpError("should be gone after ") << after;
-    if (phase == Phase::Infer || phase == Phase::Collect)
-      return verifyLayouts(op, phase, mesh);
-    return phase >= Phase::Order ? verifyOrders(op) : success();
+    if (phase >= Phase::Order)
+      return verifyOrders(op);
+    if ((phase != Phase::Infer && phase != Phase::Collect) ||
+        sound.contains(graph::getSignature(op)))
+      return success();
+    if (failed(verifyLayouts(op, phase, mesh)))
+      return failure();
+    sound.insert(graph::getSignature(op));
+    return success();
   }
+
+  /// On a large mesh, layouts are too slow to check for each of many equal ops.
+  DenseSet<graph::Signature> sound;
 };
 } // namespace

@@ -50,13 +50,16 @@ AttentionEmitter::Head AttentionEmitter::getHead(Expr index) {
                   shape[2],
                   shape[3],
                   strides[2],
-                  strides[3]};
+                  strides[3],
+                  type.getElementType()};
   };
+  size_t last = plan::getBufferTypes(op).size() - 1;
   Head result{getMatrix(0, op.getQuery()), getMatrix(1, op.getKey()),
-              getMatrix(2, op.getValue()),
-              getMatrix(plan::getBufferTypes(op).size() - 1, op.getOutput())};
+              getMatrix(2, op.getValue()), getMatrix(last, op.getOutput())};
   if (op.getMask())
     result.mask = getMatrix(3, *op.getMask());
+  if (op.getState())
+    result.state = getMatrix(last - 1, *op.getState());
   return result;
 }
 
@@ -120,17 +123,17 @@ Expr AttentionEmitter::load(Value buffer, Expr offset) {
 
 Expr AttentionEmitter::loadReal(const Matrix &matrix, Expr row, Expr column) {
   Expr stored = load(matrix.buffer, matrix.getOffset(row, column));
-  if (!isNarrowFloat(element))
+  if (!isNarrowFloat(matrix.element))
     return stored;
-  return stored.cast<arith::BitcastOp>(element).cast<arith::ExtFOp>(
-      b.getF32Type());
+  return stored.cast<arith::BitcastOp>(matrix.element)
+      .cast<arith::ExtFOp>(b.getF32Type());
 }
 
-Expr AttentionEmitter::toStored(Expr real) {
-  if (!isNarrowFloat(element))
+Expr AttentionEmitter::toStored(const Matrix &matrix, Expr real) {
+  if (!isNarrowFloat(matrix.element))
     return real;
-  return real.cast<arith::TruncFOp>(element).cast<arith::BitcastOp>(
-      b.getI16Type());
+  return real.cast<arith::TruncFOp>(matrix.element)
+      .cast<arith::BitcastOp>(real.getBuilder().getI16Type());
 }
 
 Expr AttentionEmitter::getLastKey(const Head &head, Expr query) {

@@ -30,6 +30,7 @@ protected:
     Value buffer;
     Expr start;
     int64_t rows, columns, rowStride, columnStride;
+    Type element;
 
     /// Indices past the end lead to the last row or column, so that a ragged
     /// block reads only what exists.
@@ -39,6 +40,8 @@ protected:
   struct Head {
     Matrix query, key, value, output;
     std::optional<Matrix> mask;
+    /// What an earlier turn left: the sums, the largest score and the total.
+    std::optional<Matrix> state;
   };
 
   /// How a query's state moves on to a larger score.
@@ -75,8 +78,8 @@ protected:
   /// The element, or for a vector of offsets the elements, as they are stored.
   Expr load(Value buffer, Expr offset);
   Expr loadReal(const Matrix &matrix, Expr row, Expr column);
-  /// From f32 to the bits that the tensors store.
-  Expr toStored(Expr real);
+  /// From f32 to the bits that `matrix` stores.
+  static Expr toStored(const Matrix &matrix, Expr real);
 
   /// The last key that `query` sees.
   Expr getLastKey(const Head &head, Expr query);

@@ -83,18 +83,15 @@ private:
   }
 
   void declare(dist::RouteOp op) {
-    dist::Layout from = mesh.resolve(op.getFrom()),
-                 to = mesh.resolve(op.getTo());
+    const dist::Layout &from = mesh.resolve(op.getFrom());
+    const dist::Layout &to = mesh.resolve(op.getTo());
     fb::ExchangeT &exchange = add(op, bundle.exchanges);
     exchange.kind = op.getKind();
     exchange.dtype = getDType(op.getFrom());
     exchange.from = toSchema(from);
     exchange.to = toSchema(to);
     llvm::append_range(exchange.wire_order, llvm::seq(std::ssize(from.shape)));
-    exchange.axes = from.rootAxes;
-    for (auto [before, after] : llvm::zip(from.dims, to.dims))
-      if (before != after)
-        llvm::append_range(exchange.axes, before.axes);
+    exchange.axes = dist::getTravelledAxes(from, to);
     exchange.location = describe(op.getLoc());
     exchange.reason = op.getReason();
   }
@@ -122,7 +119,8 @@ private:
   void declare(plan::AttentionOp op) {
     declareKernel(op).flops =
         2 * op.getKey().getDimSize(2) *
-        (op.getQuery().getNumElements() + op.getOutput().getNumElements());
+        product(op.getQuery().getShape().drop_back()) *
+        (op.getQuery().getDimSize(3) + op.getValueDepth());
   }
 
   void declare(plan::TableOp op) {

@@ -130,6 +130,11 @@ struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
           if (elementOf(conv).isF64())
             refuse(op->getLoc()) << "unsupported op 'graph.conv' in f64";
         })
+        .Case([&](graph::AttentionOp attention) {
+          if (attention.getUnfinished() || attention.getState())
+            refuse(op->getLoc())
+                << "the state of an attention is the compiler's to set";
+        })
         .Case([&](arith::TruncFOp cast) {
           if (cast.getRoundingmode().value_or(
                   arith::RoundingMode::to_nearest_even) !=

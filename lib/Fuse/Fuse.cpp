@@ -60,8 +60,9 @@ static void dispatchAttention(graph::AttentionOp op, KernelLibrary &library) {
   Operation *kernel = plan::AttentionOp::create(
       builder, op.getLoc(), builder.getStringAttr(""), describe(op.getQuery()),
       describe(op.getKey()), describe(op.getValue()), describe(op.getMask()),
-      op.getUpto() ? builder.getUnitAttr() : UnitAttr(), describe(op),
-      op.getScaleAttr(), /*tasks=*/nullptr, /*threads=*/nullptr);
+      op.getUpto() ? builder.getUnitAttr() : UnitAttr(),
+      describe(op.getState()), describe(op), op.getScaleAttr(),
+      /*tasks=*/nullptr, /*threads=*/nullptr);
   builder.setInsertionPoint(op);
   auto dispatch = plan::DispatchOp::create(
       builder, op.getLoc(), op.getType(),

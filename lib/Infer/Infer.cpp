@@ -1,20 +1,23 @@
 //===- Infer.cpp - Gives every tensor a layout ----------------------------===//
 //
 //  1. Copy what is free to compute for each use, so that it never travels.
-//  2. Describe the function as nodes, and let the solver choose.
-//  3. Write the layouts into the types, with a reshard wherever two differ.
+//  2. Describe the function as nodes (Problem.h), and let the solver choose.
+//  3. Write the layouts into the types, with reshards wherever two differ.
 //
-// A reshard follows the value's definition, so that it runs no more often than
-// the value changes, and consumers that need the same layout share it.
+// Reshards stand in the block that defines the value, so that they run no more
+// often than it changes, and as late as they can, so that a gathered weight is
+// held only briefly.
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Infer/Reasons.h"
 #include "lib/Infer/Solver.h"
+#include "lib/Infer/Strict.h"
 #include "lib/Passes.h"
 
 #include "mlir/IR/Iterators.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace suffuse {
 #define GEN_PASS_DEF_INFERPASS
@@ -33,149 +36,75 @@ static void copyFreeOpsForEachUse(func::FuncOp function) {
   });
 }
 
-namespace {
-class NodeBuilder {
-public:
-  NodeBuilder(func::FuncOp function, const dist::MeshInfo &mesh) : mesh(mesh) {
-    for (BlockArgument argument : function.getArguments())
-      tie({}, argument,
-          function.getArgAttrOfType<dist::LayoutAttr>(argument.getArgNumber(),
-                                                      dist::layoutAttrName));
-    visit(function.front());
-    for (OpOperand &result : function.front().getTerminator()->getOpOperands())
-      tie(&result, {},
-          function.getResultAttrOfType<dist::LayoutAttr>(
-              result.getOperandNumber(), dist::layoutAttrName));
-  }
-
-  std::vector<Node> nodes;
-
-private:
-  void visit(Block &block) {
-    for (Operation &op : block.without_terminator()) {
-      if (auto loop = dyn_cast<graph::LoopOp>(op))
-        visit(loop);
-      else if (auto branch = dyn_cast<graph::IfOp>(op))
-        visit(branch);
-      else if (auto constrain = dyn_cast<dist::ConstrainOp>(op))
-        tie(&op.getOpOperand(0), constrain.getResult(), constrain.getLayout());
-      else
-        visit(op);
-    }
-  }
-
-  /// A carried value keeps one layout.
-  void visit(graph::LoopOp loop) {
-    replicate({}, loop.getRow());
-    for (auto [init, next, result, carried] :
-         llvm::zip(loop.getInitsMutable(), loop.getYield()->getOpOperands(),
-                   loop.getResults(), loop.getCarried()))
-      tie({&init, &next}, {result, carried});
-    visit(loop.getBody().front());
-  }
-
-  void visit(graph::IfOp branch) {
-    Block &first = branch.getThenBody().front();
-    Block &second = branch.getElseBody().front();
-    visit(first);
-    visit(second);
-    for (auto [a, b, result] :
-         llvm::zip(first.back().getOpOperands(), second.back().getOpOperands(),
-                   branch.getResults()))
-      tie({&a, &b}, result);
-  }
-
-  void visit(Operation &op) {
-    auto operands =
-        llvm::to_vector(llvm::make_pointer_range(op.getOpOperands()));
-    if (std::optional<Rule> rule = getRule(&op)) {
-      nodes.push_back({operands, op.getResults(), std::move(rule)});
-      return;
-    }
-    for (OpOperand *operand : operands)
-      if (isa<RankedTensorType>(operand->get().getType()))
-        replicate(operand, {});
-    for (Value result : op.getResults())
-      if (isa<RankedTensorType>(result.getType()))
-        replicate({}, result);
-  }
-
-  /// Gives all these one layout, which is `pinned` unless that is null.
-  void tie(ArrayRef<OpOperand *> operands, ArrayRef<Value> results,
-           dist::LayoutAttr pinned = {}) {
-    Node &node = nodes.emplace_back(
-        Node{llvm::to_vector(operands), llvm::to_vector(results)});
-    Value value = getAny(operands, results);
-    Type type = pinned ? mesh.getType(mesh.resolve(pinned, shapeOf(value)),
-                                      elementOf(value))
-                       : value.getType();
-    node.operandTypes.assign(operands.size(), type);
-    node.resultTypes.assign(results.size(), type);
-    if (!pinned)
-      node.rule = Rule::elementwise(node.operandTypes, node.resultTypes);
-  }
-
-  void replicate(ArrayRef<OpOperand *> operands, ArrayRef<Value> results) {
-    Value value = getAny(operands, results);
-    RankedTensorType type =
-        mesh.getType({Sharding::replicated(shapeOf(value))}, elementOf(value));
-    tie(operands, results, cast<dist::LayoutAttr>(type.getEncoding()));
-  }
-
-  static Value getAny(ArrayRef<OpOperand *> operands, ArrayRef<Value> results) {
-    return results.empty() ? operands.front()->get() : results.front();
-  }
-
-  const dist::MeshInfo &mesh;
-};
-} // namespace
-
-static std::string explain(OpOperand &use, const dist::Layout &from,
-                           const dist::Layout &to) {
-  auto nameOf = [](Operation *op) {
-    return op->getName().getStringRef().str();
-  };
-  if (from.isPartial())
-    return "each rank holds a term of the result";
-  if (isa<dist::ConstrainOp, func::ReturnOp>(use.getOwner()))
-    return "the program pins this layout";
-  for (auto [before, after, extent] : llvm::zip(from.dims, to.dims, to.shape))
-    if (before.axes == after.axes && !dist::tiles(after, extent))
-      return fmt::format("{} reads beyond its shard", nameOf(use.getOwner()));
-  return fmt::format("operand {} of {} needs this layout",
-                     use.getOperandNumber(), nameOf(use.getOwner()));
-}
-
-static void writeLayouts(ArrayRef<Node> nodes, const dist::MeshInfo &mesh) {
+static void writeTypes(ArrayRef<Node> nodes) {
   for (const Node &node : nodes) {
-    for (auto [result, type] : llvm::zip(node.results, node.resultTypes)) {
+    for (auto [result, type] :
+         llvm::zip(node.results,
+                   ArrayRef(node.types).take_back(node.results.size()))) {
       Value(result).setType(type);
       if (auto constant = result.getDefiningOp<arith::ConstantOp>())
         constant.setValueAttr(cast<DenseElementsAttr>(constant.getValue())
                                   .reshape(cast<ShapedType>(type)));
     }
   }
+}
 
-  DenseMap<std::pair<Value, Type>, Value> reshards;
-  for (const Node &node : nodes) {
-    for (auto [use, type] : llvm::zip(node.operands, node.operandTypes)) {
-      Value value = use->get();
-      if (value.getType() == type)
-        continue;
-      Value &reshard = reshards[{value, type}];
-      if (!reshard) {
-        OpBuilder builder(value.getContext());
-        builder.setInsertionPointAfterValue(value);
-        dist::Layout from = mesh.resolve(value.getType());
-        reshard = dist::ReshardOp::create(
-            builder,
-            from.isPartial() ? value.getLoc() : use->getOwner()->getLoc(), type,
-            value,
-            builder.getStringAttr(explain(*use, from, mesh.resolve(type))));
-      }
-      use->set(reshard);
+namespace {
+/// An operand, and the type that it must have.
+struct Use {
+  OpOperand *operand;
+  Type type;
+};
+} // namespace
+
+/// Gives each use its layout. Each reshard is blamed on the first use that it
+/// leads to.
+static void insertReshards(Value value, MutableArrayRef<Use> uses,
+                           CostModel &model) {
+  auto getPlace = [&](const Use &use) {
+    return value.getParentBlock()->findAncestorOpInBlock(
+        *use.operand->getOwner());
+  };
+  llvm::stable_sort(uses, [&](const Use &a, const Use &b) {
+    return getPlace(a)->isBeforeInBlock(getPlace(b));
+  });
+  SmallVector<Need> needs;
+  for (const Use &use : uses)
+    if (!llvm::is_contained(needs, Need{use.type}))
+      needs.push_back({use.type});
+  DenseMap<Type, Type> sources;
+  for (auto [from, to] : model.planReshards(value.getType(), needs))
+    sources[to] = from;
+
+  const dist::MeshInfo &mesh = model.mesh;
+  const dist::Layout &own = mesh.resolve(value.getType());
+  DenseMap<Type, Value> copies = {{value.getType(), value}};
+  for (const Use &use : uses) {
+    SmallVector<Type> missing;
+    for (Type type = use.type; !copies.contains(type); type = sources.at(type))
+      missing.push_back(type);
+    OpBuilder builder(getPlace(use));
+    for (Type type : llvm::reverse(missing)) {
+      Value source = copies.at(sources.at(type));
+      copies[type] =
+          dist::ReshardOp::create(
+              builder, locateReshard(*use.operand, own), type, source,
+              builder.getStringAttr(explainReshard(
+                  *use.operand, own, mesh.resolve(use.type), mesh)))
+              .getResult(0);
     }
+    use.operand->set(copies.at(use.type));
   }
+}
+
+static void insertReshards(ArrayRef<Node> nodes, CostModel &model) {
+  llvm::MapVector<Value, SmallVector<Use, 1>> unmet;
+  for (const Node &node : nodes)
+    for (auto [operand, type] : llvm::zip(node.operands, node.types))
+      if (operand->get().getType() != type)
+        unmet[operand->get()].push_back({operand, type});
+  for (auto &[value, uses] : unmet)
+    insertReshards(value, uses, model);
 }
 
 /// The types now say all that the constraints did.
@@ -194,21 +123,61 @@ static void dropConstraints(func::FuncOp function) {
       function.front().getTerminator()->getOperandTypes()));
 }
 
+static LogicalResult addLink(CostSettings &settings, StringRef entry,
+                             dist::MeshOp op, const Mesh &mesh) {
+  auto [name, figures] = entry.rsplit('=');
+  auto axis = llvm::find(mesh.getNames(), name);
+  if (axis == mesh.getNames().end())
+    return emitError(op.getLoc())
+           << fmt::format("a link names the unknown mesh axis {:?}: the "
+                          "program declares {}",
+                          name.str(), mesh.getNames());
+  LinkFigures link{};
+  if (figures.split(':').first.getAsDouble(link.latency) ||
+      figures.split(':').second.getAsDouble(link.bandwidth) ||
+      !(link.latency >= 0 && link.latency <= 1e3) ||
+      !(link.bandwidth >= 1 && link.bandwidth <= 1e18))
+    return emitError(op.getLoc())
+           << "a link needs a latency of 0 to 1000 seconds and a bandwidth of "
+              "1 to 1e18 bytes a second, but got '"
+           << entry << "'";
+  if (!settings.links.try_emplace(axis - mesh.getNames().begin(), link).second)
+    return emitError(op.getLoc())
+           << "mesh axis \"" << name << "\" has two links";
+  return success();
+}
+
 namespace {
 struct Infer : suffuse::impl::InferPassBase<Infer> {
+  using Base::Base;
+
   void runOnOperation() override {
-    if (!llvm::hasSingleElement(getOperation().getOps<dist::MeshOp>())) {
-      getOperation().emitError("expected one mesh; run dist-resize-mesh first");
-      return signalPassFailure();
-    }
-    dist::MeshInfo mesh = dist::MeshInfo::of(getOperation());
-    for (func::FuncOp function : getOperation().getOps<func::FuncOp>()) {
+    if (failed(infer(getOperation())))
+      signalPassFailure();
+  }
+
+  LogicalResult infer(ModuleOp module) {
+    if (!llvm::hasSingleElement(module.getOps<dist::MeshOp>()))
+      return module.emitError("expected one mesh; run dist-resize-mesh first");
+    dist::MeshOp meshOp = *module.getOps<dist::MeshOp>().begin();
+    dist::MeshInfo mesh(meshOp);
+    CostSettings settings{.workRate = workRate, .memoryPrice = memoryPrice, .isStrict = strict, .isAuto = autoLayout};
+    for (const std::string &entry : links)
+      if (failed(addLink(settings, entry, meshOp, mesh)))
+        return failure();
+
+    CostModel model(mesh, settings);
+    bool isSound = true;
+    for (func::FuncOp function : module.getOps<func::FuncOp>()) {
       copyFreeOpsForEachUse(function);
-      NodeBuilder builder(function, mesh);
-      solveLayouts(builder.nodes, mesh);
-      writeLayouts(builder.nodes, mesh);
+      std::vector<Node> nodes = findNodes(function, mesh);
+      solveLayouts(nodes, model);
+      writeTypes(nodes);
+      isSound &= !strict || succeeded(checkStrictness(nodes, mesh));
+      insertReshards(nodes, model);
       dropConstraints(function);
     }
+    return success(isSound);
   }
 };
 } // namespace

@@ -2,37 +2,51 @@
 
 #include "lib/Infer/Rule.h"
 
+#include <ranges>
+
 using namespace suffuse;
 using dist::Layout;
-using graph::Window;
 
-bool Choice::uses(int64_t axis) const {
-  return llvm::is_contained(rootAxes, axis) ||
-         llvm::any_of(factors, [&](const Partition &partition) {
-           return llvm::is_contained(partition.axes, axis);
-         });
+Interval Binding::getReach(int64_t index) const {
+  if (!table.empty())
+    return table[index];
+  return {window.getFirst(index), window.getFirst(index) + window.span};
+}
+
+/// The overlap between neighbours is shared evenly, so that a 3x3 convolution
+/// keeps its cuts.
+int64_t Binding::getCut(int64_t index) const {
+  int64_t stride = llvm::divideCeilSigned(window.numerator, window.denominator);
+  Interval reach = getReach(index);
+  return reach.begin + std::max<int64_t>(0, reach.size() - stride + 1) / 2;
+}
+
+bool RuleTensor::has(int64_t factor) const {
+  return llvm::any_of(dims | std::views::join, [&](const Binding &binding) {
+    return binding.factor == factor;
+  });
 }
 
 Rule::Rule(TypeRange operandTypes, TypeRange resultTypes) {
   auto describe = [&](Type type, bool isResult) {
     auto tensor = cast<RankedTensorType>(type);
     work = std::max<double>(work, tensor.getNumElements());
-    return RuleTensor{Dims(tensor.getShape()),
-                      SmallVector<Binding>(tensor.getRank()), isResult};
+    tensors.push_back({tensor.getShape(),
+                       std::vector<std::vector<Binding>>(tensor.getRank()),
+                       isResult});
   };
   for (Type type : operandTypes)
-    operands.push_back(describe(type, false));
+    describe(type, false);
   for (Type type : resultTypes)
-    results.push_back(describe(type, true));
+    describe(type, true);
 }
 
 Rule Rule::elementwise(TypeRange operandTypes, TypeRange resultTypes) {
   Rule rule(operandTypes, resultTypes);
-  auto tensors = llvm::concat<RuleTensor>(rule.operands, rule.results);
-  for (auto [dim, extent] : llvm::enumerate((*tensors.begin()).shape)) {
+  for (auto [dim, extent] : llvm::enumerate(rule.tensors.front().shape)) {
+    for (RuleTensor &tensor : rule.tensors)
+      tensor.dims[dim] = {{.factor = std::ssize(rule.factors)}};
     rule.factors.push_back({extent});
-    for (RuleTensor &tensor : tensors)
-      tensor.dims[dim].factor = dim;
   }
   return rule;
 }
@@ -44,94 +58,70 @@ Choice Rule::getReplicated() const {
   return choice;
 }
 
-/// Maps every interval, then drops the empty ones and joins those that meet.
-static Partition mapIntervals(const Partition &partition,
-                              function_ref<Interval(Interval)> map) {
-  Partition mapped{partition.axes};
-  for (const Shard &shard : partition.shards) {
-    Shard &result = mapped.shards.emplace_back();
-    for (Interval interval : llvm::map_range(shard, map)) {
-      if (interval.size() <= 0)
-        continue;
-      if (!result.empty() && result.back().end >= interval.begin)
-        result.back().end = interval.end;
-      else
-        result.push_back(interval);
-    }
-  }
-  return mapped;
+Axes Rule::getAxes(const Choice &choice, Factor::Kind kind) const {
+  Axes axes;
+  for (auto [factor, partition] : llvm::zip(factors, choice.factors))
+    if (factor.kind == kind)
+      llvm::append_range(axes, partition.axes);
+  return axes;
 }
 
-/// Moves the inner cuts of a tiling of [0, from) into [0, to).
-static Partition mapCuts(const Partition &partition, int64_t from, int64_t to,
-                         function_ref<int64_t(int64_t)> map) {
-  auto move = [&](int64_t cut) -> int64_t {
-    if (cut == 0 || cut == from)
-      return cut == 0 ? 0 : to;
-    return std::clamp<int64_t>(map(cut), 0, to);
+/// An axis splits one factor, except that a ring can run among ranks that each
+/// have their own part of another tensor.
+bool Rule::hasRoom(const Choice &choice, int64_t factor, int64_t axis) const {
+  auto mayShare = [&](int64_t other) {
+    return (factors[factor].kind == Factor::Circulated ||
+            factors[other].kind == Factor::Circulated) &&
+           llvm::none_of(tensors, [&](const RuleTensor &tensor) {
+             return tensor.has(factor) && tensor.has(other);
+           });
   };
-  return mapIntervals(partition, [&](Interval interval) {
-    return Interval{move(interval.begin), move(interval.end)};
-  });
+  for (auto [other, partition] : llvm::enumerate(choice.factors))
+    if (llvm::is_contained(partition.axes, axis) && !mayShare(other))
+      return false;
+  return !llvm::is_contained(choice.rootAxes, axis) &&
+         !llvm::is_contained(choice.partialAxes, axis);
 }
 
-/// How much of a window belongs to the shard before it. The overlap between
-/// neighbours is shared evenly, so that a 3x3 convolution keeps its cuts.
-static int64_t getLead(Window window) {
-  int64_t stride = llvm::divideCeilSigned(window.numerator, window.denominator);
-  return std::max<int64_t>(0, window.span - stride + 1) / 2;
-}
+//===----------------------------------------------------------------------===//
+// From a choice to layouts
+//===----------------------------------------------------------------------===//
 
-void Rule::adopt(Choice &choice, const RuleTensor &tensor,
-                 const Layout &layout) const {
-  for (auto [binding, split, extent] :
-       llvm::zip(tensor.dims, layout.dims, tensor.shape)) {
-    if (!binding.factor || split.axes.empty() ||
-        !choice.factors[*binding.factor].axes.empty() ||
-        llvm::any_of(split.axes, [&](int64_t a) { return choice.uses(a); }))
-      continue;
-    const Factor &factor = factors[*binding.factor];
-    Window window = binding.window;
-    Partition kept = mapCuts(split, extent, factor.extent, [&](int64_t cut) {
-      return llvm::divideCeilSigned(
-          (cut - getLead(window)) * window.denominator - window.offset,
-          window.numerator);
-    });
-    bool hasSegments = llvm::any_of(
-        kept.shards, [](const Shard &shard) { return shard.size() > 1; });
-    if (!dist::tiles(split, extent) || (factor.isContiguous && hasSegments))
-      kept.shards = chunk(factor.extent, split.shards.size());
-    choice.factors[*binding.factor] = std::move(kept);
-  }
-}
-
-/// Lays out `tensor`, with `project` for each dimension whose factor is split.
+/// Lays out `tensor`, with `project` for each binding whose factor is split.
 static Layout
 layOut(const Choice &choice, const RuleTensor &tensor,
        function_ref<Partition(const Binding &, int64_t extent)> project) {
-  Layout layout{Sharding::replicated(tensor.shape)};
+  Layout layout{Sharding::replicated(tensor.shape), choice.partialAxes};
   layout.rootAxes = choice.rootAxes;
-  for (auto [dim, binding] : llvm::enumerate(tensor.dims))
-    if (binding.factor && !choice.factors[*binding.factor].axes.empty())
-      layout.dims[dim] = project(binding, tensor.shape[dim]);
+  for (auto [bindings, split, extent] :
+       llvm::zip(tensor.dims, layout.dims, tensor.shape)) {
+    for (const Binding &binding : bindings) {
+      if (choice.factors[binding.factor].axes.empty())
+        continue;
+      Partition part =
+          project(binding, binding.period ? binding.period : extent);
+      if (binding.isMirrored)
+        part = mirror(std::move(part), extent);
+      if (binding.period)
+        part = repeat(part, binding.period, extent);
+      split = split.axes.empty() ? std::move(part) : refine(split, part);
+    }
+  }
   return layout;
 }
 
 Layout Rule::getLayout(const Choice &choice, const RuleTensor &tensor) const {
   Layout layout =
       layOut(choice, tensor, [&](const Binding &binding, int64_t extent) {
-        Window window = binding.window;
-        return mapIntervals(choice.factors[*binding.factor], [&](Interval own) {
+        return mapIntervals(choice.factors[binding.factor], [&](Interval own) {
           return Interval{
-              std::max<int64_t>(0, window.getFirst(own.begin)),
-              std::min(extent, window.getFirst(own.end - 1) + window.span)};
+              std::max<int64_t>(0, binding.getReach(own.begin).begin),
+              std::min(extent, binding.getReach(own.end - 1).end)};
         });
       });
   if (!tensor.isResult)
     return layout;
-  for (auto [factor, partition] : llvm::zip(factors, choice.factors))
-    if (factor.kind == Factor::Reduced)
-      llvm::append_range(layout.partialAxes, partition.axes);
+  llvm::append_range(layout.partialAxes, getAxes(choice, Factor::Reduced));
   llvm::sort(layout.partialAxes);
   if (layout.isPartial())
     layout.reduction = reduction;
@@ -140,56 +130,237 @@ Layout Rule::getLayout(const Choice &choice, const RuleTensor &tensor) const {
 
 Layout Rule::getAligned(const Choice &choice, const RuleTensor &tensor) const {
   return layOut(choice, tensor, [&](const Binding &binding, int64_t extent) {
-    return mapCuts(choice.factors[*binding.factor],
-                   factors[*binding.factor].extent, extent, [&](int64_t cut) {
-                     return binding.window.getFirst(cut) +
-                            getLead(binding.window);
-                   });
+    return mapCuts(choice.factors[binding.factor],
+                   factors[binding.factor].extent, extent,
+                   [&](int64_t cut) { return binding.getCut(cut); });
   });
 }
 
-int64_t Rule::countMergingRanks(const Choice &choice) const {
-  int64_t ranks = 1;
-  for (auto [factor, partition] : llvm::zip(factors, choice.factors))
-    if (factor.kind == Factor::Normalised)
-      ranks *= std::ssize(partition.shards);
-  return ranks;
+double Rule::countIntervals(const Choice &choice) const {
+  double most = 0;
+  for (const RuleTensor &tensor : tensors) {
+    for (auto [bindings, extent] : llvm::zip(tensor.dims, tensor.shape)) {
+      double count = 0;
+      for (const Binding &binding : bindings) {
+        const Partition &partition = choice.factors[binding.factor];
+        if (partition.axes.empty())
+          continue;
+        int64_t repeats = binding.period ? extent / binding.period : 1;
+        for (const Shard &shard : partition.shards)
+          count += static_cast<double>(repeats) * shard.size();
+      }
+      most = std::max(most, count);
+    }
+  }
+  return most;
 }
 
-Choice suffuse::readChoice(const Rule &rule, Operation *op,
-                           const dist::MeshInfo &mesh) {
-  Choice choice = rule.getReplicated();
-  choice.rootAxes = mesh.resolve(op->getResult(0).getType()).rootAxes;
-  for (auto [tensor, type] : llvm::zip(rule.results, op->getResultTypes()))
-    rule.adopt(choice, tensor, mesh.resolve(type));
-  for (auto [tensor, type] : llvm::zip(rule.operands, op->getOperandTypes()))
-    rule.adopt(choice, tensor, mesh.resolve(type));
-  return choice;
+//===----------------------------------------------------------------------===//
+// From layouts to a choice
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// What a split of one dimension means for each of its bindings' factors.
+using Reading = SmallVector<Partition, 1>;
+
+class Reader {
+public:
+  Reader(const Rule &rule, const Mesh &mesh, ArrayRef<Binding> bindings,
+         int64_t extent)
+      : rule(rule), mesh(mesh), bindings(bindings), extent(extent) {}
+
+  SmallVector<Reading> read(const Partition &split) const {
+    SmallVector<Reading> readings;
+    if (bindings.size() > 1 && dist::tiles(split, extent)) {
+      SmallVector<Axes> dealt(bindings.size());
+      deal(split, split.axes, dealt, readings);
+    }
+    if (readings.empty())
+      readings.push_back({readMajor(split)});
+    return readings;
+  }
+
+private:
+  int64_t getExtent(const Binding &binding) const {
+    return rule.factors[binding.factor].extent;
+  }
+
+  /// Gives all axes to the major factor, and rounds the cuts to its indices.
+  Partition readMajor(const Partition &split) const {
+    const Binding &binding = bindings.front();
+    int64_t count = getExtent(binding);
+    if (!dist::tiles(split, extent))
+      return level(mesh, split.axes, count);
+    auto findIndex = [&](int64_t cut) {
+      int64_t low = 0, high = count;
+      while (low < high) {
+        int64_t middle = std::midpoint(low, high);
+        if (binding.getCut(middle) < cut)
+          low = middle + 1;
+        else
+          high = middle;
+      }
+      return low;
+    };
+    return mapCuts(binding.isMirrored ? mirror(split, extent) : split, extent,
+                   count, findIndex);
+  }
+
+  /// Tries every way to deal the `rest` of the axes among the factors.
+  void deal(const Partition &split, ArrayRef<int64_t> rest,
+            SmallVector<Axes> &dealt, SmallVector<Reading> &readings) const {
+    if (rest.empty()) {
+      if (std::optional<Reading> reading = readExactly(split, dealt))
+        readings.push_back(std::move(*reading));
+      return;
+    }
+    for (Axes &axes : dealt) {
+      axes.push_back(rest.front());
+      deal(split, rest.drop_front(), dealt, readings);
+      axes.pop_back();
+    }
+  }
+
+  /// Each factor gets the blocks that a position along its axes touches. If
+  /// those never overlap, their product is the split.
+  std::optional<Reading> readExactly(const Partition &split,
+                                     ArrayRef<Axes> dealt) const {
+    Reading reading;
+    for (auto [binding, axes] : llvm::zip(bindings, dealt)) {
+      Partition own = coarsen(mesh, split, axes);
+      int64_t block = binding.window.span;
+      own = mapIntervals(binding.period ? fold(own, binding.period) : own,
+                         [&](Interval touched) {
+                           return Interval{touched.begin / block,
+                                           (touched.end + block - 1) / block};
+                         });
+      if (!dist::tiles(own, getExtent(binding)))
+        return std::nullopt;
+      reading.push_back(std::move(own));
+    }
+    return reading;
+  }
+
+  const Rule &rule;
+  const Mesh &mesh;
+  ArrayRef<Binding> bindings;
+  int64_t extent;
+};
+} // namespace
+
+SmallVector<Choice> Rule::adopt(const Mesh &mesh, const Choice &choice,
+                                const RuleTensor &tensor,
+                                const Layout &layout) const {
+  auto take = [&](Choice &way, int64_t index, const Partition &offered) {
+    const Factor &factor = factors[index];
+    Axes axes = offered.axes;
+    llvm::erase_if(axes, [&](int64_t a) { return !hasRoom(way, index, a); });
+    if (axes.empty() || !way.factors[index].axes.empty())
+      return;
+    way.factors[index] = coarsen(mesh, offered, axes);
+    if (factor.isContiguous && countSegments(way.factors[index]) > 1)
+      way.factors[index] = level(mesh, axes, factor.extent);
+  };
+
+  SmallVector<Choice> ways = {choice};
+  for (auto [bindings, split, extent] :
+       llvm::zip(tensor.dims, layout.dims, tensor.shape)) {
+    if (bindings.empty() || split.axes.empty())
+      continue;
+    SmallVector<Choice> next;
+    for (const Reading &reading :
+         Reader(*this, mesh, bindings, extent).read(split)) {
+      for (Choice way : ways) {
+        for (auto [binding, partition] : llvm::zip(bindings, reading))
+          take(way, binding.factor, partition);
+        next.push_back(std::move(way));
+      }
+    }
+    ways = std::move(next);
+  }
+  return ways;
+}
+
+static SmallVector<Value> getTensors(Operation *op) {
+  SmallVector<Value> values(op->getOperands());
+  llvm::append_range(values, op->getResults());
+  return values;
+}
+
+/// The choices that agree with the result of `op`, and then with its operands.
+static SmallVector<Choice> guessChoices(const Rule &rule, Operation *op,
+                                        const dist::MeshInfo &mesh) {
+  const Layout &result = mesh.resolve(op->getResult(0).getType());
+  Choice start = rule.getReplicated();
+  start.rootAxes = result.rootAxes;
+  if (rule.addsTerms && result.reduction == graph::Reduction::Sum)
+    start.partialAxes = result.partialAxes;
+  SmallVector<Choice> choices =
+      rule.adopt(mesh, start, rule.tensors.back(), result);
+  for (Choice &choice : choices)
+    for (auto [tensor, type] : llvm::zip(rule.tensors, op->getOperandTypes()))
+      if (Choice fuller =
+              rule.adopt(mesh, choice, tensor, mesh.resolve(type)).front();
+          rule.getLayout(fuller, rule.tensors.back()).dims ==
+          rule.getLayout(choice, rule.tensors.back()).dims)
+        choice = std::move(fuller);
+  return choices;
+}
+
+/// The first tensor of `op` that does not have the layout of `choice`.
+static std::optional<size_t> findBreach(const Rule &rule, const Choice &choice,
+                                        Operation *op,
+                                        const dist::MeshInfo &mesh) {
+  for (auto [index, value] : llvm::enumerate(getTensors(op)))
+    if (mesh.resolve(value.getType()) !=
+        rule.getLayout(choice, rule.tensors[index]))
+      return index;
+  return std::nullopt;
+}
+
+bool suffuse::mustMergeMoments(graph::NormOp op, const dist::MeshInfo &mesh) {
+  Rule rule = *getRule(op);
+  const dist::Layout &layout = mesh.resolve(op.getType());
+  for (auto [bindings, split] : llvm::zip(rule.tensors[0].dims, layout.dims))
+    if (split.shards.size() > 1 &&
+        rule.factors[bindings[0].factor].kind == Factor::Normalised)
+      return true;
+  return false;
 }
 
 LogicalResult suffuse::verifyRule(Operation *op, const dist::MeshInfo &mesh) {
-  SmallVector<Value> values(op->getOperands());
-  llvm::append_range(values, op->getResults());
-  std::optional<Rule> rule = getRule(op);
-  Choice choice = rule ? readChoice(*rule, op, mesh) : Choice();
-
-  for (auto [index, value] : llvm::enumerate(values)) {
-    if (!isa<RankedTensorType>(value.getType()))
-      continue;
+  SmallVector<Value> values = getTensors(op);
+  auto refuse = [&](size_t index, const Layout &expected) -> LogicalResult {
     bool isOperand = index < op->getNumOperands();
-    size_t number = isOperand ? index : index - op->getNumOperands();
-    Layout expected{Sharding::replicated(shapeOf(value))};
-    if (rule)
-      expected = rule->getLayout(
-          choice, (isOperand ? rule->operands : rule->results)[number]);
-    Layout actual = mesh.resolve(value.getType());
-    if (isOperand && actual.isPartial())
+    if (isOperand && mesh.resolve(values[index].getType()).isPartial())
       return op->emitOpError("consumes a partial value; reduce it first");
-    if (actual != expected)
-      return op->emitOpError("breaks its rule: ")
-             << (isOperand ? "operand " : "result ") << number
-             << " should have layout "
-             << mesh.getType(expected, elementOf(value)).getEncoding();
+    return op->emitOpError("breaks its rule: ")
+           << (isOperand ? "operand " : "result ")
+           << (isOperand ? index : index - op->getNumOperands())
+           << " should have layout "
+           << mesh.getType(expected, elementOf(values[index])).getEncoding();
+  };
+
+  std::optional<Rule> rule = getRule(op);
+  if (!rule) {
+    for (auto [index, value] : llvm::enumerate(values))
+      if (isa<RankedTensorType>(value.getType()))
+        if (Layout whole{Sharding::replicated(shapeOf(value))};
+            mesh.resolve(value.getType()) != whole)
+          return refuse(index, whole);
+    return success();
   }
-  return success();
+
+  // Elementwise work is as right on halos as on the shards themselves.
+  auto getEncoding = [](Value value) { return typeOf(value).getEncoding(); };
+  if (graph::isElementwise(op) &&
+      !mesh.resolve(values.back().getType()).isPartial() &&
+      llvm::all_equal(llvm::map_range(values, getEncoding)))
+    return success();
+  SmallVector<Choice> guesses = guessChoices(*rule, op, mesh);
+  for (const Choice &choice : guesses)
+    if (!findBreach(*rule, choice, op, mesh))
+      return success();
+  size_t index = *findBreach(*rule, guesses[0], op, mesh);
+  return refuse(index, rule->getLayout(guesses[0], rule->tensors[index]));
 }

@@ -2,6 +2,7 @@
 
 #include "lib/Infer/Rule.h"
 
+#include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace suffuse;
@@ -10,25 +11,31 @@ using namespace suffuse::graph;
 namespace {
 /// One dimension of an operand or a result, which may be absent.
 struct Use {
+  Use(RuleTensor *tensor, int64_t dim, Window window = {})
+      : Use(tensor, dim, Binding{window}) {}
+  Use(RuleTensor *tensor, int64_t dim, Binding binding)
+      : tensor(tensor), dim(dim), binding(std::move(binding)) {}
+
   RuleTensor *tensor;
   int64_t dim;
-  Window window = {};
+  Binding binding;
 };
 
 struct RuleBuilder : Rule {
   explicit RuleBuilder(Operation *op)
       : Rule(op->getOperandTypes(), op->getResultTypes()) {}
 
-  RuleTensor *operand(int64_t index = 0) { return &operands[index]; }
-  RuleTensor *optional(MutableOperandRange range) {
+  RuleTensor *operand(int64_t index = 0) { return &tensors[index]; }
+  RuleTensor *optional(const MutableOperandRange &range) {
     return range.empty() ? nullptr : operand(range[0].getOperandNumber());
   }
-  RuleTensor *result() { return &results.front(); }
+  RuleTensor *result() { return &tensors.back(); }
 
   void add(Factor factor, ArrayRef<Use> uses) {
     for (const Use &use : uses)
       if (use.tensor)
-        use.tensor->dims[use.dim] = {std::ssize(factors), use.window};
+        use.tensor->dims[use.dim].emplace_back(use.binding).factor =
+            std::ssize(factors);
     factors.push_back(factor);
   }
 
@@ -38,10 +45,18 @@ struct RuleBuilder : Rule {
     add({result()->shape[dim]}, uses);
   }
 
-  /// As above, for a factor that reads its operands at other positions.
-  void addWindowed(int64_t dim, SmallVector<Use> uses) {
-    addParallel(dim, std::move(uses));
-    factors.back().isContiguous = true;
+  /// As above, for a factor that reads the first operand through a window.
+  /// Segments pass only a window that does no more than shift them.
+  void addWindowed(int64_t dim, Window window) {
+    addParallel(dim, {{operand(), dim, window}});
+    factors.back().isContiguous =
+        window != Window{.offset = window.offset} || window.offset < 0 ||
+        window.offset + result()->shape[dim] > operand()->shape[dim];
+  }
+
+  void setProduct(double multiplyAdds) {
+    work = multiplyAdds;
+    isProduct = true;
   }
 };
 } // namespace
@@ -51,10 +66,8 @@ struct RuleBuilder : Rule {
 //===----------------------------------------------------------------------===//
 
 static void describe(IotaOp op, RuleBuilder &rule) {
-  for (auto [dim, stride] : llvm::enumerate(op.getStrides())) {
+  for (int64_t dim = 0; dim < rankOf(op); ++dim)
     rule.addParallel(dim, {});
-    rule.factors.back().isContiguous = stride != 0;
-  }
 }
 
 static void describe(BroadcastOp op, RuleBuilder &rule) {
@@ -71,43 +84,129 @@ static void describe(TransposeOp op, RuleBuilder &rule) {
     rule.addParallel(dim, {{rule.operand(), source}});
 }
 
-/// In each group only the major part that both sides have in common can be
-/// split: for [6, 10] -> [4, 15] that is 2, in blocks of 3 and of 2 rows.
+namespace {
+/// Takes factors off the dimensions of one side of a reshape, major first.
+class FactorCursor {
+public:
+  FactorCursor(RuleTensor *tensor, ArrayRef<int64_t> dims)
+      : tensor(tensor), dims(dims), rest(tensor->shape[dims.front()]) {}
+
+  int64_t getRest() const { return rest; }
+
+  Use take(int64_t factor) {
+    int64_t dim = dims.front();
+    Binding binding{Window::blocks(rest / factor),
+                    rest == tensor->shape[dim] ? 0 : rest};
+    rest /= factor;
+    if (rest == 1 && dims.size() > 1) {
+      dims = dims.drop_front();
+      rest = tensor->shape[dims.front()];
+    }
+    return {tensor, dim, binding};
+  }
+
+private:
+  RuleTensor *tensor;
+  ArrayRef<int64_t> dims;
+  int64_t rest;
+};
+} // namespace
+
+/// The factors are the parts that both sides have in common. [6, 10] -> [60]
+/// has 6 and 10, and a split of the 10 gives each rank six segments of the 60.
+/// [6, 10] -> [4, 15] has only 2, in blocks of 3 and of 2 rows.
 static void describe(ReshapeOp op, RuleBuilder &rule) {
   for (const ReshapeGroup &group : getReshapeGroups(op)) {
-    int64_t from = shapeOf(op.getInput())[group.input.front()];
-    int64_t to = shapeOf(op)[group.result.front()];
-    if (int64_t common = std::gcd(from, to); common > 1)
-      rule.add(
-          {common},
-          {{rule.operand(), group.input.front(), Window::blocks(from / common)},
-           {rule.result(), group.result.front(), Window::blocks(to / common)}});
+    FactorCursor from(rule.operand(), group.input);
+    FactorCursor to(rule.result(), group.result);
+    for (int64_t common; (common = std::gcd(from.getRest(), to.getRest())) > 1;)
+      rule.add({common}, {from.take(common), to.take(common)});
   }
 }
 
 static void describe(SliceOp op, RuleBuilder &rule) {
   for (int64_t dim = 0; dim < rankOf(op); ++dim)
-    rule.addWindowed(dim, {{rule.operand(), dim, op.getWindow(dim)}});
+    rule.addWindowed(dim, op.getWindow(dim));
 }
 
 static void describe(ResizeOp op, RuleBuilder &rule) {
   for (int64_t dim = 0; dim < rankOf(op); ++dim)
-    rule.addWindowed(dim, {{rule.operand(), dim, op.getWindow(dim)}});
+    rule.addWindowed(dim, op.getWindow(dim));
 }
 
 static void describe(ReverseOp op, RuleBuilder &rule) {
-  for (int64_t dim : otherDims(rankOf(op), op.getDims()))
-    rule.addParallel(dim, {{rule.operand(), dim}});
+  for (int64_t dim = 0; dim < rankOf(op); ++dim) {
+    Binding binding{.isMirrored = llvm::is_contained(op.getDims(), dim)};
+    rule.addParallel(dim, {{rule.operand(), dim, binding}});
+  }
 }
 
+/// A rule must not change when reshards come and constraints go.
+static Value getBeforeMoves(Value value) {
+  for (OpResult result; (result = dyn_cast<OpResult>(value));) {
+    Operation *op = result.getOwner();
+    if (!dist::isMove(op) && !isa<dist::ConstrainOp>(op))
+      break;
+    value = op->getOperand(result.getResultNumber());
+  }
+  return value;
+}
+
+/// What each row of the indices reads, if that is known and inside the input.
+static std::optional<Binding> findReach(GatherOp op) {
+  Value indices = getBeforeMoves(op.getIndices());
+  if (rankOf(indices) == 0)
+    return std::nullopt;
+  int64_t rows = shapeOf(indices)[0];
+  Binding binding;
+  DenseIntElementsAttr constant;
+  if (auto iota = indices.getDefiningOp<IotaOp>()) {
+    if (llvm::any_of(iota.getStrides(), [](int64_t stride) {
+          return stride < 0 || !llvm::isInt<20>(stride);
+        }))
+      return std::nullopt;
+    binding.window.numerator = iota.getStrides()[0];
+    for (int64_t dim = 1; dim < rankOf(indices); ++dim)
+      binding.window.span +=
+          iota.getStrides()[dim] * (shapeOf(indices)[dim] - 1);
+  } else if (matchPattern(indices, m_Constant(&constant)) &&
+             !constant.isSplat()) {
+    // Each row's bounds take in later rows' lows and earlier rows' highs.
+    std::vector<Interval> &table = binding.table;
+    table.assign(rows, {std::numeric_limits<int64_t>::max(), 0});
+    for (auto [place, value] : llvm::enumerate(constant)) {
+      Interval &row = table[place / (countOf(indices) / rows)];
+      int64_t index = std::min(value.getSExtValue(), countOf(op.getInput()));
+      row = {std::min(row.begin, index), std::max(row.end, index + 1)};
+    }
+    for (int64_t i = 1, j = rows - 2; i < rows; ++i, --j) {
+      table[i].end = std::max(table[i].end, table[i - 1].end);
+      table[j].begin = std::min(table[j].begin, table[j + 1].begin);
+    }
+  } else {
+    return std::nullopt;
+  }
+  if (binding.getReach(0).begin < 0 ||
+      binding.getReach(rows - 1).end > shapeOf(op.getInput())[op.getDim()])
+    return std::nullopt;
+  return binding;
+}
+
+/// Known indices, as a resize has, need only a halo. Others need all the input.
 static void describe(GatherOp op, RuleBuilder &rule) {
   int64_t first = op.getDim(), count = rankOf(op.getIndices());
+  std::optional<Binding> reach = findReach(op);
   for (int64_t dim = 0; dim < rankOf(op); ++dim) {
-    if (dim >= first && dim < first + count)
+    if (dim == first && reach) {
+      rule.addParallel(dim,
+                       {{rule.operand(1), 0}, {rule.operand(), dim, *reach}});
+      rule.factors.back().isContiguous = true;
+    } else if (dim >= first && dim < first + count) {
       rule.addParallel(dim, {{rule.operand(1), dim - first}});
-    else
+    } else {
       rule.addParallel(dim,
                        {{rule.operand(), dim < first ? dim : dim - count + 1}});
+    }
   }
 }
 
@@ -115,8 +214,8 @@ static void describe(ConcatOp op, RuleBuilder &rule) {
   for (int64_t dim = 0; dim < rankOf(op); ++dim) {
     SmallVector<Use> uses;
     int64_t start = 0;
-    for (RuleTensor &input : rule.operands) {
-      uses.push_back({&input, dim, {.offset = -start}});
+    for (RuleTensor &input : llvm::drop_end(rule.tensors)) {
+      uses.push_back({&input, dim, Window{.offset = -start}});
       start += dim == op.getDim() ? input.shape[dim] : 0;
     }
     rule.addParallel(dim, uses);
@@ -183,6 +282,7 @@ static void describe(NormOp op, RuleBuilder &rule) {
                 rule.optional(op.getMomentsMutable()),
                 rule.optional(op.getWeightMutable()),
                 rule.optional(op.getBiasMutable())});
+  rule.isStrictNorm = op.getKind() != NormKind::Group;
 }
 
 static void describe(MomentsOp op, RuleBuilder &rule) {
@@ -204,7 +304,7 @@ static void describe(MatmulOp op, RuleBuilder &rule) {
   rule.addParallel(last, {{rhs, rhsLast}});
   rule.add({lhs->shape[last], Factor::Reduced},
            {{lhs, last}, {rhs, rhsLast - 1}});
-  rule.work = static_cast<double>(countOf(op)) * lhs->shape[last];
+  rule.setProduct(static_cast<double>(countOf(op)) * lhs->shape[last]);
 }
 
 static void describe(ConvOp op, RuleBuilder &rule) {
@@ -222,12 +322,13 @@ static void describe(ConvOp op, RuleBuilder &rule) {
                                 {rule.result(), 1, outputs}});
   }
   for (int64_t dim = 2; dim < rankOf(op); ++dim)
-    rule.addWindowed(dim, {{input, dim, op.getWindow(dim)}});
-  rule.work = static_cast<double>(countOf(op)) *
-              product(shapeOf(op.getFilter()).drop_front());
+    rule.addWindowed(dim, op.getWindow(dim));
+  rule.setProduct(static_cast<double>(countOf(op)) *
+                  product(shapeOf(op.getFilter()).drop_front()));
 }
 
-/// Every query needs all keys.
+/// Every query needs all keys. So a split sequence calls for one of three: keys
+/// that are not split (gathered), heads that are (exchanged), or a ring.
 static void describe(AttentionOp op, RuleBuilder &rule) {
   RuleTensor *query = rule.operand(0), *key = rule.operand(1),
              *value = rule.operand(2);
@@ -244,13 +345,20 @@ static void describe(AttentionOp op, RuleBuilder &rule) {
                              {rule.result(), 1, sharing}});
   rule.addParallel(
       2, {{query, 2}, {mask(2), 2}, {rule.optional(op.getUptoMutable()), 0}});
-  rule.work =
-      static_cast<double>(countOf(op.getQuery()) + countOf(op)) * key->shape[2];
+  rule.add({key->shape[2], Factor::Circulated}, {{key, 2}, {value, 2}});
+  rule.setProduct(static_cast<double>(countOf(op.getQuery()) + countOf(op)) *
+                  key->shape[2]);
 }
 
 std::optional<Rule> suffuse::getRule(Operation *op) {
-  if (isElementwise(op) || isSplat(op) || isa<WeightOp>(op))
-    return Rule::elementwise(op->getOperandTypes(), op->getResultTypes());
+  if (isElementwise(op) || isSplat(op) || isa<WeightOp>(op)) {
+    Rule rule = Rule::elementwise(op->getOperandTypes(), op->getResultTypes());
+    // The terms of a narrow sum stay wide until they are combined.
+    rule.addsTerms =
+        isa<arith::AddFOp, arith::SubFOp, arith::AddIOp, arith::SubIOp>(op) &&
+        !isNarrowFloat(elementOf(op->getResult(0)));
+    return rule;
+  }
   return TypeSwitch<Operation *, std::optional<Rule>>(op)
       .Case<IotaOp, BroadcastOp, TransposeOp, ReshapeOp, SliceOp, ResizeOp,
             ReverseOp, GatherOp, AttentionOp, ConcatOp, ReduceOp, NormOp,

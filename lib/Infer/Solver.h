@@ -1,25 +1,35 @@
 //===- Solver.h - Chooses how each op is split ----------------------------===//
+//
+//  1. Order the nodes, with side branches after their users (Network.h).
+//  2. Sweep forwards and backwards. Each node proposes options that suit its
+//     neighbours', keeps the most promising, and tells each neighbour what its
+//     own side would cost in each layout.
+//  3. Search for the cheapest whole plan among those options, guided by those
+//     estimates (Search.cpp).
+//
+// Following the data from op to op would be greedy. In `matmul(x, w)` with x
+// split along k it keeps the split, since the all-reduce only shows at the next
+// op. Nor would it ever level uneven shards, which costs now and pays in each
+// of the next 40 layers. The estimates carry such news to where the choice is
+// made.
+//
+// A tie goes to the option that was proposed first. The engine knows no op: it
+// reads rules.
+//
+//===----------------------------------------------------------------------===//
 
 #ifndef SUFFUSE_LIB_INFER_SOLVER_H
 #define SUFFUSE_LIB_INFER_SOLVER_H
 
-#include "lib/Infer/Rule.h"
+#include "lib/Infer/Network.h"
 
 namespace suffuse {
 
-/// One decision. Most nodes are ops, but so is anything else that ties layouts
-/// together: an argument, a result, a value that a loop carries.
-struct Node {
-  SmallVector<OpOperand *> operands;
-  SmallVector<Value> results;
-  /// Absent if the node is pinned, in which case its types are already given.
-  std::optional<Rule> rule;
-  /// The types that the node needs and gives, with their layouts.
-  SmallVector<Type> operandTypes, resultTypes;
-};
+/// Fills in the types of all nodes, and gives the cost of that plan.
+double solveLayouts(MutableArrayRef<Node> nodes, CostModel &model);
 
-/// Fills in the types of all nodes, which are in program order.
-void solveLayouts(MutableArrayRef<Node> nodes, const dist::MeshInfo &mesh);
+/// The last step of that.
+double searchPlan(Network &network);
 
 } // namespace suffuse
 

@@ -12,20 +12,28 @@
 using namespace suffuse;
 using namespace suffuse::graph;
 
-const dist::Layout &RankView::getLayout(Value whole) const {
-  std::unique_ptr<dist::Layout> &layout = layouts[whole.getType()];
-  if (!layout)
-    layout = std::make_unique<dist::Layout>(mesh.resolve(whole.getType()));
-  return *layout;
+RankedTensorType RankView::getType(Type whole) const {
+  return RankedTensorType::get(mesh.resolve(whole).getLocalShape(mesh, rank),
+                               cast<ShapedType>(whole).getElementType());
 }
 
-RankedTensorType RankView::getType(Value whole) const {
-  return RankedTensorType::get(getLayout(whole).getLocalShape(mesh, rank),
-                               elementOf(whole));
+const Shard &RankView::getShard(Value whole, int64_t dim) const {
+  return mesh.resolve(whole.getType()).getShard(mesh, rank, dim);
 }
 
-int64_t RankView::getStart(Value whole, int64_t dim) const {
-  return getLayout(whole).getShard(mesh, rank, dim).front().begin;
+void RankView::enter(Operation *op) {
+  current = op;
+  next.reset();
+}
+
+Value RankView::buildRankValue(GraphBuilder &b, int64_t value) {
+  if (!next)
+    next = firstValues.try_emplace(getSignature(current), rankValues.size())
+               .first->second;
+  if (next == rankValues.size())
+    rankValues.push_back(value);
+  return b.create<dist::RankValueOp>(
+      RankedTensorType::get({}, b.builder.getI64Type()), (*next)++);
 }
 
 namespace {
@@ -39,23 +47,40 @@ struct LocalOpBuilder {
   }
 
   Value build(IotaOp op) {
+    Value sum = build(op.getOperation());
     bool isSplit = false;
     int64_t first = 0;
     for (auto [dim, stride] : llvm::enumerate(op.getStrides())) {
+      const Shard &shard = view.getShard(op, dim);
       isSplit |= stride != 0 && type.getDimSize(dim) != shapeOf(op)[dim];
-      first += stride * view.getStart(op, dim);
+      first += stride * shard.front().begin;
+      if (stride == 0 || shard.size() == 1)
+        continue;
+      // Each segment skips the indices of the gaps before it.
+      SmallVector<Value> skips;
+      int64_t expected = shard.front().begin;
+      for (Interval segment : shard) {
+        skips.push_back(getNumber(stride * (segment.begin - expected),
+                                  elementOf(op), segment.size()));
+        expected += segment.size();
+      }
+      sum = b.create<arith::AddIOp>(
+          sum, b.broadcast(b.concat(skips, 0), type.getShape(), dim));
     }
-    Value local = build(op.getOperation());
     if (!isSplit)
-      return local;
-    Value offset = b.create<dist::RankValueOp>(
-        RankedTensorType::get({}, b.builder.getI64Type()),
-        view.rankValues.size());
-    view.rankValues.push_back(first);
-    if (elementOf(offset) != elementOf(op))
-      offset = b.create<arith::TruncIOp>(typeOf(offset).clone(elementOf(op)),
-                                         offset);
-    return b.create<arith::AddIOp>(local, b.spread(offset, type.getShape()));
+      return sum;
+    return b.create<arith::AddIOp>(
+        sum, getNumber(first, elementOf(op), type.getShape()));
+  }
+
+  Value build(GatherOp op) {
+    int64_t dim = op.getDim();
+    Value indices = operands[1];
+    if (shapeOf(operands[0])[dim] != shapeOf(op.getInput())[dim])
+      indices = b.create<arith::SubIOp>(
+          indices, getNumber(view.getStart(op.getInput(), dim),
+                             elementOf(indices), shapeOf(indices)));
+    return b.recreate(op, {operands[0], indices}, type);
   }
 
   Value build(SliceOp op) {
@@ -97,7 +122,8 @@ struct LocalOpBuilder {
     // Of the terms of a partial result, only the first takes the bias.
     Value bias;
     if (op.getBias() &&
-        view.mesh.getPosition(view.rank, view.getLayout(op).partialAxes) == 0)
+        view.mesh.getPosition(view.rank,
+                              view.mesh.resolve(op.getType()).partialAxes) == 0)
       bias = operands[2];
     if (!operands[0])
       return bias ? b.broadcast(bias, type.getShape(), 1)
@@ -134,6 +160,14 @@ struct LocalOpBuilder {
     return local;
   }
 
+  /// A rank value, as a tensor.
+  Value getNumber(int64_t value, Type element, ArrayRef<int64_t> shape) {
+    Value number = view.buildRankValue(b, value);
+    if (elementOf(number) != element)
+      number = b.create<arith::TruncIOp>(typeOf(number).clone(element), number);
+    return b.spread(number, shape);
+  }
+
   /// The term of a rank that has nothing to reduce.
   Value fill(Reduction kind) {
     return b.splat(getIdentity(kind, type.getElementType()), type.getShape());
@@ -152,10 +186,11 @@ struct LocalOpBuilder {
 
 Value suffuse::buildLocalOp(GraphBuilder &b, RankView &view, Operation *op,
                             ArrayRef<Value> operands) {
-  LocalOpBuilder builder{b, view, operands, view.getType(op->getResult(0))};
+  LocalOpBuilder builder{b, view, operands,
+                         view.getType(op->getResult(0).getType())};
   auto build = [&](auto concrete) { return builder.build(concrete); };
   return TypeSwitch<Operation *, Value>(op)
-      .Case<arith::ConstantOp, IotaOp, SliceOp, ResizeOp, ConcatOp, ReduceOp,
-            MomentsOp, NormOp, MatmulOp, ConvOp>(build)
+      .Case<arith::ConstantOp, IotaOp, GatherOp, SliceOp, ResizeOp, ConcatOp,
+            ReduceOp, MomentsOp, NormOp, MatmulOp, ConvOp>(build)
       .Default(build);
 }

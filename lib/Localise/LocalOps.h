@@ -11,26 +11,32 @@ namespace suffuse {
 /// What one rank sees of the whole tensors.
 class RankView {
 public:
-  /// `layouts` caches the resolved types for all ranks.
-  RankView(const dist::MeshInfo &mesh, int64_t rank,
-           DenseMap<Type, std::unique_ptr<dist::Layout>> &layouts)
-      : mesh(mesh), rank(rank), layouts(layouts) {}
+  RankView(const dist::MeshInfo &mesh, int64_t rank) : mesh(mesh), rank(rank) {}
 
-  const dist::Layout &getLayout(Value whole) const;
-  bool holds(Value whole) const {
-    return getLayout(whole).isHeldBy(mesh, rank);
+  bool holds(Type whole) const {
+    return mesh.resolve(whole).isHeldBy(mesh, rank);
   }
-  /// These two assume that the rank holds a part.
-  RankedTensorType getType(Value whole) const;
-  int64_t getStart(Value whole, int64_t dim) const;
+  /// These assume that the rank holds a part.
+  RankedTensorType getType(Type whole) const;
+  const Shard &getShard(Value whole, int64_t dim) const;
+  int64_t getStart(Value whole, int64_t dim) const {
+    return getShard(whole, dim).front().begin;
+  }
+
+  /// Comes before each op is built. Ops of one signature share rank values.
+  void enter(Operation *op);
+  /// A number that is data, so that it may differ within a class.
+  Value buildRankValue(graph::GraphBuilder &b, int64_t value);
+  ArrayRef<int64_t> getRankValues() const { return rankValues; }
 
   const dist::MeshInfo &mesh;
   int64_t rank;
-  /// The numbers that this rank's `dist.rank_value` ops stand for.
-  Dims rankValues;
 
 private:
-  DenseMap<Type, std::unique_ptr<dist::Layout>> &layouts;
+  Dims rankValues;
+  DenseMap<graph::Signature, size_t> firstValues;
+  Operation *current = nullptr;
+  std::optional<size_t> next;
 };
 
 /// The parts that are not null.

@@ -2,14 +2,16 @@
 //
 //  1. Declare what all ranks share: a port for each input, result and weight,
 //     and a route for each collective.
-//  2. Write each rank's function on its local shapes. A value of which the rank
-//     holds nothing is left out, so no tensor is ever empty.
-//  3. Keep one of each set of equal functions. Offsets and peers are not in the
-//     function, so all inner ranks of an even split fall into one class.
+//  2. Sort the ranks into classes that would get equal functions. Offsets and
+//     peers are not in a function, so all inner ranks of an even split fall
+//     into one. It is enough to compare a sample: one op of each signature.
+//  3. Write each class's function on its local shapes. A value of which it
+//  holds
+//     nothing is left out, so no tensor is ever empty.
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Localise/LocalOps.h"
+#include "lib/Localise/Ring.h"
 #include "lib/Passes.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -22,6 +24,15 @@ namespace suffuse {
 } // namespace suffuse
 
 using namespace suffuse;
+
+/// Calls `visit` on each op that works on whole tensors, in program order.
+static void forEachOp(func::FuncOp whole,
+                      function_ref<void(Operation *)> visit) {
+  whole.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
+    visit(op);
+    return isa<graph::TableOp>(op) ? WalkResult::skip() : WalkResult::advance();
+  });
+}
 
 namespace {
 /// The ports and routes of a function on whole tensors.
@@ -44,7 +55,7 @@ struct Declarations {
       return name;
     };
     for (auto [i, argument] : llvm::enumerate(whole.getArguments()))
-      ofValue[argument] = declare<dist::InputOp>(
+      ports[argument] = declare<dist::InputOp>(
           argument.getLoc(), getName(whole.getArgAttrsAttr(), "arg", i),
           typeOf(argument));
     for (auto [i, type] : llvm::enumerate(whole.getResultTypes()))
@@ -52,17 +63,15 @@ struct Declarations {
           whole.getLoc(), getName(whole.getResAttrsAttr(), "result", i),
           cast<RankedTensorType>(type)));
     whole.walk([&](graph::WeightOp op) {
-      ofValue[op] =
+      ports[op] =
           declare<dist::WeightOp>(op.getLoc(), op.getName(), op.getType());
     });
-    whole.walk([&](Operation *op) {
-      if (dist::isMove(op))
-        ofValue[op->getResult(0)] = declareRoute(op, mesh);
-    });
+    forEachOp(whole, [&](Operation *op) { declareRoutes(op, mesh); });
   }
 
-  DenseMap<Value, FlatSymbolRefAttr> ofValue;
+  DenseMap<Value, FlatSymbolRefAttr> ports;
   SmallVector<FlatSymbolRefAttr> outputs;
+  DenseMap<Operation *, SmallVector<Route>> routes;
 
 private:
   template <typename OpTy, typename... Args>
@@ -73,32 +82,37 @@ private:
         symbols.insert(OpTy::create(builder, loc, name, args...)));
   }
 
-  FlatSymbolRefAttr declareRoute(Operation *op, const dist::MeshInfo &mesh) {
-    Value result = op->getResult(0);
-    auto [from, to] =
-        dist::getTransfer(mesh, mesh.resolve(op->getOperand(0).getType()),
-                          mesh.resolve(result.getType()));
-    auto reason = op->getAttrOfType<StringAttr>("reason");
-    return declare<dist::RouteOp>(op->getLoc(), op->getName().stripDialect(),
-                                  mesh.getType({from}, elementOf(result)),
-                                  mesh.getType({to}, elementOf(result)),
-                                  reason ? reason.getValue() : "");
+  void declareRoutes(Operation *op, const dist::MeshInfo &mesh) {
+    auto attention = dyn_cast<graph::AttentionOp>(op);
+    if (!attention && !dist::isMove(op))
+      return;
+    auto [known, isNew] = routesOfKind.try_emplace(graph::getSignature(op));
+    if (isNew)
+      known->second = attention ? getRingRoutes(attention, mesh)
+                                : SmallVector<Route>{getMoveRoute(op, mesh)};
+    for (Route route : known->second) {
+      route.symbol = declare<dist::RouteOp>(op->getLoc(), route.kind,
+                                            route.from, route.to, route.reason);
+      routes[op].push_back(route);
+    }
   }
 
   OpBuilder builder;
   SymbolTable &symbols;
   DenseMap<StringRef, int> counts;
+  DenseMap<graph::Signature, SmallVector<Route>> routesOfKind;
 };
 
 class RankBuilder {
 public:
   RankBuilder(func::FuncOp whole, const Declarations &declared, RankView &view)
       : whole(whole), declared(declared), view(view),
-        builder(whole.getContext()), b(builder, whole.getLoc()) {}
+        builder(whole.getContext()), b(builder, whole.getLoc()),
+        function(b.create<func::FuncOp>("", builder.getFunctionType({}, {}))) {
+    builder.setInsertionPointToStart(function->addEntryBlock());
+  }
 
   OwningOpRef<func::FuncOp> build() {
-    auto function = b.create<func::FuncOp>("", builder.getFunctionType({}, {}));
-    builder.setInsertionPointToStart(function.addEntryBlock());
     for (Value argument : whole.getArguments())
       read(argument);
     for (auto [port, result] :
@@ -106,7 +120,33 @@ public:
       if (result)
         b.create<dist::WriteOp>(port, result);
     b.create<func::ReturnOp>();
-    return function;
+    return std::move(function);
+  }
+
+  /// Each of `ops` by itself, on arguments that stand for its operands. This is
+  /// only to compare, and is no valid function.
+  OwningOpRef<func::FuncOp> buildSample(ArrayRef<Operation *> ops) {
+    Block &block = function->front();
+    DenseMap<Type, Value> standIns;
+    auto getStandIn = [&](Value value) {
+      auto [entry, isNew] = standIns.try_emplace(value.getType());
+      if (!isNew)
+        return entry->second;
+      bool isHeld = view.holds(value.getType());
+      Value argument = block.addArgument(isHeld ? view.getType(value.getType())
+                                                : Type(builder.getNoneType()),
+                                         b.loc);
+      return entry->second = isHeld ? argument : Value();
+    };
+    llvm::for_each(whole.getArguments(), getStandIn);
+    for (Operation *op : ops) {
+      llvm::for_each(op->getResults(), getStandIn);
+      SmallVector<Value> operands =
+          llvm::map_to_vector(op->getOperands(), getStandIn);
+      if (!isa<graph::WeightOp>(op))
+        b.create<func::ReturnOp>(present(buildOp(op, operands)));
+    }
+    return std::move(function);
   }
 
 private:
@@ -117,12 +157,13 @@ private:
 
   SmallVector<Value> held(ValueRange values) {
     return llvm::filter_to_vector(
-        values, [&](Value value) { return view.holds(value); });
+        values, [&](Value value) { return view.holds(value.getType()); });
   }
 
   SmallVector<Type> getHeldTypes(ValueRange values) {
-    return llvm::map_to_vector(
-        held(values), [&](Value value) -> Type { return view.getType(value); });
+    return llvm::map_to_vector(held(values), [&](Value value) -> Type {
+      return view.getType(value.getType());
+    });
   }
 
   void bindHeld(ValueRange values, ValueRange local) {
@@ -140,22 +181,31 @@ private:
           .Case([&](graph::LoopOp loop) { buildLoop(loop); })
           .Case([&](graph::IfOp branch) { buildIf(branch); })
           .Default([&](Operation *) {
-            Value result = op.getResult(0);
-            if (dist::isMove(&op))
-              locals[result] = buildMove(&op);
-            else if (view.holds(result))
-              locals[result] =
-                  buildLocalOp(b, view, &op, lookup(op.getOperands()));
+            for (auto [result, part] : llvm::zip_equal(
+                     op.getResults(), buildOp(&op, lookup(op.getOperands()))))
+              locals[result] = part;
           });
     }
     b.loc = block.getTerminator()->getLoc();
     return lookup(block.getTerminator()->getOperands());
   }
 
+  SmallVector<Value> buildOp(Operation *op, ArrayRef<Value> operands) {
+    view.enter(op);
+    auto routes = declared.routes.find(op);
+    if (routes == declared.routes.end())
+      return {view.holds(op->getResult(0).getType())
+                  ? buildLocalOp(b, view, op, operands)
+                  : Value()};
+    if (auto attention = dyn_cast<graph::AttentionOp>(op))
+      return {buildRing(b, view, attention, routes->second, operands)};
+    return buildMove(b, view, op, routes->second.front(), operands);
+  }
+
   void read(Value value) {
-    if (view.holds(value))
-      locals[value] = b.create<dist::ReadOp>(view.getType(value),
-                                             declared.ofValue.at(value));
+    if (view.holds(value.getType()))
+      locals[value] = b.create<dist::ReadOp>(view.getType(value.getType()),
+                                             declared.ports.at(value));
   }
 
   void buildRegion(Region &from, Region &to) {
@@ -189,58 +239,67 @@ private:
     bindHeld(op.getResults(), branch.getResults());
   }
 
-  Value buildMove(Operation *op) {
-    Value input = op->getOperand(0), result = op->getResult(0);
-    Value local = locals.lookup(input);
-    Type type = view.holds(result) ? view.getType(result) : Type();
-    if (isa<dist::LocalSliceOp>(op) &&
-        (!type || (local && local.getType() == type)))
-      return type ? local : Value();
-
-    const dist::Layout &from = view.getLayout(input);
-    if (!from.isPartial())
-      return exchange(op, local, type);
-
-    auto stack = [&](int64_t terms, Value value) {
-      return RankedTensorType(
-          RankedTensorType::Builder(view.getType(value)).insertDim(terms, 0));
-    };
-    if (local)
-      local = b.reshape(local, stack(1, input).getShape());
-    if (type)
-      type = stack(view.mesh.getSize(from.partialAxes), result);
-    Value terms = exchange(op, local, type);
-    return terms ? b.reduce(from.reduction, terms, 0) : Value();
-  }
-
-  Value exchange(Operation *op, Value local, Type type) {
-    DenseI64ArrayAttr keeps;
-    if (local && isa<dist::HaloExchangeOp>(op))
-      for (const Piece &piece :
-           findPieces(view.mesh, view.getLayout(op->getOperand(0)),
-                      view.getLayout(op->getResult(0)), view.rank))
-        if (piece.sender == view.rank && shapeOf(local).equals(piece.shape))
-          keeps = builder.getDenseI64ArrayAttr(piece.targetStart);
-    return b
-        .create<dist::ExchangeOp>(type, declared.ofValue.at(op->getResult(0)),
-                                  local, keeps)
-        .getResult();
-  }
-
   func::FuncOp whole;
   const Declarations &declared;
   RankView &view;
   OpBuilder builder;
   graph::GraphBuilder b;
+  OwningOpRef<func::FuncOp> function;
   DenseMap<Value, Value> locals;
 };
 
 struct RankClass {
-  OwningOpRef<func::FuncOp> function;
+  OwningOpRef<func::FuncOp> sample;
   Dims ranks;
   SmallVector<Attribute> rankValues;
 };
+} // namespace
 
+/// One op of each signature, among those that are not the same on all ranks.
+/// Control flow only passes on what these make.
+static SmallVector<Operation *> findSample(func::FuncOp whole,
+                                           const dist::MeshInfo &mesh) {
+  auto isUniform = [&](Type type) {
+    if (!isa<RankedTensorType>(type))
+      return true;
+    const dist::Layout &layout = mesh.resolve(type);
+    return layout == dist::Layout{Sharding::replicated(layout.shape)};
+  };
+  SmallVector<Operation *> sample;
+  DenseSet<graph::Signature> seen;
+  forEachOp(whole, [&](Operation *op) {
+    if (op->getNumRegions() == 0 && op->getNumResults() > 0 &&
+        seen.insert(graph::getSignature(op)).second &&
+        !(llvm::all_of(op->getOperandTypes(), isUniform) &&
+          llvm::all_of(op->getResultTypes(), isUniform)))
+      sample.push_back(op);
+  });
+  return sample;
+}
+
+static std::vector<RankClass> findClasses(func::FuncOp whole,
+                                          const Declarations &declared,
+                                          const dist::MeshInfo &mesh) {
+  SmallVector<Operation *> ops = findSample(whole, mesh);
+  std::vector<RankClass> classes;
+  for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank) {
+    RankView view(mesh, rank);
+    auto sample = RankBuilder(whole, declared, view).buildSample(ops);
+    auto found = llvm::find_if(classes, [&](RankClass &known) {
+      return OperationEquivalence::isRegionEquivalentTo(
+          &known.sample->getBody(), &sample->getBody(),
+          OperationEquivalence::IgnoreLocations);
+    });
+    if (found == classes.end())
+      found = classes.insert(found, {std::move(sample)});
+    found->ranks.push_back(rank);
+    found->rankValues.push_back(
+        DenseI64ArrayAttr::get(whole.getContext(), view.getRankValues()));
+  }
+  return classes;
+}
+
+namespace {
 struct Localise : suffuse::impl::LocalisePassBase<Localise> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
@@ -254,26 +313,11 @@ struct Localise : suffuse::impl::LocalisePassBase<Localise> {
     Declarations declared(whole, mesh, symbols);
 
     Builder builder(module);
-    std::vector<RankClass> classes;
-    DenseMap<Type, std::unique_ptr<dist::Layout>> layouts;
-    for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank) {
-      RankView view(mesh, rank, layouts);
-      auto function = RankBuilder(whole, declared, view).build();
-      auto found = llvm::find_if(classes, [&](RankClass &known) {
-        return OperationEquivalence::isRegionEquivalentTo(
-            &known.function->getBody(), &function->getBody(),
-            OperationEquivalence::IgnoreLocations);
-      });
-      if (found == classes.end())
-        found = classes.insert(found, {std::move(function)});
-      found->ranks.push_back(rank);
-      found->rankValues.push_back(
-          builder.getDenseI64ArrayAttr(view.rankValues));
-    }
-
-    symbols.erase(whole);
-    for (auto [index, rankClass] : llvm::enumerate(classes)) {
-      func::FuncOp function = rankClass.function.release();
+    for (auto [index, rankClass] :
+         llvm::enumerate(findClasses(whole, declared, mesh))) {
+      RankView view(mesh, rankClass.ranks.front());
+      func::FuncOp function =
+          RankBuilder(whole, declared, view).build().release();
       function.setName(fmt::format("class{}", index));
       function->setAttr(dist::ranksAttrName,
                         builder.getDenseI64ArrayAttr(rankClass.ranks));
@@ -281,6 +325,7 @@ struct Localise : suffuse::impl::LocalisePassBase<Localise> {
                         builder.getArrayAttr(rankClass.rankValues));
       symbols.insert(function);
     }
+    symbols.erase(whole);
   }
 };
 } // namespace

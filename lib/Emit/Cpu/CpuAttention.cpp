@@ -35,7 +35,7 @@ public:
   void emit() {
     queries = allocate(op.getQuery().getDimSize(3));
     weights = allocate(keysOfBlock);
-    sums = allocate(llvm::alignTo(op.getOutput().getDimSize(3), tile));
+    sums = allocate(llvm::alignTo(op.getValueDepth(), tile));
     int64_t blocks = llvm::divideCeil(op.getQuery().getDimSize(2), lanes);
     op.setTasks(getHeadCount() * blocks);
 
@@ -77,14 +77,20 @@ private:
     forEach(getInteger(head.query.columns), 1, [&](Expr d) {
       store(queries, d, spread(loadReal(head.query, query, d), query));
     });
-    forEach(getInteger(llvm::alignTo(head.output.columns, tile)), 1,
-            [&](Expr d) { store(sums, d, zero); });
+    auto resume = [&](Expr column, double otherwise) {
+      return head.state ? spread(loadReal(*head.state, query, column), query)
+                        : zero.materialize(otherwise);
+    };
+    int64_t depth = head.value.columns;
+    forEach(getInteger(llvm::alignTo(depth, tile)), 1,
+            [&](Expr d) { store(sums, d, resume(d, 0)); });
 
     Expr lastKey = getLastKey(head, query);
     Expr end = wrap(vector::ReductionOp::create(b, vector::CombiningKind::MAXSI,
                                                 lastKey.getValue())) +
                1;
-    Exprs state = {zero.materialize(-formula::infinity), zero};
+    Exprs state = {resume(getInteger(depth), -formula::infinity)};
+    state.push_back(resume(getInteger(depth + 1), 0));
     state = emitFor(
         getInteger(0), end, keysOfBlock, state,
         [&](Expr first, const Exprs &current) {
@@ -109,15 +115,20 @@ private:
           return Exprs{largest, fma(current[1], step.factor, total)};
         });
 
-    Expr normaliser = getNormaliser(state[1]);
     Value exists = isLess(query, head.query.rows).getValue();
     Value base = toIndex(getInteger(0));
-    forEach(getInteger(head.output.columns), 1, [&](Expr d) {
-      Expr offsets = spread(head.output.getOffset(query, d), query);
+    auto write = [&](Expr column, Expr value) {
+      Expr offsets = spread(head.output.getOffset(query, column), query);
       vector::ScatterOp::create(b, Type(), head.output.buffer, base,
-                                offsets.getValue(), exists,
-                                (load(sums, d) * normaliser).getValue());
-    });
+                                offsets.getValue(), exists, value.getValue());
+    };
+    Expr normaliser =
+        op.isUnfinished() ? zero.materialize(1.0) : getNormaliser(state[1]);
+    forEach(getInteger(depth), 1,
+            [&](Expr d) { write(d, load(sums, d) * normaliser); });
+    if (op.isUnfinished())
+      for (int64_t i : {0, 1})
+        write(getInteger(depth + i), state[i]);
   }
 
   /// For each i of the tile, start[i] + the sum over k of vectors[k] *

@@ -43,7 +43,7 @@ public:
 
   void emit() {
     int64_t queryCount = op.getQuery().getDimSize(2),
-            depth = op.getOutput().getDimSize(3);
+            depth = op.getValueDepth();
     int64_t warps =
         std::min<int64_t>(maxWarps, llvm::divideCeil(queryCount, tileRows));
     int64_t rowBlocks = llvm::divideCeil(queryCount, warps * tileRows);
@@ -103,15 +103,32 @@ private:
     return combineLanes(end.toInteger(32), 2, 5, larger).toInteger(64);
   }
 
-  /// Gives the results' elements, and then each row's sum of weights.
+  /// The state is the results' elements, then the thread's share of each row's
+  /// sum of weights, then each row's largest score.
+  Exprs getFirstState(const Head &head, int64_t count) {
+    Exprs state(count + 2, getReal(0));
+    state.append(2, getReal(-formula::infinity));
+    if (!head.state)
+      return state;
+    for (int64_t i = 0; i < count; ++i)
+      state[i] =
+          loadReal(*head.state, queries[getRow(i)], getColumn(firstColumn, i));
+    for (int64_t row : {0, 1}) {
+      Expr column = getInteger(head.value.columns);
+      state[count + 2 + row] = loadReal(*head.state, queries[row], column);
+      Expr total = loadReal(*head.state, queries[row], column + 1);
+      state[count + row] = select(isLess(pair, 1), total, 0.0);
+    }
+    return state;
+  }
+
   Exprs emitKeys(const Head &head) {
     Exprs lastKeys = {getLastKey(head, queries[0]),
                       getLastKey(head, queries[1])};
     int64_t count = columns / tileColumns * elementsOfTile;
-    Exprs state(count + 2, getReal(0));
-    state.append(2, getReal(-formula::infinity));
+    Exprs state = getFirstState(head, count);
     Expr end = getKeyEnd(head, lastKeys);
-    state = emitFor(
+    return emitFor(
         getInteger(0), end, keysOfBlock, state, [&](Expr first, Exprs next) {
           MutableArrayRef<Expr> totals(&next[count], 2),
               largest(&next[count + 2], 2);
@@ -140,26 +157,35 @@ private:
           llvm::copy(multiplyValues(head, first, weights, sums), next.begin());
           return next;
         });
-    state.pop_back_n(2);
-    return state;
   }
 
   void emitResults(const Head &head, ArrayRef<Expr> state) {
-    Exprs normalisers;
-    for (Expr total : state.take_back(2))
-      normalisers.push_back(
-          getNormaliser(combineLanes(total, 0, 2, std::plus())));
-    for (auto [i, sum] : llvm::enumerate(state.drop_back(2))) {
-      Expr row = queries[getRow(i)], column = getColumn(firstColumn, i);
-      Expr exists = isLess(row, head.output.rows);
-      exists = exists & isLess(column, head.output.columns);
+    auto write = [&](Expr row, Expr column, Expr isOwn, Expr value) {
+      Expr exists = isLess(row, head.output.rows) & isOwn;
       OpBuilder::InsertionGuard restore(b);
       b.setInsertionPoint(
           scf::IfOp::create(b, exists.getValue(), /*withElseRegion=*/false)
               .thenYield());
-      Value result = toStored(sum * normalisers[getRow(i)]).getValue();
-      memref::StoreOp::create(b, result, head.output.buffer,
+      Value stored = toStored(head.output, value).getValue();
+      memref::StoreOp::create(b, stored, head.output.buffer,
                               toIndex(head.output.getOffset(row, column)));
+    };
+    int64_t depth = head.value.columns;
+    Exprs normalisers;
+    for (int64_t row : {0, 1}) {
+      Expr total = combineLanes(state.end()[row - 4], 0, 2, std::plus());
+      normalisers.push_back(op.isUnfinished() ? getReal(1)
+                                              : getNormaliser(total));
+      if (!op.isUnfinished())
+        continue;
+      Expr isFirst = isLess(firstColumn + pair, 1);
+      write(queries[row], getInteger(depth), isFirst, state.end()[row - 2]);
+      write(queries[row], getInteger(depth + 1), isFirst, total);
+    }
+    for (auto [i, sum] : llvm::enumerate(state.drop_back(4))) {
+      Expr column = getColumn(firstColumn, i);
+      Expr isOwn = isLess(column, depth);
+      write(queries[getRow(i)], column, isOwn, sum * normalisers[getRow(i)]);
     }
   }
 
@@ -229,7 +255,7 @@ private:
       SmallVector<Value> left;
       for (int64_t i = 0; i < 4; ++i)
         left.push_back(pack([&](int64_t k) {
-          return toStored(weights[8 * step + 2 * i + k]);
+          return toStored(head.value, weights[8 * step + 2 * i + k]);
         }));
       for (int64_t tile = 0; tile < columns / tileColumns; ++tile) {
         Expr column = firstColumn + group + tile * tileColumns;

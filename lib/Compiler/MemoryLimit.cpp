@@ -1,0 +1,80 @@
+//===- MemoryLimit.cpp - Finds layouts that fit a rank's memory -----------===//
+//
+// What a rank needs is only known after fusion and buffer planning. So the
+// program is planned in full, with memory dearer each time, until it fits.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Compiler/MemoryLimit.h"
+#include "dialects/Dist/Layout.h"
+#include "lib/Expand/Expand.h"
+
+#include "mlir/Pass/PassManager.h"
+
+using namespace suffuse;
+
+namespace {
+struct Footprint {
+  int64_t arena = 0, weights = 0;
+
+  int64_t getTotal() const { return arena + weights; }
+};
+} // namespace
+
+/// That of the fullest rank of a planned module.
+static Footprint getFootprint(ModuleOp module) {
+  dist::MeshInfo mesh = dist::MeshInfo::of(module);
+  DenseMap<Type, int64_t> weights;
+  for (dist::WeightOp weight : module.getOps<dist::WeightOp>())
+    weights[weight.getType()] +=
+        getElementBytes(weight.getType().getElementType());
+
+  Footprint fullest;
+  for (func::FuncOp function : module.getOps<func::FuncOp>()) {
+    auto arena = function->getAttrOfType<IntegerAttr>(plan::arenaBytesAttrName);
+    auto ranks =
+        function->getAttrOfType<DenseI64ArrayAttr>(dist::ranksAttrName);
+    for (int64_t rank : ranks.asArrayRef()) {
+      Footprint own{arena.getInt()};
+      for (auto [type, bytes] : weights)
+        if (const dist::Layout &layout = mesh.resolve(type);
+            layout.isHeldBy(mesh, rank))
+          own.weights += bytes * product(layout.getLocalShape(mesh, rank));
+      if (own.getTotal() > fullest.getTotal())
+        fullest = own;
+    }
+  }
+  return fullest;
+}
+
+FailureOr<double> suffuse::findMemoryPrice(ModuleOp input,
+                                           PipelineOptions options,
+                                           int64_t limit) {
+  options.last = Phase::Plan;
+  std::optional<Footprint> least;
+  for (double price : {0.0, 1.0 / 64, 1.0 / 4, 4.0, 64.0, 4096.0}) {
+    options.infer.memoryPrice = price;
+    OwningOpRef<ModuleOp> module = input.clone();
+    PassManager passes(input.getContext());
+    buildPipeline(passes, options);
+    if (failed(passes.run(*module)))
+      return failure();
+    Footprint footprint = getFootprint(*module);
+    if (footprint.getTotal() <= limit)
+      return price;
+    if (!least || footprint.getTotal() < least->getTotal())
+      least = footprint;
+  }
+
+  InFlightDiagnostic error =
+      emitError(findEntry(input).getLoc())
+      << "no layout that was found fits the memory limit of " << limit
+      << " bytes for each rank: the smallest needs " << least->getTotal()
+      << ", of which " << least->weights << " are weights";
+  error.attachNote() << "raise the limit to " << least->getTotal()
+                     << ", or use more ranks"
+                     << (options.infer.autoLayout
+                             ? ""
+                             : ", or automatic layouts, which use every axis");
+  return error;
+}

@@ -1,0 +1,221 @@
+//===- CostModel.cpp - What a plan costs ----------------------------------===//
+
+#include "lib/Infer/CostModel.h"
+#include "lib/Infer/Strict.h"
+
+using namespace suffuse;
+using dist::Layout;
+
+static constexpr double workPerByte = 256;
+static constexpr double tieLatency = 16;
+static constexpr double tieMemory = 1.0 / 65536;
+static constexpr double bytesOfMoments = 24;
+/// What a second collective must save, since real latency is more than a tie.
+static constexpr double leastSaving = 4096;
+/// Outweighs any real cost, and still leaves ties within a double's precision.
+static constexpr double costOfRefusal = 1e13;
+
+static int64_t getBytes(Type tensor) {
+  return getElementBytes(cast<ShapedType>(tensor).getElementType());
+}
+
+/// The slowest of the axes sets the pace.
+double CostModel::getTrafficCost(const Axes &axes, double bytes,
+                                 double collectives) const {
+  double ordinary = settings.workRate / workPerByte;
+  double latency = 0, slowness = 0;
+  for (int64_t axis : axes) {
+    if (mesh.getSizes()[axis] == 1)
+      continue;
+    auto given = settings.links.find(axis);
+    LinkFigures link = given == settings.links.end() ? LinkFigures{tieLatency / ordinary, ordinary} : given->second;
+    latency = std::max(latency, link.latency * ordinary);
+    slowness = std::max(slowness, ordinary / link.bandwidth);
+  }
+  return collectives * latency + bytes * slowness;
+}
+
+double CostModel::getOwnCost(const Rule &rule, const Choice &choice,
+                             ArrayRef<Type> types) const {
+  double work = rule.work, rows = 1, cost = 0;
+  for (auto [factor, partition] : llvm::zip(rule.factors, choice.factors)) {
+    double largest = getLargest(partition);
+    work *= factor.kind == Factor::Circulated ? 1 : largest / factor.extent;
+    rows *= factor.kind == Factor::Parallel ? largest : 1;
+  }
+
+  if (Axes axes = rule.getAxes(choice, Factor::Normalised); !axes.empty())
+    cost +=
+        getTrafficCost(axes, rows * bytesOfMoments * (mesh.getSize(axes) - 1));
+  if (settings.isStrict && breaksStrictNorm(rule, choice))
+    cost += costOfRefusal / 4;
+
+  for (auto [index, factor] : llvm::enumerate(rule.factors)) {
+    const Axes &ring = choice.factors[index].axes;
+    if (factor.kind != Factor::Circulated || ring.empty())
+      continue;
+    double turns = dist::countRingTurns(mesh.getSize(ring), factor.extent);
+    for (auto [tensor, type] : llvm::zip(rule.tensors, types)) {
+      double part = countLargestPart(mesh.resolve(type));
+      if (tensor.has(index))
+        cost += getTrafficCost(
+            ring, part * getBytes(type) * (mesh.getSize(ring) - 1), turns);
+      else if (tensor.isResult)
+        work += 2 * turns * part; // Each turn stores and loads its state.
+    }
+  }
+  return cost + work / workPerByte;
+}
+
+double CostModel::getMemoryCost(Type type) const {
+  return std::max(settings.memoryPrice, tieMemory) * getBytes(type) *
+         countLargestPart(mesh.resolve(type));
+}
+
+CostModel::Step CostModel::getStep(Type from, Type to) {
+  if (auto known = steps.find({from, to}); known != steps.end())
+    return known->second;
+  const Layout &before = mesh.resolve(from), &after = mesh.resolve(to);
+  auto [source, target] = dist::getTransfer(mesh, before, after);
+  // Terms travel in f32 at least.
+  double width = std::max<int64_t>(getBytes(from), before.isPartial() ? 4 : 1);
+  bool staysLocal = isLocal(mesh, source, target);
+  // Each segment is a copy of its own, and on a GPU a message.
+  double cost = 1;
+  for (auto [held, wanted] : llvm::zip(before.dims, after.dims))
+    cost *= std::max<int64_t>({1, countSegments(held), countSegments(wanted)});
+  if (!staysLocal)
+    cost += getTrafficCost(
+        dist::getTravelledAxes(source, target),
+        width * *llvm::max_element(countElementsSent(mesh, source, target)));
+  return steps[{from, to}] = {cost, staysLocal && !before.isPartial()};
+}
+
+/// Where many ranks want the same sum, or the same elements of a root, each can
+/// fetch a part and share it: an all-reduce is a reduce-scatter and an
+/// all-gather, and a broadcast is a scatter and an all-gather.
+Type CostModel::findStopover(Type from, Type to) {
+  if (auto known = stopovers.find({from, to}); known != stopovers.end())
+    return known->second;
+  const Layout &before = mesh.resolve(from), &after = mesh.resolve(to);
+  Axes axes = before.partialAxes;
+  llvm::append_range(axes, before.rootAxes);
+  llvm::erase_if(axes, [&](int64_t axis) {
+    return llvm::is_contained(after.rootAxes, axis) ||
+           dist::splitsOver(after, axis);
+  });
+
+  Type best;
+  double least = getStep(from, to).cost - leastSaving;
+  for (size_t dim = 0; dim < after.dims.size() && !axes.empty(); ++dim) {
+    Layout parts = after;
+    parts.dims[dim] = subdivide(mesh, after.dims[dim], axes);
+    Type type = mesh.getType(parts, cast<ShapedType>(to).getElementType());
+    if (double cost = getStep(from, type).cost + getStep(type, to).cost;
+        cost < least) {
+      least = cost;
+      best = type;
+    }
+  }
+  return stopovers[{from, to}] = best;
+}
+
+static bool haveSameAxes(const Layout &a, const Layout &b) {
+  return a.rootAxes == b.rootAxes &&
+         std::ranges::equal(a.dims, b.dims, {}, &Partition::axes,
+                            &Partition::axes);
+}
+
+/// Assumes that the layouts have the same axes.
+Type CostModel::unite(ArrayRef<Type> types) const {
+  if (types.size() == 1)
+    return types.front();
+  Layout all = mesh.resolve(types.front());
+  for (Type type : types.drop_front())
+    for (auto [united, own] : llvm::zip(all.dims, mesh.resolve(type).dims))
+      for (auto [shard, more] : llvm::zip(united.shards, own.shards))
+        shard = suffuse::unite(std::array{shard, more});
+  return mesh.getType(all, cast<ShapedType>(types.front()).getElementType());
+}
+
+/// Layouts that differ only in their bounds, like the taps of a pool, are
+/// fetched together if that is cheaper. Each rank then slices what it has.
+SmallVector<Reshard> CostModel::planReshards(Type from, ArrayRef<Need> needs) {
+  SmallVector<Reshard> plan;
+  SmallVector<Type> held = {from};
+  auto obtain = [&](Type to) {
+    if (llvm::is_contained(held, to))
+      return;
+    auto *source = llvm::find_if(held, [&](Type known) {
+      return known == from
+                 ? getStep(from, to).isLocal
+                 : isLocal(mesh, mesh.resolve(known), mesh.resolve(to));
+    });
+    Type last = source == held.end() ? from : *source;
+    if (Type stopover =
+            source == held.end() ? findStopover(from, to) : Type()) {
+      if (!llvm::is_contained(held, stopover)) {
+        plan.push_back({from, stopover});
+        held.push_back(stopover);
+      }
+      last = stopover;
+    }
+    plan.push_back({last, to});
+    held.push_back(to);
+  };
+
+  SmallVector<SmallVector<Type>> groups;
+  for (const Need &need : needs) {
+    if (need.type == from || getStep(from, need.type).isLocal)
+      continue;
+    auto *group = llvm::find_if(groups, [&](ArrayRef<Type> members) {
+      return haveSameAxes(mesh.resolve(members[0]), mesh.resolve(need.type));
+    });
+    (group == groups.end() ? groups.emplace_back() : *group)
+        .push_back(need.type);
+  }
+  SmallVector<Type> fetched;
+  for (ArrayRef<Type> group : groups) {
+    Type united = unite(group);
+    double apart = 0;
+    for (Type member : group)
+      apart += getStep(from, member).cost;
+    llvm::append_range(fetched, getStep(from, united).cost <= apart
+                                    ? ArrayRef(united)
+                                    : group);
+  }
+  llvm::stable_sort(fetched, [&](Type a, Type b) {
+    return countLargestPart(mesh.resolve(a)) >
+           countLargestPart(mesh.resolve(b));
+  });
+  llvm::for_each(fetched, obtain);
+  for (const Need &need : needs)
+    obtain(need.type);
+  return plan;
+}
+
+double CostModel::getReshardCost(Type from, ArrayRef<Need> needs) {
+  const Layout &source = mesh.resolve(from);
+  double cost = 0;
+  for (const Need &need : needs) {
+    const Layout &target = mesh.resolve(need.type);
+    if (need.type != from && target.isPartial())
+      return std::numeric_limits<double>::infinity();
+    // A sum is owed in any case, so that is the fault to report.
+    if (settings.isStrict && !need.isWritten && mustBeWritten(source, target))
+      cost += source.isPartial() ? costOfRefusal / 2 : costOfRefusal;
+  }
+  for (auto [before, after] : planReshards(from, needs))
+    cost += getStep(before, after).cost;
+  return cost;
+}
+
+double CostModel::getReshardCost(Type from, Need need) {
+  if (from == need.type)
+    return 0;
+  auto [known, isNew] =
+      singleCosts[need.isWritten].try_emplace({from, need.type});
+  if (isNew)
+    known->second = getReshardCost(from, ArrayRef(need));
+  return known->second;
+}

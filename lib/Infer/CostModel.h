@@ -1,0 +1,92 @@
+//===- CostModel.h - What a plan costs ------------------------------------===//
+//
+// The unit is a byte that the busiest rank sends over an ordinary link. Such a
+// link is taken to move one byte for every 256 multiply-adds. That is slow
+// enough for light ops to follow their data, and fast enough for a heavy
+// product to be split evenly. Latency, copies and memory only break ties, until
+// the user gives link figures or a memory limit.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SUFFUSE_LIB_INFER_COSTMODEL_H
+#define SUFFUSE_LIB_INFER_COSTMODEL_H
+
+#include "lib/Infer/Rule.h"
+
+#include <map>
+
+namespace suffuse {
+
+/// In seconds, and in bytes for each second.
+struct LinkFigures {
+  double latency, bandwidth;
+};
+
+struct CostSettings {
+  /// By mesh axis.
+  std::map<int64_t, LinkFigures> links;
+  /// The multiply-adds that a rank does in a second.
+  double workRate = 2.5e11;
+  /// What a byte of a rank's memory costs.
+  double memoryPrice = 0;
+  /// Whether only the program may ask for a reshard.
+  bool isStrict = false;
+  /// Whether to split over axes that no pinned layout names.
+  bool isAuto = false;
+};
+
+/// A layout in which some node wants a value.
+struct Need {
+  Type type;
+  /// Whether the program asks for it.
+  bool isWritten = false;
+
+  bool operator==(const Need &) const = default;
+};
+
+struct Reshard {
+  Type from, to;
+};
+
+class CostModel {
+public:
+  CostModel(const dist::MeshInfo &mesh, CostSettings settings)
+      : mesh(mesh), settings(std::move(settings)) {}
+
+  /// One run of an op: its work, and what it sends by itself.
+  double getOwnCost(const Rule &rule, const Choice &choice,
+                    ArrayRef<Type> types) const;
+  /// The largest part of a tensor, for as long as the program runs.
+  double getMemoryCost(Type type) const;
+
+  /// The cheapest sequence that gives a value every layout in `needs`, none of
+  /// which is partial unless it is `from`.
+  SmallVector<Reshard> planReshards(Type from, ArrayRef<Need> needs);
+  /// What that sequence costs. Infinite if there is none.
+  double getReshardCost(Type from, ArrayRef<Need> needs);
+  double getReshardCost(Type from, Need need);
+
+  const dist::MeshInfo &mesh;
+  const CostSettings settings;
+
+private:
+  struct Step {
+    double cost;
+    bool isLocal;
+  };
+
+  double getTrafficCost(const Axes &axes, double bytes,
+                        double collectives = 1) const;
+  Step getStep(Type from, Type to);
+  /// The layout to pass through on the way, or null.
+  Type findStopover(Type from, Type to);
+  Type unite(ArrayRef<Type> types) const;
+
+  DenseMap<std::pair<Type, Type>, Step> steps;
+  DenseMap<std::pair<Type, Type>, Type> stopovers;
+  DenseMap<std::pair<Type, Type>, double> singleCosts[2];
+};
+
+} // namespace suffuse
+
+#endif // SUFFUSE_LIB_INFER_COSTMODEL_H

@@ -1,0 +1,148 @@
+//===- Network.cpp - Nodes in the order that they are decided -------------===//
+//
+// The order is the program's, except for side branches: a weight, a broadcast
+// modulation, a table of rotations. Such a value can take any layout cheaply,
+// so it is decided after all its users, when it is known what they want.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Infer/Network.h"
+
+using namespace suffuse;
+
+/// An operand is a side branch if another is this much stiffer.
+static constexpr double sideRatio = 8;
+/// An input that is not split can be sliced for nothing.
+static constexpr double stiffnessOfUnsplit = 1.0 / 1024;
+
+double Edge::getEstimate(const Vertex &vertex, Type type, CostModel &model) {
+  const Estimate &estimate = getOther(vertex).estimate;
+  double least = estimate.empty() ? 0 : std::numeric_limits<double>::infinity();
+  for (auto [other, cost] : estimate) {
+    if (cost >= least)
+      continue;
+    auto [from, to] = producer.vertex == &vertex ? std::pair(type, other)
+                                                 : std::pair(other, type);
+    least = std::min(least,
+                     cost + weight * model.getReshardCost(
+                                         from, consumer.vertex->getNeed(to)));
+  }
+  return least;
+}
+
+Network::Network(MutableArrayRef<Node> nodes, CostModel &model) : model(model) {
+  addVertices(nodes);
+  addEdges();
+  findOrder();
+}
+
+void Network::addVertices(MutableArrayRef<Node> nodes) {
+  std::map<std::pair<Rule, std::vector<const void *>>, Family *> byRule;
+  DenseMap<Family *, double> members;
+  for (Node &node : nodes) {
+    Vertex &vertex = vertices.emplace_back(Vertex{&node});
+    vertex.runs = countRuns(node.getValue(node.rule.tensors.size() - 1));
+    if (node.isPinned()) {
+      vertex.options = {
+          &pinnedOptions.emplace_back(Option{nullptr, node.types, node.types})};
+      continue;
+    }
+    std::vector<const void *> elements;
+    for (size_t tensor = 0; tensor < node.rule.tensors.size(); ++tensor)
+      elements.push_back(elementOf(node.getValue(tensor)).getAsOpaquePointer());
+    Family *&family = byRule[{node.rule, elements}];
+    if (!family)
+      family = &families.emplace_back(node, model);
+    vertex.family = family;
+    vertex.options = {family->getReplicated()};
+    ++members[family];
+  }
+  // Ops of a kind run one after the other, in the same memory.
+  for (Vertex &vertex : vertices)
+    if (vertex.family && vertex.node->role == Node::Op)
+      vertex.memoryShare = 1 / members[vertex.family];
+}
+
+/// How stiff the results of `node` are by themselves, relative to their size.
+static double getOwnStiffness(const Node &node, const dist::MeshInfo &mesh) {
+  if (node.role == Node::Written) {
+    const dist::Layout &layout = mesh.resolve(node.types.front());
+    return layout == dist::Layout{Sharding::replicated(layout.shape)}
+               ? stiffnessOfUnsplit
+               : 1;
+  }
+  bool isCarried = node.results.size() > 1;
+  return isCarried ? 1 : node.role == Node::Argument ? stiffnessOfUnsplit : 0;
+}
+
+void Network::addEdges() {
+  DenseMap<Value, Edge::End> producers;
+  DenseMap<Value, double> stiffness;
+  // Users of a kind are likely to want the same layout, and share its reshard.
+  DenseMap<std::tuple<Value, Family *, size_t>, double> alike;
+  for (Vertex &vertex : vertices) {
+    const Node &node = *vertex.node;
+    double inherited = 0;
+    for (auto [index, operand] : llvm::enumerate(node.operands)) {
+      inherited = std::max(inherited, stiffness.lookup(operand->get()));
+      ++alike[{operand->get(), vertex.family, index}];
+    }
+    for (auto [index, result] : llvm::enumerate(node.results)) {
+      double count = countOf(result);
+      producers[result] = {&vertex, node.operands.size() + index};
+      stiffness[result] = std::max(std::min(inherited, count),
+                                   count * getOwnStiffness(node, model.mesh));
+    }
+  }
+  for (Vertex &vertex : vertices) {
+    for (auto [index, operand] : llvm::enumerate(vertex.node->operands)) {
+      Value value = operand->get();
+      if (producers.at(value).vertex != &vertex)
+        edges.push_back(
+            {producers.at(value),
+             {&vertex, index},
+             countRuns(value) / alike[{value, vertex.family, index}],
+             stiffness[value]});
+    }
+  }
+}
+
+void Network::findOrder() {
+  DenseMap<Vertex *, SmallVector<Edge *>> uses;
+  DenseMap<Vertex *, double> stiffest;
+  for (Edge &edge : edges) {
+    uses[edge.producer.vertex].push_back(&edge);
+    double &most = stiffest[edge.consumer.vertex];
+    most = std::max(most, edge.stiffness);
+  }
+
+  // The place of a vertex in the program, and how far behind it another comes.
+  DenseMap<Vertex *, std::pair<int64_t, int64_t>> places;
+  for (int64_t index = std::ssize(vertices) - 1; index >= 0; --index) {
+    Vertex *vertex = &vertices[index];
+    std::pair<int64_t, int64_t> last;
+    bool isSide = !uses[vertex].empty();
+    for (Edge *edge : uses[vertex]) {
+      auto user = places.find(edge->consumer.vertex);
+      isSide = isSide && user != places.end() &&
+               (user->second.second > 0 ||
+                edge->stiffness * sideRatio < stiffest[user->first]);
+      if (isSide)
+        last = std::max(last, user->second);
+    }
+    places[vertex] = {isSide ? last.first : index,
+                      isSide ? last.second + 1 : 0};
+  }
+
+  for (Vertex &vertex : vertices)
+    order.push_back(&vertex);
+  llvm::stable_sort(
+      order, [&](Vertex *a, Vertex *b) { return places[a] < places[b]; });
+  for (Edge &edge : edges) {
+    Vertex *first = edge.producer.vertex, *second = edge.consumer.vertex;
+    if (places[second] < places[first])
+      std::swap(first, second);
+    first->later.push_back(&edge);
+    second->earlier.push_back(&edge);
+  }
+}

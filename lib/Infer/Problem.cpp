@@ -1,0 +1,118 @@
+//===- Problem.cpp - A function as decisions about layouts ----------------===//
+
+#include "lib/Infer/Problem.h"
+
+using namespace suffuse;
+
+namespace {
+class NodeFinder {
+public:
+  NodeFinder(func::FuncOp function, const dist::MeshInfo &mesh) : mesh(mesh) {
+    for (BlockArgument argument : function.getArguments()) {
+      tie({}, argument).role = Node::Argument;
+      pin(function.getArgAttrOfType<dist::LayoutAttr>(argument.getArgNumber(),
+                                                      dist::layoutAttrName));
+    }
+    visit(function.front());
+    for (OpOperand &result : function.front().back().getOpOperands()) {
+      tie(&result, {});
+      pin(function.getResultAttrOfType<dist::LayoutAttr>(
+          result.getOperandNumber(), dist::layoutAttrName));
+    }
+  }
+
+  std::vector<Node> nodes;
+
+private:
+  void visit(Block &block) {
+    for (Operation &op : block.without_terminator()) {
+      if (auto loop = dyn_cast<graph::LoopOp>(op)) {
+        visit(loop);
+      } else if (auto branch = dyn_cast<graph::IfOp>(op)) {
+        visit(branch);
+      } else if (auto constrain = dyn_cast<dist::ConstrainOp>(op)) {
+        tie(&op.getOpOperand(0), constrain.getResult());
+        pin(constrain.getLayout());
+      } else {
+        visit(op);
+      }
+    }
+  }
+
+  /// A carried value keeps one layout.
+  void visit(graph::LoopOp loop) {
+    replicate({}, loop.getRow());
+    for (auto [init, next, result, carried] :
+         llvm::zip(loop.getInitsMutable(), loop.getYield()->getOpOperands(),
+                   loop.getResults(), loop.getCarried()))
+      tie({&init, &next}, {result, carried});
+    visit(loop.getBody().front());
+  }
+
+  void visit(graph::IfOp branch) {
+    Block &first = branch.getThenBody().front();
+    Block &second = branch.getElseBody().front();
+    visit(first);
+    visit(second);
+    for (auto [a, b, result] :
+         llvm::zip(first.back().getOpOperands(), second.back().getOpOperands(),
+                   branch.getResults()))
+      tie({&a, &b}, result);
+  }
+
+  void visit(Operation &op) {
+    auto operands =
+        llvm::to_vector(llvm::make_pointer_range(op.getOpOperands()));
+    if (std::optional<Rule> rule = getRule(&op)) {
+      nodes.push_back({operands, op.getResults(), std::move(*rule),
+                       isa<graph::WeightOp>(op) ? Node::Weight : Node::Op});
+      return;
+    }
+    for (OpOperand *operand : operands)
+      if (isa<RankedTensorType>(operand->get().getType()))
+        replicate(operand, {});
+    for (Value result : op.getResults())
+      if (isa<RankedTensorType>(result.getType()))
+        replicate({}, result);
+  }
+
+  /// Adds a node that gives all these one layout.
+  Node &tie(ArrayRef<OpOperand *> operands, ArrayRef<Value> results) {
+    Type type = (results.empty() ? operands[0]->get() : results[0]).getType();
+    return nodes.emplace_back(
+        Node{llvm::to_vector(operands), llvm::to_vector(results),
+             Rule::elementwise(SmallVector<Type>(operands.size(), type),
+                               SmallVector<Type>(results.size(), type))});
+  }
+
+  /// These two fix the layout of the last tie.
+  void pin(dist::LayoutAttr layout) {
+    if (layout)
+      pin(Node::Written,
+          mesh.resolve(layout, shapeOf(nodes.back().getValue(0))));
+  }
+  void pin(Node::Role role, const dist::Layout &layout) {
+    Node &node = nodes.back();
+    node.role = role;
+    node.types.assign(node.rule.tensors.size(),
+                      mesh.getType(layout, elementOf(node.getValue(0))));
+  }
+
+  void replicate(ArrayRef<OpOperand *> operands, ArrayRef<Value> results) {
+    Value value = tie(operands, results).getValue(0);
+    pin(Node::Replicated, {Sharding::replicated(shapeOf(value))});
+  }
+
+  const dist::MeshInfo &mesh;
+};
+} // namespace
+
+std::vector<Node> suffuse::findNodes(func::FuncOp function,
+                                     const dist::MeshInfo &mesh) {
+  return std::move(NodeFinder(function, mesh).nodes);
+}
+
+double suffuse::countRuns(Value value) {
+  auto loop = value.getParentRegion()->getParentOfType<graph::LoopOp>();
+  return loop ? loop.getTable().getDefiningOp<graph::TableOp>().getSteps() : 1;
+}

@@ -1,0 +1,164 @@
+//===- Moves.cpp - One rank's share in collectives ------------------------===//
+//
+// Ranks only exchange elements. The terms of a partial value travel stacked,
+// and each receiver combines them. Several tensors travel as one, with the
+// dimensions that stay whole flattened and joined at the end.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Localise/Moves.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace suffuse;
+using graph::GraphBuilder;
+
+namespace {
+/// One tensor of a move, with its terms stacked if it is partial.
+struct Cargo {
+  Cargo(Value from, Value to, const dist::MeshInfo &mesh)
+      : shape(shapeOf(from)) {
+    if (const dist::Layout &layout = mesh.resolve(from.getType()); layout.isPartial())
+      shape.insert(shape.begin(), mesh.getSize(layout.partialAxes));
+    moved = dist::Packing(mesh, from.getType(), to.getType()).dims;
+    whole = otherDims(std::ssize(shape), moved);
+  }
+
+  Dims getOrder() const {
+    return llvm::to_vector(llvm::concat<const int64_t>(moved, whole));
+  }
+  int64_t getWidth() const { return product(pick<int64_t>(shape, whole)); }
+
+  Value pack(GraphBuilder &b, Value part) const {
+    Dims packed = pick(shapeOf(part), moved);
+    packed.push_back(getWidth());
+    return b.reshape(b.transpose(part, getOrder()), packed);
+  }
+
+  Value unpack(GraphBuilder &b, Value packed, int64_t offset) const {
+    Dims extents(shapeOf(packed)), start(extents.size());
+    extents.back() = getWidth();
+    start.back() = offset;
+    Value own = b.slice(packed, start, extents);
+    extents.pop_back();
+    extents.append(pick<int64_t>(shape, whole));
+    return b.transpose(b.reshape(own, extents),
+                       invertPermutationVector(getOrder()));
+  }
+
+  Dims shape, moved, whole;
+};
+} // namespace
+
+static SmallVector<Cargo, 2> getCargo(Operation *move,
+                                      const dist::MeshInfo &mesh) {
+  SmallVector<Cargo, 2> cargo;
+  for (auto [from, to] : llvm::zip(move->getOperands(), move->getResults()))
+    cargo.emplace_back(from, to, mesh);
+  return cargo;
+}
+
+Route suffuse::getMoveRoute(Operation *move, const dist::MeshInfo &mesh) {
+  Type source = move->getOperand(0).getType();
+  Type target = move->getResult(0).getType();
+  auto [from, to] =
+      dist::getTransfer(mesh, mesh.resolve(source), mesh.resolve(target));
+  if (move->getNumOperands() > 1) {
+    dist::Packing packing(mesh, source, target);
+    int64_t width = 0;
+    for (const Cargo &cargo : getCargo(move, mesh))
+      width += cargo.getWidth();
+    from = packing.from;
+    to = packing.to;
+    for (Sharding *sharding : {&from, &to}) {
+      sharding->shape.push_back(width);
+      sharding->dims.push_back(Partition::whole(width));
+    }
+  }
+  auto reason = move->getAttrOfType<StringAttr>("reason");
+  Type element = elementOf(move->getResult(0));
+  return {move->getName().stripDialect(), reason ? reason.getValue() : "",
+          mesh.getType({from}, element), mesh.getType({to}, element)};
+}
+
+/// Where the one box `inner` lies in the rank's part of `outer`, if it does.
+static std::optional<Dims> findBox(RankView &view, const Sharding &outer,
+                                   const Sharding &inner) {
+  Dims start;
+  for (int64_t dim = 0; dim < std::ssize(outer.dims); ++dim) {
+    const Shard &held = outer.getShard(view.mesh, view.rank, dim);
+    const Shard &box = inner.getShard(view.mesh, view.rank, dim);
+    Shard span = {{box.front().begin, box.back().end}};
+    if (countShared(held, box) != sizeOf(box) ||
+        countShared(held, span) != sizeOf(box))
+      return std::nullopt;
+    start.push_back(countShared(held, {{0, box.front().begin}}));
+  }
+  return start;
+}
+
+Value suffuse::buildExchange(GraphBuilder &b, RankView &view,
+                             const Route &route, Value source) {
+  const Sharding &from = view.mesh.resolve(route.from);
+  const Sharding &to = view.mesh.resolve(route.to);
+  RankedTensorType type =
+      view.holds(route.to) ? view.getType(route.to) : nullptr;
+  bool keepsAxes = std::ranges::equal(from.dims, to.dims, {}, &Partition::axes,
+                                      &Partition::axes);
+
+  if (route.kind == "local_slice") {
+    if (!type || source.getType() == type)
+      return type ? source : Value();
+    // A slice can be fused. Its offset is code, though, so it would set apart
+    // each of the ranks that cut up a replicated tensor.
+    if (keepsAxes)
+      if (std::optional<Dims> start = findBox(view, from, to))
+        return b.slice(source, *start, type.getShape());
+  }
+
+  DenseI64ArrayAttr keeps;
+  if (source && type && route.kind == "halo_exchange")
+    if (std::optional<Dims> start = findBox(view, to, from))
+      keeps = b.builder.getDenseI64ArrayAttr(*start);
+  return b.create<dist::ExchangeOp>(type, route.symbol, source, keeps)
+      .getResult();
+}
+
+SmallVector<Value> suffuse::buildMove(GraphBuilder &b, RankView &view,
+                                      Operation *move, const Route &route,
+                                      ArrayRef<Value> operands) {
+  auto getLayout = [&](size_t index) -> const dist::Layout & {
+    return view.mesh.resolve(move->getOperand(index).getType());
+  };
+  SmallVector<Value> parts(operands);
+  for (auto [index, part] : llvm::enumerate(parts)) {
+    if (!part || !getLayout(index).isPartial())
+      continue;
+    Dims stacked(shapeOf(part));
+    stacked.insert(stacked.begin(), 1);
+    part = b.reshape(part, stacked);
+  }
+
+  if (parts.size() == 1) {
+    parts[0] = buildExchange(b, view, route, parts[0]);
+  } else {
+    SmallVector<Cargo, 2> cargo = getCargo(move, view.mesh);
+    Value packed;
+    if (parts[0]) {
+      for (auto [each, part] : llvm::zip(cargo, parts))
+        part = each.pack(b, part);
+      packed = b.concat(parts, rankOf(parts[0]) - 1);
+    }
+    packed = buildExchange(b, view, route, packed);
+    int64_t offset = 0;
+    for (auto [each, part] : llvm::zip(cargo, parts)) {
+      part = packed ? each.unpack(b, packed, offset) : Value();
+      offset += each.getWidth();
+    }
+  }
+
+  for (auto [index, part] : llvm::enumerate(parts))
+    if (part && getLayout(index).isPartial())
+      part = b.reduce(getLayout(index).reduction, part, 0);
+  return parts;
+}

@@ -1,0 +1,32 @@
+//===- Moves.h - One rank's share in collectives --------------------------===//
+
+#ifndef SUFFUSE_LIB_LOCALISE_MOVES_H
+#define SUFFUSE_LIB_LOCALISE_MOVES_H
+
+#include "lib/Localise/LocalOps.h"
+
+namespace suffuse {
+
+/// One transfer among all ranks. Neither layout is partial.
+struct Route {
+  StringRef kind, reason;
+  RankedTensorType from, to;
+  /// Set once it is declared.
+  FlatSymbolRefAttr symbol;
+};
+
+Route getMoveRoute(Operation *move, const dist::MeshInfo &mesh);
+
+/// The rank's parts of the results of `move`, from its parts of the operands.
+/// Each is null where it holds none.
+SmallVector<Value> buildMove(graph::GraphBuilder &b, RankView &view,
+                             Operation *move, const Route &route,
+                             ArrayRef<Value> operands);
+
+/// The rank's part of what `route` delivers, from its part of the source.
+Value buildExchange(graph::GraphBuilder &b, RankView &view, const Route &route,
+                    Value source);
+
+} // namespace suffuse
+
+#endif // SUFFUSE_LIB_LOCALISE_MOVES_H
