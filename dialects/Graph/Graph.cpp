@@ -9,6 +9,23 @@
 using namespace suffuse;
 using namespace suffuse::graph;
 
+/// The result's type is written only where it is not the input's.
+static ParseResult parseOneOrTwo(OpAsmParser &parser, Type &input,
+                                 Type &result) {
+  if (parser.parseType(input))
+    return failure();
+  result = input;
+  return failed(parser.parseOptionalArrow()) ? success()
+                                             : parser.parseType(result);
+}
+
+static void printOneOrTwo(OpAsmPrinter &printer, Operation *, Type input,
+                          Type result) {
+  printer << input;
+  if (result != input)
+    printer << " -> " << result;
+}
+
 #include "dialects/Graph/GraphDialect.cpp.inc"
 #include "dialects/Graph/GraphEnums.cpp.inc"
 

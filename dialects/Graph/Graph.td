@@ -163,12 +163,15 @@ def Graph_ResizeOp : Graph_ViewOp<"resize",
   let extraClassDeclaration = "Window getWindow(int64_t dim);";
 }
 
-def Graph_ReverseOp : Graph_Op<"reverse", [Pure, SameOperandsAndResultType]> {
+def Graph_ReverseOp : Graph_Op<"reverse",
+    [Pure, SameOperandsAndResultShape, SameOperandsAndResultElementType]> {
   let summary = "Reverses the order of elements along dimensions";
   let description = "Constraints: `dims` ascends.";
   let arguments = (ins Suffuse_Tensor:$input, DenseI64ArrayAttr:$dims);
   let results = (outs Suffuse_Tensor:$result);
-  let assemblyFormat = "$input `dims` $dims attr-dict `:` type($input)";
+  let assemblyFormat = [{
+    $input `dims` $dims attr-dict `:` custom<OneOrTwo>(type($input), type($result))
+  }];
 }
 
 def Graph_GatherOp : Graph_Op<"gather",

@@ -6,7 +6,7 @@
 using namespace suffuse;
 using dist::Layout;
 
-static constexpr double workPerByte = 256;
+static constexpr double workPerByte = 256, replicatedWorkPerByte = 16;
 static constexpr double tieLatency = 16;
 static constexpr double tieMemory = 1.0 / 65536;
 static constexpr double bytesOfMoments = 24;
@@ -28,7 +28,9 @@ double CostModel::getTrafficCost(const Axes &axes, double bytes,
     if (mesh.getSizes()[axis] == 1)
       continue;
     auto given = settings.links.find(axis);
-    LinkFigures link = given == settings.links.end() ? LinkFigures{tieLatency / ordinary, ordinary} : given->second;
+    LinkFigures link = given == settings.links.end()
+                           ? LinkFigures{tieLatency / ordinary, ordinary}
+                           : given->second;
     latency = std::max(latency, link.latency * ordinary);
     slowness = std::max(slowness, ordinary / link.bandwidth);
   }
@@ -65,6 +67,28 @@ double CostModel::getOwnCost(const Rule &rule, const Choice &choice,
     }
   }
   return cost + work / workPerByte;
+}
+
+/// Along an axis with link figures, those alone decide.
+double CostModel::getReplicationCost(const Rule &rule, const Choice &choice,
+                                     const Axes &owed) const {
+  if (owed.empty())
+    return 0;
+  Axes idle = owed;
+  llvm::erase_if(idle,
+                 [&](int64_t axis) { return settings.links.contains(axis); });
+  double work = rule.work;
+  for (auto [factor, partition] : llvm::zip(rule.factors, choice.factors)) {
+    int64_t largest = getLargest(partition);
+    if (factor.kind == Factor::Circulated ||
+        (largest == factor.extent && largest > 1))
+      continue;
+    work *= static_cast<double>(largest) / factor.extent;
+    llvm::erase_if(idle, [&, &axes = partition.axes](int64_t axis) {
+      return llvm::is_contained(axes, axis);
+    });
+  }
+  return (work - work / mesh.getSize(idle)) / replicatedWorkPerByte;
 }
 
 double CostModel::getMemoryCost(Type type) const {

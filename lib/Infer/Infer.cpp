@@ -161,7 +161,10 @@ struct Infer : suffuse::impl::InferPassBase<Infer> {
       return module.emitError("expected one mesh; run dist-resize-mesh first");
     dist::MeshOp meshOp = *module.getOps<dist::MeshOp>().begin();
     dist::MeshInfo mesh(meshOp);
-    CostSettings settings{.workRate = workRate, .memoryPrice = memoryPrice, .isStrict = strict, .isAuto = autoLayout};
+    CostSettings settings{.workRate = workRate,
+                          .memoryPrice = memoryPrice,
+                          .isStrict = strict,
+                          .isAuto = autoLayout};
     for (const std::string &entry : links)
       if (failed(addLink(settings, entry, meshOp, mesh)))
         return failure();

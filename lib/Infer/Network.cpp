@@ -12,6 +12,8 @@ using namespace suffuse;
 
 /// An operand is a side branch if another is this much stiffer.
 static constexpr double sideRatio = 8;
+/// A value is a summary if it is this much smaller than what it comes from.
+static constexpr double summaryRatio = 16;
 /// An input that is not split can be sliced for nothing.
 static constexpr double stiffnessOfUnsplit = 1.0 / 1024;
 
@@ -30,8 +32,17 @@ double Edge::getEstimate(const Vertex &vertex, Type type, CostModel &model) {
   return least;
 }
 
+double Vertex::getOwnCost(const Option &option, const CostModel &model) const {
+  if (!option.choice)
+    return 0;
+  return memoryShare * option.memoryCost +
+         runs * (option.cost + model.getReplicationCost(
+                                   node->rule, *option.choice, owedAxes));
+}
+
 Network::Network(MutableArrayRef<Node> nodes, CostModel &model) : model(model) {
   addVertices(nodes);
+  findOwedAxes();
   addEdges();
   findOrder();
 }
@@ -61,6 +72,38 @@ void Network::addVertices(MutableArrayRef<Node> nodes) {
   for (Vertex &vertex : vertices)
     if (vertex.family && vertex.node->role == Node::Op)
       vertex.memoryShare = 1 / members[vertex.family];
+}
+
+/// An axis spreads from a pinned tensor to all that is computed from it, but
+/// not through a summary of it, such as a mean.
+void Network::findOwedAxes() {
+  const dist::MeshInfo &mesh = model.mesh;
+  double largestInput = 0;
+  for (Vertex &vertex : vertices)
+    if (vertex.node->role == Node::Argument)
+      largestInput = std::max(largestInput, vertex.node->rule.work);
+
+  for (int64_t axis = 0; axis < std::ssize(mesh.getSizes()); ++axis) {
+    // The elements of the pinned tensor that a value comes from.
+    DenseMap<Value, double> origins;
+    for (Vertex &vertex : vertices) {
+      const Node &node = *vertex.node;
+      double origin = 0;
+      for (OpOperand *operand : node.operands)
+        origin = std::max(origin, origins.lookup(operand->get()));
+      if (node.isPinned())
+        origin = dist::splitsOver(mesh.resolve(node.types[0]), axis)
+                     ? node.rule.work
+                     : 0;
+      else if (node.role == Node::Argument && model.settings.isAuto)
+        origin = largestInput;
+      if (origin > 0 && node.rule.isProduct)
+        vertex.owedAxes.push_back(axis);
+      for (Value result : node.results)
+        if (countOf(result) * summaryRatio >= origin)
+          origins[result] = origin;
+    }
+  }
 }
 
 /// How stiff the results of `node` are by themselves, relative to their size.

@@ -41,9 +41,7 @@ struct Edge {
 };
 
 struct Vertex {
-  double getOwnCost(const Option &option) const {
-    return runs * option.cost + memoryShare * option.memoryCost;
-  }
+  double getOwnCost(const Option &option, const CostModel &model) const;
   Need getNeed(Type type) const { return {type, node->role == Node::Written}; }
 
   Node *node;
@@ -53,6 +51,8 @@ struct Vertex {
   Options options;
   /// To vertices that are decided before it, and after it.
   SmallVector<Edge *> earlier, later;
+  /// For a product, the axes that the user split its data over.
+  Axes owedAxes;
   double runs = 1, memoryShare = 1;
 };
 
@@ -66,6 +66,7 @@ public:
 
 private:
   void addVertices(MutableArrayRef<Node> nodes);
+  void findOwedAxes();
   void addEdges();
   void findOrder();
 

@@ -156,9 +156,31 @@ const Options &Family::complete(const Option *option, size_t tensor,
   return options;
 }
 
-const Options &Family::vary(const Option *option, const Axes &axes) {
+/// Whether the factor's shards are about even, and larger than their halos.
+bool Family::isAtEase(const Option &option, size_t factor) const {
+  constexpr double slack = 1.25;
+  const Partition &partition = option.choice->factors[factor];
+  auto isThin = [&](auto types) {
+    return countLargestPart(mesh.resolve(std::get<0>(types))) <=
+           2 * countLargestPart(mesh.resolve(std::get<1>(types)));
+  };
+  return rule.factors[factor].kind == Factor::Parallel &&
+         getLargest(partition) * std::ssize(partition.shards) <=
+             slack * rule.factors[factor].extent &&
+         llvm::all_of(llvm::zip(option.types, option.offers), isThin);
+}
+
+/// A split that the user chose, and that works well, is left where it is, even
+/// if another dimension would have somewhat shorter halos.
+const Options &Family::vary(const Option *option, Axes axes) {
   auto [entry, isNew] = variations.try_emplace(option);
-  if (isNew)
-    proposeMoves(entry->second, *option->choice, axes);
+  if (!isNew)
+    return entry->second;
+  if (!model.settings.isAuto && model.settings.memoryPrice == 0)
+    for (auto [factor, partition] : llvm::enumerate(option->choice->factors))
+      if (!partition.axes.empty() && isAtEase(*option, factor))
+        for (int64_t axis : partition.axes)
+          llvm::erase(axes, axis);
+  proposeMoves(entry->second, *option->choice, axes);
   return entry->second;
 }

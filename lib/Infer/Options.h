@@ -43,11 +43,12 @@ public:
   const Options &complete(const Option *option, size_t tensor, Type offer);
   /// Those that put one of `axes`, or all, on another factor. It remembers its
   /// answers, so `axes` must always be the same.
-  const Options &vary(const Option *option, const Axes &axes);
+  const Options &vary(const Option *option, Axes axes);
 
 private:
   void propose(Options &options, const Choice &choice);
   void proposeMoves(Options &options, const Choice &choice, const Axes &axes);
+  bool isAtEase(const Option &option, size_t factor) const;
   Choice without(Choice choice, const Axes &axes) const;
   Choice levelled(Choice choice) const;
   Choice withSegment(Choice choice, const RuleTensor &tensor,

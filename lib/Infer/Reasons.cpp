@@ -12,7 +12,7 @@ using dist::Layout;
 std::string suffuse::nameAxes(const Mesh &mesh, const Axes &axes) {
   std::vector<std::string> names;
   for (int64_t axis : axes)
-    names.push_back(fmt::format("{:?}", mesh.getNames()[axis]));
+    names.push_back(fmt::format("'{}'", mesh.getNames()[axis]));
   return fmt::format("{}", fmt::join(names, " and "));
 }
 

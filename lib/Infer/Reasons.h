@@ -7,7 +7,7 @@
 
 namespace suffuse {
 
-/// As in `"h" and "w"`.
+/// As in `'h' and 'w'`.
 std::string nameAxes(const Mesh &mesh, const Axes &axes);
 
 /// The line to blame for taking the operand from the layout `from`.

@@ -186,7 +186,7 @@ private:
                std::vector<Slot> *slots = nullptr) {
     const Option &option = *vertex.options[index];
     Totals totals = plan;
-    totals.cost += vertex.getOwnCost(option);
+    totals.cost += ownCosts[index];
     for (const Touch &touch : touches) {
       Slot old = plan.slots[touch.slot];
       Slot next{old.demand ? old.demand : empty, old.ahead};
@@ -225,6 +225,9 @@ private:
   std::vector<Move> decide(Vertex &vertex) {
     findTouches(vertex);
     arrivals.clear();
+    ownCosts = llvm::map_to_vector(vertex.options, [&](const Option *option) {
+      return vertex.getOwnCost(*option, network.model);
+    });
     std::vector<std::pair<Move, Totals>> candidates;
     DenseMap<uint64_t, size_t> byHash;
     for (auto [parent, plan] : llvm::enumerate(beam)) {
@@ -266,6 +269,8 @@ private:
   DenseMap<Value, size_t> slotOf;
   SmallVector<size_t> freeSlots;
   std::vector<Plan> beam = {Plan()};
+  /// These are about the current vertex.
+  SmallVector<double> ownCosts;
   SmallVector<Touch> touches;
   DenseMap<std::pair<Edge *, Type>, double> arrivals;
 };

@@ -32,10 +32,13 @@ public:
       : model(model), usableAxes(std::move(usableAxes)),
         maxOptions(maxOptions) {}
 
+  /// Nodes start splits of their own only once the pinned ones have spread.
+  bool maySeed = false;
+
   void visit(Vertex &vertex) {
     SmallVector<Scored> scored;
     for (const Option *option : propose(vertex))
-      scored.push_back({option, vertex.getOwnCost(*option),
+      scored.push_back({option, vertex.getOwnCost(*option, model),
                         addEstimates(vertex, *option, vertex.earlier),
                         addEstimates(vertex, *option, vertex.later)});
     llvm::stable_sort(scored, [](const Scored &a, const Scored &b) {
@@ -104,9 +107,8 @@ private:
         option = fuller.empty() ? option : fuller.front();
       }
     }
-    if (isSeed(*vertex.node))
-      for (const Option *option : ArrayRef(vertex.options).take_front(2))
-        options.insert_range(family->vary(option, usableAxes));
+    if (maySeed && isSeed(*vertex.node))
+      options.insert_range(family->vary(vertex.options.front(), usableAxes));
     return Options(options.getArrayRef());
   }
 
@@ -151,12 +153,14 @@ double suffuse::solveLayouts(MutableArrayRef<Node> nodes, CostModel &model) {
   size_t share = effort / std::max<size_t>(1, nodes.size());
   Sweeper sweeper(model, findUsableAxes(nodes, model),
                   std::clamp(share, leastOptions, mostOptions));
+  sweeper.maySeed = model.settings.isAuto;
   for (size_t round = std::clamp(share / 8, leastRounds, mostRounds); round > 0;
        --round) {
     for (Vertex *vertex : network.order)
       sweeper.visit(*vertex);
     for (Vertex *vertex : llvm::reverse(network.order))
       sweeper.visit(*vertex);
+    sweeper.maySeed = true;
   }
   return searchPlan(network);
 }

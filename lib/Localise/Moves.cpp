@@ -18,7 +18,8 @@ namespace {
 struct Cargo {
   Cargo(Value from, Value to, const dist::MeshInfo &mesh)
       : shape(shapeOf(from)) {
-    if (const dist::Layout &layout = mesh.resolve(from.getType()); layout.isPartial())
+    if (const dist::Layout &layout = mesh.resolve(from.getType());
+        layout.isPartial())
       shape.insert(shape.begin(), mesh.getSize(layout.partialAxes));
     moved = dist::Packing(mesh, from.getType(), to.getType()).dims;
     whole = otherDims(std::ssize(shape), moved);

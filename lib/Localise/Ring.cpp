@@ -118,8 +118,8 @@ Value suffuse::buildRing(GraphBuilder &b, RankView &view, graph::AttentionOp op,
     Value upto = getLocal(op.getUptoMutable());
     if (mask || upto) {
       KeyBlock block(b, view,
-                  view.mesh.resolve(routes[turn].to)
-                      .getShard(view.mesh, view.rank, keyDim));
+                     view.mesh.resolve(routes[turn].to)
+                         .getShard(view.mesh, view.rank, keyDim));
       if (mask && shapeOf(mask)[maskKeyDim] > 1) {
         Dims shape(shapeOf(mask));
         shape[maskKeyDim] = block.size;

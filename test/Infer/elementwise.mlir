@@ -48,7 +48,7 @@ func.func @uneven_backwards(
 
 // Only the operand that disagrees with the result moves.
 // CHECK-LABEL: func @conflict(
-// CHECK: dist.reshard %arg1 because "operand 1 of arith.addf needs this layout"
+// CHECK: dist.reshard %arg1 because "arith.addf has 'h' split dimension 0 rather than 1"
 func.func @conflict(
     %x: tensor<7x5xf32> {dist.layout = #dist.layout<@mesh, [{"h"}, {}]>},
     %w: tensor<7x5xf32> {dist.layout = #dist.layout<@mesh, [{}, {"h"}]>})
