@@ -72,7 +72,9 @@ public:
 
 private:
   void refuse(const Twine &message) {
-    source.check(emitError(nowhere, message));
+    // A diagnostic is reported when its statement ends.
+    emitError(nowhere, message);
+    source.check(failure());
   }
 
   void runUntil(Phase last) {

@@ -10,6 +10,9 @@ static constexpr double workPerByte = 256, replicatedWorkPerByte = 16;
 static constexpr double tieLatency = 16;
 static constexpr double tieMemory = 1.0 / 65536;
 static constexpr double bytesOfMoments = 24;
+/// Where the user splits rows, somewhat shorter halos are no reason to split
+/// columns, whose halos are scattered in memory.
+static constexpr double priceOfUnaskedHalo = 4;
 /// What a second collective must save, since real latency is more than a tie.
 static constexpr double leastSaving = 4096;
 /// Outweighs any real cost, and still leaves ties within a double's precision.
@@ -17,6 +20,23 @@ static constexpr double costOfRefusal = 1e13;
 
 static int64_t getBytes(Type tensor) {
   return getElementBytes(cast<ShapedType>(tensor).getElementType());
+}
+
+CostModel::CostModel(const dist::MeshInfo &mesh, CostSettings settings, ArrayRef<Node> nodes)
+    : mesh(mesh), settings(std::move(settings)) {
+  for (const Node &node : nodes)
+    if (node.isPinned())
+      for (auto [dim, split] : llvm::enumerate(mesh.resolve(node.types[0]).dims))
+        for (int64_t axis : split.axes)
+          pinnedDims[axis].push_back(dim);
+}
+
+Axes CostModel::getUsableAxes() const {
+  Axes axes;
+  for (auto [axis, size] : llvm::enumerate(mesh.getSizes()))
+    if (size > 1 && (settings.isAuto || pinnedDims.contains(axis)))
+      axes.push_back(axis);
+  return axes;
 }
 
 /// The slowest of the axes sets the pace.
@@ -96,6 +116,18 @@ double CostModel::getMemoryCost(Type type) const {
          countLargestPart(mesh.resolve(type));
 }
 
+bool CostModel::isUnaskedHalo(const Layout &from, const Layout &to) const {
+  for (auto [dim, before, after] : llvm::enumerate(from.dims, to.dims)) {
+    if (before.axes != after.axes || dist::tiles(after, to.shape[dim]))
+      continue;
+    for (int64_t axis : after.axes)
+      if (auto pinned = pinnedDims.find(axis);
+          pinned != pinnedDims.end() && !llvm::is_contained(pinned->second, dim))
+        return true;
+  }
+  return false;
+}
+
 CostModel::Step CostModel::getStep(Type from, Type to) {
   if (auto known = steps.find({from, to}); known != steps.end())
     return known->second;
@@ -103,6 +135,8 @@ CostModel::Step CostModel::getStep(Type from, Type to) {
   auto [source, target] = dist::getTransfer(mesh, before, after);
   // Terms travel in f32 at least.
   double width = std::max<int64_t>(getBytes(from), before.isPartial() ? 4 : 1);
+  if (isUnaskedHalo(before, after))
+    width *= priceOfUnaskedHalo;
   bool staysLocal = isLocal(mesh, source, target);
   // Each segment is a copy of its own, and on a GPU a message.
   double cost = 1;

@@ -13,7 +13,7 @@
 #ifndef SUFFUSE_LIB_INFER_COSTMODEL_H
 #define SUFFUSE_LIB_INFER_COSTMODEL_H
 
-#include "lib/Infer/Rule.h"
+#include "lib/Infer/Problem.h"
 
 #include <map>
 
@@ -52,8 +52,10 @@ struct Reshard {
 
 class CostModel {
 public:
-  CostModel(const dist::MeshInfo &mesh, CostSettings settings)
-      : mesh(mesh), settings(std::move(settings)) {}
+  CostModel(const dist::MeshInfo &mesh, CostSettings settings, ArrayRef<Node> nodes);
+
+  /// The axes that the solver may split over of its own accord.
+  Axes getUsableAxes() const;
 
   /// One run of an op: its work, and what it sends by itself.
   double getOwnCost(const Rule &rule, const Choice &choice,
@@ -82,11 +84,14 @@ private:
 
   double getTrafficCost(const Axes &axes, double bytes,
                         double collectives = 1) const;
+  bool isUnaskedHalo(const dist::Layout &from, const dist::Layout &to) const;
   Step getStep(Type from, Type to);
   /// The layout to pass through on the way, or null.
   Type findStopover(Type from, Type to);
   Type unite(ArrayRef<Type> types) const;
 
+  /// By mesh axis, the dimensions that it splits in pinned layouts.
+  std::map<int64_t, Dims> pinnedDims;
   DenseMap<std::pair<Type, Type>, Step> steps;
   DenseMap<std::pair<Type, Type>, Type> stopovers;
   DenseMap<std::pair<Type, Type>, double> singleCosts[2];

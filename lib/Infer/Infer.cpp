@@ -169,11 +169,11 @@ struct Infer : suffuse::impl::InferPassBase<Infer> {
       if (failed(addLink(settings, entry, meshOp, mesh)))
         return failure();
 
-    CostModel model(mesh, settings);
     bool isSound = true;
     for (func::FuncOp function : module.getOps<func::FuncOp>()) {
       copyFreeOpsForEachUse(function);
       std::vector<Node> nodes = findNodes(function, mesh);
+      CostModel model(mesh, settings, nodes);
       solveLayouts(nodes, model);
       writeTypes(nodes);
       isSound &= !strict || succeeded(checkStrictness(nodes, mesh));

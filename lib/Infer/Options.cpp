@@ -62,7 +62,7 @@ Choice Family::levelled(Choice choice) const {
 
 /// Puts each of `axes`, and then all of them, on each factor in turn.
 void Family::proposeMoves(Options &options, const Choice &choice,
-                          const Axes &axes) {
+                          const Axes &axes, bool mayReduce) {
   SmallVector<Axes> subsets;
   for (int64_t axis : axes)
     subsets.push_back({axis});
@@ -72,7 +72,9 @@ void Family::proposeMoves(Options &options, const Choice &choice,
     Choice rest = without(choice, moved);
     propose(options, rest);
     for (auto [index, factor] : llvm::enumerate(rule.factors)) {
-      if (factor.extent == 1 || factor.kind == Factor::Circulated)
+      if (factor.extent == 1 ||
+          (factor.kind != Factor::Parallel &&
+           (factor.kind != Factor::Reduced || !mayReduce)))
         continue;
       Choice next = rest;
       Axes all = rest.factors[index].axes;
@@ -90,29 +92,36 @@ const Options &Family::follow(size_t tensor, Type offer) {
     return options;
 
   const Layout &layout = mesh.resolve(offer);
-  Axes offered = layout.partialAxes;
-  for (const Partition &partition : layout.dims)
-    llvm::append_range(offered, partition.axes);
-
   for (Choice way :
        rule.adopt(mesh, rule.getReplicated(), rule.tensors[tensor], layout)) {
     propose(options, way);
     propose(options, levelled(way));
-    // An axis that needs traffic here may be better off on another factor.
-    Axes awkward = offered, parallel = rule.getAxes(way, Factor::Parallel);
-    llvm::erase_if(awkward,
-                   [&](int64_t a) { return llvm::is_contained(parallel, a); });
-    proposeMoves(options, way, awkward);
-    if (parallel.size() > 1)
-      for (int64_t axis : parallel)
+    if (Axes axes = rule.getAxes(way, Factor::Parallel); axes.size() > 1)
+      for (int64_t axis : axes)
         propose(options, without(way, {axis}));
-
     way.rootAxes = layout.rootAxes;
     if (rule.addsTerms && layout.reduction == graph::Reduction::Sum)
       way.partialAxes = layout.partialAxes;
     propose(options, way);
   }
   return options;
+}
+
+const Options &Family::divert(size_t tensor, Type offer) {
+  auto [entry, isNew] = diversions.try_emplace({tensor, offer});
+  if (!isNew)
+    return entry->second;
+  const Layout &layout = mesh.resolve(offer);
+  for (const Choice &way :
+       rule.adopt(mesh, rule.getReplicated(), rule.tensors[tensor], layout)) {
+    Axes awkward = layout.partialAxes;
+    for (const Partition &partition : layout.dims)
+      llvm::append_range(awkward, partition.axes);
+    for (int64_t axis : rule.getAxes(way, Factor::Parallel))
+      llvm::erase(awkward, axis);
+    proposeMoves(entry->second, way, awkward, /*mayReduce=*/false);
+  }
+  return entry->second;
 }
 
 /// Where `tensor` is only a stretch of a factor, as in a concat, gives that
@@ -156,31 +165,10 @@ const Options &Family::complete(const Option *option, size_t tensor,
   return options;
 }
 
-/// Whether the factor's shards are about even, and larger than their halos.
-bool Family::isAtEase(const Option &option, size_t factor) const {
-  constexpr double slack = 1.25;
-  const Partition &partition = option.choice->factors[factor];
-  auto isThin = [&](auto types) {
-    return countLargestPart(mesh.resolve(std::get<0>(types))) <=
-           2 * countLargestPart(mesh.resolve(std::get<1>(types)));
-  };
-  return rule.factors[factor].kind == Factor::Parallel &&
-         getLargest(partition) * std::ssize(partition.shards) <=
-             slack * rule.factors[factor].extent &&
-         llvm::all_of(llvm::zip(option.types, option.offers), isThin);
-}
-
-/// A split that the user chose, and that works well, is left where it is, even
-/// if another dimension would have somewhat shorter halos.
-const Options &Family::vary(const Option *option, Axes axes) {
+const Options &Family::vary(const Option *option) {
   auto [entry, isNew] = variations.try_emplace(option);
-  if (!isNew)
-    return entry->second;
-  if (!model.settings.isAuto && model.settings.memoryPrice == 0)
-    for (auto [factor, partition] : llvm::enumerate(option->choice->factors))
-      if (!partition.axes.empty() && isAtEase(*option, factor))
-        for (int64_t axis : partition.axes)
-          llvm::erase(axes, axis);
-  proposeMoves(entry->second, *option->choice, axes);
+  if (isNew)
+    proposeMoves(entry->second, *option->choice, model.getUsableAxes(),
+                 /*mayReduce=*/true);
   return entry->second;
 }

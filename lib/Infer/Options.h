@@ -39,16 +39,17 @@ public:
 
   /// Those that suit a neighbour which offers a layout for `tensor`.
   const Options &follow(size_t tensor, Type offer);
+  /// Those that move an offered axis elsewhere, since it needs traffic here.
+  const Options &divert(size_t tensor, Type offer);
   /// Those that add to `option` what it has room for of another offer.
   const Options &complete(const Option *option, size_t tensor, Type offer);
-  /// Those that put one of `axes`, or all, on another factor. It remembers its
-  /// answers, so `axes` must always be the same.
-  const Options &vary(const Option *option, Axes axes);
+  /// Those that put one of the usable axes, or all, on another factor.
+  const Options &vary(const Option *option);
 
 private:
   void propose(Options &options, const Choice &choice);
-  void proposeMoves(Options &options, const Choice &choice, const Axes &axes);
-  bool isAtEase(const Option &option, size_t factor) const;
+  void proposeMoves(Options &options, const Choice &choice, const Axes &axes,
+                    bool mayReduce);
   Choice without(Choice choice, const Axes &axes) const;
   Choice levelled(Choice choice) const;
   Choice withSegment(Choice choice, const RuleTensor &tensor,
@@ -59,7 +60,7 @@ private:
   CostModel &model;
   const dist::MeshInfo &mesh;
   std::map<Choice, Option> known;
-  DenseMap<std::pair<size_t, Type>, Options> followers;
+  DenseMap<std::pair<size_t, Type>, Options> followers, diversions;
   DenseMap<std::tuple<const Option *, size_t, Type>, Options> completions;
   DenseMap<const Option *, Options> variations;
 };

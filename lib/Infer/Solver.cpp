@@ -11,26 +11,10 @@ static constexpr size_t leastOptions = 12, mostOptions = 64;
 static constexpr size_t leastRounds = 2, mostRounds = 4;
 static constexpr size_t effort = 2048;
 
-/// The axes that the solver may split over of its own accord.
-static Axes findUsableAxes(ArrayRef<Node> nodes, const CostModel &model) {
-  Axes axes;
-  for (auto [axis, size] : llvm::enumerate(model.mesh.getSizes())) {
-    auto isNamed = [&, axis = axis](const Node &node) {
-      return node.isPinned() &&
-             dist::splitsOver(model.mesh.resolve(node.types.front()), axis);
-    };
-    if (size > 1 && (model.settings.isAuto || llvm::any_of(nodes, isNamed)))
-      axes.push_back(axis);
-  }
-  return axes;
-}
-
 namespace {
 class Sweeper {
 public:
-  Sweeper(CostModel &model, Axes usableAxes, size_t maxOptions)
-      : model(model), usableAxes(std::move(usableAxes)),
-        maxOptions(maxOptions) {}
+  Sweeper(CostModel &model, size_t maxOptions) : model(model), maxOptions(maxOptions) {}
 
   /// Nodes start splits of their own only once the pinned ones have spread.
   bool maySeed = false;
@@ -100,6 +84,9 @@ private:
     for (auto [tensor, offer] : offers)
       options.insert_range(family->follow(tensor, offer));
     options.insert_range(vertex.options);
+    // Diverting every offer would soon have tried all layouts everywhere.
+    for (auto [tensor, offer] : maxOptions == mostOptions ? offers : bestOffers)
+      options.insert_range(family->divert(tensor, offer));
     for (const Option *option : llvm::to_vector(options)) {
       for (auto [tensor, offer] : bestOffers) {
         const Options &fuller = family->complete(option, tensor, offer);
@@ -108,7 +95,7 @@ private:
       }
     }
     if (maySeed && isSeed(*vertex.node))
-      options.insert_range(family->vary(vertex.options.front(), usableAxes));
+      options.insert_range(family->vary(vertex.options.front()));
     return Options(options.getArrayRef());
   }
 
@@ -143,7 +130,6 @@ private:
   }
 
   CostModel &model;
-  Axes usableAxes;
   size_t maxOptions;
 };
 } // namespace
@@ -151,7 +137,7 @@ private:
 double suffuse::solveLayouts(MutableArrayRef<Node> nodes, CostModel &model) {
   Network network(nodes, model);
   size_t share = effort / std::max<size_t>(1, nodes.size());
-  Sweeper sweeper(model, findUsableAxes(nodes, model),
+  Sweeper sweeper(model, 
                   std::clamp(share, leastOptions, mostOptions));
   sweeper.maySeed = model.settings.isAuto;
   for (size_t round = std::clamp(share / 8, leastRounds, mostRounds); round > 0;
