@@ -30,6 +30,9 @@ using namespace suffuse;
 
 /// The driver takes 4 KB of parameters.
 static constexpr size_t maxBuffers = 512;
+/// An A100 has this many multiprocessors, and later GPUs of its class more. In
+/// a grid no larger, no block has to share its registers.
+static constexpr int64_t multiprocessors = 108;
 
 namespace {
 class ThreadEmitter {
@@ -246,7 +249,8 @@ static void emitBody(plan::KernelOp kernel, gpu::GPUFuncOp function,
   ThreadMap map(kernel, alignments);
   kernel.setTasks(map.getBlocks());
   kernel.setThreads(map.getThreads());
-  if (map.keepsRow || hasFunctionInF64(kernel))
+  if (map.keepsRow || map.getBlocks() <= multiprocessors ||
+      hasFunctionInF64(kernel))
     allowAllRegisters(function);
   ThreadEmitter(kernel, function, map, alignments).emit();
 }
