@@ -6,7 +6,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.compare import assert_near  # noqa: E402
-from harness.graph import DTYPES  # noqa: E402
+from harness.graph import DTYPES, on_one_rank  # noqa: E402
 from harness.targets import CPU, choose_cuda  # noqa: E402
 from harness.tools import BIN, Program  # noqa: E402
 
@@ -26,16 +26,16 @@ def target(request):
 
 @pytest.fixture
 def compile_ir(tmp_path, target):
-    return lambda ir, **mesh: Program(tmp_path, ir, mesh, target)
+    return lambda ir, *flags, **mesh: Program(tmp_path, ir, mesh, target, flags)
 
 
 @pytest.fixture
 def execute(compile_ir):
     """Runs a Graph on one rank and then on its own mesh, and returns both runs."""
 
-    def execute(graph, *results):
+    def execute(graph, *results, flags=()):
         ir = graph.ir(*(graph.cast(r, "f32") if r.dtype == "bf16" else r for r in results))
-        programs = [compile_ir(ir, **dict.fromkeys(graph.mesh, 1)), compile_ir(ir)]
+        programs = [compile_ir(on_one_rank(ir)), compile_ir(ir, *flags)]
         return [program.run(graph.inputs, graph.weights, len(results)) for program in programs]
 
     return execute
@@ -45,8 +45,8 @@ def execute(compile_ir):
 def check(execute):
     """Holds both runs of a Graph to its references, and returns the run on the mesh."""
 
-    def check(graph, *results, tolerance=None, scale=None):
-        runs = execute(graph, *results)
+    def check(graph, *results, tolerance=None, scale=None, flags=()):
+        runs = execute(graph, *results, flags=flags)
         for run in runs:
             for result, got, file in zip(results, run.outputs, run.files, strict=True):
                 want, context = result.data.numpy(), f"{result} in {file}"

@@ -3,7 +3,8 @@
 References are float64 whatever the element type. Only inputs and explicit casts are rounded.
 """
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -25,13 +26,29 @@ def tensor_type(shape, dtype="f32"):
 
 
 def layout(dims, root=""):
-    """`dims` has a word for each dimension: "." or its one-letter axes, as in ". yx ."."""
+    """`dims` has a word for each dimension: "." or its one-letter axes, as in ". yx .".
 
-    def axes(word):
-        return "{" + ", ".join(f'"{axis}"' for axis in word.strip(".")) + "}"
+    A word may go on to spell out its shards, as in "x=[0:2,5:7],[],[2:5]".
+    """
 
-    held = f", root = {axes(root)}" if root else ""
-    return f"#dist.layout<@mesh, [{', '.join(map(axes, dims.split()))}]{held}>"
+    def split(word):
+        axes, _, shards = word.strip(".").partition("=")
+        names = ", ".join(f'"{axis}"' for axis in axes)
+        return f"{{{names}: {shards}}}" if shards else f"{{{names}}}"
+
+    held = f", root = {split(root)}" if root else ""
+    return f"#dist.layout<@mesh, [{', '.join(map(split, dims.split()))}]{held}>"
+
+
+def on_one_rank(ir):
+    """The same program with axes of size 1, which have no use for a rank list or for intervals."""
+    ir = re.sub(r'(?<="): \[[^}]*', "", ir)
+    mesh, rest = ir.split("\n", 1)
+    return re.sub(r"= \d+", "= 1", re.sub(r", ranks = [^>]*", "", mesh)) + "\n" + rest
+
+
+def _placed(dims, root):
+    return "" if dims is None else f" {{dist.layout = {layout(dims, root)}}}"
 
 
 def _widened(data):
@@ -47,6 +64,8 @@ class Value:
     name: str
     dtype: str
     data: torch.Tensor
+    # The attribute that it has as a result.
+    placement: str = ""
 
     @property
     def shape(self):
@@ -56,13 +75,18 @@ class Value:
     def type(self):
         return tensor_type(self.shape, self.dtype)
 
+    def pinned(self, dims, root=""):
+        """As a result that must have this layout."""
+        return replace(self, placement=_placed(dims, root))
+
     def __str__(self):
         return f"%{self.name}"
 
 
 class Graph:
-    def __init__(self, seed=0, **mesh):
+    def __init__(self, seed=0, ranks=None, **mesh):
         self.mesh = mesh
+        self.ranks = ranks
         self.inputs = {}
         self.weights = {}
         self.values = []
@@ -72,12 +96,13 @@ class Graph:
 
     def ir(self, *results):
         axes = ", ".join(f'"{axis}" = {size}' for axis, size in self.mesh.items())
-        types = _types(results)
+        ranks = f", ranks = {self.ranks}" if self.ranks else ""
+        declared = ", ".join(result.type + result.placement for result in results)
         lines = [
-            f"dist.mesh @mesh = <[{axes}]>",
-            f"func.func @main({', '.join(self._arguments)}) -> {types} {{",
+            f"dist.mesh @mesh = <[{axes}]{ranks}>",
+            f"func.func @main({', '.join(self._arguments)}) -> ({declared}) {{",
             *self._lines,
-            f"  return {', '.join(map(str, results))} : {types[1:-1]}",
+            f"  return {', '.join(map(str, results))} : {_types(results)[1:-1]}",
             "}\n",
         ]
         return "\n".join(lines)
@@ -104,8 +129,7 @@ class Graph:
         value = Value(f"in{len(self.inputs)}", dtype, _widened(data))
         self.inputs[value.name] = data.contiguous().numpy()
         self.values.append(value)
-        placed = "" if dims is None else f" {{dist.layout = {layout(dims, root)}}}"
-        self._arguments.append(f"{value}: {value.type}{placed}")
+        self._arguments.append(f"{value}: {value.type}{_placed(dims, root)}")
         return value
 
     def weight(self, shape, dtype="f32"):
@@ -116,6 +140,9 @@ class Graph:
     def constant(self, literal, shape, dtype="f32"):
         data = torch.tensor(literal, dtype=DTYPES[dtype]).expand(shape)
         return self.emit(f"arith.constant dense<{str(literal).lower()}> : RESULT", dtype, data)
+
+    def table(self, data, dtype="i64"):
+        return self.emit(f"arith.constant dense<{data.tolist()}> : RESULT", dtype, data)
 
     def constrain(self, x, dims, root=""):
         return self.emit(f"dist.constrain {x} : RESULT to {layout(dims, root)}", x.dtype, x.data)

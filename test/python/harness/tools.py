@@ -57,13 +57,13 @@ class Run:
 class Program:
     """IR compiled into a new folder under `parent`, where a failing test leaves it to be read."""
 
-    def __init__(self, parent, ir, mesh=None, target=CPU):
+    def __init__(self, parent, ir, mesh=None, target=CPU, flags=()):
         self.target = target
         self.folder = Path(tempfile.mkdtemp(dir=parent))
         self.bundle = self.folder / "program.sfb"
         source, report = self.folder / "program.mlir", self.folder / "report.json"
         source.write_text(ir)
-        self.arguments = [source]
+        self.arguments = [source, *flags]
         if mesh:
             self.arguments += ["--mesh", ",".join(f"{axis}={n}" for axis, n in mesh.items())]
         self.compile(target.name, self.bundle, "--report", report)
