@@ -3,6 +3,7 @@
 #include "test/unit/Runtime/TestSupport.h"
 
 #include <map>
+#include <numeric>
 #include <set>
 
 using namespace suffuse;
@@ -74,6 +75,69 @@ TEST(Sharding, PiecesBringEachElementOnceAndNoneThatIsAlreadyThere) {
       }
       ASSERT_EQ(received, listHeld(mesh, to, rank));
     }
+    ASSERT_EQ(countElementsSent(mesh, from, to), sent);
+  }
+}
+
+/// Shards that never overlap. Unless `isWhole`, they may leave indices out.
+static std::vector<Shard> drawDisjointShards(std::mt19937 &random,
+                                             int64_t extent, int64_t count,
+                                             bool isWhole) {
+  std::vector<Shard> shards(count);
+  for (int64_t begin = 0, end = 0; begin < extent; begin = end) {
+    end = draw(random, begin + 1, std::min(extent, begin + 4));
+    if (isWhole || draw(random, 0, 3) != 0)
+      extend(shards[draw(random, 0, count - 1)], {begin, end});
+  }
+  return shards;
+}
+
+/// Only a target has halos and gaps, which keeps the count in its closed form.
+static Sharding drawEnd(std::mt19937 &random, const Mesh &mesh,
+                        const Shape &shape, bool isSource) {
+  Sharding sharding = Sharding::replicated(shape);
+  Shape axes = {0, 1, 2};
+  std::ranges::shuffle(axes, random);
+  for (int64_t axis : axes) {
+    int64_t use = draw(random, -2, std::ssize(shape) - 1);
+    if (use >= 0)
+      sharding.dims[use].axes.push_back(axis);
+    else if (use == -1)
+      sharding.rootAxes.push_back(axis);
+  }
+  std::ranges::sort(sharding.rootAxes);
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    auto &[split, shards] = sharding.dims[dim];
+    int64_t count = mesh.getSize(split);
+    shards = drawDisjointShards(random, shape[dim], count, isSource);
+    if (isSource)
+      continue;
+    std::vector<Shard> halos =
+        drawDisjointShards(random, shape[dim], count, false);
+    for (int64_t i = 0; i < count; ++i)
+      shards[i] = unite(std::array{shards[i], halos[i]});
+  }
+  return sharding;
+}
+
+TEST(Sharding, TheClosedFormCountsWhatThePiecesSend) {
+  for (int seed = 0; seed < 3000; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    Shape sizes = {draw(random, 1, 4), draw(random, 1, 3), draw(random, 1, 2)};
+    Shape ranks(sizes[0] * sizes[1] * sizes[2]);
+    std::iota(ranks.begin(), ranks.end(), 0);
+    std::ranges::shuffle(ranks, random);
+    Mesh mesh({"x", "y", "z"}, sizes, ranks);
+    Shape shape = {draw(random, 1, 17), draw(random, 1, 9), draw(random, 1, 5)};
+    Sharding from = drawEnd(random, mesh, shape, true);
+    Sharding to = drawEnd(random, mesh, shape, false);
+
+    Shape sent(ranks.size());
+    for (int64_t rank : ranks)
+      for (const Piece &piece : findPieces(mesh, from, to, rank))
+        if (piece.sender != rank)
+          sent[piece.sender] += piece.getElementCount();
     ASSERT_EQ(countElementsSent(mesh, from, to), sent);
   }
 }
