@@ -110,15 +110,25 @@ def test_deep_heads(check_ring, dtype, depths):
 @pytest.mark.parametrize("dims", [". w h .", ". . wh ."])
 def test_two_axes(check_ring, dtype, dims):
     g = Graph(h=3, w=2)
-    check_ring(g, g.attention(*inputs(g, dtype, 20, 31, heads=(6, 3), dims=dims)))
+    check_ring(g, g.attention(*inputs(g, dtype, 20, 31, heads=(6, 2), dims=dims)))
 
 
-def test_heads_are_exchanged_along_the_only_axis_that_divides_them(check):
+def attend_on_two_axes(tokens):
     g = Graph(h=3, w=4)
-    q, k, v = (g.input((1, 4, 192, 16), ". . hw .") for _ in range(3))
-    run = check(g, g.attention(q, k, v).pinned(". . hw ."))
-    assert "all_to_all" in run.collective_kinds
-    assert len(set(run.report["flops"])) == 1
-    # Four shards are exchanged among 4 ranks, and then two pass 2 more. Gathering would send 22.
-    shard = 4 * 16 * 16 * 4
-    assert max(run.report["bytes_sent"]) <= (4 * 3 / 4 + 2 * 2) * shard
+    q, k, v = (g.input((1, 4, tokens, 16), ". . hw .") for _ in range(3))
+    return g, g.attention(q, k, v).pinned(". . hw .")
+
+
+@pytest.mark.parametrize("tokens", [192, 1536])
+def test_heads_are_exchanged_along_the_only_axis_that_divides_them(compile_ir, tokens):
+    g, y = attend_on_two_axes(tokens)
+    report = compile_ir(g.ir(y)).report
+    assert "all_to_all" in {collective["kind"] for collective in report["collectives"]}
+    assert report["flops"] == [2 * 2 * 4 * tokens * tokens * 16 // 12] * 12
+    # Four shards are exchanged among 4 ranks, and two go on to 2 more. Gathering would send 22.
+    shard = 4 * (tokens // 12) * 16 * 4
+    assert max(report["bytes_sent"]) <= (4 * 3 / 4 + 2 * 2) * shard
+
+
+def test_the_default_plan_on_two_axes(check):
+    check(*attend_on_two_axes(187))
