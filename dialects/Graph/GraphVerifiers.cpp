@@ -186,9 +186,14 @@ LogicalResult ReduceOp::verify() {
 static LogicalResult verifyNormalisedDims(Operation *op, NormKind kind,
                                           int64_t count, Value input) {
   ArrayRef<int64_t> shape = shapeOf(input);
-  if (kind != NormKind::Group && (count < 1 || count > std::ssize(shape)))
+  if (kind != NormKind::Group && count < 1)
+    return op->emitOpError("needs at least one dimension to normalise, but its "
+                           "count is ")
+           << count << " [bad_normalized_shape]";
+  if (kind != NormKind::Group && count > std::ssize(shape))
     return op->emitOpError("cannot normalise the last ")
-           << count << " dimensions of " << toString(shape);
+           << count << " dimensions of " << toString(shape)
+           << ", which has only " << shape.size() << " [rank_too_large]";
   if (kind == NormKind::Group &&
       (count < 1 || shape.size() < 2 || shape[1] % count != 0))
     return op->emitOpError("cannot divide dimension 1 of ")

@@ -45,6 +45,8 @@ struct CompileResult {
   std::vector<uint8_t> bundle;
   /// What one call costs, as JSON.
   std::string report;
+  /// The collectives and who holds what, for a person to read.
+  std::string explanation;
 };
 
 /// Compiles IR text. Throws an `Error` whose message holds the diagnostics,

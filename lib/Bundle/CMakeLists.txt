@@ -10,12 +10,14 @@ add_custom_command(
 add_custom_target(SuffuseSchema DEPENDS Bundle_generated.h)
 
 add_library(SuffuseBundle STATIC
+  Explain.cpp
   Files.cpp
   Format.cpp
   Processor.cpp
   Report.cpp
   Schema.cpp
   Sharding.cpp Traffic.cpp
+  Units.cpp
   Validate.cpp)
 add_dependencies(SuffuseBundle SuffuseSchema)
 target_link_libraries(SuffuseBundle

@@ -14,7 +14,7 @@ namespace suffuse {
 
 using Json = nlohmann::ordered_json;
 
-static void addProduct(int64_t &total, int64_t lhs, int64_t rhs) {
+void addProduct(int64_t &total, int64_t lhs, int64_t rhs) {
   int64_t product = 0;
   if (__builtin_mul_overflow(lhs, rhs, &product) ||
       __builtin_add_overflow(total, product, &total))
@@ -102,42 +102,49 @@ private:
 };
 } // namespace
 
-/// Lists the exchanges that ranks take part in, and adds up `bytesSent`.
-static Json listCollectives(const fb::BundleT &bundle, const Mesh &mesh,
-                            const std::vector<Work> &workOfProgram,
-                            std::vector<int64_t> &bytesSent) {
+/// Lists the exchanges that ranks take part in, and adds up what they send.
+static void countCollectives(CallCost &cost, const fb::BundleT &bundle,
+                             const Mesh &mesh,
+                             const std::vector<Work> &workOfProgram) {
   std::map<int64_t, ExchangeUse> uses;
   for (const Work &work : workOfProgram)
     uses.insert(work.exchanges.begin(), work.exchanges.end());
 
-  Json collectives = Json::array();
+  // Equal blocks of a model have equal exchanges.
+  std::map<std::pair<Sharding, Sharding>, std::vector<int64_t>> counted;
   for (auto [index, use] : uses) {
     const fb::ExchangeT &exchange = *bundle.exchanges[index];
     if (exchange.kind == "local_slice")
       continue;
-    std::vector<int64_t> elementsSent = countElementsSent(
-        mesh, fromSchema(*exchange.from), fromSchema(*exchange.to));
+    auto [known, isNew] = counted.try_emplace(
+        {fromSchema(*exchange.from), fromSchema(*exchange.to)});
+    auto &[ends, elementsSent] = *known;
+    if (isNew)
+      elementsSent = countElementsSent(mesh, ends.first, ends.second);
     int64_t elementSize = getElementSize(exchange.dtype), bytes = 0;
     for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank) {
       addProduct(bytes, elementsSent[rank], elementSize);
-      addProduct(bytesSent[rank], elementsSent[rank], elementSize * use.count);
+      addProduct(cost.bytesSent[rank], elementsSent[rank],
+                 elementSize * use.count);
     }
-    Json axes = Json::array();
-    for (int64_t axis : exchange.axes)
-      axes.push_back(mesh.getNames()[axis]);
-    collectives.push_back({{"kind", exchange.kind},
-                           {"axes", axes},
-                           {"bytes", bytes},
-                           {"count", use.count},
-                           {"in_loop", use.isInLoop},
-                           {"location", exchange.location},
-                           {"reason", exchange.reason}});
+    cost.collectives.push_back({&exchange, bytes, use.count, use.isInLoop});
   }
-  return collectives;
 }
 
-std::string makeReport(const fb::BundleT &bundle,
-                       std::optional<int64_t> steps) {
+static void countWeights(CallCost &cost, const fb::BundleT &bundle,
+                         const Mesh &mesh) {
+  std::map<Sharding, int64_t> bytesPerElement;
+  for (const auto &weight : bundle.weights)
+    bytesPerElement[fromSchema(*weight->sharding)] +=
+        getElementSize(weight->dtype);
+  for (const auto &[sharding, bytes] : bytesPerElement)
+    for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank)
+      if (sharding.isHeldBy(mesh, rank))
+        addProduct(cost.peakBytes[rank], bytes,
+                   countElements(sharding.getLocalShape(mesh, rank)));
+}
+
+CallCost countCall(const fb::BundleT &bundle, std::optional<int64_t> steps) {
   checkSteps(bundle, steps);
   Mesh mesh = fromSchema(*bundle.mesh);
   std::vector<Work> workOfProgram;
@@ -145,25 +152,44 @@ std::string makeReport(const fb::BundleT &bundle,
   for (const auto &program : bundle.programs)
     workOfProgram.push_back(WorkCounter(bundle, steps).run(*program));
 
-  std::vector<int64_t> bytesSent(mesh.getRankCount()), flops, peakBytes;
-  int64_t kernels = 0;
-  for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank) {
-    int64_t program = bundle.ranks[rank]->program;
-    flops.push_back(workOfProgram[program].flops);
-    kernels = std::max(kernels, workOfProgram[program].kernels);
-    peakBytes.push_back(bundle.programs[program]->arena_bytes);
-    for (const auto &weight : bundle.weights)
-      peakBytes.back() += getLocalBytes(*weight, mesh, rank);
+  CallCost cost;
+  for (const auto &rank : bundle.ranks) {
+    cost.bytesSent.push_back(0);
+    cost.flops.push_back(workOfProgram[rank->program].flops);
+    cost.peakBytes.push_back(bundle.programs[rank->program]->arena_bytes);
+    cost.kernels = std::max(cost.kernels, workOfProgram[rank->program].kernels);
   }
-  Json collectives = listCollectives(bundle, mesh, workOfProgram, bytesSent);
+  countWeights(cost, bundle, mesh);
+  countCollectives(cost, bundle, mesh, workOfProgram);
+  return cost;
+}
 
-  Json report = {{"bytes_sent", bytesSent},
-                 {"flops", flops},
+std::string makeReport(const fb::BundleT &bundle, const CallCost &cost) {
+  Json collectives = Json::array();
+  for (const auto &[exchange, bytes, count, isInLoop] : cost.collectives) {
+    Json axes = Json::array();
+    for (int64_t axis : exchange->axes)
+      axes.push_back(bundle.mesh->axis_names[axis]);
+    collectives.push_back({{"kind", exchange->kind},
+                           {"axes", axes},
+                           {"bytes", bytes},
+                           {"count", count},
+                           {"in_loop", isInLoop},
+                           {"location", exchange->location},
+                           {"reason", exchange->reason}});
+  }
+  Json report = {{"bytes_sent", cost.bytesSent},
+                 {"flops", cost.flops},
                  {"collectives", collectives},
-                 {"kernels", kernels},
-                 {"peak_bytes", peakBytes}};
+                 {"kernels", cost.kernels},
+                 {"peak_bytes", cost.peakBytes}};
   // A location holds a file's name, which need not be UTF-8.
   return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+std::string makeReport(const fb::BundleT &bundle,
+                       std::optional<int64_t> steps) {
+  return makeReport(bundle, countCall(bundle, steps));
 }
 
 } // namespace suffuse

@@ -1,9 +1,9 @@
 //===- Compiler.cpp - From IR text to a bundle ----------------------------===//
 
 #include "suffuse/Compiler.h"
+#include "lib/Bundle/Explain.h"
 #include "lib/Bundle/Format.h"
 #include "lib/Bundle/Processor.h"
-#include "lib/Bundle/Report.h"
 #include "lib/Bundle/Validate.h"
 #include "lib/Compiler/MemoryLimit.h"
 #include "lib/Compiler/Source.h"
@@ -114,7 +114,9 @@ CompileResult suffuse::compile(std::string_view source,
                                const CompileOptions &options) {
   fb::BundleT bundle = Compilation(source, options).compile();
   validateBundle(bundle);
-  return {encodeBundle(bundle), makeReport(bundle)};
+  CallCost cost = countCall(bundle);
+  return {encodeBundle(bundle), makeReport(bundle, cost),
+          explain(bundle, cost)};
 }
 
 std::string suffuse::printAfter(std::string_view source, std::string_view phase,

@@ -2,6 +2,8 @@
 
 #include "lib/Passes.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
 #include <fmt/ranges.h>
 
 namespace suffuse {
@@ -44,6 +46,50 @@ static LogicalResult resize(dist::MeshOp op, ArrayRef<std::string> entries) {
   return success(resized != nullptr);
 }
 
+/// The first op whose operands come from layouts on different meshes.
+static Operation *findMeeting(ModuleOp module) {
+  DenseMap<Value, Attribute> meshes;
+  Operation *meeting = nullptr;
+  module.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (auto function = dyn_cast<func::FuncOp>(op))
+      for (BlockArgument argument : function.getArguments())
+        if (auto layout = function.getArgAttrOfType<dist::LayoutAttr>(
+                argument.getArgNumber(), dist::layoutAttrName))
+          meshes[argument] = layout.getMesh();
+    SetVector<Attribute> met;
+    if (auto constrain = dyn_cast<dist::ConstrainOp>(op))
+      met.insert(constrain.getLayout().getMesh());
+    for (Value operand : op->getOperands())
+      if (Attribute mesh = meshes.lookup(operand))
+        met.insert(mesh);
+    if (met.size() == 1)
+      for (Value result : op->getResults())
+        meshes[result] = met.front();
+    meeting = met.size() > 1 ? op : nullptr;
+    return meeting ? WalkResult::interrupt() : WalkResult::advance();
+  });
+  return meeting;
+}
+
+static void refuseMeshes(ModuleOp module,
+                         MutableArrayRef<dist::MeshOp> meshes) {
+  Operation *meeting = findMeeting(module);
+  Location loc = meeting ? meeting->getLoc() : meshes[1].getLoc();
+  if (auto uses = SymbolTable::getSymbolUses(meshes[1], module);
+      !meeting && uses && !uses->empty())
+    loc = uses->begin()->getUser()->getLoc();
+  InFlightDiagnostic error =
+      emitError(loc) << "a program has one mesh, but "
+                     << (meeting ? "values on different meshes meet here"
+                                 : "this names a second")
+                     << " [mesh_mismatch]";
+  error.attachNote() << "declare one mesh with all the axes, and name it in "
+                        "every layout";
+  for (dist::MeshOp mesh : meshes)
+    error.attachNote(mesh.getLoc())
+        << "@" << mesh.getName() << " is declared here";
+}
+
 namespace {
 struct ResizeMesh : suffuse::impl::ResizeMeshPassBase<ResizeMesh> {
   using Base::Base;
@@ -52,10 +98,7 @@ struct ResizeMesh : suffuse::impl::ResizeMeshPassBase<ResizeMesh> {
     ModuleOp module = getOperation();
     auto meshes = llvm::to_vector(module.getOps<dist::MeshOp>());
     if (meshes.size() > 1) {
-      meshes[1]
-              .emitError("a program has one mesh")
-              .attachNote(meshes[0].getLoc())
-          << "@" << meshes[0].getName() << " is declared here";
+      refuseMeshes(module, meshes);
       return signalPassFailure();
     }
     if (meshes.empty()) {

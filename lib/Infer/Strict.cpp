@@ -39,8 +39,9 @@ static void suggest(InFlightDiagnostic &error, Layout layout, Type element,
   layout.reduction = graph::Reduction::Sum;
   RankedTensorType type = mesh.getType(layout, element);
   error.attachNote() << fmt::format(
-      "to allow it, pass the value through suffuse.constrain(x, ({}{}))",
-      fmt::join(items, ", "), items.size() == 1 ? "," : "");
+      "to allow it, pass the tensor of shape {} through "
+      "suffuse.constrain(x, ({}{}))",
+      layout.shape, fmt::join(items, ", "), items.size() == 1 ? "," : "");
   error.attachNote() << "or, in IR, through dist.constrain %x : "
                      << type.dropEncoding() << " to " << type.getEncoding();
 }
@@ -95,6 +96,23 @@ static LogicalResult checkNorm(graph::NormOp op, const dist::MeshInfo &mesh) {
   return success();
 }
 
+/// Whether `use` leads only to constraints, without leaving the line that made
+/// its value. One call of the user's may be several ops, like a product and its
+/// bias, and nothing can be written between those.
+static bool isConstrainedByItsLine(OpOperand &use) {
+  SetVector<Operation *> pending;
+  pending.insert(use.getOwner());
+  for (size_t i = 0; i < pending.size(); ++i) {
+    Operation *op = pending[i];
+    if (isa<dist::ConstrainOp>(op))
+      continue;
+    if (op->getLoc() != use.get().getLoc() || op->use_empty())
+      return false;
+    pending.insert(op->user_begin(), op->user_end());
+  }
+  return true;
+}
+
 LogicalResult suffuse::checkStrictness(ArrayRef<Node> nodes,
                                        const dist::MeshInfo &mesh) {
   bool isSound = true;
@@ -109,7 +127,8 @@ LogicalResult suffuse::checkStrictness(ArrayRef<Node> nodes,
     for (auto [use, type] : llvm::zip(node.operands, node.types)) {
       const Layout &from = mesh.resolve(use->get().getType());
       const Layout &to = mesh.resolve(type);
-      if (isFaulty || !mustBeWritten(from, to))
+      if (isFaulty || !mustBeWritten(from, to) ||
+          (from.isPartial() && isConstrainedByItsLine(*use)))
         continue;
       InFlightDiagnostic error =
           emitError(locateReshard(*use, from))

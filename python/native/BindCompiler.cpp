@@ -1,29 +1,52 @@
 //===- BindCompiler.cpp - The compiler, for Python ------------------------===//
 
+#include "lib/Bundle/Units.h"
 #include "python/native/Bindings.h"
 #include "suffuse/Compiler.h"
 
+#include <nanobind/stl/string_view.h>
+
 namespace suffuse::python {
 
-static std::pair<nb::bytes, std::string>
-compileText(const std::string &source, const std::string &target) {
+using LinkTuple = std::tuple<std::string, double, double>;
+/// `suffuse.options.Options`.
+using OptionsTuple = std::tuple<std::string, bool, bool, std::optional<int64_t>,
+                                std::vector<LinkTuple>>;
+
+static CompileOptions toOptions(const OptionsTuple &given) {
+  const auto &[target, strict, autoLayout, memoryLimit, links] = given;
+  CompileOptions options{.target = target,
+                         .strict = strict,
+                         .autoLayout = autoLayout,
+                         .memoryLimit = memoryLimit};
+  for (const auto &[axis, latency, bandwidth] : links)
+    options.links.push_back({axis, latency, bandwidth});
+  return options;
+}
+
+static auto compileText(const std::string &source,
+                        const OptionsTuple &options) {
   CompileResult result = [&] {
     ReleasedGil released;
-    return compile(source, {.target = target});
+    return compile(source, toOptions(options));
   }();
-  return {nb::bytes(result.bundle.data(), result.bundle.size()), result.report};
+  return std::tuple(nb::bytes(result.bundle.data(), result.bundle.size()),
+                    result.report, result.explanation);
 }
 
 static std::string printText(const std::string &source,
                              const std::string &phase,
-                             const std::string &target) {
+                             const OptionsTuple &options) {
   ReleasedGil released;
-  return printAfter(source, phase, {.target = target});
+  return printAfter(source, phase, toOptions(options));
 }
 
 void bindCompiler(nb::module_ &module) {
   module.def("compile", compileText);
   module.def("print_after", printText);
+  module.def("parse_bytes", parseBytes);
+  module.def("parse_latency", parseLatency);
+  module.def("parse_bandwidth", parseBandwidth);
 }
 
 } // namespace suffuse::python

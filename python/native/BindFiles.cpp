@@ -1,8 +1,8 @@
 //===- BindFiles.cpp - Bundles and checkpoints, without running them ------===//
 
+#include "lib/Bundle/Explain.h"
 #include "lib/Bundle/Files.h"
 #include "lib/Bundle/Format.h"
-#include "lib/Bundle/Report.h"
 #include "lib/Runtime/Formats/Safetensors.h"
 #include "python/native/Bindings.h"
 
@@ -19,8 +19,10 @@ listPorts(const std::vector<std::unique_ptr<fb::PortT>> &stored) {
 
 static auto describeBundle(const Bytes<const uint8_t> &bytes) {
   std::unique_ptr<fb::BundleT> bundle = decodeBundle(getSpan(bytes));
+  CallCost cost = countCall(*bundle);
   return std::tuple(listPorts(bundle->inputs), listPorts(bundle->outputs),
-                    listPorts(bundle->weights), makeReport(*bundle));
+                    listPorts(bundle->weights), makeReport(*bundle, cost),
+                    explain(*bundle, cost));
 }
 
 static auto indexCheckpoint(const Bytes<const uint8_t> &bytes) {

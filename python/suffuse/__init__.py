@@ -5,7 +5,8 @@ import torch  # noqa: F401
 
 from suffuse._native import version as __version__
 from suffuse.compiling import compile
+from suffuse.constraining import constrain
 from suffuse.errors import Error
 from suffuse.program import Program, load
 
-__all__ = ["Error", "Program", "__version__", "compile", "load"]
+__all__ = ["Error", "Program", "__version__", "compile", "constrain", "load"]

@@ -7,18 +7,23 @@ from typing import TypeAlias
 
 from torch import Tensor
 
+from suffuse.options import Options
+
 _Bytes: TypeAlias = bytes | mmap | Tensor
 # A name, an element type such as "f32", and a shape.
 _Port: TypeAlias = tuple[str, str, list[int]]
 
 version: str
 
-def compile(source: str, target: str, /) -> tuple[bytes, str]:
-    """Returns the bundle and its report as JSON."""
+def compile(source: str, options: Options, /) -> tuple[bytes, str, str]:
+    """Returns the bundle, its report as JSON, and its explanation."""
 
-def print_after(source: str, phase: str, target: str, /) -> str: ...
-def describe_bundle(bundle: _Bytes, /) -> tuple[list[_Port], list[_Port], list[_Port], str]:
-    """Validates a bundle, and returns its inputs, outputs, weights and report."""
+def print_after(source: str, phase: str, options: Options, /) -> str: ...
+def parse_bytes(text: str, /) -> int: ...
+def parse_latency(text: str, /) -> float: ...
+def parse_bandwidth(text: str, /) -> float: ...
+def describe_bundle(bundle: _Bytes, /) -> tuple[list[_Port], list[_Port], list[_Port], str, str]:
+    """Validates a bundle, and returns its inputs, outputs, weights, report and explanation."""
 
 def index_checkpoint(file: _Bytes, /) -> list[tuple[_Port, int]]:
     """Validates a safetensors file, and returns each tensor with its offset in the file."""

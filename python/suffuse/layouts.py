@@ -1,10 +1,16 @@
-"""Checks `mesh` and `layouts`, and finds each input's layout."""
+"""Checks the mesh and the layouts, and finds those of each input and weight."""
 
+import itertools
 import math
 import re
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
+
+from torch import Tensor, nn
 
 from suffuse.checks import check_integer
 from suffuse.errors import Error
@@ -30,8 +36,26 @@ def check_mesh(mesh: object) -> dict[str, int]:
     return sizes
 
 
-def _check_layout(subject: str, slot: Slot, entry: object, mesh: Mapping[str, int]) -> Layout:
-    shape = slot.type.shape
+def check_ranks(ranks: object, mesh: Mapping[str, int]) -> list[int]:
+    if ranks is None:
+        return []
+    count = math.prod(mesh.values())
+    if not isinstance(ranks, list | tuple | range) or len(ranks[: count + 1]) != count:
+        raise Error(
+            f"ranks: expected a list of {count}, one for each position of the mesh, "
+            f"given {reprlib.repr(ranks)}"
+        )
+    listed = [check_integer("ranks", rank, 0, count - 1) for rank in ranks]
+    if missing := set(range(count)) - set(listed):
+        ((twice, _),) = Counter(listed).most_common(1)
+        raise Error(f"ranks: rank {twice} is listed twice; replace one with rank {min(missing)}")
+    return listed
+
+
+def check_layout(
+    subject: str, shape: Sequence[int], entry: object, mesh: Mapping[str, int]
+) -> Layout:
+    shape = tuple(shape)
     if not isinstance(entry, tuple | list) or len(entry) != len(shape):
         count = f"{len(entry)}: " if isinstance(entry, tuple | list) else ""
         raise Error(
@@ -46,10 +70,14 @@ def _check_layout(subject: str, slot: Slot, entry: object, mesh: Mapping[str, in
     for axis in axes:
         if not isinstance(axis, str) or axis not in mesh:
             known = f"one of the mesh's axes {list(mesh)}" if mesh else "None, as there is no mesh"
-            raise Error(f"{subject}: expected {known}, given {reprlib.repr(axis)}")
+            fix = "; use one that the mesh has, or add it to mesh=" if isinstance(axis, str) else ""
+            raise Error(f"{subject}: expected {known}, given {reprlib.repr(axis)}{fix}")
     for axis in axes:
         if axes.count(axis) > 1:
-            raise Error(f"{subject}: expected axis '{axis}' at most once, given {entry}")
+            raise Error(
+                f"{subject}: expected axis '{axis}' at most once, given {entry}; "
+                "to split two dimensions, give the mesh an axis for each"
+            )
     return layout
 
 
@@ -60,7 +88,7 @@ def _spread(
         return
     subject = f"the layout of '{name_place(place)}'"
     if isinstance(node, Slot):
-        yield node.port, _check_layout(subject, node, entry, mesh)
+        yield node.port, check_layout(subject, node.type.shape, entry, mesh)
         return
     given = reprlib.repr(entry)
     if isinstance(node, Constant):
@@ -88,10 +116,49 @@ def find_layouts(
             )
         layouts = dict(zip(arguments, layouts, strict=False))
     if not isinstance(layouts, Mapping):
-        raise Error(f"layouts: expected a list or a dict, given {reprlib.repr(layouts)}")
+        raise Error(f"layouts: expected a list, a dict or 'auto', given {reprlib.repr(layouts)}")
     found: dict[Any, Layout] = {}
     for name, entry in layouts.items():
         if name not in arguments:
             raise Error(f"layouts: expected the name of an argument ({names}), given {name!r}")
         found.update(_spread(arguments[name], entry, (name,), mesh))
     return found
+
+
+def find_weight_layouts(
+    patterns: object, module: nn.Module, mesh: Mapping[str, int]
+) -> dict[str, Layout]:
+    """By every name of each weight. The first pattern that matches one of its names decides."""
+    if patterns is None:
+        return {}
+    if not isinstance(patterns, Mapping) or not all(isinstance(key, str) for key in patterns):
+        raise Error(
+            "weight_layouts: expected a dict such as {'*.up.weight': ('h', None)}, "
+            f"given {reprlib.repr(patterns)}"
+        )
+    named = itertools.chain(
+        module.state_dict(keep_vars=True).items(),
+        module.named_parameters(remove_duplicate=False),
+        module.named_buffers(remove_duplicate=False),
+    )
+    weights = {name: value for name, value in named if isinstance(value, Tensor)}
+    sharers = defaultdict(list)
+    for name, weight in weights.items():
+        sharers[id(weight)].append(name)
+
+    found: dict[str, Layout | None] = {}
+    for pattern, entry in patterns.items():
+        matches = [name for name in weights if fnmatchcase(name, pattern)]
+        if not matches:
+            near = get_close_matches(pattern, weights, cutoff=0)
+            raise Error(
+                f"weight_layouts: the pattern {pattern!r} matches no weight; "
+                + (f"the nearest names are {near}" if near else "the module has none")
+            )
+        for name in matches:
+            if name not in found:
+                subject = f"weight_layouts: the layout that {pattern!r} gives to {name!r}"
+                shape = weights[name].shape
+                layout = None if entry is None else check_layout(subject, shape, entry, mesh)
+                found |= dict.fromkeys(sharers[id(weights[name])], layout)
+    return {name: layout for name, layout in found.items() if layout is not None}

@@ -14,6 +14,7 @@ from suffuse import _native, calling, checkpoints, saving, structure
 from suffuse.checks import check_devices, check_integer, check_path, check_threads, check_word
 from suffuse.convention import Convention
 from suffuse.errors import Error
+from suffuse.options import Options
 from suffuse.tensors import DTYPE_NAMES, as_bytes, describe
 from suffuse.weights import Weights
 
@@ -26,7 +27,7 @@ COMPILER_TURN = threading.RLock()
 @dataclass(frozen=True)
 class Source:
     text: str
-    target: str
+    options: Options
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Program:
         self,
         bundle: bytes,
         report: str,
+        explanation: str,
         convention: Convention,
         weights: Weights,
         resources: Resources,
@@ -51,6 +53,7 @@ class Program:
     ) -> None:
         self._bundle = bundle
         self._report = report
+        self._explanation = explanation
         self._convention = convention
         self._weights = weights
         self._resources = resources
@@ -88,6 +91,10 @@ class Program:
         report: dict[str, Any] = json.loads(self._report)
         return report
 
+    def explain(self) -> str:
+        """A table of the collectives, and which rank holds which part of each input and output."""
+        return self._explanation
+
     def ir(self, phase: str | None = None) -> str:
         """The IR after a phase such as "infer" or "fuse", or else as it was imported."""
         if self._source is None:
@@ -95,8 +102,8 @@ class Program:
         if phase is None:
             return self._source.text
         with COMPILER_TURN:
-            text, target = self._source.text, self._source.target
-            return _native.print_after(text, check_word("phase", phase), target)
+            text, options = self._source.text, self._source.options
+            return _native.print_after(text, check_word("phase", phase), options)
 
     def update_weights(
         self,
@@ -165,7 +172,9 @@ def load(
     path = check_path("path", path)
     resources = Resources(check_threads(threads), check_devices(devices))
     saved = saving.read(path, needs_weights=weights is None)
-    program = Program(saved.bundle, saved.report, saved.convention, saved.weights, resources)
+    program = Program(
+        saved.bundle, saved.report, saved.explanation, saved.convention, saved.weights, resources
+    )
     if weights is not None:
         program.update_weights(weights)
     if weights is not None or len(saved.weights.values) == len(saved.weights.types):

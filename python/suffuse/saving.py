@@ -19,6 +19,7 @@ _VERSION = 1
 class Saved:
     bundle: bytes
     report: str
+    explanation: str
     convention: Convention
     weights: Weights
 
@@ -66,7 +67,9 @@ def _by_name(ports: Sequence[tuple[str, str, list[int]]]) -> dict[str, TensorTyp
 def read(path: Path, needs_weights: bool) -> Saved:
     with checkpoints.blame(path):
         bundle = checkpoints.map_file(path)[:]
-        input_ports, output_ports, weight_ports, report = _native.describe_bundle(bundle)
+        input_ports, output_ports, weight_ports, report, explanation = _native.describe_bundle(
+            bundle
+        )
     inputs, types = _by_name(input_ports), _by_name(weight_ports)
     outputs = [TensorType.of_port(dtype, shape) for _, dtype, shape in output_ports]
 
@@ -84,4 +87,4 @@ def read(path: Path, needs_weights: bool) -> Saved:
         weights = Weights(types, {}, {name: keys.get(name, [name]) for name in types})
         if is_ours or needs_weights:
             weights = weights.update({}, stored.tensors, may_leave_gaps=is_ours)
-    return Saved(bundle, report, convention, weights)
+    return Saved(bundle, report, explanation, convention, weights)

@@ -1,12 +1,57 @@
 //===- suffuse-compile.cpp - Compiles IR to a bundle ----------------------===//
 
 #include "lib/Bundle/Files.h"
+#include "lib/Bundle/Units.h"
 #include "suffuse/Compiler.h"
 
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
 
 using namespace suffuse;
+
+/// As in "h=5us,100GB/s".
+static Link parseLink(std::string_view text) {
+  size_t equals = text.rfind('='), comma = text.find(',', equals);
+  if (comma == std::string_view::npos)
+    throw Error(fmt::format("expected an axis, a latency and a bandwidth, as "
+                            "in h=5us,100GB/s, given {:?}",
+                            text));
+  return {std::string(text.substr(0, equals)),
+          parseLatency(text.substr(equals + 1, comma - equals - 1)),
+          parseBandwidth(text.substr(comma + 1))};
+}
+
+/// Gives each value of an option to `take`, and names the option if that fails.
+static CLI::Option *addOption(CLI::App &app, const std::string &name,
+                              const std::function<void(std::string_view)> &take,
+                              const std::string &description) {
+  return app.add_option(name, CLI::callback_t(), description)
+      ->each([name, take](const std::string &value) {
+        try {
+          take(value);
+        } catch (const Error &error) {
+          throw Error(fmt::format("{}: {}", name, error.what()));
+        }
+      });
+}
+
+static void addLayoutOptions(CLI::App &app, CompileOptions &options) {
+  app.add_flag("--strict", options.strict,
+               "Refuse reshards that the program does not ask for");
+  app.add_flag("--auto-layout", options.autoLayout,
+               "Also split over the axes that no layout names");
+  addOption(
+      app, "--memory-limit",
+      [&](std::string_view text) { options.memoryLimit = parseBytes(text); },
+      "The most memory for each rank, as in 24GiB")
+      ->type_name("SIZE");
+  addOption(
+      app, "--link",
+      [&](std::string_view text) { options.links.push_back(parseLink(text)); },
+      "One axis's latency and bandwidth, as in h=5us,100GB/s; repeatable")
+      ->type_name("LINK")
+      ->take_all();
+}
 
 static int run(int argc, char **argv) {
   CLI::App app("Compiles a sampler to a bundle that suffuse-run executes.",
@@ -24,6 +69,10 @@ static int run(int argc, char **argv) {
   app.add_option(
       "--target", options.target,
       "cpu (this machine), cuda, or as in cpu:x86-64-v3, cuda:sm_90");
+  addLayoutOptions(app, options);
+  bool explains = false;
+  app.add_flag("--explain", explains,
+               "Print the collectives, and which rank holds what");
   app.add_option("--report", reportPath,
                  "Where to write what one call costs, as JSON");
   try {
@@ -58,6 +107,8 @@ static int run(int argc, char **argv) {
   if (!reportPath.empty())
     files.add(reportPath, report);
   files.commit();
+  if (explains)
+    fmt::print("{}", result.explanation);
   return 0;
 }
 

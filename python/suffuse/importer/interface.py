@@ -1,8 +1,11 @@
 """What goes into the importer and what comes out."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import torch
+
+from suffuse.layouts import Layout
 
 
 @dataclass(frozen=True)
@@ -10,8 +13,18 @@ class InputSpec:
     """One tensor among the module's inputs."""
 
     name: str
-    # For each dimension, the mesh axes that split it. None lets the compiler choose.
-    layout: tuple[tuple[str, ...], ...] | None = None
+    # None lets the compiler choose.
+    layout: Layout | None = None
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The mesh, and the weights that are pinned on it."""
+
+    mesh: Mapping[str, int] = field(default_factory=dict)
+    # In the mesh's row-major order. Empty means 0, 1, 2, ...
+    ranks: Sequence[int] = ()
+    weights: Mapping[str, Layout] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

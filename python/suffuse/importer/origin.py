@@ -1,5 +1,6 @@
 """Where in the user's code an op comes from."""
 
+import inspect
 import itertools
 import os
 import re
@@ -7,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from traceback import StackSummary
+from traceback import StackSummary, walk_stack
 from unittest import mock
 
 import torch
@@ -56,10 +57,18 @@ def keeping_all_frames() -> Iterator[None]:
         yield
 
 
-def find_origin(node: Node) -> Origin:
-    """The innermost module, and the innermost frame outside PyTorch if there is one."""
+def find_caller() -> Origin:
+    """The line that called into this package."""
+    frames = (
+        (frame.f_code.co_filename, line) for frame, line in walk_stack(inspect.currentframe())
+    )
+    return Origin("", *next((f for f in frames if not f[0].startswith(_LIBRARIES)), ("", 0)))
+
+
+def find_origin(node: Node, caller: Origin) -> Origin:
+    """The innermost module, and the innermost frame outside PyTorch, or else the caller's."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     own = [frame for frame in frames if not frame[0].startswith((*_LIBRARIES, "<eval_with_key>"))]
-    file, line = (own or frames or [("", 0)])[-1]
+    file, line = own[-1] if own else (caller.file, caller.line)
     modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
     return Origin(modules[-1] if modules else "", file, int(line))

@@ -8,25 +8,35 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from suffuse.errors import Error
+from suffuse.importer.constraints import find_stale_reads, pin
 from suffuse.importer.decompose import mutates
-from suffuse.importer.interface import ConstantOutput, Imported, InputSpec, ResultOutput
+from suffuse.importer.interface import ConstantOutput, Imported, InputSpec, Placement, ResultOutput
 from suffuse.importer.ir.pair import Pair, pack, unpack
 from suffuse.importer.ir.printer import print_module, quote, reachable
 from suffuse.importer.ir.value import SMALL_INTEGERS, Value, emit, full
 from suffuse.importer.items import Item
-from suffuse.importer.origin import find_origin
+from suffuse.importer.origin import Origin, find_origin
 from suffuse.importer.translate import UNTYPED, Translator, find_fault
+from suffuse.layouts import Layout
 
 
 def import_program(
-    exported: ExportedProgram, inputs: Sequence[InputSpec], mesh: Mapping[str, int]
+    exported: ExportedProgram, inputs: Sequence[InputSpec], placement: Placement, caller: Origin
 ) -> Imported:
-    """`inputs` has an entry for each tensor among the module's flattened inputs."""
+    """`inputs` has an entry for each tensor among the module's flattened inputs.
+
+    `caller` is blamed for whatever has no line of the user's.
+    """
+    for node in find_stale_reads(exported.graph):
+        raise Error(
+            f"{find_origin(node, caller)}: this reads a tensor that was changed in place on the "
+            "other side of suffuse.constrain; after the call, use only what it returns"
+        )
     exported = _make_functional(exported)
-    sources = _Sources(exported, inputs)
-    translator = Translator()
+    sources = _Sources(exported, inputs, placement.weights)
+    translator = Translator(placement.mesh, caller)
     leaves = translator.translate(exported.graph_module, sources.values)
-    refusals = [*sources.refusals, *_find_mutations(exported), *translator.refusals]
+    refusals = [*sources.refusals, *_find_mutations(exported, caller), *translator.refusals]
     if refusals:
         count = f" for {len(refusals)} reasons" if len(refusals) > 1 else ""
         raise Error("\n  ".join([f"cannot compile the module{count}:", *refusals]))
@@ -49,7 +59,8 @@ def import_program(
         raise Error("cannot compile the module: it returns no tensor that has elements")
     used = reachable(results, lambda _: True)
     weights = dict(sources.weights[value] for value in used if value in sources.weights)
-    return Imported(print_module(mesh, sources.arguments, results), weights, outputs)
+    text = print_module(placement, sources.arguments, results, caller.location)
+    return Imported(text, weights, outputs)
 
 
 def _make_functional(exported: ExportedProgram) -> ExportedProgram:
@@ -65,10 +76,10 @@ def _make_functional(exported: ExportedProgram) -> ExportedProgram:
     return exported
 
 
-def _find_mutations(exported: ExportedProgram) -> list[str]:
+def _find_mutations(exported: ExportedProgram, caller: Origin) -> list[str]:
     nodes = {node.name: node for node in exported.graph.nodes}
     return [
-        f"{find_origin(nodes[spec.arg.name])}: '{spec.target}' is changed in place, "
+        f"{find_origin(nodes[spec.arg.name], caller)}: '{spec.target}' is changed in place, "
         "but a program cannot change its inputs, parameters or buffers"
         for spec in exported.graph_signature.output_specs
         if spec.kind != OutputKind.USER_OUTPUT and spec.arg.name in nodes
@@ -87,7 +98,9 @@ def _stored_as(tensor: torch.Tensor) -> tuple[tuple[int, ...], torch.dtype]:
 class _Sources:
     """A value for each placeholder of the graph."""
 
-    def __init__(self, exported: ExportedProgram, inputs: Sequence[InputSpec]) -> None:
+    def __init__(
+        self, exported: ExportedProgram, inputs: Sequence[InputSpec], layouts: Mapping[str, Layout]
+    ) -> None:
         self.arguments: dict[Value, InputSpec] = {}
         self.weights: dict[Value, tuple[str, torch.Tensor]] = {}
         self.refusals: list[str] = []
@@ -109,7 +122,7 @@ class _Sources:
             elif spec.kind == InputKind.CONSTANT_TENSOR and _is_plain_number(tensor):
                 value = full(tensor.shape, tensor.item(), tensor.dtype)
             else:
-                value = self._add_weight(name, tensor)
+                value = self._add_weight(name, tensor, layouts.get(name))
             self.values.append(value)
 
     def _refuse(self, message: str) -> object:
@@ -125,12 +138,14 @@ class _Sources:
         self.arguments[value] = spec
         return unpack(value) if example.is_complex() else value
 
-    def _add_weight(self, name: str, tensor: torch.Tensor) -> Value | Pair:
+    def _add_weight(self, name: str, tensor: torch.Tensor, layout: Layout | None) -> Value | Pair:
         if id(tensor) not in self._tied:
             value = emit(f"graph.weight {quote(name)} : {{type}}", (), *_stored_as(tensor))
             data = tensor.detach()
             stored = torch.view_as_real(data.resolve_conj()) if data.is_complex() else data
             self.weights[value] = name, stored
+            if layout is not None:
+                value = pin(value, (*layout, *[()] * tensor.is_complex()))
             self._tied[id(tensor)] = unpack(value) if tensor.is_complex() else value
         return self._tied[id(tensor)]
 

@@ -4,7 +4,7 @@ A refused op is noted and leaves a stand-in for its result, so that one walk fin
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,9 @@ from torch.fx.node import map_arg
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
 
 import suffuse.importer.ops  # noqa: F401  It fills the table.
+from suffuse.constraining import CONSTRAIN
 from suffuse.errors import Error
+from suffuse.importer.constraints import lower_constraint
 from suffuse.importer.decompose import find_decomposition, trace
 from suffuse.importer.ir.pair import Pair
 from suffuse.importer.ir.printer import reachable
@@ -125,7 +127,9 @@ def _lower_by_parts(entry: Entry, out: Expected, args: list[Any], kwargs: Any) -
 
 
 class Translator:
-    def __init__(self) -> None:
+    def __init__(self, mesh: Mapping[str, int], caller: Origin) -> None:
+        self._mesh = mesh
+        self._caller = caller
         # Each message once, in the order of the program.
         self.refusals: dict[str, None] = {}
         self._decompositions: dict[str, GraphModule] = {}
@@ -155,12 +159,13 @@ class Translator:
         return map_arg(output.args[0], values.__getitem__)
 
     def _lower_or_note(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        origin = find_origin(node)
+        origin = find_origin(node, self._caller)
         try:
             if not any(leaf is UNTYPED for leaf in tree_leaves((args, kwargs))):
                 return _locate(self._lower(node, args, kwargs), origin)
             # What led here is reported already, so speak only of an op that could never work.
-            if isinstance(node.target, OpOverload) and str(node.target) not in TABLE:
+            is_known = str(node.target) in TABLE or node.target is CONSTRAIN
+            if isinstance(node.target, OpOverload) and not is_known:
                 self._require_decomposition(node.target)
         except UnsupportedError as error:
             self.refusals[f"{origin}: {_name(node)}: {error}"] = None
@@ -190,6 +195,8 @@ class Translator:
             raise UnsupportedError("it is not supported")
         if all(tensor.numel() == 0 for tensor in tensors):
             return tree_map(stand_in, example)
+        if op is CONSTRAIN:
+            return lower_constraint(args[0], args[1], self._mesh)
 
         out = Expected(tuple(tensors[0].shape), tensors[0].dtype)
         is_complex = out.dtype.is_complex or any(

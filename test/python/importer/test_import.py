@@ -12,7 +12,9 @@ import suffuse
 from suffuse.importer import (
     ConstantOutput,
     InputSpec,
+    Placement,
     ResultOutput,
+    find_caller,
     import_program,
     keeping_all_frames,
 )
@@ -33,7 +35,8 @@ class Holder(nn.Module):
 
 
 def import_module(module, x):
-    return import_program(torch.export.export(module, (x,), strict=False), [InputSpec("x")], {})
+    exported = torch.export.export(module, (x,), strict=False)
+    return import_program(exported, [InputSpec("x")], Placement(), find_caller())
 
 
 @pytest.mark.parametrize("device", ["cpu", "meta"])

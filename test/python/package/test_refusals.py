@@ -101,7 +101,7 @@ def split(*layouts):
         ({"target": "tpu"}, ["'tpu'", "cpu or cuda"]),
         ({"target": None}, ["target", "given None"]),
         ({"threads": 0}, ["threads", "given 0"]),
-        ({"strict": True}, ["strict=True"]),
+        ({"strict": "yes"}, ["strict", "given 'yes'"]),
     ],
 )
 def test_compile(options, fragments):

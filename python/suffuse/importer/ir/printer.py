@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from suffuse.importer.interface import InputSpec
+from suffuse.importer.interface import InputSpec, Placement
 from suffuse.importer.ir.value import Value
+from suffuse.layouts import Layout
 
 
 def quote(text: str) -> str:
@@ -29,17 +30,31 @@ def _types(values: Iterable[Value]) -> str:
     return ", ".join(value.type for value in values)
 
 
+def print_layout(layout: Layout) -> str:
+    dims = ", ".join("{" + ", ".join(map(quote, axes)) + "}" for axes in layout)
+    return f"#dist.layout<@mesh, [{dims}]>"
+
+
+def _mesh(placement: Placement) -> str:
+    axes = ", ".join(f"{quote(axis)} = {size}" for axis, size in placement.mesh.items())
+    ranks = f", ranks = {list(placement.ranks)}" if placement.ranks else ""
+    return f"dist.mesh @mesh = <[{axes}]{ranks}>"
+
+
 def _attributes(spec: InputSpec) -> str:
     attributes = f"graph.name = {quote(spec.name)}"
     if spec.layout is not None:
-        dims = ", ".join("{" + ", ".join(map(quote, axes)) + "}" for axes in spec.layout)
-        attributes += f", dist.layout = #dist.layout<@mesh, [{dims}]>"
+        attributes += f", dist.layout = {print_layout(spec.layout)}"
     return "{" + attributes + "}"
 
 
 def print_module(
-    mesh: Mapping[str, int], arguments: Mapping[Value, InputSpec], results: Sequence[Value]
+    placement: Placement,
+    arguments: Mapping[Value, InputSpec],
+    results: Sequence[Value],
+    location: str,
 ) -> str:
+    """`location` is for all that no op of the user's made."""
     names = {value: f"%arg{i}" for i, value in enumerate(arguments)}
     body = []
     for i, value in enumerate(reachable(results, lambda value: value not in arguments)):
@@ -50,17 +65,17 @@ def print_module(
             input=_types(value.operands[:1]),
             signature=f"({_types(value.operands)}) -> {value.type}",
         )
-        body.append(f"  %{i} = {op} loc({value.location or 'unknown'})")
-    axes = ", ".join(f"{quote(axis)} = {size}" for axis, size in mesh.items())
+        body.append(f"  %{i} = {op} loc({value.location or location})")
     parameters = ", ".join(
-        f"{names[value]}: {value.type} {_attributes(spec)} loc({quote(spec.name)})"
+        f"{names[value]}: {value.type} {_attributes(spec)} loc({quote(spec.name)}({location}))"
         for value, spec in arguments.items()
     )
+    returned = ", ".join(names[result] for result in results)
     lines = [
-        *([f"dist.mesh @mesh = <[{axes}]>"] if mesh else []),
+        *([f"{_mesh(placement)} loc({location})"] if placement.mesh else []),
         f"func.func @main({parameters}) -> ({_types(results)}) {{",
         *body,
-        f"  return {', '.join(names[result] for result in results)} : {_types(results)}",
-        "}\n",
+        f"  return {returned} : {_types(results)} loc({location})",
+        f"}} loc({location})\n",
     ]
     return "\n".join(lines)

@@ -1,0 +1,70 @@
+"""What the compiler is told besides the program."""
+
+import numbers
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
+
+from suffuse import _native
+from suffuse.errors import Error, blaming
+
+Number = TypeVar("Number", int, float)
+
+
+class Link(NamedTuple):
+    axis: str
+    latency: float
+    bandwidth: float
+
+
+class Options(NamedTuple):
+    target: str
+    strict: bool
+    auto_layout: bool
+    memory_limit: int | None
+    links: list[Link]
+
+
+def _check_quantity(subject: str, value: object, parse: Callable[[str], Number]) -> Number:
+    """Numbers go through the command line's parser too, which knows their ranges."""
+    with blaming(subject):
+        if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+            raise Error(f"expected a number, or a string with a unit, given {reprlib.repr(value)}")
+        return parse(str(value).encode(errors="replace").decode())
+
+
+def check_strict(strict: object) -> bool:
+    if not isinstance(strict, bool):
+        raise Error(f"strict: expected True or False, given {reprlib.repr(strict)}")
+    return strict
+
+
+def check_memory_limit(limit: object) -> int | None:
+    return None if limit is None else _check_quantity("memory_limit", limit, _native.parse_bytes)
+
+
+def _check_link(axis: str, figures: object) -> Link:
+    subject = f"links['{axis}']"
+    if not isinstance(figures, Mapping) or set(figures) != {"latency", "bandwidth"}:
+        raise Error(
+            f"{subject}: expected a dict such as {{'latency': 5e-6, 'bandwidth': 1e11}}, "
+            f"given {reprlib.repr(figures)}"
+        )
+    return Link(
+        axis,
+        _check_quantity(f"{subject}['latency']", figures["latency"], _native.parse_latency),
+        _check_quantity(f"{subject}['bandwidth']", figures["bandwidth"], _native.parse_bandwidth),
+    )
+
+
+def check_links(links: object, mesh: Mapping[str, int]) -> list[Link]:
+    if links is None:
+        return []
+    if not isinstance(links, Mapping):
+        raise Error(f"links: expected a dict by mesh axis, given {reprlib.repr(links)}")
+    for axis in links:
+        if axis not in mesh:
+            raise Error(
+                f"links: expected one of the mesh's axes {list(mesh)}, given {reprlib.repr(axis)}"
+            )
+    return [_check_link(axis, figures) for axis, figures in links.items()]
