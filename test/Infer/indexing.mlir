@@ -19,3 +19,11 @@ func.func @reverse_keeps_other_splits(%x: tensor<7x4xf32> {dist.layout = #dist.l
   %y = graph.reverse %x dims [1] : tensor<7x4xf32>
   return %y : tensor<7x4xf32>
 }
+
+// CHECK-LABEL: func @reverse_mirrors_the_shards(
+// CHECK-SAME: -> tensor<7xf32, #dist.layout<@mesh, [{"h": [4:7], [1:4], [0:1]}]>>
+func.func @reverse_mirrors_the_shards(%x: tensor<7xf32> {dist.layout = #dist.layout<@mesh, [{"h"}]>})
+    -> tensor<7xf32> {
+  %y = graph.reverse %x dims [0] : tensor<7xf32>
+  return %y : tensor<7xf32>
+}

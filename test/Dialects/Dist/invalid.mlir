@@ -178,3 +178,47 @@ func.func @exchange_without_a_route() {
   dist.exchange @route() : () -> ()
   return
 }
+
+// -----
+
+!from = tensor<7xf32, #dist.layout<@mesh, [{"h": [0:2], [3:5], [5:7]}]>>
+!to = tensor<7xf32, #dist.layout<@mesh, [{}]>>
+dist.mesh @mesh = <["h" = 3]>
+func.func @move_across_a_gap(%x: !from) {
+  // expected-error @+1 {{wants elements that no rank holds}}
+  %y = dist.all_gather %x : !from -> !to
+  return
+}
+
+// -----
+
+!from = tensor<7xf32, #dist.layout<@mesh, [{"h"}]>>
+!to = tensor<7xf32, #dist.layout<@mesh, [{}]>>
+dist.mesh @mesh = <["h" = 3]>
+func.func @move_that_loses_a_tensor(%x: !from) {
+  // expected-error @+1 {{expects one result for each operand}}
+  %y = dist.all_gather %x, %x : !from, !from -> !to
+  return
+}
+
+// -----
+
+!from = tensor<7xf32, #dist.layout<@mesh, [{"h"}]>>
+!to = tensor<7xf32, #dist.layout<@mesh, [{}]>>
+dist.mesh @mesh = <["h" = 3]>
+func.func @reshard_of_two_tensors(%x: !from) {
+  // expected-error @+1 {{expects one tensor}}
+  %y:2 = dist.reshard %x, %x : !from, !from -> !to, !to
+  return
+}
+
+// -----
+
+#split = #dist.layout<@mesh, [{"h"}]>
+#whole = #dist.layout<@mesh, [{}]>
+dist.mesh @mesh = <["h" = 3]>
+func.func @move_of_tensors_with_other_cuts(%a: tensor<7xf32, #split>, %b: tensor<5xf32, #split>) {
+  // expected-error @+1 {{has tensors that cannot travel as one}}
+  %y:2 = dist.all_gather %a, %b : tensor<7xf32, #split>, tensor<5xf32, #split> -> tensor<7xf32, #whole>, tensor<5xf32, #whole>
+  return
+}

@@ -478,3 +478,39 @@ func.func @attention_with_a_short_mask(%q: tensor<1x4x5x8xf32>, %k: tensor<1x4x5
   %y = graph.attention %q, %k, %k mask %m scale 1.0 : (tensor<1x4x5x8xf32>, tensor<1x4x5x8xf32>, tensor<1x4x5x8xf32>, tensor<1x1x5x4xf32>) -> tensor<1x4x5x8xf32>
   return
 }
+
+// -----
+
+!x = tensor<1x4x5x8xbf16>
+func.func @attention_with_a_narrow_state(%q: !x) {
+  // expected-error @+1 {{keeps its state in f32, not in 'bf16'}}
+  %y = graph.attention unfinished %q, %q, %q scale 1.0 : (!x, !x, !x) -> tensor<1x4x5x10xbf16>
+  return
+}
+
+// -----
+
+!x = tensor<1x4x5x8xf32>
+func.func @unfinished_attention_without_room_for_its_state(%q: !x) {
+  // expected-error @+1 {{expects its result to have shape [1, 4, 5, 10]}}
+  %y = graph.attention unfinished %q, %q, %q scale 1.0 : (!x, !x, !x) -> !x
+  return
+}
+
+// -----
+
+!x = tensor<1x4x5x8xf32>
+func.func @attention_after_a_finished_one(%q: !x) {
+  // expected-error @+1 {{expects its state to have shape [1, 4, 5, 10]}}
+  %y = graph.attention %q, %q, %q after %q scale 1.0 : (!x, !x, !x, !x) -> !x
+  return
+}
+
+// -----
+
+!x = tensor<1x4x5x8xbf16>
+func.func @finished_attention_that_stays_wide(%q: !x) {
+  // expected-error @+1 {{mixes 'bf16' and 'f32'}}
+  %y = graph.attention %q, %q, %q scale 1.0 : (!x, !x, !x) -> tensor<1x4x5x8xf32>
+  return
+}
