@@ -21,12 +21,40 @@ bool suffuse::breaksStrictNorm(const Rule &rule, const Choice &choice) {
   return rule.isStrictNorm && !rule.getAxes(choice, Factor::Normalised).empty();
 }
 
-/// Shows how to ask for the axes of `layout`.
-static void suggest(InFlightDiagnostic &error, Layout layout, Type element,
-                    const dist::MeshInfo &mesh) {
+/// For each use that needs a sum to be finished, the use that finishes it.
+using Debts = DenseMap<OpOperand *, OpOperand *>;
+
+/// One call of the user's may be several ops, like a mean, or a product and its
+/// bias, and nothing can be written between those. So the debt passes to where
+/// the value leaves its line, and a constraint there settles it.
+static void passOn(OpOperand *use, Debts &debts) {
+  SetVector<OpOperand *> pending;
+  pending.insert(use);
+  for (size_t i = 0; i < pending.size(); ++i) {
+    Operation *op = pending[i]->getOwner();
+    if (op->getLoc() != use->get().getLoc() || op->use_empty() ||
+        isa<dist::ConstrainOp, graph::AttentionOp, graph::ConvOp,
+            graph::MatmulOp, graph::NormOp>(op))
+      debts.try_emplace(pending[i], use);
+    else
+      pending.insert_range(llvm::make_pointer_range(op->getUses()));
+  }
+}
+
+static Debts findDebts(ArrayRef<Node> nodes, const dist::MeshInfo &mesh) {
+  Debts debts;
+  for (const Node &node : nodes)
+    for (auto [use, type] : llvm::zip(node.operands, node.types))
+      if (Type own = use->get().getType();
+          own != type && mesh.resolve(own).isPartial())
+        passOn(use, debts);
+  return debts;
+}
+
+/// The axes of `layout`, as Python writes them.
+static std::string spell(const Layout &layout, const Mesh &mesh) {
   std::vector<std::string> items;
-  for (auto [partition, extent] : llvm::zip(layout.dims, layout.shape)) {
-    partition = level(mesh, partition.axes, extent);
+  for (const Partition &partition : layout.dims) {
     std::vector<std::string> names;
     for (int64_t axis : partition.axes)
       names.push_back(fmt::format("{:?}", mesh.getNames()[axis]));
@@ -35,25 +63,41 @@ static void suggest(InFlightDiagnostic &error, Layout layout, Type element,
                         ? names[0]
                         : fmt::format("({})", fmt::join(names, ", ")));
   }
+  return fmt::format("({}{})", fmt::join(items, ", "),
+                     items.size() == 1 ? "," : "");
+}
+
+/// Shows how to ask for the axes of `layout`, for what `subject` names.
+static void suggest(InFlightDiagnostic &error, std::string_view subject,
+                    Layout layout, Type element, const dist::MeshInfo &mesh) {
+  for (auto [partition, extent] : llvm::zip(layout.dims, layout.shape))
+    partition = level(mesh, partition.axes, extent);
   layout.partialAxes.clear();
   layout.reduction = graph::Reduction::Sum;
   RankedTensorType type = mesh.getType(layout, element);
   error.attachNote() << fmt::format(
-      "to allow it, pass the tensor of shape {} through "
-      "suffuse.constrain(x, ({}{}))",
-      layout.shape, fmt::join(items, ", "), items.size() == 1 ? "," : "");
-  error.attachNote() << "or, in IR, through dist.constrain %x : "
-                     << type.dropEncoding() << " to " << type.getEncoding();
+      "to allow it, pass {}, of shape {}, through suffuse.constrain(x, {})",
+      subject, layout.shape, spell(layout, mesh));
+  // A diagnostic would put the type in quotes.
+  std::string op;
+  llvm::raw_string_ostream(op) << "dist.constrain %x : " << type.dropEncoding()
+                               << " to " << type.getEncoding();
+  error.attachNote() << "or, in IR, through " << op;
 }
 
 /// The first of the refusals that applies, in the order of docs/layouts.md.
-static LogicalResult checkNorm(graph::NormOp op, const dist::MeshInfo &mesh) {
+static LogicalResult checkNorm(graph::NormOp op, const Debts &debts,
+                               const dist::MeshInfo &mesh) {
   auto refuse = [&](StringRef name, const std::string &cause, Value value,
                     const Layout &fix) -> LogicalResult {
     InFlightDiagnostic error = emitError(op.getLoc())
                                << "strict mode: " << cause << " [" << name
                                << "]";
-    suggest(error, fix, elementOf(value), mesh);
+    suggest(error,
+            value == op.getInput()    ? "its input"
+            : value == op.getWeight() ? "its weight"
+                                      : "its bias",
+            fix, elementOf(value), mesh);
     return error;
   };
   bool isRms = op.getKind() == graph::NormKind::Rms;
@@ -63,16 +107,18 @@ static LogicalResult checkNorm(graph::NormOp op, const dist::MeshInfo &mesh) {
   for (int64_t dim = first; dim < rankOf(op); ++dim)
     whole.dims[dim] = Partition::whole(x.shape[dim]);
 
-  for (Value operand : op->getOperands())
-    if (const Layout &layout = mesh.resolve(operand.getType());
-        layout.isPartial())
-      return refuse("partial_input",
-                    fmt::format("an operand of this norm is partial along {}",
-                                nameAxes(mesh, layout.partialAxes)),
-                    operand,
-                    operand == op.getInput()
-                        ? whole
-                        : Layout{Sharding::replicated(layout.shape)});
+  for (OpOperand &use : op->getOpOperands()) {
+    if (!debts.contains(&use))
+      continue;
+    const Layout &terms = mesh.resolve(debts.at(&use)->get().getType());
+    return refuse("partial_input",
+                  fmt::format("an operand of this norm is partial along {}",
+                              nameAxes(mesh, terms.partialAxes)),
+                  use.get(),
+                  use.get() == op.getInput()
+                      ? whole
+                      : Layout{Sharding::replicated(shapeOf(use.get()))});
+  }
 
   for (int64_t dim = first; dim < rankOf(op); ++dim)
     if (const Axes &axes = x.dims[dim].axes;
@@ -96,51 +142,49 @@ static LogicalResult checkNorm(graph::NormOp op, const dist::MeshInfo &mesh) {
   return success();
 }
 
-/// Whether `use` leads only to constraints, without leaving the line that made
-/// its value. One call of the user's may be several ops, like a product and its
-/// bias, and nothing can be written between those.
-static bool isConstrainedByItsLine(OpOperand &use) {
-  SetVector<Operation *> pending;
-  pending.insert(use.getOwner());
-  for (size_t i = 0; i < pending.size(); ++i) {
-    Operation *op = pending[i];
-    if (isa<dist::ConstrainOp>(op))
+/// Reports the first operand of `node` that needs a reshard.
+static LogicalResult checkOperands(const Node &node, const Debts &debts,
+                                   const dist::MeshInfo &mesh,
+                                   DenseSet<Location> &reported) {
+  for (auto [use, type] : llvm::zip(node.operands, node.types)) {
+    OpOperand &cause = *debts.lookup_or(use, use);
+    const Layout &from = mesh.resolve(cause.get().getType());
+    const Layout &to = mesh.resolve(type);
+    if (!debts.contains(use) && (from.isPartial() || !mustBeWritten(from, to)))
       continue;
-    if (op->getLoc() != use.get().getLoc() || op->use_empty())
-      return false;
-    pending.insert(op->user_begin(), op->user_end());
+    if (Location loc = locateReshard(cause, from);
+        reported.insert(loc).second) {
+      InFlightDiagnostic error =
+          emitError(loc) << "strict mode: this needs a reshard that the "
+                            "program does not ask for, since "
+                         << explainReshard(cause, from, to, mesh);
+      suggest(error,
+              from.isPartial()
+                  ? "the result"
+                  : "the operand that lies as " + spell(from, mesh),
+              to, elementOf(use->get()), mesh);
+    }
+    return failure();
   }
-  return true;
+  return success();
 }
 
 LogicalResult suffuse::checkStrictness(ArrayRef<Node> nodes,
                                        const dist::MeshInfo &mesh) {
+  Debts debts = findDebts(nodes, mesh);
   bool isSound = true;
   DenseSet<Location> reported;
   for (const Node &node : nodes) {
-    if (node.role == Node::Written || node.operands.empty() ||
-        reported.contains(node.operands[0]->getOwner()->getLoc()))
+    if (node.role == Node::Written || node.operands.empty())
       continue;
     Operation *op = node.operands[0]->getOwner();
-    bool isFaulty = node.rule.isStrictNorm &&
-                    failed(checkNorm(cast<graph::NormOp>(op), mesh));
-    for (auto [use, type] : llvm::zip(node.operands, node.types)) {
-      const Layout &from = mesh.resolve(use->get().getType());
-      const Layout &to = mesh.resolve(type);
-      if (isFaulty || !mustBeWritten(from, to) ||
-          (from.isPartial() && isConstrainedByItsLine(*use)))
-        continue;
-      InFlightDiagnostic error =
-          emitError(locateReshard(*use, from))
-          << "strict mode: this needs a reshard that the program does not ask "
-             "for, since "
-          << explainReshard(*use, from, to, mesh);
-      suggest(error, to, elementOf(use->get()), mesh);
-      isFaulty = true;
-    }
-    if (isFaulty)
+    if (node.rule.isStrictNorm && !reported.contains(op->getLoc()) &&
+        failed(checkNorm(cast<graph::NormOp>(op), debts, mesh))) {
       reported.insert(op->getLoc());
-    isSound &= !isFaulty;
+      isSound = false;
+      continue;
+    }
+    isSound &= succeeded(checkOperands(node, debts, mesh, reported));
   }
   return success(isSound);
 }

@@ -29,3 +29,12 @@ def test_the_sampler_in_the_manual(compile_ir):
 
     latents = 20 * philox.normal(got.shape, seed=0).astype(np.float64)
     assert_near(got, edm.heun(denoise, latents, edm.timesteps(18, 0.002, 20, 7)), 1e-4)
+
+
+def test_the_page_on_layouts(capsys):
+    script = "".join(read_examples("docs/layouts.md", "python"))
+    exec(compile(script, "example.py", "exec"), {})
+    printed = capsys.readouterr().out
+    shown = "".join(read_examples("docs/layouts.md", "text")).splitlines()
+    assert shown
+    assert [line for line in shown if line not in printed] == [], printed

@@ -37,6 +37,15 @@ class Denoiser(nn.Module):
         return torch.randn(2, 2, 10, 6), torch.rand(2)
 
 
+class Mlp(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(self, x):
+        return x + self.down(F.gelu(self.up(x)))
+
+
 def wrap(function):
     """A module whose `forward` is `function`."""
     return type("Wrapper", (nn.Module,), {"forward": staticmethod(function)})()
@@ -61,10 +70,23 @@ def in_float64(module, inputs):
         return copy.deepcopy(module).double()(*wide)
 
 
+def assert_right(program, module, *inputs):
+    assert_near(program(*inputs).double().numpy(), in_float64(module, inputs).numpy(), 1e-5)
+
+
+def kinds(program):
+    return [collective["kind"] for collective in program.report()["collectives"]]
+
+
+def line_of(function, offset):
+    """As a message names the line that is `offset` below the function's first."""
+    return f"{function.__code__.co_filename}:{function.__code__.co_firstlineno + offset}:"
+
+
 @contextmanager
 def refused(*fragments):
     with pytest.raises(suffuse.Error) as caught:
-        yield
+        yield caught
     for fragment in fragments:
         assert fragment in str(caught.value)
 

@@ -1,4 +1,4 @@
-"""The values of every sharding case, against PyTorch in float64."""
+"""Every sharding case: its values against PyTorch in float64, and its traffic."""
 
 import pytest
 import torch
@@ -20,3 +20,5 @@ def test_case(case, target):
     results, references = as_tuple(program(*inputs)), as_tuple(in_float64(module, inputs))
     for got, want in zip(results, references, strict=True):
         assert_near(got.double().numpy(), want.double().numpy(), case.rtol, context=case.why)
+    if case.max_bytes is not None:
+        assert max(program.report()["bytes_sent"]) <= case.max_bytes, program.explain()
