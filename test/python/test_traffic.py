@@ -118,6 +118,24 @@ def bicubic():
     return nn.Upsample(scale_factor=2, mode="bicubic"), (1, 4, 181, 32)
 
 
+# A 45 x 11 tile sends a row, and then 2 columns that are 180 high: 371 pixels x 16 B.
+@case({"y": 2, "x": 3}, TILES, plan=5936)
+def bilinear_by_four_on_two_axes():
+    return nn.Upsample(scale_factor=4, mode="bilinear"), (1, 4, 90, 32)
+
+
+# A 45 x 11 tile sends 2 rows, and then 4 columns that are 90 high: 382 pixels x 16 B.
+@case({"y": 2, "x": 3}, TILES, plan=6112)
+def bicubic_on_two_axes():
+    return nn.Upsample(scale_factor=2, mode="bicubic"), (1, 4, 90, 32)
+
+
+# 2 rows to each neighbour x 512 B.
+@case({"x": 4}, ROWS, plan=2048)
+def computed_indices():
+    return Program(lambda x: x[:, :, torch.arange(-2, 92).clamp(0, 89)]), (1, 4, 90, 32)
+
+
 # 3 output rows x 512 B to level the shards.
 @case({"x": 4}, ROWS, plan=1536)
 def pixel_shuffle():

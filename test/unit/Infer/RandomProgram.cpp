@@ -27,9 +27,9 @@ public:
 
   std::string write() {
     axes.resize(draw(1, 2));
-    std::vector<std::string> sizes;
-    for (const std::string &axis : axes)
-      sizes.push_back(format("{:?} = {}", axis, draw(2, 4)));
+    std::vector<std::string> sizes = axes;
+    for (std::string &entry : sizes)
+      entry = format("{:?} = {}", entry, draw(2, 4));
     chain = {addArgument({draw(1, 6), drawExtent(), drawExtent()}, true)};
     for (int64_t ops = draw(3, 5); ops > 0; --ops)
       chain.push_back(addRandomOp(chain.back()));
