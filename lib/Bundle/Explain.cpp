@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 namespace suffuse {
 
@@ -56,9 +57,8 @@ static std::string formatTable(const std::vector<Row> &rows,
 
 /// The indices below `count`, or the first few, a gap and the last.
 static std::vector<int64_t> abbreviate(int64_t count, int64_t most) {
-  std::vector<int64_t> shown;
-  for (int64_t i = 0; i < (count <= most ? count : most - 2); ++i)
-    shown.push_back(i);
+  std::vector<int64_t> shown(count <= most ? count : most - 2);
+  std::iota(shown.begin(), shown.end(), 0);
   if (count > most)
     shown.insert(shown.end(), {gap, count - 1});
   return shown;

@@ -55,7 +55,7 @@ static Debts findDebts(ArrayRef<Node> nodes, const dist::MeshInfo &mesh) {
 static std::string spell(const Layout &layout, const Mesh &mesh) {
   std::vector<std::string> items;
   for (const Partition &partition : layout.dims) {
-    std::vector<std::string> names;
+    SmallVector<std::string> names;
     for (int64_t axis : partition.axes)
       names.push_back(fmt::format("{:?}", mesh.getNames()[axis]));
     items.push_back(names.empty() ? "None"

@@ -9,7 +9,7 @@ func.func @operands_disagree(%a: !x {dist.layout = #rows}, %b: !x {dist.layout =
     -> (!x {dist.layout = #rows}) {
   // expected-error @+3 {{a reshard that the program does not ask for, since arith.addf has 'h' split dimension 0 rather than 1}}
   // expected-note @+2 {{suffuse.constrain(x, ("h", None))}}
-  // expected-note @+1 {{dist.constrain %x : 'tensor<7x5xf32>' to #dist.layout<@mesh, [{"h"}, {}]>}}
+  // expected-note @+1 {{dist.constrain %x : tensor<7x5xf32> to #dist.layout<@mesh, [{"h"}, {}]>}}
   %y = arith.addf %a, %b : !x
   return %y : !x
 }
