@@ -84,7 +84,7 @@ static std::string explainCollectives(const Mesh &mesh, const CallCost &cost) {
 
   struct Group {
     Row words;
-    int64_t bytes = 0, count = 0;
+    int64_t order = 0, bytes = 0, count = 0;
   };
   std::vector<Group> groups;
   std::map<Row, size_t> known;
@@ -95,12 +95,14 @@ static std::string explainCollectives(const Mesh &mesh, const CallCost &cost) {
                  escape(exchange.reason), escape(exchange.location)};
     auto [place, isNew] = known.try_emplace(words, groups.size());
     if (isNew)
-      groups.push_back({words});
+      groups.push_back({words, std::ssize(groups)});
     addProduct(groups[place->second].bytes, each.bytes, each.count);
     groups[place->second].count += each.count;
     count += each.count;
   }
-  std::ranges::stable_sort(groups, std::greater(), &Group::bytes);
+  std::ranges::sort(groups, {}, [](const Group &group) {
+    return std::pair(-group.bytes, group.order);
+  });
 
   std::vector<Row> rows = {
       {"bytes", "count", "kind", "axes", "reason", "source"}};
