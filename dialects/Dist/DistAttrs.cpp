@@ -3,9 +3,10 @@
 #include "dialects/Dist/Dist.h"
 
 #include "mlir/IR/DialectImplementation.h"
-#include "llvm/ADT/SmallBitVector.h"
 
 #include <fmt/format.h>
+
+#include <set>
 
 using namespace suffuse;
 using namespace suffuse::dist;
@@ -79,13 +80,14 @@ LogicalResult MeshAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   if (!ranks.empty() && std::ssize(ranks) != count)
     return emitError() << "the mesh has " << count << " positions, but lists "
                        << ranks.size() << " ranks";
-  llvm::SmallBitVector seen(count);
+  std::set<int64_t> seen;
   for (int64_t rank : ranks) {
-    if (rank < 0 || rank >= count)
-      return emitError() << "a mesh of " << count << " has no rank " << rank;
-    if (seen[rank])
-      return emitError() << "rank " << rank << " is listed twice";
-    seen.set(rank);
+    if (rank < 0)
+      return emitError() << "rank " << rank << " is negative";
+    if (!seen.insert(rank).second)
+      return emitError()
+             << "rank " << rank
+             << " is listed twice; give each position a rank of its own";
   }
   return success();
 }

@@ -14,9 +14,18 @@ static std::vector<std::string> toStrings(ArrayRef<StringAttr> names) {
   return strings;
 }
 
+/// A list may name ranks of a larger world. Only their order matters here.
+static std::vector<int64_t> renumber(std::vector<int64_t> ranks) {
+  std::vector<int64_t> sorted = ranks;
+  llvm::sort(sorted);
+  for (int64_t &rank : ranks)
+    rank = llvm::lower_bound(sorted, rank) - sorted.begin();
+  return ranks;
+}
+
 MeshInfo::MeshInfo(MeshOp op)
     : Mesh(toStrings(op.getMesh().getNames()), op.getMesh().getSizes(),
-           op.getMesh().getRanks()),
+           renumber(op.getMesh().getRanks())),
       name(op.getSymNameAttr()) {}
 
 MeshInfo MeshInfo::of(ModuleOp module) {
@@ -58,6 +67,16 @@ const Layout &MeshInfo::resolve(Type type) const {
   return *layout;
 }
 
+/// Whether these are the bounds of `torch.chunk`.
+static bool isLevel(const Partition &partition, int64_t extent) {
+  int64_t size = llvm::divideCeil(extent, partition.shards.size()), begin = 0;
+  return llvm::all_of(partition.shards, [&](const Shard &shard) {
+    Interval own{begin, std::min(extent, begin + size)};
+    begin = own.end;
+    return own.size() == 0 ? shard.empty() : shard.size() == 1 && shard[0] == own;
+  });
+}
+
 RankedTensorType MeshInfo::getType(const Layout &layout,
                                    Type elementType) const {
   MLIRContext *context = name.getContext();
@@ -69,7 +88,7 @@ RankedTensorType MeshInfo::getType(const Layout &layout,
   SmallVector<SplitAttr> splits;
   for (auto [partition, extent] : llvm::zip(layout.dims, layout.shape)) {
     SmallVector<DenseI64ArrayAttr> shards;
-    if (partition.shards != chunk(extent, getSize(partition.axes))) {
+    if (!isLevel(partition, extent)) {
       for (const Shard &shard : partition.shards) {
         Dims bounds;
         for (Interval interval : shard)
@@ -136,6 +155,8 @@ bool dist::covers(const Partition &partition, int64_t extent) {
 }
 
 bool dist::tiles(const Partition &partition, int64_t extent) {
+  if (isLevel(partition, extent))
+    return true;
   int64_t held = 0;
   for (const Shard &shard : partition.shards)
     held += sizeOf(shard);

@@ -27,9 +27,9 @@ std::unique_ptr<fb::ShardingT> toSchema(const Sharding &sharding) {
     auto &dim = stored->dims.emplace_back(std::make_unique<fb::PartitionT>());
     dim->axes = partition.axes;
     for (const Shard &shard : partition.shards) {
-      auto &held = dim->shards.emplace_back(std::make_unique<fb::ShardT>());
       for (Interval interval : shard)
-        held->intervals.emplace_back(interval.begin, interval.end);
+        dim->intervals.emplace_back(interval.begin, interval.end);
+      dim->ends.push_back(dim->intervals.size());
     }
   }
   return stored;
@@ -39,14 +39,21 @@ Mesh fromSchema(const fb::MeshT &mesh) {
   return {mesh.axis_names, mesh.axis_sizes, mesh.ranks};
 }
 
+static std::span<const fb::Interval> getShard(const fb::PartitionT &partition, size_t position) {
+  size_t begin = position == 0 ? 0 : partition.ends[position - 1], end = partition.ends[position];
+  if (begin > end || end > partition.intervals.size())
+    fail("a shard lies outside its list of intervals");
+  return std::span(partition.intervals).subspan(begin, end - begin);
+}
+
 Sharding fromSchema(const fb::ShardingT &stored) {
   Sharding sharding{stored.shape, {}, stored.root_axes};
   for (const auto &dim : stored.dims) {
     Partition &partition = sharding.dims.emplace_back();
     partition.axes = dim->axes;
-    for (const auto &held : dim->shards) {
+    for (size_t position = 0; position < dim->ends.size(); ++position) {
       Shard &shard = partition.shards.emplace_back();
-      for (const fb::Interval &interval : held->intervals)
+      for (const fb::Interval &interval : getShard(*dim, position))
         shard.push_back({interval.begin(), interval.end()});
     }
   }
@@ -97,11 +104,16 @@ int64_t getSpanBytes(const fb::BufferT &buffer) {
 }
 
 int64_t getLocalBytes(const fb::PortT &port, const Mesh &mesh, int64_t rank) {
-  Sharding sharding = fromSchema(*port.sharding);
-  if (!sharding.isHeldBy(mesh, rank))
+  if (mesh.getPosition(rank, port.sharding->root_axes) != 0)
     return 0;
-  return countElements(sharding.getLocalShape(mesh, rank)) *
-         getElementSize(port.dtype);
+  int64_t bytes = getElementSize(port.dtype);
+  for (const auto &partition : port.sharding->dims) {
+    int64_t held = 0, position = mesh.getPosition(rank, partition->axes);
+    for (const fb::Interval &interval : getShard(*partition, position))
+      held += interval.end() - interval.begin();
+    bytes *= held;
+  }
+  return bytes;
 }
 
 int64_t getRowCount(const fb::TableT &table, std::optional<int64_t> steps) {

@@ -28,7 +28,8 @@ Shard unite(std::span<const Shard> shards) {
   Shard all, united;
   for (const Shard &shard : shards)
     all.insert(all.end(), shard.begin(), shard.end());
-  std::ranges::sort(all);
+  if (!std::ranges::is_sorted(all))
+    std::ranges::sort(all);
   for (Interval interval : all)
     extend(united, interval);
   return united;

@@ -20,7 +20,8 @@ class Points {
 public:
   void add(int64_t point) { points.push_back(point); }
   void finish() {
-    std::ranges::sort(points);
+    if (!std::ranges::is_sorted(points))
+      std::ranges::sort(points);
     sums.resize(points.size() + 1);
     std::partial_sum(points.begin(), points.end(), sums.begin() + 1);
   }

@@ -437,6 +437,40 @@ static void checkCudaFields(const fb::BundleT &bundle) {
             "an exchange's wire order leaves out a dimension");
 }
 
+/// One of each set of ranks that have the same program, and parts of the same
+/// shapes. Assumes that the shardings are valid.
+static std::vector<int64_t> findDistinctRanks(const fb::BundleT &bundle, const Mesh &mesh) {
+  // Some axes, and how much each position along them holds.
+  std::set<std::pair<std::vector<int64_t>, std::vector<int64_t>>> splits;
+  auto add = [&](const fb::ShardingT &stored) {
+    Sharding sharding = fromSchema(stored);
+    sharding.dims.push_back({sharding.rootAxes, chunk(1, mesh.getSize(sharding.rootAxes))});
+    for (const Partition &partition : sharding.dims) {
+      std::vector<int64_t> sizes(partition.shards.size());
+      std::ranges::transform(partition.shards, sizes.begin(), sizeOf);
+      splits.emplace(partition.axes, sizes);
+    }
+  };
+  for (const auto *ports : {&bundle.inputs, &bundle.outputs, &bundle.weights})
+    for (const auto &port : *ports)
+      add(*port->sharding);
+  for (const auto &exchange : bundle.exchanges) {
+    add(*exchange->from);
+    add(*exchange->to);
+  }
+
+  std::set<std::vector<int64_t>> seen;
+  std::vector<int64_t> ranks;
+  for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank) {
+    std::vector<int64_t> traits = {bundle.ranks[rank]->program, std::ssize(bundle.ranks[rank]->data)};
+    for (const auto &[axes, sizes] : splits)
+      traits.push_back(sizes[mesh.getPosition(rank, axes)]);
+    if (seen.insert(traits).second)
+      ranks.push_back(rank);
+  }
+  return ranks;
+}
+
 void validateBundle(const fb::BundleT &bundle) try {
   Mesh mesh = readMesh(getPresent(bundle.mesh, "the mesh"));
   require(std::ssize(bundle.ranks) == mesh.getRankCount(),
@@ -455,7 +489,7 @@ void validateBundle(const fb::BundleT &bundle) try {
     exchanges.push_back(readExchange(*exchange, mesh));
   if (isForCuda(bundle))
     checkCudaFields(bundle);
-  for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank)
+  for (int64_t rank : findDistinctRanks(bundle, mesh))
     ProgramValidator(bundle, mesh, exchanges, rank).run();
 } catch (const Error &error) {
   fail("the bundle is malformed: {}", error.what());

@@ -291,6 +291,23 @@ Value LaneEmitter::emitLoad(plan::LoadOp op) {
                                           loaded);
 }
 
+/// LLVM 22 for AVX-512 turns a masked store of one truncated integer into a
+/// store of the integer before truncation, which overwrites its neighbours. So
+/// integers, which include narrow floats, go as a shorter vector.
+void LaneEmitter::emitTailStore(Value buffer, Value index, Value vector) {
+  if (isa<FloatType>(getElementTypeOrSelf(vector))) {
+    vector::MaskedStoreOp::create(b, buffer, index, activeLanes, vector);
+    return;
+  }
+  Value tail = vector::ShuffleOp::create(b, vector, vector, dimRange(0, tailLanes));
+  vector::StoreOp::create(b, tail, buffer, index);
+}
+
+void LaneEmitter::setTail(int64_t count) {
+  tailLanes = count;
+  activeLanes = count ? getFirstLanes(count) : Value();
+}
+
 void LaneEmitter::emitStore(plan::StoreOp op) {
   OpBuilder::InsertionGuard restore(b);
   if (isActive)
@@ -309,8 +326,7 @@ void LaneEmitter::emitStore(plan::StoreOp op) {
         b, isVector(value) ? vector::ExtractOp::create(b, value, 0) : value,
         buffer, index);
   else if (activeLanes)
-    vector::MaskedStoreOp::create(b, buffer, index, activeLanes,
-                                  getVector(value));
+    emitTailStore(buffer, index, getVector(value));
   else
     vector::StoreOp::create(b, getVector(value), buffer, index,
                             /*nontemporal=*/false, getKnownAlignment(op));

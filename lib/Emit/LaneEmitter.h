@@ -43,8 +43,8 @@ public:
   /// Combines the lanes of a vector pairwise, into a scalar.
   Value combineLanes(graph::Reduction kind, Value vector);
 
-  /// A mask of the first `count` lanes.
-  Value getFirstLanes(int64_t count);
+  /// From now on only the first `count` lanes exist, or all if it is 0.
+  void setTail(int64_t count);
   /// The conjunction of two masks, of which null means true.
   Value both(Value x, Value y);
 
@@ -52,13 +52,14 @@ public:
   /// the contiguous one is a multiple of the lanes. It is an index or an
   /// integer.
   SmallVector<Value> point;
-  /// Whether the point lies inside the kernel's space, and which of its lanes
-  /// do. Null means yes.
-  Value isActive, activeLanes;
+  /// Whether the point lies inside the kernel's space. Null means yes.
+  Value isActive;
   /// From values of the kernel to what has been emitted for them.
   IRMapping values;
 
 private:
+  Value getFirstLanes(int64_t count);
+  void emitTailStore(Value buffer, Value index, Value vector);
   Value emitLoad(plan::LoadOp op);
   Value emitRead(plan::LoadOp op, Type type, Value laneMask);
   void emitStore(plan::StoreOp op);
@@ -77,6 +78,9 @@ private:
   ImplicitLocOpBuilder &b;
   Dims extents, alignments;
   int64_t laneDim, lanes;
+  /// Unless all lanes exist: how many do, and their mask.
+  int64_t tailLanes = 0;
+  Value activeLanes;
 };
 
 } // namespace suffuse

@@ -24,12 +24,12 @@ const Option *Family::get(const Choice &choice) {
   for (auto [index, tensor] : llvm::enumerate(rule.tensors)) {
     Layout layout = rule.getLayout(choice, tensor);
     Type type = mesh.getType(layout, elements[index]);
-    Layout aligned = tensor.isResult ? layout : rule.getAligned(choice, tensor);
+    bool isAligned = tensor.isResult || std::ranges::equal(layout.dims, layout.shape, dist::tiles);
     option.types.push_back(type);
-    option.offers.push_back(
-        aligned == layout ? type : mesh.getType(aligned, elements[index]));
-    option.memoryCost += model.getMemoryCost(type);
+    option.offers.push_back(isAligned ? type : mesh.getType(rule.getAligned(choice, tensor), elements[index]));
   }
+  for (Type type : option.types)
+    option.memoryCost += model.getMemoryCost(type);
   option.cost = model.getOwnCost(rule, choice, option.types);
   return &option;
 }
@@ -67,7 +67,7 @@ void Family::proposeMoves(Options &options, const Choice &choice,
   for (int64_t axis : axes)
     subsets.push_back({axis});
   if (axes.size() > 1)
-    subsets.push_back(axes);
+    subsets.append({axes, Axes(axes.rbegin(), axes.rend())});
   for (const Axes &moved : subsets) {
     Choice rest = without(choice, moved);
     propose(options, rest);
@@ -124,19 +124,37 @@ const Options &Family::divert(size_t tensor, Type offer) {
   return entry->second;
 }
 
-/// Where `tensor` is only a stretch of a factor, as in a concat, gives that
-/// stretch the cuts that the tensor has, or level ones if it has other axes.
+/// Whether the dimension is only a stretch of its factor, as in a concat.
+bool Family::isSegment(ArrayRef<Binding> bindings, int64_t extent) const {
+  if (bindings.size() != 1)
+    return false;
+  const Factor &factor = rule.factors[bindings[0].factor];
+  return !factor.isContiguous && extent < factor.extent;
+}
+
+bool Family::mayGain(const Choice &choice, const RuleTensor &tensor, const Layout &layout) const {
+  for (auto [bindings, split, extent] : llvm::zip(tensor.dims, layout.dims, tensor.shape)) {
+    if (isSegment(bindings, extent) && !choice.factors[bindings[0].factor].axes.empty())
+      return true;
+    for (const Binding &binding : bindings)
+      for (int64_t axis : split.axes)
+        if (rule.hasRoom(choice, binding.factor, axis))
+          return true;
+  }
+  return false;
+}
+
+/// Gives such a stretch the cuts that the tensor has, or level ones if it has other axes.
 Choice Family::withSegment(Choice choice, const RuleTensor &tensor,
                            const Layout &layout) const {
   for (auto [bindings, split, extent] :
        llvm::zip(tensor.dims, layout.dims, tensor.shape)) {
-    if (bindings.size() != 1)
+    if (!isSegment(bindings, extent))
       continue;
     const Factor &factor = rule.factors[bindings[0].factor];
     Partition &partition = choice.factors[bindings[0].factor];
     int64_t start = -bindings[0].window.offset;
-    if (factor.isContiguous || extent >= factor.extent ||
-        partition.axes.empty())
+    if (partition.axes.empty())
       continue;
     bool fits = split.axes == partition.axes && dist::tiles(split, extent);
     Partition own = fits ? split : level(mesh, partition.axes, extent);
@@ -157,6 +175,8 @@ const Options &Family::complete(const Option *option, size_t tensor,
   if (!isNew)
     return options;
   const Layout &layout = mesh.resolve(offer);
+  if (!mayGain(*option->choice, rule.tensors[tensor], layout))
+    return options;
   for (const Choice &way :
        rule.adopt(mesh, *option->choice, rule.tensors[tensor], layout)) {
     propose(options, withSegment(way, rule.tensors[tensor], layout));

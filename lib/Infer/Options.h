@@ -50,6 +50,8 @@ private:
   void propose(Options &options, const Choice &choice);
   void proposeMoves(Options &options, const Choice &choice, const Axes &axes,
                     bool mayReduce);
+  bool isSegment(ArrayRef<Binding> bindings, int64_t extent) const;
+  bool mayGain(const Choice &choice, const RuleTensor &tensor, const dist::Layout &layout) const;
   Choice without(Choice choice, const Axes &axes) const;
   Choice levelled(Choice choice) const;
   Choice withSegment(Choice choice, const RuleTensor &tensor,

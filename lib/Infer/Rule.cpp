@@ -13,12 +13,21 @@ Interval Binding::getReach(int64_t index) const {
   return {window.getFirst(index), window.getFirst(index) + window.span};
 }
 
-/// The overlap between neighbours is shared evenly, so that a 3x3 convolution
-/// keeps its cuts.
-int64_t Binding::getCut(int64_t index) const {
+/// How much of a window belongs to the shard before it. The overlap between
+/// neighbours is shared evenly, so that a 3x3 convolution keeps its cuts.
+static int64_t getLead(const graph::Window &window) {
   int64_t stride = llvm::divideCeilSigned(window.numerator, window.denominator);
-  Interval reach = getReach(index);
-  return reach.begin + std::max<int64_t>(0, reach.size() - stride + 1) / 2;
+  return std::max<int64_t>(0, window.span - stride + 1) / 2;
+}
+
+int64_t Binding::getCut(int64_t index) const {
+  if (table.empty())
+    return window.getFirst(index) + getLead(window);
+  return std::midpoint(table[index].begin, table[index].end);
+}
+
+bool Binding::isIdentity() const {
+  return window == graph::Window() && table.empty();
 }
 
 bool RuleTensor::has(int64_t factor) const {
@@ -89,7 +98,7 @@ bool Rule::hasRoom(const Choice &choice, int64_t factor, int64_t axis) const {
 
 /// Lays out `tensor`, with `project` for each binding whose factor is split.
 static Layout
-layOut(const Choice &choice, const RuleTensor &tensor,
+layOut(const Rule &rule, const Choice &choice, const RuleTensor &tensor,
        function_ref<Partition(const Binding &, int64_t extent)> project) {
   Layout layout{Sharding::replicated(tensor.shape), choice.partialAxes};
   layout.rootAxes = choice.rootAxes;
@@ -98,8 +107,9 @@ layOut(const Choice &choice, const RuleTensor &tensor,
     for (const Binding &binding : bindings) {
       if (choice.factors[binding.factor].axes.empty())
         continue;
-      Partition part =
-          project(binding, binding.period ? binding.period : extent);
+      int64_t span = binding.period ? binding.period : extent;
+      Partition part = binding.isIdentity() && span == rule.factors[binding.factor].extent
+                           ? choice.factors[binding.factor] : project(binding, span);
       if (binding.isMirrored)
         part = mirror(std::move(part), extent);
       if (binding.period)
@@ -112,7 +122,7 @@ layOut(const Choice &choice, const RuleTensor &tensor,
 
 Layout Rule::getLayout(const Choice &choice, const RuleTensor &tensor) const {
   Layout layout =
-      layOut(choice, tensor, [&](const Binding &binding, int64_t extent) {
+      layOut(*this, choice, tensor, [&](const Binding &binding, int64_t extent) {
         return mapIntervals(choice.factors[binding.factor], [&](Interval own) {
           return Interval{
               std::max<int64_t>(0, binding.getReach(own.begin).begin),
@@ -129,7 +139,7 @@ Layout Rule::getLayout(const Choice &choice, const RuleTensor &tensor) const {
 }
 
 Layout Rule::getAligned(const Choice &choice, const RuleTensor &tensor) const {
-  return layOut(choice, tensor, [&](const Binding &binding, int64_t extent) {
+  return layOut(*this, choice, tensor, [&](const Binding &binding, int64_t extent) {
     return mapCuts(choice.factors[binding.factor],
                    factors[binding.factor].extent, extent,
                    [&](int64_t cut) { return binding.getCut(cut); });
@@ -191,7 +201,10 @@ private:
     int64_t count = getExtent(binding);
     if (!dist::tiles(split, extent))
       return level(mesh, split.axes, count);
-    auto findIndex = [&](int64_t cut) {
+    auto findIndex = [&](int64_t cut) -> int64_t {
+      if (const graph::Window &window = binding.window; binding.table.empty())
+        return llvm::divideCeilSigned(
+            (cut - getLead(window)) * window.denominator - window.offset, window.numerator);
       int64_t low = 0, high = count;
       while (low < high) {
         int64_t middle = std::midpoint(low, high);

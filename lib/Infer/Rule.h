@@ -51,6 +51,7 @@ struct Binding {
   Interval getReach(int64_t index) const;
   /// Where to cut the dimension for a shard of the factor that begins here.
   int64_t getCut(int64_t index) const;
+  bool isIdentity() const;
   auto operator<=>(const Binding &) const = default;
 };
 

@@ -166,6 +166,8 @@ static std::optional<Binding> findReach(GatherOp op) {
         }))
       return std::nullopt;
     binding.window.numerator = iota.getStrides()[0];
+    if (binding.window.numerator == 0)
+      return std::nullopt;
     for (int64_t dim = 1; dim < rankOf(indices); ++dim)
       binding.window.span +=
           iota.getStrides()[dim] * (shapeOf(indices)[dim] - 1);

@@ -14,7 +14,8 @@ static constexpr size_t effort = 2048;
 namespace {
 class Sweeper {
 public:
-  Sweeper(CostModel &model, size_t maxOptions) : model(model), maxOptions(maxOptions) {}
+  Sweeper(CostModel &model, size_t maxOptions)
+      : model(model), maxOptions(maxOptions) {}
 
   /// Nodes start splits of their own only once the pinned ones have spread.
   bool maySeed = false;
@@ -58,13 +59,21 @@ private:
   }
 
   /// Whether the node may start a split that no neighbour has.
-  bool isSeed(const Node &node) const {
+  bool isSeed(const Vertex &vertex) const {
+    const Node &node = *vertex.node;
     if (node.role == Node::Argument)
       return model.settings.isAuto || model.settings.memoryPrice > 0;
     if (node.role == Node::Weight)
       return model.settings.memoryPrice > 0;
-    return node.rule.isProduct;
+    // The user's split may be an awkward one, which is best changed at once.
+    auto isFromPin = [](Edge *edge) {
+      return edge->producer.vertex->node->role == Node::Written;
+    };
+    return node.rule.isProduct || isSmall() ||
+           llvm::any_of(vertex.earlier, isFromPin);
   }
+
+  bool isSmall() const { return maxOptions == mostOptions; }
 
   Options propose(Vertex &vertex) {
     Family *family = vertex.family;
@@ -85,7 +94,7 @@ private:
       options.insert_range(family->follow(tensor, offer));
     options.insert_range(vertex.options);
     // Diverting every offer would soon have tried all layouts everywhere.
-    for (auto [tensor, offer] : maxOptions == mostOptions ? offers : bestOffers)
+    for (auto [tensor, offer] : isSmall() ? offers : bestOffers)
       options.insert_range(family->divert(tensor, offer));
     for (const Option *option : llvm::to_vector(options)) {
       for (auto [tensor, offer] : bestOffers) {
@@ -94,7 +103,7 @@ private:
         option = fuller.empty() ? option : fuller.front();
       }
     }
-    if (maySeed && isSeed(*vertex.node))
+    if (maySeed && isSeed(vertex))
       options.insert_range(family->vary(vertex.options.front()));
     return Options(options.getArrayRef());
   }
@@ -137,8 +146,7 @@ private:
 double suffuse::solveLayouts(MutableArrayRef<Node> nodes, CostModel &model) {
   Network network(nodes, model);
   size_t share = effort / std::max<size_t>(1, nodes.size());
-  Sweeper sweeper(model, 
-                  std::clamp(share, leastOptions, mostOptions));
+  Sweeper sweeper(model, std::clamp(share, leastOptions, mostOptions));
   sweeper.maySeed = model.settings.isAuto;
   for (size_t round = std::clamp(share / 8, leastRounds, mostRounds); round > 0;
        --round) {

@@ -184,6 +184,10 @@ struct LocalOpBuilder {
 };
 } // namespace
 
+bool suffuse::dependsOnPosition(Operation *op) {
+  return isa<IotaOp, GatherOp, SliceOp, ResizeOp, ConvOp>(op);
+}
+
 Value suffuse::buildLocalOp(GraphBuilder &b, RankView &view, Operation *op,
                             ArrayRef<Value> operands) {
   LocalOpBuilder builder{b, view, operands,

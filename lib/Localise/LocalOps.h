@@ -44,6 +44,9 @@ inline SmallVector<Value> present(ArrayRef<Value> parts) {
   return llvm::filter_to_vector(parts, [](Value part) { return bool(part); });
 }
 
+/// Whether a rank's share of `op` depends on more than the shapes of its parts.
+bool dependsOnPosition(Operation *op);
+
 /// Builds the rank's part of the result of `op`, which it must hold. `operands`
 /// are its parts of the operands, and null where it holds none.
 Value buildLocalOp(graph::GraphBuilder &b, RankView &view, Operation *op,

@@ -4,7 +4,7 @@
 //     and a route for each collective.
 //  2. Sort the ranks into classes that would get equal functions. Offsets and
 //     peers are not in a function, so all inner ranks of an even split fall
-//     into one. It is enough to compare a sample: one op of each signature.
+//     into one. It is enough to compare a sample of the function.
 //  3. Write each class's function on its local shapes. A value of which it
 //  holds
 //     nothing is left out, so no tensor is ever empty.
@@ -103,6 +103,13 @@ private:
   DenseMap<graph::Signature, SmallVector<Route>> routesOfKind;
 };
 
+/// All that can set ranks apart: the types that are not replicated, and one op of
+/// each signature among those that depend on more than their types.
+struct Sample {
+  SetVector<Type> types;
+  SmallVector<Operation *> ops;
+};
+
 class RankBuilder {
 public:
   RankBuilder(func::FuncOp whole, const Declarations &declared, RankView &view)
@@ -123,28 +130,20 @@ public:
     return std::move(function);
   }
 
-  /// Each of `ops` by itself, on arguments that stand for its operands. This is
+  /// An argument for each type of the sample, and each of its ops by itself. This is
   /// only to compare, and is no valid function.
-  OwningOpRef<func::FuncOp> buildSample(ArrayRef<Operation *> ops) {
-    Block &block = function->front();
+  OwningOpRef<func::FuncOp> build(const Sample &sample) {
     DenseMap<Type, Value> standIns;
-    auto getStandIn = [&](Value value) {
-      auto [entry, isNew] = standIns.try_emplace(value.getType());
-      if (!isNew)
-        return entry->second;
-      bool isHeld = view.holds(value.getType());
-      Value argument = block.addArgument(isHeld ? view.getType(value.getType())
-                                                : Type(builder.getNoneType()),
-                                         b.loc);
-      return entry->second = isHeld ? argument : Value();
-    };
-    llvm::for_each(whole.getArguments(), getStandIn);
-    for (Operation *op : ops) {
-      llvm::for_each(op->getResults(), getStandIn);
-      SmallVector<Value> operands =
-          llvm::map_to_vector(op->getOperands(), getStandIn);
-      if (!isa<graph::WeightOp>(op))
-        b.create<func::ReturnOp>(present(buildOp(op, operands)));
+    for (Type type : sample.types) {
+      bool isHeld = view.holds(type);
+      Value argument = function->front().addArgument(
+          isHeld ? view.getType(type) : Type(builder.getNoneType()), b.loc);
+      if (isHeld)
+        standIns[type] = argument;
+    }
+    for (Operation *op : sample.ops) {
+      auto operands = llvm::map_to_vector(op->getOperandTypes(), [&](Type type) { return standIns.lookup(type); });
+      b.create<func::ReturnOp>(present(buildOp(op, operands)));
     }
     return std::move(function);
   }
@@ -255,24 +254,24 @@ struct RankClass {
 };
 } // namespace
 
-/// One op of each signature, among those that are not the same on all ranks.
-/// Control flow only passes on what these make.
-static SmallVector<Operation *> findSample(func::FuncOp whole,
-                                           const dist::MeshInfo &mesh) {
-  auto isUniform = [&](Type type) {
-    if (!isa<RankedTensorType>(type))
-      return true;
+static Sample findSample(func::FuncOp whole, const Declarations &declared, const dist::MeshInfo &mesh) {
+  auto isUneven = [&](Type type) {
     const dist::Layout &layout = mesh.resolve(type);
-    return layout == dist::Layout{Sharding::replicated(layout.shape)};
+    return layout != dist::Layout{Sharding::replicated(layout.shape)};
   };
-  SmallVector<Operation *> sample;
+  Sample sample;
+  sample.types.insert_range(llvm::make_filter_range(whole.getArgumentTypes(), isUneven));
   DenseSet<graph::Signature> seen;
+  // Control flow only passes on what other ops make.
   forEachOp(whole, [&](Operation *op) {
-    if (op->getNumRegions() == 0 && op->getNumResults() > 0 &&
-        seen.insert(graph::getSignature(op)).second &&
-        !(llvm::all_of(op->getOperandTypes(), isUniform) &&
-          llvm::all_of(op->getResultTypes(), isUniform)))
-      sample.push_back(op);
+    if (op->getNumRegions() > 0 || !seen.insert(graph::getSignature(op)).second)
+      return;
+    sample.types.insert_range(llvm::make_filter_range(op->getResultTypes(), isUneven));
+    if ((dependsOnPosition(op) || declared.routes.contains(op)) &&
+        (llvm::any_of(op->getOperandTypes(), isUneven) || llvm::any_of(op->getResultTypes(), isUneven))) {
+      sample.types.insert_range(op->getOperandTypes());
+      sample.ops.push_back(op);
+    }
   });
   return sample;
 }
@@ -280,11 +279,11 @@ static SmallVector<Operation *> findSample(func::FuncOp whole,
 static std::vector<RankClass> findClasses(func::FuncOp whole,
                                           const Declarations &declared,
                                           const dist::MeshInfo &mesh) {
-  SmallVector<Operation *> ops = findSample(whole, mesh);
+  Sample parts = findSample(whole, declared, mesh);
   std::vector<RankClass> classes;
   for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank) {
     RankView view(mesh, rank);
-    auto sample = RankBuilder(whole, declared, view).buildSample(ops);
+    auto sample = RankBuilder(whole, declared, view).build(parts);
     auto found = llvm::find_if(classes, [&](RankClass &known) {
       return OperationEquivalence::isRegionEquivalentTo(
           &known.sample->getBody(), &sample->getBody(),

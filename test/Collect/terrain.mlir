@@ -1,5 +1,5 @@
-// The example's only collectives are in its loop. All of them are halo exchanges or merge the
-// statistics of a norm's four groups.
+// All of the example's collectives are halo exchanges or merge the statistics of a norm's four
+// groups. The only one outside its loop moves odd cuts to even rows, once and for all levels.
 
 // DEFINE: %{ranks} = 2
 // DEFINE: %{check} = suffuse-opt %{root}/examples/terrain/terrain.mlir \
@@ -10,7 +10,7 @@
 // REDEFINE: %{ranks} = 7
 // RUN: %{check}
 
-// CHECK-NOT: = dist.
+// CHECK-NOT: = dist.{{[^h]}}
 // CHECK: graph.loop
 // CHECK: dist.halo_exchange
 // CHECK: dist.all_reduce

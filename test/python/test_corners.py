@@ -27,6 +27,15 @@ def test_values_returned_twice_or_unchanged_and_an_unused_input(check):
     check(g, y, x, y, g.reshape(y, (35,)), x, g.weight((3,)), tolerance=0)
 
 
+@pytest.mark.parametrize("width", [1, 17, 18, 49])
+def test_a_narrow_row_ends_where_it_should(check, width):
+    """Each row's tail is stored before, or after, the row that follows it in memory."""
+    g = Graph(h=2)
+    x = g.transpose(g.input((width, 3, 400), ". h ."), [2, 1, 0])
+    rows = g.reverse(g.constrain(g.cast(x, "f16"), ". h ."), [0])
+    check(g, rows, g.cast(g.transpose(g.input((width, 4)), [1, 0]), "f16"))
+
+
 def test_tensors_of_rank_zero(check):
     g = Graph(h=3)
     scale, x = g.input(()), g.input((7, 1), "h .")

@@ -110,9 +110,9 @@ private:
       current = emitFor(low, b.createOrFold<arith::MinUIOp>(high, tail), step,
                         current, atIndex);
     // This loop runs once if the range has the tail, and otherwise not at all.
-    body.activeLanes = body.getFirstLanes(rest);
+    body.setTail(rest);
     current = emitFor(tail, high, step, current, atIndex);
-    body.activeLanes = {};
+    body.setTail(0);
     return current;
   }
 

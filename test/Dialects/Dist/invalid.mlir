@@ -20,8 +20,8 @@ dist.mesh @rank_list_too_short = <["h" = 3], ranks = [1, 0]>
 
 // -----
 
-// expected-error @+1 {{a mesh of 3 has no rank 3}}
-dist.mesh @rank_out_of_range = <["h" = 3], ranks = [1, 2, 3]>
+// expected-error @+1 {{rank -1 is negative}}
+dist.mesh @rank_negative = <["h" = 3], ranks = [1, 2, -1]>
 
 // -----
 

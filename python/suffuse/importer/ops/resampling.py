@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+import torch
 
 from suffuse.importer.ir import views
 from suffuse.importer.ir.value import Value, literal, widen
@@ -17,28 +18,31 @@ Filter = Callable[[Floats], Floats]
 Scales = float | Sequence[float] | None
 
 
-def _steps(x: Value, out: Expected, scales: Sequence[Scales]) -> dict[int, float]:
-    """For each spatial dimension, the distance in the input between neighbours in the output."""
-    given = scales[0] if isinstance(scales[0], Sequence) else scales
-    factors = dict(enumerate(given, 2))
+def _factors(x: Value, scales: Sequence[Scales]) -> dict[int, float | None]:
+    """For each spatial dimension, the scale factor if one was given."""
+    given = dict(enumerate(scales[0] if isinstance(scales[0], Sequence) else scales, 2))
     return {
-        dim: 1 / factor
-        if isinstance(factor := factors.get(dim), int | float) and factor > 0
-        else x.shape[dim] / out.shape[dim]
+        dim: factor if isinstance(factor := given.get(dim), int | float) and factor > 0 else None
         for dim in range(2, x.rank)
     }
 
 
-def _enter_nearest(name: str, offset: float) -> None:
+def _steps(x: Value, out: Expected, scales: Sequence[Scales]) -> dict[int, float]:
+    """For each spatial dimension, the distance in the input between neighbours in the output."""
+    return {
+        dim: 1 / factor if factor else x.shape[dim] / out.shape[dim]
+        for dim, factor in _factors(x, scales).items()
+    }
+
+
+def _enter_nearest(name: str, along_a_line: Callable[..., torch.Tensor]) -> None:
     @lowers(f"{name}.default,vec")
     def lower(out: Expected, x: Value, _: object, *scales: Scales) -> Value:
-        for dim, step in _steps(x, out, scales).items():
-            extent, count = x.shape[dim], out.shape[dim]
-            if not offset and count in (extent, 2 * extent):
-                step = extent / count
-            # PyTorch rounds in f32, which decides the ties.
-            sources = (np.arange(count, dtype=np.float32) + offset) * np.float32(step)
-            x = views.take(x, dim, np.minimum(sources.astype(int), extent - 1).tolist())
+        for dim, factor in _factors(x, scales).items():
+            # PyTorch's rounding decides the ties, so it resizes the indices itself.
+            places = torch.arange(x.shape[dim], dtype=torch.float32, device="cpu")
+            sources = along_a_line(places.view(1, 1, -1), [out.shape[dim]], factor)
+            x = views.take(x, dim, sources.flatten().long().tolist())
         return x
 
 
@@ -120,8 +124,10 @@ def _enter_antialiased(name: str, kernel: Filter, radius: int) -> None:
 
 
 for _rank in (1, 2, 3):
-    _enter_nearest(f"upsample_nearest{_rank}d", 0)
-    _enter_nearest(f"_upsample_nearest_exact{_rank}d", 0.5)
+    _enter_nearest(f"upsample_nearest{_rank}d", torch.ops.aten.upsample_nearest1d.default)
+    _enter_nearest(
+        f"_upsample_nearest_exact{_rank}d", torch.ops.aten._upsample_nearest_exact1d.default
+    )
 for _name in ("linear1d", "bilinear2d", "trilinear3d"):
     _enter_interpolation(f"upsample_{_name}", _triangle, 1)
 _enter_interpolation("upsample_bicubic2d", functools.partial(_cubic, -0.75), 2)
