@@ -6,8 +6,9 @@
 using namespace suffuse;
 using dist::Layout;
 
-static constexpr double workPerByte = 256, replicatedWorkPerByte = 16;
-static constexpr double tieLatency = 16;
+static constexpr double workPerByte = 256, excessWorkPerByte = 16;
+static constexpr double toleratedShares = 1.5;
+static constexpr double tieLatency = 128;
 static constexpr double tieMemory = 1.0 / 65536;
 static constexpr double bytesOfMoments = 24;
 /// Where the user splits rows, somewhat shorter halos are no reason to split
@@ -59,12 +60,9 @@ double CostModel::getTrafficCost(const Axes &axes, double bytes,
 
 double CostModel::getOwnCost(const Rule &rule, const Choice &choice,
                              ArrayRef<Type> types) const {
-  double work = rule.work, rows = 1, cost = 0;
-  for (auto [factor, partition] : llvm::zip(rule.factors, choice.factors)) {
-    double largest = getLargest(partition);
-    work *= factor.kind == Factor::Circulated ? 1 : largest / factor.extent;
-    rows *= factor.kind == Factor::Parallel ? largest : 1;
-  }
+  double work = rule.work * rule.getShare(choice), rows = 1, cost = 0;
+  for (auto [factor, partition] : llvm::zip(rule.factors, choice.factors))
+    rows *= factor.kind == Factor::Parallel ? getLargest(partition) : 1;
 
   if (Axes axes = rule.getAxes(choice, Factor::Normalised); !axes.empty())
     cost +=
@@ -89,26 +87,8 @@ double CostModel::getOwnCost(const Rule &rule, const Choice &choice,
   return cost + work / workPerByte;
 }
 
-/// Along an axis with link figures, those alone decide.
-double CostModel::getReplicationCost(const Rule &rule, const Choice &choice,
-                                     const Axes &owed) const {
-  if (owed.empty())
-    return 0;
-  Axes idle = owed;
-  llvm::erase_if(idle,
-                 [&](int64_t axis) { return settings.links.contains(axis); });
-  double work = rule.work;
-  for (auto [factor, partition] : llvm::zip(rule.factors, choice.factors)) {
-    int64_t largest = getLargest(partition);
-    if (factor.kind == Factor::Circulated ||
-        (largest == factor.extent && largest > 1))
-      continue;
-    work *= static_cast<double>(largest) / factor.extent;
-    llvm::erase_if(idle, [&, &axes = partition.axes](int64_t axis) {
-      return llvm::is_contained(axes, axis);
-    });
-  }
-  return (work - work / mesh.getSize(idle)) / replicatedWorkPerByte;
+double CostModel::getIdleCost(double work, double share, double ranks) const {
+  return work * std::max(0.0, share - toleratedShares / ranks) / excessWorkPerByte;
 }
 
 double CostModel::getMemoryCost(Type type) const {

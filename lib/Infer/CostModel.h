@@ -1,12 +1,12 @@
 //===- CostModel.h - What a plan costs ------------------------------------===//
 //
-// The unit is a byte that the busiest rank sends over an ordinary link, which
-// is taken to move one byte for every 256 multiply-adds. At that price light
-// ops follow their data, and cuts are levelled only for heavy ones. A product
-// of data that the user split pays 16 times as much for work that it
-// replicates, so that even a small model is not quietly gathered. Latency,
-// copies and memory only break ties, until the user gives link figures or a
-// memory limit.
+// The unit is a byte that the busiest rank sends over an ordinary link, which is
+// taken to move one byte for every 256 multiply-adds. At that price light ops
+// follow their data, and cuts are levelled only for heavy ones. A product of
+// data that the user split pays 16 times as much for what its busiest rank does
+// beyond one and a half shares, so that even a small model is not quietly
+// gathered. Latency, copies and memory only break ties, until the user gives
+// link figures or a memory limit.
 //
 //===----------------------------------------------------------------------===//
 
@@ -60,9 +60,9 @@ public:
   /// One run of an op: its work, and what it sends by itself.
   double getOwnCost(const Rule &rule, const Choice &choice,
                     ArrayRef<Type> types) const;
-  /// What is added to that for each of `owed` that does not split the work.
-  double getReplicationCost(const Rule &rule, const Choice &choice,
-                            const Axes &owed) const;
+  /// What is added to that if the work should be spread over `ranks`,
+  /// and the busiest has far more than its share.
+  double getIdleCost(double work, double share, double ranks) const;
   /// The largest part of a tensor, for as long as the program runs.
   double getMemoryCost(Type type) const;
 

@@ -33,16 +33,13 @@ double Edge::getEstimate(const Vertex &vertex, Type type, CostModel &model) {
 }
 
 double Vertex::getOwnCost(const Option &option, const CostModel &model) const {
-  if (!option.choice)
-    return 0;
   return memoryShare * option.memoryCost +
-         runs * (option.cost + model.getReplicationCost(
-                                   node->rule, *option.choice, owedAxes));
+         runs * (option.cost + model.getIdleCost(node->rule.work, option.share, owedRanks));
 }
 
 Network::Network(MutableArrayRef<Node> nodes, CostModel &model) : model(model) {
   addVertices(nodes);
-  findOwedAxes();
+  findOwedRanks();
   addEdges();
   findOrder();
 }
@@ -53,9 +50,9 @@ void Network::addVertices(MutableArrayRef<Node> nodes) {
   for (Node &node : nodes) {
     Vertex &vertex = vertices.emplace_back(Vertex{&node});
     vertex.runs = countRuns(node.getValue(node.rule.tensors.size() - 1));
-    if (node.isPinned()) {
-      vertex.options = {
-          &pinnedOptions.emplace_back(Option{nullptr, node.types, node.types})};
+    if (node.isPinned() && !node.hasFreeCuts) {
+      vertex.fallback = &pinnedOptions.emplace_back(Option{nullptr, node.types, node.types});
+      vertex.options = {vertex.fallback};
       continue;
     }
     std::vector<const void *> elements;
@@ -65,7 +62,13 @@ void Network::addVertices(MutableArrayRef<Node> nodes) {
     if (!family)
       family = &families.emplace_back(node, model);
     vertex.family = family;
-    vertex.options = {family->getReplicated()};
+    if (node.hasFreeCuts) {
+      const dist::Layout &pinned = model.mesh.resolve(node.types[0]);
+      vertex.fallback = family->get({pinned.dims, pinned.rootAxes});
+    } else {
+      vertex.fallback = family->getReplicated();
+    }
+    vertex.options = {vertex.fallback};
     ++members[family];
   }
   // Ops of a kind run one after the other, in the same memory.
@@ -74,33 +77,49 @@ void Network::addVertices(MutableArrayRef<Node> nodes) {
       vertex.memoryShare = 1 / members[vertex.family];
 }
 
-/// An axis spreads from a pinned tensor to all that is computed from it, but
-/// not through a summary of it, such as a mean.
-void Network::findOwedAxes() {
+/// Over how many ranks `axis` spreads a layout, which is fewer than it has where
+/// shards are uneven or empty.
+static double getSpread(const Mesh &mesh, const Sharding &layout, int64_t axis) {
+  for (auto [split, extent] : llvm::zip(layout.dims, layout.shape)) {
+    if (!llvm::is_contained(split.axes, axis))
+      continue;
+    double use = static_cast<double>(extent) / getLargest(split) / split.shards.size();
+    return mesh.getSizes()[axis] * std::pow(use, 1.0 / split.axes.size());
+  }
+  return 1;
+}
+
+/// An axis carries on from a pinned tensor to all that is computed from it, but
+/// not through a summary of it, such as a mean. Along an axis with link figures,
+/// those alone decide.
+void Network::findOwedRanks() {
+  struct Origin {
+    double spread = 1, elements = 0;
+  };
   const dist::MeshInfo &mesh = model.mesh;
   double largestInput = 0;
   for (Vertex &vertex : vertices)
     if (vertex.node->role == Node::Argument)
       largestInput = std::max(largestInput, vertex.node->rule.work);
 
-  for (int64_t axis = 0; axis < std::ssize(mesh.getSizes()); ++axis) {
-    // The elements of the pinned tensor that a value comes from.
-    DenseMap<Value, double> origins;
+  for (auto [axis, size] : llvm::enumerate(mesh.getSizes())) {
+    if (model.settings.links.contains(axis))
+      continue;
+    DenseMap<Value, Origin> origins;
     for (Vertex &vertex : vertices) {
       const Node &node = *vertex.node;
-      double origin = 0;
+      Origin origin;
       for (OpOperand *operand : node.operands)
-        origin = std::max(origin, origins.lookup(operand->get()));
+        if (Origin other = origins.lookup(operand->get()); other.spread > origin.spread)
+          origin = other;
       if (node.isPinned())
-        origin = dist::splitsOver(mesh.resolve(node.types[0]), axis)
-                     ? node.rule.work
-                     : 0;
+        origin = {getSpread(mesh, mesh.resolve(node.types[0]), axis), node.rule.work};
       else if (node.role == Node::Argument && model.settings.isAuto)
-        origin = largestInput;
-      if (origin > 0 && node.rule.isProduct)
-        vertex.owedAxes.push_back(axis);
+        origin = {static_cast<double>(size), largestInput};
+      if (node.rule.isProduct)
+        vertex.owedRanks *= origin.spread;
       for (Value result : node.results)
-        if (countOf(result) * summaryRatio >= origin)
+        if (countOf(result) * summaryRatio >= origin.elements)
           origins[result] = origin;
     }
   }
@@ -122,13 +141,13 @@ void Network::addEdges() {
   DenseMap<Value, Edge::End> producers;
   DenseMap<Value, double> stiffness;
   // Users of a kind are likely to want the same layout, and share its reshard.
-  DenseMap<std::tuple<Value, Family *, size_t>, double> alike;
+  DenseMap<std::pair<Value, OperationName>, double> alike;
   for (Vertex &vertex : vertices) {
     const Node &node = *vertex.node;
     double inherited = 0;
-    for (auto [index, operand] : llvm::enumerate(node.operands)) {
+    for (OpOperand *operand : node.operands) {
       inherited = std::max(inherited, stiffness.lookup(operand->get()));
-      ++alike[{operand->get(), vertex.family, index}];
+      ++alike[{operand->get(), operand->getOwner()->getName()}];
     }
     for (auto [index, result] : llvm::enumerate(node.results)) {
       double count = countOf(result);
@@ -144,7 +163,7 @@ void Network::addEdges() {
         edges.push_back(
             {producers.at(value),
              {&vertex, index},
-             countRuns(value) / alike[{value, vertex.family, index}],
+             countRuns(value) / alike[{value, operand->getOwner()->getName()}],
              stiffness[value]});
     }
   }

@@ -45,14 +45,16 @@ struct Vertex {
   Need getNeed(Type type) const { return {type, node->role == Node::Written}; }
 
   Node *node;
-  /// Null if the node is pinned.
+  /// Null if the node has no choice.
   Family *family = nullptr;
+  /// One that is kept in any case, so that some plan always exists.
+  const Option *fallback = nullptr;
   /// The best first.
   Options options;
   /// To vertices that are decided before it, and after it.
   SmallVector<Edge *> earlier, later;
-  /// For a product, the axes that the user split its data over.
-  Axes owedAxes;
+  /// For a product, over how many ranks the user spread its data.
+  double owedRanks = 1;
   double runs = 1, memoryShare = 1;
 };
 
@@ -66,7 +68,7 @@ public:
 
 private:
   void addVertices(MutableArrayRef<Node> nodes);
-  void findOwedAxes();
+  void findOwedRanks();
   void addEdges();
   void findOrder();
 

@@ -21,6 +21,7 @@ const Option *Family::get(const Choice &choice) {
     return nullptr;
   auto &[stored, option] = *known.try_emplace(choice).first;
   option.choice = &stored;
+  option.share = rule.getShare(choice);
   for (auto [index, tensor] : llvm::enumerate(rule.tensors)) {
     Layout layout = rule.getLayout(choice, tensor);
     Type type = mesh.getType(layout, elements[index]);

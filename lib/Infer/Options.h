@@ -24,6 +24,8 @@ struct Option {
   SmallVector<Type> types, offers;
   /// Of one run, and of holding all its tensors.
   double cost = 0, memoryCost = 0;
+  /// The busiest rank's fraction of the work.
+  double share = 1;
 };
 
 using Options = SmallVector<const Option *>;

@@ -33,6 +33,10 @@ private:
       } else if (auto constrain = dyn_cast<dist::ConstrainOp>(op)) {
         tie(&op.getOpOperand(0), constrain.getResult());
         pin(constrain.getLayout());
+        // Loading a weight in any cuts is free, and a fused one needs segments.
+        nodes.back().hasFreeCuts =
+            constrain.getInput().getDefiningOp<graph::WeightOp>() &&
+            llvm::all_of(constrain.getLayout().getDims(), [](dist::SplitAttr split) { return split.getShards().empty(); });
       } else {
         visit(op);
       }

@@ -28,6 +28,8 @@ struct Node {
   /// The types of its operands and then its results, with their layouts. The
   /// solver fills them in, unless the node is pinned.
   SmallVector<Type> types;
+  /// Whether only the axes are pinned, and cuts that are as even will do.
+  bool hasFreeCuts = false;
 
   bool isPinned() const { return role == Written || role == Replicated; }
   Value getValue(size_t tensor) const {

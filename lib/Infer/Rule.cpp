@@ -67,6 +67,14 @@ Choice Rule::getReplicated() const {
   return choice;
 }
 
+double Rule::getShare(const Choice &choice) const {
+  double share = 1;
+  for (auto [factor, partition] : llvm::zip(factors, choice.factors))
+    if (factor.kind != Factor::Circulated)
+      share *= static_cast<double>(getLargest(partition)) / factor.extent;
+  return share;
+}
+
 Axes Rule::getAxes(const Choice &choice, Factor::Kind kind) const {
   Axes axes;
   for (auto [factor, partition] : llvm::zip(factors, choice.factors))

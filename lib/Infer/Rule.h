@@ -104,6 +104,9 @@ struct Rule {
   /// An upper bound on the intervals that one dimension of a layout has.
   double countIntervals(const Choice &choice) const;
 
+  /// The busiest rank's fraction of the work.
+  double getShare(const Choice &choice) const;
+
   /// The axes that split factors of this kind.
   Axes getAxes(const Choice &choice, Factor::Kind kind) const;
 

@@ -11,6 +11,13 @@ static constexpr size_t leastOptions = 12, mostOptions = 64;
 static constexpr size_t leastRounds = 2, mostRounds = 4;
 static constexpr size_t effort = 2048;
 
+/// Whether `option` has the pinned axes, and cuts that are about as even.
+static bool honoursPin(const Option &option, const Option &pinned) {
+  return option.choice->rootAxes == pinned.choice->rootAxes &&
+         std::ranges::equal(option.choice->factors, pinned.choice->factors, {}, &Partition::axes, &Partition::axes) &&
+         option.share <= 1.5 * pinned.share;
+}
+
 namespace {
 class Sweeper {
 public:
@@ -29,12 +36,9 @@ public:
     llvm::stable_sort(scored, [](const Scored &a, const Scored &b) {
       return a.getTotal() < b.getTotal();
     });
-    // Any layout can be replicated, so with that option a plan always exists.
-    const Option *replicated =
-        vertex.family ? vertex.family->getReplicated() : nullptr;
     size_t seen = 0;
     llvm::erase_if(scored, [&](const Scored &each) {
-      return each.option != replicated &&
+      return each.option != vertex.fallback &&
              (std::isinf(each.getTotal()) || ++seen > maxOptions);
     });
     vertex.options = llvm::map_to_vector(scored, std::mem_fn(&Scored::option));
@@ -105,6 +109,8 @@ private:
     }
     if (maySeed && isSeed(vertex))
       options.insert_range(family->vary(vertex.options.front()));
+    if (vertex.node->hasFreeCuts)
+      options.remove_if([&](const Option *option) { return !honoursPin(*option, *vertex.fallback); });
     return Options(options.getArrayRef());
   }
 
