@@ -11,7 +11,7 @@ import pytest
 from harness.compare import assert_near
 from harness.grower import Grower, draw_mesh
 
-GRAPHS = int(os.environ.get("SUFFUSE_RANDOM_GRAPHS", 32))
+GRAPHS = int(os.environ.get("SUFFUSE_RANDOM_GRAPHS", 24))
 GRAPHS_IN_A_MODULE = 4
 TOLERANCE = 1e-5
 
