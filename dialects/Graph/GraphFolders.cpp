@@ -2,6 +2,7 @@
 
 #include "dialects/Graph/Builder.h"
 
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/PatternMatch.h"
 
@@ -104,9 +105,73 @@ struct ComputeBeforeBroadcast : OpTraitRewritePattern<OpTrait::Elementwise> {
     return success();
   }
 };
+
+/// Works out indices that depend on no input, such as `arange(n + 2) % n`. A
+/// gather at known indices needs only a halo of a split dimension.
+struct EvaluateIndices : OpRewritePattern<GatherOp> {
+  using OpRewritePattern::OpRewritePattern;
+
+  LogicalResult matchAndRewrite(GatherOp op,
+                                PatternRewriter &rewriter) const override {
+    Value indices = op.getIndices();
+    if (isa_and_nonnull<arith::ConstantOp, IotaOp>(indices.getDefiningOp()))
+      return failure();
+    int64_t budget = 64;
+    DenseElementsAttr known = evaluate(indices, budget);
+    if (!known)
+      return failure();
+    Value constant = arith::ConstantOp::create(rewriter, op.getLoc(), known);
+    rewriter.modifyOpInPlace(op,
+                             [&] { op.getIndicesMutable().assign(constant); });
+    return success();
+  }
+
+  static DenseElementsAttr count(IotaOp op) {
+    Dims divisors = computeSuffixProduct(shapeOf(op));
+    SmallVector<APInt> values;
+    for (int64_t i = 0; i < countOf(op); ++i) {
+      APInt &value = values.emplace_back(64, 0);
+      for (auto [index, stride] :
+           llvm::zip(delinearize(i, divisors), op.getStrides()))
+        value += APInt(64, stride, /*isSigned=*/true) * index;
+      value = value.trunc(elementOf(op).getIntOrFloatBitWidth());
+    }
+    return DenseElementsAttr::get(op.getType(), values);
+  }
+
+  /// Null if `value` is large, or takes more than `budget` ops.
+  static DenseElementsAttr evaluate(Value value, int64_t &budget) {
+    constexpr int64_t maxElements = 1 << 14;
+    Operation *op = value.getDefiningOp();
+    if (!op || --budget < 0 || countOf(value) > maxElements ||
+        !isa<IntegerType>(elementOf(value)) || typeOf(value).getEncoding())
+      return {};
+    if (DenseElementsAttr constant; matchPattern(value, m_Constant(&constant)))
+      return constant;
+    if (auto iota = dyn_cast<IotaOp>(op))
+      return count(iota);
+    if (!isElementwise(op) && !isa<ReshapeOp>(op))
+      return {};
+    SmallVector<Attribute> operands;
+    for (Value operand : op->getOperands())
+      if (!operands.emplace_back(evaluate(operand, budget)))
+        return {};
+    if (isa<ReshapeOp>(op))
+      return cast<DenseElementsAttr>(operands[0]).reshape(typeOf(value));
+
+    // A folder may change its op.
+    OwningOpRef<Operation *> copy = op->clone();
+    SmallVector<OpFoldResult> folded;
+    if (failed(copy.get()->fold(operands, folded)) || folded.empty())
+      return {};
+    if (auto same = dyn_cast<Value>(folded[0]))
+      return evaluate(same, budget);
+    return dyn_cast<DenseElementsAttr>(cast<Attribute>(folded[0]));
+  }
+};
 } // namespace
 
 void GraphDialect::getCanonicalizationPatterns(
     RewritePatternSet &patterns) const {
-  patterns.add<ComputeBeforeBroadcast>(getContext());
+  patterns.add<ComputeBeforeBroadcast, EvaluateIndices>(getContext());
 }

@@ -28,10 +28,10 @@ static void nameArguments(ModuleOp module, const AsmParserState &parsed) {
 }
 
 /// The parser recurses for each bracket, and would run out of stack.
-static bool nestsTooDeeply(StringRef text) {
+static std::optional<size_t> findBracketTooDeep(StringRef text) {
   constexpr int64_t maxNesting = 256;
   int64_t depth = 0;
-  for (size_t i = 0; i < text.size() && depth <= maxNesting; ++i) {
+  for (size_t i = 0; i < text.size(); ++i) {
     if (text.substr(i).starts_with("//")) {
       i = std::min(text.find('\n', i), text.size());
     } else if (text[i] == '"') {
@@ -40,23 +40,28 @@ static bool nestsTooDeeply(StringRef text) {
     } else if (text.substr(i).starts_with("->")) {
       ++i;
     } else if (StringRef("([{<").contains(text[i])) {
-      ++depth;
+      if (++depth > maxNesting)
+        return i;
     } else if (StringRef(")]}>").contains(text[i]) && depth > 0) {
       --depth;
     }
   }
-  return depth > maxNesting;
+  return std::nullopt;
 }
 
 static OwningOpRef<ModuleOp> parse(const llvm::SourceMgr &sources,
                                    MLIRContext &context, StringRef name) {
   Location start = FileLineColLoc::get(&context, name, 1, 1);
   StringRef text = sources.getMemoryBuffer(1)->getBuffer();
-  if (bool isBinary = text.contains('\0'); isBinary || nestsTooDeeply(text)) {
-    emitError(UnknownLoc::get(&context))
-        << name
-        << (isBinary ? " is not IR text in UTF-8"
-                     : " nests brackets more than 256 deep");
+  if (text.contains('\0')) {
+    emitError(UnknownLoc::get(&context)) << name << " is not IR text in UTF-8";
+    return nullptr;
+  }
+  if (std::optional<size_t> offset = findBracketTooDeep(text)) {
+    auto [line, column] =
+        sources.getLineAndColumn(SMLoc::getFromPointer(text.data() + *offset));
+    emitError(FileLineColLoc::get(&context, name, line, column))
+        << "the program nests brackets more than 256 deep";
     return nullptr;
   }
   Block block;

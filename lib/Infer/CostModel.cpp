@@ -14,6 +14,9 @@ static constexpr double bytesOfMoments = 24;
 /// Where the user splits rows, somewhat shorter halos are no reason to split
 /// columns, whose halos are scattered in memory.
 static constexpr double priceOfUnaskedHalo = 4;
+/// What it must save for an axis to leave its dimension, so that a small
+/// program keeps the plan that its large version would have.
+static constexpr double costOfLeaving = 1024;
 /// What a second collective must save, since real latency is more than a tie.
 static constexpr double leastSaving = 4096;
 /// Outweighs any real cost, and still leaves ties within a double's precision.
@@ -23,11 +26,13 @@ static int64_t getBytes(Type tensor) {
   return getElementBytes(cast<ShapedType>(tensor).getElementType());
 }
 
-CostModel::CostModel(const dist::MeshInfo &mesh, CostSettings settings, ArrayRef<Node> nodes)
+CostModel::CostModel(const dist::MeshInfo &mesh, CostSettings settings,
+                     ArrayRef<Node> nodes)
     : mesh(mesh), settings(std::move(settings)) {
   for (const Node &node : nodes)
     if (node.isPinned())
-      for (auto [dim, split] : llvm::enumerate(mesh.resolve(node.types[0]).dims))
+      for (auto [dim, split] :
+           llvm::enumerate(mesh.resolve(node.types[0]).dims))
         for (int64_t axis : split.axes)
           pinnedDims[axis].push_back(dim);
 }
@@ -88,7 +93,8 @@ double CostModel::getOwnCost(const Rule &rule, const Choice &choice,
 }
 
 double CostModel::getIdleCost(double work, double share, double ranks) const {
-  return work * std::max(0.0, share - toleratedShares / ranks) / excessWorkPerByte;
+  return work * std::max(0.0, share - toleratedShares / ranks) /
+         excessWorkPerByte;
 }
 
 double CostModel::getMemoryCost(Type type) const {
@@ -102,7 +108,8 @@ bool CostModel::isUnaskedHalo(const Layout &from, const Layout &to) const {
       continue;
     for (int64_t axis : after.axes)
       if (auto pinned = pinnedDims.find(axis);
-          pinned != pinnedDims.end() && !llvm::is_contained(pinned->second, dim))
+          pinned != pinnedDims.end() &&
+          !llvm::is_contained(pinned->second, dim))
         return true;
   }
   return false;
@@ -126,6 +133,8 @@ CostModel::Step CostModel::getStep(Type from, Type to) {
     cost += getTrafficCost(
         dist::getTravelledAxes(source, target),
         width * *llvm::max_element(countElementsSent(mesh, source, target)));
+  if (!staysLocal && !before.isPartial() && mustBeWritten(before, after))
+    cost += costOfLeaving;
   return steps[{from, to}] = {cost, staysLocal && !before.isPartial()};
 }
 
@@ -248,12 +257,12 @@ double CostModel::getReshardCost(Type from, ArrayRef<Need> needs) {
   return cost;
 }
 
-double CostModel::getReshardCost(Type from, Need need) {
+CostModel::Quote CostModel::getQuote(Type from, Need need) {
   if (from == need.type)
-    return 0;
-  auto [known, isNew] =
-      singleCosts[need.isWritten].try_emplace({from, need.type});
+    return {};
+  auto [known, isNew] = quotes[need.isWritten].try_emplace({from, need.type});
   if (isNew)
-    known->second = getReshardCost(from, ArrayRef(need));
+    known->second = {getReshardCost(from, need),
+                     !mustBeWritten(mesh.resolve(from), mesh.resolve(need.type))};
   return known->second;
 }

@@ -71,7 +71,14 @@ public:
   SmallVector<Reshard> planReshards(Type from, ArrayRef<Need> needs);
   /// What that sequence costs. Infinite if there is none.
   double getReshardCost(Type from, ArrayRef<Need> needs);
-  double getReshardCost(Type from, Need need);
+
+  struct Quote {
+    double cost = 0;
+    /// Whether only the bounds of the shards change.
+    bool keepsAxes = true;
+  };
+  /// The same for a single need, remembered.
+  Quote getQuote(Type from, Need need);
 
   const dist::MeshInfo &mesh;
   const CostSettings settings;
@@ -94,7 +101,7 @@ private:
   std::map<int64_t, Dims> pinnedDims;
   DenseMap<std::pair<Type, Type>, Step> steps;
   DenseMap<std::pair<Type, Type>, Type> stopovers;
-  DenseMap<std::pair<Type, Type>, double> singleCosts[2];
+  DenseMap<std::pair<Type, Type>, Quote> quotes[2];
 };
 
 } // namespace suffuse

@@ -25,9 +25,8 @@ double Edge::getEstimate(const Vertex &vertex, Type type, CostModel &model) {
       continue;
     auto [from, to] = producer.vertex == &vertex ? std::pair(type, other)
                                                  : std::pair(other, type);
-    least = std::min(least,
-                     cost + weight * model.getReshardCost(
-                                         from, consumer.vertex->getNeed(to)));
+    CostModel::Quote quote = model.getQuote(from, consumer.vertex->getNeed(to));
+    least = std::min(least, cost + quote.cost * (quote.keepsAxes ? haloWeight : weight));
   }
   return least;
 }
@@ -140,14 +139,15 @@ static double getOwnStiffness(const Node &node, const dist::MeshInfo &mesh) {
 void Network::addEdges() {
   DenseMap<Value, Edge::End> producers;
   DenseMap<Value, double> stiffness;
-  // Users of a kind are likely to want the same layout, and share its reshard.
-  DenseMap<std::pair<Value, OperationName>, double> alike;
+  DenseMap<std::pair<Value, Family *>, double> usersOfFamily;
+  DenseMap<std::pair<Value, OperationName>, double> usersOfName;
   for (Vertex &vertex : vertices) {
     const Node &node = *vertex.node;
     double inherited = 0;
     for (OpOperand *operand : node.operands) {
       inherited = std::max(inherited, stiffness.lookup(operand->get()));
-      ++alike[{operand->get(), operand->getOwner()->getName()}];
+      ++usersOfFamily[{operand->get(), vertex.family}];
+      ++usersOfName[{operand->get(), operand->getOwner()->getName()}];
     }
     for (auto [index, result] : llvm::enumerate(node.results)) {
       double count = countOf(result);
@@ -163,7 +163,7 @@ void Network::addEdges() {
         edges.push_back(
             {producers.at(value),
              {&vertex, index},
-             countRuns(value) / alike[{value, operand->getOwner()->getName()}],
+             countRuns(value) / usersOfFamily[{value, vertex.family}], countRuns(value) / usersOfName[{value, operand->getOwner()->getName()}],
              stiffness[value]});
     }
   }

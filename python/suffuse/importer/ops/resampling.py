@@ -40,7 +40,8 @@ def _enter_nearest(name: str, along_a_line: Callable[..., torch.Tensor]) -> None
     def lower(out: Expected, x: Value, _: object, *scales: Scales) -> Value:
         for dim, factor in _factors(x, scales).items():
             # PyTorch's rounding decides the ties, so it resizes the indices itself.
-            places = torch.arange(x.shape[dim], dtype=torch.float32, device="cpu")
+            exact = torch.float64 if x.dtype == torch.float64 else torch.float32
+            places = torch.arange(x.shape[dim], dtype=exact, device="cpu")
             sources = along_a_line(places.view(1, 1, -1), [out.shape[dim]], factor)
             x = views.take(x, dim, sources.flatten().long().tolist())
         return x
@@ -67,18 +68,6 @@ def _blend(x: Value, dim: int, indices: npt.NDArray[np.int64], weights: Floats) 
     return functools.reduce(operator.add, terms)
 
 
-def _enlarge_by_phases(x: Value, dim: int, factor: int, kernel: Filter, radius: int) -> Value:
-    """With a whole factor each phase is a stencil, so a split dimension trades only halos."""
-    padded = views.pad_with_edges(x, dim, radius, radius)
-    taps = [views.narrow(padded, dim, start, x.shape[dim]) for start in range(2 * radius + 1)]
-    phases = []
-    for phase in range(factor):
-        weights = kernel(np.arange(-radius, radius + 1) - ((phase + 0.5) / factor - 0.5)).tolist()
-        terms = [tap * weight for tap, weight in zip(taps, weights, strict=True) if weight]
-        phases.append(functools.reduce(operator.add, terms))
-    return views.interleave(phases, dim)
-
-
 def _corner_step(extent: int, count: int) -> float:
     return (extent - 1) / (count - 1) if count > 1 else 0
 
@@ -90,9 +79,6 @@ def _enter_interpolation(name: str, kernel: Filter, radius: int) -> None:
         for dim, step in _steps(x, out, scales).items():
             extent, count = x.shape[dim], out.shape[dim]
             if count == extent and (radius == 1 or step == 1):
-                continue
-            if not align_corners and count % extent == 0 and step == extent / count:
-                x = _enlarge_by_phases(x, dim, count // extent, kernel, radius)
                 continue
             places = np.arange(count, dtype=np.float64)[:, None]
             centres = (
