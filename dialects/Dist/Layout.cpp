@@ -32,13 +32,14 @@ MeshInfo MeshInfo::of(ModuleOp module) {
   return MeshInfo(*module.getOps<MeshOp>().begin());
 }
 
+std::vector<int64_t> MeshInfo::findAxes(ArrayRef<StringAttr> names) const {
+  std::vector<int64_t> axes;
+  for (StringAttr axis : names)
+    axes.push_back(llvm::find(getNames(), axis.str()) - getNames().begin());
+  return axes;
+}
+
 Layout MeshInfo::resolve(LayoutAttr attr, ArrayRef<int64_t> shape) const {
-  auto findAxes = [&](ArrayRef<StringAttr> names) {
-    std::vector<int64_t> axes;
-    for (StringAttr axis : names)
-      axes.push_back(llvm::find(getNames(), axis.str()) - getNames().begin());
-    return axes;
-  };
   Layout layout{{shape, {}, findAxes(attr.getRootAxes())},
                 findAxes(attr.getPartialAxes()),
                 attr.getReduction()};
@@ -73,7 +74,8 @@ static bool isLevel(const Partition &partition, int64_t extent) {
   return llvm::all_of(partition.shards, [&](const Shard &shard) {
     Interval own{begin, std::min(extent, begin + size)};
     begin = own.end;
-    return own.size() == 0 ? shard.empty() : shard.size() == 1 && shard[0] == own;
+    return own.size() == 0 ? shard.empty()
+                           : shard.size() == 1 && shard[0] == own;
   });
 }
 
@@ -134,17 +136,17 @@ LogicalResult dist::verifyLayout(Operation *user, LayoutAttr attr, Type type) {
     return error;
   }
 
-  Layout layout = mesh.resolve(attr, tensor.getShape());
-  for (auto [dim, partition] : llvm::enumerate(layout.dims)) {
-    if (std::ssize(partition.shards) != mesh.getSize(partition.axes))
+  for (auto [dim, split] : llvm::enumerate(attr.getDims())) {
+    int64_t positions = mesh.getSize(mesh.findAxes(split.getAxes()));
+    if (!split.getShards().empty() &&
+        std::ssize(split.getShards()) != positions)
       return user->emitError("the layout lists ")
-             << partition.shards.size() << " shards of dimension " << dim
-             << ", but its axes have " << mesh.getSize(partition.axes)
-             << " positions";
-    for (const Shard &shard : partition.shards)
-      if (!shard.empty() && shard.back().end > layout.shape[dim])
+             << split.getShards().size() << " shards of dimension " << dim
+             << ", but its axes have " << positions << " positions";
+    for (ArrayRef<int64_t> bounds : split.getShards())
+      if (!bounds.empty() && bounds.back() > tensor.getDimSize(dim))
         return user->emitError("a shard ends at ")
-               << shard.back().end << ", past dimension " << dim << " of "
+               << bounds.back() << ", past dimension " << dim << " of "
                << tensor.dropEncoding();
   }
   return success();
@@ -217,8 +219,13 @@ bool dist::splitsOver(const Sharding &layout, ArrayRef<int64_t> axes) {
 
 StringRef dist::classify(const Mesh &mesh, const Layout &from,
                          const Layout &to) {
-  if (auto [source, target] = getTransfer(mesh, from, to);
-      isLocal(mesh, source, target))
+  auto staysLocal = [&] {
+    if (!from.isPartial())
+      return isLocal(mesh, from, to);
+    auto [source, target] = getTransfer(mesh, from, to);
+    return isLocal(mesh, source, target);
+  };
+  if (staysLocal())
     return LocalSliceOp::getOperationName();
 
   if (from.isPartial()) {

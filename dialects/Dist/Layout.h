@@ -29,6 +29,7 @@ public:
   /// Assumes that `module` declares exactly one mesh.
   static MeshInfo of(ModuleOp module);
 
+  std::vector<int64_t> findAxes(ArrayRef<StringAttr> names) const;
   Layout resolve(LayoutAttr attr, ArrayRef<int64_t> shape) const;
   /// Assumes that the tensor type's encoding is a layout.
   const Layout &resolve(Type type) const;

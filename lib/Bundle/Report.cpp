@@ -156,9 +156,10 @@ CallCost countCall(const fb::BundleT &bundle, std::optional<int64_t> steps) {
   for (const auto &rank : bundle.ranks) {
     cost.bytesSent.push_back(0);
     cost.flops.push_back(workOfProgram[rank->program].flops);
-    cost.peakBytes.push_back(bundle.programs[rank->program]->arena_bytes);
+    cost.arenaBytes.push_back(bundle.programs[rank->program]->arena_bytes);
     cost.kernels = std::max(cost.kernels, workOfProgram[rank->program].kernels);
   }
+  cost.peakBytes = cost.arenaBytes;
   countWeights(cost, bundle, mesh);
   countCollectives(cost, bundle, mesh, workOfProgram);
   return cost;
@@ -178,11 +179,10 @@ std::string makeReport(const fb::BundleT &bundle, const CallCost &cost) {
                            {"location", exchange->location},
                            {"reason", exchange->reason}});
   }
-  Json report = {{"bytes_sent", cost.bytesSent},
-                 {"flops", cost.flops},
-                 {"collectives", collectives},
-                 {"kernels", cost.kernels},
-                 {"peak_bytes", cost.peakBytes}};
+  Json report = {
+      {"bytes_sent", cost.bytesSent},   {"flops", cost.flops},
+      {"collectives", collectives},     {"kernels", cost.kernels},
+      {"arena_bytes", cost.arenaBytes}, {"peak_bytes", cost.peakBytes}};
   // A location holds a file's name, which need not be UTF-8.
   return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }

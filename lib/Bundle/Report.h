@@ -21,7 +21,7 @@ struct CollectiveCost {
 /// Points into the bundle that it was counted from.
 struct CallCost {
   /// For each rank.
-  std::vector<int64_t> bytesSent, flops, peakBytes;
+  std::vector<int64_t> bytesSent, flops, arenaBytes, peakBytes;
   std::vector<CollectiveCost> collectives;
   int64_t kernels = 0;
 };

@@ -224,11 +224,14 @@ std::vector<Piece> findPieces(const Mesh &mesh, const Sharding &from,
 bool covers(const Sharding &from, const Sharding &to) {
   bool isCovered = true;
   for (size_t dim = 0; dim < from.dims.size(); ++dim) {
-    Shard wanted = unite(to.dims[dim].shards);
-    if (wanted.empty())
+    Shard held = unite(from.dims[dim].shards);
+    bool wantsAny = false;
+    for (const Shard &wanted : to.dims[dim].shards) {
+      wantsAny |= !wanted.empty();
+      isCovered &= countShared(held, wanted) == sizeOf(wanted);
+    }
+    if (!wantsAny)
       return true;
-    isCovered &=
-        countShared(unite(from.dims[dim].shards), wanted) == sizeOf(wanted);
   }
   return isCovered;
 }

@@ -119,7 +119,16 @@ CostModel::Step CostModel::getStep(Type from, Type to) {
   if (auto known = steps.find({from, to}); known != steps.end())
     return known->second;
   const Layout &before = mesh.resolve(from), &after = mesh.resolve(to);
-  auto [source, target] = dist::getTransfer(mesh, before, after);
+  // Copying a layout takes as long as all the rest, on a large mesh.
+  std::pair<Sharding, Sharding> stacked;
+  if (before.isPartial())
+    stacked = dist::getTransfer(mesh, before, after);
+  const Sharding &source = before.isPartial()
+                               ? stacked.first
+                               : static_cast<const Sharding &>(before);
+  const Sharding &target = before.isPartial()
+                               ? stacked.second
+                               : static_cast<const Sharding &>(after);
   // Terms travel in f32 at least.
   double width = std::max<int64_t>(getBytes(from), before.isPartial() ? 4 : 1);
   if (isUnaskedHalo(before, after))
@@ -262,7 +271,8 @@ CostModel::Quote CostModel::getQuote(Type from, Need need) {
     return {};
   auto [known, isNew] = quotes[need.isWritten].try_emplace({from, need.type});
   if (isNew)
-    known->second = {getReshardCost(from, need),
-                     !mustBeWritten(mesh.resolve(from), mesh.resolve(need.type))};
+    known->second = {
+        getReshardCost(from, need),
+        !mustBeWritten(mesh.resolve(from), mesh.resolve(need.type))};
   return known->second;
 }

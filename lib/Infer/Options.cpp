@@ -8,6 +8,9 @@ using dist::Layout;
 /// Beyond one for each rank, in one dimension of a layout.
 static constexpr int64_t maxIntervals = 4096;
 
+/// A move that leaves more ranks idle is not worth a look.
+static constexpr int64_t maxRanksPerIndex = 4;
+
 Family::Family(const Node &node, CostModel &model)
     : rule(node.rule), model(model), mesh(model.mesh) {
   for (size_t tensor = 0; tensor < rule.tensors.size(); ++tensor)
@@ -25,9 +28,13 @@ const Option *Family::get(const Choice &choice) {
   for (auto [index, tensor] : llvm::enumerate(rule.tensors)) {
     Layout layout = rule.getLayout(choice, tensor);
     Type type = mesh.getType(layout, elements[index]);
-    bool isAligned = tensor.isResult || std::ranges::equal(layout.dims, layout.shape, dist::tiles);
+    bool isAligned = tensor.isResult ||
+                     std::ranges::equal(layout.dims, layout.shape, dist::tiles);
     option.types.push_back(type);
-    option.offers.push_back(isAligned ? type : mesh.getType(rule.getAligned(choice, tensor), elements[index]));
+    option.offers.push_back(
+        isAligned
+            ? type
+            : mesh.getType(rule.getAligned(choice, tensor), elements[index]));
   }
   for (Type type : option.types)
     option.memoryCost += model.getMemoryCost(type);
@@ -77,9 +84,11 @@ void Family::proposeMoves(Options &options, const Choice &choice,
           (factor.kind != Factor::Parallel &&
            (factor.kind != Factor::Reduced || !mayReduce)))
         continue;
-      Choice next = rest;
       Axes all = rest.factors[index].axes;
       llvm::append_range(all, moved);
+      if (mesh.getSize(all) > maxRanksPerIndex * factor.extent)
+        continue;
+      Choice next = rest;
       next.factors[index] = level(mesh, all, factor.extent);
       propose(options, next);
     }
@@ -133,9 +142,12 @@ bool Family::isSegment(ArrayRef<Binding> bindings, int64_t extent) const {
   return !factor.isContiguous && extent < factor.extent;
 }
 
-bool Family::mayGain(const Choice &choice, const RuleTensor &tensor, const Layout &layout) const {
-  for (auto [bindings, split, extent] : llvm::zip(tensor.dims, layout.dims, tensor.shape)) {
-    if (isSegment(bindings, extent) && !choice.factors[bindings[0].factor].axes.empty())
+bool Family::mayGain(const Choice &choice, const RuleTensor &tensor,
+                     const Layout &layout) const {
+  for (auto [bindings, split, extent] :
+       llvm::zip(tensor.dims, layout.dims, tensor.shape)) {
+    if (isSegment(bindings, extent) &&
+        !choice.factors[bindings[0].factor].axes.empty())
       return true;
     for (const Binding &binding : bindings)
       for (int64_t axis : split.axes)
@@ -145,7 +157,8 @@ bool Family::mayGain(const Choice &choice, const RuleTensor &tensor, const Layou
   return false;
 }
 
-/// Gives such a stretch the cuts that the tensor has, or level ones if it has other axes.
+/// Gives such a stretch the cuts that the tensor has, or level ones if it has
+/// other axes.
 Choice Family::withSegment(Choice choice, const RuleTensor &tensor,
                            const Layout &layout) const {
   for (auto [bindings, split, extent] :

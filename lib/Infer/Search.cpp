@@ -22,6 +22,8 @@ struct Demand {
   SmallVector<Need> needs;
   /// Of one run.
   double cost = 0;
+  /// A hash of the producer's axes, whatever its cuts.
+  uint64_t outline = 0;
 };
 
 class Demands {
@@ -54,8 +56,13 @@ private:
       key.second.emplace_back(need.type.getAsOpaquePointer(), need.isWritten);
     llvm::sort(key.second);
     auto [entry, isNew] = known.try_emplace(key, demand);
-    if (isNew)
+    if (isNew) {
       entry->second.cost = getCost(demand);
+      if (demand.from)
+        for (const Partition &split : model.mesh.resolve(demand.from).dims)
+          entry->second.outline =
+              llvm::hash_combine(entry->second.outline, ArrayRef(split.axes));
+    }
     return &entry->second;
   }
 
@@ -90,7 +97,7 @@ struct Slot {
 struct Totals {
   double cost = 0, ahead = 0;
   /// Of the open values. A collision would only lose one plan.
-  uint64_t hash = 0;
+  uint64_t hash = 0, outline = 0;
 };
 
 struct Plan : Totals {
@@ -181,6 +188,10 @@ private:
     return demand ? uint64_t(llvm::hash_combine(slot, demand)) : 0;
   }
 
+  static uint64_t outline(const Demand *demand) {
+    return demand ? demand->outline : 0;
+  }
+
   /// The totals of `plan` after the decision. Stores the slots if asked.
   Totals apply(const Plan &plan, const Vertex &vertex, size_t index,
                std::vector<Slot> *slots = nullptr) {
@@ -207,6 +218,7 @@ private:
       totals.ahead += next.ahead - old.ahead;
       totals.hash +=
           hash(touch.slot, next.demand) - hash(touch.slot, old.demand);
+      totals.outline += outline(next.demand) - outline(old.demand);
       if (slots)
         (*slots)[touch.slot] = next;
     }
@@ -250,9 +262,22 @@ private:
       return a.second.cost + a.second.ahead < b.second.cost + b.second.ahead;
     });
 
+    // An estimate can be too low for a whole family of plans, which would then
+    // fill the beam. So the best of each outline goes first.
+    DenseSet<uint64_t> outlines;
+    std::vector<std::pair<Move, Totals>> chosen, others;
+    for (const auto &candidate : candidates)
+      (chosen.size() < width / 2 &&
+               outlines.insert(candidate.second.outline >> 1).second
+           ? chosen
+           : others)
+          .push_back(candidate);
+    llvm::append_range(chosen,
+                       ArrayRef(others).take_front(width - chosen.size()));
+
     std::vector<Plan> next;
     std::vector<Move> moves;
-    for (const auto &[move, totals] : ArrayRef(candidates).take_front(width)) {
+    for (const auto &[move, totals] : chosen) {
       next.push_back({totals, beam[move.parent].slots});
       apply(beam[move.parent], vertex, move.option, &next.back().slots);
       moves.push_back(move);

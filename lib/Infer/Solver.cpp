@@ -11,11 +11,15 @@ static constexpr size_t leastOptions = 12, mostOptions = 64;
 static constexpr size_t leastRounds = 2, mostRounds = 4;
 static constexpr size_t effort = 2048;
 
+static bool haveSameAxes(const Option &a, const Option &b) {
+  return a.choice->rootAxes == b.choice->rootAxes &&
+         std::ranges::equal(a.choice->factors, b.choice->factors, {},
+                            &Partition::axes, &Partition::axes);
+}
+
 /// Whether `option` has the pinned axes, and cuts that are about as even.
 static bool honoursPin(const Option &option, const Option &pinned) {
-  return option.choice->rootAxes == pinned.choice->rootAxes &&
-         std::ranges::equal(option.choice->factors, pinned.choice->factors, {}, &Partition::axes, &Partition::axes) &&
-         option.share <= 1.5 * pinned.share;
+  return haveSameAxes(option, pinned) && option.share <= 1.5 * pinned.share;
 }
 
 namespace {
@@ -36,11 +40,7 @@ public:
     llvm::stable_sort(scored, [](const Scored &a, const Scored &b) {
       return a.getTotal() < b.getTotal();
     });
-    size_t seen = 0;
-    llvm::erase_if(scored, [&](const Scored &each) {
-      return each.option != vertex.fallback &&
-             (std::isinf(each.getTotal()) || ++seen > maxOptions);
-    });
+    prune(scored, vertex.fallback);
     vertex.options = llvm::map_to_vector(scored, std::mem_fn(&Scored::option));
     tellNeighbours(vertex, scored);
   }
@@ -52,6 +52,27 @@ private:
 
     double getTotal() const { return own + before + after; }
   };
+
+  /// A new split looks poor until the neighbours have taken it up, and variants
+  /// of the old cuts would crowd it out. So half of the places go to the best
+  /// option of each way to assign the axes.
+  void prune(SmallVector<Scored> &scored, const Option *fallback) const {
+    llvm::erase_if(
+        scored, [](const Scored &each) { return std::isinf(each.getTotal()); });
+    SmallVector<const Option *> kept;
+    for (const Scored &each : scored)
+      if (kept.size() < maxOptions / 2 &&
+          llvm::none_of(kept, [&](const Option *other) {
+            return haveSameAxes(*each.option, *other);
+          }))
+        kept.push_back(each.option);
+    for (const Scored &each : scored)
+      if (kept.size() < maxOptions && !llvm::is_contained(kept, each.option))
+        kept.push_back(each.option);
+    llvm::erase_if(scored, [&](const Scored &each) {
+      return each.option != fallback && !llvm::is_contained(kept, each.option);
+    });
+  }
 
   double addEstimates(const Vertex &vertex, const Option &option,
                       ArrayRef<Edge *> edges) {
@@ -110,7 +131,9 @@ private:
     if (maySeed && isSeed(vertex))
       options.insert_range(family->vary(vertex.options.front()));
     if (vertex.node->hasFreeCuts)
-      options.remove_if([&](const Option *option) { return !honoursPin(*option, *vertex.fallback); });
+      options.remove_if([&](const Option *option) {
+        return !honoursPin(*option, *vertex.fallback);
+      });
     return Options(options.getArrayRef());
   }
 

@@ -184,8 +184,15 @@ struct LocalOpBuilder {
 };
 } // namespace
 
-bool suffuse::dependsOnPosition(Operation *op) {
-  return isa<IotaOp, GatherOp, SliceOp, ResizeOp, ConvOp>(op);
+bool suffuse::dependsOnPosition(Operation *op, const dist::MeshInfo &mesh) {
+  auto slice = dyn_cast<SliceOp>(op);
+  if (!slice)
+    return isa<IotaOp, GatherOp, ResizeOp, ConvOp>(op);
+  const Sharding &result = mesh.resolve(slice.getType());
+  for (auto [dim, split] : llvm::enumerate(result.dims))
+    if (!split.axes.empty() && slice.getWindow(dim) != Window())
+      return true;
+  return false;
 }
 
 Value suffuse::buildLocalOp(GraphBuilder &b, RankView &view, Operation *op,

@@ -45,7 +45,7 @@ inline SmallVector<Value> present(ArrayRef<Value> parts) {
 }
 
 /// Whether a rank's share of `op` depends on more than the shapes of its parts.
-bool dependsOnPosition(Operation *op);
+bool dependsOnPosition(Operation *op, const dist::MeshInfo &mesh);
 
 /// Builds the rank's part of the result of `op`, which it must hold. `operands`
 /// are its parts of the operands, and null where it holds none.

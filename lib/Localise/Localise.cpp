@@ -103,8 +103,8 @@ private:
   DenseMap<graph::Signature, SmallVector<Route>> routesOfKind;
 };
 
-/// All that can set ranks apart: the types that are not replicated, and one op of
-/// each signature among those that depend on more than their types.
+/// All that can set ranks apart: the types that are not replicated, and one op
+/// of each signature among those that depend on more than their types.
 struct Sample {
   SetVector<Type> types;
   SmallVector<Operation *> ops;
@@ -130,8 +130,8 @@ public:
     return std::move(function);
   }
 
-  /// An argument for each type of the sample, and each of its ops by itself. This is
-  /// only to compare, and is no valid function.
+  /// An argument for each type of the sample, and each of its ops by itself.
+  /// This is only to compare, and is no valid function.
   OwningOpRef<func::FuncOp> build(const Sample &sample) {
     DenseMap<Type, Value> standIns;
     for (Type type : sample.types) {
@@ -142,7 +142,9 @@ public:
         standIns[type] = argument;
     }
     for (Operation *op : sample.ops) {
-      auto operands = llvm::map_to_vector(op->getOperandTypes(), [&](Type type) { return standIns.lookup(type); });
+      auto operands =
+          llvm::map_to_vector(op->getOperandTypes(),
+                              [&](Type type) { return standIns.lookup(type); });
       b.create<func::ReturnOp>(present(buildOp(op, operands)));
     }
     return std::move(function);
@@ -254,21 +256,29 @@ struct RankClass {
 };
 } // namespace
 
-static Sample findSample(func::FuncOp whole, const Declarations &declared, const dist::MeshInfo &mesh) {
+static Sample findSample(func::FuncOp whole, const Declarations &declared,
+                         const dist::MeshInfo &mesh) {
   auto isUneven = [&](Type type) {
     const dist::Layout &layout = mesh.resolve(type);
     return layout != dist::Layout{Sharding::replicated(layout.shape)};
   };
   Sample sample;
-  sample.types.insert_range(llvm::make_filter_range(whole.getArgumentTypes(), isUneven));
+  sample.types.insert_range(
+      llvm::make_filter_range(whole.getArgumentTypes(), isUneven));
   DenseSet<graph::Signature> seen;
   // Control flow only passes on what other ops make.
   forEachOp(whole, [&](Operation *op) {
     if (op->getNumRegions() > 0 || !seen.insert(graph::getSignature(op)).second)
       return;
-    sample.types.insert_range(llvm::make_filter_range(op->getResultTypes(), isUneven));
-    if ((dependsOnPosition(op) || declared.routes.contains(op)) &&
-        (llvm::any_of(op->getOperandTypes(), isUneven) || llvm::any_of(op->getResultTypes(), isUneven))) {
+    sample.types.insert_range(
+        llvm::make_filter_range(op->getResultTypes(), isUneven));
+    auto routes = declared.routes.find(op);
+    bool isPlaced = routes == declared.routes.end()
+                        ? dependsOnPosition(op, mesh)
+                        : !dist::isMove(op) ||
+                              dependsOnPosition(routes->second.front(), mesh);
+    if (isPlaced && (llvm::any_of(op->getOperandTypes(), isUneven) ||
+                     llvm::any_of(op->getResultTypes(), isUneven))) {
       sample.types.insert_range(op->getOperandTypes());
       sample.ops.push_back(op);
     }

@@ -98,21 +98,28 @@ static std::optional<Dims> findBox(RankView &view, const Sharding &outer,
   return start;
 }
 
+bool suffuse::dependsOnPosition(const Route &route,
+                                const dist::MeshInfo &mesh) {
+  if (route.kind != "local_slice")
+    return route.kind == "halo_exchange";
+  return std::ranges::equal(mesh.resolve(route.from).dims,
+                            mesh.resolve(route.to).dims, {}, &Partition::axes,
+                            &Partition::axes);
+}
+
 Value suffuse::buildExchange(GraphBuilder &b, RankView &view,
                              const Route &route, Value source) {
   const Sharding &from = view.mesh.resolve(route.from);
   const Sharding &to = view.mesh.resolve(route.to);
   RankedTensorType type =
       view.holds(route.to) ? view.getType(route.to) : nullptr;
-  bool keepsAxes = std::ranges::equal(from.dims, to.dims, {}, &Partition::axes,
-                                      &Partition::axes);
 
   if (route.kind == "local_slice") {
     if (!type || source.getType() == type)
       return type ? source : Value();
     // A slice can be fused. Its offset is code, though, so it would set apart
     // each of the ranks that cut up a replicated tensor.
-    if (keepsAxes)
+    if (dependsOnPosition(route, view.mesh))
       if (std::optional<Dims> start = findBox(view, from, to))
         return b.slice(source, *start, type.getShape());
   }

@@ -15,6 +15,10 @@ struct Route {
   FlatSymbolRefAttr symbol;
 };
 
+/// Whether a rank's share in `route` depends on more than the shapes of its
+/// parts.
+bool dependsOnPosition(const Route &route, const dist::MeshInfo &mesh);
+
 Route getMoveRoute(Operation *move, const dist::MeshInfo &mesh);
 
 /// The rank's parts of the results of `move`, from its parts of the operands.

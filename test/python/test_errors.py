@@ -128,7 +128,7 @@ class TestCompile:
     def test_brackets_nested_past_the_limit(self, folder, refused, brackets):
         nest = brackets[0] * 100_000 + brackets[1] * 100_000
         (folder / "in.mlir").write_text(f"#deep = {nest}\n{IR}")
-        refused(COMPILE, r"in\.mlir", "256")
+        refused(COMPILE, r"in\.mlir:1:265", "256")
 
     def test_the_limit_counts_neither_comments_nor_strings(self, folder, refused):
         def write(depth):

@@ -52,7 +52,9 @@ TEST(Format, RefusesWhatIsInconsistent) {
     EXPECT_FAILS(decodeBundle(encodeBundle(bundle)), message);
     bundle = makeLoopBundle();
   };
-  auto emptyAllShards = [](fb::PartitionT &partition) { std::ranges::fill(partition.ends, 0); };
+  auto emptyAllShards = [](fb::PartitionT &partition) {
+    std::ranges::fill(partition.ends, 0);
+  };
   bundle.mesh->ranks = {0, 0};
   expectRefused("does not hold each rank once");
   bundle.ranks[0]->program = 2;
@@ -101,7 +103,7 @@ TEST(Format, RefusesWhatIsInconsistent) {
 TEST(Report, CountsLoopsAndBranches) {
   EXPECT_EQ(nlohmann::json::parse(makeReport(makeLoopBundle(), 5)), R"({
     "bytes_sent": [72, 72], "flops": [0, 0], "kernels": 5,
-    "peak_bytes": [4096, 4096],
+    "arena_bytes": [4096, 4096], "peak_bytes": [4096, 4096],
     "collectives": [{"kind": "all_gather", "axes": ["h"], "bytes": 24,
                      "count": 6, "in_loop": true, "reason": "a test",
                      "location": "unet.mlir:41:8"}]})"_json);
@@ -127,6 +129,7 @@ TEST(Report, CountsWorkAndWeightsButNotLocalSlices) {
 
   EXPECT_EQ(nlohmann::json::parse(makeReport(bundle)), R"({
     "bytes_sent": [0, 0], "flops": [420, 480], "kernels": 1,
+    "arena_bytes": [4096, 4096],
     "peak_bytes": [4108, 4104], "collectives": []})"_json);
   EXPECT_FAILS(makeReport(bundle, 4), "cannot be set");
 }

@@ -1,0 +1,123 @@
+#!/usr/bin/env python3
+"""Plans and compiles full-size Wan 14B and Flux, on the meta device, for many CUDA ranks.
+
+Nothing is run. Each figure comes from a process of its own, so that its peak memory is its own.
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+import time
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import nn
+
+import suffuse
+from suffuse.exporting import export
+
+MAX_SECONDS, MAX_MEMORY, MAX_SLOWDOWN, MAX_SHARES = 60, 4e9, 2, 1.25
+Model = tuple[nn.Module, dict[str, torch.Tensor], tuple[str | None, ...]]
+
+
+def wan() -> Model:
+    """81 frames of 480p, split by frames."""
+    from diffusers import WanTransformer3DModel
+
+    inputs = {
+        "hidden_states": torch.empty(1, 16, 21, 60, 104, dtype=torch.bfloat16),
+        "timestep": torch.empty(1),
+        "encoder_hidden_states": torch.empty(1, 512, 4096, dtype=torch.bfloat16),
+    }
+    return WanTransformer3DModel(), inputs, (None, None, "seq", None, None)
+
+
+def flux() -> Model:
+    """1024 x 1024 pixels, split by image tokens."""
+    from diffusers import FluxTransformer2DModel
+
+    inputs = {
+        "hidden_states": torch.empty(1, 4096, 64, dtype=torch.bfloat16),
+        "encoder_hidden_states": torch.empty(1, 512, 4096, dtype=torch.bfloat16),
+        "pooled_projections": torch.empty(1, 768, dtype=torch.bfloat16),
+        "timestep": torch.empty(1),
+        "img_ids": torch.empty(4096, 3),
+        "txt_ids": torch.empty(512, 3),
+        "guidance": torch.empty(1),
+    }
+    return FluxTransformer2DModel(guidance_embeds=True), inputs, (None, "seq", None)
+
+
+MODELS = {"wan": wan, "flux": flux}
+
+
+def measure(name: str, ranks: int) -> dict[str, float]:
+    with torch.device("meta"):
+        module, inputs, layout = MODELS[name]()
+    nn.Module.to(module.eval(), torch.bfloat16)
+    exported = 0.0
+
+    def export_and_note(*arguments: Any) -> Any:
+        nonlocal exported
+        result = export(*arguments)
+        exported = time.perf_counter()
+        return result
+
+    with patch("suffuse.compiling.export", export_and_note):
+        program = suffuse.compile(
+            module,
+            kwargs=inputs,
+            mesh={"seq": ranks},
+            layouts={"hidden_states": layout},
+            target="cuda:sm_90",
+        )
+    seconds, report = time.perf_counter() - exported, program.report()
+    return {
+        "seconds": seconds,
+        "memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+        "flops": max(report["flops"]),
+        "activations": max(report["arena_bytes"]),
+        "sent": max(report["bytes_sent"]),
+    }
+
+
+def measure_apart(name: str, ranks: int) -> dict[str, float]:
+    command = [sys.executable, __file__, "--only", name, str(ranks)]
+    figures: dict[str, float] = json.loads(subprocess.check_output(command))
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs=2, metavar=("MODEL", "RANKS"), help="print one as JSON")
+    if only := parser.parse_args().only:
+        print(json.dumps(measure(only[0], int(only[1]))))
+        return
+
+    missed = []
+    for name in MODELS:
+        one, eight, many = (measure_apart(name, ranks) for ranks in (1, 8, 1024))
+        figures = {
+            "seconds for 8 ranks": (eight["seconds"], MAX_SECONDS),
+            "GB to compile": (max(eight["memory"], many["memory"]) / 1e9, MAX_MEMORY / 1e9),
+            "1,024 ranks' time over 8": (many["seconds"] / eight["seconds"], MAX_SLOWDOWN),
+            "flops over an eighth": (8 * eight["flops"] / one["flops"], MAX_SHARES),
+            "activations over an eighth": (
+                8 * eight["activations"] / one["activations"],
+                MAX_SHARES,
+            ),
+        }
+        for label, (figure, limit) in figures.items():
+            print(f"{name:<6}{label:<28}{figure:7.2f} (at most {limit:g})")
+            if figure > limit:
+                missed.append(f"{name}: {label}")
+        print(f"{name:<6}{'GB sent by one of 8':<28}{eight['sent'] / 1e9:7.2f}")
+    if missed:
+        sys.exit("missed: " + "; ".join(missed))
+
+
+if __name__ == "__main__":
+    main()
