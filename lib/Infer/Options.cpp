@@ -206,3 +206,27 @@ const Options &Family::vary(const Option *option) {
                  /*mayReduce=*/true);
   return entry->second;
 }
+
+const Options &Family::getAllLevel() {
+  constexpr size_t maxChoices = 256;
+  if (!allLevel.empty())
+    return allLevel;
+  std::vector<Choice> choices = {rule.getReplicated()};
+  for (int64_t axis : model.getUsableAxes()) {
+    for (const Choice &choice : std::vector(choices)) {
+      for (auto [index, factor] : llvm::enumerate(rule.factors)) {
+        const Axes &others = choice.factors[index].axes;
+        for (size_t place = 0;
+             place <= others.size() && choices.size() < maxChoices; ++place) {
+          Axes axes = others;
+          axes.insert(axes.begin() + place, axis);
+          choices.emplace_back(choice).factors[index] =
+              level(mesh, axes, factor.extent);
+        }
+      }
+    }
+  }
+  for (const Choice &choice : choices)
+    propose(allLevel, choice);
+  return allLevel;
+}

@@ -47,13 +47,16 @@ public:
   const Options &complete(const Option *option, size_t tensor, Type offer);
   /// Those that put one of the usable axes, or all, on another factor.
   const Options &vary(const Option *option);
+  /// Each way to give the usable axes to factors, with level cuts.
+  const Options &getAllLevel();
 
 private:
   void propose(Options &options, const Choice &choice);
   void proposeMoves(Options &options, const Choice &choice, const Axes &axes,
                     bool mayReduce);
   bool isSegment(ArrayRef<Binding> bindings, int64_t extent) const;
-  bool mayGain(const Choice &choice, const RuleTensor &tensor, const dist::Layout &layout) const;
+  bool mayGain(const Choice &choice, const RuleTensor &tensor,
+               const dist::Layout &layout) const;
   Choice without(Choice choice, const Axes &axes) const;
   Choice levelled(Choice choice) const;
   Choice withSegment(Choice choice, const RuleTensor &tensor,
@@ -67,6 +70,7 @@ private:
   DenseMap<std::pair<size_t, Type>, Options> followers, diversions;
   DenseMap<std::tuple<const Option *, size_t, Type>, Options> completions;
   DenseMap<const Option *, Options> variations;
+  Options allLevel;
 };
 
 } // namespace suffuse

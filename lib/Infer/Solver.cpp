@@ -6,10 +6,24 @@
 
 using namespace suffuse;
 
-/// Options kept, and pairs of sweeps. A small program can afford more of both.
-static constexpr size_t leastOptions = 12, mostOptions = 64;
-static constexpr size_t leastRounds = 2, mostRounds = 4;
-static constexpr size_t effort = 2048;
+namespace {
+/// How hard to look. A small program can afford to try everything, while on a
+/// large mesh each option takes long to work out.
+struct Effort {
+  Effort(size_t nodes, int64_t ranks) {
+    size_t share = 2048 / std::max<size_t>(1, nodes);
+    isExhaustive = share >= 64 && ranks <= 64;
+    options = ranks > 64 ? 8 : std::clamp<size_t>(share, 12, 128);
+    rounds = std::clamp<size_t>(share / 8, 2, 4);
+  }
+
+  bool isExhaustive;
+  /// Kept for each node.
+  size_t options;
+  /// Pairs of sweeps.
+  size_t rounds;
+};
+} // namespace
 
 static bool haveSameAxes(const Option &a, const Option &b) {
   return a.choice->rootAxes == b.choice->rootAxes &&
@@ -25,8 +39,7 @@ static bool honoursPin(const Option &option, const Option &pinned) {
 namespace {
 class Sweeper {
 public:
-  Sweeper(CostModel &model, size_t maxOptions)
-      : model(model), maxOptions(maxOptions) {}
+  Sweeper(CostModel &model, Effort effort) : model(model), effort(effort) {}
 
   /// Nodes start splits of their own only once the pinned ones have spread.
   bool maySeed = false;
@@ -61,13 +74,14 @@ private:
         scored, [](const Scored &each) { return std::isinf(each.getTotal()); });
     SmallVector<const Option *> kept;
     for (const Scored &each : scored)
-      if (kept.size() < maxOptions / 2 &&
+      if (kept.size() < effort.options / 2 &&
           llvm::none_of(kept, [&](const Option *other) {
             return haveSameAxes(*each.option, *other);
           }))
         kept.push_back(each.option);
     for (const Scored &each : scored)
-      if (kept.size() < maxOptions && !llvm::is_contained(kept, each.option))
+      if (kept.size() < effort.options &&
+          !llvm::is_contained(kept, each.option))
         kept.push_back(each.option);
     llvm::erase_if(scored, [&](const Scored &each) {
       return each.option != fallback && !llvm::is_contained(kept, each.option);
@@ -94,11 +108,9 @@ private:
     auto isFromPin = [](Edge *edge) {
       return edge->producer.vertex->node->role == Node::Written;
     };
-    return node.rule.isProduct || isSmall() ||
+    return node.rule.isProduct || effort.isExhaustive ||
            llvm::any_of(vertex.earlier, isFromPin);
   }
-
-  bool isSmall() const { return maxOptions == mostOptions; }
 
   Options propose(Vertex &vertex) {
     Family *family = vertex.family;
@@ -119,7 +131,7 @@ private:
       options.insert_range(family->follow(tensor, offer));
     options.insert_range(vertex.options);
     // Diverting every offer would soon have tried all layouts everywhere.
-    for (auto [tensor, offer] : isSmall() ? offers : bestOffers)
+    for (auto [tensor, offer] : effort.isExhaustive ? offers : bestOffers)
       options.insert_range(family->divert(tensor, offer));
     for (const Option *option : llvm::to_vector(options)) {
       for (auto [tensor, offer] : bestOffers) {
@@ -128,6 +140,8 @@ private:
         option = fuller.empty() ? option : fuller.front();
       }
     }
+    if (effort.isExhaustive)
+      options.insert_range(family->getAllLevel());
     if (maySeed && isSeed(vertex))
       options.insert_range(family->vary(vertex.options.front()));
     if (vertex.node->hasFreeCuts)
@@ -168,17 +182,16 @@ private:
   }
 
   CostModel &model;
-  size_t maxOptions;
+  Effort effort;
 };
 } // namespace
 
 double suffuse::solveLayouts(MutableArrayRef<Node> nodes, CostModel &model) {
   Network network(nodes, model);
-  size_t share = effort / std::max<size_t>(1, nodes.size());
-  Sweeper sweeper(model, std::clamp(share, leastOptions, mostOptions));
+  Effort effort(nodes.size(), model.mesh.getRankCount());
+  Sweeper sweeper(model, effort);
   sweeper.maySeed = model.settings.isAuto;
-  for (size_t round = std::clamp(share / 8, leastRounds, mostRounds); round > 0;
-       --round) {
+  for (size_t round = 0; round < effort.rounds; ++round) {
     for (Vertex *vertex : network.order)
       sweeper.visit(*vertex);
     for (Vertex *vertex : llvm::reverse(network.order))

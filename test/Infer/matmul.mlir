@@ -79,8 +79,8 @@ func.func @deep_product_is_partial(
 // CHECK-NOT: partial
 func.func @wide_product_gathers_its_operand(
     %x: tensor<2x7xf32> {dist.layout = #dist.layout<@mesh, [{}, {"h"}]>},
-    %w: tensor<7x50xf32>)
-    -> (tensor<2x50xf32> {dist.layout = #dist.layout<@mesh, [{}, {}]>}) {
-  %y = graph.matmul %x, %w : (tensor<2x7xf32>, tensor<7x50xf32>) -> tensor<2x50xf32>
-  return %y : tensor<2x50xf32>
+    %w: tensor<7x500xf32>)
+    -> (tensor<2x500xf32> {dist.layout = #dist.layout<@mesh, [{}, {}]>}) {
+  %y = graph.matmul %x, %w : (tensor<2x7xf32>, tensor<7x500xf32>) -> tensor<2x500xf32>
+  return %y : tensor<2x500xf32>
 }

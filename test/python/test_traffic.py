@@ -271,9 +271,10 @@ def test_traffic(build, mesh, layouts, plan):
     assert max(report["bytes_sent"]) <= 1.25 * plan, report["collectives"]
 
 
-def test_a_tie_in_a_resize_falls_as_in_pytorch():
-    """Column 23 lies exactly between two. PyTorch takes one in f32, and the other in f64."""
-    module = nn.Upsample(size=(9, 47), mode="nearest-exact")
+@pytest.mark.parametrize("rows", [9, 251])
+def test_a_tie_in_a_resize_falls_as_in_pytorch(rows):
+    """Column 23 lies exactly between two. Which PyTorch takes depends on the type and the size."""
+    module = nn.Upsample(size=(rows, 47), mode="nearest-exact")
     for dtype in (torch.float32, torch.float64):
         x = torch.randn(1, 2, 7, 32, dtype=dtype)
         program = suffuse.compile(module, (x,), mesh={"x": 3}, layouts=[(None, None, None, "x")])

@@ -35,15 +35,21 @@ def _steps(x: Value, out: Expected, scales: Sequence[Scales]) -> dict[int, float
     }
 
 
-def _enter_nearest(name: str, along_a_line: Callable[..., torch.Tensor]) -> None:
+def _enter_nearest(name: str) -> None:
     @lowers(f"{name}.default,vec")
     def lower(out: Expected, x: Value, _: object, *scales: Scales) -> Value:
-        for dim, factor in _factors(x, scales).items():
-            # PyTorch's rounding decides the ties, so it resizes the indices itself.
-            exact = torch.float64 if x.dtype == torch.float64 else torch.float32
+        exact = torch.float64 if x.dtype == torch.float64 else torch.float32
+        factors = _factors(x, scales)
+        for dim, factor in factors.items():
+            # PyTorch's rounding decides the ties, so it resizes the indices itself. It rounds
+            # otherwise once an image's sides add up to more than 128.
             places = torch.arange(x.shape[dim], dtype=exact, device="cpu")
-            sources = along_a_line(places.view(1, 1, -1), [out.shape[dim]], factor)
-            x = views.take(x, dim, sources.flatten().long().tolist())
+            line = places.view([-1 if d == dim else 1 for d in range(x.rank)])
+            sizes = [out.shape[d] if d == dim else min(out.shape[d], 128) for d in factors]
+            given = [factor if d == dim else None for d in factors]
+            sources = getattr(torch.ops.aten, name).default(line, sizes, *given)
+            first = sources[tuple(slice(None) if d == dim else 0 for d in range(x.rank))]
+            x = views.take(x, dim, first.long().tolist())
         return x
 
 
@@ -110,10 +116,8 @@ def _enter_antialiased(name: str, kernel: Filter, radius: int) -> None:
 
 
 for _rank in (1, 2, 3):
-    _enter_nearest(f"upsample_nearest{_rank}d", torch.ops.aten.upsample_nearest1d.default)
-    _enter_nearest(
-        f"_upsample_nearest_exact{_rank}d", torch.ops.aten._upsample_nearest_exact1d.default
-    )
+    _enter_nearest(f"upsample_nearest{_rank}d")
+    _enter_nearest(f"_upsample_nearest_exact{_rank}d")
 for _name in ("linear1d", "bilinear2d", "trilinear3d"):
     _enter_interpolation(f"upsample_{_name}", _triangle, 1)
 _enter_interpolation("upsample_bicubic2d", functools.partial(_cubic, -0.75), 2)
