@@ -53,7 +53,7 @@ Layout MeshInfo::resolve(LayoutAttr attr, ArrayRef<int64_t> shape) const {
     for (DenseI64ArrayAttr bounds : split.getShards()) {
       Shard &shard = partition.shards.emplace_back();
       for (int64_t i = 0; i < bounds.size(); i += 2)
-        shard.push_back({bounds[i], bounds[i + 1]});
+        shard.append({bounds[i], bounds[i + 1]});
     }
   }
   return layout;
@@ -75,7 +75,7 @@ static bool isLevel(const Partition &partition, int64_t extent) {
     Interval own{begin, std::min(extent, begin + size)};
     begin = own.end;
     return own.size() == 0 ? shard.empty()
-                           : shard.size() == 1 && shard[0] == own;
+                           : shard.size() == 1 && shard.front() == own;
   });
 }
 

@@ -16,7 +16,7 @@ add_library(SuffuseBundle STATIC
   Processor.cpp
   Report.cpp
   Schema.cpp
-  Sharding.cpp Traffic.cpp
+  Shard.cpp Sharding.cpp Traffic.cpp
   Units.cpp
   Validate.cpp)
 add_dependencies(SuffuseBundle SuffuseSchema)

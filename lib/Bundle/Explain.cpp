@@ -67,7 +67,7 @@ static std::vector<int64_t> abbreviate(int64_t count, int64_t most) {
 static std::string formatList(const auto &items, auto format) {
   Row words;
   for (int64_t i : abbreviate(std::ssize(items), maxListed))
-    words.push_back(i == gap ? "..." : format(items[i]));
+    words.push_back(i == gap ? "..." : format(items.begin()[i]));
   return fmt::format("{}", fmt::join(words, ","));
 }
 

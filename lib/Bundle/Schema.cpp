@@ -39,8 +39,10 @@ Mesh fromSchema(const fb::MeshT &mesh) {
   return {mesh.axis_names, mesh.axis_sizes, mesh.ranks};
 }
 
-static std::span<const fb::Interval> getShard(const fb::PartitionT &partition, size_t position) {
-  size_t begin = position == 0 ? 0 : partition.ends[position - 1], end = partition.ends[position];
+static std::span<const fb::Interval> getShard(const fb::PartitionT &partition,
+                                              size_t position) {
+  size_t begin = position == 0 ? 0 : partition.ends[position - 1],
+         end = partition.ends[position];
   if (begin > end || end > partition.intervals.size())
     fail("a shard lies outside its list of intervals");
   return std::span(partition.intervals).subspan(begin, end - begin);
@@ -54,7 +56,7 @@ Sharding fromSchema(const fb::ShardingT &stored) {
     for (size_t position = 0; position < dim->ends.size(); ++position) {
       Shard &shard = partition.shards.emplace_back();
       for (const fb::Interval &interval : getShard(*dim, position))
-        shard.push_back({interval.begin(), interval.end()});
+        shard.append({interval.begin(), interval.end()});
     }
   }
   return sharding;

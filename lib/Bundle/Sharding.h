@@ -8,38 +8,11 @@
 #ifndef SUFFUSE_LIB_BUNDLE_SHARDING_H
 #define SUFFUSE_LIB_BUNDLE_SHARDING_H
 
-#include <compare>
-#include <cstdint>
-#include <span>
+#include "lib/Bundle/Shard.h"
+
 #include <string>
-#include <vector>
 
 namespace suffuse {
-
-/// The indices [begin, end).
-struct Interval {
-  int64_t begin = 0;
-  int64_t end = 0;
-
-  int64_t size() const { return end - begin; }
-  auto operator<=>(const Interval &) const = default;
-};
-
-/// What one rank holds of one dimension: ascending intervals that neither touch
-/// nor are empty, stored one after the other.
-using Shard = std::vector<Interval>;
-
-int64_t sizeOf(const Shard &shard);
-/// Adds an interval that begins no earlier than the shard's last one does.
-void extend(Shard &shard, Interval interval);
-/// The indices that any of `shards` holds.
-Shard unite(std::span<const Shard> shards);
-Shard intersect(const Shard &a, const Shard &b);
-/// The size of the intersection.
-int64_t countShared(const Shard &a, const Shard &b);
-
-/// Cuts [0, extent) as `torch.chunk` does. Shards past the end are empty.
-std::vector<Shard> chunk(int64_t extent, int64_t count);
 
 /// Ranks arranged along named axes.
 class Mesh {

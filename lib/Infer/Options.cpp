@@ -175,7 +175,7 @@ Choice Family::withSegment(Choice choice, const RuleTensor &tensor,
     for (auto [shard, part] : llvm::zip(partition.shards, own.shards)) {
       shard = intersect(shard, {{0, start}, {start + extent, factor.extent}});
       for (Interval interval : part)
-        shard.push_back({start + interval.begin, start + interval.end});
+        shard.append({start + interval.begin, start + interval.end});
       shard = unite({&shard, 1});
     }
   }

@@ -58,8 +58,8 @@ Partition suffuse::fold(const Partition &partition, int64_t period) {
   return mapShards(partition, [&](const Shard &shard, Shard &result) {
     for (Interval interval : shard) {
       int64_t begin = interval.begin % period, end = begin + interval.size();
-      result.push_back({begin, std::min(end, period)});
-      result.push_back({0, std::min(end - period, period)});
+      result.append({begin, std::min(end, period)});
+      result.append({0, std::min(end - period, period)});
     }
     result = unite({&result, 1});
   });
@@ -81,7 +81,8 @@ Partition suffuse::coarsen(const Mesh &mesh, const Partition &partition,
   Partition coarse{kept, std::vector<Shard>(mesh.getSize(kept))};
   for (auto [position, shard] : llvm::enumerate(partition.shards)) {
     int64_t rank = mesh.move(0, partition.axes, position);
-    llvm::append_range(coarse.shards[mesh.getPosition(rank, kept)], shard);
+    for (Interval interval : shard)
+      coarse.shards[mesh.getPosition(rank, kept)].append(interval);
   }
   for (Shard &shard : coarse.shards)
     shard = unite({&shard, 1});
@@ -98,7 +99,7 @@ Partition suffuse::subdivide(const Mesh &mesh, const Partition &partition,
       int64_t start = 0;
       for (Interval held : shard) {
         for (Interval own : intersect(stored, {{start, start + held.size()}}))
-          part.push_back(
+          part.append(
               {own.begin - start + held.begin, own.end - start + held.begin});
         start += held.size();
       }

@@ -13,7 +13,7 @@
 using namespace suffuse;
 
 /// The width of the beam times the number of nodes, within these bounds.
-static constexpr size_t effort = 1 << 15, leastWidth = 16, mostWidth = 1024;
+static constexpr size_t effort = 1 << 16, leastWidth = 16, mostWidth = 8192;
 
 namespace {
 /// What the decided ends of a value give and want. Equal ones are one object.

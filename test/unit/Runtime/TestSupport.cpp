@@ -77,10 +77,7 @@ static std::vector<Shard> drawShards(std::mt19937 &random, int64_t extent,
     for (int64_t position = 0; position < count; ++position) {
       if (position != owner && draw(random, 0, 3) != 0)
         continue;
-      Shard &shard = shards[position];
-      if (shard.empty() || shard.back().end != index)
-        shard.push_back({index, index});
-      ++shard.back().end;
+      extend(shards[position], {index, index + 1});
     }
   }
   return shards;
