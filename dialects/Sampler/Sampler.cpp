@@ -12,31 +12,21 @@ using namespace suffuse::sampler;
 
 static constexpr int64_t maxSteps = 1'000'000;
 
-static std::string toString(double value) { return fmt::format("{}", value); }
-
-/// Takes `7` as well as `7.0`.
-static FailureOr<Real> parseReal(AsmParser &parser) {
-  SMLoc loc = parser.getCurrentLocation();
-  Attribute number;
-  if (parser.parseAttribute(number))
-    return failure();
-  if (auto integer = dyn_cast<IntegerAttr>(number))
-    return Real(integer.getValue().signedRoundToDouble());
-  auto real = dyn_cast<FloatAttr>(number);
-  if (real && real.getValue().isFinite())
-    return Real(real.getValueAsDouble());
-  return parser.emitError(loc, "expected a finite number");
+static ParseResult parseTypeIfOther(OpAsmParser &parser, Type usual,
+                                    Type &type) {
+  type = usual;
+  return failure(succeeded(parser.parseOptionalArrow()) &&
+                 parser.parseType(type));
 }
 
-static void printReal(AsmPrinter &printer, Real real) {
-  printer.printFloat(APFloat(real.value));
+static void printTypeIfOther(OpAsmPrinter &printer, Operation *, Type usual,
+                             Type type) {
+  if (type != usual)
+    printer << " -> " << type;
 }
 
 #include "dialects/Sampler/SamplerDialect.cpp.inc"
 #include "dialects/Sampler/SamplerEnums.cpp.inc"
-
-#define GET_ATTRDEF_CLASSES
-#include "dialects/Sampler/SamplerAttrs.cpp.inc"
 
 #define GET_TYPEDEF_CLASSES
 #include "dialects/Sampler/SamplerTypes.cpp.inc"
@@ -45,41 +35,12 @@ static void printReal(AsmPrinter &printer, Real real) {
 #include "dialects/Sampler/SamplerOps.cpp.inc"
 
 void SamplerDialect::initialize() {
-  addAttributes<
-#define GET_ATTRDEF_LIST
-#include "dialects/Sampler/SamplerAttrs.cpp.inc"
-      >();
+  registerAttributes();
   addTypes<TimesType>();
   addOperations<
 #define GET_OP_LIST
 #include "dialects/Sampler/SamplerOps.cpp.inc"
       >();
-}
-
-LogicalResult EdmAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                              Real sigmaMin, Real sigmaMax, Real rho,
-                              Real sigmaData, Real, Real pStd) {
-  for (auto [name, value] : {std::pair("sigma_min", sigmaMin),
-                             {"rho", rho},
-                             {"sigma_data", sigmaData}})
-    if (value <= 0)
-      return emitError() << name << " must be positive, but is "
-                         << toString(value);
-  if (sigmaMax < sigmaMin)
-    return emitError() << "sigma_max " << toString(sigmaMax)
-                       << " is below sigma_min " << toString(sigmaMin);
-  if (pStd < 0)
-    return emitError() << "p_std must not be negative, but is "
-                       << toString(pStd);
-  return success();
-}
-
-LogicalResult HeunAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                               Real alpha) {
-  if (alpha > 0 && alpha <= 1)
-    return success();
-  return emitError() << "Heun's alpha must lie in (0, 1], but is "
-                     << toString(alpha);
 }
 
 static LogicalResult verifyTimeOfEachSample(Operation *op, Type time,
@@ -112,23 +73,107 @@ LogicalResult GivenTimesOp::verify() {
          << getValues().getType();
 }
 
-LogicalResult InitLatentsOp::verify() {
+LogicalResult LossWeightOp::verify() {
+  Dims shape(shapeOf(getTime()));
+  if (std::optional<int64_t> channels = countChannels(getScheduler()))
+    shape.push_back(*channels);
+  Type expected = typeOf(getTime()).clone(shape);
+  if (getType() == expected)
+    return success();
+  return emitOpError("gives ") << expected << ", not " << getType();
+}
+
+template <typename Op>
+static LogicalResult verifyNoising(Op op) {
+  if (op.getChi2() && !isa<StudentTEdmAttr>(op.getScheduler()))
+    return op.emitOpError("takes chi2 only for Student-t noise, not for ")
+           << op.getScheduler();
+  return verifyTimeOfEachSample(op, op.getTime().getType(), op);
+}
+
+LogicalResult InitLatentsOp::verify() { return verifyNoising(*this); }
+
+LogicalResult AddNoiseOp::verify() { return verifyNoising(*this); }
+
+LogicalResult DenoiserOp::verify() {
   return verifyTimeOfEachSample(*this, getTime().getType(), *this);
 }
 
-LogicalResult AddNoiseOp::verify() {
-  return verifyTimeOfEachSample(*this, getTime().getType(), *this);
+/// Unknown for a function's argument, until that function is inlined.
+static std::optional<int64_t> countSteps(Value times) {
+  if (auto timesteps = times.getDefiningOp<TimestepsOp>())
+    return timesteps.getSteps();
+  if (auto given = times.getDefiningOp<GivenTimesOp>())
+    return countOf(given.getValues()) - 1;
+  return std::nullopt;
+}
+
+static LogicalResult verifyStack(LoopOp op, StringRef name, Value stack,
+                                 int64_t count) {
+  Dims shape = {count};
+  llvm::append_range(shape, shapeOf(op.getLatents()));
+  Type expected = typeOf(op.getLatents()).clone(shape);
+  if (stack.getType() == expected)
+    return success();
+  return op.emitOpError("expects ")
+         << name << " of type " << expected << ", but got " << stack.getType();
+}
+
+/// A call may choose other times, so this holds every level in the window to
+/// the bound, and not only those of the default schedule.
+static LogicalResult verifyChurn(LoopOp op, const Churn &churn) {
+  if (!isa<VpAttr>(op.getScheduler()) || !churn.isInSigma || churn.low > 1)
+    return success();
+  double highest = (1 + churn.gamma) * std::min(churn.high, 1.0);
+  if (highest <= 1)
+    return success();
+  return op.emitOpError(fmt::format(
+      "may churn sigma up to {:g}, but under vp it cannot pass 1; set S_max "
+      "below {:g}",
+      highest, 1 / (1 + churn.gamma)));
+}
+
+Dims LoopOp::getKeptSteps() {
+  Dims steps(getTimeEval().value_or(ArrayRef<int64_t>()));
+  llvm::sort(steps);
+  steps.erase(llvm::unique(steps), steps.end());
+  return steps;
+}
+
+LogicalResult LoopOp::verify() {
+  std::optional<Churn> churn = Solver::get(getSolver()).churn;
+  if (churn && failed(verifyChurn(*this, *churn)))
+    return failure();
+  if (getNoise() && !churn)
+    return emitOpError("has noise, but ") << getSolver() << " draws none";
+  std::optional<int64_t> steps = countSteps(getTimes());
+  if (getNoise() && steps &&
+      failed(verifyStack(*this, "noise", getNoise(), *steps)))
+    return failure();
+
+  if (!getTimeEval() && !getStates())
+    return success();
+  Dims kept = getKeptSteps();
+  if (kept.empty() || !getStates())
+    return emitOpError("needs both steps in time_eval and a result for them");
+  for (int64_t step : kept)
+    if (steps && (step < 0 || step >= *steps))
+      return emitOpError("has ")
+             << step << " in time_eval, outside [0, " << *steps << ")";
+  return verifyStack(*this, "states", getStates(), std::ssize(kept));
 }
 
 LogicalResult LoopOp::verifyRegions() {
   if ((*this)->getParentOfType<LoopOp>())
     return emitOpError("cannot stand inside another loop");
   Block &body = getBody().front();
+  Type type = getLatents().getType();
   auto yield = dyn_cast<YieldOp>(body.back());
-  if (body.getNumArguments() != 2 || body.getArgument(0).getType() != getType())
+  if (body.getNumArguments() != 2 || body.getArgument(0).getType() != type)
     return emitOpError("expects its body to take latents of type ")
-           << getType() << " and a time";
-  if (!yield || yield.getPrediction().getType() != getType())
-    return emitOpError("expects its body to yield ") << getType();
-  return verifyTimeOfEachSample(*this, body.getArgument(1).getType(), *this);
+           << type << " and a time";
+  if (!yield || yield.getPrediction().getType() != type)
+    return emitOpError("expects its body to yield ") << type;
+  return verifyTimeOfEachSample(*this, body.getArgument(1).getType(),
+                                getLatents());
 }

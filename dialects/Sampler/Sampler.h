@@ -6,6 +6,7 @@
 #include "dialects/Graph/Graph.h"
 
 #include <bit>
+#include <cmath>
 
 namespace suffuse::sampler {
 
@@ -20,6 +21,42 @@ struct Real {
   }
 
   double value;
+};
+
+/// One number for all channels, or a list with one for each.
+struct PerChannel {
+  PerChannel() = default;
+  PerChannel(double value) : values{value} {}
+  bool operator==(const PerChannel &) const = default;
+
+  // NOLINTNEXTLINE(readability-identifier-naming): LLVM looks for this name.
+  friend llvm::hash_code hash_value(const PerChannel &reals) {
+    return llvm::hash_combine_range(reals.values);
+  }
+
+  SmallVector<Real, 1> values;
+  bool isList = false;
+};
+
+/// The length of the scheduler's `sigma_data`, if that is a list.
+std::optional<int64_t> countChannels(Attribute scheduler);
+
+/// Raises a noise level in [`low`, `high`] by the factor 1 + `gamma`.
+struct Churn {
+  double gamma, low, high, noise;
+  /// Whether the level is the scheduler's sigma, and not the time.
+  bool isInSigma;
+  /// Whether the noise makes up the rise in the level's square, or the time's.
+  bool addsVarianceOfLevel;
+};
+
+/// The parts that a solver's step is made of.
+struct Solver {
+  static Solver get(Attribute attr);
+
+  std::optional<Churn> churn;
+  /// The fraction of the step at which the model is called again.
+  std::optional<double> secondCall;
 };
 
 } // namespace suffuse::sampler

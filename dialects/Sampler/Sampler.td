@@ -22,6 +22,7 @@ def Sampler_Dialect : Dialect {
   }];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
+  let extraClassDeclaration = "void registerAttributes();";
 }
 
 def Sampler_TimesType : TypeDef<Sampler_Dialect, "Times"> {
@@ -29,49 +30,8 @@ def Sampler_TimesType : TypeDef<Sampler_Dialect, "Times"> {
   let summary = "the times that a loop visits, one more than its steps";
 }
 
-// An attribute with real parameters, of which any may be left out.
-class Sampler_Attr<string name, string attrMnemonic>
-    : AttrDef<Sampler_Dialect, name> {
-  let mnemonic = attrMnemonic;
-  let assemblyFormat = "`<` struct(params) `>`";
-  let genVerifyDecl = 1;
-}
+include "dialects/Sampler/SamplerAttrs.td"
 
-class Sampler_Real<string value> : DefaultValuedParameter<"Real", value> {
-  let parser = "parseReal($_parser)";
-  let printer = "printReal($_printer, $_self)";
-}
-
-def Sampler_EdmAttr : Sampler_Attr<"Edm", "edm"> {
-  let summary = "The scheduler of Karras et al. (2022): alpha = 1, sigma = t";
-  let description = [{
-    Constraints: 0 < `sigma_min` <= `sigma_max`; `rho` and `sigma_data` are
-    positive; `p_std` is not negative.
-  }];
-  let parameters = (ins Sampler_Real<"0.002">:$sigma_min,
-    Sampler_Real<"80.0">:$sigma_max, Sampler_Real<"7.0">:$rho,
-    Sampler_Real<"0.5">:$sigma_data, Sampler_Real<"-1.2">:$p_mean,
-    Sampler_Real<"1.2">:$p_std);
-}
-
-def Sampler_EulerAttr : AttrDef<Sampler_Dialect, "Euler"> {
-  let mnemonic = "euler";
-  let summary = "The first-order solver";
-}
-
-def Sampler_HeunAttr : Sampler_Attr<"Heun", "heun"> {
-  let summary = "The second-order solver";
-  let description = [{
-    It calls the model again at the fraction `alpha` of the step. A step that
-    ends at time 0 is Euler's, and makes no second call.
-
-    Constraints: 0 < `alpha` <= 1.
-  }];
-  let parameters = (ins Sampler_Real<"1.0">:$alpha);
-}
-
-def Sampler_Scheduler : AnyAttrOf<[Sampler_EdmAttr], "a scheduler">;
-def Sampler_Solver : AnyAttrOf<[Sampler_EulerAttr, Sampler_HeunAttr], "a solver">;
 def Sampler_Time : 1DTensorOf<[F32, BF16, F16, F64]>;
 
 // Draws are not pure: two of them give different noise.
@@ -81,6 +41,12 @@ class Sampler_Op<string mnemonic, list<Trait> traits = []>
 class Sampler_NoiseLike<string value>
     : OptionalTypesMatchWith<"noise has the type of " # value, value, "noise",
                              "$_self">;
+
+def Sampler_Chi2LikeTime
+    : OptionalTypesMatchWith<"chi2 has the type of time", "time", "chi2", "$_self">;
+
+defvar Sampler_OdeByDefault =
+  DefaultValuedAttr<Sampler_DenoisingType, "DenoisingType::Ode">;
 
 def Sampler_TimestepsOp : Sampler_Op<"timesteps", [Pure]> {
   let summary = "A scheduler's times, and then 0";
@@ -125,6 +91,10 @@ def Sampler_NoiseOp : Sampler_Op<"noise"> {
 def Sampler_SampleTimeOp : Sampler_Op<"sample_time",
                                       [Sampler_NoiseLike<"result">]> {
   let summary = "Draws a training time for each sample";
+  let description = [{
+    Recorded `noise` is the scheduler's own kind of draw: normal for `edm` and
+    `student_t_edm`, a position in the ladder for `iddpm`, and else uniform.
+  }];
   let arguments = (ins Sampler_Scheduler:$scheduler,
                        Optional<Sampler_Time>:$noise);
   let results = (outs Sampler_Time:$result);
@@ -132,60 +102,121 @@ def Sampler_SampleTimeOp : Sampler_Op<"sample_time",
     "$scheduler (`noise` $noise^)? attr-dict `->` type($result)";
 }
 
-def Sampler_LossWeightOp : Sampler_Op<"loss_weight",
-                                      [Pure, SameOperandsAndResultType]> {
-  let summary = "The weight of the training loss at each time";
-  let arguments = (ins Sampler_Scheduler:$scheduler, Sampler_Time:$time);
+def Sampler_CoefficientOp : Sampler_Op<"coefficient",
+                                       [Pure, SameOperandsAndResultType]> {
+  let summary = "alpha, sigma or a derivative at each time, or sigma's inverse";
+  let arguments = (ins Sampler_Coefficient:$kind, Sampler_Scheduler:$scheduler,
+                       Sampler_Time:$input);
   let results = (outs Sampler_Time:$result);
-  let assemblyFormat = "$scheduler `,` $time attr-dict `:` type($time)";
+  let assemblyFormat = "$kind $scheduler `,` $input attr-dict `:` type($input)";
 }
 
-def Sampler_InitLatentsOp : Sampler_Op<"init_latents",
-                                       [Sampler_NoiseLike<"result">]> {
-  let summary = "sigma(t) * noise";
-  let description = "Constraints: there is one time for each sample.";
-  let arguments = (ins Sampler_Scheduler:$scheduler, Sampler_Time:$time,
-                       Optional<Suffuse_FloatTensor>:$noise);
+def Sampler_LossWeightOp : Sampler_Op<"loss_weight", [Pure]> {
+  let summary = "The weight of the training loss at each time";
+  let description = [{
+    Constraints: the result has the time's type, and a second dimension for the
+    channels if `sigma_data` is a list.
+  }];
+  let arguments = (ins Sampler_Scheduler:$scheduler, Sampler_Time:$time);
   let results = (outs Suffuse_FloatTensor:$result);
   let assemblyFormat = [{
-    $scheduler `,` $time (`noise` $noise^)? attr-dict `:` type($time) `->`
-    type($result)
+    $scheduler `,` $time attr-dict `:` type($time)
+    `` custom<TypeIfOther>(ref(type($time)), type($result))
   }];
   let hasVerifier = 1;
 }
 
-def Sampler_AddNoiseOp : Sampler_Op<"add_noise",
+class Sampler_NoisingOp<string mnemonic, list<Trait> traits>
+    : Sampler_Op<mnemonic, [AttrSizedOperandSegments, Sampler_Chi2LikeTime] # traits> {
+  let description = [{
+    Student-t noise is normal `noise` over sqrt(`chi2` / nu), with one
+    chi-squared draw for each sample. Either may be recorded.
+
+    Constraints: there is one time for each sample; only `student_t_edm` takes
+    `chi2`.
+  }];
+  let results = (outs Suffuse_FloatTensor:$result);
+  let hasVerifier = 1;
+}
+
+def Sampler_InitLatentsOp : Sampler_NoisingOp<"init_latents",
+                                              [Sampler_NoiseLike<"result">]> {
+  let summary = "sigma(t) * noise";
+  let arguments = (ins Sampler_Scheduler:$scheduler, Sampler_Time:$time,
+    Optional<Suffuse_FloatTensor>:$noise, Optional<Sampler_Time>:$chi2);
+  let assemblyFormat = [{
+    $scheduler `,` $time (`noise` $noise^)? (`chi2` $chi2^)? attr-dict `:`
+    type($time) `->` type($result)
+  }];
+}
+
+def Sampler_AddNoiseOp : Sampler_NoisingOp<"add_noise",
     [Sampler_NoiseLike<"clean">, AllTypesMatch<["clean", "result"]>]> {
   let summary = "alpha(t) * clean + sigma(t) * noise";
-  let description = "Constraints: there is one time for each sample.";
   let arguments = (ins Sampler_Scheduler:$scheduler, Suffuse_FloatTensor:$clean,
-    Sampler_Time:$time, Optional<Suffuse_FloatTensor>:$noise);
+    Sampler_Time:$time, Optional<Suffuse_FloatTensor>:$noise,
+    Optional<Sampler_Time>:$chi2);
+  let assemblyFormat = [{
+    $scheduler `,` $clean `,` $time (`noise` $noise^)? (`chi2` $chi2^)? attr-dict
+    `:` type($clean) `,` type($time)
+  }];
+}
+
+def Sampler_DenoiserOp : Sampler_Op<"denoiser",
+    [Pure, AllTypesMatch<["latents", "predicted", "result"]>]> {
+  let summary = "dx/dt, from what a model predicted for the latents";
+  let description = [{
+    This is the right-hand side of the probability-flow ODE, or the drift of the
+    reverse SDE. It draws no noise.
+
+    Constraints: there is one time for each sample.
+  }];
+  let arguments = (ins Sampler_Scheduler:$scheduler,
+    Suffuse_FloatTensor:$latents, Sampler_Time:$time,
+    Sampler_Prediction:$prediction, Suffuse_FloatTensor:$predicted,
+    Sampler_OdeByDefault:$denoising_type);
   let results = (outs Suffuse_FloatTensor:$result);
   let assemblyFormat = [{
-    $scheduler `,` $clean `,` $time (`noise` $noise^)? attr-dict `:`
-    type($clean) `,` type($time)
+    $scheduler `,` $latents `,` $time `from` $prediction $predicted
+    (`as` $denoising_type^)? attr-dict `:` type($latents) `,` type($time)
   }];
   let hasVerifier = 1;
 }
 
 def Sampler_LoopOp : Sampler_Op<"loop", [AllTypesMatch<["latents", "result"]>]> {
-  let summary = "Solves the probability-flow ODE over `times`";
+  let summary = "Follows a denoiser over `times`";
   let description = [{
     The body is the model: it takes the latents and the time, and yields what
     `prediction` names. The solver may call it several times in a step.
 
+    Recorded `noise` stacks the churn's draw for each step. `states` stacks the
+    latents after the steps in `time_eval`, in step order and each once. With
+    either, a call cannot change the program's number of steps.
+
     Constraints: the body takes and yields the latents' type, and takes one time
-    for each sample; loops do not nest.
+    for each sample; loops do not nest; `noise` goes with a stochastic solver;
+    `time_eval` names steps that there are, and comes with `states`; churn in
+    the sigma of `vp` cannot pass 1.
   }];
   let arguments = (ins Sampler_Scheduler:$scheduler, Sampler_Solver:$solver,
     Sampler_TimesType:$times, Suffuse_FloatTensor:$latents,
-    Sampler_Prediction:$prediction);
-  let results = (outs Suffuse_FloatTensor:$result);
+    Sampler_Prediction:$prediction, Sampler_OdeByDefault:$denoising_type,
+    Optional<Suffuse_FloatTensor>:$noise,
+    OptionalAttr<DenseI64ArrayAttr>:$time_eval);
+  let results = (outs Suffuse_FloatTensor:$result,
+                      Optional<Suffuse_FloatTensor>:$states);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = [{
-    $scheduler `,` $solver `over` $times `from` $latents `predicts` $prediction
-    attr-dict `:` type($latents) $body
+    $scheduler `,` $solver `over` $times `from` $latents
+    (`noise` $noise^ `:` type($noise))? `predicts` $prediction
+    (`as` $denoising_type^)? (`time_eval` $time_eval^)? attr-dict `:`
+    type($latents) (`->` type($states)^)? $body
   }];
+  let extraClassDeclaration = [{
+    /// The steps of `time_eval`, in order and each once.
+    Dims getKeptSteps();
+  }];
+  let hasVerifier = 1;
   let hasRegionVerifier = 1;
 }
 

@@ -11,4 +11,17 @@ def Sampler_Prediction : I32EnumAttr<"Prediction", "what a model predicts", [
   let cppNamespace = "::suffuse::sampler";
 }
 
+def Sampler_DenoisingType : I32EnumAttr<"DenoisingType", "a denoiser's type", [
+    I32EnumAttrCase<"Ode", 0, "ode">, I32EnumAttrCase<"Sde", 1, "sde">]> {
+  let cppNamespace = "::suffuse::sampler";
+}
+
+def Sampler_Coefficient : I32EnumAttr<"Coefficient", "a scheduler's function", [
+    I32EnumAttrCase<"Alpha", 0, "alpha">, I32EnumAttrCase<"Sigma", 1, "sigma">,
+    I32EnumAttrCase<"AlphaDot", 2, "alpha_dot">,
+    I32EnumAttrCase<"SigmaDot", 3, "sigma_dot">,
+    I32EnumAttrCase<"SigmaInv", 4, "sigma_inv">]> {
+  let cppNamespace = "::suffuse::sampler";
+}
+
 #endif // SUFFUSE_SAMPLER_ENUMS_TD

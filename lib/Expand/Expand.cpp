@@ -31,22 +31,28 @@ public:
       : builder(context), b(builder, builder.getUnknownLoc()) {}
 
   LogicalResult run(func::FuncOp entry) {
-    entry.walk([&](sampler::LoopOp op) { stepColumns.insert(expandLoop(op)); });
+    bool countsOnSteps = false;
+    entry.walk([&](sampler::LoopOp op) {
+      countsOnSteps |= op.getNoise() || op.getStates();
+      stepColumns.insert(expandLoop(op));
+    });
     entry.walk([&](Operation *op) {
       builder.setInsertionPoint(op);
       b.loc = op->getLoc();
-      // These would let the answer depend on what is fused, and so on the mesh.
-      if (auto fast = dyn_cast<arith::ArithFastMathInterface>(op))
-        op->setAttr(fast.getFastMathAttrName(),
-                    builder.getAttr<arith::FastMathFlagsAttr>(
-                        arith::FastMathFlags::none));
       if (Value replacement = expand(op)) {
         op->getResult(0).replaceAllUsesWith(
             b.cast(replacement, elementOf(op->getResult(0))));
         op->erase();
       }
     });
-    entry.walk([](Operation *op) {
+    entry.walk([&](Operation *op) {
+      // These would let the answer depend on what is fused, and so on the mesh.
+      if (auto fast = dyn_cast<arith::ArithFastMathInterface>(op))
+        op->setAttr(fast.getFastMathAttrName(),
+                    builder.getAttr<arith::FastMathFlagsAttr>(
+                        arith::FastMathFlags::none));
+      if (auto table = dyn_cast<graph::TableOp>(op); table && countsOnSteps)
+        table.setResizable(false);
       if (isa<sampler::TimestepsOp, sampler::GivenTimesOp>(op))
         op->erase();
     });
@@ -59,8 +65,8 @@ private:
     return TypeSwitch<Operation *, Value>(op)
         .Case<sampler::FirstTimeOp, sampler::NoiseOp, sampler::SampleTimeOp,
               sampler::LossWeightOp, sampler::InitLatentsOp,
-              sampler::AddNoiseOp, graph::ReduceOp>(
-            [&](auto concrete) { return expand(concrete); })
+              sampler::AddNoiseOp, sampler::CoefficientOp, sampler::DenoiserOp,
+              graph::ReduceOp>([&](auto concrete) { return expand(concrete); })
         .Default(Value());
   }
 
@@ -72,7 +78,7 @@ private:
   }
 
   Value expand(sampler::NoiseOp op) {
-    Value noise = draw(op, op.getDistribution());
+    Value noise = draw(op, op.getDistribution(), shapeOf(op));
     auto type = cast<FloatType>(elementOf(op));
     if (op.getDistribution() == graph::Distribution::Normal ||
         !isNarrowFloat(type))
@@ -84,8 +90,31 @@ private:
   }
 
   Value expand(sampler::SampleTimeOp op) {
-    return Scheduler::get(op.getScheduler(), b)
-        ->getSampleTime(getNoise(op, op.getNoise()));
+    auto scheduler = Scheduler::get(op.getScheduler(), b);
+    if (op.getNoise())
+      return scheduler->getSampleTime(b.widen(op.getNoise()));
+    return scheduler->getSampleTime(scheduler->drawForTime(
+        [&](graph::Distribution kind) { return drawLike(op, kind); }));
+  }
+
+  Value expand(sampler::CoefficientOp op) {
+    // In the order of sampler::Coefficient.
+    static constexpr std::array formulas = {
+        &Scheduler::getAlpha, &Scheduler::getSigma, &Scheduler::getAlphaDot,
+        &Scheduler::getSigmaDot, &Scheduler::getSigmaInverse};
+    return std::invoke(formulas[llvm::to_underlying(op.getKind())],
+                       Scheduler::get(op.getScheduler(), b),
+                       b.cast(op.getInput(), builder.getF64Type()));
+  }
+
+  /// The factors are worked out in f64, as a loop's are.
+  Value expand(sampler::DenoiserOp op) {
+    auto [ofLatents, ofModel] =
+        Scheduler::get(op.getScheduler(), b)
+            ->getSlope(b.cast(op.getTime(), builder.getF64Type()),
+                       op.getPrediction(), op.getDenoisingType());
+    Value predicted = scaleSamples(b.widen(op.getPredicted()), ofModel);
+    return b.add(scaleSamples(b.widen(op.getLatents()), ofLatents), predicted);
   }
 
   Value expand(sampler::LossWeightOp op) {
@@ -93,18 +122,13 @@ private:
         ->getLossWeight(b.widen(op.getTime()));
   }
 
-  Value expand(sampler::InitLatentsOp op) {
-    Value sigma =
-        Scheduler::get(op.getScheduler(), b)->getSigma(b.widen(op.getTime()));
-    return scaleSamples(getNoise(op, op.getNoise()), sigma);
-  }
+  Value expand(sampler::InitLatentsOp op) { return getScaledNoise(op); }
 
   Value expand(sampler::AddNoiseOp op) {
-    auto scheduler = Scheduler::get(op.getScheduler(), b);
-    Value t = b.widen(op.getTime());
-    Value noise = getNoise(op, op.getNoise());
-    Value signal = scaleSamples(b.widen(op.getClean()), scheduler->getAlpha(t));
-    return b.add(signal, scaleSamples(noise, scheduler->getSigma(t)));
+    Value alpha =
+        Scheduler::get(op.getScheduler(), b)->getAlpha(b.widen(op.getTime()));
+    Value signal = scaleSamples(b.widen(op.getClean()), alpha);
+    return b.add(signal, getScaledNoise(op));
   }
 
   /// The mean of the shards' means is not the mean, and a partial sum must not
@@ -124,17 +148,28 @@ private:
                  b.spread(b.cast(factors, elementOf(tensor)), shapeOf(tensor)));
   }
 
-  /// Normal noise for the result of `op`, in the type that it computes in.
-  Value getNoise(Operation *op, Value recorded) {
-    if (recorded)
-      return b.widen(recorded);
-    Value noise = draw(op, graph::Distribution::Normal);
+  /// sigma(t) times the scheduler's noise.
+  template <typename Op>
+  Value getScaledNoise(Op op) {
+    Value noise = op.getNoise() ? b.widen(op.getNoise())
+                                : drawLike(op, graph::Distribution::Normal);
+    auto drawMore = [&](graph::Distribution kind, ArrayRef<int64_t> shape) {
+      return draw(op, kind, shape);
+    };
+    return scaleSamples(noise, Scheduler::get(op.getScheduler(), b)
+                                   ->getNoiseScale(b.widen(op.getTime()),
+                                                   op.getChi2(), drawMore));
+  }
+
+  /// Noise for the result of `op`, in the type that it computes in.
+  Value drawLike(Operation *op, graph::Distribution distribution) {
+    Value noise = draw(op, distribution, shapeOf(op->getResult(0)));
     Type element = elementOf(op->getResult(0));
     return isNarrowFloat(element) ? noise : b.cast(noise, element);
   }
 
-  Value draw(Operation *op, graph::Distribution distribution) {
-    ArrayRef<int64_t> shape = shapeOf(op->getResult(0));
+  Value draw(Operation *op, graph::Distribution distribution,
+             ArrayRef<int64_t> shape) {
     Dims sampleStrides(shape.size(), 0);
     Dims elementStrides = computeSuffixProduct(shape);
     if (!shape.empty()) {
@@ -172,8 +207,14 @@ struct Expand : suffuse::impl::ExpandPassBase<Expand> {
     func::FuncOp entry = findEntry(getOperation());
     // Inlining can put one loop inside another, which the verifier refuses.
     if (!entry || failed(inlineCalls(entry)) || failed(verify(entry)) ||
+        entry.walk([](Operation *op) { return WalkResult(checkFormulas(op)); })
+            .wasInterrupted() ||
         failed(Expander(&getContext()).run(entry)))
-      signalPassFailure();
+      return signalPassFailure();
+    for (func::FuncOp function :
+         llvm::make_early_inc_range(getOperation().getOps<func::FuncOp>()))
+      if (function != entry)
+        function.erase();
   }
 };
 } // namespace

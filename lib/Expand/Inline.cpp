@@ -1,4 +1,4 @@
-//===- Inline.cpp - Leaves one function -----------------------------------===//
+//===- Inline.cpp - Flattens the entry function ---------------------------===//
 //
 // Every call goes, because one function may need other layouts at each of its
 // call sites. Fusion finds the repetition again, as equal kernels.
@@ -89,11 +89,5 @@ private:
 } // namespace
 
 LogicalResult suffuse::inlineCalls(func::FuncOp entry) {
-  if (failed(Inliner(entry->getParentOp()).flatten(entry)))
-    return failure();
-  for (func::FuncOp function :
-       llvm::make_early_inc_range(entry->getBlock()->getOps<func::FuncOp>()))
-    if (function != entry)
-      function.erase();
-  return success();
+  return Inliner(entry->getParentOp()).flatten(entry);
 }

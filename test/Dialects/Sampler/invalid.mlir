@@ -1,7 +1,6 @@
 // RUN: suffuse-opt %s --split-input-file --verify-diagnostics
 
-// expected-error @+2 {{expected a finite number}}
-// expected-error @+1 {{failed to parse}}
+// expected-error @+1 {{expected a finite number}}
 func.func private @rho_is_a_word() attributes {value = #sampler.edm<rho = "seven">}
 
 // -----
@@ -26,7 +25,7 @@ func.func private @sigmas_swapped() attributes {value = #sampler.edm<sigma_min =
 
 // -----
 
-// expected-error @+1 {{p_std must not be negative, but is -1.5}}
+// expected-error @+1 {{P_std must not be negative, but is -1.5}}
 func.func private @negative_spread() attributes {value = #sampler.edm<p_std = -1.5>}
 
 // -----
@@ -133,5 +132,202 @@ func.func @loops_nest(%times: !sampler.times, %start: tensor<3x5xf32>) {
 func.func @too_many_steps() {
   // expected-error @+1 {{takes at most 1000000 steps}}
   %times = sampler.timesteps #sampler.edm<> steps 4294967297
+  return
+}
+
+// -----
+
+// expected-error @+1 {{duplicate or unknown parameter: p_std}}
+func.func private @spread_given_twice() attributes {value = #sampler.edm<P_std = 1, p_std = 2>}
+
+// -----
+
+// expected-error @+1 {{duplicate or unknown parameter: nu}}
+func.func private @edm_has_no_nu() attributes {value = #sampler.edm<nu = 3>}
+
+// -----
+
+// expected-error @+1 {{sigma_data must be positive, but is 0}}
+func.func private @channel_of_zero() attributes {value = #sampler.edm_log_uniform<sigma_data = [1, 0]>}
+
+// -----
+
+// expected-error @+1 {{nu must exceed 2, but is 2}}
+func.func private @infinite_variance() attributes {value = #sampler.student_t_edm<nu = 2>}
+
+// -----
+
+// expected-error @+1 {{sigma_max 100 is below sigma_min 200}}
+func.func private @ve_swapped() attributes {value = #sampler.ve<sigma_min = 200>}
+
+// -----
+
+// expected-error @+1 {{beta_min must not be negative, but is -1}}
+func.func private @negative_beta() attributes {value = #sampler.vp<beta_min = -1>}
+
+// -----
+
+// expected-error @+1 {{beta_d must be positive, but is 0}}
+func.func private @flat_beta() attributes {value = #sampler.vp<beta_d = 0>}
+
+// -----
+
+// expected-error @+1 {{epsilon_s must be positive, but is 0}}
+func.func private @vp_ends_at_zero() attributes {value = #sampler.vp<epsilon_s = 0>}
+
+// -----
+
+// expected-error @+1 {{t_max 1 is below epsilon_s 2}}
+func.func private @vp_swapped() attributes {value = #sampler.vp<epsilon_s = 2>}
+
+// -----
+
+// expected-error @+1 {{C_1 must lie in (0, 1], but is 0}}
+func.func private @no_floor() attributes {value = #sampler.iddpm<C_1 = 0>}
+
+// -----
+
+// expected-error @+1 {{C_2 must not be negative, but is -1}}
+func.func private @negative_offset() attributes {value = #sampler.iddpm<C_2 = -1>}
+
+// -----
+
+// expected-error @+1 {{M must be from 1 to a million, but is 0}}
+func.func private @no_levels() attributes {value = #sampler.iddpm<M = 0>}
+
+// -----
+
+// expected-error @+1 {{no noise level lies between sigma_min 50 and sigma_max 51}}
+func.func private @empty_ladder() attributes {value = #sampler.iddpm<sigma_min = 50, sigma_max = 51, M = 3>}
+
+// -----
+
+// expected-error @+1 {{S_churn must not be negative, but is -1}}
+func.func private @negative_churn() attributes {value = #sampler.edm_stochastic_euler<S_churn = -1>}
+
+// -----
+
+// expected-error @+1 {{S_min must not be negative, but is -1}}
+func.func private @negative_window() attributes {value = #sampler.edm_stochastic_euler<S_min = -1>}
+
+// -----
+
+// expected-error @+1 {{S_max 1 is below S_min 2}}
+func.func private @window_swapped() attributes {value = #sampler.edm_stochastic_euler<S_min = 2, S_max = 1>}
+
+// -----
+
+// expected-error @+1 {{S_noise must not be negative, but is -1}}
+func.func private @negative_noise() attributes {value = #sampler.edm_stochastic_heun<S_noise = -1>}
+
+// -----
+
+// expected-error @+1 {{num_steps must be positive, but is 0}}
+func.func private @churn_over_no_steps() attributes {value = #sampler.edm_stochastic_heun<num_steps = 0>}
+
+// -----
+
+// expected-error @+1 {{Heun's alpha must lie in (0, 1], but is 0}}
+func.func private @stochastic_heun_stays() attributes {value = #sampler.edm_stochastic_heun<alpha = 0>}
+
+// -----
+
+func.func @weight_lacks_channels(%t: tensor<3xf32>) {
+  // expected-error @+1 {{gives 'tensor<3x2xf32>', not 'tensor<3xf32>'}}
+  %w = sampler.loss_weight #sampler.edm<sigma_data = [1, 2]>, %t : tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @chi2_for_normal_noise(%x: tensor<3x5xf32>, %t: tensor<3xf32>) {
+  // expected-error @+1 {{takes chi2 only for Student-t noise, not for #sampler.ve<>}}
+  %y = sampler.add_noise #sampler.ve<>, %x, %t chi2 %t : tensor<3x5xf32>, tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @denoiser_lacks_a_time(%x: tensor<3x5xf32>, %t: tensor<2xf32>) {
+  // expected-error @+1 {{expects one time for each sample}}
+  %y = sampler.denoiser #sampler.ve<>, %x, %t from x0 %x : tensor<3x5xf32>, tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @churn_past_one(%start: tensor<3x5xf32>) {
+  %times = sampler.timesteps #sampler.vp<> steps 7
+  // expected-error @+1 {{may churn sigma up to 1.25, but under vp it cannot pass 1; set S_max below 0.8}}
+  %y = sampler.loop #sampler.vp<>, #sampler.edm_stochastic_euler<S_churn = 4.5, churn_in_sigma = true> over %times from %start
+      predicts x0 : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @noise_for_euler(%start: tensor<3x5xf32>, %noise: tensor<6x3x5xf32>) {
+  %times = sampler.timesteps #sampler.vp<> steps 7
+  // expected-error @+1 {{has noise, but #sampler.euler draws none}}
+  %y = sampler.loop #sampler.vp<>, #sampler.euler over %times from %start
+      noise %noise : tensor<6x3x5xf32> predicts x0 : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @noise_lacks_a_step(%start: tensor<3x5xf32>, %noise: tensor<6x3x5xf32>) {
+  %times = sampler.timesteps #sampler.vp<> steps 7
+  // expected-error @+1 {{expects noise of type 'tensor<7x3x5xf32>'}}
+  %y = sampler.loop #sampler.vp<>, #sampler.edm_stochastic_heun<> over %times from %start
+      noise %noise : tensor<6x3x5xf32> predicts x0 : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @steps_without_states(%start: tensor<3x5xf32>) {
+  %times = sampler.timesteps #sampler.vp<> steps 7
+  // expected-error @+1 {{needs both steps in time_eval and a result for them}}
+  %y = sampler.loop #sampler.vp<>, #sampler.euler over %times from %start
+      predicts x0 time_eval [1] : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @state_after_the_end(%start: tensor<3x5xf32>) {
+  %times = sampler.timesteps #sampler.vp<> steps 7
+  // expected-error @+1 {{has 7 in time_eval, outside [0, 7)}}
+  %y:2 = sampler.loop #sampler.vp<>, #sampler.euler over %times from %start
+      predicts x0 time_eval [7] : tensor<3x5xf32> -> tensor<1x3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @state_kept_twice(%start: tensor<3x5xf32>) {
+  %times = sampler.timesteps #sampler.vp<> steps 7
+  // expected-error @+1 {{expects states of type 'tensor<1x3x5xf32>'}}
+  %y:2 = sampler.loop #sampler.vp<>, #sampler.euler over %times from %start
+      predicts x0 time_eval [1, 1] : tensor<3x5xf32> -> tensor<2x3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
   return
 }

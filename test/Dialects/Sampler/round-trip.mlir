@@ -7,8 +7,26 @@
 func.func private @defaults() attributes {a = #sampler.edm<>, b = #sampler.euler, c = #sampler.heun<>}
 // CHECK: func.func private @sigmas() attributes {a = #sampler.edm<sigma_min = 1.000000e-02, sigma_max = 4.000000e+01, rho = 5.000000e+00>}
 func.func private @sigmas() attributes {a = #sampler.edm<sigma_min = 1.000000e-02, sigma_max = 4.000000e+01, rho = 5.000000e+00>}
-// CHECK: func.func private @training() attributes {a = #sampler.edm<sigma_data = 1.000000e+00, p_mean = -5.000000e-01, p_std = 0.000000e+00>}
+// CHECK: func.func private @training() attributes {a = #sampler.edm<P_mean = -5.000000e-01, P_std = 0.000000e+00, sigma_data = 1.000000e+00>}
 func.func private @training() attributes {a = #sampler.edm<sigma_data = 1.000000e+00, p_mean = -5.000000e-01, p_std = 0.000000e+00>}
+// CHECK: @channels() attributes {a = #sampler.edm_log_uniform<sigma_data = [1.000000e+00, 2.000000e+00]>}
+func.func private @channels() attributes {a = #sampler.edm_log_uniform<sigma_data = [1, 2]>}
+// CHECK: @one_channel() attributes {a = #sampler.edm<sigma_data = [5.000000e-01]>}
+func.func private @one_channel() attributes {a = #sampler.edm<sigma_data = [0.5]>}
+// CHECK: @student() attributes {a = #sampler.student_t_edm<P_std = 1.000000e+00, nu = 5.000000e+00>}
+func.func private @student() attributes {a = #sampler.student_t_edm<nu = 5, P_std = 1>}
+// CHECK: @ve() attributes {a = #sampler.ve<sigma_max = 5.000000e+00>}
+func.func private @ve() attributes {a = #sampler.ve<sigma_max = 5>}
+// CHECK: @vp() attributes {a = #sampler.vp<beta_d = 9.500000e+00>}
+func.func private @vp() attributes {a = #sampler.vp<beta_d = 9.5, t_max = 1>}
+// CHECK: @iddpm() attributes {a = #sampler.iddpm<C_1 = 5.000000e-01, M = 200>}
+func.func private @iddpm() attributes {a = #sampler.iddpm<C_1 = 0.5, M = 200>}
+// CHECK: @custom() attributes {a = #sampler.custom<alpha = @a, sigma = @b, alpha_dot = @c, sigma_dot = @d, sigma_inv = @e, timesteps = @f>}
+func.func private @custom() attributes {a = #sampler.custom<alpha = @a, sigma = @b, alpha_dot = @c, sigma_dot = @d, sigma_inv = @e, timesteps = @f>}
+// CHECK: @churn() attributes {a = #sampler.edm_stochastic_euler<S_churn = 2.000000e+00, num_steps = 8>}
+func.func private @churn() attributes {a = #sampler.edm_stochastic_euler<S_churn = 2, num_steps = 8>}
+// CHECK: @window() attributes {a = #sampler.edm_stochastic_heun<S_max = 4.000000e+00, churn_in_sigma = true>}
+func.func private @window() attributes {a = #sampler.edm_stochastic_heun<S_max = 4, churn_in_sigma = true>}
 
 func.func @times(%given: tensor<4xf64>) {
   // CHECK: sampler.timesteps {{.+}} steps 7
@@ -60,6 +78,30 @@ func.func @loops(%times: !sampler.times, %start: !latents) {
   ^bb0(%x: !latents, %t: tensor<3xf32>):
     // CHECK: sampler.yield %{{.+}} : tensor<3x5xf32>
     sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+func.func @formulas(%x: !latents, %t: tensor<3xf32>) {
+  // CHECK: sampler.coefficient sigma_dot #sampler.vp<>, %{{.+}} : tensor<3xf32>
+  %rate = sampler.coefficient sigma_dot #sampler.vp<>, %t : tensor<3xf32>
+  // CHECK: sampler.loss_weight {{.+}} : tensor<3xf32> -> tensor<3x2xf32>
+  %weight = sampler.loss_weight #sampler.edm<sigma_data = [1, 2]>, %t : tensor<3xf32> -> tensor<3x2xf32>
+  // CHECK: sampler.add_noise {{.+}} noise %{{.+}} chi2 %{{.+}} : tensor<3x5xf32>, tensor<3xf32>
+  %noisy = sampler.add_noise #sampler.student_t_edm<>, %x, %t noise %x chi2 %t : !latents, tensor<3xf32>
+  // CHECK: sampler.denoiser {{.+}} from x0 %{{[a-z0-9]+}} : tensor<3x5xf32>, tensor<3xf32>
+  %flow = sampler.denoiser #edm, %x, %t from x0 %noisy : !latents, tensor<3xf32>
+  // CHECK: sampler.denoiser {{.+}} from score %{{.+}} as sde : tensor<3x5xf32>, tensor<3xf32>
+  %drift = sampler.denoiser #edm, %x, %t from score %noisy as sde : !latents, tensor<3xf32>
+  return
+}
+
+func.func @recorded(%times: !sampler.times, %start: !latents, %noise: tensor<7x3x5xf32>) {
+  // CHECK: noise %{{.+}} : tensor<7x3x5xf32> predicts x0 as sde time_eval [4, 1] : tensor<3x5xf32> -> tensor<2x3x5xf32> {
+  %y, %states = sampler.loop #edm, #sampler.edm_stochastic_heun<> over %times from %start
+      noise %noise : tensor<7x3x5xf32> predicts x0 as sde time_eval [4, 1] : !latents -> tensor<2x3x5xf32> {
+  ^bb0(%x: !latents, %t: tensor<3xf32>):
+    sampler.yield %x : !latents
   }
   return
 }

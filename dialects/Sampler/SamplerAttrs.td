@@ -1,0 +1,174 @@
+//===- SamplerAttrs.td - The schedulers and the solvers -------------------===//
+//
+// docs/sampling.md gives their formulas.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SUFFUSE_SAMPLER_ATTRS_TD
+#define SUFFUSE_SAMPLER_ATTRS_TD
+
+// An attribute with named parameters, of which those with a default may be left
+// out.
+class Sampler_Attr<string name, string attrMnemonic>
+    : AttrDef<Sampler_Dialect, name> {
+  let mnemonic = attrMnemonic;
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+}
+
+class Sampler_Real<string value> : DefaultValuedParameter<"Real", value> {
+  let parser = "parseReal($_parser)";
+  let printer = "printReal($_printer, $_self)";
+}
+
+class Sampler_PerChannel<string value>
+    : DefaultValuedParameter<"PerChannel", value> {
+  let parser = "parsePerChannel($_parser)";
+  let printer = "printPerChannel($_printer, $_self)";
+}
+
+class Sampler_Count<string value> : DefaultValuedParameter<"int64_t", value>;
+
+//===----------------------------------------------------------------------===//
+// Schedulers
+//===----------------------------------------------------------------------===//
+
+defvar Sampler_Karras = (ins Sampler_Real<"0.002">:$sigma_min,
+  Sampler_Real<"80.0">:$sigma_max, Sampler_Real<"7.0">:$rho,
+  Sampler_PerChannel<"0.5">:$sigma_data);
+defvar Sampler_LogNormal = (ins Sampler_Real<"-1.2">:$P_mean,
+  Sampler_Real<"1.2">:$P_std);
+
+def Sampler_EdmAttr : Sampler_Attr<"Edm", "edm"> {
+  let summary = "The scheduler of Karras et al. (2022): alpha = 1, sigma = t";
+  let description = [{
+    `sigma_data` is a number, or a list with one for each channel. `P_mean` and
+    `P_std` may also be written in lower case.
+
+    Constraints: 0 < `sigma_min` <= `sigma_max`; `rho` and `sigma_data` are
+    positive; `P_std` is not negative.
+  }];
+  let parameters = !con(Sampler_Karras, Sampler_LogNormal);
+  let assemblyFormat = ?;
+  let hasCustomAssemblyFormat = 1;
+}
+
+def Sampler_EdmLogUniformAttr : Sampler_Attr<"EdmLogUniform", "edm_log_uniform"> {
+  let summary = "EDM, with training times that are uniform in log(sigma)";
+  let description = "Constraints: as for `edm`.";
+  let parameters = Sampler_Karras;
+}
+
+def Sampler_StudentTEdmAttr : Sampler_Attr<"StudentTEdm", "student_t_edm"> {
+  let summary = "EDM, with Student-t noise of `nu` degrees of freedom";
+  let description = "Constraints: as for `edm`; `nu` exceeds 2.";
+  let parameters = !con(Sampler_Karras, Sampler_LogNormal,
+                        (ins Sampler_Real<"10.0">:$nu));
+}
+
+def Sampler_VeAttr : Sampler_Attr<"Ve", "ve"> {
+  let summary = "Variance exploding: alpha = 1, sigma = sqrt(t)";
+  let description = "Constraints: 0 < `sigma_min` <= `sigma_max`.";
+  let parameters = (ins Sampler_Real<"0.02">:$sigma_min,
+    Sampler_Real<"100.0">:$sigma_max);
+}
+
+def Sampler_VpAttr : Sampler_Attr<"Vp", "vp"> {
+  let summary = "Variance preserving: alpha^2 + sigma^2 = 1";
+  let description = [{
+    Constraints: `beta_min` is not negative; `beta_d` is positive;
+    0 < `epsilon_s` <= `t_max`.
+  }];
+  let parameters = (ins Sampler_Real<"0.1">:$beta_min,
+    Sampler_Real<"19.1">:$beta_d, Sampler_Real<"0.001">:$epsilon_s,
+    Sampler_Real<"1.0">:$t_max);
+}
+
+def Sampler_IddpmAttr : Sampler_Attr<"Iddpm", "iddpm"> {
+  let summary = "alpha = 1 and sigma = t, on the noise levels of improved DDPM";
+  let description = [{
+    Constraints: 0 < `sigma_min` <= `sigma_max`, with a level between them;
+    0 < `C_1` <= 1; `C_2` is not negative; `M` is from 1 to a million.
+  }];
+  let parameters = (ins Sampler_Real<"0.002">:$sigma_min,
+    Sampler_Real<"81.0">:$sigma_max, Sampler_Real<"0.001">:$C_1,
+    Sampler_Real<"0.008">:$C_2, Sampler_Count<"1000">:$M);
+  let extraClassDeclaration = [{
+    /// The levels from `sigma_max` down to `sigma_min`.
+    SmallVector<double> getLadder() const;
+  }];
+}
+
+def Sampler_CustomAttr : Sampler_Attr<"Custom", "custom"> {
+  let summary = "A scheduler whose formulas are functions of the program";
+  let description = [{
+    `timesteps` takes the fraction of the way from the first step to the last,
+    and `sample_time` takes a uniform draw.
+
+    Constraints: each function maps a `tensor<f64>` to another by elementwise
+    ops on f64 and i1; the last three are there if the op of that name is used.
+  }];
+  let parameters = (ins "FlatSymbolRefAttr":$alpha, "FlatSymbolRefAttr":$sigma,
+    "FlatSymbolRefAttr":$alpha_dot, "FlatSymbolRefAttr":$sigma_dot,
+    "FlatSymbolRefAttr":$sigma_inv,
+    OptionalParameter<"FlatSymbolRefAttr">:$timesteps,
+    OptionalParameter<"FlatSymbolRefAttr">:$sample_time,
+    OptionalParameter<"FlatSymbolRefAttr">:$loss_weight);
+  let genVerifyDecl = 0;
+}
+
+def Sampler_Scheduler : AnyAttrOf<[Sampler_EdmAttr, Sampler_EdmLogUniformAttr,
+  Sampler_StudentTEdmAttr, Sampler_VeAttr, Sampler_VpAttr, Sampler_IddpmAttr,
+  Sampler_CustomAttr], "a scheduler">;
+
+//===----------------------------------------------------------------------===//
+// Solvers
+//===----------------------------------------------------------------------===//
+
+def Sampler_EulerAttr : AttrDef<Sampler_Dialect, "Euler"> {
+  let mnemonic = "euler";
+  let summary = "The first-order solver";
+}
+
+def Sampler_HeunAttr : Sampler_Attr<"Heun", "heun"> {
+  let summary = "The second-order solver";
+  let description = [{
+    It calls the model again at the fraction `alpha` of the step. A step that
+    ends at time 0 is Euler's, and makes no second call.
+
+    Constraints: 0 < `alpha` <= 1.
+  }];
+  let parameters = (ins Sampler_Real<"1.0">:$alpha);
+}
+
+class Sampler_ChurnAttr<string name, string attrMnemonic, dag own>
+    : Sampler_Attr<name, attrMnemonic> {
+  let description = [{
+    Where the noise level lies in [`S_min`, `S_max`], a step first raises it by
+    adding noise. The level is the time, or with `churn_in_sigma` the
+    scheduler's sigma. `num_steps` does not follow the loop's number of steps.
+
+    Constraints: those of the plain solver; `S_churn`, `S_min` and `S_noise` are
+    not negative; `S_min` <= `S_max`; `num_steps` is positive.
+  }];
+  let parameters = !con(own, (ins Sampler_Real<"0.0">:$S_churn,
+    Sampler_Real<"0.0">:$S_min, Sampler_Real<"HUGE_VAL">:$S_max,
+    Sampler_Real<"1.0">:$S_noise, Sampler_Count<"18">:$num_steps,
+    DefaultValuedParameter<"bool", "false">:$churn_in_sigma));
+}
+
+def Sampler_EdmStochasticEulerAttr
+    : Sampler_ChurnAttr<"EdmStochasticEuler", "edm_stochastic_euler", (ins)> {
+  let summary = "Churn, and then Euler's step";
+}
+
+def Sampler_EdmStochasticHeunAttr
+    : Sampler_ChurnAttr<"EdmStochasticHeun", "edm_stochastic_heun",
+                        (ins Sampler_Real<"1.0">:$alpha)> {
+  let summary = "Churn, and then Heun's step";
+}
+
+def Sampler_Solver : AnyAttrOf<[Sampler_EulerAttr, Sampler_HeunAttr,
+  Sampler_EdmStochasticEulerAttr, Sampler_EdmStochasticHeunAttr], "a solver">;
+
+#endif // SUFFUSE_SAMPLER_ATTRS_TD
