@@ -99,6 +99,47 @@ LogicalResult DenoiserOp::verify() {
   return verifyTimeOfEachSample(*this, getTime().getType(), *this);
 }
 
+LogicalResult FlowStepOp::inferReturnTypes(MLIRContext *context,
+                                           std::optional<Location> loc,
+                                           ValueRange operands, DictionaryAttr,
+                                           OpaqueProperties, RegionRange,
+                                           SmallVectorImpl<Type> &types) {
+  constexpr size_t samplePosition = 3;
+  if (operands.size() <= samplePosition)
+    return emitOptionalError(loc, "a flow step needs a sample");
+  Type type = operands[samplePosition].getType();
+  auto sample = dyn_cast<RankedTensorType>(type);
+  if (!sample || sample.getRank() < 2)
+    return emitOptionalError(
+        loc, "a flow step needs a sample of at least two dimensions, not ",
+        type);
+  ArrayRef<int64_t> field = sample.getShape();
+  Dims each(field.size(), 1);
+  each[0] = field[0];
+  ArrayRef<int64_t> shapes[] = {
+      field, field.take_front(), field, each, each, each, {}, field};
+  for (ArrayRef<int64_t> shape : shapes)
+    types.push_back(RankedTensorType::get(shape, Float32Type::get(context)));
+  return success();
+}
+
+LogicalResult FlowStepOp::verify() {
+  if (shapeOf(getSigmas())[0] - 1 != shapeOf(getTimesteps())[0])
+    return emitOpError("expects one more sigma than timesteps, but got ")
+           << getSigmas().getType() << " and " << getTimesteps().getType();
+  if (rankOf(getTimestep()) == 1 &&
+      shapeOf(getTimestep()) != shapeOf(getSample()).take_front())
+    return emitOpError("expects one timestep for each sample of ")
+           << getSample().getType() << ", but got " << getTimestep().getType();
+  if (getNoise() && getGiven())
+    return emitOpError("takes noise or prev_sample, not both");
+  for (Value field : {getModelOutput(), getNoise(), getGiven()})
+    if (field && shapeOf(field) != shapeOf(getSample()))
+      return emitOpError("expects the shape of ")
+             << getSample().getType() << ", but got " << field.getType();
+  return success();
+}
+
 /// Unknown for a function's argument, until that function is inlined.
 static std::optional<int64_t> countSteps(Value times) {
   if (auto timesteps = times.getDefiningOp<TimestepsOp>())

@@ -220,6 +220,36 @@ def Sampler_LoopOp : Sampler_Op<"loop", [AllTypesMatch<["latents", "result"]>]> 
   let hasRegionVerifier = 1;
 }
 
+def Sampler_FlowStepOp : Sampler_Op<"flow_step", [AttrSizedOperandSegments,
+    DeclareOpInterfaceMethods<InferTypeOpInterface>]> {
+  let summary = "One step of a flow, and the log-probability of its result";
+  let description = [{
+    Each sample steps from the position of its `timestep` in `timesteps`, or from
+    the second if there are several. Its `log_prob` is NaN if there is none, or if
+    the sigmas rise there. With `prev_sample`, that is scored and nothing is
+    drawn. All results are f32; docs/sampling.md defines them.
+
+    Constraints: there is one more sigma than timesteps; there is one timestep
+    for each sample, or one of rank 0; the sample has at least two dimensions,
+    and the other fields have its shape; `noise` and `prev_sample` exclude each
+    other.
+  }];
+  let arguments = (ins Sampler_SdeType:$sde_type, Sampler_Time:$sigmas,
+    1DTensorOf<[F32, BF16, F16, F64, I32, I64]>:$timesteps,
+    TensorRankOf<[F32, BF16, F16, F64, I32, I64], [0, 1]>:$timestep,
+    Suffuse_FloatTensor:$sample, Suffuse_FloatTensor:$model_output,
+    Optional<Suffuse_FloatTensor>:$noise, Optional<Suffuse_FloatTensor>:$given);
+  let results = (outs F32Tensor:$prev_sample, F32Tensor:$log_prob,
+    F32Tensor:$prev_sample_mean, F32Tensor:$std_dev_t, F32Tensor:$sqrt_neg_dt,
+    F32Tensor:$sigma, F32Tensor:$sigma_max, F32Tensor:$grad_model_output);
+  let assemblyFormat = [{
+    $sde_type `over` $sigmas `,` $timesteps `at` $timestep `from` $sample `,`
+    $model_output (`noise` $noise^)? (`prev_sample` $given^)? attr-dict `:`
+    type(operands)
+  }];
+  let hasVerifier = 1;
+}
+
 def Sampler_YieldOp : Sampler_Op<"yield",
                                  [Pure, Terminator, HasParent<"LoopOp">]> {
   let summary = "Gives the model's prediction to the solver";

@@ -114,6 +114,10 @@ public:
         .notNegative("S_noise", noise)
         .positive("num_steps", steps);
   }
+  Checks &flow(double noiseLevel, double clipValue) {
+    return notNegative("noise_level", noiseLevel)
+        .positive("diffusion_clip_value", clipValue);
+  }
 
 private:
   function_ref<InFlightDiagnostic()> emitError;
@@ -320,4 +324,18 @@ Solver Solver::get(Attribute attr) {
         return Solver{getChurn(heun, /*variesLevel=*/true),
                       heun.getAlpha().value};
       });
+}
+
+//===----------------------------------------------------------------------===//
+// Flow steps
+//===----------------------------------------------------------------------===//
+
+LogicalResult FlowSdeAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                  Real noiseLevel, bool, bool, Real clipValue) {
+  return Checks(emitError).flow(noiseLevel, clipValue);
+}
+
+LogicalResult FlowCpsAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                  Real noiseLevel, bool, bool, Real clipValue) {
+  return Checks(emitError).flow(noiseLevel, clipValue);
 }

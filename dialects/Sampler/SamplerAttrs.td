@@ -171,4 +171,31 @@ def Sampler_EdmStochasticHeunAttr
 def Sampler_Solver : AnyAttrOf<[Sampler_EulerAttr, Sampler_HeunAttr,
   Sampler_EdmStochasticEulerAttr, Sampler_EdmStochasticHeunAttr], "a solver">;
 
+//===----------------------------------------------------------------------===//
+// Flow steps
+//===----------------------------------------------------------------------===//
+
+class Sampler_FlowAttr<string name, string attrMnemonic>
+    : Sampler_Attr<name, attrMnemonic> {
+  let description = [{
+    Constraints: `noise_level` is not negative; `diffusion_clip_value` is
+    positive.
+  }];
+  let parameters = (ins Sampler_Real<"0.7">:$noise_level,
+    DefaultValuedParameter<"bool", "false">:$deterministic,
+    DefaultValuedParameter<"bool", "false">:$diffusion_clip,
+    Sampler_Real<"0.45">:$diffusion_clip_value);
+}
+
+def Sampler_FlowSdeAttr : Sampler_FlowAttr<"FlowSde", "flow_sde"> {
+  let summary = "An Euler-Maruyama step of the SDE with the flow's marginals";
+}
+
+def Sampler_FlowCpsAttr : Sampler_FlowAttr<"FlowCps", "flow_cps"> {
+  let summary = "A step that keeps the noise level; clipping has no effect";
+}
+
+def Sampler_SdeType : AnyAttrOf<[Sampler_FlowSdeAttr, Sampler_FlowCpsAttr],
+                                "flow_sde or flow_cps">;
+
 #endif // SUFFUSE_SAMPLER_ATTRS_TD

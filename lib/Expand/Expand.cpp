@@ -1,7 +1,7 @@
 //===- Expand.cpp - From the user's program to graph ops ------------------===//
 //
 //  1. Inline every call.
-//  2. Turn each sampling loop into a table and a rolled loop.
+//  2. Spell out flow steps, and turn each loop into a table and a rolled loop.
 //  3. Replace the other sampler ops, numbering their draws in program order.
 //  4. Rewrite reductions into forms whose parts can be combined across ranks.
 //
@@ -31,6 +31,7 @@ public:
       : builder(context), b(builder, builder.getUnknownLoc()) {}
 
   LogicalResult run(func::FuncOp entry) {
+    entry.walk(expandFlowStep);
     bool countsOnSteps = false;
     entry.walk([&](sampler::LoopOp op) {
       countsOnSteps |= op.getNoise() || op.getStates();

@@ -96,6 +96,9 @@ private:
 /// loop's row that holds the step's index.
 std::pair<graph::LoopOp, int64_t> expandLoop(sampler::LoopOp op);
 
+/// Replaces `op` with graph ops, and a `sampler.noise` if it draws.
+void expandFlowStep(sampler::FlowStepOp op);
+
 } // namespace suffuse
 
 #endif // SUFFUSE_LIB_EXPAND_EXPAND_H

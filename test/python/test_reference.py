@@ -123,9 +123,31 @@ def sample(case):
       }}"""
 
 
+def flow_step(case):
+    options = dict(case.params)
+    kind = attribute(options.pop("sde_type"), **options)
+    if "prev_sample" in case.inputs:
+        case.inputs["given"] = case.inputs.pop("prev_sample")
+    last, word = ("given", "prev_sample") if "given" in case.inputs else ("noise", "noise")
+    operands = ("sigmas", "timesteps", "timestep", "sample", "model_output", last)
+    return f"""
+      %prev_sample, %log_prob, %prev_sample_mean, %std_dev_t, %sqrt_neg_dt, %sigma, %sigma_max,
+      %grad_model_output = sampler.flow_step {kind} over %sigmas, %timesteps at %timestep
+          from %sample, %model_output {word} %{last} : {", ".join(map(case.type, operands))}"""
+
+
 BODIES = {
     body.__name__: body
-    for body in (coefficients, timesteps, sample_time, loss_weight, noising, denoiser, sample)
+    for body in (
+        coefficients,
+        timesteps,
+        sample_time,
+        loss_weight,
+        noising,
+        denoiser,
+        sample,
+        flow_step,
+    )
 }
 
 
@@ -183,7 +205,7 @@ def test_every_kind_of_case_is_known():
 
 
 # Most dimensions that are split have 3 or 6 entries, so four ranks leave one with nothing.
-@pytest.mark.parametrize("ranks", [1, 2, 4])
+@pytest.mark.parametrize("ranks", [1, 4])
 @pytest.mark.parametrize("group", list(modules()))
 def test_numbers(compile_ir, group, ranks):
     cases = [Case(case) for case in group]

@@ -331,3 +331,63 @@ func.func @state_kept_twice(%start: tensor<3x5xf32>) {
   }
   return
 }
+
+// -----
+
+// expected-error @+1 {{noise_level must not be negative, but is -0.5}}
+func.func private @negative_noise_level() attributes {value = #sampler.flow_sde<noise_level = -0.5>}
+
+// -----
+
+// expected-error @+1 {{diffusion_clip_value must be positive, but is 0}}
+func.func private @clip_of_zero() attributes {value = #sampler.flow_cps<diffusion_clip_value = 0>}
+
+// -----
+
+// expected-error @+1 {{unknown attribute `flow_ode`}}
+func.func private @unknown_sde_type() attributes {value = #sampler.flow_ode<>}
+
+// -----
+
+func.func @flow_lacks_a_sigma(%s: tensor<3xf32>, %k: tensor<3xf32>, %t: tensor<2xf32>, %x: tensor<2x5xf32>, %v: tensor<2x5xf32>) {
+  // expected-error @+1 {{expects one more sigma than timesteps}}
+  %r:8 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %v
+      : tensor<3xf32>, tensor<3xf32>, tensor<2xf32>, tensor<2x5xf32>, tensor<2x5xf32>
+  return
+}
+
+// -----
+
+func.func @flow_lacks_a_timestep(%s: tensor<4xf32>, %k: tensor<3xf32>, %t: tensor<1xf32>, %x: tensor<2x5xf32>, %v: tensor<2x5xf32>) {
+  // expected-error @+1 {{expects one timestep for each sample}}
+  %r:8 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %v
+      : tensor<4xf32>, tensor<3xf32>, tensor<1xf32>, tensor<2x5xf32>, tensor<2x5xf32>
+  return
+}
+
+// -----
+
+func.func @flow_of_a_vector(%s: tensor<4xf32>, %k: tensor<3xf32>, %t: tensor<2xf32>, %x: tensor<2xf32>, %v: tensor<2xf32>) {
+  // expected-error @+1 {{needs a sample of at least two dimensions, not 'tensor<2xf32>'}}
+  %r:8 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %v
+      : tensor<4xf32>, tensor<3xf32>, tensor<2xf32>, tensor<2xf32>, tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @velocity_of_another_shape(%s: tensor<4xf32>, %k: tensor<3xf32>, %t: tensor<2xf32>, %x: tensor<2x5xf32>, %v: tensor<2x6xf32>) {
+  // expected-error @+1 {{expects the shape of 'tensor<2x5xf32>', but got 'tensor<2x6xf32>'}}
+  %r:8 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %v
+      : tensor<4xf32>, tensor<3xf32>, tensor<2xf32>, tensor<2x5xf32>, tensor<2x6xf32>
+  return
+}
+
+// -----
+
+func.func @flow_draws_and_scores(%s: tensor<4xf32>, %k: tensor<3xf32>, %t: tensor<2xf32>, %x: tensor<2x5xf32>, %v: tensor<2x5xf32>) {
+  // expected-error @+1 {{takes noise or prev_sample, not both}}
+  %r:8 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %v noise %x prev_sample %x
+      : tensor<4xf32>, tensor<3xf32>, tensor<2xf32>, tensor<2x5xf32>, tensor<2x5xf32>, tensor<2x5xf32>, tensor<2x5xf32>
+  return
+}

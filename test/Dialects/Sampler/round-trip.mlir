@@ -105,3 +105,13 @@ func.func @recorded(%times: !sampler.times, %start: !latents, %noise: tensor<7x3
   }
   return
 }
+
+func.func @flow(%s: tensor<4xf32>, %k: tensor<3xi64>, %t: tensor<i64>, %x: tensor<2x5xbf16>) -> tensor<2x1xf32> {
+  // CHECK: sampler.flow_step #sampler.flow_sde<diffusion_clip = true> over %{{.+}}, %{{.+}} at %{{.+}} from %{{.+}} noise %
+  %a:8 = sampler.flow_step #sampler.flow_sde<diffusion_clip = true> over %s, %k at %t from %x, %x noise %x
+      : tensor<4xf32>, tensor<3xi64>, tensor<i64>, tensor<2x5xbf16>, tensor<2x5xbf16>, tensor<2x5xbf16>
+  // CHECK: sampler.flow_step #sampler.flow_cps<noise_level = 5.000000e-01> over {{.+}} prev_sample %{{.+}}, tensor<2x5xf32>
+  %b:8 = sampler.flow_step #sampler.flow_cps<noise_level = 0.5> over %s, %k at %t from %x, %x prev_sample %a#0
+      : tensor<4xf32>, tensor<3xi64>, tensor<i64>, tensor<2x5xbf16>, tensor<2x5xbf16>, tensor<2x5xf32>
+  return %b#3 : tensor<2x1xf32>
+}
