@@ -257,9 +257,9 @@ double CostModel::getReshardCost(Type from, ArrayRef<Need> needs) {
     const Layout &target = mesh.resolve(need.type);
     if (need.type != from && target.isPartial())
       return std::numeric_limits<double>::infinity();
-    // A sum is owed in any case, so that is the fault to report.
+    // A sum is owed in any case, and a constraint further on may settle it.
     if (settings.isStrict && !need.isWritten && mustBeWritten(source, target))
-      cost += source.isPartial() ? costOfRefusal / 2 : costOfRefusal;
+      cost += source.isPartial() ? costOfRefusal / 64 : costOfRefusal;
   }
   for (auto [before, after] : planReshards(from, needs))
     cost += getStep(before, after).cost;

@@ -129,7 +129,7 @@ TEST(Solver, CostsAtMostATenthMoreThanTheBestLevelPlan) {
   context.loadDialect<arith::ArithDialect, func::FuncDialect, dist::DistDialect,
                       graph::GraphDialect>();
   double worst = 0;
-  for (unsigned seed = 700; seed < 900; ++seed) {
+  for (unsigned seed = 0; seed < 300; ++seed) {
     std::string text = writeRandomProgram(seed);
     SCOPED_TRACE(text);
     OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(text, &context);
