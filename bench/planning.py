@@ -5,6 +5,7 @@ Nothing is run. Each figure comes from a process of its own, so that its peak me
 """
 
 import argparse
+import importlib
 import json
 import resource
 import subprocess
@@ -19,26 +20,25 @@ from torch import nn
 import suffuse
 from suffuse.exporting import export
 
+# Its classes are made on first use, which a type checker cannot follow.
+diffusers = importlib.import_module("diffusers")
+
 MAX_SECONDS, MAX_MEMORY, MAX_SLOWDOWN, MAX_SHARES = 60, 4e9, 2, 1.25
 Model = tuple[nn.Module, dict[str, torch.Tensor], tuple[str | None, ...]]
 
 
 def wan() -> Model:
     """81 frames of 480p, split by frames."""
-    from diffusers import WanTransformer3DModel
-
     inputs = {
         "hidden_states": torch.empty(1, 16, 21, 60, 104, dtype=torch.bfloat16),
         "timestep": torch.empty(1),
         "encoder_hidden_states": torch.empty(1, 512, 4096, dtype=torch.bfloat16),
     }
-    return WanTransformer3DModel(), inputs, (None, None, "seq", None, None)
+    return diffusers.WanTransformer3DModel(), inputs, (None, None, "seq", None, None)
 
 
 def flux() -> Model:
     """1024 x 1024 pixels, split by image tokens."""
-    from diffusers import FluxTransformer2DModel
-
     inputs = {
         "hidden_states": torch.empty(1, 4096, 64, dtype=torch.bfloat16),
         "encoder_hidden_states": torch.empty(1, 512, 4096, dtype=torch.bfloat16),
@@ -48,7 +48,7 @@ def flux() -> Model:
         "txt_ids": torch.empty(512, 3),
         "guidance": torch.empty(1),
     }
-    return FluxTransformer2DModel(guidance_embeds=True), inputs, (None, "seq", None)
+    return diffusers.FluxTransformer2DModel(guidance_embeds=True), inputs, (None, "seq", None)
 
 
 MODELS = {"wan": wan, "flux": flux}

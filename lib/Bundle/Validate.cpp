@@ -439,12 +439,14 @@ static void checkCudaFields(const fb::BundleT &bundle) {
 
 /// One of each set of ranks that have the same program, and parts of the same
 /// shapes. Assumes that the shardings are valid.
-static std::vector<int64_t> findDistinctRanks(const fb::BundleT &bundle, const Mesh &mesh) {
+static std::vector<int64_t> findDistinctRanks(const fb::BundleT &bundle,
+                                              const Mesh &mesh) {
   // Some axes, and how much each position along them holds.
   std::set<std::pair<std::vector<int64_t>, std::vector<int64_t>>> splits;
   auto add = [&](const fb::ShardingT &stored) {
     Sharding sharding = fromSchema(stored);
-    sharding.dims.push_back({sharding.rootAxes, chunk(1, mesh.getSize(sharding.rootAxes))});
+    sharding.dims.push_back(
+        {sharding.rootAxes, chunk(1, mesh.getSize(sharding.rootAxes))});
     for (const Partition &partition : sharding.dims) {
       std::vector<int64_t> sizes(partition.shards.size());
       std::ranges::transform(partition.shards, sizes.begin(), sizeOf);
@@ -462,7 +464,8 @@ static std::vector<int64_t> findDistinctRanks(const fb::BundleT &bundle, const M
   std::set<std::vector<int64_t>> seen;
   std::vector<int64_t> ranks;
   for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank) {
-    std::vector<int64_t> traits = {bundle.ranks[rank]->program, std::ssize(bundle.ranks[rank]->data)};
+    std::vector<int64_t> traits = {bundle.ranks[rank]->program,
+                                   std::ssize(bundle.ranks[rank]->data)};
     for (const auto &[axes, sizes] : splits)
       traits.push_back(sizes[mesh.getPosition(rank, axes)]);
     if (seen.insert(traits).second)

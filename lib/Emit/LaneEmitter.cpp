@@ -299,7 +299,8 @@ void LaneEmitter::emitTailStore(Value buffer, Value index, Value vector) {
     vector::MaskedStoreOp::create(b, buffer, index, activeLanes, vector);
     return;
   }
-  Value tail = vector::ShuffleOp::create(b, vector, vector, dimRange(0, tailLanes));
+  Value tail =
+      vector::ShuffleOp::create(b, vector, vector, dimRange(0, tailLanes));
   vector::StoreOp::create(b, tail, buffer, index);
 }
 

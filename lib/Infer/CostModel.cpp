@@ -176,10 +176,8 @@ Type CostModel::findStopover(Type from, Type to) {
   return stopovers[{from, to}] = best;
 }
 
-static bool haveSameAxes(const Layout &a, const Layout &b) {
-  return a.rootAxes == b.rootAxes &&
-         std::ranges::equal(a.dims, b.dims, {}, &Partition::axes,
-                            &Partition::axes);
+static bool areAlike(const Layout &a, const Layout &b) {
+  return a.rootAxes == b.rootAxes && haveSameAxes(a.dims, b.dims);
 }
 
 /// Assumes that the layouts have the same axes.
@@ -225,7 +223,7 @@ SmallVector<Reshard> CostModel::planReshards(Type from, ArrayRef<Need> needs) {
     if (need.type == from || getStep(from, need.type).isLocal)
       continue;
     auto *group = llvm::find_if(groups, [&](ArrayRef<Type> members) {
-      return haveSameAxes(mesh.resolve(members[0]), mesh.resolve(need.type));
+      return areAlike(mesh.resolve(members[0]), mesh.resolve(need.type));
     });
     (group == groups.end() ? groups.emplace_back() : *group)
         .push_back(need.type);

@@ -1,10 +1,10 @@
 //===- CostModel.h - What a plan costs ------------------------------------===//
 //
-// The unit is a byte that the busiest rank sends over an ordinary link, which is
-// taken to move one byte for every 256 multiply-adds. At that price light ops
-// follow their data, and cuts are levelled only for heavy ones. A product of
-// data that the user split pays 16 times as much for what its busiest rank does
-// beyond one and a half shares, so that even a small model is not quietly
+// The unit is a byte that the busiest rank sends over an ordinary link, which
+// is taken to move one byte for every 256 multiply-adds. At that price light
+// ops follow their data, and cuts are levelled only for heavy ones. A product
+// of data that the user split pays 16 times as much for what its busiest rank
+// does beyond one and a half shares, so that even a small model is not quietly
 // gathered. Latency, copies and memory only break ties, until the user gives
 // link figures or a memory limit.
 //
@@ -52,7 +52,8 @@ struct Reshard {
 
 class CostModel {
 public:
-  CostModel(const dist::MeshInfo &mesh, CostSettings settings, ArrayRef<Node> nodes);
+  CostModel(const dist::MeshInfo &mesh, CostSettings settings,
+            ArrayRef<Node> nodes);
 
   /// The axes that the solver may split over of its own accord.
   Axes getUsableAxes() const;

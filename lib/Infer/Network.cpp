@@ -26,14 +26,16 @@ double Edge::getEstimate(const Vertex &vertex, Type type, CostModel &model) {
     auto [from, to] = producer.vertex == &vertex ? std::pair(type, other)
                                                  : std::pair(other, type);
     CostModel::Quote quote = model.getQuote(from, consumer.vertex->getNeed(to));
-    least = std::min(least, cost + quote.cost * (quote.keepsAxes ? haloWeight : weight));
+    least = std::min(least, cost + quote.cost *
+                                       (quote.keepsAxes ? haloWeight : weight));
   }
   return least;
 }
 
 double Vertex::getOwnCost(const Option &option, const CostModel &model) const {
   return memoryShare * option.memoryCost +
-         runs * (option.cost + model.getIdleCost(node->rule.work, option.share, owedRanks));
+         runs * (option.cost +
+                 model.getIdleCost(node->rule.work, option.share, owedRanks));
 }
 
 Network::Network(MutableArrayRef<Node> nodes, CostModel &model) : model(model) {
@@ -50,7 +52,8 @@ void Network::addVertices(MutableArrayRef<Node> nodes) {
     Vertex &vertex = vertices.emplace_back(Vertex{&node});
     vertex.runs = countRuns(node.getValue(node.rule.tensors.size() - 1));
     if (node.isPinned() && !node.hasFreeCuts) {
-      vertex.fallback = &pinnedOptions.emplace_back(Option{nullptr, node.types, node.types});
+      vertex.fallback =
+          &pinnedOptions.emplace_back(Option{nullptr, node.types, node.types});
       vertex.options = {vertex.fallback};
       continue;
     }
@@ -76,21 +79,23 @@ void Network::addVertices(MutableArrayRef<Node> nodes) {
       vertex.memoryShare = 1 / members[vertex.family];
 }
 
-/// Over how many ranks `axis` spreads a layout, which is fewer than it has where
-/// shards are uneven or empty.
-static double getSpread(const Mesh &mesh, const Sharding &layout, int64_t axis) {
+/// Over how many ranks `axis` spreads a layout, which is fewer than it has
+/// where shards are uneven or empty.
+static double getSpread(const Mesh &mesh, const Sharding &layout,
+                        int64_t axis) {
   for (auto [split, extent] : llvm::zip(layout.dims, layout.shape)) {
     if (!llvm::is_contained(split.axes, axis))
       continue;
-    double use = static_cast<double>(extent) / getLargest(split) / split.shards.size();
+    double use =
+        static_cast<double>(extent) / getLargest(split) / split.shards.size();
     return mesh.getSizes()[axis] * std::pow(use, 1.0 / split.axes.size());
   }
   return 1;
 }
 
 /// An axis carries on from a pinned tensor to all that is computed from it, but
-/// not through a summary of it, such as a mean. Along an axis with link figures,
-/// those alone decide.
+/// not through a summary of it, such as a mean. Along an axis with link
+/// figures, those alone decide.
 void Network::findOwedRanks() {
   struct Origin {
     double spread = 1, elements = 0;
@@ -109,10 +114,12 @@ void Network::findOwedRanks() {
       const Node &node = *vertex.node;
       Origin origin;
       for (OpOperand *operand : node.operands)
-        if (Origin other = origins.lookup(operand->get()); other.spread > origin.spread)
+        if (Origin other = origins.lookup(operand->get());
+            other.spread > origin.spread)
           origin = other;
       if (node.isPinned())
-        origin = {getSpread(mesh, mesh.resolve(node.types[0]), axis), node.rule.work};
+        origin = {getSpread(mesh, mesh.resolve(node.types[0]), axis),
+                  node.rule.work};
       else if (node.role == Node::Argument && model.settings.isAuto)
         origin = {static_cast<double>(size), largestInput};
       if (node.rule.isProduct)
@@ -163,7 +170,9 @@ void Network::addEdges() {
         edges.push_back(
             {producers.at(value),
              {&vertex, index},
-             countRuns(value) / usersOfFamily[{value, vertex.family}], countRuns(value) / usersOfName[{value, operand->getOwner()->getName()}],
+             countRuns(value) / usersOfFamily[{value, vertex.family}],
+             countRuns(value) /
+                 usersOfName[{value, operand->getOwner()->getName()}],
              stiffness[value]});
     }
   }

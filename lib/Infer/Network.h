@@ -35,7 +35,8 @@ struct Edge {
 
   End producer, consumer;
   /// How many reshards of the value this use pays for in a call. Users of one
-  /// family are likely to share a halo, and all that are the same op a change of axes.
+  /// family are likely to share a halo, and all that are the same op a change
+  /// of axes.
   double haloWeight = 1, weight = 1;
   /// Roughly, the elements that must move to give the value another layout.
   double stiffness = 0;

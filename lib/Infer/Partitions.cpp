@@ -108,6 +108,10 @@ Partition suffuse::subdivide(const Mesh &mesh, const Partition &partition,
   return fine;
 }
 
+bool suffuse::haveSameAxes(ArrayRef<Partition> a, ArrayRef<Partition> b) {
+  return std::ranges::equal(a, b, {}, &Partition::axes, &Partition::axes);
+}
+
 int64_t suffuse::getLargest(const Partition &partition) {
   int64_t largest = 0;
   for (const Shard &shard : partition.shards)

@@ -37,6 +37,9 @@ Partition coarsen(const Mesh &mesh, const Partition &partition,
 Partition subdivide(const Mesh &mesh, const Partition &partition,
                     const Axes &axes);
 
+/// Whether two lists of partitions differ only in their cuts.
+bool haveSameAxes(ArrayRef<Partition> a, ArrayRef<Partition> b);
+
 /// The most indices, and the most intervals, that a shard has.
 int64_t getLargest(const Partition &partition);
 int64_t countSegments(const Partition &partition);

@@ -36,7 +36,10 @@ private:
         // Loading a weight in any cuts is free, and a fused one needs segments.
         nodes.back().hasFreeCuts =
             constrain.getInput().getDefiningOp<graph::WeightOp>() &&
-            llvm::all_of(constrain.getLayout().getDims(), [](dist::SplitAttr split) { return split.getShards().empty(); });
+            llvm::all_of(constrain.getLayout().getDims(),
+                         [](dist::SplitAttr split) {
+                           return split.getShards().empty();
+                         });
       } else {
         visit(op);
       }

@@ -116,8 +116,10 @@ layOut(const Rule &rule, const Choice &choice, const RuleTensor &tensor,
       if (choice.factors[binding.factor].axes.empty())
         continue;
       int64_t span = binding.period ? binding.period : extent;
-      Partition part = binding.isIdentity() && span == rule.factors[binding.factor].extent
-                           ? choice.factors[binding.factor] : project(binding, span);
+      Partition part =
+          binding.isIdentity() && span == rule.factors[binding.factor].extent
+              ? choice.factors[binding.factor]
+              : project(binding, span);
       if (binding.isMirrored)
         part = mirror(std::move(part), extent);
       if (binding.period)
@@ -129,8 +131,8 @@ layOut(const Rule &rule, const Choice &choice, const RuleTensor &tensor,
 }
 
 Layout Rule::getLayout(const Choice &choice, const RuleTensor &tensor) const {
-  Layout layout =
-      layOut(*this, choice, tensor, [&](const Binding &binding, int64_t extent) {
+  Layout layout = layOut(
+      *this, choice, tensor, [&](const Binding &binding, int64_t extent) {
         return mapIntervals(choice.factors[binding.factor], [&](Interval own) {
           return Interval{
               std::max<int64_t>(0, binding.getReach(own.begin).begin),
@@ -147,11 +149,12 @@ Layout Rule::getLayout(const Choice &choice, const RuleTensor &tensor) const {
 }
 
 Layout Rule::getAligned(const Choice &choice, const RuleTensor &tensor) const {
-  return layOut(*this, choice, tensor, [&](const Binding &binding, int64_t extent) {
-    return mapCuts(choice.factors[binding.factor],
-                   factors[binding.factor].extent, extent,
-                   [&](int64_t cut) { return binding.getCut(cut); });
-  });
+  return layOut(
+      *this, choice, tensor, [&](const Binding &binding, int64_t extent) {
+        return mapCuts(choice.factors[binding.factor],
+                       factors[binding.factor].extent, extent,
+                       [&](int64_t cut) { return binding.getCut(cut); });
+      });
 }
 
 double Rule::countIntervals(const Choice &choice) const {
@@ -212,7 +215,8 @@ private:
     auto findIndex = [&](int64_t cut) -> int64_t {
       if (const graph::Window &window = binding.window; binding.table.empty())
         return llvm::divideCeilSigned(
-            (cut - getLead(window)) * window.denominator - window.offset, window.numerator);
+            (cut - getLead(window)) * window.denominator - window.offset,
+            window.numerator);
       int64_t low = 0, high = count;
       while (low < high) {
         int64_t middle = std::midpoint(low, high);

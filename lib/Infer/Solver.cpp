@@ -25,15 +25,14 @@ struct Effort {
 };
 } // namespace
 
-static bool haveSameAxes(const Option &a, const Option &b) {
+static bool areAlike(const Option &a, const Option &b) {
   return a.choice->rootAxes == b.choice->rootAxes &&
-         std::ranges::equal(a.choice->factors, b.choice->factors, {},
-                            &Partition::axes, &Partition::axes);
+         haveSameAxes(a.choice->factors, b.choice->factors);
 }
 
 /// Whether `option` has the pinned axes, and cuts that are about as even.
 static bool honoursPin(const Option &option, const Option &pinned) {
-  return haveSameAxes(option, pinned) && option.share <= 1.5 * pinned.share;
+  return areAlike(option, pinned) && option.share <= 1.5 * pinned.share;
 }
 
 namespace {
@@ -76,7 +75,7 @@ private:
     for (const Scored &each : scored)
       if (kept.size() < effort.options / 2 &&
           llvm::none_of(kept, [&](const Option *other) {
-            return haveSameAxes(*each.option, *other);
+            return areAlike(*each.option, *other);
           }))
         kept.push_back(each.option);
     for (const Scored &each : scored)

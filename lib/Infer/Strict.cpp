@@ -132,8 +132,7 @@ static LogicalResult checkNorm(graph::NormOp op, const Debts &debts,
     if (!affine)
       continue;
     Layout expected{{shapeOf(affine), {x.dims.begin() + first, x.dims.end()}}};
-    if (!std::ranges::equal(mesh.resolve(affine.getType()).dims, expected.dims,
-                            {}, &Partition::axes, &Partition::axes))
+    if (!haveSameAxes(mesh.resolve(affine.getType()).dims, expected.dims))
       return refuse("gamma_mismatch",
                     "the weight or bias of this norm is not split as the "
                     "normalised dimensions are",

@@ -7,6 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Localise/Moves.h"
+#include "lib/Infer/Partitions.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -102,9 +103,8 @@ bool suffuse::dependsOnPosition(const Route &route,
                                 const dist::MeshInfo &mesh) {
   if (route.kind != "local_slice")
     return route.kind == "halo_exchange";
-  return std::ranges::equal(mesh.resolve(route.from).dims,
-                            mesh.resolve(route.to).dims, {}, &Partition::axes,
-                            &Partition::axes);
+  return haveSameAxes(mesh.resolve(route.from).dims,
+                      mesh.resolve(route.to).dims);
 }
 
 Value suffuse::buildExchange(GraphBuilder &b, RankView &view,
@@ -165,8 +165,12 @@ SmallVector<Value> suffuse::buildMove(GraphBuilder &b, RankView &view,
     }
   }
 
-  for (auto [index, part] : llvm::enumerate(parts))
-    if (part && getLayout(index).isPartial())
-      part = b.reduce(getLayout(index).reduction, part, 0);
+  for (auto [index, part] : llvm::enumerate(parts)) {
+    if (!part || !getLayout(index).isPartial())
+      continue;
+    part = shapeOf(part)[0] == 1
+               ? b.reshape(part, shapeOf(part).drop_front())
+               : b.reduce(getLayout(index).reduction, part, 0);
+  }
   return parts;
 }

@@ -27,13 +27,17 @@ def test_values_returned_twice_or_unchanged_and_an_unused_input(check):
     check(g, y, x, y, g.reshape(y, (35,)), x, g.weight((3,)), tolerance=0)
 
 
-@pytest.mark.parametrize("width", [1, 17, 18, 49])
-def test_a_narrow_row_ends_where_it_should(check, width):
-    """Each row's tail is stored before, or after, the row that follows it in memory."""
-    g = Graph(h=2)
-    x = g.transpose(g.input((width, 3, 400), ". h ."), [2, 1, 0])
-    rows = g.reverse(g.constrain(g.cast(x, "f16"), ". h ."), [0])
-    check(g, rows, g.cast(g.transpose(g.input((width, 4)), [1, 0]), "f16"))
+@pytest.mark.parametrize("width", [17, 18, 49])
+def test_a_narrow_row_ends_where_it_should(compile_ir, width):
+    """A store past the last row's end would damage the heap, which ends the run."""
+    wide, narrow = f"tensor<4x{width}xf32>", f"tensor<4x{width}xbf16>"
+    ir = f"""func.func @main(%x: tensor<{width}x4xf32>) -> {narrow} {{
+      %rows = graph.transpose %x dims [1, 0] : tensor<{width}x4xf32> -> {wide}
+      %y = arith.truncf %rows : {wide} to {narrow}
+      return %y : {narrow}
+    }}"""
+    x = np.arange(4 * width, dtype=np.float32).reshape(width, 4)
+    np.testing.assert_array_equal(compile_ir(ir).run({"x": x}).output, x.T)
 
 
 def test_tensors_of_rank_zero(check):

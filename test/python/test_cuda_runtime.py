@@ -108,7 +108,6 @@ def test_the_stand_in_gives_no_device_time(sampler):
         ("cuMemAllocHost", r" for \d+ bytes"),
         ("cuModuleLoadDataEx", ""),
         ("cuMemcpyHtoDAsync:9", r" for \d+ bytes"),
-        ("cuMemcpyDtoHAsync", r" for \d+ bytes"),
         ("cuLaunchKernel:40", r" for (kernel '.*' on \d+ blocks of \d+ threads|\d+ bytes)"),
         ("cuEventQuery:2", " for earlier work"),
         ("cuStreamBeginCapture", ""),
@@ -139,6 +138,18 @@ def test_a_failure_to_connect_names_the_gpus(sampler, refuse, failure):
 def test_a_failed_call_ends_ranks_that_share_gpus(sampler, refuse):
     message = refuse(sampler(3), devices=2, fail="cuMemcpy2DAsync:7@1")
     assert re.match(r"error: cuMemcpy2DAsync for \d+ bytes failed on rank 1 \(GPU 1\)", message)
+
+
+def test_a_failure_to_fetch_a_result_names_its_rank(tmp_path, stand_in):
+    graph = Graph(h=3)
+    rows = graph.constrain(graph.iota((3, 100), [1, 1], "i32"), "h .")
+    program = Program(tmp_path, graph.ir(rows), None, stand_in)
+    environment = stand_in.environment | {"SUFFUSE_STAND_IN_FAIL": "cuMemcpyDtoHAsync@1"}
+    result = tmp_path / "result.npy"
+    process = attempt("suffuse-run", program.bundle, "-o", result, environment=environment)
+    assert process.returncode == 1
+    assert "cuMemcpyDtoHAsync for 400 bytes failed on rank 1 (GPU 1)" in process.stderr
+    assert not result.exists()
 
 
 def test_too_little_memory_on_one_rank_names_the_sizes(tmp_path, stand_in):

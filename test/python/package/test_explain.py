@@ -19,7 +19,7 @@ def blur(x):
 
 
 def test_the_table_groups_a_line_and_puts_the_largest_first(tmp_path):
-    x = torch.randn(1, 1, 4000)
+    x = torch.randn(1, 1, 40_000)
     program = suffuse.compile(wrap(blur), (x,), mesh={"h": 4}, layouts=[(None, None, "h")])
     gather, halos = read_table(program)
     assert gather[:4] == (3 * x.nbytes, 1, "all_gather", "h")
@@ -28,7 +28,7 @@ def test_the_table_groups_a_line_and_puts_the_largest_first(tmp_path):
     assert halos[:4] == (4 * 3 * 2 * 3, 3, "halo_exchange", "h")
     assert halos[-1] == f"{line_of(blur, 2)}1"
     assert program.explain().startswith("4 collectives in one call")
-    assert f"{3 * 4000 + 4 * 2 * 3:,} bytes" in program.explain()
+    assert f"{3 * 40_000 + 4 * 2 * 3:,} bytes" in program.explain()
 
     program.save(tmp_path / "blur.sfb")
     assert suffuse.load(tmp_path / "blur.sfb").explain() == program.explain()

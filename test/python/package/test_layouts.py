@@ -59,7 +59,7 @@ def in_a_branch(x):
 
 @pytest.mark.parametrize("function", [in_place, complex_numbers, in_a_branch])
 def test_a_constraint_survives(function):
-    x = torch.randn(10, 7)
+    x = torch.randn(100, 70)
     program = suffuse.compile(wrap(function), (x,), **ROWS)
     torch.testing.assert_close(program(x), function(x))
     assert "all_to_all" in kinds(program)
@@ -148,7 +148,7 @@ class Mean(Pinnable):
 
 class Softmax(Pinnable):
     def forward(self, x):
-        return self.pin(x).softmax(1)
+        return self.pin(x.softmax(1))
 
 
 class Transposed(Pinnable):
@@ -180,8 +180,8 @@ class SplitGain(Pinnable):
     [
         (Projection, {"*.weight": (None, "h")}, "each rank holds a term"),
         (Mean, None, "each rank holds a term"),
-        (Softmax, None, 'pass the operand that lies as (None, "h")'),
-        (Transposed, None, "a reshard that the program does not ask for"),
+        (Softmax, None, "each rank holds a term"),
+        (Transposed, None, 'pass the operand that lies as ("h", None)'),
         (SplitNorm, None, "split over 'h' [normalized_dim_split]"),
         (PartialNorm, None, "partial along 'h' [partial_input]"),
         (SplitGain, {"weight": ("h",)}, "[gamma_mismatch]"),
