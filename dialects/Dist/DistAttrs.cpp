@@ -74,8 +74,9 @@ LogicalResult MeshAttr::verify(function_ref<InFlightDiagnostic()> emitError,
     if (size < 1)
       return emitError() << "mesh axis " << name << " has size " << size
                          << ", but needs at least 1";
-    if (size > maxRanks || (count *= size) > maxRanks)
+    if (size > maxRanks / count)
       return emitError() << "a mesh has at most " << maxRanks << " ranks";
+    count *= size;
   }
   if (!ranks.empty() && std::ssize(ranks) != count)
     return emitError() << "the mesh has " << count << " positions, but lists "
@@ -162,9 +163,10 @@ Attribute LayoutAttr::parse(AsmParser &parser, Type) {
     return {};
   while (succeeded(parser.parseOptionalComma())) {
     if (succeeded(parser.parseOptionalKeyword("partial"))) {
-      if (parser.parseEqual() ||
-          failed(reduction = FieldParser<graph::Reduction>::parse(parser)) ||
-          parseAxisSet(parser, partialAxes))
+      if (parser.parseEqual())
+        return {};
+      reduction = FieldParser<graph::Reduction>::parse(parser);
+      if (failed(reduction) || parseAxisSet(parser, partialAxes))
         return {};
     } else if (parser.parseKeyword("root", " or 'partial'") ||
                parser.parseEqual() || parseAxisSet(parser, rootAxes)) {

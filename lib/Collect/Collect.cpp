@@ -50,9 +50,10 @@ static void shareMoments(graph::NormOp op, const dist::MeshInfo &mesh) {
 static void widenPartial(Operation *op, const dist::MeshInfo &mesh) {
   OpBuilder builder(op);
   graph::GraphBuilder b(builder, op->getLoc());
-  Value wide;
-  if (!mesh.resolve(op->getResult(0).getType()).isPartial() ||
-      !(wide = b.recreateWide(op)))
+  if (!mesh.resolve(op->getResult(0).getType()).isPartial())
+    return;
+  Value wide = b.recreateWide(op);
+  if (!wide)
     return;
   for (Operation *reshard : llvm::make_early_inc_range(op->getUsers())) {
     Value narrow = reshard->getResult(0);

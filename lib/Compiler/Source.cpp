@@ -35,7 +35,7 @@ static std::optional<size_t> findBracketTooDeep(StringRef text) {
     if (text.substr(i).starts_with("//")) {
       i = std::min(text.find('\n', i), text.size());
     } else if (text[i] == '"') {
-      while (++i < text.size() && text[i] != '"')
+      for (++i; i < text.size() && text[i] != '"'; ++i)
         i += text[i] == '\\';
     } else if (text.substr(i).starts_with("->")) {
       ++i;

@@ -46,7 +46,7 @@ Network::Network(MutableArrayRef<Node> nodes, CostModel &model) : model(model) {
 }
 
 void Network::addVertices(MutableArrayRef<Node> nodes) {
-  std::map<std::pair<Rule, std::vector<const void *>>, Family *> byRule;
+  std::map<std::pair<Rule, SmallVector<const void *>>, Family *> byRule;
   DenseMap<Family *, double> members;
   for (Node &node : nodes) {
     Vertex &vertex = vertices.emplace_back(Vertex{&node});
@@ -57,7 +57,7 @@ void Network::addVertices(MutableArrayRef<Node> nodes) {
       vertex.options = {vertex.fallback};
       continue;
     }
-    std::vector<const void *> elements;
+    SmallVector<const void *> elements;
     for (size_t tensor = 0; tensor < node.rule.tensors.size(); ++tensor)
       elements.push_back(elementOf(node.getValue(tensor)).getAsOpaquePointer());
     Family *&family = byRule[{node.rule, elements}];

@@ -75,7 +75,7 @@ struct Declarations {
 
 private:
   template <typename OpTy, typename... Args>
-  FlatSymbolRefAttr declare(Location loc, Args... args) {
+  FlatSymbolRefAttr declare(Location loc, const Args &...args) {
     StringRef stem = OpTy::getOperationName().split('.').second;
     std::string name = fmt::format("{}{}", stem.str(), counts[stem]++);
     return FlatSymbolRefAttr::get(
