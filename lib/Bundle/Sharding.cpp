@@ -59,13 +59,6 @@ Sharding Sharding::replicated(std::span<const int64_t> shape) {
   return sharding;
 }
 
-Sharding Sharding::onRoot(const Mesh &mesh, std::span<const int64_t> shape) {
-  Sharding sharding = replicated(shape);
-  sharding.rootAxes.resize(mesh.getSizes().size());
-  std::iota(sharding.rootAxes.begin(), sharding.rootAxes.end(), 0);
-  return sharding;
-}
-
 const Shard &Sharding::getShard(const Mesh &mesh, int64_t rank,
                                 int64_t dim) const {
   return dims[dim].shards[mesh.getPosition(rank, dims[dim].axes)];

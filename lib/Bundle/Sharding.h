@@ -57,8 +57,6 @@ struct Sharding {
   std::vector<int64_t> rootAxes;
 
   static Sharding replicated(std::span<const int64_t> shape);
-  /// The whole tensor on the mesh's first rank.
-  static Sharding onRoot(const Mesh &mesh, std::span<const int64_t> shape);
 
   const Shard &getShard(const Mesh &mesh, int64_t rank, int64_t dim) const;
   /// Whether `rank` holds at least one element.
