@@ -101,10 +101,18 @@ def Dist_MeshOp : Dist_Op<"mesh", [Symbol, HasParent<"::mlir::ModuleOp">]> {
 def Dist_ConstrainOp : Dist_Op<"constrain",
     [Pure, SameOperandsAndResultType, UsesSymbols]> {
   let summary = "Pins the layout of its result";
-  let description = "Constraints: the layout leaves no element out.";
-  let arguments = (ins Suffuse_Tensor:$input, Dist_LayoutAttr:$layout);
+  let description = [{
+    If it is `open`, the compiler may also split the dimensions that the layout
+    leaves whole.
+
+    Constraints: the layout leaves no element out.
+  }];
+  let arguments = (ins Suffuse_Tensor:$input, Dist_LayoutAttr:$layout,
+                       UnitAttr:$open);
   let results = (outs Suffuse_Tensor:$result);
-  let assemblyFormat = "$input attr-dict `:` type($input) `to` qualified($layout)";
+  let assemblyFormat = [{
+    (`open` $open^)? $input attr-dict `:` type($input) `to` qualified($layout)
+  }];
 }
 
 // The same whole tensors in other layouts. Several travel packed as one.

@@ -126,3 +126,16 @@ Value GraphBuilder::reduce(Reduction kind, Value value,
   return builder.createOrFold<ReduceOp>(loc, typeOf(value).clone(shape), kind,
                                         value, dims);
 }
+
+Value GraphBuilder::numberRows(int64_t extent, int64_t run, int64_t rows,
+                               Value first) {
+  int64_t runs = llvm::divideCeilSigned(extent, run);
+  Dims shape = {runs, rows / runs};
+  auto below = [&](Value index, int64_t end) -> Value {
+    return create<arith::MinSIOp>(index, constant(end - 1, index));
+  };
+  Value within = iota(shape, {0, 1});
+  within = below(create<arith::AddIOp>(within, spread(first, shape)), run);
+  Value index = create<arith::AddIOp>(iota(shape, {run, 0}), within);
+  return reshape(below(index, extent), rows);
+}

@@ -51,6 +51,8 @@ public:
   /// Joins `values` along a new last dimension.
   Value stack(ValueRange values);
   Value reduce(Reduction kind, Value value, ArrayRef<int64_t> dims);
+  /// The numbers of the `rows` rows that `graph.take_rows` takes of `extent`.
+  Value numberRows(int64_t extent, int64_t run, int64_t rows, Value first);
 
   OpBuilder &builder;
   Location loc;

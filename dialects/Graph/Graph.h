@@ -65,6 +65,11 @@ Dims getMomentsShape(NormKind kind, int64_t count, ArrayRef<int64_t> input);
 /// The element that leaves others unchanged under `kind`.
 TypedAttr getIdentity(Reduction kind, Type elementType);
 
+/// How many runs of `run` rows cover dimension 0 of `whole`.
+inline int64_t countRuns(Value whole, int64_t run) {
+  return llvm::divideCeilSigned(shapeOf(whole)[0], run);
+}
+
 /// Dimensions of a reshape's input and result that hold the same elements.
 struct ReshapeGroup {
   Dims input, result;

@@ -365,10 +365,10 @@ def Graph_TableOp : Graph_Op<"table", [Pure, IsolatedFromAbove]> {
   let hasRegionVerifier = 1;
 }
 
-def Graph_FirstRowOp : Graph_Op<"first_row", [Pure]> {
-  let summary = "The coefficients of the first step";
+def Graph_FirstRowsOp : Graph_Op<"first_rows", [Pure]> {
+  let summary = "The coefficients of the first steps, and 0 after the last";
   let arguments = (ins Graph_TableType:$table);
-  let results = (outs 1DTensorOf<[F64]>:$result);
+  let results = (outs 2DTensorOf<[F64]>:$result);
   let assemblyFormat = "$table attr-dict `:` type($result)";
 }
 
@@ -377,7 +377,7 @@ def Graph_LoopOp : Graph_Op<"loop", [RecursiveMemoryEffects]> {
   let description = [{
     The body takes the row and the carried values, and yields their next state.
 
-    Constraints: a carried value keeps its type; loops do not nest.
+    Constraints: a carried value keeps its type.
   }];
   let arguments = (ins Graph_TableType:$table, Variadic<Suffuse_Tensor>:$inits);
   let results = (outs Variadic<Suffuse_Tensor>:$results);
@@ -399,7 +399,7 @@ def Graph_LoopOp : Graph_Op<"loop", [RecursiveMemoryEffects]> {
 def Graph_IfOp : Graph_Op<"if", [RecursiveMemoryEffects, NoRegionArguments]> {
   let summary = "Branches on a coefficient of the current step";
   let description = [{
-    Runs the first region where `column` of the enclosing loop's row is not
+    Runs the first region where `column` of the innermost loop's row is not
     zero. The host knows that, and so every rank takes the same branch.
     `else_steps`, the number of steps known to take the other, serves the report.
 
@@ -415,6 +415,56 @@ def Graph_IfOp : Graph_Op<"if", [RecursiveMemoryEffects, NoRegionArguments]> {
   }];
   let hasVerifier = 0;
   let hasRegionVerifier = 1;
+}
+
+// Dimension 0 of `whole` is cut into runs of `run` rows, the last perhaps
+// shorter. A piece has the same number of rows from each. A rank that holds
+// whole runs needs nothing from the others.
+// Constraints: `run` is positive; the runs divide the piece's rows; the other
+// extents are equal.
+def Graph_TakeRowsOp : Graph_Op<"take_rows",
+    [Pure, AllElementTypesMatch<["whole", "piece"]>]> {
+  let summary = "The rows of each run from `first` on";
+  let description = "Past the end of a run, its last row repeats.";
+  let arguments = (ins Suffuse_Tensor:$whole, 0DTensorOf<[I64]>:$first,
+                       I64Attr:$run);
+  let results = (outs Suffuse_Tensor:$piece);
+  let assemblyFormat = [{
+    $whole `from` $first `run` $run attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def Graph_PutRowsOp : Graph_Op<"put_rows",
+    [Pure, AllElementTypesMatch<["whole", "piece", "result"]>,
+     AllShapesMatch<["whole", "result"]>]> {
+  let summary = "`whole`, with a piece in place of some rows of each run";
+  let description = [{
+    `column` of the innermost loop's row gives the first of them. Rows past the
+    end of a run are dropped, and all are if the first is negative. A value that
+    the loop carries is updated in place.
+  }];
+  let arguments = (ins Suffuse_Tensor:$whole, Suffuse_Tensor:$piece,
+                       I64Attr:$column, I64Attr:$run);
+  let results = (outs Suffuse_Tensor:$result);
+  let assemblyFormat = [{
+    $whole `,` $piece `column` $column `run` $run attr-dict `:`
+    functional-type(operands, results)
+  }];
+}
+
+def Graph_CheckOp : Graph_Op<"check"> {
+  let summary = "Fails the call unless every element of `holds` is true";
+  let description = [{
+    Each `{}` in the message stands for one of `shown`, at the first element that
+    is false. The host waits for the device here.
+
+    Constraints: all operands have one shape; there is a `{}` for each of `shown`.
+  }];
+  let arguments = (ins StaticShapeTensorOf<[I1]>:$holds,
+    Variadic<StaticShapeTensorOf<[F64]>>:$shown, StrAttr:$message);
+  let assemblyFormat = [{
+    $holds `else` $message (`(` $shown^ `)`)? attr-dict `:` type(operands)
+  }];
 }
 
 def Graph_YieldOp : Graph_Op<"yield",

@@ -42,13 +42,11 @@ LogicalResult TableOp::verifyRegions() {
                      SmallVector<Type>(columns, builder.getF64Type()));
 }
 
-LogicalResult FirstRowOp::verify() {
-  return verifyRow(*this, getTable(), getType());
+LogicalResult FirstRowsOp::verify() {
+  return verifyRow(*this, getTable(), getType().clone(getType().getDimSize(1)));
 }
 
 LogicalResult LoopOp::verifyRegions() {
-  if ((*this)->getParentOfType<LoopOp>())
-    return emitOpError("cannot stand inside another loop");
   if (getBody().getNumArguments() == 0 ||
       TypeRange(getCarried()) != getResultTypes() ||
       getInits().getTypes() != getResultTypes())
@@ -58,14 +56,52 @@ LogicalResult LoopOp::verifyRegions() {
   return verifyYield(*this, getBody(), getResultTypes());
 }
 
-LogicalResult IfOp::verifyRegions() {
-  auto loop = (*this)->getParentOfType<LoopOp>();
+static LogicalResult verifyColumn(Operation *op, IntegerAttr column) {
+  auto loop = op->getParentOfType<LoopOp>();
   RankedTensorType row;
   if (loop && loop.getBody().getNumArguments() > 0)
     row = dyn_cast<RankedTensorType>(loop.getRow().getType());
-  if (!row || !row.hasStaticShape() || getColumn() >= row.getNumElements())
-    return emitOpError("must stand in a loop whose row has column ")
-           << getColumnAttr().getInt();
+  if (row && row.hasStaticShape() && column.getInt() >= 0 &&
+      column.getInt() < row.getNumElements())
+    return success();
+  return op->emitOpError("must stand in a loop whose row has column ")
+         << column.getInt();
+}
+
+static LogicalResult verifyPiece(Operation *op, Value whole, Value piece,
+                                 int64_t run) {
+  if (run > 0 && rankOf(whole) > 0 && rankOf(piece) > 0 && countOf(whole) > 0 &&
+      shapeOf(whole).drop_front() == shapeOf(piece).drop_front() &&
+      shapeOf(piece)[0] % countRuns(whole, run) == 0)
+    return success();
+  return op->emitOpError("cannot fit ")
+         << piece.getType() << " to runs of " << run << " rows of "
+         << whole.getType();
+}
+
+LogicalResult TakeRowsOp::verify() {
+  return verifyPiece(*this, getWhole(), getPiece(), getRunAttr().getInt());
+}
+
+LogicalResult PutRowsOp::verify() {
+  if (failed(verifyColumn(*this, getColumnAttr())))
+    return failure();
+  return verifyPiece(*this, getWhole(), getPiece(), getRunAttr().getInt());
+}
+
+LogicalResult CheckOp::verify() {
+  if (getMessage().count("{}") != getShown().size())
+    return emitOpError("needs a {} in its message for each of ")
+           << getShown().size() << " values";
+  for (Value shown : getShown())
+    if (shapeOf(shown) != shapeOf(getHolds()))
+      return emitOpError("expects operands of one shape");
+  return success();
+}
+
+LogicalResult IfOp::verifyRegions() {
+  if (failed(verifyColumn(*this, getColumnAttr())))
+    return failure();
   return success(
       succeeded(verifyYield(*this, getThenBody(), getResultTypes())) &&
       succeeded(verifyYield(*this, getElseBody(), getResultTypes())));

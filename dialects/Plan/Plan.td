@@ -284,10 +284,28 @@ def Plan_FillTableOp : Plan_Op<"fill_table"> {
   let assemblyFormat = "$table (`(` $inputs^ `:` type($inputs) `)`)? attr-dict";
 }
 
-def Plan_FirstRowOp : Plan_Op<"first_row"> {
-  let summary = "Copies a table's first row";
-  let arguments = (ins FlatSymbolRefAttr:$table, Plan_Buffer:$row);
-  let assemblyFormat = "$table `into` $row attr-dict `:` type($row)";
+def Plan_FirstRowsOp : Plan_Op<"first_rows"> {
+  let summary = "Copies a table's first rows, and zeros after its last";
+  let arguments = (ins FlatSymbolRefAttr:$table, Plan_Buffer:$rows);
+  let assemblyFormat = "$table `into` $rows attr-dict `:` type($rows)";
+}
+
+def Plan_PutRowsOp : Plan_Op<"put_rows"> {
+  let summary = "Does in place what `graph.put_rows` does";
+  let arguments = (ins Plan_Buffer:$piece, Plan_Buffer:$whole, I64Attr:$column,
+                       I64Attr:$run);
+  let assemblyFormat = [{
+    $piece `into` $whole `column` $column `run` $run attr-dict `:` type(operands)
+  }];
+}
+
+def Plan_CheckOp : Plan_Op<"check"> {
+  let summary = "Fails the call as `graph.check` does";
+  let arguments = (ins Plan_Buffer:$holds, Variadic<Plan_Buffer>:$shown,
+                       StrAttr:$message);
+  let assemblyFormat = [{
+    $holds `else` $message (`(` $shown^ `)`)? attr-dict `:` type(operands)
+  }];
 }
 
 defvar HoldsInstructions =

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 namespace suffuse {
 
@@ -77,27 +78,33 @@ private:
   void count(const fb::StartT &start, int64_t times) {
     ExchangeUse &use = work.exchanges[start.exchange];
     use.count += times;
-    use.isInLoop |= isInLoop;
+    use.isInLoop |= loopRuns.has_value();
   }
 
-  void count(const fb::LoopT &loop, int64_t) {
-    isInLoop = true;
-    countAll(loop.body, getRowCount(*bundle.tables[loop.table_index], steps));
-    isInLoop = false;
+  void count(const fb::LoopT &loop, int64_t times) {
+    int64_t allSteps = 0;
+    addProduct(allSteps, times,
+               getRowCount(*bundle.tables[loop.table_index], steps));
+    std::optional<int64_t> outerRuns = std::exchange(loopRuns, times);
+    countAll(loop.body, allSteps);
+    loopRuns = outerRuns;
   }
 
   void count(const fb::IfT &branch, int64_t times) {
-    int64_t elseTimes = std::min(branch.else_steps, times);
+    int64_t elseTimes = 0;
+    addProduct(elseTimes, branch.else_steps, loopRuns.value_or(1));
+    elseTimes = std::min(elseTimes, times);
     countAll(branch.then_body, times - elseTimes);
     countAll(branch.else_body, elseTimes);
   }
 
-  /// Copies, waits and tables do not appear in the report.
+  /// Copies, waits, checks and tables do not appear in the report.
   void count(const flatbuffers::NativeTable &, int64_t) {}
 
   const fb::BundleT &bundle;
   std::optional<int64_t> steps;
-  bool isInLoop = false;
+  /// How often the innermost loop runs from start to end.
+  std::optional<int64_t> loopRuns;
   Work work;
 };
 } // namespace

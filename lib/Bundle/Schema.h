@@ -63,12 +63,16 @@ decltype(auto) visitAction(const fb::InstructionT &instruction,
     return visitor(*action.AsWait());
   case fb::Action::FillTable:
     return visitor(*action.AsFillTable());
-  case fb::Action::FirstRow:
-    return visitor(*action.AsFirstRow());
+  case fb::Action::FirstRows:
+    return visitor(*action.AsFirstRows());
   case fb::Action::Loop:
     return visitor(*action.AsLoop());
   case fb::Action::If:
     return visitor(*action.AsIf());
+  case fb::Action::PutRows:
+    return visitor(*action.AsPutRows());
+  case fb::Action::Check:
+    return visitor(*action.AsCheck());
   case fb::Action::NONE:
     break;
   }

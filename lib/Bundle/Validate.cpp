@@ -10,6 +10,7 @@
 #include <numeric>
 #include <ranges>
 #include <set>
+#include <utility>
 
 namespace suffuse {
 
@@ -337,18 +338,26 @@ private:
 
   const fb::TableT &checkTableUse(int64_t index) const {
     const fb::TableT &table = *lookUp(bundle.tables, index, "table");
-    require(!loopTable, "a loop holds another loop or reads another table");
     if (table.resizable)
       requireInCall("a table that depends on the number of steps");
     return table;
   }
 
-  void checkRow(const Operand &operand, const fb::TableT &table) const {
-    const fb::BufferT &row = checkWritten(operand);
-    require(row.dtype == fb::DType::F64 &&
-                countElements(row.shape) == table.columns &&
-                getSpanBytes(row) == table.columns * sizeof(double),
+  static bool hasNoGaps(const fb::BufferT &buffer) {
+    return getSpanBytes(buffer) ==
+           countElements(buffer.shape) * getElementSize(buffer.dtype);
+  }
+
+  void checkRows(const Operand &operand, const fb::TableT &table) const {
+    const fb::BufferT &rows = checkWritten(operand);
+    require(rows.dtype == fb::DType::F64 && hasNoGaps(rows) &&
+                countElements(rows.shape) > 0 && !rows.shape.empty() &&
+                rows.shape.back() == table.columns,
             "a row's buffer does not match its table");
+  }
+
+  bool hasColumn(int64_t column) const {
+    return column >= 0 && column < loopTable->columns;
   }
 
   void check(const fb::FillTableT &fill) const {
@@ -357,26 +366,53 @@ private:
       checkRead(input);
   }
 
-  void check(const fb::FirstRowT &first) const {
-    checkRow(first.row, checkTableUse(first.table_index));
+  void check(const fb::FirstRowsT &first) const {
+    checkRows(first.rows, checkTableUse(first.table_index));
   }
 
   void check(const fb::LoopT &loop) {
     requireInCall("a loop");
-    loopTable = &checkTableUse(loop.table_index);
-    checkRow(loop.row, *loopTable);
-    startedBeforeLoop = started;
+    const fb::TableT *outer =
+        std::exchange(loopTable, &checkTableUse(loop.table_index));
+    checkRows(loop.row, *loopTable);
+    std::set<int64_t> startedBeforeOuter =
+        std::exchange(startedBeforeLoop, started);
     checkAll(loop.body);
     require(started == startedBeforeLoop,
             "an exchange crosses the edge of a loop");
-    startedBeforeLoop.clear();
-    loopTable = nullptr;
+    startedBeforeLoop = std::move(startedBeforeOuter);
+    loopTable = outer;
+  }
+
+  void check(const fb::PutRowsT &put) const {
+    const fb::BufferT &piece = checkRead(put.piece),
+                      &whole = checkWritten(put.whole);
+    require(loopTable && hasColumn(put.column) && put.run > 0 &&
+                isSize(put.run),
+            "rows are put outside a loop, or their place is out of range");
+    require(piece.dtype == whole.dtype && hasNoGaps(piece) &&
+                hasNoGaps(whole) && !piece.shape.empty() &&
+                !whole.shape.empty() && countElements(whole.shape) > 0 &&
+                std::ranges::equal(std::span(piece.shape).subspan(1),
+                                   std::span(whole.shape).subspan(1)),
+            "the rows that are put do not fit their target");
+  }
+
+  void check(const fb::CheckT &assertion) const {
+    const fb::BufferT &holds = checkRead(assertion.holds);
+    require(holds.dtype == fb::DType::Bool && hasNoGaps(holds),
+            "a check's condition is not a dense tensor of bools");
+    for (const Operand &operand : assertion.shown) {
+      const fb::BufferT &shown = checkRead(operand);
+      require(shown.dtype == fb::DType::F64 && hasNoGaps(shown) &&
+                  shown.shape == holds.shape,
+              "a check's values do not match its condition");
+    }
   }
 
   void check(const fb::IfT &branch) {
     require(loopTable != nullptr, "a branch stands outside a loop");
-    require(branch.column >= 0 && branch.column < loopTable->columns &&
-                branch.else_steps >= 0,
+    require(hasColumn(branch.column) && branch.else_steps >= 0,
             "a branch's column or step count is out of range");
     std::set<int64_t> other = started;
     checkAll(branch.then_body);

@@ -27,7 +27,8 @@ static std::optional<Phase> getRemover(Operation *op) {
   if (isa<dist::ReshardOp>(op))
     return Phase::Collect;
   if (dist::isMove(op) ||
-      isa<graph::WeightOp, graph::NormOp, graph::MomentsOp>(op))
+      isa<graph::WeightOp, graph::NormOp, graph::MomentsOp, graph::TakeRowsOp>(
+          op))
     return Phase::Localise;
   if (isFusible(op) || isa<graph::AttentionOp>(op))
     return Phase::Fuse;

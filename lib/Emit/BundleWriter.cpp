@@ -154,7 +154,8 @@ private:
       TypeSwitch<Operation *>(&op)
           .Case<plan::LaunchOp, plan::MatmulOp, plan::ConvOp, plan::CopyOp,
                 plan::StartOp, plan::WaitOp, plan::FillTableOp,
-                plan::FirstRowOp, plan::LoopOp, plan::IfOp>([&](auto concrete) {
+                plan::FirstRowsOp, plan::LoopOp, plan::IfOp, plan::PutRowsOp,
+                plan::CheckOp>([&](auto concrete) {
             fb::InstructionT &instruction = append(list);
             instruction.action.Set(write(concrete));
             instruction.location = describe(op.getLoc());
@@ -263,11 +264,29 @@ private:
     return fill;
   }
 
-  fb::FirstRowT write(plan::FirstRowOp op) {
-    fb::FirstRowT first;
+  fb::FirstRowsT write(plan::FirstRowsOp op) {
+    fb::FirstRowsT first;
     first.table_index = indexOf(op.getTableAttr());
-    first.row = write(op.getRow());
+    first.rows = write(op.getRows());
     return first;
+  }
+
+  fb::PutRowsT write(plan::PutRowsOp op) {
+    fb::PutRowsT put;
+    put.piece = write(op.getPiece());
+    put.whole = write(op.getWhole());
+    put.column = op.getColumn();
+    put.run = op.getRun();
+    return put;
+  }
+
+  fb::CheckT write(plan::CheckOp op) {
+    fb::CheckT check;
+    check.holds = write(op.getHolds());
+    for (Value shown : op.getShown())
+      check.shown.push_back(write(shown));
+    check.message = op.getMessage();
+    return check;
   }
 
   fb::LoopT write(plan::LoopOp op) {

@@ -41,7 +41,8 @@ static StringRef findFault(Type type) {
 }
 
 static bool isSupported(Operation *op) {
-  if (isa<graph::TableOp, graph::FirstRowOp, graph::LoopOp, graph::IfOp>(op))
+  if (isa<graph::TableOp, graph::FirstRowsOp, graph::LoopOp, graph::IfOp,
+          graph::TakeRowsOp, graph::PutRowsOp>(op))
     return false;
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
     return !isa<ElementsAttr>(constant.getValue()) ||

@@ -74,8 +74,9 @@ private:
   Value expand(sampler::FirstTimeOp op) {
     TableBuilder table(builder, b.loc, op.getTimes());
     int64_t column = table.addColumn(table.getTime(0));
-    Value row = b.create<graph::FirstRowOp>(table.getRowType(), table.table);
-    return b.spread(b.take(row, 0, column), shapeOf(op));
+    Value row = b.create<graph::FirstRowsOp>(table.getRowType().clone({1, 1}),
+                                             table.table);
+    return b.spread(b.take(row, {0, 1}, column), shapeOf(op));
   }
 
   Value expand(sampler::NoiseOp op) {

@@ -50,8 +50,8 @@ void Network::addVertices(MutableArrayRef<Node> nodes) {
   DenseMap<Family *, double> members;
   for (Node &node : nodes) {
     Vertex &vertex = vertices.emplace_back(Vertex{&node});
-    vertex.runs = countRuns(node.getValue(node.rule.tensors.size() - 1));
-    if (node.isPinned() && !node.hasFreeCuts) {
+    vertex.runs = countRepeats(node.getValue(node.rule.tensors.size() - 1));
+    if (node.isPinned() && !node.hasFreeCuts && !node.isOpen) {
       vertex.fallback =
           &pinnedOptions.emplace_back(Option{nullptr, node.types, node.types});
       vertex.options = {vertex.fallback};
@@ -64,7 +64,7 @@ void Network::addVertices(MutableArrayRef<Node> nodes) {
     if (!family)
       family = &families.emplace_back(node, model);
     vertex.family = family;
-    if (node.hasFreeCuts) {
+    if (node.isPinned()) {
       const dist::Layout &pinned = model.mesh.resolve(node.types[0]);
       vertex.fallback = family->get({pinned.dims, pinned.rootAxes});
     } else {
@@ -117,7 +117,8 @@ void Network::findOwedRanks() {
         if (Origin other = origins.lookup(operand->get());
             other.spread > origin.spread)
           origin = other;
-      if (node.isPinned())
+      if (node.isPinned() &&
+          (!node.isOpen || dist::splitsOver(mesh.resolve(node.types[0]), axis)))
         origin = {getSpread(mesh, mesh.resolve(node.types[0]), axis),
                   node.rule.work};
       else if (node.role == Node::Argument && model.settings.isAuto)
@@ -170,8 +171,8 @@ void Network::addEdges() {
         edges.push_back(
             {producers.at(value),
              {&vertex, index},
-             countRuns(value) / usersOfFamily[{value, vertex.family}],
-             countRuns(value) /
+             countRepeats(value) / usersOfFamily[{value, vertex.family}],
+             countRepeats(value) /
                  usersOfName[{value, operand->getOwner()->getName()}],
              stiffness[value]});
     }

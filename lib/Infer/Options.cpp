@@ -207,6 +207,19 @@ const Options &Family::vary(const Option *option) {
   return entry->second;
 }
 
+const Option *Family::conform(const Option *option, const Option *pinned) {
+  const Choice &fixed = *pinned->choice;
+  Axes axes = rule.getAxes(fixed, Factor::Parallel);
+  llvm::append_range(axes, fixed.rootAxes);
+  Choice choice = without(*option->choice, axes);
+  choice.rootAxes = fixed.rootAxes;
+  for (auto [partition, wanted] : llvm::zip(choice.factors, fixed.factors))
+    if (!wanted.axes.empty())
+      partition = wanted;
+  const Option *conforming = get(choice);
+  return conforming ? conforming : pinned;
+}
+
 const Options &Family::getAllLevel() {
   constexpr size_t maxChoices = 256;
   if (!allLevel.empty())

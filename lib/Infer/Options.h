@@ -47,6 +47,8 @@ public:
   const Options &complete(const Option *option, size_t tensor, Type offer);
   /// Those that put one of the usable axes, or all, on another factor.
   const Options &vary(const Option *option);
+  /// `option`, but with the splits that `pinned` has.
+  const Option *conform(const Option *option, const Option *pinned);
   /// Each way to give the usable axes to factors, with level cuts.
   const Options &getAllLevel();
 

@@ -33,8 +33,10 @@ private:
       } else if (auto constrain = dyn_cast<dist::ConstrainOp>(op)) {
         tie(&op.getOpOperand(0), constrain.getResult());
         pin(constrain.getLayout());
+        nodes.back().isOpen = constrain.getOpen();
         // Loading a weight in any cuts is free, and a fused one needs segments.
         nodes.back().hasFreeCuts =
+            !constrain.getOpen() &&
             constrain.getInput().getDefiningOp<graph::WeightOp>() &&
             llvm::all_of(constrain.getLayout().getDims(),
                          [](dist::SplitAttr split) {
@@ -119,7 +121,10 @@ std::vector<Node> suffuse::findNodes(func::FuncOp function,
   return std::move(NodeFinder(function, mesh).nodes);
 }
 
-double suffuse::countRuns(Value value) {
-  auto loop = value.getParentRegion()->getParentOfType<graph::LoopOp>();
-  return loop ? loop.getTable().getDefiningOp<graph::TableOp>().getSteps() : 1;
+double suffuse::countRepeats(Value value) {
+  double repeats = 1;
+  for (auto loop = value.getParentRegion()->getParentOfType<graph::LoopOp>();
+       loop; loop = loop->getParentOfType<graph::LoopOp>())
+    repeats *= loop.getTable().getDefiningOp<graph::TableOp>().getSteps();
+  return repeats;
 }

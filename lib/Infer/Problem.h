@@ -30,6 +30,8 @@ struct Node {
   SmallVector<Type> types;
   /// Whether only the axes are pinned, and cuts that are as even will do.
   bool hasFreeCuts = false;
+  /// Whether only the dimensions that are split are pinned.
+  bool isOpen = false;
 
   bool isPinned() const { return role == Written || role == Replicated; }
   Value getValue(size_t tensor) const {
@@ -42,7 +44,7 @@ struct Node {
 std::vector<Node> findNodes(func::FuncOp function, const dist::MeshInfo &mesh);
 
 /// How often `value` is computed in a call.
-double countRuns(Value value);
+double countRepeats(Value value);
 
 } // namespace suffuse
 

@@ -315,7 +315,7 @@ static SmallVector<Value> getTensors(Operation *op) {
 /// The choices that agree with the result of `op`, and then with its operands.
 static SmallVector<Choice> guessChoices(const Rule &rule, Operation *op,
                                         const dist::MeshInfo &mesh) {
-  const Layout &result = mesh.resolve(op->getResult(0).getType());
+  const Layout &result = mesh.resolve(getTensors(op).back().getType());
   Choice start = rule.getReplicated();
   start.rootAxes = result.rootAxes;
   if (rule.addsTerms && result.reduction == graph::Reduction::Sum)

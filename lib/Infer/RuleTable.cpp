@@ -224,6 +224,31 @@ static void describe(ConcatOp op, RuleBuilder &rule) {
   }
 }
 
+/// Runs stay whole. `wholes` are the tensors that have all their rows.
+template <typename OpTy>
+static void describeRuns(OpTy op, RuleBuilder &rule, RuleTensor *piece,
+                         ArrayRef<RuleTensor *> wholes) {
+  int64_t runs = countRuns(op.getWhole(), op.getRun());
+  for (auto [dim, extent] : llvm::enumerate(piece->shape)) {
+    auto use = [&](RuleTensor *tensor, int64_t rows) {
+      return Use(tensor, dim, Window::blocks(dim == 0 ? rows : 1));
+    };
+    SmallVector<Use> uses = {use(piece, extent / runs)};
+    for (RuleTensor *whole : wholes)
+      uses.push_back(use(whole, op.getRun()));
+    rule.add({dim == 0 ? runs : extent}, uses);
+  }
+  rule.work = countOf(op.getPiece());
+}
+
+static void describe(TakeRowsOp op, RuleBuilder &rule) {
+  describeRuns(op, rule, rule.result(), rule.operand());
+}
+
+static void describe(PutRowsOp op, RuleBuilder &rule) {
+  describeRuns(op, rule, rule.operand(1), {rule.operand(), rule.result()});
+}
+
 //===----------------------------------------------------------------------===//
 // Reductions and norms
 //===----------------------------------------------------------------------===//
@@ -353,7 +378,7 @@ static void describe(AttentionOp op, RuleBuilder &rule) {
 }
 
 std::optional<Rule> suffuse::getRule(Operation *op) {
-  if (isElementwise(op) || isSplat(op) || isa<WeightOp>(op)) {
+  if (isElementwise(op) || isSplat(op) || isa<WeightOp, CheckOp>(op)) {
     Rule rule = Rule::elementwise(op->getOperandTypes(), op->getResultTypes());
     // The terms of a narrow sum stay wide until they are combined.
     rule.addsTerms =
@@ -364,10 +389,11 @@ std::optional<Rule> suffuse::getRule(Operation *op) {
   return TypeSwitch<Operation *, std::optional<Rule>>(op)
       .Case<IotaOp, BroadcastOp, TransposeOp, ReshapeOp, SliceOp, ResizeOp,
             ReverseOp, GatherOp, AttentionOp, ConcatOp, ReduceOp, NormOp,
-            MomentsOp, MatmulOp, ConvOp>([](auto concrete) -> Rule {
-        RuleBuilder rule(concrete);
-        describe(concrete, rule);
-        return rule;
-      })
+            MomentsOp, MatmulOp, ConvOp, TakeRowsOp, PutRowsOp>(
+          [](auto concrete) -> Rule {
+            RuleBuilder rule(concrete);
+            describe(concrete, rule);
+            return rule;
+          })
       .Default(std::nullopt);
 }

@@ -160,7 +160,7 @@ private:
       Value value = node.getValue(tensor);
       Touch &touch = byValue[value];
       touch.slot = getSlot(value);
-      touch.runs = countRuns(value);
+      touch.runs = countRepeats(value);
       touch.tensors.push_back(tensor);
       touch.closes = --undecidedEnds[value] == 0;
       touch.opened.resize(vertex.options.size());

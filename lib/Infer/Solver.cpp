@@ -147,6 +147,9 @@ private:
       options.remove_if([&](const Option *option) {
         return !honoursPin(*option, *vertex.fallback);
       });
+    if (vertex.node->isOpen)
+      for (const Option *option : options.takeVector())
+        options.insert(family->conform(option, vertex.fallback));
     return Options(options.getArrayRef());
   }
 

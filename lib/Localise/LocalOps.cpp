@@ -83,6 +83,13 @@ struct LocalOpBuilder {
     return b.recreate(op, {operands[0], indices}, type);
   }
 
+  /// With no runs to keep apart any more, a gather does the same.
+  Value build(TakeRowsOp op) {
+    Value rows = b.numberRows(shapeOf(operands[0])[0], op.getRun(),
+                              type.getDimSize(0), operands[1]);
+    return b.create<GatherOp>(type, operands[0], rows, 0);
+  }
+
   Value build(SliceOp op) {
     Dims start;
     for (int64_t dim = 0; dim < rankOf(op); ++dim)
@@ -202,6 +209,6 @@ Value suffuse::buildLocalOp(GraphBuilder &b, RankView &view, Operation *op,
   auto build = [&](auto concrete) { return builder.build(concrete); };
   return TypeSwitch<Operation *, Value>(op)
       .Case<arith::ConstantOp, IotaOp, GatherOp, SliceOp, ResizeOp, ConcatOp,
-            ReduceOp, MomentsOp, NormOp, MatmulOp, ConvOp>(build)
+            ReduceOp, MomentsOp, NormOp, MatmulOp, ConvOp, TakeRowsOp>(build)
       .Default(build);
 }

@@ -6,8 +6,7 @@
 //     peers are not in a function, so all inner ranks of an even split fall
 //     into one. It is enough to compare a sample of the function.
 //  3. Write each class's function on its local shapes. A value of which it
-//  holds
-//     nothing is left out, so no tensor is ever empty.
+//     holds nothing is left out, so no tensor is ever empty.
 //
 //===----------------------------------------------------------------------===//
 
@@ -181,6 +180,7 @@ private:
           .Case([&](graph::TableOp table) { buildTable(table); })
           .Case([&](graph::LoopOp loop) { buildLoop(loop); })
           .Case([&](graph::IfOp branch) { buildIf(branch); })
+          .Case([&](graph::CheckOp check) { buildCheck(check); })
           .Default([&](Operation *) {
             for (auto [result, part] : llvm::zip_equal(
                      op.getResults(), buildOp(&op, lookup(op.getOperands()))))
@@ -222,6 +222,12 @@ private:
     Operation *table = builder.clone(*op);
     table->setOperands(lookup(op.getInputs()));
     locals[op] = table->getResult(0);
+  }
+
+  /// Each rank checks its own part.
+  void buildCheck(graph::CheckOp op) {
+    if (view.holds(op.getHolds().getType()))
+      builder.clone(*op)->setOperands(lookup(op.getOperands()));
   }
 
   void buildLoop(graph::LoopOp op) {

@@ -60,8 +60,9 @@ public:
     for (Operation &op : block)
       TypeSwitch<Operation *>(&op)
           .Case<BroadcastOp, TransposeOp, ReshapeOp, ReduceOp, ConvOp, MatmulOp,
-                GatherOp, AttentionOp, LoopOp, IfOp, dist::ExchangeOp,
-                dist::WriteOp>([&](auto concrete) { visit(concrete); })
+                GatherOp, AttentionOp, LoopOp, IfOp, PutRowsOp, CheckOp,
+                dist::ExchangeOp, dist::WriteOp>(
+              [&](auto concrete) { visit(concrete); })
           .Default([&](Operation *) {
             if (isElementwise(&op) || isSplat(&op) ||
                 isa<IotaOp, SliceOp, ResizeOp, ReverseOp, ConcatOp>(op))
@@ -190,6 +191,10 @@ private:
   }
 
   void visit(LoopOp op) {
+    // A splat of its own can be filled in where the loop carries it.
+    for (OpOperand &init : op.getInitsMutable())
+      if (Operation *splat = init.get().getDefiningOp(); isSplat(splat))
+        init.set(OpBuilder(op).clone(*splat)->getResult(0));
     for (auto [init, result] : llvm::zip(op.getInits(), op.getResults()))
       setOrder(result, getSettledOrder(init));
     visit(op.getBody().front());
@@ -212,14 +217,20 @@ private:
       require(use, getOrder(result));
   }
 
+  void requireRowMajor(Operation *op) {
+    for (OpOperand &use : op->getOpOperands())
+      require(use, getRowMajor(use.get()));
+  }
+
+  void visit(PutRowsOp op) { requireRowMajor(op); }
+  void visit(CheckOp op) { requireRowMajor(op); }
+
   void visit(dist::ExchangeOp op) {
     if (op.getInput() && op.getResult())
       setOrder(op.getResult(), getSettledOrder(op.getInput()));
   }
 
-  void visit(dist::WriteOp op) {
-    require(op.getValueMutable(), getRowMajor(op.getValue()));
-  }
+  void visit(dist::WriteOp op) { requireRowMajor(op); }
 
   bool filtersChannelsLast;
   DenseSet<Value> free;

@@ -104,6 +104,11 @@ private:
     return value ? getBuffer(memory.addresses.at(value), value) : Value();
   }
 
+  SmallVector<Value> getBuffers(ValueRange values) {
+    return llvm::map_to_vector(values,
+                               [&](Value value) { return getBuffer(value); });
+  }
+
   /// `order` may differ from the value's own only in dimensions of extent 1.
   Value getBuffer(Value value, ArrayRef<int64_t> order) {
     return getBuffer(memory.addresses.at(value), elementOf(value),
@@ -152,8 +157,9 @@ private:
       loc = op.getLoc();
       TypeSwitch<Operation *>(&op)
           .Case<plan::DispatchOp, plan::PrepareOp, graph::MatmulOp,
-                graph::ConvOp, graph::TableOp, graph::FirstRowOp, graph::LoopOp,
-                graph::IfOp, dist::ExchangeOp, dist::WriteOp>(
+                graph::ConvOp, graph::TableOp, graph::FirstRowsOp,
+                graph::LoopOp, graph::IfOp, graph::PutRowsOp, graph::CheckOp,
+                dist::ExchangeOp, dist::WriteOp>(
               [&](auto concrete) { build(concrete); });
     }
   }
@@ -196,14 +202,22 @@ private:
 
   void build(graph::TableOp op) {
     tables[op] = globals.addTable(op);
-    create<plan::FillTableOp>(
-        tables[op], llvm::map_to_vector(op.getInputs(), [&](Value input) {
-          return getBuffer(input);
-        }));
+    create<plan::FillTableOp>(tables[op], getBuffers(op.getInputs()));
   }
 
-  void build(graph::FirstRowOp op) {
-    create<plan::FirstRowOp>(tables[op.getTable()], getBuffer(op));
+  void build(graph::FirstRowsOp op) {
+    create<plan::FirstRowsOp>(tables[op.getTable()], getBuffer(op));
+  }
+
+  void build(graph::PutRowsOp op) {
+    copy(op.getWhole(), op.getResult());
+    Value piece = getBuffer(op.getPiece());
+    create<plan::PutRowsOp>(piece, getBuffer(op), op.getColumn(), op.getRun());
+  }
+
+  void build(graph::CheckOp op) {
+    Value holds = getBuffer(op.getHolds());
+    create<plan::CheckOp>(holds, getBuffers(op.getShown()), op.getMessage());
   }
 
   void build(graph::LoopOp op) {

@@ -3,7 +3,8 @@
 //  1. Give each tensor an allocation, and note when it is first and last
 //     used. A use inside a loop lasts until the loop ends.
 //  2. Nest one in another where that saves a copy: a result in its port, a
-//     branch's value in the `if`'s result, a shard between its halos.
+//     branch's value in the `if`'s result, a shard between its halos, a first
+//     state where the loop carries it.
 //  3. Place the outermost ones in the arena, largest first, each at the lowest
 //     offset that is free for all its life.
 //
@@ -35,7 +36,7 @@ struct Allocation {
   int64_t bytes = 0;
   int64_t firstUse = 0, lastUse = 0;
   /// The block that computes it once and for all, or null if it is not ours to
-  /// move: a port, a carried value, or something prepared.
+  /// move: a port, a value being carried, or something prepared.
   Block *home = nullptr;
   bool isCarried = false;
 
@@ -70,8 +71,8 @@ public:
       TypeSwitch<Operation *>(&op)
           .Case<dist::ReadOp, dist::WriteOp, dist::RankValueOp,
                 dist::ExchangeOp, graph::SeedOp, graph::LoopOp, graph::IfOp,
-                arith::ConstantOp, plan::AliasOp, plan::PrepareOp>(
-              [&](auto concrete) { visit(concrete); })
+                graph::PutRowsOp, arith::ConstantOp, plan::AliasOp,
+                plan::PrepareOp>([&](auto concrete) { visit(concrete); })
           .Default([&](Operation *) { allocateResults(&op); });
     }
   }
@@ -209,22 +210,40 @@ private:
     }
   }
 
+  /// Nothing else reads a carried value that has one use, until it is replaced.
+  void visit(graph::PutRowsOp op) {
+    Value whole = op.getWhole();
+    if (whole.hasOneUse() && whole.getParentBlock() == op->getBlock() &&
+        (isa<BlockArgument>(whole) || whole.getDefiningOp<graph::PutRowsOp>()))
+      slots[op] = Slot(slots.at(whole));
+    else
+      allocateResults(op);
+  }
+
   void visit(graph::LoopOp op) {
     int64_t start = now;
     slots[op.getRow()] = allocate(op.getRow());
-    for (auto [carried, result] : llvm::zip(op.getCarried(), op.getResults())) {
+    for (auto [init, carried, result] :
+         llvm::zip(op.getInits(), op.getCarried(), op.getResults())) {
       Slot slot = allocate(result);
       slot.allocation->isCarried = true;
       slots[carried] = slot;
       slots[result] = slot;
+      if (init.hasOneUse() && init.getDefiningOp<plan::DispatchOp>())
+        tryNest(init, slot, op->getBlock());
     }
     visit(op.getBody().front());
 
     for (auto [next, carried] :
          llvm::zip(op.getYield()->getOpOperands(), op.getCarried())) {
       use(carried);
-      if (next.get() != carried && slots.at(next.get()).allocation->isCarried)
+      Allocation *source = slots.at(next.get()).allocation;
+      if (source != slots.at(carried).allocation && source->isCarried)
         staging[&next] = allocate(carried);
+    }
+    for (Value result : op.getResults()) {
+      slots.at(result).allocation->isCarried = false;
+      slots.at(result).allocation->home = op->getBlock();
     }
     for (Allocation &allocation : allocations)
       if (allocation.firstUse <= start && allocation.lastUse > start)

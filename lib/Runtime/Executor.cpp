@@ -3,9 +3,8 @@
 #include "lib/Runtime/Executor.h"
 
 #include "lib/Bundle/Fail.h"
-#include "lib/Runtime/Instructions.h"
+#include "lib/Runtime/Stretches.h"
 
-#include <set>
 #include <utility>
 
 namespace suffuse::runtime {
@@ -30,18 +29,19 @@ static bool isEmpty(const fb::BufferT &buffer) {
   return countElements(buffer.shape) == 0;
 }
 
-/// The columns of a table that a branch tests, on any rank.
-static std::vector<int64_t> findBranchColumns(const fb::BundleT &bundle,
-                                              int64_t table) {
-  std::set<int64_t> columns;
-  for (const auto &program : bundle.programs)
-    forEachAction<fb::LoopT>(program->call, [&](const fb::LoopT &loop) {
-      if (loop.table_index == table)
-        forEachAction<fb::IfT>(loop.body, [&](const fb::IfT &branch) {
-          columns.insert(branch.column);
-        });
-    });
-  return {columns.begin(), columns.end()};
+/// `message`, with `values` in the place of each "{}".
+static std::string fillIn(std::string message, std::span<const double> values) {
+  size_t at = 0;
+  for (double value : values) {
+    // Most were f32 to the user, who knows 0.3 and not 0.30000001192092896.
+    auto narrow = static_cast<float>(value);
+    at = message.find("{}", at);
+    if (at != std::string::npos)
+      message.replace(at, 2,
+                      narrow == value ? fmt::to_string(narrow)
+                                      : fmt::to_string(value));
+  }
+  return message;
 }
 
 Executor::Executor(const fb::BundleT &bundle, int64_t rank,
@@ -63,7 +63,7 @@ Executor::Executor(const fb::BundleT &bundle, int64_t rank,
 // Resolving instructions
 //===----------------------------------------------------------------------===//
 
-Executor::Block Executor::resolveAll(const InstructionList &instructions) {
+Executor::Block Executor::resolveAll(InstructionSpan instructions) {
   Block block;
   for (const auto &instruction : instructions) {
     try {
@@ -182,42 +182,113 @@ Executor::Action Executor::resolve(const fb::FillTableT &fill) {
   };
 }
 
-Executor::Action Executor::resolve(const fb::FirstRowT &first) {
-  return [this, &table = tables[first.table_index],
-          at = memory.track({first.row.get()})] { uploadRow(table, 0, at[0]); };
+Executor::Action Executor::resolve(const fb::FirstRowsT &first) {
+  Table &table = tables[first.table_index];
+  return [this, &table, count = countElements(first.rows->shape),
+          at = memory.track({first.rows.get()})] {
+    table.values.resize(std::max(count, table.rows * table.columns));
+    uploadRows(table, 0, count / table.columns, at[0]);
+  };
+}
+
+Executor::Block Executor::resolveStep(const fb::LoopT &loop) {
+  std::vector<int64_t> columns = findBranchColumns(bundle, loop.table_index);
+  Block block;
+  for (auto [instructions, isReplayable] : findStretches(loop.body)) {
+    Action body = [this, part = resolveAll(instructions)] { runBlock(part); };
+    if (!isReplayable) {
+      block.push_back(std::move(body));
+      continue;
+    }
+    StepKey key{.loop = stretchCount++,
+                .branches = std::vector<bool>(columns.size())};
+    block.emplace_back([this, body = std::move(body), columns, key]() mutable {
+      key.addressVersion = memory.getAddressVersion();
+      for (size_t i = 0; i < columns.size(); ++i)
+        key.branches[i] = getColumn(columns[i]) != 0;
+      device.runStep(key, body);
+    });
+  }
+  return block;
 }
 
 Executor::Action Executor::resolve(const fb::LoopT &loop) {
-  Action body = [this, block = resolveAll(loop.body)] { runBlock(block); };
-  std::vector<int64_t> columns = findBranchColumns(bundle, loop.table_index);
-  StepKey key{.loop = std::ssize(loopTables),
-              .branches = std::vector<bool>(columns.size())};
-  loopTables.push_back(loop.table_index);
+  size_t countedBefore = countedLoops.size();
+  enclosingTables.push_back(loop.table_index);
+  Block body = resolveStep(loop);
+  bool counts = !isInBranch && countedLoops.size() == countedBefore;
+  if (counts)
+    countedLoops.push_back(enclosingTables);
+  enclosingTables.pop_back();
 
-  return [this, body = std::move(body), columns, key,
-          &table = tables[loop.table_index],
-          at = memory.track({loop.row.get()})]() mutable {
-    loopTable = &table;
-    key.addressVersion = memory.getAddressVersion();
-    for (step = 0; step < table.rows; ++step) {
-      checkNotStopped();
-      uploadRow(table, step, at[0]);
-      for (size_t i = 0; i < columns.size(); ++i)
-        key.branches[i] = table.getRow(step)[columns[i]] != 0;
-      device.runStep(key, body);
-      stepsDone->fetch_add(1, std::memory_order_relaxed);
-    }
-    loopTable = nullptr;
-  };
+  return
+      [this, body = std::move(body), counts, &table = tables[loop.table_index],
+       at = memory.track({loop.row.get()})] {
+        Table *outerTable = std::exchange(loopTable, &table);
+        int64_t outerStep = step;
+        for (step = 0; step < table.rows; ++step) {
+          checkNotStopped();
+          uploadRows(table, step, 1, at[0]);
+          runBlock(body);
+          stepsDone->fetch_add(counts, std::memory_order_relaxed);
+        }
+        loopTable = outerTable;
+        step = outerStep;
+      };
 }
 
 Executor::Action Executor::resolve(const fb::IfT &branch) {
+  bool wasInBranch = std::exchange(isInBranch, true);
   Block thenBlock = resolveAll(branch.then_body);
   Block elseBlock = resolveAll(branch.else_body);
+  isInBranch = wasInBranch;
   return [this, column = branch.column, thenBlock = std::move(thenBlock),
           elseBlock = std::move(elseBlock)] {
-    runBlock(loopTable->getRow(step)[column] != 0 ? thenBlock : elseBlock);
+    runBlock(getColumn(column) != 0 ? thenBlock : elseBlock);
   };
+}
+
+Executor::Action Executor::resolve(const fb::PutRowsT &put) {
+  int64_t extent = put.whole->shape[0], run = put.run;
+  int64_t rowBytes = getSpanBytes(*put.whole) / extent;
+  int64_t runs = (extent + run - 1) / run, part = put.piece->shape[0] / runs;
+  return [=, this, column = put.column,
+          at = memory.track({put.whole.get(), put.piece.get()})] {
+    double place = getColumn(column);
+    if (!(place >= 0 && place < static_cast<double>(run)))
+      return;
+    auto first = static_cast<int64_t>(place);
+    auto copyRuns = [&](int64_t begin, int64_t count, int64_t length) {
+      if (count == 0 || first >= length)
+        return;
+      device.copy(asBytes(at[0]) + (begin * run + first) * rowBytes,
+                  asBytes(at[1]) + begin * part * rowBytes,
+                  StridedCopy(std::array{count, std::min(part, length - first) *
+                                                    rowBytes},
+                              std::array<int64_t, 2>{part * rowBytes, 1},
+                              std::array<int64_t, 2>{run * rowBytes, 1}, 1));
+    };
+    copyRuns(0, extent / run, run);
+    copyRuns(extent / run, 1, extent % run);
+  };
+}
+
+Executor::Action Executor::resolve(const fb::CheckT &check) {
+  return
+      [this, &check, at = memory.track({check.holds.get()}),
+       shownAt = memory.track(getPointers(check.shown)),
+       holds = std::vector<std::byte>(getSpanBytes(*check.holds))]() mutable {
+        device.copy(holds.data(), asBytes(at[0]), StridedCopy(holds.size()));
+        size_t breach = std::ranges::find(holds, std::byte{0}) - holds.begin();
+        if (breach == holds.size())
+          return;
+        std::vector<double> values(shownAt.size());
+        for (size_t i = 0; i < values.size(); ++i)
+          device.copy(asBytes(&values[i]),
+                      asBytes(shownAt[i]) + breach * sizeof(double),
+                      StridedCopy(sizeof(double)));
+        fail("{}", fillIn(check.message, values));
+      };
 }
 
 //===----------------------------------------------------------------------===//
@@ -256,8 +327,12 @@ void Executor::setLimit(WaitLimit newLimit) {
 
 int64_t Executor::countSteps(std::optional<int64_t> steps) const {
   int64_t count = 0;
-  for (int64_t table : loopTables)
-    count += getRowCount(*bundle.tables[table], steps);
+  for (const std::vector<int64_t> &nest : countedLoops) {
+    int64_t repeats = 1;
+    for (int64_t table : nest)
+      repeats *= getRowCount(*bundle.tables[table], steps);
+    count += repeats;
+  }
   return count;
 }
 
@@ -265,7 +340,7 @@ void Executor::resizeTables(std::optional<int64_t> steps) {
   for (size_t i = 0; i < tables.size(); ++i) {
     tables[i].rows = getRowCount(*bundle.tables[i], steps);
     tables[i].columns = bundle.tables[i]->columns;
-    tables[i].values.resize(tables[i].rows * tables[i].columns);
+    tables[i].values.assign(tables[i].rows * tables[i].columns, 0);
   }
 }
 
@@ -282,9 +357,10 @@ void Executor::checkNotStopped() const {
     fail("rank {} was stopped", rank);
 }
 
-void Executor::uploadRow(Table &table, int64_t row, void *target) {
-  device.copy(asBytes(target), asBytes(table.getRow(row)),
-              StridedCopy(table.columns * sizeof(double)));
+void Executor::uploadRows(Table &table, int64_t first, int64_t count,
+                          void *target) {
+  device.copy(asBytes(target), asBytes(table.getRow(first)),
+              StridedCopy(count * table.columns * sizeof(double)));
 }
 
 void Executor::failWaiting(const MissingPeer &missing) const {

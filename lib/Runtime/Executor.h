@@ -11,6 +11,7 @@
 
 #include "lib/Runtime/Communicator.h"
 #include "lib/Runtime/HostCode.h"
+#include "lib/Runtime/Instructions.h"
 #include "lib/Runtime/RankMemory.h"
 
 #include <atomic>
@@ -40,7 +41,8 @@ public:
   /// Returns the device's seconds, without placing inputs and outputs.
   double run(const Call &call, std::stop_token stop);
 
-  /// The steps of all loops in a call that asks for `steps`.
+  /// The steps that count as progress in a call that asks for `steps`: those of
+  /// the innermost loops that no branch can skip.
   int64_t countSteps(std::optional<int64_t> steps) const;
 
 private:
@@ -55,7 +57,7 @@ private:
     double *getRow(int64_t row) { return values.data() + row * columns; }
   };
 
-  Block resolveAll(const InstructionList &instructions);
+  Block resolveAll(InstructionSpan instructions);
   Action resolve(const fb::LaunchT &launch);
   Action resolve(const fb::MatmulT &matmul);
   Action resolve(const fb::ConvT &conv);
@@ -63,9 +65,12 @@ private:
   Action resolve(const fb::StartT &start);
   Action resolve(const fb::WaitT &wait);
   Action resolve(const fb::FillTableT &fill);
-  Action resolve(const fb::FirstRowT &first);
+  Action resolve(const fb::FirstRowsT &first);
   Action resolve(const fb::LoopT &loop);
   Action resolve(const fb::IfT &branch);
+  Action resolve(const fb::PutRowsT &put);
+  Action resolve(const fb::CheckT &check);
+  Block resolveStep(const fb::LoopT &loop);
   Action resolveLibraryCall(std::unique_ptr<LibraryCall> owned,
                             std::vector<const fb::BufferT *> buffers,
                             bool isPrepared);
@@ -75,7 +80,8 @@ private:
   void setLimit(WaitLimit newLimit);
   void runBlock(const Block &block) const;
   void checkNotStopped() const;
-  void uploadRow(Table &table, int64_t row, void *target);
+  void uploadRows(Table &table, int64_t first, int64_t count, void *target);
+  double getColumn(int64_t column) { return loopTable->getRow(step)[column]; }
   [[noreturn]] void failWaiting(const MissingPeer &missing) const;
 
   const fb::BundleT &bundle;
@@ -88,16 +94,18 @@ private:
   std::vector<std::unique_ptr<LibraryCall>> libraryCalls;
   /// `packBlock` hands prepared weights to the library calls of `callBlock`.
   Block prepareBlock, packBlock, callBlock;
-  /// The table of each loop.
-  std::vector<int64_t> loopTables;
+  /// For each loop that counts as progress, its table and those around it.
+  std::vector<std::vector<int64_t>> countedLoops;
 
   // While resolving.
-  bool isResolvingPrepare = false;
+  bool isResolvingPrepare = false, isInBranch = false;
+  std::vector<int64_t> enclosingTables;
+  int64_t stretchCount = 0;
 
   // While running.
   WaitLimit limit{};
   std::atomic<int64_t> *stepsDone = nullptr;
-  /// The table of the loop under way, if there is one, and its current row.
+  /// The table of the innermost loop under way, if any, and its current row.
   Table *loopTable = nullptr;
   int64_t step = 0;
 };

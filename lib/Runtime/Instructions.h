@@ -7,9 +7,11 @@
 
 namespace suffuse::runtime {
 
+using InstructionSpan = std::span<const std::unique_ptr<fb::InstructionT>>;
+
 /// Calls `visit` with each action of one type, in loops and branches too.
 template <typename Action>
-void forEachAction(const InstructionList &instructions, const auto &visit) {
+void forEachAction(InstructionSpan instructions, const auto &visit) {
   for (const auto &instruction : instructions) {
     visitAction(*instruction, [&]<typename Found>(const Found &action) {
       if constexpr (std::is_same_v<Found, Action>)

@@ -19,7 +19,7 @@ static bool isWorthHoisting(Operation *op) {
   if (!isPure(op) || op->hasTrait<OpTrait::IsTerminator>() ||
       isa<graph::IfOp>(op))
     return false;
-  return isa<graph::WeightOp, graph::FirstRowOp, arith::ConstantOp>(op) ||
+  return isa<graph::WeightOp, graph::FirstRowsOp, arith::ConstantOp>(op) ||
          !graph::enlarges(op);
 }
 

@@ -11,12 +11,13 @@
 
 namespace suffuse::python {
 
-/// Runs Python's signal handlers, and lets what they raise end the call.
-static bool checkSignals(int64_t /*stepsDone*/, int64_t /*steps*/) {
+/// Runs Python's signal handlers, which only the main thread has, and then
+/// `progress`. What they raise ends the call.
+static bool watch(nb::handle progress, int64_t stepsDone, int64_t steps) {
   nb::gil_scoped_acquire acquire;
   if (PyErr_CheckSignals() != 0)
     throw nb::python_error();
-  return true;
+  return progress.is_none() || nb::cast<bool>(progress(stepsDone, steps));
 }
 
 using LentWeight = std::pair<PortTuple, Bytes<const uint8_t>>;
@@ -103,12 +104,13 @@ public:
 
   void run(const std::vector<DeviceBytes<const uint8_t>> &inputs,
            const std::vector<DeviceBytes<uint8_t>> &outputs, uintptr_t stream,
-           uint64_t seed, std::optional<int64_t> steps, bool handlesSignals) {
+           uint64_t seed, std::optional<int64_t> steps, bool handlesSignals,
+           nb::handle progress) {
     auto sources = toTensors<const std::byte>(inputs, stream);
     auto targets = toTensors<std::byte>(outputs, stream);
     runtime::CallOptions options{.seed = seed, .steps = steps};
-    if (handlesSignals)
-      options.progress = checkSignals;
+    if (handlesSignals || !progress.is_none())
+      options.progress = std::bind_front(watch, progress);
     ReleasedGil released;
     program->run(sources, targets, options);
   }
@@ -134,7 +136,8 @@ void bindRuntime(nb::module_ &module) {
       // A converted output would be a copy, and the results lost with it.
       .def("run", &Runtime::run, nb::arg("inputs").noconvert(),
            nb::arg("outputs").noconvert(), nb::arg("stream"), nb::arg("seed"),
-           nb::arg("steps").none(), nb::arg("handles_signals"));
+           nb::arg("steps").none(), nb::arg("handles_signals"),
+           nb::arg("progress").none());
 }
 
 } // namespace suffuse::python

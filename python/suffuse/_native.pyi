@@ -1,6 +1,6 @@
 """The compiler and the runtime. A tensor here is contiguous bytes, on the CPU unless noted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from mmap import mmap
 from pathlib import Path
 from typing import TypeAlias
@@ -56,5 +56,6 @@ class Runtime:
         seed: int,
         steps: int | None,
         handles_signals: bool,
+        progress: Callable[[int, int], bool] | None,
     ) -> None:
         """Takes DLPack capsules. Those on a GPU are used after the work queued on `stream`."""

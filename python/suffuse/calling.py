@@ -9,6 +9,7 @@ from torch import Tensor
 
 from suffuse import _native
 from suffuse.errors import Error
+from suffuse.progress import Progress, reporting
 from suffuse.tensors import DTYPES, as_bytes
 
 
@@ -32,6 +33,7 @@ def call(
     device: torch.device,
     seed: int,
     steps: int | None,
+    progress: Progress,
 ) -> list[Tensor]:
     """Returns the runtime's outputs: on `device` if the ranks can reach it, or else on the CPU."""
     tensors = [inputs[name] for name in runtime.inputs]
@@ -54,5 +56,6 @@ def call(
             seed,
             steps,
             handles_signals=threading.current_thread() is threading.main_thread(),
+            progress=stack.enter_context(reporting(progress)),
         )
     return outputs

@@ -67,15 +67,19 @@ class Program:
         """Takes whole tensors as the module does, and returns what the module returns.
 
         `seed` decides all noise. A sampling loop whose length is left open also takes `steps`.
+        `progress` is True for a bar, or a function of the steps done and of all steps, which
+        cancels the call by returning False.
         """
         seed = check_integer("seed", seed, 0, 2**64 - 1)
         steps = None
         if "steps" in kwargs and "steps" not in self._convention.arguments:
             steps = check_integer("steps", kwargs.pop("steps"), 1, 1_000_000)
+        is_ours = "progress" not in self._convention.arguments
+        progress = kwargs.pop("progress", False) if is_ours else False
         inputs = self._convention.bind(args, kwargs)
         device = calling.find_device(inputs)
         with self._turn:
-            outputs = calling.call(self._start(), inputs, device, seed, steps)
+            outputs = calling.call(self._start(), inputs, device, seed, steps, progress)
 
         def get_result(slot: structure.Slot) -> Tensor:
             if not isinstance(slot.port, int):

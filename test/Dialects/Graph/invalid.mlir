@@ -342,7 +342,7 @@ func.func @table_of_f32() {
 
 func.func @table_from_an_argument(%table: !graph.table) {
   // expected-error @+1 {{needs its table straight from a 'graph.table'}}
-  %y = graph.first_row %table : tensor<1xf64>
+  %y = graph.first_rows %table : tensor<1x1xf64>
   return
 }
 
@@ -355,7 +355,7 @@ func.func @row_too_long() {
     graph.yield %c : f64
   }
   // expected-error @+1 {{expects a row of 1 f64 coefficients}}
-  %y = graph.first_row %table : tensor<2xf64>
+  %y = graph.first_rows %table : tensor<1x2xf64>
   return
 }
 
@@ -377,21 +377,33 @@ func.func @loop_drops_what_it_carries(%x: tensor<3x5xf32>) {
 
 // -----
 
-func.func @loops_nest() {
-  %table = graph.table steps 3 {
-  ^bb0(%i: i64, %n: i64):
-    %c = arith.constant 1.0 : f64
-    graph.yield %c : f64
-  }
-  graph.loop %table() : () -> () {
-  ^bb0(%row: tensor<1xf64>):
-    // expected-error @+1 {{cannot stand inside another loop}}
-    graph.loop %table() : () -> () {
-    ^bb0(%inner: tensor<1xf64>):
-      graph.yield
-    }
-    graph.yield
-  }
+func.func @runs_do_not_divide_the_piece(%x: tensor<7x5xf32>, %first: tensor<i64>) {
+  // expected-error @+1 {{cannot fit 'tensor<3x5xf32>' to runs of 4 rows}}
+  %y = graph.take_rows %x from %first run 4 : (tensor<7x5xf32>, tensor<i64>) -> tensor<3x5xf32>
+  return
+}
+
+// -----
+
+func.func @rows_put_outside_a_loop(%x: tensor<7xf32>) {
+  // expected-error @+1 {{must stand in a loop whose row has column 0}}
+  %y = graph.put_rows %x, %x column 0 run 7 : (tensor<7xf32>, tensor<7xf32>) -> tensor<7xf32>
+  return
+}
+
+// -----
+
+func.func @check_shows_too_little(%ok: tensor<3xi1>, %x: tensor<3xf64>) {
+  // expected-error @+1 {{in its message for each of 1 values}}
+  graph.check %ok else "{} is below {}" (%x) : tensor<3xi1>, tensor<3xf64>
+  return
+}
+
+// -----
+
+func.func @check_shows_another_shape(%ok: tensor<3xi1>, %x: tensor<2xf64>) {
+  // expected-error @+1 {{expects operands of one shape}}
+  graph.check %ok else "{} is bad" (%x) : tensor<3xi1>, tensor<2xf64>
   return
 }
 

@@ -74,8 +74,8 @@ func.func @loop(%x: tensor<7xf32>) {
     // CHECK: graph.yield %{{.+}} : f64
     graph.yield %c : f64
   }
-  // CHECK: graph.first_row %{{.+}} : tensor<1xf64>
-  %first = graph.first_row %table : tensor<1xf64>
+  // CHECK: graph.first_rows %{{.+}} : tensor<1x1xf64>
+  %first = graph.first_rows %table : tensor<1x1xf64>
   // CHECK: graph.loop %{{.+}}(%{{.+}}) : (tensor<7xf32>) -> tensor<7xf32> {
   %y = graph.loop %table(%x) : (tensor<7xf32>) -> tensor<7xf32> {
   ^bb0(%row: tensor<1xf64>, %carried: tensor<7xf32>):

@@ -64,8 +64,8 @@ func.func @instructions(%a: !cube, %row: memref<1xf64>) {
   plan.conv %a, %a prepared into %a bias %y stride [2] dilation [3] pad [1] [0] : !cube, !cube, !cube, memref<3xf32>
   // CHECK: plan.fill_table @table(%{{.+}} : memref<3xf32>)
   plan.fill_table @table(%y : memref<3xf32>)
-  // CHECK: plan.first_row @table into %{{.+}} : memref<1xf64>
-  plan.first_row @table into %row : memref<1xf64>
+  // CHECK: plan.first_rows @table into %{{.+}} : memref<1xf64>
+  plan.first_rows @table into %row : memref<1xf64>
   // CHECK: plan.loop @table into %{{.+}} : memref<1xf64> {
   plan.loop @table into %row : memref<1xf64> {
     // CHECK: plan.if column 0 else_steps 1 {

@@ -1,0 +1,56 @@
+"""Tells the user how far a call has come."""
+
+import reprlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from suffuse.errors import Error
+
+# None draws a bar only on a terminal.
+Progress: TypeAlias = bool | Callable[[int, int], object] | None
+
+_WIDTH = 30
+
+
+class _Bar:
+    def __init__(self) -> None:
+        self._start = time.monotonic()
+        self.is_drawn = False
+
+    def __call__(self, done: int, steps: int) -> None:
+        if not steps:
+            return
+        spent = time.monotonic() - self._start
+        left = f", {spent * (steps - done) / done:.0f} s left" if 0 < done < steps else ""
+        bar = "#" * (_WIDTH * done // steps)
+        line = f"[{bar:{_WIDTH}}] {done}/{steps} steps, {spent:.0f} s{left}"
+        print(f"\r{line:78}", end="", file=sys.stderr, flush=True)
+        self.is_drawn = True
+
+
+@contextmanager
+def reporting(progress: Progress) -> Iterator[Callable[[int, int], bool] | None]:
+    """What the runtime polls. It passes on only news, and gives False to cancel."""
+    if progress is None:
+        progress = sys.stderr is not None and sys.stderr.isatty()
+    if progress is False:
+        yield None
+        return
+    report = _Bar() if progress is True else progress
+    if not callable(report):
+        raise Error(f"progress: expected a bool or a function, given {reprlib.repr(progress)}")
+    last = None
+
+    def poll(done: int, steps: int) -> bool:
+        nonlocal last
+        is_news, last = done != last, done
+        return not is_news or report(done, steps) is not False
+
+    try:
+        yield poll
+    finally:
+        if isinstance(report, _Bar) and report.is_drawn:
+            print(file=sys.stderr)
