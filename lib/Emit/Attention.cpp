@@ -1,27 +1,11 @@
 //===- Attention.cpp - What the attention kernels of all targets share ----===//
 
 #include "lib/Emit/Attention.h"
-
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "mlir/IR/TypeUtilities.h"
+#include "lib/Emit/Math/Functions.h"
 
 using namespace suffuse;
 using formula::Expr;
 using formula::infinity;
-
-Expr AttentionEmitter::spread(Expr value, Expr other) {
-  auto type = dyn_cast<VectorType>(other.getValue().getType());
-  if (!type || isa<VectorType>(value.getValue().getType()))
-    return value;
-  Location loc = value.getValue().getLoc();
-  return {value.getBuilder(), loc,
-          vector::BroadcastOp::create(value.getBuilder(), loc,
-                                      type.clone(value.getElementType()),
-                                      value.getValue())};
-}
 
 Expr AttentionEmitter::Matrix::getOffset(Expr row, Expr column) const {
   Expr offset =
@@ -33,8 +17,7 @@ Expr AttentionEmitter::Matrix::getOffset(Expr row, Expr column) const {
 }
 
 AttentionEmitter::AttentionEmitter(plan::AttentionOp op, Block &body)
-    : op(op), body(body),
-      b(ImplicitLocOpBuilder::atBlockEnd(op.getLoc(), &body)),
+    : ExprEmitter(op.getLoc(), body), op(op),
       element(op.getQuery().getElementType()) {}
 
 AttentionEmitter::Head AttentionEmitter::getHead(Expr index) {
@@ -63,63 +46,7 @@ AttentionEmitter::Head AttentionEmitter::getHead(Expr index) {
   return result;
 }
 
-Expr AttentionEmitter::getInteger(int64_t value) {
-  return wrap(arith::ConstantIntOp::create(b, value, 64));
-}
-
-Expr AttentionEmitter::getReal(double value) {
-  return wrap(arith::ConstantOp::create(b, b.getF32FloatAttr(value)));
-}
-
-Value AttentionEmitter::toIndex(Expr integer) {
-  return arith::IndexCastOp::create(b, b.getIndexType(), integer.getValue());
-}
-
-Expr AttentionEmitter::takeDigit(Expr &number, int64_t base) {
-  Expr digit = number.apply<arith::RemUIOp>(base);
-  number = number.apply<arith::DivUIOp>(base);
-  return digit;
-}
-
-Expr AttentionEmitter::isLess(Expr x, const formula::Operand &y) {
-  return x.compare(arith::CmpIPredicate::slt, y);
-}
-
-Expr AttentionEmitter::exp(Expr x) { return x.apply<math::ExpOp>(); }
-
-AttentionEmitter::Exprs
-AttentionEmitter::emitFor(Expr begin, Expr end, int64_t step,
-                          const Exprs &carried,
-                          function_ref<Exprs(Expr, Exprs)> inside) {
-  auto unwrap = [](const Exprs &exprs) {
-    return llvm::map_to_vector(exprs,
-                               [](Expr expr) { return expr.getValue(); });
-  };
-  auto wrapAll = [&](ValueRange values) -> Exprs {
-    return llvm::map_to_vector(values,
-                               [&](Value value) { return wrap(value); });
-  };
-  auto emit = [&](OpBuilder &, Location, Value index, ValueRange current) {
-    scf::YieldOp::create(b, unwrap(inside(wrap(index), wrapAll(current))));
-  };
-  return wrapAll(scf::ForOp::create(b, begin.getValue(), end.getValue(),
-                                    getInteger(step).getValue(),
-                                    unwrap(carried), emit)
-                     .getResults());
-}
-
-Expr AttentionEmitter::load(Value buffer, Expr offset) {
-  auto offsets = dyn_cast<VectorType>(offset.getValue().getType());
-  if (!offsets)
-    return wrap(memref::LoadOp::create(b, buffer, toIndex(offset)));
-  VectorType type = offsets.clone(getElementTypeOrSelf(buffer));
-  Value base = toIndex(getInteger(0));
-  Value all = arith::ConstantOp::create(
-      b, DenseElementsAttr::get(offsets.clone(b.getI1Type()), true));
-  Value zeros = arith::ConstantOp::create(b, b.getZeroAttr(type));
-  return wrap(vector::GatherOp::create(b, type, buffer, base, offset.getValue(),
-                                       all, zeros));
-}
+Expr AttentionEmitter::exp(Expr x) { return formula::expOfNonPositive(x); }
 
 Expr AttentionEmitter::loadReal(const Matrix &matrix, Expr row, Expr column) {
   Expr stored = load(matrix.buffer, matrix.getOffset(row, column));
@@ -145,10 +72,14 @@ Expr AttentionEmitter::getLastKey(const Head &head, Expr query) {
 }
 
 Expr AttentionEmitter::getScore(const Head &head, Expr product, Expr query,
-                                Expr key, Expr lastKey) {
+                                Expr key) {
   Expr score = product * op.getScale().convertToDouble();
   if (head.mask)
     score = score + spread(loadReal(*head.mask, query, key), score);
+  return score;
+}
+
+Expr AttentionEmitter::hideBeyond(Expr lastKey, Expr key, Expr score) {
   return select(isLess(lastKey, spread(key, lastKey)), -infinity, score);
 }
 

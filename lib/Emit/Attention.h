@@ -11,7 +11,7 @@
 #define SUFFUSE_LIB_EMIT_ATTENTION_H
 
 #include "dialects/Plan/Plan.h"
-#include "lib/Emit/Math/Expr.h"
+#include "lib/Emit/ExprEmitter.h"
 
 namespace suffuse {
 
@@ -19,12 +19,9 @@ namespace suffuse {
 void emitCpuAttention(plan::AttentionOp op, Block &body, unsigned vectorBits);
 void emitCudaAttention(plan::AttentionOp op, Block &body);
 
-/// Numbers are i64 and f32, as scalars or as vectors with a query in each lane.
-class AttentionEmitter {
+/// A vector has a query in each lane.
+class AttentionEmitter : protected ExprEmitter {
 protected:
-  using Expr = formula::Expr;
-  using Exprs = SmallVector<Expr>;
-
   /// One head's matrix of a tensor.
   struct Matrix {
     Value buffer;
@@ -61,22 +58,10 @@ protected:
     return product(op.getQuery().getShape().take_front(2));
   }
 
-  Expr wrap(Value value) { return {b, b.getLoc(), value}; }
-  Expr getInteger(int64_t value);
-  Expr getReal(double value);
-  Value toIndex(Expr integer);
-  /// A scalar as a vector like `other`, if that is one.
-  static Expr spread(Expr value, Expr other);
-  static Expr takeDigit(Expr &number, int64_t base);
-  static Expr isLess(Expr x, const formula::Operand &y);
   static Expr getLarger(Expr x, Expr y) { return select(x > y, x, y); }
+  /// Of a score minus the largest.
   static Expr exp(Expr x);
 
-  Exprs emitFor(Expr begin, Expr end, int64_t step, const Exprs &carried,
-                function_ref<Exprs(Expr, Exprs)> inside);
-
-  /// The element, or for a vector of offsets the elements, as they are stored.
-  Expr load(Value buffer, Expr offset);
   Expr loadReal(const Matrix &matrix, Expr row, Expr column);
   /// From f32 to the bits that `matrix` stores.
   static Expr toStored(const Matrix &matrix, Expr real);
@@ -84,15 +69,13 @@ protected:
   /// The last key that `query` sees.
   Expr getLastKey(const Head &head, Expr query);
   /// From the product of a query and a key to their score.
-  Expr getScore(const Head &head, Expr product, Expr query, Expr key,
-                Expr lastKey);
+  Expr getScore(const Head &head, Expr product, Expr query, Expr key);
+  static Expr hideBeyond(Expr lastKey, Expr key, Expr score);
   static Rescale rescale(Expr before, Expr largest);
   /// What to multiply the weighted values by, in the end.
   static Expr getNormaliser(Expr total);
 
   plan::AttentionOp op;
-  Block &body;
-  ImplicitLocOpBuilder b;
   Type element;
 };
 

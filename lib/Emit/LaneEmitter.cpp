@@ -9,6 +9,7 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace suffuse;
 using graph::Reduction;
@@ -64,6 +65,14 @@ static Value getConstant(ImplicitLocOpBuilder &b, TypedAttr element,
 
 static Value getZero(ImplicitLocOpBuilder &b, Type type) {
   return arith::ConstantOp::create(b, b.getZeroAttr(type));
+}
+
+static Value isMultiple(ImplicitLocOpBuilder &b, Value value, int64_t divisor) {
+  Type type = value.getType();
+  Value rest = arith::RemUIOp::create(
+      b, value, getConstant(b, b.getIntegerAttr(type, divisor), type));
+  return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, rest,
+                               getZero(b, type));
 }
 
 /// Converts between indices and signed integers.
@@ -304,6 +313,36 @@ void LaneEmitter::emitTailStore(Value buffer, Value index, Value vector) {
   vector::StoreOp::create(b, tail, buffer, index);
 }
 
+/// Only whole lines can bypass the cache, and where a buffer starts is not known
+/// before it runs.
+void LaneEmitter::emitStreamingStore(Value buffer, Value index, Value vector) {
+  auto store = [&](bool isAligned) {
+    return [&, isAligned](OpBuilder &, Location) {
+      vector::StoreOp::create(b, vector, buffer, index, isAligned,
+                              llvm::MaybeAlign(isAligned ? cacheLineBytes : 0));
+      scf::YieldOp::create(b);
+    };
+  };
+  Value start = memref::ExtractAlignedPointerAsIndexOp::create(b, buffer);
+  scf::IfOp::create(b, isMultiple(b, start, cacheLineBytes), store(true),
+                    store(false));
+}
+
+void LaneEmitter::emitPrefetch(Operation *access, int64_t dim, int64_t steps) {
+  llvm::SaveAndRestore ahead(point[dim],
+                       b.createOrFold<arith::AddIOp>(
+                           point[dim], arith::ConstantIndexOp::create(b, steps)));
+  Value buffer = values.lookup(plan::getBuffer(access));
+  Value first = emitFirstIndex(access);
+  int64_t line = cacheLineBytes / getElementBytes(getElementTypeOrSelf(buffer));
+  for (int64_t lane = 0; lane < lanes; lane += line)
+    memref::PrefetchOp::create(
+        b, buffer,
+        b.createOrFold<arith::AddIOp>(first,
+                                      arith::ConstantIndexOp::create(b, lane)),
+        /*isWrite=*/false, /*localityHint=*/2, /*isDataCache=*/true);
+}
+
 void LaneEmitter::setTail(int64_t count) {
   tailLanes = count;
   activeLanes = count ? getFirstLanes(count) : Value();
@@ -328,6 +367,8 @@ void LaneEmitter::emitStore(plan::StoreOp op) {
         buffer, index);
   else if (activeLanes)
     emitTailStore(buffer, index, getVector(value));
+  else if (streamed.contains(op))
+    emitStreamingStore(buffer, index, getVector(value));
   else
     vector::StoreOp::create(b, getVector(value), buffer, index,
                             /*nontemporal=*/false, getKnownAlignment(op));
@@ -351,6 +392,56 @@ bool LaneEmitter::comparesAllLanesAlike(Operation *op) const {
          plan::getDivisor(position, laneDim, lanes) % lanes == 0;
 }
 
+/// Whether the integer `value` grows by one from each lane to the next.
+bool LaneEmitter::countsLanes(Value value) const {
+  if (auto index = value.getDefiningOp<plan::IndexOp>())
+    return plan::getStride(plan::getPosition(index), laneDim) == 1;
+  auto sum = value.getDefiningOp<arith::AddIOp>();
+  auto isOffset = [&](Value counter, Value offset) {
+    return !isVector(values.lookup(offset)) && countsLanes(counter);
+  };
+  return sum && (isOffset(sum.getLhs(), sum.getRhs()) ||
+                 isOffset(sum.getRhs(), sum.getLhs()));
+}
+
+/// Lanes share their blocks where the first lane starts one. On a shard, that
+/// may depend on the rank.
+Value LaneEmitter::emitRandom(graph::RandomOp op) {
+  bool isNormal = op.getDistribution() == graph::Distribution::Normal;
+  SmallVector<Value> operands = llvm::map_to_vector(
+      op->getOperands(), [&](Value operand) { return values.lookup(operand); });
+  auto drawEach = [&] {
+    SmallVector<Value> all = operands;
+    if (llvm::any_of(all, isVector))
+      for (Value &operand : all)
+        operand = getVector(operand);
+    return buildRandom(b, b.getLoc(), isNormal,
+                       {all[0], all[1], all[2], all[3], all[4]});
+  };
+  Value element = op->getOperands().back();
+  if (lanes % drawsOfBlock != 0 || !countsLanes(element) ||
+      llvm::count_if(operands, isVector) > 1)
+    return drawEach();
+
+  Value first = vector::ExtractOp::create(b, operands.back(), 0);
+  auto drawRun = [&] {
+    return buildRandomRun(
+        b, b.getLoc(), isNormal,
+        {operands[0], operands[1], operands[2], operands[3], first}, lanes);
+  };
+  if (AffineExpr position = plan::getPosition(element.getDefiningOp());
+      position &&
+      plan::getDivisor(position, laneDim, lanes) % drawsOfBlock == 0)
+    return drawRun();
+  return scf::IfOp::create(
+             b, isMultiple(b, first, drawsOfBlock),
+             [&](OpBuilder &, Location) { scf::YieldOp::create(b, drawRun()); },
+             [&](OpBuilder &, Location) {
+               scf::YieldOp::create(b, drawEach());
+             })
+      .getResult(0);
+}
+
 Value LaneEmitter::emitElementwise(Operation *op) {
   SmallVector<Value> operands = llvm::map_to_vector(
       op->getOperands(), [&](Value operand) { return values.lookup(operand); });
@@ -363,10 +454,6 @@ Value LaneEmitter::emitElementwise(Operation *op) {
     for (Value &operand : operands)
       operand = getVector(operand);
   }
-  if (auto random = dyn_cast<graph::RandomOp>(op))
-    return buildRandom(
-        b, b.getLoc(), random.getDistribution() == graph::Distribution::Normal,
-        {operands[0], operands[1], operands[2], operands[3], operands[4]});
   return graph::GraphBuilder(b, b.getLoc()).recreate(op, operands, type);
 }
 
@@ -378,6 +465,8 @@ void LaneEmitter::emit(Operation *op) {
   Value result;
   if (auto load = dyn_cast<plan::LoadOp>(op))
     result = emitLoad(load);
+  else if (auto random = dyn_cast<graph::RandomOp>(op))
+    result = emitRandom(random);
   else if (AffineExpr position = plan::getPosition(op))
     result = castInteger(
         b, emitPosition(position, position.isFunctionOfDim(laneDim)),

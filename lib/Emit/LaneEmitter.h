@@ -15,6 +15,8 @@
 
 namespace suffuse {
 
+inline constexpr int64_t cacheLineBytes = 64;
+
 /// The memrefs that hold a kernel's arguments. Bools and narrow floats are
 /// plain integers in memory, which every target can load under a mask.
 SmallVector<Type> getStorageTypes(Operation *kernel);
@@ -34,6 +36,9 @@ public:
 
   /// Emits an op of the body, other than a sweep or a terminator.
   void emit(Operation *op);
+  /// On a CPU: asks for what a contiguous `access` touches some `steps` further
+  /// along `dim`, which may lie outside its buffer.
+  void emitPrefetch(Operation *access, int64_t dim, int64_t steps);
 
   /// A vector for each of the sweep's totals, before any term.
   SmallVector<Value> getIdentities(plan::SweepOp sweep);
@@ -56,13 +61,19 @@ public:
   Value isActive;
   /// From values of the kernel to what has been emitted for them.
   IRMapping values;
+  /// On a CPU: the stores that bypass the cache. Each covers whole lines,
+  /// counted from the start of its buffer.
+  DenseSet<Operation *> streamed;
 
 private:
   Value getFirstLanes(int64_t count);
   void emitTailStore(Value buffer, Value index, Value vector);
+  void emitStreamingStore(Value buffer, Value index, Value vector);
   Value emitLoad(plan::LoadOp op);
   Value emitRead(plan::LoadOp op, Type type, Value laneMask);
   void emitStore(plan::StoreOp op);
+  Value emitRandom(graph::RandomOp op);
+  bool countsLanes(Value value) const;
   Value emitElementwise(Operation *op);
   bool comparesAllLanesAlike(Operation *op) const;
 

@@ -8,6 +8,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Emit/Attention.h"
+#include "lib/Emit/LaneEmitter.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -35,21 +36,15 @@ public:
   void emit() {
     queries = allocate(op.getQuery().getDimSize(3));
     weights = allocate(keysOfBlock);
-    sums = allocate(llvm::alignTo(op.getValueDepth(), tile));
+    sums = allocate(op.getValueDepth());
     int64_t blocks = llvm::divideCeil(op.getQuery().getDimSize(2), lanes);
     op.setTasks(getHeadCount() * blocks);
 
-    auto getBound = [&](int64_t fromEnd) {
-      return wrap(body.getArguments().end()[-fromEnd])
-          .cast<arith::IndexCastOp>(b.getI64Type());
-    };
-    Expr begin = getBound(2);
-    emitFor(begin, getBound(1), 1, {}, [&](Expr task, const Exprs &) {
+    forEachTask([&](Expr task) {
       Expr first = takeDigit(task, blocks) * lanes;
       Expr steps = wrap(
           arith::ConstantOp::create(b, b.getI64VectorAttr(dimRange(0, lanes))));
       emitTask(getHead(task), steps + spread(first, steps));
-      return Exprs();
     });
     func::ReturnOp::create(b);
   }
@@ -65,13 +60,6 @@ private:
     memref::StoreOp::create(b, value.getValue(), scratch, toIndex(index));
   }
 
-  void forEach(Expr end, int64_t step, function_ref<void(Expr)> inside) {
-    emitFor(getInteger(0), end, step, {}, [&](Expr index, const Exprs &) {
-      inside(index);
-      return Exprs();
-    });
-  }
-
   void emitTask(const Head &head, Expr query) {
     Expr zero = spread(getReal(0), query);
     forEach(getInteger(head.query.columns), 1, [&](Expr d) {
@@ -82,7 +70,7 @@ private:
                         : zero.materialize(otherwise);
     };
     int64_t depth = head.value.columns;
-    forEach(getInteger(llvm::alignTo(depth, tile)), 1,
+    forEach(getInteger(depth), 1,
             [&](Expr d) { store(sums, d, resume(d, 0)); });
 
     Expr lastKey = getLastKey(head, query);
@@ -95,18 +83,13 @@ private:
         getInteger(0), end, keysOfBlock, state,
         [&](Expr first, const Exprs &current) {
           Expr count = (end - first).apply<arith::MinSIOp>(keysOfBlock);
-          multiplyKeys(head, first, count, zero);
-          Expr largest = emitFor(getInteger(0), count, 1, {current[0]},
-                                 [&](Expr j, const Exprs &best) {
-                                   Expr product = load(weights, j);
-                                   Expr score = getScore(head, product, query,
-                                                         first + j, lastKey);
-                                   store(weights, j, score);
-                                   return Exprs{getLarger(score, best[0])};
-                                 })[0];
+          Expr largest =
+              scoreKeys(head, query, lastKey, first, count, current[0]);
           Rescale step = rescale(current[0], largest);
           Expr total = emitFor(
               getInteger(0), count, 1, {zero}, [&](Expr j, const Exprs &sum) {
+                prefetchRow(head.key, first + j + keysOfBlock);
+                prefetchRow(head.value, first + j + keysOfBlock);
                 Expr weight = exp(load(weights, j) - step.origin);
                 store(weights, j, weight);
                 return Exprs{sum[0] + weight};
@@ -131,50 +114,64 @@ private:
         write(getInteger(depth + i), state[i]);
   }
 
-  /// For each i of the tile, start[i] + the sum over k of vectors[k] *
-  /// number(i, k).
-  Exprs multiply(const Exprs &start, Value vectors, Expr count,
-                 function_ref<Expr(int64_t, Expr)> number) {
-    return emitFor(getInteger(0), count, 1, start, [&](Expr k, Exprs totals) {
-      Expr vector = load(vectors, k);
-      for (auto [i, total] : llvm::enumerate(totals))
-        total = fma(vector, spread(number(i, k), vector), total);
-      return totals;
-    });
+  /// The rows of a head lie too far apart for the processor to foresee them.
+  void prefetchRow(const Matrix &matrix, Expr row) {
+    Expr start = matrix.start + row * matrix.rowStride;
+    for (int64_t d = 0; d < matrix.columns; d += cacheLineBytes / sizeof(float))
+      prefetch(matrix.buffer, start + d * matrix.columnStride);
   }
 
-  void multiplyKeys(const Head &head, Expr first, Expr count, Expr zero) {
+  /// Leaves a block's scores in `weights`, and returns the largest so far. Past
+  /// the block's end, a tile has only repeated or hidden keys.
+  Expr scoreKeys(const Head &head, Expr query, Expr lastKey, Expr first,
+                 Expr count, Expr largest) {
     const Matrix &key = head.key;
-    forEach(count, tile, [&](Expr j) {
-      Exprs rows;
+    Exprs zeros(tile, largest.materialize(0.0));
+    auto scoreTile = [&](Expr j, Exprs best) {
+      Exprs indices, rows;
       for (int64_t i = 0; i < tile; ++i) {
-        Expr row = first + j + i;
-        rows.push_back(key.getOffset(row, getInteger(0)));
+        indices.push_back((first + j + i).apply<arith::MinSIOp>(key.rows - 1));
+        rows.push_back(key.getOffset(indices[i], getInteger(0)));
       }
-      Exprs products =
-          multiply(Exprs(tile, zero), queries, getInteger(key.columns),
-                   [&](int64_t i, Expr d) {
-                     return load(key.buffer, rows[i] + d * key.columnStride);
-                   });
-      for (auto [i, product] : llvm::enumerate(products))
-        store(weights, j + i, product);
-    });
+      Exprs products = multiplyTile(
+          zeros, getInteger(key.columns),
+          [&](Expr d) { return load(queries, d); },
+          [&](int64_t i, Expr d) {
+            return load(key.buffer, rows[i] + d * key.columnStride);
+          });
+      for (auto [i, product] : llvm::enumerate(products)) {
+        Expr score = getScore(head, product, query, indices[i]);
+        if (op.getUpto())
+          score = hideBeyond(lastKey, indices[i], score);
+        store(weights, j + i, score);
+        best[0] = getLarger(score, best[0]);
+      }
+      return best;
+    };
+    return emitFor(getInteger(0), count, tile, {largest}, scoreTile)[0];
   }
 
   void multiplyValues(const Head &head, Expr first, Expr count, Expr factor) {
     const Matrix &value = head.value;
-    forEach(getInteger(value.columns), tile, [&](Expr d) {
-      Exprs columns, before;
-      for (int64_t i = 0; i < tile; ++i) {
-        columns.push_back(value.getOffset(first, d + i));
+    auto multiplyColumns = [&](Expr d, int64_t width) {
+      Expr start = value.getOffset(first, d);
+      Exprs before;
+      for (int64_t i = 0; i < width; ++i)
         before.push_back(load(sums, d + i) * factor);
-      }
-      Exprs after = multiply(before, weights, count, [&](int64_t i, Expr j) {
-        return load(value.buffer, columns[i] + j * value.rowStride);
-      });
+      Exprs after = multiplyTile(
+          before, count, [&](Expr j) { return load(weights, j); },
+          [&](int64_t i, Expr j) {
+            return load(value.buffer,
+                        start + j * value.rowStride + i * value.columnStride);
+          });
       for (auto [i, sum] : llvm::enumerate(after))
         store(sums, d + i, sum);
-    });
+    };
+    int64_t rest = value.columns % tile;
+    Expr whole = getInteger(value.columns - rest);
+    forEach(whole, tile, [&](Expr d) { multiplyColumns(d, tile); });
+    if (rest > 0)
+      multiplyColumns(whole, rest);
   }
 
   int64_t lanes;

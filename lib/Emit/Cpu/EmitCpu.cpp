@@ -8,10 +8,12 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Emit/Attention.h"
+#include "lib/Emit/Cpu/CacheHints.h"
 #include "lib/Emit/Host/Host.h"
 #include "lib/Emit/LaneEmitter.h"
 #include "lib/Passes.h"
 
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -27,8 +29,15 @@ static constexpr int64_t pointsOfTask = 16384;
 static int64_t chooseLanes(plan::KernelOp kernel, unsigned vectorBits) {
   int64_t extent = kernel.getExtents()[kernel.getContiguousDim()];
   int64_t lanes = vectorBits / 32;
-  // Two registers to a sum hide the latency of the addition.
-  if (kernel.getRowwise() && extent >= 8 * lanes)
+  // Two registers to a sum hide the latency of the addition. Noise needs as
+  // many to fill one with its blocks.
+  bool draws =
+      kernel.walk([](graph::RandomOp) { return WalkResult::interrupt(); })
+          .wasInterrupted();
+  bool isLong = extent >= 8 * lanes;
+  if (kernel.getRowwise() || draws
+          ? isLong
+          : !kernel.getSwept().empty() && extent % (2 * lanes) == 0)
     lanes *= 2;
   return std::min<int64_t>(lanes, llvm::PowerOf2Ceil(extent));
 }
@@ -41,7 +50,10 @@ public:
         parallel(std::ssize(kernel.getParallel())),
         laneDim(kernel.getContiguousDim()), lanes(lanes),
         b(ImplicitLocOpBuilder::atBlockEnd(kernel.getLoc(), &function.front())),
-        body(b, kernel, function.getArguments().drop_back(2), lanes) {}
+        body(b, kernel, function.getArguments().drop_back(2), lanes),
+        hints(kernel, lanes) {
+    body.streamed.insert_range(hints.streamed);
+  }
 
   int64_t emitTasks(Value begin, Value end) {
     int64_t cut = parallel - 1, points = product(kernel.getSwept());
@@ -68,6 +80,9 @@ public:
                         [&](ValueRange) { return emitBody(); });
       });
     });
+    // Only a fence orders such stores before what other threads do next.
+    if (!hints.streamed.empty())
+      LLVM::FenceOp::create(b, LLVM::AtomicOrdering::seq_cst);
     func::ReturnOp::create(b);
     return chunks * product(ArrayRef(extents).take_front(cut));
   }
@@ -144,6 +159,8 @@ private:
                  [&](ValueRange current) {
                    for (Operation &op : block.without_terminator())
                      body.emit(&op);
+                   for (Operation *load : hints.prefetched.lookup(sweep))
+                     body.emitPrefetch(load, parallel - 1, 1);
                    return body.accumulate(sweep, current);
                  });
     for (auto [i, total] : llvm::enumerate(totals))
@@ -158,10 +175,16 @@ private:
   int64_t parallel, laneDim, lanes;
   ImplicitLocOpBuilder b;
   LaneEmitter body;
+  CacheHints hints;
 };
 
 struct EmitCpu : suffuse::impl::EmitCpuPassBase<EmitCpu> {
   using Base::Base;
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    Base::getDependentDialects(registry);
+    registry.insert<LLVM::LLVMDialect>();
+  }
 
   void runOnOperation() override {
     Type index = IndexType::get(&getContext());

@@ -136,8 +136,10 @@ private:
           Exprs best(largest.begin(), largest.end());
           for (auto [i, score] : llvm::enumerate(weights)) {
             int64_t row = getRow(i);
-            score = getScore(head, score, queries[row], getColumn(first, i),
-                             lastKeys[row]);
+            Expr key = getColumn(first, i);
+            score = getScore(head, score, queries[row], key);
+            if (op.getUpto() || head.key.rows % keysOfBlock != 0)
+              score = hideBeyond(lastKeys[row], key, score);
             best[row] = getLarger(score, best[row]);
           }
           SmallVector<Rescale> steps;

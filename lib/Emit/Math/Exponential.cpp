@@ -85,6 +85,16 @@ Expr exp(const Expr &x) {
   return scaleExp(k, r);
 }
 
+// One word of ln 2 is enough: its error grows with k, as 2^k shrinks.
+Expr expOfNonPositive(const Expr &x) {
+  double lowest = -x.getBias() * ln2.high;
+  Expr clamped = select(x < lowest, lowest, x);
+  Rounded k = roundProduct(clamped, log2OfE.high, x.getBias());
+  Expr r = fma(k.value, -ln2.high, clamped);
+  Expr power = fma(fma(expTail(r), r, 1), r, 1);
+  return power * powerOfTwo(k.bits, x.getFractionBits());
+}
+
 Expr expOfDoubleWord(const DoubleWord &x) {
   double limit = getMaxScale(x.high) * ln2.high;
   Expr clamped = clamp(x.high, -limit, limit);

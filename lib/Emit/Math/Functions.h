@@ -31,6 +31,9 @@ struct DoubleWord {
 
 // Exponential.cpp
 Expr exp(const Expr &x);
+/// A softmax's weight, for x <= 0 in f32, at half the cost of `exp`. The error
+/// is below 2^-23 of the largest weight, which is 1. Below 2^-126 it gives 0.
+Expr expOfNonPositive(const Expr &x);
 /// Ignores the low word where the high one is huge or not finite.
 Expr expOfDoubleWord(const DoubleWord &x);
 Expr exp2(const Expr &x);

@@ -46,6 +46,15 @@ struct RandomOperands {
 mlir::Value buildRandom(mlir::OpBuilder &builder, mlir::Location loc,
                         bool normal, const RandomOperands &operands);
 
+/// So many neighbouring elements draw from one block.
+inline constexpr int64_t drawsOfBlock = 4;
+
+/// Builds the same draws for `length` elements in a row, with a quarter of the
+/// work. `first` holds scalars. Its element and `length` are multiples of
+/// `drawsOfBlock`. The context must have loaded the `vector` dialect.
+mlir::Value buildRandomRun(mlir::OpBuilder &builder, mlir::Location loc,
+                           bool normal, RandomOperands first, int64_t length);
+
 } // namespace suffuse
 
 #endif // SUFFUSE_LIB_EMIT_MATH_MATH_H

@@ -9,6 +9,8 @@
 #include "lib/Emit/Math/Functions.h"
 #include "lib/Emit/Math/Math.h"
 
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
 using namespace mlir;
 
 namespace suffuse {
@@ -43,14 +45,27 @@ Expr toUniform(const Expr &word) {
   return (word >> 8).cast<arith::SIToFPOp>(f32) * 0x1p-24;
 }
 
-/// One of the two results of the Box-Muller transform.
-Expr toNormal(const Expr &radiusWord, const Expr &phase,
-              const Expr &takesSine) {
-  Type f32 = phase.getBuilder().getF32Type();
-  Expr uniform = fma(radiusWord.cast<arith::UIToFPOp>(f32), 0x1p-32, 0x1p-33);
-  Expr radius = sqrt(logOfNormal(uniform) * -2);
-  // The cosine is the sine a quarter turn later.
-  return radius * sinOfPhase(select(takesSine, phase, phase + (1 << 30)));
+/// The Box-Muller transform gives this times the cosine and times the sine.
+Expr toRadius(const Expr &word) {
+  Type f32 = word.getBuilder().getF32Type();
+  Expr uniform = fma(word.cast<arith::UIToFPOp>(f32), 0x1p-32, 0x1p-33);
+  return sqrt(logOfNormal(uniform) * -2);
+}
+
+/// The cosine is the sine a quarter turn later.
+constexpr int quarterTurn = 1 << 30;
+
+Expr interleave(const Expr &even, const Expr &odd) {
+  return even.apply<vector::InterleaveOp>(odd);
+}
+
+Words drawBlock(OpBuilder &builder, Location loc,
+                const RandomOperands &operands, const Expr &block) {
+  auto wrap = [&](Value value) { return Expr(builder, loc, value); };
+  Expr seed = wrap(operands.seed);
+  return philox({block, wrap(operands.sample), wrap(operands.step),
+                 wrap(operands.stream)},
+                {seed, seed >> 32});
 }
 
 } // namespace
@@ -70,21 +85,41 @@ std::array<Value, 4> buildPhilox(OpBuilder &builder, Location loc,
 
 Value buildRandom(OpBuilder &builder, Location loc, bool normal,
                   const RandomOperands &operands) {
-  auto wrap = [&](Value value) { return Expr(builder, loc, value); };
-  Expr seed = wrap(operands.seed);
-  Expr element = wrap(operands.element);
-  Words counter = {element >> 2, wrap(operands.sample), wrap(operands.step),
-                   wrap(operands.stream)};
-  Words words = philox(counter, {seed, seed >> 32});
+  Expr element(builder, loc, operands.element);
+  Words words = drawBlock(builder, loc, operands, element >> 2);
 
   Expr index = element.toInteger(32);
   Expr isOdd = hasBits(index, 1);
   Expr inSecondPair = hasBits(index, 2);
   Expr first = select(inSecondPair, words[2], words[0]);
   Expr second = select(inSecondPair, words[3], words[1]);
-  if (normal)
-    return toNormal(first, second, isOdd).getValue();
-  return toUniform(select(isOdd, second, first)).getValue();
+  if (!normal)
+    return toUniform(select(isOdd, second, first)).getValue();
+  Expr radius = toRadius(first);
+  return (radius * sinOfPhase(select(isOdd, second, second + quarterTurn)))
+      .getValue();
+}
+
+Value buildRandomRun(OpBuilder &builder, Location loc, bool normal,
+                     RandomOperands first, int64_t length) {
+  auto type = VectorType::get(length / drawsOfBlock, builder.getI64Type());
+  for (Value *operand : {&first.seed, &first.sample, &first.step, &first.stream,
+                         &first.element})
+    *operand = vector::BroadcastOp::create(builder, loc, type, *operand);
+  auto numbers = llvm::to_vector(llvm::seq(type.getNumElements()));
+  Expr steps(builder, loc,
+             arith::ConstantOp::create(builder, loc,
+                                       builder.getI64VectorAttr(numbers)));
+  Words words = drawBlock(builder, loc, first,
+                          (Expr(builder, loc, first.element) >> 2) + steps);
+
+  Expr even = interleave(words[0], words[2]);
+  Expr odd = interleave(words[1], words[3]);
+  if (!normal)
+    return toUniform(interleave(even, odd)).getValue();
+  Expr radius = toRadius(even);
+  Expr cosine = radius * sinOfPhase(odd + quarterTurn);
+  return interleave(cosine, radius * sinOfPhase(odd)).getValue();
 }
 
 } // namespace suffuse
