@@ -21,7 +21,8 @@ suffuse_library(SuffuseOrder SOURCES Order/Order.cpp LINKS SuffusePlanDialect)
 suffuse_library(SuffuseFuse
   SOURCES Fuse/Anchors.cpp Fuse/CollapseDims.cpp Fuse/Fuse.cpp Fuse/Groups.cpp
           Fuse/IndexMaps.cpp Fuse/KernelBuilder.cpp Fuse/OutlinePrepare.cpp
-          Fuse/ScalarOps.cpp Fuse/SplitReductions.cpp
+          Fuse/ProductTiling.cpp Fuse/ScalarOps.cpp Fuse/SplitReductions.cpp
+          Fuse/TileProducts.cpp
   LINKS SuffusePlanDialect)
 suffuse_library(SuffusePlan
   SOURCES Plan/AssignBuffers.cpp Plan/MemoryPlan.cpp

@@ -100,6 +100,13 @@ def OrderPass : Suffuse_Pass<"plan-order"> {
                         "false", "The library wants filters in that order too">];
 }
 
+def TileProductsPass : Suffuse_Pass<"plan-tile-products"> {
+  let summary = "Hands matmuls and convolutions to the CPU's own kernels";
+  let description = "Examples: test/Fuse/products.mlir.";
+  let options = [Option<"vectorBits", "vector-bits", "unsigned", "128",
+                        "The width of a vector register">];
+}
+
 def SplitReductionsPass : Suffuse_Pass<"plan-split-reductions"> {
   let summary = "Does a long reduction in stages";
   let description = "Examples: test/Fuse/split-reductions.mlir.";

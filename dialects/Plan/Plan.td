@@ -328,4 +328,6 @@ def Plan_IfOp : Plan_Op<"if", HoldsInstructions> {
   }];
 }
 
+include "dialects/Plan/PlanProduct.td"
+
 #endif // SUFFUSE_PLAN_TD

@@ -61,6 +61,32 @@ LogicalResult SweepOp::verifyRegions() {
   return success();
 }
 
+bool ProductOp::rereadsInput() {
+  return product(getWindow()) > 1 || getTile()[2] < getExtents()[4];
+}
+
+int64_t MultiplyOp::countFlops() {
+  return 2 * product(getParentOp().getParallel()) * product(getWindow()) *
+         getInputExtents()[4];
+}
+
+LogicalResult MultiplyOp::verify() {
+  KernelOp kernel = getParentOp();
+  if ((*this)->getPrevNode() || kernel.getParallel().size() != 5 ||
+      !kernel.getSwept().empty())
+    return emitOpError("must begin a kernel of five parallel dimensions");
+  if (getInputExtents().size() != 5 || getRegisters().size() != 2 ||
+      !llvm::all_equal({size_t{3}, getWindow().size(), getStrides().size(),
+                        getDilations().size(), getPadLow().size(),
+                        getTile().size()}))
+    return emitOpError("has a list of the wrong length");
+  int64_t rows = getWinograd() ? getTile()[0] * getTile()[1] / 4 : getTile()[1];
+  if (*llvm::min_element(getRegisters()) < 1 || rows % getRegisters()[0] != 0 ||
+      getTile()[2] % getRegisters()[1] != 0)
+    return emitOpError("expects the registers to divide the tile");
+  return success();
+}
+
 static LogicalResult verifyPosition(Operation *op, AffineMap position) {
   auto kernel = op->getParentOfType<KernelOp>();
   if (!kernel)

@@ -115,7 +115,11 @@ private:
     return kernel;
   }
 
-  void declare(plan::KernelOp op) { declareKernel(op); }
+  void declare(plan::KernelOp op) {
+    fb::KernelT &kernel = declareKernel(op);
+    for (plan::MultiplyOp multiply : op.getOps<plan::MultiplyOp>())
+      kernel.flops = multiply.countFlops();
+  }
   void declare(plan::AttentionOp op) {
     declareKernel(op).flops =
         2 * op.getKey().getDimSize(2) *

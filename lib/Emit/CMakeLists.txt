@@ -5,7 +5,7 @@ find_package(LLD REQUIRED CONFIG HINTS ${LLVM_LIBRARY_DIR}/cmake/lld)
 suffuse_library(SuffuseEmit
   SOURCES Attention.cpp BundleWriter.cpp CodeGen.cpp ExprEmitter.cpp LaneEmitter.cpp
           Lower.cpp ScratchFile.cpp
-          Cpu/CacheHints.cpp Cpu/CpuAttention.cpp Cpu/EmitCpu.cpp
+          Cpu/CacheHints.cpp Cpu/CpuAttention.cpp Cpu/CpuProduct.cpp Cpu/EmitCpu.cpp
           Cuda/CudaAttention.cpp Cuda/EmitCuda.cpp Cuda/Gpu.cpp
           Cuda/TeamReduction.cpp Cuda/ThreadMap.cpp
           Host/EmitTables.cpp Host/Host.cpp Host/Link.cpp Host/Processor.cpp

@@ -17,6 +17,8 @@ static void optimise(llvm::Module &module, llvm::TargetMachine &machine) {
   tuning.LoopVectorization = false;
   tuning.LoopInterleaving = false;
   tuning.SLPVectorization = false;
+  // A processor that runs ahead by itself gains nothing for the time it takes.
+  tuning.LoopUnrolling = machine.getTargetTriple().isNVPTX();
 
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;

@@ -44,9 +44,8 @@ Expr ExprEmitter::isLess(Expr x, const formula::Operand &y) {
 }
 
 ExprEmitter::Exprs
-ExprEmitter::emitFor(Expr begin, Expr end, int64_t step,
-                          const Exprs &carried,
-                          function_ref<Exprs(Expr, Exprs)> inside) {
+ExprEmitter::emitFor(Expr begin, Expr end, int64_t step, const Exprs &carried,
+                     function_ref<Exprs(Expr, Exprs)> inside) {
   auto unwrap = [](const Exprs &exprs) {
     return llvm::map_to_vector(exprs,
                                [](Expr expr) { return expr.getValue(); });

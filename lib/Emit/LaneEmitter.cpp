@@ -91,7 +91,7 @@ static Value castInteger(ImplicitLocOpBuilder &b, Value value, Type element) {
 LaneEmitter::LaneEmitter(ImplicitLocOpBuilder &b, plan::KernelOp kernel,
                          ValueRange buffers, int64_t lanes,
                          ArrayRef<int64_t> alignments)
-    : b(b), extents(kernel.getExtents()), alignments(alignments),
+    : extents(kernel.getExtents()), b(b), alignments(alignments),
       laneDim(kernel.getContiguousDim()), lanes(lanes) {
   point.resize(extents.size());
   values.map(kernel.getBody().getArguments(), buffers);
@@ -313,25 +313,10 @@ void LaneEmitter::emitTailStore(Value buffer, Value index, Value vector) {
   vector::StoreOp::create(b, tail, buffer, index);
 }
 
-/// Only whole lines can bypass the cache, and where a buffer starts is not known
-/// before it runs.
-void LaneEmitter::emitStreamingStore(Value buffer, Value index, Value vector) {
-  auto store = [&](bool isAligned) {
-    return [&, isAligned](OpBuilder &, Location) {
-      vector::StoreOp::create(b, vector, buffer, index, isAligned,
-                              llvm::MaybeAlign(isAligned ? cacheLineBytes : 0));
-      scf::YieldOp::create(b);
-    };
-  };
-  Value start = memref::ExtractAlignedPointerAsIndexOp::create(b, buffer);
-  scf::IfOp::create(b, isMultiple(b, start, cacheLineBytes), store(true),
-                    store(false));
-}
-
 void LaneEmitter::emitPrefetch(Operation *access, int64_t dim, int64_t steps) {
-  llvm::SaveAndRestore ahead(point[dim],
-                       b.createOrFold<arith::AddIOp>(
-                           point[dim], arith::ConstantIndexOp::create(b, steps)));
+  llvm::SaveAndRestore ahead(
+      point[dim], b.createOrFold<arith::AddIOp>(
+                      point[dim], arith::ConstantIndexOp::create(b, steps)));
   Value buffer = values.lookup(plan::getBuffer(access));
   Value first = emitFirstIndex(access);
   int64_t line = cacheLineBytes / getElementBytes(getElementTypeOrSelf(buffer));
@@ -368,7 +353,8 @@ void LaneEmitter::emitStore(plan::StoreOp op) {
   else if (activeLanes)
     emitTailStore(buffer, index, getVector(value));
   else if (streamed.contains(op))
-    emitStreamingStore(buffer, index, getVector(value));
+    vector::StoreOp::create(b, getVector(value), buffer, index,
+                            /*nontemporal=*/true, llvm::Align(cacheLineBytes));
   else
     vector::StoreOp::create(b, getVector(value), buffer, index,
                             /*nontemporal=*/false, getKnownAlignment(op));

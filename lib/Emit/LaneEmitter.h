@@ -53,6 +53,8 @@ public:
   /// The conjunction of two masks, of which null means true.
   Value both(Value x, Value y);
 
+  /// The kernel's, unless a product's input is being emitted.
+  Dims extents;
   /// For each of the kernel's dimensions, the first lane's index, which along
   /// the contiguous one is a multiple of the lanes. It is an index or an
   /// integer.
@@ -61,14 +63,12 @@ public:
   Value isActive;
   /// From values of the kernel to what has been emitted for them.
   IRMapping values;
-  /// On a CPU: the stores that bypass the cache. Each covers whole lines,
-  /// counted from the start of its buffer.
+  /// On a CPU: the stores that bypass the cache. Each covers whole lines.
   DenseSet<Operation *> streamed;
 
 private:
   Value getFirstLanes(int64_t count);
   void emitTailStore(Value buffer, Value index, Value vector);
-  void emitStreamingStore(Value buffer, Value index, Value vector);
   Value emitLoad(plan::LoadOp op);
   Value emitRead(plan::LoadOp op, Type type, Value laneMask);
   void emitStore(plan::StoreOp op);
@@ -87,7 +87,7 @@ private:
   Value getVector(Value value);
 
   ImplicitLocOpBuilder &b;
-  Dims extents, alignments;
+  Dims alignments;
   int64_t laneDim, lanes;
   /// Unless all lanes exist: how many do, and their mask.
   int64_t tailLanes = 0;

@@ -1,10 +1,11 @@
 //===- Anchors.cpp - The values that are computed only once ---------------===//
 //
-// A reduction is an anchor, and so is what a gather reads from or an op outside
-// kernels uses. A view, an iota or a splat is otherwise free. A computed value
-// becomes one when computing it in place would repeat work: it is used from
-// several sites, from another block, or through a view that enlarges it.
-// Concats count as computed, since each use of one reads all its inputs.
+// A reduction or a product is an anchor, and so is what a gather reads from, a
+// product reads more than once, or an op outside kernels uses. A view, an iota
+// or a splat is otherwise free. A computed value becomes one when computing it
+// in place would repeat work: it is used from several sites, from another
+// block, or through a view that enlarges it. Concats count as computed, since
+// each use of one reads all its inputs.
 //
 // A "site" is where a chain of elementwise ops ends. In silu(x) = x / (1 +
 // e^-x), x has two users but one site, so it is computed once without being an
@@ -37,10 +38,21 @@ static bool isTrivial(Operation *op) {
          operands.size() == 1 && !isFusible(operands.front().getDefiningOp());
 }
 
-/// Whether computing `op` twice is worse than storing it.
+/// Whether computing `op` twice is worse than storing it. Widening to f64 would
+/// store twice the bytes of its operand.
 static bool isWork(Operation *op) {
+  if (isa<arith::ExtFOp>(op) && elementOf(op->getResult(0)).isF64())
+    return false;
   return isa<graph::GatherOp, graph::ConcatOp>(op) ||
          (graph::isElementwise(op) && !isTrivial(op));
+}
+
+static bool needsMemory(OpOperand &use) {
+  Operation *user = use.getOwner();
+  if (auto product = dyn_cast<plan::ProductOp>(user))
+    return &use == &product.getFilterMutable() || product.rereadsInput();
+  return !isFusible(user) ||
+         (isa<graph::GatherOp>(user) && use.getOperandNumber() == 0);
 }
 
 /// Whether a broadcast repeats each element along a long run of memory.
@@ -70,13 +82,11 @@ Anchors::Anchors(Operation *function) {
     if (!isFusible(op))
       return;
     Demand demand;
-    bool isAnchor = isa<graph::ReduceOp>(op);
+    bool isAnchor = isa<graph::ReduceOp, plan::ProductOp>(op) ||
+                    llvm::any_of(op->getUses(), needsMemory);
     for (Operation *user : op->getUsers()) {
-      if (!isFusible(user) || (isa<graph::GatherOp>(user) &&
-                               user->getOperand(0) == op->getResult(0))) {
-        isAnchor = true;
+      if (isAnchor)
         break;
-      }
       Demand use{user, false, false};
       if (!contains(user->getResult(0))) {
         Demand next = demands.lookup(user);
@@ -88,7 +98,8 @@ Anchors::Anchors(Operation *function) {
         if (graph::isElementwise(user))
           use.site = next.site;
       }
-      use.repeats |= !isa<graph::ConcatOp>(user) && graph::enlarges(user);
+      use.repeats |=
+          !isa<graph::ConcatOp, plan::ProductOp>(user) && graph::enlarges(user);
       bool isElsewhere = user->getBlock() != op->getBlock();
       demand.repeats |= use.repeats || isElsewhere ||
                         (demand.site && demand.site != use.site);
@@ -107,6 +118,16 @@ SmallVector<Anchors::Read> Anchors::getReads(Value anchor,
                                              const IndexSpace &space,
                                              ArrayRef<AffineExpr> index) const {
   SmallVector<Read> reads;
+  if (auto product = anchor.getDefiningOp<plan::ProductOp>()) {
+    Value input = product.getInput();
+    IndexSpace inner(space.context, shapeOf(input));
+    reads = isLeaf(input) ? SmallVector<Read>{{input}}
+                          : getReads(input, inner, inner.getPoint());
+    reads.push_back({product.getFilter()});
+    for (Read &read : reads)
+      read.offset = AffineExpr();
+    return reads;
+  }
   DenseSet<std::pair<Value, AffineMap>> seen;
   SmallVector<std::pair<Value, Index>> pending = {{anchor, Index(index)}};
   while (!pending.empty()) {

@@ -21,7 +21,7 @@ public:
 
   struct Read {
     Value leaf;
-    /// Null if it depends on data.
+    /// Null if it depends on data, or if a product reads many.
     AffineExpr offset;
   };
 

@@ -7,6 +7,8 @@
 // broadcast back over the row passes this test, so a norm and its neighbours
 // become one kernel.
 //
+// On a CPU, a product starts a group too, and what joins it is its epilogue.
+//
 // Later anchors that are ready and fit are then taken out of turn, before some
 // op between closes the group: a sum of squares joins the plain sum, even if
 // the program divides that one first.
@@ -80,6 +82,7 @@ static Group startGroup(Value anchor) {
   Group group{Dims(shapeOf(domain)), plan::getOrder(domain)};
   if (reduce)
     group.reduced = Dims(reduce.getDims());
+  group.product = anchor.getDefiningOp<plan::ProductOp>();
   group.members.push_back(anchor);
   return group;
 }
@@ -214,6 +217,13 @@ private:
                !isRowOf(anchor, earlier)) {
       return std::nullopt;
     }
+    if (later.product) {
+      if (earlier.product || anchor.getDefiningOp() == later.product)
+        return std::nullopt;
+      merged.product = later.product;
+    }
+    if (merged.product && merged.reduced)
+      return std::nullopt;
 
     IndexSpace space(anchor.getContext(), merged.shape);
     for (auto [leaf, offset] : getReads(anchor, merged))

@@ -15,6 +15,8 @@ namespace suffuse {
 struct Group {
   Dims shape, order;
   std::optional<Dims> reduced;
+  /// A group with a product is its epilogue, and has no reduction.
+  plan::ProductOp product;
   /// Each after those that it reads.
   SmallVector<Value> members;
   /// The kernel runs just before this op, after any earlier group there.

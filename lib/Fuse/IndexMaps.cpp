@@ -17,7 +17,7 @@ bool suffuse::isFusible(Operation *op) {
   if (!op || isa<TableOp>(op->getParentOp()))
     return false;
   return isView(op) || isElementwise(op) || isSplat(op) ||
-         isa<IotaOp, GatherOp, ReduceOp>(op);
+         isa<IotaOp, GatherOp, ReduceOp, plan::ProductOp>(op);
 }
 
 Index IndexSpace::getPoint() const {
@@ -25,6 +25,19 @@ Index IndexSpace::getPoint() const {
   for (unsigned dim = 0; dim < extents.size(); ++dim)
     point.push_back(simplify(getAffineDimExpr(dim, context)));
   return point;
+}
+
+Index IndexSpace::getPixel(Value value, int64_t channelDim) const {
+  Index point = getPoint(), index(rankOf(value), point.back());
+  AffineExpr rest =
+      linearise(ArrayRef(point).drop_back(),
+                computeSuffixProduct(ArrayRef(extents).drop_back()));
+  for (Dims dims = otherDims(rankOf(value), channelDim);
+       int64_t dim : llvm::reverse(dims)) {
+    index[dim] = simplify(rest % shapeOf(value)[dim]);
+    rest = simplify(rest.floorDiv(shapeOf(value)[dim]));
+  }
+  return index;
 }
 
 AffineExpr IndexSpace::linearise(ArrayRef<AffineExpr> index,

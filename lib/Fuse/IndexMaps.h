@@ -24,6 +24,9 @@ public:
 
   /// The space's own point: d0, d1, ...
   Index getPoint() const;
+  /// That point as an element of `value`, where the space's last dimension is
+  /// `channelDim`, and its others number the same pixels as the value's others.
+  Index getPixel(Value value, int64_t channelDim) const;
   AffineExpr linearise(ArrayRef<AffineExpr> index,
                        ArrayRef<int64_t> strides) const;
   /// Where in the memory of `value` the element at `index` lies.

@@ -22,7 +22,10 @@ public:
         b(builder, outputs.back().getLoc()), space(builder.getContext(), {}) {}
 
   BuiltKernel build() {
-    createKernel();
+    if (group.product)
+      createProductKernel(group.product);
+    else
+      createKernel();
     for (Value member : group.members)
       sweepsBefore[member] = countSweepsBefore(member);
     for (int64_t stage = 0; llvm::any_of(
@@ -31,11 +34,40 @@ public:
          ++stage)
       buildStage(stage);
     b.create<plan::YieldOp>();
-    collapseDims(kernel);
+    if (!group.product)
+      collapseDims(kernel);
     return {kernel, inputs};
   }
 
 private:
+  void beginKernel(ArrayRef<int64_t> parallel, ArrayRef<int64_t> swept,
+                   bool isRowwise) {
+    kernel = b.create<plan::KernelOp>("", parallel, swept, isRowwise,
+                                      /*tasks=*/nullptr, /*threads=*/nullptr);
+    body = builder.createBlock(&kernel.getBody());
+    for (Value output : outputs)
+      buffers[output] = body->addArgument(getBufferType(output), b.loc);
+    space.extents = kernel.getExtents();
+  }
+
+  void createProductKernel(plan::ProductOp op) {
+    beginKernel(op.getExtents(), {}, /*isRowwise=*/false);
+    auto multiply = b.create<plan::MultiplyOp>(
+        getBuffer(op.getFilter()), op.getInputExtents(), op.getWindow(),
+        op.getStrides(), op.getDilations(), op.getPadLow(), op.getTile(),
+        op.getRegisters(), op.getChunk(), op.getTransposed(), op.getWinograd());
+    builder.createBlock(&multiply.getInput());
+    space.extents.assign(op.getInputExtents());
+    b.create<plan::YieldOp>(evaluate(
+        op.getInput(), space.getPixel(op.getInput(), op.getChannelDim()), {}));
+
+    builder.setInsertionPointToEnd(body);
+    scalars.clear();
+    space.extents = kernel.getExtents();
+    point = space.getPixel(op, op.getChannelDim());
+    totals[op] = multiply;
+  }
+
   void createKernel() {
     Dims parallel, swept;
     bool isRowwise = false;
@@ -48,15 +80,7 @@ private:
     Dims parallelExtents = pick<int64_t>(group.shape, parallel);
     if (parallel.empty())
       parallelExtents.push_back(1);
-    kernel = b.create<plan::KernelOp>("", parallelExtents,
-                                      pick<int64_t>(group.shape, swept),
-                                      isRowwise, /*tasks=*/nullptr,
-                                      /*threads=*/nullptr);
-    body = builder.createBlock(&kernel.getBody());
-    for (Value output : outputs)
-      buffers[output] = body->addArgument(getBufferType(output), b.loc);
-
-    space.extents = kernel.getExtents();
+    beginKernel(parallelExtents, pick<int64_t>(group.shape, swept), isRowwise);
     point.assign(group.shape.size(), builder.getAffineConstantExpr(0));
     for (auto [i, dim] : llvm::enumerate(parallel))
       point[dim] = builder.getAffineDimExpr(i);
@@ -162,17 +186,21 @@ private:
     return scalars[key] = scalar;
   }
 
-  Value load(Value tensor, ArrayRef<AffineExpr> index, Value mask,
-             Value shift = {}) {
+  Value getBuffer(Value tensor) {
     Value &buffer = buffers[tensor];
     if (!buffer) {
       buffer =
           body->insertArgument(inputs.size(), getBufferType(tensor), b.loc);
       inputs.push_back(tensor);
     }
+    return buffer;
+  }
+
+  Value load(Value tensor, ArrayRef<AffineExpr> index, Value mask,
+             Value shift = {}) {
     return b.widen(b.create<plan::LoadOp>(
-        buffer, plan::getPositionMap(space.getOffset(tensor, index)), shift,
-        mask));
+        getBuffer(tensor), plan::getPositionMap(space.getOffset(tensor, index)),
+        shift, mask));
   }
 
   Value compute(Operation *op, ArrayRef<AffineExpr> index, Value mask) {

@@ -1,8 +1,9 @@
 //===- OutlinePrepare.cpp - Sets apart what depends on weights alone ------===//
 //
 // This comes before fusion, so that no kernel mixes the two parts. What is
-// prepared stays in memory, so an op that enlarges its operand is not. Nor is
-// an exchange: ranks that hold different values could disagree on its part.
+// prepared stays in memory, so an op that enlarges its operand is not, unless
+// it packs a filter. Nor is an exchange: ranks that hold different values could
+// disagree on its part.
 //
 //===----------------------------------------------------------------------===//
 
@@ -16,18 +17,32 @@ namespace suffuse {
 
 using namespace suffuse;
 
+/// The ops that the filters of products are computed by.
+static DenseSet<Operation *> findPacking(func::FuncOp function) {
+  DenseSet<Operation *> packing;
+  SmallVector<Value> pending;
+  function.walk([&](plan::ProductOp op) { pending.push_back(op.getFilter()); });
+  while (!pending.empty())
+    if (Operation *op = pending.pop_back_val().getDefiningOp();
+        op && packing.insert(op).second)
+      llvm::append_range(pending, op->getOperands());
+  return packing;
+}
+
 static void outlinePrepare(func::FuncOp function, SymbolTable &symbols) {
   // The weights and constants, then the ops that are computed from them.
   SmallVector<Operation *> sources;
   SetVector<Operation *> prepared;
   DenseSet<Value> fixed;
+  DenseSet<Operation *> packing = findPacking(function);
   for (Operation &op : function.front()) {
     auto read = dyn_cast<dist::ReadOp>(op);
     if (isa<arith::ConstantOp>(op) ||
         (read && symbols.lookup<dist::WeightOp>(read.getPort())))
       sources.push_back(&op);
     else if (isPure(&op) && op.getNumOperands() > 0 &&
-             op.getNumRegions() == 0 && !graph::enlarges(&op) &&
+             op.getNumRegions() == 0 &&
+             (!graph::enlarges(&op) || packing.contains(&op)) &&
              llvm::all_of(op.getOperands(),
                           [&](Value value) { return fixed.contains(value); }))
       prepared.insert(&op);

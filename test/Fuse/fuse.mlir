@@ -31,11 +31,12 @@ func.func @main(%x: !tokens, %branch: !tokens, %gate: tensor<37xf32>) -> (!token
 // CHECK: plan.dispatch @[[KERNEL]]
 // CHECK: graph.matmul
 // CHECK: plan.dispatch @[[KERNEL]]
-func.func @main(%x: tensor<7x7xf32>) -> tensor<7x7xf32> {
-  %a = math.tanh %x : tensor<7x7xf32>
-  %b = graph.matmul %a, %x : (tensor<7x7xf32>, tensor<7x7xf32>) -> tensor<7x7xf32>
-  %y = math.tanh %b : tensor<7x7xf32>
-  return %y : tensor<7x7xf32>
+!square = tensor<1x7x7xf32>
+func.func @main(%x: !square) -> !square {
+  %a = math.tanh %x : !square
+  %b = graph.matmul %a, %x : (!square, !square) -> !square
+  %y = math.tanh %b : !square
+  return %y : !square
 }
 
 // -----

@@ -13,10 +13,10 @@
 dist.mesh @mesh = <["h" = 5]>
 func.func @main(%x: tensor<1x2x33x5xf32> {dist.layout = #dist.layout<@mesh, [{}, {}, {"h"}, {}]>})
     -> tensor<1x4x33x5xf32> {
-  %w = graph.weight "w" : tensor<4x2x3x3xf32>
+  %w = graph.weight "w" : tensor<4x1x3x3xf32>
   %a = math.tanh %x : tensor<1x2x33x5xf32>
   %y = graph.conv %a, %w pad [1, 1] [1, 1]
-      : (tensor<1x2x33x5xf32>, tensor<4x2x3x3xf32>) -> tensor<1x4x33x5xf32>
+      : (tensor<1x2x33x5xf32>, tensor<4x1x3x3xf32>) -> tensor<1x4x33x5xf32>
   return %y : tensor<1x4x33x5xf32>
 }
 

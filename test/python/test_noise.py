@@ -134,3 +134,11 @@ def test_each_step_of_a_loop_draws_anew(compile_ir):
     run = program.run({"start": np.zeros(SHAPE, np.float32), "given": times}, seed=2)
     want = sum(h * philox.normal(SHAPE, 2, step=step) for step, h in enumerate(np.diff(times)))
     assert_near(run.output, want, 1e-5)
+
+
+@pytest.mark.parametrize("dims", [". . .", ". . x", ". y x"])
+def test_long_rows_share_blocks_wherever_they_start(compile_ir, dims):
+    shape = (2, 3, 1203)
+    normal, uniform = compile_ir(draws(["normal", "uniform"], shape, dims)).run(results=2).outputs
+    np.testing.assert_allclose(normal, philox.normal(shape, 0, stream=0), rtol=NORMAL_ERROR)
+    np.testing.assert_array_equal(uniform, philox.uniform(shape, 0, stream=1))

@@ -9,11 +9,13 @@
 
 #include "lib/Emit/Attention.h"
 #include "lib/Emit/Cpu/CacheHints.h"
+#include "lib/Emit/Cpu/CpuProduct.h"
 #include "lib/Emit/Host/Host.h"
 #include "lib/Emit/LaneEmitter.h"
 #include "lib/Passes.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -51,11 +53,49 @@ public:
         laneDim(kernel.getContiguousDim()), lanes(lanes),
         b(ImplicitLocOpBuilder::atBlockEnd(kernel.getLoc(), &function.front())),
         body(b, kernel, function.getArguments().drop_back(2), lanes),
-        hints(kernel, lanes) {
-    body.streamed.insert_range(hints.streamed);
+        hints(kernel, lanes) {}
+
+  /// Only whole lines can bypass the cache, and where a buffer starts is not
+  /// known before the kernel runs. So one with such stores comes in two forms.
+  void emit(Value begin, Value end) {
+    auto emitForm = [&](bool streams) {
+      body.streamed.clear();
+      if (streams)
+        body.streamed.insert_range(hints.streamed);
+      emitTasks(begin, end);
+      // Only a fence orders such stores before what other threads do next.
+      if (streams)
+        LLVM::FenceOp::create(b, LLVM::AtomicOrdering::seq_cst);
+      scf::YieldOp::create(b);
+    };
+    if (hints.streamed.empty())
+      emitTasks(begin, end);
+    else
+      scf::IfOp::create(
+          b, areStreamsAligned(),
+          [&](OpBuilder &, Location) { emitForm(true); },
+          [&](OpBuilder &, Location) { emitForm(false); });
+    func::ReturnOp::create(b);
   }
 
-  int64_t emitTasks(Value begin, Value end) {
+private:
+  using Values = SmallVector<Value>;
+  /// Emits the inside of a loop, from the values that it carries to their next.
+  using Inside = function_ref<Values(ValueRange)>;
+
+  Value areStreamsAligned() {
+    Value bits = getIndex(0);
+    for (Operation *store : hints.streamed)
+      bits = arith::OrIOp::create(
+          b, bits,
+          memref::ExtractAlignedPointerAsIndexOp::create(
+              b, body.values.lookup(plan::getBuffer(store))));
+    bits = arith::RemUIOp::create(b, bits, getIndex(cacheLineBytes));
+    return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, bits,
+                                 getIndex(0));
+  }
+
+  void emitTasks(Value begin, Value end) {
     int64_t cut = parallel - 1, points = product(kernel.getSwept());
     while (cut > 0 && points * extents[cut] <= pointsOfTask)
       points *= extents[cut--];
@@ -80,17 +120,8 @@ public:
                         [&](ValueRange) { return emitBody(); });
       });
     });
-    // Only a fence orders such stores before what other threads do next.
-    if (!hints.streamed.empty())
-      LLVM::FenceOp::create(b, LLVM::AtomicOrdering::seq_cst);
-    func::ReturnOp::create(b);
-    return chunks * product(ArrayRef(extents).take_front(cut));
+    kernel.setTasks(chunks * product(ArrayRef(extents).take_front(cut)));
   }
-
-private:
-  using Values = SmallVector<Value>;
-  /// Emits the inside of a loop, from the values that it carries to their next.
-  using Inside = function_ref<Values(ValueRange)>;
 
   Value getIndex(int64_t value) {
     return arith::ConstantIndexOp::create(b, value);
@@ -191,9 +222,14 @@ struct EmitCpu : suffuse::impl::EmitCpuPassBase<EmitCpu> {
     for (plan::KernelOp kernel : getOperation().getOps<plan::KernelOp>()) {
       func::FuncOp function =
           createHostFunction(kernel, getStorageTypes(kernel), {index, index});
+      if (auto multiply =
+              dyn_cast<plan::MultiplyOp>(kernel.getBody().front().front())) {
+        emitCpuProduct(multiply, function.front(), vectorBits);
+        continue;
+      }
       ValueRange range = function.getArguments().take_back(2);
       LoopEmitter emitter(kernel, function, chooseLanes(kernel, vectorBits));
-      kernel.setTasks(emitter.emitTasks(range[0], range[1]));
+      emitter.emit(range[0], range[1]);
     }
     for (plan::AttentionOp kernel : getOperation().getOps<plan::AttentionOp>())
       emitCpuAttention(

@@ -103,8 +103,8 @@ Value buildRandom(OpBuilder &builder, Location loc, bool normal,
 Value buildRandomRun(OpBuilder &builder, Location loc, bool normal,
                      RandomOperands first, int64_t length) {
   auto type = VectorType::get(length / drawsOfBlock, builder.getI64Type());
-  for (Value *operand : {&first.seed, &first.sample, &first.step, &first.stream,
-                         &first.element})
+  for (Value *operand :
+       {&first.seed, &first.sample, &first.step, &first.stream, &first.element})
     *operand = vector::BroadcastOp::create(builder, loc, type, *operand);
   auto numbers = llvm::to_vector(llvm::seq(type.getNumElements()));
   Expr steps(builder, loc,

@@ -1,0 +1,69 @@
+//===- PlanProduct.td - Products that kernels compute themselves ----------===//
+//
+// A part of Plan.td.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SUFFUSE_PLAN_PRODUCT_TD
+#define SUFFUSE_PLAN_PRODUCT_TD
+
+// A product is a convolution from `input_extents` to a kernel's five extents:
+// batch, depth, height, width and channels. A matmul's rows are its width.
+//
+// `tile` gives the height, width and channels that one task computes, `registers`
+// the pixels and channels that are summed at once, and `chunk` the input channels
+// that are. With a window of one pixel, the filter is [inputs, outputs], or else
+// `transposed`. Any other is packed, as
+//
+//   [panel of register channels, window depth, chunk, window height,
+//    window width, input channel, output channel]
+//
+// with a window of 4 x 4 transformed values for `winograd`.
+defvar Plan_Scheme = (ins DenseI64ArrayAttr:$input_extents,
+  DenseI64ArrayAttr:$window, DenseI64ArrayAttr:$strides,
+  DenseI64ArrayAttr:$dilations, DenseI64ArrayAttr:$pad_low,
+  DenseI64ArrayAttr:$tile, DenseI64ArrayAttr:$registers, I64Attr:$chunk,
+  UnitAttr:$transposed, UnitAttr:$winograd);
+
+def Plan_ProductOp : Plan_Op<"product", [Pure]> {
+  let summary = "A matmul or a convolution that fusion puts in a kernel";
+  let description = [{
+    The input and the result have their channels in `channel_dim`. Their other
+    dimensions number the pixels, in row-major order.
+  }];
+  let arguments = !con((ins Suffuse_Tensor:$input, Suffuse_Tensor:$filter,
+    I64Attr:$channel_dim, DenseI64ArrayAttr:$extents), Plan_Scheme);
+  let results = (outs Suffuse_Tensor:$result);
+  let assemblyFormat =
+    "$input `,` $filter attr-dict `:` functional-type(operands, results)";
+  let extraClassDeclaration = [{
+    /// Whether several tasks need the same element of the input.
+    bool rereadsInput();
+  }];
+}
+
+def Plan_MultiplyOp : Plan_Op<"multiply",
+    [NoMemoryEffect, NoRegionArguments, HasParent<"KernelOp">]> {
+  let summary = "The element of a product at the current point";
+  let description = [{
+    The region yields the input's element, and its dimensions run over
+    `input_extents`. The rest of the kernel is the product's epilogue.
+
+    Constraints: it is the first op of a kernel with five parallel dimensions and
+    no swept ones; each list has an entry for each dimension that it describes;
+    the registers divide the tile.
+  }];
+  let arguments = !con((ins Plan_Buffer:$filter), Plan_Scheme);
+  let results = (outs F32:$result);
+  let regions = (region SizedRegion<1>:$input);
+  let assemblyFormat = "$filter attr-dict `:` type($filter) $input";
+  let extraClassDeclaration = [{
+    /// A filter of so many stays in a core's own cache from task to task.
+    static constexpr int64_t cachedFilterFloats = 40 << 10;
+    /// Two for each multiply-add of the direct algorithm, in the whole kernel.
+    int64_t countFlops();
+  }];
+  let hasVerifier = 1;
+}
+
+#endif // SUFFUSE_PLAN_PRODUCT_TD

@@ -1,0 +1,600 @@
+//===- CpuProduct.cpp - A kernel around a matmul or a convolution ---------===//
+//
+// A task computes one tile, in scratch memory on the stack. It takes a step for
+// each chunk of input channels:
+//
+//  1. Compute the patch of the input that the tile sees, with zeros for
+//  padding.
+//     For Winograd's method, transform it into 16 planes.
+//  2. For each panel of output channels, multiply it by a slab of the filter, a
+//     register tile at a time. Each of these first asks for its share of the
+//     memory that comes next, so that memory and arithmetic overlap.
+//
+// Then it runs the epilogue on the sums. The pixels of a tile are a dilation
+// apart, so that nothing but their coordinates knows of it.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Emit/Cpu/CpuProduct.h"
+#include "lib/Emit/Cpu/CacheHints.h"
+#include "lib/Emit/ExprEmitter.h"
+#include "lib/Emit/LaneEmitter.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace suffuse;
+
+static constexpr int64_t lineFloats = cacheLineBytes / sizeof(float);
+static constexpr int64_t winogradPlanes = 16;
+
+static int64_t countParts(int64_t extent, int64_t length) {
+  return llvm::divideCeil(extent, length);
+}
+
+namespace {
+class CpuProduct : ExprEmitter {
+public:
+  CpuProduct(plan::MultiplyOp op, Block &body, unsigned vectorBits)
+      : ExprEmitter(op.getLoc(), body), op(op), kernel(op.getParentOp()),
+        lanes(vectorBits / 32), window(op.getWindow()),
+        strides(op.getStrides()), dilations(op.getDilations()),
+        chunk(op.getChunk()), rows(op.getRegisters()[0]),
+        columns(op.getRegisters()[1]), panels(op.getTile()[2] / columns),
+        planes(op.getWinograd() ? winogradPlanes : 1),
+        input(makeSide(op.getInput().front(), op.getInputExtents())),
+        output(makeSide(kernel.getBody().front(), kernel.getParallel())),
+        filter(body.getArgument(
+            cast<BlockArgument>(op.getFilter()).getArgNumber())),
+        chunks(countParts(input.extents[4], chunk)), steps(window[0] * chunks) {
+    output.height = op.getTile()[0];
+    output.width = op.getTile()[1];
+    output.channels = std::min(op.getTile()[2], output.extents[4]);
+    input.height = (output.height - 1) * strides[1] + window[1];
+    input.width = (output.width - 1) * strides[2] + window[2];
+    input.channels = chunk;
+    planeRows = output.getPixels() / (op.getWinograd() ? 4 : 1);
+    pixelStride = llvm::alignTo(chunk, input.lanes);
+    // An odd number of lines keeps the planes in different sets of the cache.
+    factorStride = planeRows * pixelStride + lineFloats;
+    sumStride = planeRows * columns + lineFloats;
+  }
+
+  void emit() {
+    patch = allocate(input.getPixels() * pixelStride);
+    sums = allocate(panels * planes * sumStride);
+    if (op.getWinograd()) {
+      factors = allocate(planes * factorStride);
+      results = allocate(panels * output.getPixels() * columns);
+    }
+    if (!isPacked())
+      slabs = allocate(getSlabFloats() * (keepsSlabs() ? countSlabs() : 1));
+    if (keepsSlabs())
+      forEach(getInteger(countSlabs()), 1, [&](Expr panel) {
+        Expr number = takeDigit(panel, steps);
+        copySlab(number, panel * columns);
+      });
+
+    kernel.setTasks(product(getTaskDigits()));
+    forEachTask([&](Expr task) {
+      forEach(getInteger(steps), 1, [&](Expr step) {
+        Expr number = task * steps + step;
+        emitStep(locate(number), locate(number + 1), step);
+      });
+      emitEpilogue(locate(task * steps));
+    });
+    func::ReturnOp::create(b);
+  }
+
+private:
+  /// The input or the output: what computes it, and how much of it a step has.
+  struct Side {
+    Block &block;
+    ArrayRef<int64_t> extents;
+    int64_t lanes;
+    LaneEmitter emitter;
+    SmallVector<Operation *> prefetched;
+    int64_t height = 0, width = 0, channels = 0;
+
+    int64_t getPixels() const { return height * width; }
+  };
+
+  /// Where a step works: the first point of its patch and of its tile, and
+  /// which of a panel's slabs it takes.
+  struct Place {
+    Exprs input, output;
+    Expr slab;
+  };
+
+  Side makeSide(Block &block, ArrayRef<int64_t> extents) {
+    int64_t count = std::min<int64_t>(lanes, llvm::PowerOf2Ceil(extents[4]));
+    Side side{block, extents, count,
+              LaneEmitter(b, kernel, body.getArguments().drop_back(2), count)};
+    side.emitter.extents.assign(extents);
+    for (Operation &inner : block)
+      if (passesThroughMemory(&inner))
+        side.prefetched.push_back(&inner);
+    return side;
+  }
+
+  bool isPacked() const { return product(window) > 1; }
+
+  //===--------------------------------------------------------------------===//
+  // Tasks and steps
+  //===--------------------------------------------------------------------===//
+
+  /// The bases of a task's number, from the least significant.
+  Dims getTaskDigits() const {
+    ArrayRef<int64_t> extents = output.extents;
+    return {countParts(extents[4], panels * columns),
+            dilations[2],
+            countParts(extents[3], output.width * dilations[2]),
+            countParts(extents[2], output.height * dilations[1]),
+            dilations[1],
+            extents[1],
+            extents[0]};
+  }
+
+  /// Steps are numbered through all tasks.
+  Place locate(Expr number) {
+    Expr step = takeDigit(number, steps);
+    Exprs digits;
+    for (int64_t base : getTaskDigits())
+      digits.push_back(takeDigit(number, base));
+    Exprs first = {digits[6], digits[5],
+                   digits[3] * (output.height * dilations[1]) + digits[4],
+                   digits[2] * (output.width * dilations[2]) + digits[1],
+                   digits[0] * (panels * columns)};
+    Place place{first, first, step};
+    for (int64_t dim : {0, 1, 2})
+      place.input[dim + 1] =
+          first[dim + 1] * strides[dim] - op.getPadLow()[dim];
+    place.input[4] = takeDigit(step, chunks) * chunk;
+    place.input[1] = place.input[1] + step * dilations[0];
+    return place;
+  }
+
+  /// How many of a side's channels exist, from `first` on.
+  Expr countChannels(const Side &side, Expr first) {
+    if (side.extents[4] % side.channels == 0)
+      return getInteger(side.channels);
+    return (getInteger(side.extents[4]) - first)
+        .apply<arith::MinSIOp>(side.channels);
+  }
+
+  Expr countPanels(const Place &place) {
+    return (countChannels(output, place.output[4]) + (columns - 1))
+        .apply<arith::DivUIOp>(columns);
+  }
+
+  void emitStep(const Place &place, const Place &next, Expr step) {
+    fillPatch(place);
+    if (op.getWinograd())
+      transformPatch(place);
+    Expr count = countPanels(place);
+    int64_t tiles = planeRows / rows;
+    forEach(count, 1, [&](Expr panel) {
+      Expr channel = place.output[4] + panel * columns;
+      if (!isPacked() && !keepsSlabs())
+        copySlab(place.slab, channel);
+      Expr isLast = panel + 1 == count;
+      Expr nextChannel = select(isLast, next.output[4], channel + columns);
+      Expr nextSlab = select(isLast, next.slab, place.slab);
+
+      forEach(getInteger(planes * tiles), 1, [&](Expr unit) {
+        prefetchSlab(nextSlab, nextChannel, unit, planes * tiles);
+        Expr share = panel * (planes * tiles) + unit;
+        prefetchPixels(input, next.input, share, panels * planes * tiles);
+        prefetchPixels(output, place.output,
+                       step * (panels * planes * tiles) + share,
+                       steps * panels * planes * tiles);
+
+        Expr row = takeDigit(unit, tiles) * rows;
+        Exprs totals = multiply(place, channel, unit, row);
+        addToSums(totals, (panel * planes + unit) * sumStride + row * columns,
+                  step);
+      });
+    });
+  }
+
+  //===--------------------------------------------------------------------===//
+  // The input and the epilogue
+  //===--------------------------------------------------------------------===//
+
+  /// Moves the side's emitter to a pixel, and returns whether that exists.
+  Expr moveTo(Side &side, Exprs point, Expr row, Expr column) {
+    point[2] = point[2] + row * dilations[1];
+    point[3] = point[3] + column * dilations[2];
+    for (auto [index, coordinate] : llvm::zip(side.emitter.point, point))
+      index = toIndex(coordinate);
+    auto isInside = [&](int64_t dim) {
+      return point[dim].compare(arith::CmpIPredicate::ult, side.extents[dim]);
+    };
+    Expr exists = isInside(1);
+    for (int64_t dim : {2, 3})
+      exists = exists & isInside(dim);
+    return exists;
+  }
+
+  /// Both take the pixel's number. `inside` also takes a channel counted from
+  /// the first, where the side's emitter then stands.
+  void forEachPoint(Side &side, const Exprs &first,
+                    function_ref<void(Expr, Expr)> inside,
+                    function_ref<void(Expr)> outside) {
+    Expr count = countChannels(side, first[4]);
+    auto emitChannels = [&](Expr pixel) {
+      auto atChannel = [&](Expr channel, const Exprs &) {
+        side.emitter.point[4] = toIndex(first[4] + channel);
+        inside(pixel, channel);
+        return Exprs();
+      };
+      Expr whole = count & -side.lanes;
+      if (side.extents[4] >= side.lanes)
+        emitFor(getInteger(0), whole, side.lanes, {}, atChannel);
+      if (int64_t rest = side.extents[4] % side.lanes) {
+        side.emitter.setTail(rest);
+        emitFor(whole, count, side.lanes, {}, atChannel);
+        side.emitter.setTail(0);
+      }
+    };
+    forEach(getInteger(side.height), 1, [&](Expr row) {
+      forEach(getInteger(side.width), 1, [&](Expr column) {
+        Expr pixel = row * side.width + column;
+        emitIf(
+            moveTo(side, first, row, column), [&] { emitChannels(pixel); },
+            [&] { outside(pixel); });
+      });
+    });
+  }
+
+  void fillPatch(const Place &place) {
+    auto compute = [&](Expr pixel, Expr channel) {
+      for (Operation &inner : input.block.without_terminator())
+        input.emitter.emit(&inner);
+      Value value =
+          input.emitter.values.lookup(input.block.back().getOperand(0));
+      write(patch, pixel * pixelStride + channel,
+            spread(wrap(value), getZeros(input.lanes)));
+    };
+    forEachPoint(input, place.input, compute, [&](Expr pixel) {
+      forEach(getInteger(chunk), input.lanes, [&](Expr channel) {
+        write(patch, pixel * pixelStride + channel, getZeros(input.lanes));
+      });
+    });
+  }
+
+  void emitEpilogue(const Place &place) {
+    if (op.getWinograd())
+      transformSums(place);
+    auto finish = [&](Expr pixel, Expr channel) {
+      Expr offset = takeDigit(channel, columns);
+      offset = offset + pixel * columns;
+      Expr sum =
+          op.getWinograd()
+              ? read(results, channel * (output.getPixels() * columns) + offset,
+                     output.lanes)
+              : read(sums, channel * sumStride + offset, output.lanes);
+      output.emitter.values.map(op.getResult(), sum.getValue());
+      for (Operation &inner :
+           llvm::drop_begin(output.block.without_terminator()))
+        output.emitter.emit(&inner);
+    };
+    forEachPoint(output, place.output, finish, [](Expr) {});
+  }
+
+  /// Calls `inside` for one of `shares` equal parts of [0, count).
+  void forShare(int64_t count, Expr share, int64_t shares,
+                function_ref<void(Expr)> inside) {
+    int64_t length = countParts(count, shares);
+    Expr begin = share * length;
+    emitFor(begin, (begin + length).apply<arith::MinSIOp>(count), 1, {},
+            [&](Expr index, const Exprs &) {
+              inside(index);
+              return Exprs();
+            });
+  }
+
+  void prefetchPixels(Side &side, const Exprs &first, Expr share,
+                      int64_t shares) {
+    if (side.prefetched.empty())
+      return;
+    forShare(side.getPixels(), share, shares, [&](Expr pixel) {
+      Expr column = takeDigit(pixel, side.width);
+      moveTo(side, first, pixel, column);
+      for (int64_t channel = 0; channel < side.channels;
+           channel += std::max(side.lanes, lineFloats))
+        for (Operation *access : side.prefetched)
+          side.emitter.emitPrefetch(access, 4, channel);
+    });
+  }
+
+  //===--------------------------------------------------------------------===//
+  // The filter
+  //===--------------------------------------------------------------------===//
+
+  int64_t countSlabs() const {
+    return countParts(output.extents[4], columns) * steps;
+  }
+
+  /// A plain filter is copied a square of lanes at a time.
+  int64_t getSlabFloats() {
+    if (!isPacked())
+      return llvm::alignTo(chunk, lanes) * columns;
+    return (op.getWinograd() ? planes : window[1] * window[2]) * chunk *
+           columns;
+  }
+
+  bool isFilterCached() const {
+    return input.extents[4] * output.extents[4] * product(window) <=
+           plan::MultiplyOp::cachedFilterFloats;
+  }
+
+  /// Whether a plain filter is copied once, and not by each task that needs it.
+  bool keepsSlabs() {
+    return !isPacked() && output.channels == output.extents[4] &&
+           countSlabs() * getSlabFloats() <=
+               plan::MultiplyOp::cachedFilterFloats;
+  }
+
+  /// Where a slab of the panel that starts at `channel` lies, in a packed
+  /// filter or in `slabs`.
+  Expr getSlabStart(Expr number, Expr channel) {
+    if (!isPacked() && !keepsSlabs())
+      return getInteger(0);
+    return (channel.apply<arith::DivUIOp>(columns) * steps + number) *
+           getSlabFloats();
+  }
+
+  void prefetchSlab(Expr number, Expr channel, Expr share, int64_t shares) {
+    int64_t inputs = input.extents[4], outputs = output.extents[4];
+    if (isFilterCached())
+      return;
+    auto prefetchRows = [&](Expr start, int64_t count, int64_t stride,
+                            int64_t length) {
+      forShare(count, share, shares, [&](Expr row) {
+        for (int64_t offset = 0; offset < length; offset += lineFloats)
+          prefetch(filter, start + row * stride + offset);
+      });
+    };
+    if (isPacked())
+      prefetchRows(getSlabStart(number, channel), getSlabFloats() / columns,
+                   columns, columns);
+    else if (op.getTransposed())
+      prefetchRows(channel * inputs + number * chunk, columns, inputs, chunk);
+    else
+      prefetchRows(number * (chunk * outputs) + channel, chunk, outputs,
+                   columns);
+  }
+
+  /// `count` numbers of a row of the filter, with zeros past its end.
+  Expr readFilter(Expr row, Expr first, int64_t count, int64_t rowLength) {
+    Expr offset = row * rowLength + first;
+    if (rowLength % count == 0)
+      return read(filter, offset, count);
+    Expr steps = wrap(
+        arith::ConstantOp::create(b, b.getI64VectorAttr(dimRange(0, count))));
+    Expr exists = isLess(steps + spread(first, steps), rowLength);
+    Value zeros = getZeros(count).getValue();
+    return wrap(vector::MaskedLoadOp::create(
+        b, zeros.getType(), filter, toIndex(offset), exists.getValue(), zeros));
+  }
+
+  /// Zipping the two halves, once for each bit of an index, transposes a
+  /// square.
+  void transpose(Exprs &square) {
+    Dims low, high;
+    for (int64_t i = 0; i < lanes; ++i) {
+      low.push_back(i / 2 + i % 2 * lanes);
+      high.push_back(low.back() + lanes / 2);
+    }
+    for (int64_t bit = 1; bit < lanes; bit *= 2) {
+      Exprs zipped;
+      for (int64_t i = 0; i < lanes / 2; ++i)
+        for (const Dims &half : {low, high})
+          zipped.push_back(wrap(vector::ShuffleOp::create(
+              b, square[i].getValue(), square[i + lanes / 2].getValue(),
+              half)));
+      square = zipped;
+    }
+  }
+
+  /// Lays out part of a plain filter as a packed one has it.
+  void copySlab(Expr number, Expr firstOutput) {
+    Expr start = getSlabStart(number, firstOutput), firstInput = number * chunk;
+    int64_t inputs = input.extents[4], outputs = output.extents[4];
+    Expr count = countChannels(input, firstInput);
+    if (!op.getTransposed())
+      return forEach(count, 1, [&](Expr k) {
+        write(slabs, start + k * columns,
+              readFilter(firstInput + k, firstOutput, columns, outputs));
+      });
+    forEach(getInteger(columns), lanes, [&](Expr column) {
+      forEach(count, lanes, [&](Expr k) {
+        Exprs square;
+        for (int64_t i = 0; i < lanes; ++i) {
+          Expr row = firstOutput + column + i;
+          if (outputs % columns != 0)
+            row = row.apply<arith::MinSIOp>(outputs - 1);
+          square.push_back(readFilter(row, firstInput + k, lanes, inputs));
+        }
+        transpose(square);
+        for (auto [i, vector] : llvm::enumerate(square))
+          write(slabs, (k + i) * columns + column + start, vector);
+      });
+    });
+  }
+
+  //===--------------------------------------------------------------------===//
+  // Arithmetic
+  //===--------------------------------------------------------------------===//
+
+  /// One step's terms of the register tile that starts at `row` of a plane.
+  Exprs multiply(const Place &place, Expr channel, Expr plane, Expr row) {
+    Expr count = countChannels(input, place.input[4]);
+    Expr slabStart = getSlabStart(place.slab, channel);
+    auto addTap = [&](const Exprs &totals, Expr tap, Value numbers, Expr start,
+                      int64_t stride) {
+      Expr vectors = slabStart + tap * (chunk * columns);
+      return multiplyTile(
+          totals, count,
+          [&](Expr k) {
+            return read(isPacked() ? filter : slabs, vectors + k * columns,
+                        columns);
+          },
+          [&](int64_t i, Expr k) {
+            return load(numbers, start + k + i * stride);
+          });
+    };
+    Exprs zeros(rows, getZeros(columns));
+    if (op.getWinograd()) {
+      Expr start = plane * factorStride;
+      return addTap(zeros, plane, factors, start + row * pixelStride,
+                    pixelStride);
+    }
+
+    Expr corner = takeDigit(row, output.width) * strides[2];
+    corner = corner + row * (strides[1] * input.width);
+    return emitFor(getInteger(0), getInteger(window[1] * window[2]), 1, zeros,
+                   [&](Expr tap, const Exprs &totals) {
+                     Expr down = tap;
+                     Expr pixel = corner + takeDigit(down, window[2]);
+                     pixel = pixel + down * input.width;
+                     return addTap(totals, tap, patch, pixel * pixelStride,
+                                   strides[2] * pixelStride);
+                   });
+  }
+
+  void addToSums(const Exprs &totals, Expr start, Expr step) {
+    auto update = [&](bool adds) {
+      for (auto [i, total] : llvm::enumerate(totals)) {
+        Expr offset = start + i * columns;
+        write(sums, offset, adds ? total + read(sums, offset, columns) : total);
+      }
+    };
+    if (steps == 1)
+      return update(false);
+    emitIf(step == 0, [&] { update(false); }, [&] { update(true); });
+  }
+
+  /// Applies `transform` to each row of a 4 x 4 square and then to each column.
+  static Exprs transformSquare(Exprs square,
+                               function_ref<Exprs(ArrayRef<Expr>)> transform) {
+    for (int turn = 0; turn < 2; ++turn) {
+      SmallVector<Exprs> lines;
+      for (size_t i = 0; i < square.size(); i += 4)
+        lines.push_back(transform(ArrayRef(square).slice(i, 4)));
+      square.clear();
+      for (size_t i = 0; i < lines.front().size(); ++i)
+        for (const Exprs &line : lines)
+          square.push_back(line[i]);
+    }
+    return square;
+  }
+
+  /// Gives each 2 x 2 square's number, and its first pixel in rows of `width`.
+  void forEachSquare(int64_t width, function_ref<void(Expr, Expr)> inside) {
+    forEach(getInteger(output.height / 2), 1, [&](Expr row) {
+      forEach(getInteger(output.width / 2), 1, [&](Expr column) {
+        Expr number = row * (output.width / 2) + column;
+        inside(number, (row * width + column) * 2);
+      });
+    });
+  }
+
+  void transformPatch(const Place &place) {
+    forEachSquare(input.width, [&](Expr number, Expr corner) {
+      forEach(countChannels(input, place.input[4]), lanes, [&](Expr channel) {
+        Exprs square;
+        Expr from = corner * pixelStride + channel;
+        for (int64_t i = 0; i < planes; ++i)
+          square.push_back(
+              read(patch, from + (i / 4 * input.width + i % 4) * pixelStride,
+                   lanes));
+        square = transformSquare(square, [](ArrayRef<Expr> x) {
+          return Exprs{x[0] - x[2], x[1] + x[2], x[2] - x[1], x[1] - x[3]};
+        });
+        Expr to = number * pixelStride + channel;
+        for (auto [i, factor] : llvm::enumerate(square))
+          write(factors, to + i * factorStride, factor);
+      });
+    });
+  }
+
+  void transformSums(const Place &place) {
+    forEach(countPanels(place), 1, [&](Expr panel) {
+      forEachSquare(output.width, [&](Expr number, Expr corner) {
+        forEach(getInteger(columns), lanes, [&](Expr channel) {
+          Exprs square;
+          Expr from = number * columns + channel;
+          from = from + panel * (planes * sumStride);
+          for (int64_t i = 0; i < planes; ++i)
+            square.push_back(read(sums, from + i * sumStride, lanes));
+          square = transformSquare(square, [](ArrayRef<Expr> x) {
+            return Exprs{x[0] + x[1] + x[2], x[1] - x[2] - x[3]};
+          });
+          Expr to = (panel * output.getPixels() + corner) * columns + channel;
+          for (auto [i, sum] : llvm::enumerate(square))
+            write(results, to + (i / 2 * output.width + i % 2) * columns, sum);
+        });
+      });
+    });
+  }
+
+  //===--------------------------------------------------------------------===//
+  // Scratch memory
+  //===--------------------------------------------------------------------===//
+
+  Value allocate(int64_t floats) {
+    return memref::AllocaOp::create(b, MemRefType::get(floats, b.getF32Type()),
+                                    b.getI64IntegerAttr(cacheLineBytes));
+  }
+
+  Expr getZeros(int64_t count) {
+    return wrap(arith::ConstantOp::create(
+        b, b.getZeroAttr(VectorType::get(count, b.getF32Type()))));
+  }
+
+  Expr read(Value buffer, Expr offset, int64_t count) {
+    return wrap(vector::LoadOp::create(
+        b, VectorType::get(count, b.getF32Type()), buffer, toIndex(offset)));
+  }
+
+  void write(Value buffer, Expr offset, Expr vector) {
+    vector::StoreOp::create(b, vector.getValue(), buffer, toIndex(offset));
+  }
+
+  void emitIf(Expr condition, function_ref<void()> then,
+              function_ref<void()> otherwise) {
+    auto branch = [&](function_ref<void()> inside) {
+      return [&, inside](OpBuilder &, Location) {
+        inside();
+        scf::YieldOp::create(b);
+      };
+    };
+    scf::IfOp::create(b, condition.getValue(), branch(then), branch(otherwise));
+  }
+
+  plan::MultiplyOp op;
+  plan::KernelOp kernel;
+  int64_t lanes;
+  ArrayRef<int64_t> window, strides, dilations;
+  /// `rows` and `columns` are those of a register tile.
+  int64_t chunk, rows, columns, panels, planes;
+  Side input, output;
+  Value filter;
+  int64_t chunks, steps;
+  /// A row stands for a pixel, or for Winograd's method a square of four.
+  int64_t planeRows = 0;
+  /// From one pixel of `patch` to the next, and from one plane to the next.
+  int64_t pixelStride = 0, factorStride = 0, sumStride = 0;
+  /// `factors` and `results` are the transforms of `patch` and `sums`.
+  Value patch, factors, slabs, sums, results;
+};
+} // namespace
+
+void suffuse::emitCpuProduct(plan::MultiplyOp op, Block &body,
+                             unsigned vectorBits) {
+  CpuProduct(op, body, vectorBits).emit();
+}

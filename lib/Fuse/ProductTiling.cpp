@@ -1,0 +1,146 @@
+//===- ProductTiling.cpp - How a CPU kernel cuts up a product -------------===//
+//
+// Tries every tiling of a small family, and estimates the cycles of each. A
+// large tile copies its input and reads its filter less often; a small one
+// wastes less at the edges, and leaves tasks for more threads.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Fuse/ProductTiling.h"
+#include "dialects/Plan/Plan.h"
+
+#include <cmath>
+
+using namespace suffuse;
+
+/// Scratch memory is on the stack, and should stay in a core's own cache.
+static constexpr int64_t maxScratchBytes = 512 << 10;
+static constexpr int64_t maxPixels = 512, maxPanels = 16;
+/// The threads that a product of any size should be able to keep busy.
+static constexpr int64_t expectedThreads = 4;
+/// A product of fewer cycles is not worth waking them for.
+static constexpr double parallelCycles = 30000;
+
+static int64_t countParts(int64_t extent, int64_t length) {
+  return llvm::divideCeil(extent, length);
+}
+
+namespace {
+class Tiler {
+public:
+  Tiler(const ProductShape &shape, unsigned vectorBits)
+      : shape(shape), lanes(vectorBits / 32),
+        accumulators(vectorBits == 256 ? 12 : 24),
+        height(countParts(shape.output[2], shape.dilations[1])),
+        width(countParts(shape.output[3], shape.dilations[2])),
+        edge(shape.isWinograd ? 2 : 1) {
+    // A chunk of the filter then stays in the first-level cache.
+    int64_t inputs = shape.input[4];
+    int64_t chunks = countParts(inputs, shape.isPacked() ? 64 : 128);
+    chunk =
+        chunks == 1 ? inputs : llvm::alignTo(countParts(inputs, chunks), 16);
+  }
+
+  std::optional<ProductTiling> run() {
+    for (int64_t vectors = accumulators / 6; vectors > 0; vectors /= 2) {
+      int64_t columns = vectors * lanes;
+      int64_t panels = countParts(shape.output[4], columns);
+      // Twelve sums hide all latency, and more would only add addresses.
+      int64_t most = std::min<int64_t>(accumulators / vectors, 12);
+      for (int64_t pixels = most; pixels > 0; --pixels)
+        for (int64_t count = 1; count <= std::min<int64_t>(panels, maxPanels);
+             ++count)
+          tryTiles({0, 0, count * columns, pixels, columns, chunk});
+    }
+    return best;
+  }
+
+private:
+  void tryTiles(ProductTiling tiling) {
+    for (int64_t rows : {1, 2, 3, 4, 6, 8, 12, 16}) {
+      tiling.height = rows * edge;
+      if (rows > 1 && tiling.height >= 2 * height)
+        return;
+      int64_t pixels = tiling.registerPixels;
+      int64_t step =
+          shape.isWinograd ? 2 * pixels / std::gcd(pixels, rows) : pixels;
+      for (tiling.width = step; tiling.width < width + step &&
+                                tiling.width * tiling.height <= maxPixels &&
+                                countScratchBytes(tiling) <= maxScratchBytes;
+           tiling.width += step) {
+        double cycles = estimate(tiling);
+        if (!best || cycles < bestCycles)
+          std::tie(best, bestCycles) = std::pair(tiling, cycles);
+      }
+    }
+  }
+
+  int64_t countPatchPixels(const ProductTiling &tiling) const {
+    return ((tiling.height - 1) * shape.strides[1] + shape.window[1]) *
+           ((tiling.width - 1) * shape.strides[2] + shape.window[2]);
+  }
+
+  int64_t countScratchBytes(const ProductTiling &tiling) const {
+    int64_t pixels = tiling.height * tiling.width;
+    int64_t floats =
+        countPatchPixels(tiling) * chunk + pixels * tiling.channels;
+    if (shape.isWinograd)
+      floats += 4 * pixels * (chunk + tiling.channels);
+    return 4 * floats;
+  }
+
+  double estimate(const ProductTiling &tiling) const {
+    int64_t pixels = tiling.height * tiling.width;
+    int64_t rows = tiling.registerPixels;
+    int64_t vectors = tiling.registerChannels / lanes;
+    int64_t planes = shape.isWinograd ? 16 : 1;
+    int64_t terms =
+        chunk * (shape.isWinograd ? 1 : shape.window[1] * shape.window[2]);
+
+    // Two multiply-adds and two loads in a cycle, and a latency of four.
+    double term =
+        std::max({0.5 * rows * vectors, 0.6 * (rows + vectors), 4.0}) +
+        0.05 * (rows + vectors);
+    double registerTile = terms * term + rows * vectors + 20;
+    bool isCached = shape.input[4] * shape.output[4] * product(shape.window) <=
+                    plan::MultiplyOp::cachedFilterFloats;
+    double filterVector = isCached ? 0.4 : shape.isPacked() ? 2 : 8;
+    double filter = filterVector * terms * vectors;
+    double panel =
+        planes * (filter + registerTile * pixels / (edge * edge * rows));
+    // Moving data gets dearer as the tile outgrows the first-level cache.
+    double spill =
+        std::log2(std::max(1.0, countScratchBytes(tiling) / 32768.0));
+    double inputVector = (shape.isWinograd ? 6 : 2) * (1 + spill / 2);
+    double input =
+        inputVector * countPatchPixels(tiling) * countParts(chunk, lanes);
+
+    int64_t panels = tiling.channels / tiling.registerChannels;
+    int64_t steps = shape.window[0] * countParts(shape.input[4], chunk);
+    double task = steps * (input + panels * panel) +
+                  inputVector * pixels * panels * vectors + 100;
+    int64_t tasks = shape.output[0] * shape.output[1] * shape.dilations[1] *
+                    shape.dilations[2] * countParts(height, tiling.height) *
+                    countParts(width, tiling.width) *
+                    countParts(shape.output[4], tiling.channels);
+    if (tasks == 1 && task < parallelCycles)
+      return task;
+    return task * llvm::alignTo(tasks, expectedThreads) + parallelCycles;
+  }
+
+  const ProductShape &shape;
+  int64_t lanes, accumulators;
+  /// Of the pixels that are a dilation apart, which a tile is made of.
+  int64_t height, width;
+  /// Of the square of pixels that a row of registers stands for.
+  int64_t edge;
+  int64_t chunk = 0;
+  std::optional<ProductTiling> best;
+  double bestCycles = 0;
+};
+} // namespace
+
+std::optional<ProductTiling> suffuse::chooseTiling(const ProductShape &shape,
+                                                   unsigned vectorBits) {
+  return Tiler(shape, vectorBits).run();
+}

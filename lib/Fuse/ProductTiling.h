@@ -1,0 +1,35 @@
+//===- ProductTiling.h - How a CPU kernel cuts up a product ---------------===//
+
+#ifndef SUFFUSE_LIB_FUSE_PRODUCTTILING_H
+#define SUFFUSE_LIB_FUSE_PRODUCTTILING_H
+
+#include "dialects/Common.h"
+
+#include <optional>
+
+namespace suffuse {
+
+/// As dialects/Plan/PlanProduct.td describes it.
+struct ProductShape {
+  Dims input, output;
+  Dims window = {1, 1, 1}, strides = {1, 1, 1}, dilations = {1, 1, 1};
+  Dims padLow = {0, 0, 0};
+  bool isWinograd = false;
+
+  bool isPacked() const { return product(window) > 1; }
+};
+
+struct ProductTiling {
+  int64_t height, width, channels;
+  int64_t registerPixels, registerChannels;
+  int64_t chunk;
+};
+
+/// The tiling that should be fastest, unless none fits a thread's scratch
+/// memory. Only `chunk` changes a result, and it depends on the filter alone.
+std::optional<ProductTiling> chooseTiling(const ProductShape &shape,
+                                          unsigned vectorBits);
+
+} // namespace suffuse
+
+#endif // SUFFUSE_LIB_FUSE_PRODUCTTILING_H
