@@ -8,14 +8,20 @@ suffuse_library(SuffuseExpand
   LINKS SuffuseSamplerDialect SuffusePlanDialect)
 suffuse_library(SuffuseSimplify SOURCES Simplify/Hoist.cpp LINKS SuffusePlanDialect)
 suffuse_library(SuffuseInfer
-  SOURCES Infer/CostModel.cpp Infer/Infer.cpp Infer/Network.cpp Infer/Options.cpp
+  SOURCES Infer/CostModel.cpp Infer/Infer.cpp Infer/Links.cpp Infer/Network.cpp
+          Infer/Options.cpp
           Infer/Partitions.cpp Infer/Problem.cpp Infer/Reasons.cpp Infer/Rule.cpp
           Infer/RuleTable.cpp Infer/Search.cpp Infer/Solver.cpp Infer/Strict.cpp
   LINKS SuffusePlanDialect)
 suffuse_library(SuffuseCollect SOURCES Collect/Collect.cpp Collect/Merge.cpp LINKS SuffuseInfer)
+suffuse_library(SuffuseStage
+  SOURCES Stage/Check.cpp Stage/Mark.cpp Stage/Place.cpp Stage/StageMap.cpp
+          Stage/Stream.cpp Stage/Wavefront.cpp
+  LINKS SuffuseInfer)
 suffuse_library(SuffuseLocalise
   SOURCES Localise/Decompose.cpp Localise/FitLibraries.cpp Localise/LocalOps.cpp
           Localise/Localise.cpp Localise/Moves.cpp Localise/Ring.cpp
+          Localise/SplitInteriors.cpp
   LINKS SuffuseInfer)
 suffuse_library(SuffuseOrder SOURCES Order/Order.cpp LINKS SuffusePlanDialect)
 suffuse_library(SuffuseFuse
@@ -25,7 +31,8 @@ suffuse_library(SuffuseFuse
           Fuse/TileProducts.cpp
   LINKS SuffusePlanDialect)
 suffuse_library(SuffusePlan
-  SOURCES Plan/AssignBuffers.cpp Plan/MemoryPlan.cpp
+  SOURCES Plan/AssignBuffers.cpp Plan/MemoryPlan.cpp Plan/StartEarly.cpp
+          Plan/VerifyExchanges.cpp Plan/WaitLate.cpp
   LINKS SuffusePlanDialect)
 add_subdirectory(Emit)
 
@@ -33,4 +40,4 @@ suffuse_library(SuffuseCompiler
   SOURCES Compiler/Compiler.cpp Compiler/MemoryLimit.cpp Compiler/Pipeline.cpp
           Compiler/Source.cpp Compiler/Verify.cpp
   LINKS SuffuseExpand SuffuseSimplify SuffuseInfer SuffuseCollect SuffuseLocalise
-        SuffuseOrder SuffuseFuse SuffusePlan SuffuseEmit)
+        SuffuseStage SuffuseOrder SuffuseFuse SuffusePlan SuffuseEmit)

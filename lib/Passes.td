@@ -31,6 +31,11 @@ def ResizeMeshPass : Suffuse_Pass<"dist-resize-mesh"> {
     ListOption<"sizes", "sizes", "std::string", "Entries such as h=4">];
 }
 
+def CheckStagesPass : Suffuse_Pass<"dist-check-stages"> {
+  let summary = "Refuses stages that cannot be placed";
+  let description = "Examples: test/Stage/check.mlir.";
+}
+
 def ExpandPass : Suffuse_Pass<"sampler-expand"> {
   let summary = "Inlines calls, and turns the sampler into one rolled loop";
   let description = [{
@@ -42,6 +47,18 @@ def ExpandPass : Suffuse_Pass<"sampler-expand"> {
 def HoistPass : Suffuse_Pass<"graph-hoist"> {
   let summary = "Moves what no step changes out of the loop";
   let description = "Examples: test/Simplify/hoist.mlir.";
+}
+
+def MarkStagesPass : Suffuse_Pass<"dist-mark-stages"> {
+  let summary = "Makes every crossing between stages explicit";
+  let description = "Examples: test/Stage/place.mlir.";
+}
+
+def StreamStagesPass : Suffuse_Pass<"dist-stream-stages"> {
+  let summary = "Shapes a step so that the pipeline stays full";
+  let description = [{
+    On an axis of size 1 it drops the stages. Examples: test/Stage/stream.mlir.
+  }];
 }
 
 def InferPass : Suffuse_Pass<"dist-infer"> {
@@ -68,6 +85,16 @@ def CollectPass : Suffuse_Pass<"dist-collect"> {
   let description = "Examples: test/Collect/.";
 }
 
+def PlaceStagesPass : Suffuse_Pass<"dist-place-stages"> {
+  let summary = "Puts each op at the position of its stage, with sends between";
+  let description = "Examples: test/Stage/place.mlir.";
+}
+
+def WavefrontPass : Suffuse_Pass<"dist-wavefront"> {
+  let summary = "Orders micro-batches through the stages";
+  let description = "Examples: test/Stage/stream.mlir.";
+}
+
 def MergeCollectivesPass : Suffuse_Pass<"dist-merge-collectives"> {
   let summary = "Lets small collectives travel together";
   let description = "Examples: test/Collect/merge.mlir.";
@@ -76,6 +103,14 @@ def MergeCollectivesPass : Suffuse_Pass<"dist-merge-collectives"> {
 def LocalisePass : Suffuse_Pass<"dist-localise"> {
   let summary = "Writes one function for each class of ranks, on local shapes";
   let description = "Examples: test/Localise/localise.mlir.";
+}
+
+def SplitInteriorsPass : Suffuse_Pass<"dist-split-interiors"> {
+  let summary = "Sets apart what a convolution can do while its halo travels";
+  let description = "Examples: test/Plan/overlap.mlir.";
+  let options = [
+    ListOption<"links", "links", "std::string", "As for dist-infer">,
+    Option<"workRate", "work-rate", "double", "2.5e11", "As for dist-infer">];
 }
 
 def DecomposePass : Suffuse_Pass<"graph-decompose"> {
@@ -125,9 +160,24 @@ def FusePass : Suffuse_Pass<"plan-fuse"> {
   }];
 }
 
+def StartEarlyPass : Suffuse_Pass<"plan-start-early"> {
+  let summary = "Begins an exchange before the work in front of it";
+  let description = "Examples: test/Plan/overlap.mlir.";
+}
+
 def AssignBuffersPass : Suffuse_Pass<"plan-assign-buffers"> {
   let summary = "Turns tensors into buffers, and ops into instructions";
   let description = "Examples: test/Plan/buffers.mlir.";
+}
+
+def WaitLatePass : Suffuse_Pass<"plan-wait-late"> {
+  let summary = "Waits for an exchange only when its memory is needed";
+  let description = "Examples: test/Plan/overlap.mlir.";
+}
+
+def VerifyExchangesPass : Suffuse_Pass<"plan-verify-exchanges"> {
+  let summary = "Proves that the ranks' exchanges match and cannot deadlock";
+  let description = "Examples: test/Plan/verify-exchanges.mlir.";
 }
 
 class Suffuse_EmitPass<string name> : Pass<name, "::mlir::ModuleOp"> {

@@ -53,6 +53,9 @@ static LogicalResult verifySourceLayout(Operation *user, LayoutAttr attr,
                                         Type type) {
   if (failed(verifyLayout(user, attr, type)))
     return failure();
+  if (attr.getRootPosition() != 0)
+    return user->emitError("a root other than position 0 is the compiler's to "
+                           "set; use 'dist.stage'");
   Layout layout =
       getMeshOf(user, attr).resolve(attr, cast<ShapedType>(type).getShape());
   for (auto [dim, partition] : llvm::enumerate(layout.dims))
@@ -91,9 +94,56 @@ LogicalResult ConstrainOp::verifySymbolUses(SymbolTableCollection &) {
   return verifySourceLayout(*this, getLayout(), getType());
 }
 
+LogicalResult PipelineOp::verify() {
+  if (isV() || getPlacement() == "round_robin")
+    return success();
+  return emitError("expected the placement \"round_robin\" or \"v\", but got ")
+         << getPlacementAttr();
+}
+
+int64_t PipelineOp::getPosition(int64_t stage, int64_t positions) {
+  bool isOnWayBack = isV() && stage / positions % 2 == 1;
+  return isOnWayBack ? positions - 1 - stage % positions : stage % positions;
+}
+
+PipelineOp dist::findPipeline(ModuleOp module) {
+  auto pipelines = module.getOps<PipelineOp>();
+  return pipelines.empty() ? nullptr : *pipelines.begin();
+}
+
+std::string StageOp::getValueName(size_t index) {
+  if (ArrayAttr names = getNamesAttr())
+    return cast<StringAttr>(names[index]).str();
+  return "value " + std::to_string(index);
+}
+
+LogicalResult StageOp::verify() {
+  auto refuse = [&] {
+    return emitError("stage ") << getStage() << " expects ";
+  };
+  if (getNumResults() != getInputs().size())
+    return refuse() << getNumResults() << " values, but is given "
+                    << getInputs().size();
+  if (getNames() && getNames()->size() != getNumResults())
+    return refuse() << getNumResults() << " values, but names "
+                    << getNames()->size();
+  for (auto [index, given, expected] :
+       llvm::enumerate(getInputs(), getResults())) {
+    if (shapeOf(given) != shapeOf(expected))
+      return refuse() << getValueName(index) << " to have the shape ["
+                      << shapeOf(expected) << "], but is given ["
+                      << shapeOf(given) << "]";
+    if (elementOf(given) != elementOf(expected))
+      return refuse() << getValueName(index) << " to have elements of "
+                      << elementOf(expected) << ", but is given "
+                      << elementOf(given);
+  }
+  return success();
+}
+
 bool dist::isMove(Operation *op) {
   return isa<ReshardOp, LocalSliceOp, BroadcastOp, ScatterOp, GatherOp,
-             AllGatherOp, HaloExchangeOp, AllToAllOp, AllReduceOp,
+             AllGatherOp, HaloExchangeOp, AllToAllOp, SendOp, AllReduceOp,
              ReduceScatterOp, ReduceOp>(op);
 }
 

@@ -28,4 +28,11 @@ LogicalResult verifyMove(Operation *op);
 #define GET_OP_CLASSES
 #include "dialects/Dist/DistOps.h.inc"
 
+namespace suffuse::dist {
+
+/// Null for a program without stages.
+PipelineOp findPipeline(ModuleOp module);
+
+} // namespace suffuse::dist
+
 #endif // SUFFUSE_DIALECTS_DIST_DIST_H

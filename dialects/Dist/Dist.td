@@ -68,19 +68,23 @@ def Dist_LayoutAttr : Dist_Attr<"Layout", "layout"> {
   let summary = "Where the elements of a tensor lie";
   let description = [{
     A layout names its mesh and has a split for each dimension, to which it may
-    add `partial = sum {"w"}` and `root = {"x"}`. Along a `partial` axis the ranks hold terms that are still to
-    be combined. Along a `root` axis only position 0 holds anything. Along the
-    other axes the tensor is replicated.
+    add `partial = sum {"w"}` and `root = {"x"}`. Along a `partial` axis the
+    ranks hold terms that are still to be combined. Along a `root` axis only
+    position 0 holds anything. Along the other axes the tensor is replicated.
+
+    What a stage holds has `root = {"pp"} at 2`, which is a position along the
+    root axes taken together, in the mesh's order. Only the compiler writes that.
 
     Constraints: no axis appears twice; a mean cannot be partial. Where it is
     used: the mesh and its axes exist; there is one split for each dimension, and
-    one shard for each position; intervals lie inside the tensor.
+    one shard for each position; intervals lie inside the tensor, and the root
+    inside the mesh.
   }];
   let parameters = (ins "::mlir::FlatSymbolRefAttr":$mesh,
     ArrayRefParameter<"SplitAttr">:$dims,
     ArrayRefParameter<"::mlir::StringAttr">:$partial_axes,
     "::suffuse::graph::Reduction":$reduction,
-    ArrayRefParameter<"::mlir::StringAttr">:$root_axes);
+    ArrayRefParameter<"::mlir::StringAttr">:$root_axes, "int64_t":$root_position);
 }
 
 //===----------------------------------------------------------------------===//
@@ -113,6 +117,49 @@ def Dist_ConstrainOp : Dist_Op<"constrain",
   let assemblyFormat = [{
     (`open` $open^)? $input attr-dict `:` type($input) `to` qualified($layout)
   }];
+}
+
+def Dist_PipelineOp : Dist_Op<"pipeline", [HasParent<"::mlir::ModuleOp">]> {
+  let summary = "Declares the mesh axis that stages lie along";
+  let description = [{
+    On three positions, the placement "round_robin" deals stages out as
+    0 1 2 0 1 2, and "v" as 0 1 2 2 1 0. The default is "round_robin" along "pp".
+
+    Constraints: the placement is one of these two.
+  }];
+  let arguments = (ins StrAttr:$axis, StrAttr:$placement);
+  let assemblyFormat = "`along` $axis `placement` $placement attr-dict";
+  let extraClassDeclaration = [{
+    bool isV() { return getPlacement() == "v"; }
+    int64_t getPosition(int64_t stage, int64_t positions);
+  }];
+  let hasVerifier = 1;
+}
+
+def Dist_StageOp : Dist_Op<"stage", [Pure]> {
+  let summary = "Values enter a stage of the pipeline";
+  let description = [{
+    The results are the operands. Any other op is in the latest stage among its
+    operands, and if they have none it runs wherever it is needed. The results'
+    types are what the stage expects, and `names` are for messages and the report.
+
+    Constraints: the operands are as many as the results, and have their shapes
+    and element types; so many are the names.
+  }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative]>:$stage,
+    Variadic<Suffuse_Tensor>:$inputs, OptionalAttr<StrArrayAttr>:$names);
+  let results = (outs Variadic<Suffuse_Tensor>:$results);
+  let builders = [OpBuilder<(ins "Value":$input, "int64_t":$stage,
+                                 "StringRef":$name), [{
+    build($_builder, $_state, input.getType(), stage, input,
+          $_builder.getStrArrayAttr(name));
+  }]>];
+  let assemblyFormat = [{
+    $stage ` ` `(` $inputs `)` (`names` $names^)? attr-dict `:`
+    functional-type($inputs, $results)
+  }];
+  let extraClassDeclaration = "std::string getValueName(size_t index);";
+  let hasVerifier = 1;
 }
 
 // The same whole tensors in other layouts. Several travel packed as one.
@@ -152,6 +199,8 @@ def Dist_HaloExchangeOp : Dist_MoveOp<"halo_exchange",
   "Shards keep their axes and change their bounds, however far">;
 def Dist_AllToAllOp : Dist_MoveOp<"all_to_all",
   "Axes move between dimensions">;
+def Dist_SendOp : Dist_MoveOp<"send",
+  "Each rank passes its part to its like at another position">;
 def Dist_AllReduceOp : Dist_MoveOp<"all_reduce",
   "Combines partial terms on all ranks">;
 def Dist_ReduceScatterOp : Dist_MoveOp<"reduce_scatter",

@@ -153,6 +153,7 @@ Attribute LayoutAttr::parse(AsmParser &parser, Type) {
   SmallVector<SplitAttr> dims;
   SmallVector<StringAttr> partialAxes, rootAxes;
   FailureOr<graph::Reduction> reduction = graph::Reduction::Sum;
+  int64_t rootPosition = 0;
   auto parseSplit = [&] {
     dims.push_back(cast_or_null<SplitAttr>(SplitAttr::parse(parser, {})));
     return failure(!dims.back());
@@ -169,7 +170,9 @@ Attribute LayoutAttr::parse(AsmParser &parser, Type) {
       if (failed(reduction) || parseAxisSet(parser, partialAxes))
         return {};
     } else if (parser.parseKeyword("root", " or 'partial'") ||
-               parser.parseEqual() || parseAxisSet(parser, rootAxes)) {
+               parser.parseEqual() || parseAxisSet(parser, rootAxes) ||
+               (succeeded(parser.parseOptionalKeyword("at")) &&
+                parser.parseInteger(rootPosition))) {
       return {};
     }
   }
@@ -178,7 +181,7 @@ Attribute LayoutAttr::parse(AsmParser &parser, Type) {
   return parser.getChecked<LayoutAttr>(
       loc, parser.getContext(), mesh, ArrayRef(dims), ArrayRef(partialAxes),
       partialAxes.empty() ? graph::Reduction::Sum : *reduction,
-      ArrayRef(rootAxes));
+      ArrayRef(rootAxes), rootPosition);
 }
 
 void LayoutAttr::print(AsmPrinter &printer) const {
@@ -191,6 +194,8 @@ void LayoutAttr::print(AsmPrinter &printer) const {
             << getPartialAxes() << "}";
   if (!getRootAxes().empty())
     printer << ", root = {" << getRootAxes() << "}";
+  if (getRootPosition() != 0)
+    printer << " at " << getRootPosition();
   printer << ">";
 }
 
@@ -198,7 +203,7 @@ LogicalResult LayoutAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                  FlatSymbolRefAttr, ArrayRef<SplitAttr> dims,
                                  ArrayRef<StringAttr> partialAxes,
                                  graph::Reduction reduction,
-                                 ArrayRef<StringAttr> rootAxes) {
+                                 ArrayRef<StringAttr> rootAxes, int64_t) {
   if (reduction == graph::Reduction::Mean)
     return emitError() << "a mean cannot be partial: shards may be uneven";
   SmallVector<std::pair<std::string, ArrayRef<StringAttr>>> uses;

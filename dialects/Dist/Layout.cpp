@@ -40,9 +40,10 @@ std::vector<int64_t> MeshInfo::findAxes(ArrayRef<StringAttr> names) const {
 }
 
 Layout MeshInfo::resolve(LayoutAttr attr, ArrayRef<int64_t> shape) const {
-  Layout layout{{shape, {}, findAxes(attr.getRootAxes())},
-                findAxes(attr.getPartialAxes()),
-                attr.getReduction()};
+  Layout layout{
+      {shape, {}, findAxes(attr.getRootAxes()), attr.getRootPosition()},
+      findAxes(attr.getPartialAxes()),
+      attr.getReduction()};
   llvm::sort(layout.rootAxes);
   llvm::sort(layout.partialAxes);
   for (auto [split, extent] : llvm::zip(attr.getDims(), shape)) {
@@ -104,7 +105,7 @@ RankedTensorType MeshInfo::getType(const Layout &layout,
       layout.shape, elementType,
       LayoutAttr::get(context, FlatSymbolRefAttr::get(name), splits,
                       nameAxes(layout.partialAxes), layout.reduction,
-                      nameAxes(layout.rootAxes)));
+                      nameAxes(layout.rootAxes), layout.rootPosition));
 }
 
 LogicalResult dist::verifyLayout(Operation *user, LayoutAttr attr, Type type) {
@@ -136,6 +137,10 @@ LogicalResult dist::verifyLayout(Operation *user, LayoutAttr attr, Type type) {
     return error;
   }
 
+  if (attr.getRootPosition() < 0 ||
+      attr.getRootPosition() >= mesh.getSize(mesh.findAxes(attr.getRootAxes())))
+    return user->emitError("the root's axes have no position ")
+           << attr.getRootPosition();
   for (auto [dim, split] : llvm::enumerate(attr.getDims())) {
     int64_t positions = mesh.getSize(mesh.findAxes(split.getAxes()));
     if (!split.getShards().empty() &&
@@ -179,9 +184,15 @@ dist::getTransfer(const Mesh &mesh, const Layout &from, const Layout &to) {
           stack(to, Partition::whole(terms))};
 }
 
-std::vector<int64_t> dist::getTravelledAxes(const Sharding &from,
+std::vector<int64_t> dist::getTravelledAxes(const Mesh &mesh,
+                                            const Sharding &from,
                                             const Sharding &to) {
   std::vector<int64_t> axes = from.rootAxes;
+  llvm::erase_if(axes, [&](int64_t axis) {
+    return llvm::is_contained(to.rootAxes, axis) &&
+           mesh.getPosition(from.moveToRoot(mesh, 0), {&axis, 1}) ==
+               mesh.getPosition(to.moveToRoot(mesh, 0), {&axis, 1});
+  });
   for (auto [before, after] : llvm::zip(from.dims, to.dims))
     if (before != after)
       llvm::append_range(axes, before.axes);
@@ -193,7 +204,9 @@ Packing::Packing(const MeshInfo &mesh, Type fromType, Type toType)
   auto [source, target] =
       getTransfer(mesh, mesh.resolve(fromType), mesh.resolve(toType));
   from.rootAxes = source.rootAxes;
+  from.rootPosition = source.rootPosition;
   to.rootAxes = target.rootAxes;
+  to.rootPosition = target.rootPosition;
   for (auto [dim, extent] : llvm::enumerate(source.shape)) {
     Partition whole = Partition::whole(extent);
     if (source.dims[dim] == whole && target.dims[dim] == whole)
@@ -235,6 +248,8 @@ StringRef dist::classify(const Mesh &mesh, const Layout &from,
                ? ReduceOp::getOperationName()
                : AllReduceOp::getOperationName();
   }
+  if (from.rootAxes == to.rootAxes && from.rootPosition != to.rootPosition)
+    return SendOp::getOperationName();
   if (splitsOver(to, from.rootAxes))
     return ScatterOp::getOperationName();
   if (splitsOver(from, to.rootAxes))

@@ -65,7 +65,8 @@ std::pair<Sharding, Sharding> getTransfer(const Mesh &mesh, const Layout &from,
                                           const Layout &to);
 
 /// The axes that data travels along.
-std::vector<int64_t> getTravelledAxes(const Sharding &from, const Sharding &to);
+std::vector<int64_t> getTravelledAxes(const Mesh &mesh, const Sharding &from,
+                                      const Sharding &to);
 
 /// A move without the dimensions that it leaves whole. Tensors whose packings
 /// are equal can travel as one, with those dimensions flattened and joined.

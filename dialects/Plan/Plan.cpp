@@ -75,7 +75,11 @@ LogicalResult BufferOp::verify() {
   return emitOpError("names a source exactly if it is a port or a constant");
 }
 
-LogicalResult WaitOp::verify() {
+LogicalResult WaitOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (auto route =
+          symbols.lookupNearestSymbolFrom<dist::RouteOp>(*this, getRouteAttr());
+      route && route.getKind() == "send")
+    return success();
   for (Operation *op = (*this)->getPrevNode(); op; op = op->getPrevNode())
     if (auto start = dyn_cast<StartOp>(op);
         start && start.getRoute() == getRoute())

@@ -270,12 +270,15 @@ def Plan_StartOp : Plan_Op<"start", [AttrSizedOperandSegments]> {
   }];
 }
 
-def Plan_WaitOp : Plan_Op<"wait"> {
+def Plan_WaitOp : Plan_Op<"wait", [UsesSymbols]> {
   let summary = "Waits until this rank's share in a route is done";
-  let description = "Constraints: the route was started earlier in the block.";
+  let description = [{
+    It does nothing for a send that is not under way.
+
+    Constraints: any other route was started earlier in the block.
+  }];
   let arguments = (ins FlatSymbolRefAttr:$route);
   let assemblyFormat = "$route attr-dict";
-  let hasVerifier = 1;
 }
 
 def Plan_FillTableOp : Plan_Op<"fill_table"> {

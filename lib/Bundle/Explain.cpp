@@ -150,7 +150,7 @@ public:
       if (sharding.dims[dim].shards.size() > 1)
         split.push_back(dim);
     for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank)
-      if (mesh.getPosition(rank, sharding.rootAxes) == 0)
+      if (sharding.isAtRoot(mesh, rank))
         holders.push_back(rank);
   }
 
@@ -173,9 +173,10 @@ public:
         std::erase(replicas, axis);
     }
     if (!roots.empty())
-      clauses.push_back(fmt::format("on the root of {} ({})",
-                                    nameAxes(mesh, roots),
-                                    formatRanks(holders)));
+      clauses.push_back(
+          fmt::format("on {} of {} ({})",
+                      sharding.rootPosition == 0 ? "the root" : "one position",
+                      nameAxes(mesh, roots), formatRanks(holders)));
     if (split.empty() && roots.empty())
       clauses.emplace_back("replicated");
     else if (!replicas.empty())

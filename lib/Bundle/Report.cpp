@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 namespace suffuse {
@@ -172,7 +173,29 @@ CallCost countCall(const fb::BundleT &bundle, std::optional<int64_t> steps) {
   return cost;
 }
 
+/// What a send between stages moves.
+static Json describeBoundary(const fb::ExchangeT &exchange, const Mesh &mesh) {
+  Sharding from = fromSchema(*exchange.from), to = fromSchema(*exchange.to);
+  Json layout = Json::array();
+  for (const Partition &partition : to.dims) {
+    Json &axes = layout.emplace_back(Json::array());
+    for (int64_t axis : partition.axes)
+      axes.push_back(mesh.getNames()[axis]);
+  }
+  std::set<std::vector<int64_t>> localShapes;
+  for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank)
+    if (to.isHeldBy(mesh, rank))
+      localShapes.insert(to.getLocalShape(mesh, rank));
+  return {{"from", mesh.getPosition(from.moveToRoot(mesh, 0), exchange.axes)},
+          {"to", mesh.getPosition(to.moveToRoot(mesh, 0), exchange.axes)},
+          {"dtype", getName(exchange.dtype)},
+          {"shape", to.shape},
+          {"layout", layout},
+          {"local_shapes", localShapes}};
+}
+
 std::string makeReport(const fb::BundleT &bundle, const CallCost &cost) {
+  Mesh mesh = fromSchema(*bundle.mesh);
   Json collectives = Json::array();
   for (const auto &[exchange, bytes, count, isInLoop] : cost.collectives) {
     Json axes = Json::array();
@@ -185,6 +208,8 @@ std::string makeReport(const fb::BundleT &bundle, const CallCost &cost) {
                            {"in_loop", isInLoop},
                            {"location", exchange->location},
                            {"reason", exchange->reason}});
+    if (exchange->kind == "send")
+      collectives.back()["boundary"] = describeBoundary(*exchange, mesh);
   }
   Json report = {
       {"bytes_sent", cost.bytesSent},   {"flops", cost.flops},

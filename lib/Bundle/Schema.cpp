@@ -23,6 +23,7 @@ std::unique_ptr<fb::ShardingT> toSchema(const Sharding &sharding) {
   auto stored = std::make_unique<fb::ShardingT>();
   stored->shape = sharding.shape;
   stored->root_axes = sharding.rootAxes;
+  stored->root_position = sharding.rootPosition;
   for (const Partition &partition : sharding.dims) {
     auto &dim = stored->dims.emplace_back(std::make_unique<fb::PartitionT>());
     dim->axes = partition.axes;
@@ -49,7 +50,7 @@ static std::span<const fb::Interval> getShard(const fb::PartitionT &partition,
 }
 
 Sharding fromSchema(const fb::ShardingT &stored) {
-  Sharding sharding{stored.shape, {}, stored.root_axes};
+  Sharding sharding{stored.shape, {}, stored.root_axes, stored.root_position};
   for (const auto &dim : stored.dims) {
     Partition &partition = sharding.dims.emplace_back();
     partition.axes = dim->axes;
@@ -106,7 +107,8 @@ int64_t getSpanBytes(const fb::BufferT &buffer) {
 }
 
 int64_t getLocalBytes(const fb::PortT &port, const Mesh &mesh, int64_t rank) {
-  if (mesh.getPosition(rank, port.sharding->root_axes) != 0)
+  if (mesh.getPosition(rank, port.sharding->root_axes) !=
+      port.sharding->root_position)
     return 0;
   int64_t bytes = getElementSize(port.dtype);
   for (const auto &partition : port.sharding->dims) {

@@ -68,7 +68,7 @@ bool Sharding::isHeldBy(const Mesh &mesh, int64_t rank) const {
   for (int64_t dim = 0; dim < std::ssize(dims); ++dim)
     if (getShard(mesh, rank, dim).empty())
       return false;
-  return mesh.getPosition(rank, rootAxes) == 0;
+  return isAtRoot(mesh, rank);
 }
 
 std::vector<int64_t> Sharding::getLocalShape(const Mesh &mesh,
@@ -137,7 +137,7 @@ std::vector<Piece> findPieces(const Mesh &mesh, const Sharding &from,
                               const Sharding &to, int64_t receiver) {
   if (!to.isHeldBy(mesh, receiver))
     return {};
-  std::vector<Piece> pieces = {{mesh.move(receiver, from.rootAxes, 0)}};
+  std::vector<Piece> pieces = {{from.moveToRoot(mesh, receiver)}};
   for (int64_t dim = 0; dim < std::ssize(from.dims); ++dim) {
     const Partition &partition = from.dims[dim];
     std::vector<Run> runs =
@@ -177,7 +177,7 @@ bool isLocal(const Mesh &mesh, const Sharding &from, const Sharding &to) {
   for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank) {
     if (!to.isHeldBy(mesh, rank))
       continue;
-    if (mesh.getPosition(rank, from.rootAxes) != 0)
+    if (!from.isAtRoot(mesh, rank))
       return false;
     for (int64_t dim = 0; dim < std::ssize(from.dims); ++dim) {
       const Shard &wanted = to.getShard(mesh, rank, dim);

@@ -49,15 +49,25 @@ struct Partition {
   auto operator<=>(const Partition &) const = default;
 };
 
-/// Where the elements of a tensor lie. Along `rootAxes` only position 0 holds
-/// any; along axes that are not named at all they are replicated.
+/// Where the elements of a tensor lie. Along `rootAxes`, taken together, only
+/// `rootPosition` holds any; along axes that are not named at all they are
+/// replicated.
 struct Sharding {
   std::vector<int64_t> shape;
   std::vector<Partition> dims;
   std::vector<int64_t> rootAxes;
+  /// Other than 0 only for what a stage of a pipeline holds.
+  int64_t rootPosition = 0;
 
   static Sharding replicated(std::span<const int64_t> shape);
 
+  /// The rank at the root, and with `rank` along all other axes.
+  int64_t moveToRoot(const Mesh &mesh, int64_t rank) const {
+    return mesh.move(rank, rootAxes, rootPosition);
+  }
+  bool isAtRoot(const Mesh &mesh, int64_t rank) const {
+    return mesh.getPosition(rank, rootAxes) == rootPosition;
+  }
   const Shard &getShard(const Mesh &mesh, int64_t rank, int64_t dim) const;
   /// Whether `rank` holds at least one element.
   bool isHeldBy(const Mesh &mesh, int64_t rank) const;

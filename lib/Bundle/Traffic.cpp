@@ -133,11 +133,12 @@ std::vector<int64_t> countElementsSent(const Mesh &mesh, const Sharding &from,
   int64_t unsplit = 1;
   std::vector<int64_t> wanted(ranks), kept(ranks);
   std::vector<int64_t> unservedRoots = reach.getUnserved(to.rootAxes);
+  int64_t root = mesh.getPosition(to.moveToRoot(mesh, 0), unservedRoots);
   for (int64_t rank = 0; rank < ranks; ++rank) {
-    if (mesh.getPosition(rank, from.rootAxes) != 0)
+    if (!from.isAtRoot(mesh, rank))
       continue;
-    wanted[rank] = mesh.getPosition(rank, unservedRoots) == 0 ? copies : 0;
-    kept[rank] = mesh.getPosition(rank, to.rootAxes) == 0;
+    wanted[rank] = mesh.getPosition(rank, unservedRoots) == root ? copies : 0;
+    kept[rank] = to.isAtRoot(mesh, rank);
   }
 
   for (int64_t dim = 0; dim < std::ssize(from.dims); ++dim) {

@@ -92,6 +92,9 @@ static Sharding readSharding(const std::unique_ptr<fb::ShardingT> &stored,
     axes.insert(axes.end(), partition.axes.begin(), partition.axes.end());
   require(areDistinctIndices(axes, std::ssize(mesh.getSizes())),
           "a sharding names an unknown axis, or one axis twice");
+  require(sharding.rootPosition >= 0 &&
+              sharding.rootPosition < mesh.getSize(sharding.rootAxes),
+          "a sharding's root lies outside the mesh");
 
   for (size_t dim = 0; dim < sharding.dims.size(); ++dim) {
     const Partition &partition = sharding.dims[dim];
@@ -329,7 +332,27 @@ private:
             "an exchange is started while it is under way");
   }
 
+  bool isSend(int64_t exchange) const {
+    return exchange >= 0 && exchange < std::ssize(exchanges) &&
+           bundle.exchanges[exchange]->kind == "send";
+  }
+
+  /// Only sends may be under way on one path and not on another.
+  void join(const std::set<int64_t> &other, std::string_view problem) {
+    std::vector<int64_t> differences;
+    std::ranges::set_symmetric_difference(started, other,
+                                          std::back_inserter(differences));
+    for (int64_t exchange : differences) {
+      require(isSend(exchange), problem);
+      started.insert(exchange);
+    }
+  }
+
   void check(const fb::WaitT &wait) {
+    if (isSend(wait.exchange)) {
+      started.erase(wait.exchange);
+      return;
+    }
     require(!startedBeforeLoop.contains(wait.exchange),
             "an exchange crosses the edge of a loop");
     require(started.erase(wait.exchange) == 1,
@@ -378,8 +401,11 @@ private:
     std::set<int64_t> startedBeforeOuter =
         std::exchange(startedBeforeLoop, started);
     checkAll(loop.body);
-    require(started == startedBeforeLoop,
-            "an exchange crosses the edge of a loop");
+    // The second step begins with the sends that the first has left.
+    if (started != startedBeforeLoop) {
+      join(startedBeforeLoop, "an exchange crosses the edge of a loop");
+      checkAll(loop.body);
+    }
     startedBeforeLoop = std::move(startedBeforeOuter);
     loopTable = outer;
   }
@@ -418,7 +444,7 @@ private:
     checkAll(branch.then_body);
     std::swap(started, other);
     checkAll(branch.else_body);
-    require(started == other, "branches leave different exchanges under way");
+    join(other, "branches leave different exchanges under way");
   }
 
   const fb::BundleT &bundle;
@@ -481,8 +507,10 @@ static std::vector<int64_t> findDistinctRanks(const fb::BundleT &bundle,
   std::set<std::pair<std::vector<int64_t>, std::vector<int64_t>>> splits;
   auto add = [&](const fb::ShardingT &stored) {
     Sharding sharding = fromSchema(stored);
-    sharding.dims.push_back(
-        {sharding.rootAxes, chunk(1, mesh.getSize(sharding.rootAxes))});
+    Partition root{sharding.rootAxes,
+                   chunk(1, mesh.getSize(sharding.rootAxes))};
+    std::swap(root.shards.front(), root.shards[sharding.rootPosition]);
+    sharding.dims.push_back(std::move(root));
     for (const Partition &partition : sharding.dims) {
       std::vector<int64_t> sizes(partition.shards.size());
       std::ranges::transform(partition.shards, sizes.begin(), sizeOf);

@@ -3,7 +3,7 @@
 // A small collective costs its latency, so it joins a recent one of its kind
 // unless it depends on that one's result. What does depend on it moves down
 // past both. Looking back only a short way keeps values from living much
-// longer.
+// longer. Nor does it look past a send, where another micro-batch begins.
 //
 //===----------------------------------------------------------------------===//
 
@@ -73,7 +73,8 @@ static void joinEarlier(Operation *move, const dist::MeshInfo &mesh) {
     return;
   Operation *other = move->getPrevNode();
   for (int64_t distance = 0;
-       other && other->getNumRegions() == 0 && distance < maxDistance;
+       other && other->getNumRegions() == 0 && !isa<dist::SendOp>(other) &&
+       distance < maxDistance;
        other = other->getPrevNode(), ++distance)
     if (other->getName() == move->getName() &&
         countBytes(other, mesh) <= room &&
@@ -88,7 +89,8 @@ struct MergeCollectives
     dist::MeshInfo mesh = dist::MeshInfo::of(getOperation());
     SmallVector<Operation *> moves;
     getOperation().walk([&](Operation *op) {
-      if (dist::isMove(op) && !isa<dist::ReshardOp, dist::LocalSliceOp>(op) &&
+      if (dist::isMove(op) &&
+          !isa<dist::ReshardOp, dist::LocalSliceOp, dist::SendOp>(op) &&
           op->getNumResults() == 1)
         moves.push_back(op);
     });

@@ -38,28 +38,33 @@ static void addSimplify(OpPassManager &passes) {
 
 static void addPhase(OpPassManager &passes, Phase phase,
                      const PipelineOptions &options) {
+  InferPassOptions infer = options.infer;
+  if (options.isCuda)
+    infer.workRate = gpuWorkRate;
   switch (phase) {
   case Phase::Expand:
     passes.addPass(createCheckInputPass());
     passes.addPass(createResizeMeshPass({options.meshSizes}));
+    passes.addPass(createCheckStagesPass());
     passes.addPass(createExpandPass());
     break;
   case Phase::Simplify:
     addSimplify(passes);
     break;
-  case Phase::Infer: {
-    InferPassOptions infer = options.infer;
-    if (options.isCuda)
-      infer.workRate = gpuWorkRate;
+  case Phase::Infer:
+    passes.addPass(createMarkStagesPass());
+    passes.addPass(createStreamStagesPass());
     passes.addPass(createInferPass(infer));
     break;
-  }
   case Phase::Collect:
     passes.addPass(createCollectPass());
+    passes.addPass(createPlaceStagesPass());
+    passes.addPass(createWavefrontPass());
     passes.addPass(createMergeCollectivesPass());
     break;
   case Phase::Localise:
     passes.addPass(createLocalisePass());
+    passes.addPass(createSplitInteriorsPass({infer.links, infer.workRate}));
     passes.addPass(createDecomposePass());
     passes.addPass(
         createFitLibrariesPass({.narrowProducts = options.isCuda,
@@ -78,8 +83,11 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createFusePass());
     break;
   case Phase::Plan:
+    passes.addPass(createStartEarlyPass());
     passes.addPass(createAssignBuffersPass());
     passes.addPass(createCSEPass());
+    passes.addPass(createWaitLatePass());
+    passes.addPass(createVerifyExchangesPass());
     break;
   case Phase::Emit:
     passes.addPass(createEmitTablesPass());
@@ -118,6 +126,8 @@ struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
   Option<bool> strict{*this, "strict", llvm::cl::desc("As for dist-infer")};
   Option<bool> autoLayout{*this, "auto-layout",
                           llvm::cl::desc("As for dist-infer")};
+  ListOption<std::string> links{*this, "links",
+                                llvm::cl::desc("As for dist-infer")};
   Option<Phase> until{*this, "until", llvm::cl::init(Phase::Emit),
                       llvm::cl::desc("The last phase to run")};
 
@@ -131,7 +141,9 @@ struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
             cuda,
             vectorBits,
             until,
-            {.strict = strict, .autoLayout = autoLayout}};
+            {.strict = strict,
+             .autoLayout = autoLayout,
+             .links = {links.begin(), links.end()}}};
   }
 };
 } // namespace

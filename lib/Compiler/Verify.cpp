@@ -24,7 +24,7 @@ static std::optional<Phase> getRemover(Operation *op) {
     return Phase::Expand;
   if (isa<dist::ConstrainOp>(op))
     return Phase::Infer;
-  if (isa<dist::ReshardOp>(op))
+  if (isa<dist::ReshardOp, dist::StageOp>(op))
     return Phase::Collect;
   if (dist::isMove(op) ||
       isa<graph::WeightOp, graph::NormOp, graph::MomentsOp, graph::TakeRowsOp>(

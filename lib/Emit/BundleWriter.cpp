@@ -91,7 +91,7 @@ private:
     exchange.from = toSchema(from);
     exchange.to = toSchema(to);
     llvm::append_range(exchange.wire_order, llvm::seq(std::ssize(from.shape)));
-    exchange.axes = dist::getTravelledAxes(from, to);
+    exchange.axes = dist::getTravelledAxes(mesh, from, to);
     exchange.location = describe(op.getLoc());
     exchange.reason = op.getReason();
   }

@@ -48,7 +48,8 @@ static bool isSupported(Operation *op) {
     return !isa<ElementsAttr>(constant.getValue()) ||
            isa<DenseElementsAttr>(constant.getValue());
   return isa<graph::GraphDialect, sampler::SamplerDialect>(op->getDialect()) ||
-         isa<func::CallOp, func::ReturnOp, dist::ConstrainOp>(op) ||
+         isa<func::CallOp, func::ReturnOp, dist::ConstrainOp, dist::StageOp>(
+             op) ||
          graph::isElementwise(op);
 }
 
@@ -73,7 +74,7 @@ struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
     for (Operation &op : *getOperation().getBody()) {
       if (auto function = dyn_cast<func::FuncOp>(op))
         checkFunction(function);
-      else if (!isa<dist::MeshOp>(op))
+      else if (!isa<dist::MeshOp, dist::PipelineOp>(op))
         refuse(op.getLoc())
             << "unsupported op '" << op.getName() << "' outside a function";
     }

@@ -92,10 +92,14 @@ class Grouper {
 public:
   Grouper(Grouping &result, Operation *function, const Anchors &anchors)
       : result(result), anchors(anchors) {
+    int64_t turn = 0;
     function->walk([&](Operation *op) {
+      if (auto exchange = dyn_cast<dist::ExchangeOp>(op))
+        turn += !exchange.getInput() || !exchange.getResult();
       if (!isFusible(op) || !anchors.contains(op->getResult(0)))
         return;
       Value anchor = op->getResult(0);
+      turns[anchor] = turn;
       if (std::optional<Alias> alias = findAlias(anchor, anchors)) {
         aliases[anchor] = *alias;
         return;
@@ -204,6 +208,7 @@ private:
   std::optional<Group> merge(const Group &earlier, const Group &later) const {
     Value anchor = later.members.back();
     if (!earlier.isOpen ||
+        turns.at(earlier.members.back()) != turns.at(anchor) ||
         earlier.position->getBlock() != anchor.getParentBlock())
       return std::nullopt;
     Group merged = earlier;
@@ -246,6 +251,9 @@ private:
   DenseMap<Value, llvm::SmallSetVector<Value, 4>> leaves;
   DenseMap<Value, SmallVector<Value>> readers;
   DenseMap<Value, Group *> groupOf;
+  /// How often the rank has only sent or only received before each anchor. A
+  /// kernel for two turns would make one micro-batch wait for another.
+  DenseMap<Value, int64_t> turns;
   /// The values that have their place in the schedule.
   DenseSet<Value> ready;
 };

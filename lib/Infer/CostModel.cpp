@@ -40,7 +40,8 @@ CostModel::CostModel(const dist::MeshInfo &mesh, CostSettings settings,
 Axes CostModel::getUsableAxes() const {
   Axes axes;
   for (auto [axis, size] : llvm::enumerate(mesh.getSizes()))
-    if (size > 1 && (settings.isAuto || pinnedDims.contains(axis)))
+    if (size > 1 && settings.stageAxis != axis &&
+        (settings.isAuto || pinnedDims.contains(axis)))
       axes.push_back(axis);
   return axes;
 }
@@ -140,7 +141,7 @@ CostModel::Step CostModel::getStep(Type from, Type to) {
     cost *= std::max<int64_t>({1, countSegments(held), countSegments(wanted)});
   if (!staysLocal)
     cost += getTrafficCost(
-        dist::getTravelledAxes(source, target),
+        dist::getTravelledAxes(mesh, source, target),
         width * *llvm::max_element(countElementsSent(mesh, source, target)));
   if (!staysLocal && !before.isPartial() && mustBeWritten(before, after))
     cost += costOfLeaving;

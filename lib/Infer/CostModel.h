@@ -13,20 +13,15 @@
 #ifndef SUFFUSE_LIB_INFER_COSTMODEL_H
 #define SUFFUSE_LIB_INFER_COSTMODEL_H
 
+#include "lib/Infer/Links.h"
 #include "lib/Infer/Problem.h"
 
 #include <map>
 
 namespace suffuse {
 
-/// In seconds, and in bytes for each second.
-struct LinkFigures {
-  double latency, bandwidth;
-};
-
 struct CostSettings {
-  /// By mesh axis.
-  std::map<int64_t, LinkFigures> links;
+  Links links;
   /// The multiply-adds that a rank does in a second.
   double workRate = 2.5e11;
   /// What a byte of a rank's memory costs.
@@ -35,6 +30,8 @@ struct CostSettings {
   bool isStrict = false;
   /// Whether to split over axes that no pinned layout names.
   bool isAuto = false;
+  /// The axis that stages lie along, which no layout may use.
+  std::optional<int64_t> stageAxis;
 };
 
 /// A layout in which some node wants a value.

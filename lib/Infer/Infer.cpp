@@ -17,8 +17,6 @@
 
 #include "mlir/IR/Iterators.h"
 
-#include <fmt/ranges.h>
-
 namespace suffuse {
 #define GEN_PASS_DEF_INFERPASS
 #include "lib/Passes.h.inc"
@@ -123,30 +121,6 @@ static void dropConstraints(func::FuncOp function) {
       function.front().getTerminator()->getOperandTypes()));
 }
 
-static LogicalResult addLink(CostSettings &settings, StringRef entry,
-                             dist::MeshOp op, const Mesh &mesh) {
-  auto [name, figures] = entry.rsplit('=');
-  auto axis = llvm::find(mesh.getNames(), name);
-  if (axis == mesh.getNames().end())
-    return emitError(op.getLoc())
-           << fmt::format("a link names the unknown mesh axis {:?}: the "
-                          "program declares {}",
-                          name.str(), mesh.getNames());
-  LinkFigures link{};
-  if (figures.split(':').first.getAsDouble(link.latency) ||
-      figures.split(':').second.getAsDouble(link.bandwidth) ||
-      !(link.latency >= 0 && link.latency <= 1e3) ||
-      !(link.bandwidth >= 1 && link.bandwidth <= 1e18))
-    return emitError(op.getLoc())
-           << "a link needs a latency of 0 to 1000 seconds and a bandwidth of "
-              "1 to 1e18 bytes a second, but got '"
-           << entry << "'";
-  if (!settings.links.try_emplace(axis - mesh.getNames().begin(), link).second)
-    return emitError(op.getLoc())
-           << "mesh axis \"" << name << "\" has two links";
-  return success();
-}
-
 namespace {
 struct Infer : suffuse::impl::InferPassBase<Infer> {
   using Base::Base;
@@ -161,13 +135,16 @@ struct Infer : suffuse::impl::InferPassBase<Infer> {
       return module.emitError("expected one mesh; run dist-resize-mesh first");
     dist::MeshOp meshOp = *module.getOps<dist::MeshOp>().begin();
     dist::MeshInfo mesh(meshOp);
-    CostSettings settings{.workRate = workRate,
+    FailureOr<Links> figures = parseLinks(links, meshOp);
+    if (failed(figures))
+      return failure();
+    CostSettings settings{.links = *figures,
+                          .workRate = workRate,
                           .memoryPrice = memoryPrice,
                           .isStrict = strict,
                           .isAuto = autoLayout};
-    for (const std::string &entry : links)
-      if (failed(addLink(settings, entry, meshOp, mesh)))
-        return failure();
+    if (dist::PipelineOp pipeline = dist::findPipeline(module))
+      settings.stageAxis = mesh.findAxes(pipeline.getAxisAttr()).front();
 
     bool isSound = true;
     for (func::FuncOp function : module.getOps<func::FuncOp>()) {

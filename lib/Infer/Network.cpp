@@ -107,7 +107,7 @@ void Network::findOwedRanks() {
       largestInput = std::max(largestInput, vertex.node->rule.work);
 
   for (auto [axis, size] : llvm::enumerate(mesh.getSizes())) {
-    if (model.settings.links.contains(axis))
+    if (model.settings.links.contains(axis) || model.settings.stageAxis == axis)
       continue;
     DenseMap<Value, Origin> origins;
     for (Vertex &vertex : vertices) {

@@ -332,13 +332,24 @@ static SmallVector<Choice> guessChoices(const Rule &rule, Operation *op,
   return choices;
 }
 
+/// `layout`, at the position that the stage of `op` has.
+static Layout placeWith(Operation *op, Layout layout,
+                        const dist::MeshInfo &mesh) {
+  Type last = getTensors(op).back().getType();
+  if (isa<RankedTensorType>(last)) {
+    layout.rootAxes = mesh.resolve(last).rootAxes;
+    layout.rootPosition = mesh.resolve(last).rootPosition;
+  }
+  return layout;
+}
+
 /// The first tensor of `op` that does not have the layout of `choice`.
 static std::optional<size_t> findBreach(const Rule &rule, const Choice &choice,
                                         Operation *op,
                                         const dist::MeshInfo &mesh) {
   for (auto [index, value] : llvm::enumerate(getTensors(op)))
     if (mesh.resolve(value.getType()) !=
-        rule.getLayout(choice, rule.tensors[index]))
+        placeWith(op, rule.getLayout(choice, rule.tensors[index]), mesh))
       return index;
   return std::nullopt;
 }
@@ -370,7 +381,8 @@ LogicalResult suffuse::verifyRule(Operation *op, const dist::MeshInfo &mesh) {
   if (!rule) {
     for (auto [index, value] : llvm::enumerate(values))
       if (isa<RankedTensorType>(value.getType()))
-        if (Layout whole{Sharding::replicated(shapeOf(value))};
+        if (Layout whole =
+                placeWith(op, {Sharding::replicated(shapeOf(value))}, mesh);
             mesh.resolve(value.getType()) != whole)
           return refuse(index, whole);
     return success();

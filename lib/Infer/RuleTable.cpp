@@ -378,7 +378,8 @@ static void describe(AttentionOp op, RuleBuilder &rule) {
 }
 
 std::optional<Rule> suffuse::getRule(Operation *op) {
-  if (isElementwise(op) || isSplat(op) || isa<WeightOp, CheckOp>(op)) {
+  if (isElementwise(op) || isSplat(op) ||
+      isa<dist::StageOp, WeightOp, CheckOp>(op)) {
     Rule rule = Rule::elementwise(op->getOperandTypes(), op->getResultTypes());
     // The terms of a narrow sum stay wide until they are combined.
     rule.addsTerms =

@@ -114,6 +114,8 @@ Value suffuse::buildExchange(GraphBuilder &b, RankView &view,
   RankedTensorType type =
       view.holds(route.to) ? view.getType(route.to) : nullptr;
 
+  if (!source && !type)
+    return {};
   if (route.kind == "local_slice") {
     if (!type || source.getType() == type)
       return type ? source : Value();

@@ -225,15 +225,20 @@ private:
   void visit(PutRowsOp op) { requireRowMajor(op); }
   void visit(CheckOp op) { requireRowMajor(op); }
 
+  /// A rank that only receives takes the order of one that has sent.
   void visit(dist::ExchangeOp op) {
-    if (op.getInput() && op.getResult())
-      setOrder(op.getResult(), getSettledOrder(op.getInput()));
+    if (op.getInput())
+      sentOrders[op.getRouteAttr()] = getSettledOrder(op.getInput());
+    if (auto sent = sentOrders.find(op.getRouteAttr());
+        op.getResult() && sent != sentOrders.end())
+      setOrder(op.getResult(), sent->second);
   }
 
   void visit(dist::WriteOp op) { requireRowMajor(op); }
 
   bool filtersChannelsLast;
   DenseSet<Value> free;
+  DenseMap<Attribute, Dims> sentOrders;
   DenseMap<std::pair<Value, Attribute>, Value> reorders;
 };
 
@@ -241,8 +246,9 @@ struct Order : suffuse::impl::OrderPassBase<Order> {
   using Base::Base;
 
   void runOnOperation() override {
+    Orderer orderer(filtersChannelsLast);
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
-      Orderer(filtersChannelsLast).visit(function.front());
+      orderer.visit(function.front());
   }
 };
 } // namespace

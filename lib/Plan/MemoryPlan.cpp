@@ -1,10 +1,11 @@
 //===- MemoryPlan.cpp - Where each tensor lies ----------------------------===//
 //
 //  1. Give each tensor an allocation, and note when it is first and last
-//     used. A use inside a loop lasts until the loop ends.
+//     used. A use inside a loop lasts until the loop ends, and that of an
+//     exchange's source for as long as it may be under way.
 //  2. Nest one in another where that saves a copy: a result in its port, a
 //     branch's value in the `if`'s result, a shard between its halos, a first
-//     state where the loop carries it.
+//     or a received state where the loop carries it.
 //  3. Place the outermost ones in the arena, largest first, each at the lowest
 //     offset that is free for all its life.
 //
@@ -26,6 +27,47 @@ static constexpr int64_t alignment = 256;
 
 static int64_t getBytes(Value value) {
   return countOf(value) * getElementBytes(elementOf(value));
+}
+
+/// Whether `value` may be read at or after `op`, in the same step.
+static bool isReadFrom(Value value, Operation *op) {
+  return llvm::any_of(value.getUsers(), [&](Operation *user) {
+    if (auto alias = dyn_cast<plan::AliasOp>(user))
+      return isReadFrom(alias, op);
+    for (Operation *at = op;; at = at->getParentOp())
+      if (Operation *beside = at->getBlock()->findAncestorOpInBlock(*user))
+        return beside == at ? at == op : at->isBeforeInBlock(beside);
+  });
+}
+
+/// Whether `next` only arrives from another rank, once `carried` is not needed.
+static bool canArriveIn(Value carried, Value next, Block *block) {
+  if (next.getParentBlock() != block)
+    return false;
+  if (auto branch = next.getDefiningOp<graph::IfOp>())
+    return llvm::all_of(branch->getRegions(), [&](Region &side) {
+      unsigned index = cast<OpResult>(next).getResultNumber();
+      return canArriveIn(carried, side.front().back().getOperand(index),
+                         &side.front());
+    });
+  auto exchange = next.getDefiningOp<dist::ExchangeOp>();
+  return exchange && !exchange.getInput() && !isReadFrom(carried, exchange);
+}
+
+/// The op until which the source of `op` is best kept: the first to need the
+/// result or, with none, the first send that follows some work.
+static Operation *findEnd(dist::ExchangeOp op) {
+  bool hasWorked = false;
+  Operation *next = op->getNextNode();
+  for (; next->getNextNode() && next->getNumRegions() == 0;
+       next = next->getNextNode()) {
+    auto send = dyn_cast<dist::ExchangeOp>(next);
+    if (op.getResult() ? llvm::is_contained(next->getOperands(), op.getResult())
+                       : send && !send.getResult() && hasWorked)
+      break;
+    hasWorked |= isa<plan::DispatchOp, graph::MatmulOp, graph::ConvOp>(next);
+  }
+  return next;
 }
 
 namespace {
@@ -65,6 +107,8 @@ public:
 
   void visit(Block &block) {
     for (Operation &op : block) {
+      for (Value source : underWay.lookup(&op))
+        use(source);
       ++now;
       for (Value operand : op.getOperands())
         use(operand);
@@ -172,6 +216,8 @@ private:
 
   void visit(dist::ExchangeOp op) {
     allocateResults(op);
+    if (op.getInput())
+      underWay[findEnd(op)].push_back(op.getInput());
     if (!op.getKeeps())
       return;
     // The shard must be one stretch of the wider buffer.
@@ -233,10 +279,14 @@ private:
         tryNest(init, slot, op->getBlock());
     }
     visit(op.getBody().front());
+    // A send that outlasts the step must not find the next row in its place.
+    use(op.getRow());
 
     for (auto [next, carried] :
          llvm::zip(op.getYield()->getOpOperands(), op.getCarried())) {
       use(carried);
+      if (canArriveIn(carried, next.get(), &op.getBody().front()))
+        tryNest(next.get(), slots.at(carried), &op.getBody().front());
       Allocation *source = slots.at(next.get()).allocation;
       if (source != slots.at(carried).allocation && source->isCarried)
         staging[&next] = allocate(carried);
@@ -252,6 +302,8 @@ private:
 
   const DenseMap<Attribute, FlatSymbolRefAttr> &constants;
   std::deque<Allocation> allocations;
+  /// The sources of the exchanges that end in front of each op.
+  DenseMap<Operation *, SmallVector<Value>> underWay;
   int64_t now = 0;
 };
 } // namespace

@@ -44,6 +44,14 @@ static std::string fillIn(std::string message, std::span<const double> values) {
   return message;
 }
 
+/// A pipeline's sends outlast their step, which so cannot be replayed. That is
+/// decided for all ranks alike, since they meet before a replay.
+static bool isPipelined(const fb::BundleT &bundle) {
+  return std::ranges::any_of(bundle.exchanges, [](const auto &exchange) {
+    return exchange->kind == "send";
+  });
+}
+
 Executor::Executor(const fb::BundleT &bundle, int64_t rank,
                    const HostCode &hostCode, Device &device,
                    Communicator &communicator)
@@ -55,6 +63,7 @@ Executor::Executor(const fb::BundleT &bundle, int64_t rank,
   prepareBlock = resolveAll(program.prepare);
   isResolvingPrepare = false;
   callBlock = resolveAll(program.call);
+  zeroReceiveBuffers(program);
   device.finishMakingCalls();
   resizeTables(std::nullopt);
 }
@@ -150,14 +159,28 @@ Executor::Action Executor::resolve(const fb::CopyT &copy) {
 Executor::Action Executor::resolve(const fb::StartT &start) {
   return [this, &start,
           at = memory.track({start.source.get(), start.target.get()})] {
+    isUnderWay[start.exchange] = true;
     communicator.start(start.exchange,
                        {asBytes(at[0]), getStrides(start.source),
                         asBytes(at[1]), getStrides(start.target)});
   };
 }
 
+/// Whatever preparing has left in them is gone before the first call.
+void Executor::zeroReceiveBuffers(const fb::ProgramT &program) {
+  forEachAction<fb::StartT>(program.call, [&](const fb::StartT &start) {
+    if (bundle.exchanges[start.exchange]->kind == "send" && start.target &&
+        start.target->space == fb::Space::Arena)
+      packBlock.push_back(resolveEmptySum(*start.target, nullptr));
+  });
+}
+
 Executor::Action Executor::resolve(const fb::WaitT &wait) {
-  return [this, exchange = wait.exchange] { communicator.wait(exchange); };
+  return [this, exchange = wait.exchange] {
+    if (isUnderWay[exchange])
+      communicator.wait(exchange);
+    isUnderWay[exchange] = false;
+  };
 }
 
 Executor::Action Executor::resolve(const fb::FillTableT &fill) {
@@ -196,7 +219,7 @@ Executor::Block Executor::resolveStep(const fb::LoopT &loop) {
   Block block;
   for (auto [instructions, isReplayable] : findStretches(loop.body)) {
     Action body = [this, part = resolveAll(instructions)] { runBlock(part); };
-    if (!isReplayable) {
+    if (!isReplayable || isPipelined(bundle)) {
       block.push_back(std::move(body));
       continue;
     }
@@ -308,6 +331,7 @@ double Executor::run(const Call &call, std::stop_token stop) {
   setLimit({call.timeout, std::move(stop)});
   stepsDone = call.stepsDone;
   loopTable = nullptr;
+  isUnderWay.assign(bundle.exchanges.size(), false);
   resizeTables(call.steps);
   memory.placeCall(call.inputs, call.outputs, call.seed);
   double seconds = 0;

@@ -77,6 +77,8 @@ private:
   Action resolveEmptySum(const fb::BufferT &result, const fb::BufferT *bias);
 
   void resizeTables(std::optional<int64_t> steps);
+  void zeroReceiveBuffers(const fb::ProgramT &program);
+
   void setLimit(WaitLimit newLimit);
   void runBlock(const Block &block) const;
   void checkNotStopped() const;
@@ -103,6 +105,8 @@ private:
   int64_t stretchCount = 0;
 
   // While running.
+  /// For each exchange.
+  std::vector<bool> isUnderWay;
   WaitLimit limit{};
   std::atomic<int64_t> *stepsDone = nullptr;
   /// The table of the innermost loop under way, if any, and its current row.

@@ -14,6 +14,7 @@ from suffuse.exporting import capture_example, export, make_convention
 from suffuse.layouts import check_mesh, check_ranks, find_layouts, find_weight_layouts
 from suffuse.options import Options, check_links, check_memory_limit, check_strict
 from suffuse.program import COMPILER_TURN, Program, Resources, Source
+from suffuse.stages import Stages, check_stages, checking_boundaries
 from suffuse.weights import Weights
 
 
@@ -31,6 +32,7 @@ def compile(
     mesh: Mapping[str, int] | None = None,
     layouts: Sequence[Any] | Mapping[str, Any] | Literal["auto"] | None = None,
     weight_layouts: Mapping[str, Any] | None = None,
+    stages: Stages | None = None,
     ranks: Sequence[int] | None = None,
     memory_limit: int | str | None = None,
     links: Mapping[str, Mapping[str, float | str]] | None = None,
@@ -46,7 +48,7 @@ def compile(
     each dimension has None, an axis name or a tuple of them. With "auto" it picks the split itself.
     `weight_layouts` maps patterns of weights' names to layouts. `memory_limit` is for each rank, in
     bytes or such as "24 GiB". `links` gives axes a "latency" and a "bandwidth". `strict` refuses
-    any reshard that `suffuse.constrain` does not ask for.
+    any reshard that `suffuse.constrain` does not ask for. `stages` cuts it into a pipeline.
 
     `target` is "cpu", "cuda" or such as "cuda:sm_90". `threads` counts those of each rank, and
     `devices` lists the GPUs that the ranks take in turn. The program keeps a copy of the module's
@@ -61,7 +63,8 @@ def compile(
         pinned = None if is_auto else layouts
         found = find_layouts(pinned, example.arguments, example.positional, sizes)
         by_weight = find_weight_layouts(weight_layouts, module, sizes)
-        placement = importer.Placement(sizes, check_ranks(ranks, sizes), by_weight)
+        stages = check_stages(stages, module, sizes)
+        placement = importer.Placement(sizes, check_ranks(ranks, sizes), by_weight, stages)
         limit = check_memory_limit(memory_limit)
         options = Options(target, check_strict(strict), is_auto, limit, check_links(links, sizes))
     gpus = check_devices(devices)
@@ -70,7 +73,8 @@ def compile(
     if not gpus and target.startswith("cuda") and math.prod(sizes.values()) == 1:
         gpus = [device.index for device in example.devices.values() if device.type == "cuda"][:1]
     with COMPILER_TURN:
-        exported, names = export(module, example)
+        with checking_boundaries(stages, module):
+            exported, names = export(module, example)
         inputs = [importer.InputSpec(name, found.get(name)) for name in names]
         imported = importer.import_program(exported, inputs, placement, caller)
         try:

@@ -49,7 +49,7 @@ def name_place(place: Place) -> str:
     return str(place[0]) + "".join(f"[{key!r}]" for key in place[1:])
 
 
-def _open(value: Any) -> tuple[Kind, dict[Any, Any]] | None:
+def open_container(value: Any) -> tuple[Kind, dict[Any, Any]] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return "dataclass", {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
     if isinstance(value, tuple) and hasattr(value, "__match_args__"):
@@ -67,7 +67,7 @@ def capture(value: object, place: Place, make_slot: Callable[[Tensor, Place], Sl
         return make_slot(value, place)
     if value is None or isinstance(value, int | float | str):
         return Constant(value)
-    opened = _open(value)
+    opened = open_container(value)
     # The depth stops a list that contains itself.
     if opened is None or len(place) > 32:
         raise Error(
@@ -118,7 +118,7 @@ def match(node: Node, value: object, place: Place) -> Iterator[tuple[Slot, Tenso
     elif isinstance(node, Constant):
         if _is_same(value, node.value):
             return
-    elif opened := _open(value):
+    elif opened := open_container(value):
         kind, items = opened
         if items.keys() == node.items.keys():
             for key, item in node.items.items():

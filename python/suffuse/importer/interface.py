@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 from suffuse.layouts import Layout
+from suffuse.stages import Stages
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,13 @@ class InputSpec:
 
 @dataclass(frozen=True)
 class Placement:
-    """The mesh, and the weights that are pinned on it."""
+    """The mesh, the weights that are pinned on it, and the stages that lie along it."""
 
     mesh: Mapping[str, int] = field(default_factory=dict)
     # In the mesh's row-major order. Empty means 0, 1, 2, ...
     ranks: Sequence[int] = ()
     weights: Mapping[str, Layout] = field(default_factory=dict)
+    stages: Stages | None = None
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from suffuse.importer.ir.printer import print_module, quote, reachable
 from suffuse.importer.ir.value import SMALL_INTEGERS, Value, emit, full
 from suffuse.importer.items import Item
 from suffuse.importer.origin import Origin, find_origin
+from suffuse.importer.stages import StageTracker
 from suffuse.importer.translate import UNTYPED, Translator, find_fault
 from suffuse.layouts import Layout
 
@@ -34,9 +35,11 @@ def import_program(
         )
     exported = _make_functional(exported)
     sources = _Sources(exported, inputs, placement.weights)
-    translator = Translator(placement.mesh, caller)
+    stages = StageTracker(placement.stages.cuts if placement.stages else ())
+    translator = Translator(placement.mesh, stages, caller)
     leaves = translator.translate(exported.graph_module, sources.values)
     refusals = [*sources.refusals, *_find_mutations(exported, caller), *translator.refusals]
+    refusals = refusals or stages.find_faults()
     if refusals:
         count = f" for {len(refusals)} reasons" if len(refusals) > 1 else ""
         raise Error("\n  ".join([f"cannot compile the module{count}:", *refusals]))

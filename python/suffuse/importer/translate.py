@@ -32,6 +32,7 @@ from suffuse.importer.ir.value import (
 from suffuse.importer.ir.views import reshape
 from suffuse.importer.items import Item, compute_item
 from suffuse.importer.origin import Origin, find_origin
+from suffuse.importer.stages import StageTracker
 from suffuse.importer.table import COMPLEX_TABLE, TABLE, Entry, Expected
 
 # Arguments that say how a result is stored, and not what it is.
@@ -127,8 +128,9 @@ def _lower_by_parts(entry: Entry, out: Expected, args: list[Any], kwargs: Any) -
 
 
 class Translator:
-    def __init__(self, mesh: Mapping[str, int], caller: Origin) -> None:
+    def __init__(self, mesh: Mapping[str, int], stages: StageTracker, caller: Origin) -> None:
         self._mesh = mesh
+        self._stages = stages
         self._caller = caller
         # Each message once, in the order of the program.
         self.refusals: dict[str, None] = {}
@@ -162,7 +164,9 @@ class Translator:
         origin = find_origin(node, self._caller)
         try:
             if not any(leaf is UNTYPED for leaf in tree_leaves((args, kwargs))):
-                return _locate(self._lower(node, args, kwargs), origin)
+                result = self._lower(node, *self._stages.enter(node, (args, kwargs)))
+                self._stages.name(node, _parts(result))
+                return _locate(result, origin)
             # What led here is reported already, so speak only of an op that could never work.
             is_known = str(node.target) in TABLE or node.target is CONSTRAIN
             if isinstance(node.target, OpOverload) and not is_known:

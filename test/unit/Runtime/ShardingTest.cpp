@@ -106,6 +106,7 @@ static Sharding drawEnd(std::mt19937 &random, const Mesh &mesh,
       sharding.rootAxes.push_back(axis);
   }
   std::ranges::sort(sharding.rootAxes);
+  sharding.rootPosition = draw(random, 0, mesh.getSize(sharding.rootAxes) - 1);
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     auto &[split, shards] = sharding.dims[dim];
     int64_t count = mesh.getSize(split);

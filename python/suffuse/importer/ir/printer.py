@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from suffuse.importer.interface import InputSpec, Placement
 from suffuse.importer.ir.value import Value
 from suffuse.layouts import Layout
+from suffuse.stages import Stages
 
 
 def quote(text: str) -> str:
@@ -41,6 +42,10 @@ def _mesh(placement: Placement) -> str:
     return f"dist.mesh @mesh = <[{axes}]{ranks}>"
 
 
+def _pipeline(stages: Stages) -> str:
+    return f"dist.pipeline along {quote(stages.axis)} placement {quote(stages.placement)}"
+
+
 def _attributes(spec: InputSpec) -> str:
     attributes = f"graph.name = {quote(spec.name)}"
     if spec.layout is not None:
@@ -73,6 +78,7 @@ def print_module(
     returned = ", ".join(names[result] for result in results)
     lines = [
         *([f"{_mesh(placement)} loc({location})"] if placement.mesh else []),
+        *([f"{_pipeline(placement.stages)} loc({location})"] if placement.stages else []),
         f"func.func @main({parameters}) -> ({_types(results)}) {{",
         *body,
         f"  return {returned} : {_types(results)} loc({location})",

@@ -1,0 +1,73 @@
+//===- StartEarly.cpp - Begins an exchange before the work in front of it -===//
+//
+// A ring's next block, a halo or a stage's next input can travel while the rank
+// computes something else. Such an exchange moves up over the work since the
+// last one, as far as its source allows:
+//
+//   X0 a X1 b X2 c   becomes   X0 X1 a X2 b c
+//
+// Going further would only hold more buffers. Exchanges keep their order, which
+// all ranks share.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Passes.h"
+
+namespace suffuse {
+#define GEN_PASS_DEF_STARTEARLYPASS
+#include "lib/Passes.h.inc"
+} // namespace suffuse
+
+using namespace suffuse;
+
+/// The op in front of which `op` can stand, no earlier than `place`.
+static Operation *findPlace(Operation *op, Operation *place) {
+  for (Value operand : op->getOperands()) {
+    Operation *source = operand.getDefiningOp();
+    if (!source || source->getBlock() != op->getBlock() ||
+        source->isBeforeInBlock(place))
+      continue;
+    if (isa<plan::AliasOp>(source))
+      if (Operation *earlier = findPlace(source, place); earlier != source)
+        source->moveBefore(earlier);
+    place = source->getNextNode();
+  }
+  return place;
+}
+
+static void startEarly(Block &block, SymbolTable &symbols) {
+  Operation *lastExchange = nullptr, *work = nullptr;
+  bool isWorkClosed = true;
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    if (op.getNumRegions() > 0) {
+      work = nullptr;
+      isWorkClosed = true;
+    } else if (isa<plan::DispatchOp, graph::MatmulOp, graph::ConvOp>(op)) {
+      if (std::exchange(isWorkClosed, false))
+        work = &op;
+    } else if (auto exchange = dyn_cast<dist::ExchangeOp>(op)) {
+      StringRef kind =
+          symbols.lookup<dist::RouteOp>(exchange.getRoute()).getKind();
+      if (work &&
+          (kind == "ring" || kind == "halo_exchange" || kind == "send")) {
+        bool isBlocked = lastExchange && work->isBeforeInBlock(lastExchange);
+        Operation *place =
+            findPlace(&op, isBlocked ? lastExchange->getNextNode() : work);
+        if (place != &op)
+          op.moveBefore(place);
+      }
+      lastExchange = &op;
+      isWorkClosed = true;
+    }
+  }
+}
+
+namespace {
+struct StartEarly : suffuse::impl::StartEarlyPassBase<StartEarly> {
+  void runOnOperation() override {
+    SymbolTable symbols(getOperation());
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      function.walk([&](Block *block) { startEarly(*block, symbols); });
+  }
+};
+} // namespace
