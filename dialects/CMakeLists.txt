@@ -20,7 +20,8 @@ suffuse_dialect(Graph graph
   SOURCES Graph/Builder.cpp Graph/Graph.cpp Graph/GraphControlFlow.cpp
           Graph/GraphFolders.cpp Graph/GraphVerifiers.cpp)
 suffuse_dialect(Sampler sampler
-  SOURCES Sampler/Sampler.cpp Sampler/SamplerAttrs.cpp
+  SOURCES Sampler/DiffusersConfig.cpp Sampler/Sampler.cpp Sampler/SamplerAttrs.cpp
+          Sampler/SamplerRegions.cpp
   LINKS SuffuseGraphDialect)
 suffuse_dialect(Dist dist
   SOURCES Dist/Dist.cpp Dist/DistAttrs.cpp Dist/Layout.cpp

@@ -5,8 +5,6 @@
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
-#include <fmt/format.h>
-
 using namespace suffuse;
 using namespace suffuse::sampler;
 
@@ -43,8 +41,8 @@ void SamplerDialect::initialize() {
       >();
 }
 
-static LogicalResult verifyTimeOfEachSample(Operation *op, Type time,
-                                            Value latents) {
+LogicalResult sampler::verifyTimeOfEachSample(Operation *op, Type time,
+                                              Value latents) {
   auto vector = dyn_cast<RankedTensorType>(time);
   if (vector && isa<FloatType>(vector.getElementType()) &&
       vector.getRank() == 1 &&
@@ -54,13 +52,61 @@ static LogicalResult verifyTimeOfEachSample(Operation *op, Type time,
          << latents.getType() << ", but got " << time;
 }
 
+bool sampler::isFlowMatching(Attribute scheduler) {
+  auto diffusers = dyn_cast<DiffusersAttr>(scheduler);
+  return diffusers && diffusers.read().kind == DiffusersConfig::Kind::FlowMatch;
+}
+
+LogicalResult sampler::verifyTimes(Operation *op, Attribute scheduler,
+                                   Value times) {
+  bool isDiffusers = isa<DiffusersAttr>(scheduler);
+  if (auto timesteps = times.getDefiningOp<TimestepsOp>();
+      timesteps && timesteps.getScheduler() != scheduler &&
+      (isDiffusers || isa<DiffusersAttr>(timesteps.getScheduler())))
+    return op->emitOpError("has the times of another scheduler");
+  if (times.getDefiningOp<GivenTimesOp>() && isDiffusers &&
+      !isFlowMatching(scheduler))
+    return op->emitOpError("takes given times only under flow matching, or "
+                           "with a linear-Gaussian scheduler");
+  return success();
+}
+
+LogicalResult FirstTimeOp::verify() {
+  auto timesteps = getTimes().getDefiningOp<TimestepsOp>();
+  if (timesteps && isa<DiffusersAttr>(timesteps.getScheduler()))
+    return emitOpError("needs the times of a linear-Gaussian scheduler; "
+                       "'sampler.schedule' reads those of diffusers");
+  return success();
+}
+
+LogicalResult ScheduleOp::verify() {
+  int64_t rank = getPart() == SchedulePart::InitNoiseSigma ? 0 : 1;
+  if (rankOf(*this) != rank)
+    return emitOpError("gives a tensor of rank ")
+           << rank << ", not " << getType();
+  auto diffusers = dyn_cast<DiffusersAttr>(getScheduler());
+  if (getPart() == SchedulePart::Sigmas && diffusers &&
+      llvm::is_contained(
+          {DiffusersConfig::Kind::Ddim, DiffusersConfig::Kind::Ddpm},
+          diffusers.read().kind))
+    return emitOpError("cannot give sigmas, which DDIM and DDPM do not have");
+  return verifyTimes(*this, getScheduler(), getTimes());
+}
+
 LogicalResult TimestepsOp::verify() {
   int64_t steps = getStepsAttr().getInt();
   if (steps < 1)
     return emitOpError("needs at least one step, but got ") << steps;
-  if (steps > maxSteps)
-    return emitOpError("takes at most ")
-           << maxSteps << " steps, but got " << steps;
+  int64_t most = maxSteps;
+  if (auto diffusers = dyn_cast<DiffusersAttr>(getScheduler()))
+    most = diffusers.read().getMostSteps().value_or(most);
+  if (steps > most)
+    return emitOpError("takes at most ") << most << " steps, but got " << steps;
+  if (getSigmas() && !isFlowMatching(getScheduler()))
+    return emitOpError("takes sigmas only under flow matching");
+  if (getSigmas() && shapeOf(getSigmas())[0] != steps)
+    return emitOpError("expects a sigma for each of ")
+           << steps << " steps, but got " << getSigmas().getType();
   return success();
 }
 
@@ -116,8 +162,12 @@ LogicalResult FlowStepOp::inferReturnTypes(MLIRContext *context,
   ArrayRef<int64_t> field = sample.getShape();
   Dims each(field.size(), 1);
   each[0] = field[0];
-  ArrayRef<int64_t> shapes[] = {
-      field, field.take_front(), field, each, each, each, {}, field};
+  ArrayRef<int64_t> shapes[] = {field, field.take_front(),
+                                field, each,
+                                each,  each,
+                                {},    field,
+                                field, each,
+                                each};
   for (ArrayRef<int64_t> shape : shapes)
     types.push_back(RankedTensorType::get(shape, Float32Type::get(context)));
   return success();
@@ -140,81 +190,10 @@ LogicalResult FlowStepOp::verify() {
   return success();
 }
 
-/// Unknown for a function's argument, until that function is inlined.
-static std::optional<int64_t> countSteps(Value times) {
+std::optional<int64_t> sampler::countSteps(Value times) {
   if (auto timesteps = times.getDefiningOp<TimestepsOp>())
     return timesteps.getSteps();
   if (auto given = times.getDefiningOp<GivenTimesOp>())
     return countOf(given.getValues()) - 1;
   return std::nullopt;
-}
-
-static LogicalResult verifyStack(LoopOp op, StringRef name, Value stack,
-                                 int64_t count) {
-  Dims shape = {count};
-  llvm::append_range(shape, shapeOf(op.getLatents()));
-  Type expected = typeOf(op.getLatents()).clone(shape);
-  if (stack.getType() == expected)
-    return success();
-  return op.emitOpError("expects ")
-         << name << " of type " << expected << ", but got " << stack.getType();
-}
-
-/// A call may choose other times, so this holds every level in the window to
-/// the bound, and not only those of the default schedule.
-static LogicalResult verifyChurn(LoopOp op, const Churn &churn) {
-  if (!isa<VpAttr>(op.getScheduler()) || !churn.isInSigma || churn.low > 1)
-    return success();
-  double highest = (1 + churn.gamma) * std::min(churn.high, 1.0);
-  if (highest <= 1)
-    return success();
-  return op.emitOpError(fmt::format(
-      "may churn sigma up to {:g}, but under vp it cannot pass 1; set S_max "
-      "below {:g}",
-      highest, 1 / (1 + churn.gamma)));
-}
-
-Dims LoopOp::getKeptSteps() {
-  Dims steps(getTimeEval().value_or(ArrayRef<int64_t>()));
-  llvm::sort(steps);
-  steps.erase(llvm::unique(steps), steps.end());
-  return steps;
-}
-
-LogicalResult LoopOp::verify() {
-  std::optional<Churn> churn = Solver::get(getSolver()).churn;
-  if (churn && failed(verifyChurn(*this, *churn)))
-    return failure();
-  if (getNoise() && !churn)
-    return emitOpError("has noise, but ") << getSolver() << " draws none";
-  std::optional<int64_t> steps = countSteps(getTimes());
-  if (getNoise() && steps &&
-      failed(verifyStack(*this, "noise", getNoise(), *steps)))
-    return failure();
-
-  if (!getTimeEval() && !getStates())
-    return success();
-  Dims kept = getKeptSteps();
-  if (kept.empty() || !getStates())
-    return emitOpError("needs both steps in time_eval and a result for them");
-  for (int64_t step : kept)
-    if (steps && (step < 0 || step >= *steps))
-      return emitOpError("has ")
-             << step << " in time_eval, outside [0, " << *steps << ")";
-  return verifyStack(*this, "states", getStates(), std::ssize(kept));
-}
-
-LogicalResult LoopOp::verifyRegions() {
-  if ((*this)->getParentOfType<LoopOp>())
-    return emitOpError("cannot stand inside another loop");
-  Block &body = getBody().front();
-  Type type = getLatents().getType();
-  auto yield = dyn_cast<YieldOp>(body.back());
-  if (body.getNumArguments() != 2 || body.getArgument(0).getType() != type)
-    return emitOpError("expects its body to take latents of type ")
-           << type << " and a time";
-  if (!yield || yield.getPrediction().getType() != type)
-    return emitOpError("expects its body to yield ") << type;
-  return verifyTimeOfEachSample(*this, body.getArgument(1).getType(),
-                                getLatents());
 }

@@ -4,6 +4,7 @@
 #define SUFFUSE_DIALECTS_SAMPLER_SAMPLER_H
 
 #include "dialects/Graph/Graph.h"
+#include "dialects/Sampler/DiffusersConfig.h"
 
 #include <bit>
 #include <cmath>
@@ -41,6 +42,16 @@ struct PerChannel {
 /// The length of the scheduler's `sigma_data`, if that is a list.
 std::optional<int64_t> countChannels(Attribute scheduler);
 
+/// The default number of steps. Unknown for a function's argument, until that
+/// function is inlined.
+std::optional<int64_t> countSteps(Value times);
+
+bool isFlowMatching(Attribute scheduler);
+
+/// The times of diffusers mean something only to their own scheduler.
+LogicalResult verifyTimes(Operation *op, Attribute scheduler, Value times);
+LogicalResult verifyTimeOfEachSample(Operation *op, Type time, Value latents);
+
 /// Raises a noise level in [`low`, `high`] by the factor 1 + `gamma`.
 struct Churn {
   double gamma, low, high, noise;
@@ -48,6 +59,8 @@ struct Churn {
   bool isInSigma;
   /// Whether the noise makes up the rise in the level's square, or the time's.
   bool addsVarianceOfLevel;
+  /// The user's own functions, which may be null.
+  FlatSymbolRefAttr level, levelInverse, diffusion;
 };
 
 /// The parts that a solver's step is made of.

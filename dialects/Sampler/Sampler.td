@@ -14,8 +14,8 @@ def Sampler_Dialect : Dialect {
   let description = [{
     The user's program comes in with these ops around a model in `graph` ops.
     They settle the forward process x = alpha(t) * x0 + sigma(t) * noise, the
-    times to visit and the solver. They say nothing of meshes, and the `expand`
-    phase replaces them all with `graph` ops.
+    times to visit and the solver. Only maps and guidance may name mesh axes. The
+    `expand` phase replaces them all with `graph` ops.
 
     Dimension 0 is the batch, and a time is a vector with one entry for each
     sample. An op that needs noise draws it, unless given recorded `noise`.
@@ -51,19 +51,29 @@ defvar Sampler_OdeByDefault =
 def Sampler_TimestepsOp : Sampler_Op<"timesteps", [Pure]> {
   let summary = "A scheduler's times, and then 0";
   let description = [{
-    `steps` is the default, which each call may replace.
+    `steps` is the default, which each call may replace. A flow-matching
+    scheduler may be given `sigmas` to shift, which fix their number.
 
-    Constraints: `steps` is from 1 to a million.
+    Constraints: `steps` is from 1 to a million, or to as many as the scheduler
+    has; there is one of `sigmas` for each step.
   }];
-  let arguments = (ins Sampler_Scheduler:$scheduler, I64Attr:$steps);
+  let arguments = (ins Sampler_AnyScheduler:$scheduler, I64Attr:$steps,
+                       Optional<Sampler_Time>:$sigmas);
   let results = (outs Sampler_TimesType:$result);
-  let assemblyFormat = "$scheduler `steps` $steps attr-dict";
+  let assemblyFormat = [{
+    $scheduler `steps` $steps (`sigmas` $sigmas^ `:` type($sigmas))? attr-dict
+  }];
   let hasVerifier = 1;
 }
 
 def Sampler_GivenTimesOp : Sampler_Op<"given_times", [Pure]> {
   let summary = "Times taken from a tensor, with no 0 added";
-  let description = "Constraints: there are at least two; it stands outside the loop.";
+  let description = [{
+    To a flow-matching scheduler they are the sigmas, already shifted. A call
+    fails if they rise.
+
+    Constraints: there are at least two; it stands outside the loop.
+  }];
   let arguments = (ins Sampler_Time:$values);
   let results = (outs Sampler_TimesType:$result);
   let assemblyFormat = "$values attr-dict `:` type($values)";
@@ -75,6 +85,23 @@ def Sampler_FirstTimeOp : Sampler_Op<"first_time", [Pure]> {
   let arguments = (ins Sampler_TimesType:$times);
   let results = (outs Sampler_Time:$result);
   let assemblyFormat = "$times attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Sampler_ScheduleOp : Sampler_Op<"schedule", [Pure]> {
+  let summary = "The timesteps or the sigmas of a loop, or its first deviation";
+  let description = [{
+    There is an entry for each step and one for the end, of which the result has
+    the first. Any further entries are 0.
+
+    Constraints: `init_noise_sigma` has rank 0 and the others rank 1; the times
+    suit the scheduler; DDIM and DDPM have no sigmas.
+  }];
+  let arguments = (ins Sampler_SchedulePart:$part, Sampler_AnyScheduler:$scheduler,
+                       Sampler_TimesType:$times);
+  let results = (outs Suffuse_FloatTensor:$result);
+  let assemblyFormat = "$part $scheduler `,` $times attr-dict `:` type($result)";
+  let hasVerifier = 1;
 }
 
 def Sampler_NoiseOp : Sampler_Op<"noise"> {
@@ -183,40 +210,109 @@ def Sampler_DenoiserOp : Sampler_Op<"denoiser",
   let hasVerifier = 1;
 }
 
-def Sampler_LoopOp : Sampler_Op<"loop", [AllTypesMatch<["latents", "result"]>]> {
-  let summary = "Follows a denoiser over `times`";
+def Sampler_LoopOp : Sampler_Op<"loop",
+    [AttrSizedOperandSegments, AllTypesMatch<["latents", "result"]>]> {
+  let summary = "Takes latents through `times`";
   let description = [{
     The body is the model: it takes the latents and the time, and yields what
-    `prediction` names. The solver may call it several times in a step.
+    `prediction` or diffusers' config names. The solver may call it several times
+    in a step. Steps before `start` are skipped. Recorded `noise` stacks a draw
+    for each step.
 
-    Recorded `noise` stacks the churn's draw for each step. `states` stacks the
-    latents after the steps in `time_eval`, in step order and each once. With
-    either, a call cannot change the program's number of steps.
+    The first of `kept` is `[batch, slots, ...]`. It has the latents after the
+    steps in `time_eval`, in step order and each once, or else before the first
+    step and after each. A rollout, whose solver is a flow step, may then keep
+    `[batch, slots - 1]` log-probabilities. A slot that no step fills is 0.
 
     Constraints: the body takes and yields the latents' type, and takes one time
-    for each sample; loops do not nest; `noise` goes with a stochastic solver;
-    `time_eval` names steps that there are, and comes with `states`; churn in
-    the sigma of `vp` cannot pass 1.
+    for each sample, or two under `own_step`; loops do not nest; a linear-Gaussian
+    scheduler has a solver, and a prediction unless that is `own_step`; one of
+    diffusers has neither, except a flow step under flow matching; the times suit
+    the scheduler; `noise` goes with a step that draws; `time_eval` names steps
+    that there are; churn in the sigma of `vp` cannot pass 1.
   }];
-  let arguments = (ins Sampler_Scheduler:$scheduler, Sampler_Solver:$solver,
-    Sampler_TimesType:$times, Suffuse_FloatTensor:$latents,
-    Sampler_Prediction:$prediction, Sampler_OdeByDefault:$denoising_type,
-    Optional<Suffuse_FloatTensor>:$noise,
+  let arguments = (ins Sampler_AnyScheduler:$scheduler,
+    OptionalAttr<Sampler_Solver>:$solver, Sampler_TimesType:$times,
+    Suffuse_FloatTensor:$latents, Optional<0DTensorOf<[I32, I64]>>:$start,
+    OptionalAttr<Sampler_Prediction>:$prediction,
+    Sampler_OdeByDefault:$denoising_type, Optional<Suffuse_FloatTensor>:$noise,
     OptionalAttr<DenseI64ArrayAttr>:$time_eval);
   let results = (outs Suffuse_FloatTensor:$result,
-                      Optional<Suffuse_FloatTensor>:$states);
+                      Variadic<Suffuse_FloatTensor>:$kept);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = [{
-    $scheduler `,` $solver `over` $times `from` $latents
-    (`noise` $noise^ `:` type($noise))? `predicts` $prediction
-    (`as` $denoising_type^)? (`time_eval` $time_eval^)? attr-dict `:`
-    type($latents) (`->` type($states)^)? $body
+    $scheduler (`,` $solver^)? `over` $times `from` $latents
+    (`start` $start^ `:` type($start))? (`noise` $noise^ `:` type($noise))?
+    (`predicts` $prediction^)? (`as` $denoising_type^)?
+    (`time_eval` $time_eval^)? attr-dict `:` type($latents) (`->` type($kept)^)?
+    $body
   }];
   let extraClassDeclaration = [{
     /// The steps of `time_eval`, in order and each once.
     Dims getKeptSteps();
+    bool isRollout();
+    /// These two are null unless they are kept.
+    Value getStates() { return getKept().empty() ? Value() : getKept()[0]; }
+    Value getLogProbs() { return getKept().size() < 2 ? Value() : getKept()[1]; }
   }];
   let hasVerifier = 1;
+  let hasRegionVerifier = 1;
+}
+
+def Sampler_GuidanceOp : Sampler_Op<"guidance", [AttrSizedOperandSegments]> {
+  let summary = "Classifier-free guidance";
+  let description = [{
+    Runs the body on `uncond` and on `cond` as one batch, or one on each rank of
+    `axis`, and gives u + scale * (c - u). `rescale` is the share of the way by
+    which each sample's deviation then goes back to that of c.
+
+    Constraints: `uncond`, `cond` and the body's arguments have the same types;
+    the body yields the result's; `scale` and `rescale` have rank 0 or an entry
+    for each sample.
+  }];
+  defvar Factor = TensorRankOf<[F32, BF16, F16, F64], [0, 1]>;
+  let arguments = (ins Variadic<Suffuse_Tensor>:$uncond,
+    Variadic<Suffuse_Tensor>:$cond, Factor:$scale, Optional<Factor>:$rescale,
+    OptionalAttr<StrAttr>:$axis);
+  let results = (outs Suffuse_FloatTensor:$result);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    `(` $uncond `)` `,` `(` $cond `)` `scale` $scale (`rescale` $rescale^)?
+    (`over` $axis^)? attr-dict `:` `(` type($uncond) `)` `,` `(` type($cond) `)`
+    `,` type($scale) (`,` type($rescale)^)? `->` type($result) $body
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def Sampler_MapOp : Sampler_Op<"map"> {
+  let summary = "Applies its body to each example of a batch";
+  let description = [{
+    The body takes an example's index and its part of each input, and yields its
+    part of each result. It may use values from outside, which all examples
+    share. Each position along `axes` takes one run of examples, and works
+    through it in micro-batches of at most `batch_size`.
+
+    If they are `interleaved`, all micro-batches are under way at once, as a
+    pipeline needs: they share each loop in the body, and memory follows the batch.
+
+    Constraints: inputs and results have one leading extent, and the body's types
+    are theirs without it; there is a result; `batch_size` is positive; it stands
+    in no other map, and in no guidance.
+  }];
+  let arguments = (ins Variadic<Suffuse_Tensor>:$inputs,
+    DefaultValuedAttr<I64Attr, "1">:$batch_size,
+    DefaultValuedAttr<StrArrayAttr, "{}">:$axes, UnitAttr:$interleaved);
+  let results = (outs Variadic<Suffuse_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = [{
+    `(` $inputs `)` (`batch_size` $batch_size^)? (`over` $axes^)?
+    (`interleaved` $interleaved^)? attr-dict `:` functional-type($inputs, $results)
+    $body
+  }];
+  let extraClassDeclaration = [{
+    int64_t countExamples() { return shapeOf(getResult(0))[0]; }
+    BlockArgument getIndex() { return getBody().getArgument(0); }
+  }];
   let hasRegionVerifier = 1;
 }
 
@@ -225,8 +321,8 @@ def Sampler_FlowStepOp : Sampler_Op<"flow_step", [AttrSizedOperandSegments,
   let summary = "One step of a flow, and the log-probability of its result";
   let description = [{
     Each sample steps from the position of its `timestep` in `timesteps`, or from
-    the second if there are several. Its `log_prob` is NaN if there is none, or if
-    the sigmas rise there. With `prev_sample`, that is scored and nothing is
+    the second if there are several. A call fails if there is none, or if the
+    sigmas rise. With `prev_sample`, that is scored and nothing is
     drawn. All results are f32; docs/sampling.md defines them.
 
     Constraints: there is one more sigma than timesteps; there is one timestep
@@ -241,7 +337,8 @@ def Sampler_FlowStepOp : Sampler_Op<"flow_step", [AttrSizedOperandSegments,
     Optional<Suffuse_FloatTensor>:$noise, Optional<Suffuse_FloatTensor>:$given);
   let results = (outs F32Tensor:$prev_sample, F32Tensor:$log_prob,
     F32Tensor:$prev_sample_mean, F32Tensor:$std_dev_t, F32Tensor:$sqrt_neg_dt,
-    F32Tensor:$sigma, F32Tensor:$sigma_max, F32Tensor:$grad_model_output);
+    F32Tensor:$sigma, F32Tensor:$sigma_max, F32Tensor:$grad_model_output,
+    F32Tensor:$grad_mean, F32Tensor:$mean_of_sample, F32Tensor:$mean_of_velocity);
   let assemblyFormat = [{
     $sde_type `over` $sigmas `,` $timesteps `at` $timestep `from` $sample `,`
     $model_output (`noise` $noise^)? (`prev_sample` $given^)? attr-dict `:`
@@ -251,10 +348,10 @@ def Sampler_FlowStepOp : Sampler_Op<"flow_step", [AttrSizedOperandSegments,
 }
 
 def Sampler_YieldOp : Sampler_Op<"yield",
-                                 [Pure, Terminator, HasParent<"LoopOp">]> {
-  let summary = "Gives the model's prediction to the solver";
-  let arguments = (ins Suffuse_FloatTensor:$prediction);
-  let assemblyFormat = "$prediction attr-dict `:` type($prediction)";
+    [Pure, Terminator, ParentOneOf<["LoopOp", "GuidanceOp", "MapOp"]>]> {
+  let summary = "Ends a region";
+  let arguments = (ins Variadic<Suffuse_Tensor>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
 }
 
 #endif // SUFFUSE_SAMPLER_TD

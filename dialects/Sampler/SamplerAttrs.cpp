@@ -107,8 +107,10 @@ public:
     return sigmas(low, high).positive("rho", rho);
   }
   Checks &churn(double churn, double low, double high, double noise,
-                int64_t steps) {
-    return notNegative("S_churn", churn)
+                int64_t steps, Attribute level, Attribute inverse) {
+    return require(!level == !inverse,
+                   "sigma_fn and sigma_inv_fn come together")
+        .notNegative("S_churn", churn)
         .notNegative("S_min", low)
         .ordered("S_min", low, "S_max", high)
         .notNegative("S_noise", noise)
@@ -269,6 +271,16 @@ LogicalResult IddpmAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                   sigmaMin.value, sigmaMax.value));
 }
 
+LogicalResult
+DiffusersAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                      DictionaryAttr config) {
+  return success(DiffusersConfig::read(config, emitError).has_value());
+}
+
+DiffusersConfig DiffusersAttr::read() const {
+  return *DiffusersConfig::read(getConfig(), nullptr);
+}
+
 std::optional<int64_t> sampler::countChannels(Attribute scheduler) {
   PerChannel data = TypeSwitch<Attribute, PerChannel>(scheduler)
                         .Case<EdmAttr, EdmLogUniformAttr, StudentTEdmAttr>(
@@ -289,17 +301,19 @@ LogicalResult HeunAttr::verify(function_ref<InFlightDiagnostic()> emitError,
 LogicalResult
 EdmStochasticEulerAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                Real churn, Real low, Real high, Real noise,
-                               int64_t steps, bool) {
-  return Checks(emitError).churn(churn, low, high, noise, steps);
+                               int64_t steps, bool, FlatSymbolRefAttr level,
+                               FlatSymbolRefAttr inverse, FlatSymbolRefAttr) {
+  return Checks(emitError).churn(churn, low, high, noise, steps, level,
+                                 inverse);
 }
 
-LogicalResult
-EdmStochasticHeunAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                              Real alpha, Real churn, Real low, Real high,
-                              Real noise, int64_t steps, bool) {
+LogicalResult EdmStochasticHeunAttr::verify(
+    function_ref<InFlightDiagnostic()> emitError, Real alpha, Real churn,
+    Real low, Real high, Real noise, int64_t steps, bool,
+    FlatSymbolRefAttr level, FlatSymbolRefAttr inverse, FlatSymbolRefAttr) {
   return Checks(emitError)
       .fraction("Heun's alpha", alpha)
-      .churn(churn, low, high, noise, steps);
+      .churn(churn, low, high, noise, steps, level, inverse);
 }
 
 template <typename Attr>
@@ -310,12 +324,14 @@ static Churn getChurn(Attr attr, bool variesLevel) {
           .high = attr.getSMax(),
           .noise = attr.getSNoise(),
           .isInSigma = attr.getChurnInSigma(),
-          .addsVarianceOfLevel = variesLevel};
+          .addsVarianceOfLevel = variesLevel,
+          .level = attr.getSigmaFn(),
+          .levelInverse = attr.getSigmaInvFn(),
+          .diffusion = attr.getDiffusionFn()};
 }
 
 Solver Solver::get(Attribute attr) {
   return TypeSwitch<Attribute, Solver>(attr)
-      .Case([](EulerAttr) { return Solver{{}, {}}; })
       .Case([](HeunAttr heun) { return Solver{{}, heun.getAlpha().value}; })
       .Case([](EdmStochasticEulerAttr euler) {
         return Solver{getChurn(euler, /*variesLevel=*/false), {}};
@@ -323,7 +339,8 @@ Solver Solver::get(Attribute attr) {
       .Case([](EdmStochasticHeunAttr heun) {
         return Solver{getChurn(heun, /*variesLevel=*/true),
                       heun.getAlpha().value};
-      });
+      })
+      .Default(Solver());
 }
 
 //===----------------------------------------------------------------------===//

@@ -119,7 +119,23 @@ def Sampler_CustomAttr : Sampler_Attr<"Custom", "custom"> {
 
 def Sampler_Scheduler : AnyAttrOf<[Sampler_EdmAttr, Sampler_EdmLogUniformAttr,
   Sampler_StudentTEdmAttr, Sampler_VeAttr, Sampler_VpAttr, Sampler_IddpmAttr,
-  Sampler_CustomAttr], "a scheduler">;
+  Sampler_CustomAttr], "a linear-Gaussian scheduler">;
+
+def Sampler_DiffusersAttr : Sampler_Attr<"Diffusers", "diffusers"> {
+  let summary = "One of diffusers' schedulers, which is its own solver";
+  let description = [{
+    The keys are those of its `scheduler_config.json` that are not null, and the
+    options that a pipeline passes to it, such as `mu` and `eta`.
+
+    Constraints: we implement the class, and every feature that is switched on.
+  }];
+  let parameters = (ins "DictionaryAttr":$config);
+  let assemblyFormat = "`<` $config `>`";
+  let extraClassDeclaration = "DiffusersConfig read() const;";
+}
+
+def Sampler_AnyScheduler : AnyAttrOf<[Sampler_Scheduler, Sampler_DiffusersAttr],
+                                     "a scheduler">;
 
 //===----------------------------------------------------------------------===//
 // Solvers
@@ -146,15 +162,21 @@ class Sampler_ChurnAttr<string name, string attrMnemonic, dag own>
   let description = [{
     Where the noise level lies in [`S_min`, `S_max`], a step first raises it by
     adding noise. The level is the time, or with `churn_in_sigma` the
-    scheduler's sigma. `num_steps` does not follow the loop's number of steps.
+    scheduler's sigma. Functions like those of a custom scheduler may give the
+    level, its inverse and the squared diffusion instead. `num_steps` does not
+    follow the loop's number of steps.
 
     Constraints: those of the plain solver; `S_churn`, `S_min` and `S_noise` are
-    not negative; `S_min` <= `S_max`; `num_steps` is positive.
+    not negative; `S_min` <= `S_max`; `num_steps` is positive; `sigma_fn` and
+    `sigma_inv_fn` come together.
   }];
   let parameters = !con(own, (ins Sampler_Real<"0.0">:$S_churn,
     Sampler_Real<"0.0">:$S_min, Sampler_Real<"HUGE_VAL">:$S_max,
     Sampler_Real<"1.0">:$S_noise, Sampler_Count<"18">:$num_steps,
-    DefaultValuedParameter<"bool", "false">:$churn_in_sigma));
+    DefaultValuedParameter<"bool", "false">:$churn_in_sigma,
+    OptionalParameter<"FlatSymbolRefAttr">:$sigma_fn,
+    OptionalParameter<"FlatSymbolRefAttr">:$sigma_inv_fn,
+    OptionalParameter<"FlatSymbolRefAttr">:$diffusion_fn));
 }
 
 def Sampler_EdmStochasticEulerAttr
@@ -168,8 +190,10 @@ def Sampler_EdmStochasticHeunAttr
   let summary = "Churn, and then Heun's step";
 }
 
-def Sampler_Solver : AnyAttrOf<[Sampler_EulerAttr, Sampler_HeunAttr,
-  Sampler_EdmStochasticEulerAttr, Sampler_EdmStochasticHeunAttr], "a solver">;
+def Sampler_OwnStepAttr : AttrDef<Sampler_Dialect, "OwnStep"> {
+  let mnemonic = "own_step";
+  let summary = "The loop's body is the whole step, from one time to the next";
+}
 
 //===----------------------------------------------------------------------===//
 // Flow steps
@@ -197,5 +221,9 @@ def Sampler_FlowCpsAttr : Sampler_FlowAttr<"FlowCps", "flow_cps"> {
 
 def Sampler_SdeType : AnyAttrOf<[Sampler_FlowSdeAttr, Sampler_FlowCpsAttr],
                                 "flow_sde or flow_cps">;
+
+def Sampler_Solver : AnyAttrOf<[Sampler_EulerAttr, Sampler_HeunAttr,
+  Sampler_EdmStochasticEulerAttr, Sampler_EdmStochasticHeunAttr,
+  Sampler_OwnStepAttr, Sampler_SdeType], "a solver">;
 
 #endif // SUFFUSE_SAMPLER_ATTRS_TD

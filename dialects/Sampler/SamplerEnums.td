@@ -24,4 +24,11 @@ def Sampler_Coefficient : I32EnumAttr<"Coefficient", "a scheduler's function", [
   let cppNamespace = "::suffuse::sampler";
 }
 
+def Sampler_SchedulePart : I32EnumAttr<"SchedulePart", "a part of a schedule", [
+    I32EnumAttrCase<"Timesteps", 0, "timesteps">,
+    I32EnumAttrCase<"Sigmas", 1, "sigmas">,
+    I32EnumAttrCase<"InitNoiseSigma", 2, "init_noise_sigma">]> {
+  let cppNamespace = "::suffuse::sampler";
+}
+
 #endif // SUFFUSE_SAMPLER_ENUMS_TD

@@ -3,11 +3,15 @@
 //  1. Inline every call.
 //  2. Spell out flow steps, and turn each loop into a table and a rolled loop.
 //  3. Replace the other sampler ops, numbering their draws in program order.
-//  4. Rewrite reductions into forms whose parts can be combined across ranks.
+//     Rewrite reductions into forms whose parts can be combined across ranks.
+//  4. Vectorise the bodies of guidance and of maps, innermost first.
 //
 //===----------------------------------------------------------------------===//
 
 #include "lib/Expand/Expand.h"
+#include "lib/Expand/DiffusersSchedule.h"
+#include "lib/Expand/Loop.h"
+#include "lib/Expand/Scheduler.h"
 #include "lib/Passes.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -24,6 +28,10 @@ using namespace suffuse;
 /// The counter of Philox has 32 bits for the block of four within a sample.
 static constexpr int64_t maxDrawsOfSample = int64_t{1} << 34;
 
+/// Draws in a loop count their streams from here, so that they stay the same,
+/// and independent of the first latents, wherever those come from.
+static constexpr int64_t firstStreamOfSteps = int64_t{1} << 31;
+
 namespace {
 class Expander {
 public:
@@ -32,14 +40,13 @@ public:
 
   LogicalResult run(func::FuncOp entry) {
     entry.walk(expandFlowStep);
-    bool countsOnSteps = false;
     entry.walk([&](sampler::LoopOp op) {
-      countsOnSteps |= op.getNoise() || op.getStates();
-      stepColumns.insert(expandLoop(op));
+      stepColumns.insert(LoopBuilder(op).build());
     });
     entry.walk([&](Operation *op) {
       builder.setInsertionPoint(op);
       b.loc = op->getLoc();
+      checkTimes(op);
       if (Value replacement = expand(op)) {
         op->getResult(0).replaceAllUsesWith(
             b.cast(replacement, elementOf(op->getResult(0))));
@@ -52,31 +59,74 @@ public:
         op->setAttr(fast.getFastMathAttrName(),
                     builder.getAttr<arith::FastMathFlagsAttr>(
                         arith::FastMathFlags::none));
-      if (auto table = dyn_cast<graph::TableOp>(op); table && countsOnSteps)
-        table.setResizable(false);
       if (isa<sampler::TimestepsOp, sampler::GivenTimesOp>(op))
         op->erase();
     });
-    return failure(hasFailed);
+    if (hasFailed)
+      return failure();
+    WalkResult result = entry.walk([](Operation *op) {
+      return WalkResult(TypeSwitch<Operation *, LogicalResult>(op)
+                            .Case(expandGuidance)
+                            .Case(expandMap)
+                            .Default(success()));
+    });
+    return failure(result.wasInterrupted());
   }
 
 private:
+  void checkTimes(Operation *op) {
+    if (auto given = dyn_cast<sampler::GivenTimesOp>(op))
+      requireFalling(b, given.getValues(), "times");
+    auto timesteps = dyn_cast<sampler::TimestepsOp>(op);
+    if (timesteps && timesteps.getSigmas())
+      requireFalling(b, timesteps.getSigmas(), "sigmas");
+    if (timesteps && isa<sampler::DiffusersAttr>(timesteps.getScheduler()))
+      checkDiffusersSteps(b, timesteps);
+  }
+
   /// What replaces `op`, possibly in a wider type, or null if it stays.
   Value expand(Operation *op) {
     return TypeSwitch<Operation *, Value>(op)
-        .Case<sampler::FirstTimeOp, sampler::NoiseOp, sampler::SampleTimeOp,
-              sampler::LossWeightOp, sampler::InitLatentsOp,
-              sampler::AddNoiseOp, sampler::CoefficientOp, sampler::DenoiserOp,
-              graph::ReduceOp>([&](auto concrete) { return expand(concrete); })
+        .Case<sampler::FirstTimeOp, sampler::ScheduleOp, sampler::NoiseOp,
+              sampler::SampleTimeOp, sampler::LossWeightOp,
+              sampler::InitLatentsOp, sampler::AddNoiseOp,
+              sampler::CoefficientOp, sampler::DenoiserOp, graph::ReduceOp>(
+            [&](auto concrete) { return expand(concrete); })
         .Default(Value());
   }
 
   Value expand(sampler::FirstTimeOp op) {
+    Term first = readAtStart(b, op.getTimes(), [](TableBuilder &table) {
+      return table.getTime(table.step);
+    });
+    return b.spread(first.get(), shapeOf(op));
+  }
+
+  Value expand(sampler::ScheduleOp op) {
+    using sampler::SchedulePart;
+    auto getEntry = [&](TableBuilder &table, Term index) -> Term {
+      if (!isa<sampler::DiffusersAttr>(op.getScheduler())) {
+        Term time = table.getTime(index);
+        if (op.getPart() == SchedulePart::Timesteps)
+          return time;
+        return {
+            table.b,
+            Scheduler::get(op.getScheduler(), table.b)->getSigma(time.get())};
+      }
+      DiffusersSchedule schedule(op.getScheduler(), table);
+      if (op.getPart() == SchedulePart::Timesteps)
+        return select(index < table.steps, schedule.getTimestep(index), 0);
+      return op.getPart() == SchedulePart::Sigmas ? schedule.getSigma(index)
+                                                  : schedule.getInitialSigma();
+    };
+    // Each step has a row, so the last entry is in the last step's end.
     TableBuilder table(builder, b.loc, op.getTimes());
-    int64_t column = table.addColumn(table.getTime(0));
-    Value row = b.create<graph::FirstRowsOp>(table.getRowType().clone({1, 1}),
-                                             table.table);
-    return b.spread(b.take(row, {0, 1}, column), shapeOf(op));
+    int64_t start = table.addColumn(getEntry(table, table.step));
+    int64_t end = table.addColumn(getEntry(table, table.step + 1));
+    SmallVector<Value> entries = {table.readColumn(b, start, 1)};
+    if (countOf(op) > 1)
+      entries.push_back(table.readColumn(b, end, countOf(op) - 1));
+    return b.reshape(b.concat(entries, 0), shapeOf(op));
   }
 
   Value expand(sampler::NoiseOp op) {
@@ -187,11 +237,19 @@ private:
     Value seed = b.spread(
         b.create<graph::SeedOp>(RankedTensorType::get({}, i64)), shape);
     Value step = b.constant(0, seed);
-    if (auto loop = op->getParentOfType<graph::LoopOp>())
+    auto loop = op->getParentOfType<graph::LoopOp>();
+    if (loop)
       step = b.spread(b.cast(b.take(loop.getRow(), 0, stepColumns[loop]), i64),
                       shape);
     Value sample = b.iota(shape, sampleStrides);
-    Value stream = b.constant(streams++, seed);
+    // The examples of a map draw as if they stood in one batch.
+    if (auto map = op->getParentOfType<sampler::MapOp>()) {
+      Value index = map.getIndex();
+      Value first = b.create<arith::MulIOp>(
+          index, b.constant(shape.empty() ? 1 : shape[0], index));
+      sample = b.create<arith::AddIOp>(sample, b.spread(first, shape));
+    }
+    Value stream = b.constant(loop ? streamsOfSteps++ : streams++, seed);
     return b.create<graph::RandomOp>(
         RankedTensorType::get(shape, builder.getF32Type()), distribution, seed,
         sample, step, stream, b.iota(shape, elementStrides));
@@ -200,7 +258,7 @@ private:
   OpBuilder builder;
   graph::GraphBuilder b;
   DenseMap<graph::LoopOp, int64_t> stepColumns;
-  int64_t streams = 0;
+  int64_t streams = 0, streamsOfSteps = firstStreamOfSteps;
   bool hasFailed = false;
 };
 

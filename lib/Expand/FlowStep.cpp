@@ -1,167 +1,197 @@
 //===- FlowStep.cpp - One step of a flow, with its log-probability --------===//
 //
 // Both types of step are Gaussian, with the mean A * x + C * v. They differ
-// only in a few numbers for each sample, which are worked out in f64.
+// only in a few numbers for each sample, which are worked out in f64. A rollout
+// and a single step do the same arithmetic, so that they agree in every bit.
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Expand/DiffusersSchedule.h"
 #include "lib/Expand/Expand.h"
-
-#include "mlir/Dialect/Math/IR/Math.h"
+#include "lib/Expand/Loop.h"
 
 #include <numbers>
 
 using namespace suffuse;
-using Predicate = arith::CmpFPredicate;
+
+/// A log-probability is summed exactly while the mean squared distance from the
+/// mean is less than this many variances.
+static constexpr double exactVariances = 1024;
 
 namespace {
+/// For each sample, in f64. `max` is the second sigma of the schedule.
+struct Sigmas {
+  Term now, next, max;
+};
+
 /// An element's log-probability is offset - weight * (y - mean)^2.
 struct Transition {
-  Value diffusion, ofSample, ofVelocity, noiseScale, weight, offset;
+  Term diffusion, ofSample, ofVelocity, noiseScale, weight, offset;
+  bool isDeterministic;
 };
 
 class FlowBuilder {
 public:
-  explicit FlowBuilder(sampler::FlowStepOp op)
-      : op(op), builder(op), b(builder, op.getLoc()), f32(builder.getF32Type()),
-        f64(builder.getF64Type()) {}
+  FlowBuilder(graph::GraphBuilder &b, Attribute type, Sigmas sigma,
+              Value sample, Value velocity)
+      : b(b), sigma(sigma), dt(sigma.next - sigma.now),
+        rootDt(sqrt(sigma.now - sigma.next)),
+        step(TypeSwitch<Attribute, Transition>(type)
+                 .Case<sampler::FlowSdeAttr, sampler::FlowCpsAttr>(
+                     [&](auto attr) { return getTransition(attr); })),
+        x(narrow(sample)), v(narrow(velocity)),
+        mean(x * each(step.ofSample) + v * each(step.ofVelocity)),
+        elements(countOf(sample) / shapeOf(sample)[0]) {}
 
-  void build() {
-    findSigmas();
-    TypeSwitch<Attribute>(op.getSdeType())
-        .Case<sampler::FlowSdeAttr, sampler::FlowCpsAttr>([&](auto attr) {
-          buildStep(getTransition(attr), attr.getDeterministic());
-        });
-    op.erase();
+  /// The next sample. `given` may be null.
+  Value move(Value given, function_ref<Value()> getNoise) {
+    if (step.isDeterministic)
+      return (x + v * each(dt)).get();
+    return (given ? narrow(given)
+                  : mean + narrow(getNoise()) * each(step.noiseScale))
+        .get();
+  }
+
+  /// Adding and taking away a large number leaves a multiple of its last place.
+  /// Such terms add up without rounding, and so alike on every mesh.
+  Value score(Value y) {
+    Value distance = b.cast((narrow(y) - mean).get(), b.builder.getF64Type());
+    Term bound = square(step.noiseScale) * (exactVariances * elements);
+    Term large(b, b.spread(bound.get(), shapeOf(y)));
+    Term rounded = (square(Term(b, distance)) + large) - large;
+    Term total(b, b.reduce(graph::Reduction::Sum, rounded.get(),
+                           dimRange(1, rankOf(y))));
+    return narrow((step.offset - step.weight / elements * total).get()).get();
+  }
+
+  /// The results of `sampler.flow_step`, but for their shapes and types.
+  SmallVector<Value> getResults(Value y) {
+    Term distance = narrow(y) - mean, slope = 2 * step.weight / elements;
+    return {y,
+            score(y),
+            mean.get(),
+            step.diffusion.get(),
+            rootDt.get(),
+            sigma.now.get(),
+            Value(),
+            (distance * each(slope * step.ofVelocity)).get(),
+            (distance * each(slope)).get(),
+            step.ofSample.get(),
+            step.ofVelocity.get()};
   }
 
 private:
-  /// An unknown timestep has an index past the end, where a gather gives NaN.
-  void findSigmas() {
-    int64_t batch = shapeOf(op.getSample())[0];
-    Dims shape = {batch, countOf(op.getTimesteps())};
-    Value wanted = b.spread(b.cast(op.getTimestep(), f64), shape);
-    Value known = b.broadcast(b.cast(op.getTimesteps(), f64), shape, 1);
-    Value place = b.cast(b.iota(shape, {0, 1}), f64);
-    double nowhere = shape[1] + 1;
-    auto keepIf = [&](Value condition, Value places) {
-      return select(condition, places, b.constant(nowhere, places));
-    };
-    Value matches = keepIf(compare(wanted, Predicate::OEQ, known), place);
-    Value first = b.reduce(graph::Reduction::Min, matches, 1);
-    Value isLater = compare(matches, Predicate::OGT, b.spread(first, shape));
-    Value second = b.reduce(graph::Reduction::Min, keepIf(isLater, matches), 1);
-    Value index =
-        select(compare(second, Predicate::OLT, b.constant(nowhere, second)),
-               second, first);
-
-    Value sigmas = b.cast(op.getSigmas(), f64);
-    auto getSigma = [&](Value at) -> Value {
-      return b.create<graph::GatherOp>(index.getType(), sigmas,
-                                       b.cast(at, builder.getI64Type()), 0);
-    };
-    sigma = getSigma(index);
-    next = getSigma(b.add(index, constant(1)));
-    next = select(compare(next, Predicate::OLE, sigma), next, constant(NAN));
-    sigmaMax = b.take(sigmas, 0, 1);
-    dt = b.sub(next, sigma);
-    rootDt = sqrt(b.sub(sigma, next));
-  }
-
   Transition getTransition(sampler::FlowSdeAttr attr) {
-    Value one = constant(1), zero = constant(0), rest = b.sub(one, sigma);
-    Value isFirst = compare(sigma, Predicate::OEQ, one);
-    Value below = select(isFirst, b.spread(sigmaMax, shapeOf(sigma)), sigma);
-    Value g = sqrt(b.div(sigma, b.sub(one, below)));
-    g = b.mul(g, constant(attr.getNoiseLevel()));
+    Term below = select(equal(sigma.now, 1), sigma.max, sigma.now);
+    Term g = sqrt(sigma.now / (1 - below)) * attr.getNoiseLevel().value;
     if (attr.getDiffusionClip())
-      g = b.create<arith::MinimumFOp>(
-          g, b.div(constant(attr.getDiffusionClipValue()), rootDt));
-    Value pull = b.div(square(g), twice(sigma));
-    Value scale = b.mul(g, rootDt);
-    Value isCertain = compare(scale, Predicate::OEQ, zero);
-    Value peak =
-        b.div(constant(std::numbers::inv_sqrtpi / std::numbers::sqrt2), scale);
+      g = min(g, attr.getDiffusionClipValue().value / rootDt);
+    Term pull = square(g) / (2 * sigma.now), scale = g * rootDt;
+    Term isCertain = equal(scale, 0);
+    Term peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2 / scale;
     return {.diffusion = g,
-            .ofSample = b.add(one, b.mul(pull, dt)),
-            .ofVelocity = b.mul(b.add(one, b.mul(pull, rest)), dt),
+            .ofSample = 1 + pull * dt,
+            .ofVelocity = (1 + pull * (1 - sigma.now)) * dt,
             .noiseScale = scale,
-            .weight = select(isCertain, zero, b.div(one, twice(square(scale)))),
-            .offset = select(isCertain, zero, b.create<math::LogOp>(peak))};
+            .weight = select(isCertain, 0, 1 / (2 * square(scale))),
+            .offset = select(isCertain, 0, log(peak)),
+            .isDeterministic = attr.getDeterministic()};
   }
 
   Transition getTransition(sampler::FlowCpsAttr attr) {
     double angle = attr.getNoiseLevel() * std::numbers::pi / 2;
-    Value one = constant(1), signal = b.sub(one, next);
-    Value g = b.mul(next, constant(std::sin(angle)));
-    Value kept = b.mul(next, constant(std::abs(std::cos(angle))));
-    Value ofKept = b.mul(kept, b.sub(one, sigma));
+    Term signal = 1 - sigma.next, g = sigma.next * std::sin(angle);
+    Term kept = sigma.next * std::abs(std::cos(angle));
     return {.diffusion = g,
-            .ofSample = b.add(signal, kept),
-            .ofVelocity = b.sub(ofKept, b.mul(sigma, signal)),
+            .ofSample = signal + kept,
+            .ofVelocity = kept * (1 - sigma.now) - sigma.now * signal,
             .noiseScale = g,
-            .weight = one,
-            .offset = constant(0)};
+            .weight = Term(1).as(g),
+            .offset = 0,
+            .isDeterministic = attr.getDeterministic()};
   }
 
-  void buildStep(const Transition &step, bool isDeterministic) {
-    Value x = b.cast(op.getSample(), f32), v = b.cast(op.getModelOutput(), f32);
-    Value mean = scale(x, step.ofSample);
-    mean = b.add(mean, scale(v, step.ofVelocity));
-    Value y;
-    if (isDeterministic)
-      y = b.add(x, scale(v, dt));
-    else if (op.getGiven())
-      y = b.cast(op.getGiven(), f32);
-    else
-      y = b.add(mean, scale(getNoise(x), step.noiseScale));
-
-    // Scoring the rounded y gives the same result when y is scored again.
-    Value distance = b.sub(y, mean);
-    Value total = b.reduce(graph::Reduction::Sum, square(b.cast(distance, f64)),
-                           dimRange(1, rankOf(x)));
-    int64_t elements = countOf(x) / countOf(sigma);
-    Value weight = b.div(step.weight, constant(elements));
-    Value logProb = b.sub(step.offset, b.mul(weight, total));
-    Value gradient = scale(distance, b.mul(twice(weight), step.ofVelocity));
-
-    Value results[] = {y,      logProb, mean,     step.diffusion,
-                       rootDt, sigma,   sigmaMax, gradient};
-    for (auto [old, value] : llvm::zip_equal(op.getResults(), results))
-      old.replaceAllUsesWith(b.reshape(b.cast(value, f32), shapeOf(old)));
+  Term narrow(Value value) {
+    return {b, b.cast(value, b.builder.getF32Type())};
+  }
+  /// A number for each sample, at each of its elements.
+  Term each(Term factors) {
+    return {b, b.spread(narrow(factors.get()).get(), shapeOf(x.get()))};
   }
 
-  Value getNoise(Value like) {
-    if (op.getNoise())
-      return b.cast(op.getNoise(), f32);
-    return b.create<sampler::NoiseOp>(like.getType(),
-                                      graph::Distribution::Normal);
-  }
-
-  Value scale(Value tensor, Value factors) {
-    return b.mul(tensor, b.spread(b.cast(factors, f32), shapeOf(tensor)));
-  }
-  Value constant(double value) { return b.constant(value, sigma); }
-  Value twice(Value x) { return b.add(x, x); }
-  Value square(Value x) { return b.mul(x, x); }
-  Value sqrt(Value x) { return b.create<math::SqrtOp>(x); }
-  Value compare(Value x, Predicate predicate, Value y) {
-    return b.create<arith::CmpFOp>(predicate, x, y);
-  }
-  Value select(Value condition, Value x, Value y) {
-    return b.create<arith::SelectOp>(condition, x, y);
-  }
-
-  sampler::FlowStepOp op;
-  OpBuilder builder;
-  graph::GraphBuilder b;
-  Type f32, f64;
-  /// For each sample. `next` is NaN where the sigmas rise.
-  Value sigma, next, dt, rootDt;
-  Value sigmaMax;
+  graph::GraphBuilder &b;
+  Sigmas sigma;
+  Term dt, rootDt;
+  Transition step;
+  Term x, v, mean;
+  int64_t elements;
 };
 } // namespace
 
+/// The place of each sample's timestep: the second, if there are several.
+static Term findSteps(graph::GraphBuilder &b, sampler::FlowStepOp op) {
+  Type f64 = b.builder.getF64Type();
+  Dims shape = {shapeOf(op.getSample())[0], countOf(op.getTimesteps())};
+  Term wanted(b, b.spread(b.cast(op.getTimestep(), f64), shape[0]));
+  Term known(b, b.broadcast(b.cast(op.getTimesteps(), f64), shape, 1));
+  auto along = [&](Term each) { return Term(b, b.spread(each.get(), shape)); };
+  auto least = [&](Term row) {
+    return Term(b, b.reduce(graph::Reduction::Min, row.get(), 1));
+  };
+  double nowhere = shape[1];
+  Term places(b, b.cast(b.iota(shape, {0, 1}), f64));
+  Term matches = select(equal(along(wanted), known), places, nowhere);
+  Term first = least(matches);
+  Term second = least(select(matches > along(first), matches, nowhere));
+  require(b, first < nowhere, "the timestep {} is not in the schedule", wanted);
+  return select(second < nowhere, second, first);
+}
+
 void suffuse::expandFlowStep(sampler::FlowStepOp op) {
-  FlowBuilder(op).build();
+  OpBuilder builder(op);
+  graph::GraphBuilder b(builder, op.getLoc());
+  requireFalling(b, op.getSigmas(), "sigmas");
+  Term index = findSteps(b, op);
+  Value sigmas = b.cast(op.getSigmas(), builder.getF64Type());
+  auto getSigma = [&](Term at) -> Term {
+    Value place = b.cast(at.as(index).get(), builder.getI64Type());
+    return {b,
+            b.create<graph::GatherOp>(index.get().getType(), sigmas, place, 0)};
+  };
+
+  FlowBuilder flow(b, op.getSdeType(),
+                   {getSigma(index), getSigma(index + 1), getSigma(1)},
+                   op.getSample(), op.getModelOutput());
+  SmallVector<Value> results = flow.getResults(flow.move(op.getGiven(), [&] {
+    return op.getNoise()
+               ? Value(op.getNoise())
+               : b.create<sampler::NoiseOp>(op.getPrevSample().getType(),
+                                            graph::Distribution::Normal);
+  }));
+  results[cast<OpResult>(op.getSigmaMax()).getResultNumber()] =
+      b.take(sigmas, 0, 1);
+  for (auto [old, value] : llvm::zip_equal(op.getResults(), results))
+    old.replaceAllUsesWith(
+        b.reshape(b.cast(value, builder.getF32Type()), shapeOf(old)));
+  op.erase();
+}
+
+/// The sigmas are those that `sampler.schedule` gives in f32, and the latents
+/// are scored as they are stored. So a `sampler.flow_step` can repeat the step.
+StepState suffuse::buildRolloutStep(LoopBuilder &loop, Value x) {
+  graph::GraphBuilder &b = loop.b;
+  DiffusersSchedule schedule(loop.op.getScheduler(), loop.table);
+  Term step = loop.table.step;
+  Value each = b.splat(b.builder.getF32FloatAttr(0), shapeOf(x)[0]);
+  auto getSigma = [&](Term at) -> Term {
+    Value rounded = loop.read(schedule.getSigma(at.as(step)), each);
+    return {b, b.cast(rounded, b.builder.getF64Type())};
+  };
+  Value velocity = loop.callModel(x, schedule.getTimestep(step));
+  FlowBuilder flow(b, *loop.op.getSolver(),
+                   {getSigma(step), getSigma(step + 1), getSigma(1)}, x,
+                   velocity);
+  Value y = b.cast(flow.move({}, [&] { return loop.getNoise(); }),
+                   elementOf(loop.op.getLatents()));
+  return {y, {}, flow.score(y)};
 }

@@ -5,8 +5,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Expand/Expand.h"
+#include "lib/Expand/Scheduler.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -41,6 +42,15 @@ static LogicalResult checkFormula(Operation *user, FlatSymbolRefAttr name) {
 }
 
 LogicalResult suffuse::checkFormulas(Operation *op) {
+  auto checkAll = [&](Attribute attr) {
+    WalkResult result = attr.walk([&](FlatSymbolRefAttr name) {
+      return WalkResult(checkFormula(op, name));
+    });
+    return failure(result.wasInterrupted());
+  };
+  if (auto loop = dyn_cast<sampler::LoopOp>(op);
+      loop && loop.getSolver() && failed(checkAll(*loop.getSolver())))
+    return failure();
   auto custom = op->getAttrOfType<sampler::CustomAttr>("scheduler");
   if (!custom)
     return success();
@@ -49,10 +59,7 @@ LogicalResult suffuse::checkFormulas(Operation *op) {
       (isa<sampler::LossWeightOp>(op) && !custom.getLossWeight()))
     return op->emitError("the scheduler has no function for ")
            << op->getName().stripDialect();
-  WalkResult result = custom.walk([&](FlatSymbolRefAttr name) {
-    return WalkResult(checkFormula(op, name));
-  });
-  return failure(result.wasInterrupted());
+  return checkAll(custom);
 }
 
 Value suffuse::applyFormula(graph::GraphBuilder &b, FlatSymbolRefAttr name,

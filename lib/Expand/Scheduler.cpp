@@ -1,8 +1,7 @@
 //===- Scheduler.cpp - The schedulers' formulas ---------------------------===//
 
-#include "lib/Expand/Expand.h"
-
-#include "mlir/Dialect/Math/IR/Math.h"
+#include "lib/Expand/Scheduler.h"
+#include "lib/Expand/Table.h"
 
 using namespace suffuse;
 using graph::Distribution;

@@ -1,92 +1,146 @@
 //===- Table.cpp - The times of a loop, as a table of coefficients --------===//
 
-#include "lib/Expand/Expand.h"
+#include "lib/Expand/Table.h"
+#include "lib/Expand/Scheduler.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace suffuse;
 
-static Value extract(graph::GraphBuilder &b, Value vector, Value index) {
-  Value at = b.create<arith::IndexCastOp>(b.builder.getIndexType(), index);
-  return b.create<tensor::ExtractOp>(vector, ValueRange(at));
+static DenseElementsAttr getVectorAttr(Builder builder,
+                                       ArrayRef<double> values) {
+  return DenseElementsAttr::get(
+      RankedTensorType::get(std::ssize(values), builder.getF64Type()), values);
 }
 
 Value suffuse::buildVector(graph::GraphBuilder &b, ArrayRef<double> values) {
-  auto type = RankedTensorType::get(std::ssize(values), b.builder.getF64Type());
-  return b.create<arith::ConstantOp>(DenseElementsAttr::get(type, values));
+  return b.create<arith::ConstantOp>(getVectorAttr(b.builder, values));
+}
+
+/// A table sees nothing but its inputs, and reads them unchecked.
+static Term extract(graph::GraphBuilder &b, graph::TableOp table, Value input,
+                    Term index) {
+  size_t place =
+      llvm::find(table.getInputs(), input) - table.getInputs().begin();
+  if (place == table.getInputs().size()) {
+    table.getInputsMutable().append(input);
+    table.getBody().addArgument(input.getType(), b.loc);
+  }
+  SmallVector<Value> at;
+  if (rankOf(input) > 0)
+    at.push_back(b.create<arith::IndexCastOp>(
+        b.builder.getIndexType(),
+        b.cast(clamp(index, 0, countOf(input) - 1).get(),
+               b.builder.getI64Type())));
+  Value entry =
+      b.create<tensor::ExtractOp>(table.getBody().getArgument(2 + place), at);
+  return {b, entry};
 }
 
 Value suffuse::lookUp(graph::GraphBuilder &b, ArrayRef<double> values,
                       Value index) {
-  Value at = b.cast(index, b.builder.getI64Type());
-  if (auto type = dyn_cast<RankedTensorType>(index.getType()))
+  if (auto type = dyn_cast<RankedTensorType>(index.getType())) {
+    Value at = b.cast(index, b.builder.getI64Type());
     return b.create<graph::GatherOp>(type.clone(b.builder.getF64Type()),
                                      buildVector(b, values), at, 0);
-
-  // A table sees nothing but its inputs.
+  }
   auto table = cast<graph::TableOp>(b.builder.getBlock()->getParentOp());
-  OpBuilder builder(table);
-  graph::GraphBuilder outer(builder, b.loc);
-  Value input = buildVector(outer, values);
-  table.getInputsMutable().append(input);
-  return extract(b, table.getBody().addArgument(input.getType(), b.loc), at);
+  OpBuilder outer(table);
+  DenseElementsAttr vector = getVectorAttr(outer, values);
+  auto known = llvm::find_if(table.getInputs(), [&](Value input) {
+    auto constant = input.getDefiningOp<arith::ConstantOp>();
+    return constant && constant.getValue() == vector;
+  });
+  Value input = known == table.getInputs().end()
+                    ? arith::ConstantOp::create(outer, b.loc, vector)
+                    : *known;
+  return extract(b, table, input, {b, index}).get();
 }
 
-TableBuilder::TableBuilder(OpBuilder &outer, Location loc, Value times)
-    : inner(outer.getContext()), b(inner, loc), source(times.getDefiningOp()) {
-  SmallVector<Value> inputs;
-  int64_t steps = 0;
-  if (auto given = dyn_cast<sampler::GivenTimesOp>(source)) {
-    inputs.push_back(graph::GraphBuilder(outer, loc)
-                         .cast(given.getValues(), outer.getF64Type()));
-    steps = countOf(given.getValues()) - 1;
-  } else {
-    steps = cast<sampler::TimestepsOp>(source).getSteps();
-  }
-  table = graph::TableOp::create(outer, loc, steps,
-                                 /*resizable=*/inputs.empty(), inputs);
-
-  SmallVector<Type> arguments(2, outer.getI64Type());
-  llvm::append_range(arguments, TypeRange(inputs));
-  inner.createBlock(&table.getBody(), {}, arguments,
-                    SmallVector<Location>(arguments.size(), loc));
+TableBuilder::TableBuilder(OpBuilder &outer, Location loc, int64_t rows,
+                           bool isResizable)
+    : table(
+          graph::TableOp::create(outer, loc, rows, isResizable, ValueRange())),
+      inner(outer.getContext()), b(inner, loc) {
+  Type i64 = outer.getI64Type();
+  Block *body = inner.createBlock(&table.getBody(), {}, {i64, i64}, {loc, loc});
+  step = {b, b.cast(body->getArgument(0), outer.getF64Type())};
+  steps = {b, b.cast(body->getArgument(1), outer.getF64Type())};
   yield = b.create<graph::YieldOp>(ValueRange());
   inner.setInsertionPoint(yield);
 }
 
-Value TableBuilder::getTime(int64_t ahead) {
-  Region &body = table.getBody();
-  Value step = body.getArgument(0), steps = body.getArgument(1);
-  Value index = b.create<arith::AddIOp>(step, b.constant(ahead, step));
-  auto timesteps = dyn_cast<sampler::TimestepsOp>(source);
-  if (!timesteps)
-    return extract(b, body.getArgument(2), index);
-
-  // A single step starts at the first time.
-  Value one = b.constant(1, step);
-  Value intervals =
-      b.create<arith::MaxSIOp>(b.create<arith::SubIOp>(steps, one), one);
-  Value isLast =
-      b.create<arith::CmpIOp>(arith::CmpIPredicate::sge, index, intervals);
-  Value position = b.cast(index, inner.getF64Type());
-  Value count = b.cast(intervals, inner.getF64Type());
-  // The order of operations decides ties where a scheduler rounds the result.
-  auto lin = [&](double first, double last) -> Value {
-    Value stride = b.div(b.constant(last - first, count), count);
-    Value offset = b.mul(position, stride);
-    Value point = b.add(offset, b.constant(first, count));
-    return b.create<arith::SelectOp>(isLast, b.constant(last, count), point);
-  };
-  Value time = Scheduler::get(timesteps.getScheduler(), b)->getTimestep(lin);
-  Value isEnd = b.create<arith::CmpIOp>(arith::CmpIPredicate::eq, index, steps);
-  return b.create<arith::SelectOp>(isEnd, b.constant(0, time), time);
+static bool isResizable(Value times) {
+  auto timesteps = times.getDefiningOp<sampler::TimestepsOp>();
+  return timesteps && !timesteps.getSigmas();
 }
 
-int64_t TableBuilder::addColumn(Value value) {
-  yield.getValuesMutable().append(value);
-  return yield.getNumOperands() - 1;
+TableBuilder::TableBuilder(OpBuilder &outer, Location loc, Value times)
+    : TableBuilder(outer, loc, *sampler::countSteps(times),
+                   isResizable(times)) {
+  source = times.getDefiningOp();
+}
+
+Term TableBuilder::getTime(Term index) {
+  auto timesteps = dyn_cast<sampler::TimestepsOp>(source);
+  if (!timesteps)
+    return import(source->getOperand(0), index);
+  Value time = Scheduler::get(timesteps.getScheduler(), b)
+                   ->getTimestep([&](double first, double last) {
+                     return linspace(first, last, steps, index).get();
+                   });
+  return select(index >= steps, 0, Term(b, time));
+}
+
+Term TableBuilder::import(Value tensor, Term index) {
+  OpBuilder outer(table);
+  Value &wide = imports[tensor];
+  if (!wide)
+    wide = graph::GraphBuilder(outer, b.loc).cast(tensor, outer.getF64Type());
+  return extract(b, table, wide, index.as(step));
+}
+
+int64_t TableBuilder::addColumn(Term term) {
+  Value value = term.as(step).get();
+  size_t column =
+      llvm::find(yield.getValues(), value) - yield.getValues().begin();
+  if (column == yield.getNumOperands())
+    yield.getValuesMutable().append(value);
+  return column;
 }
 
 RankedTensorType TableBuilder::getRowType() {
   return RankedTensorType::get(yield.getNumOperands(), inner.getF64Type());
+}
+
+Value TableBuilder::readColumn(graph::GraphBuilder &outer, int64_t column,
+                               int64_t count) {
+  Value rows = outer.create<graph::FirstRowsOp>(
+      getRowType().clone({count, yield.getNumOperands()}), table);
+  return outer.take(rows, 1, column);
+}
+
+Term suffuse::readAtStart(graph::GraphBuilder &b, Value times,
+                          function_ref<Term(TableBuilder &)> formula) {
+  TableBuilder table(b.builder, b.loc, times);
+  int64_t column = table.addColumn(formula(table));
+  return {b, b.reshape(table.readColumn(b, column, 1), {})};
+}
+
+void suffuse::require(graph::GraphBuilder &b, Term holds, const Twine &message,
+                      ArrayRef<Term> shown) {
+  b.create<graph::CheckOp>(holds.get(),
+                           llvm::map_to_vector(shown, std::mem_fn(&Term::get)),
+                           message.str());
+}
+
+void suffuse::requireFalling(graph::GraphBuilder &b, Value values,
+                             StringRef name) {
+  int64_t pairs = countOf(values) - 1;
+  if (pairs == 0)
+    return;
+  Value wide = b.cast(values, b.builder.getF64Type());
+  Term before(b, b.slice(wide, 0, pairs)), after(b, b.slice(wide, 1, pairs));
+  require(b, after <= before,
+          "the " + name + " are out of order: {} follows {}", {after, before});
 }

@@ -2,7 +2,9 @@
 //
 // A hoisted value lives for the whole loop, so an op that enlarges its operand
 // stays, and so does all that uses it: a broadcast inside a kernel is free,
-// while its result in memory is not.
+// while its result in memory is not. Two kinds go all the same: a concat, which
+// takes the place of its parts, and a product such as a prompt's projection,
+// which is stored anyway and dear to repeat.
 //
 //===----------------------------------------------------------------------===//
 
@@ -15,10 +17,21 @@ namespace suffuse {
 
 using namespace suffuse;
 
+/// How many times larger than its largest operand a hoisted product may be.
+static constexpr int64_t maxProductGrowth = 8;
+
 static bool isWorthHoisting(Operation *op) {
   if (!isPure(op) || op->hasTrait<OpTrait::IsTerminator>() ||
       isa<graph::IfOp>(op))
     return false;
+  if (isa<graph::ConcatOp>(op))
+    return llvm::none_of(op->getOperands(), [](Value part) {
+      return graph::isSplat(part.getDefiningOp());
+    });
+  if (isa<graph::MatmulOp, graph::ConvOp>(op))
+    return llvm::any_of(op->getOperands(), [&](Value operand) {
+      return countOf(op->getResult(0)) <= maxProductGrowth * countOf(operand);
+    });
   return isa<graph::WeightOp, graph::FirstRowsOp, arith::ConstantOp>(op) ||
          !graph::enlarges(op);
 }

@@ -61,3 +61,25 @@ func.func @what_reads_the_row_stays(%x: tensor<7x5xf32>) -> tensor<7x5xf32> {
   }
   return %y : tensor<7x5xf32>
 }
+
+// Guidance joins two prompts, and their projection is wider than they are.
+// CHECK-LABEL: func @joined_prompts_and_their_projection(
+// CHECK: graph.concat
+// CHECK-NEXT: graph.matmul
+// CHECK-NEXT: graph.loop
+func.func @joined_prompts_and_their_projection(%x: tensor<14x9xf32>, %prompt: tensor<7x5xf32>,
+                                               %w: tensor<5x9xf32>) -> tensor<14x9xf32> {
+  %table = graph.table steps 9 {
+  ^bb0(%i: i64, %n: i64):
+    %c = arith.sitofp %i : i64 to f64
+    graph.yield %c : f64
+  }
+  %y = graph.loop %table(%x) : (tensor<14x9xf32>) -> tensor<14x9xf32> {
+  ^bb0(%row: tensor<1xf64>, %carried: tensor<14x9xf32>):
+    %both = graph.concat %prompt, %prompt dim 0 : (tensor<7x5xf32>, tensor<7x5xf32>) -> tensor<14x5xf32>
+    %p = graph.matmul %both, %w : (tensor<14x5xf32>, tensor<5x9xf32>) -> tensor<14x9xf32>
+    %next = arith.addf %carried, %p : tensor<14x9xf32>
+    graph.yield %next : tensor<14x9xf32>
+  }
+  return %y : tensor<14x9xf32>
+}

@@ -30,7 +30,7 @@ def step(compile_ir):
           func.func @main(%sigmas: tensor<4xf32>, %at: {at}, %v: {FIELD},
                           %x: {FIELD} {{dist.layout = {layout(". h")}}}{argument}) -> ({types}) {{
             %timesteps = arith.constant dense<[1000, 750, 500]> : tensor<3xi32>
-            %r:8 = sampler.flow_step {kind} over %sigmas, %timesteps at %at from %x, %v {operand}
+            %r:11 = sampler.flow_step {kind} over %sigmas, %timesteps at %at from %x, %v {operand}
                 : tensor<4xf32>, tensor<3xi32>, {at}, {FIELD}, {FIELD}{extra}
             return %r#0, %r#1, %r#2, %r#7 : {types}
           }}"""
@@ -56,9 +56,8 @@ def test_a_step_with_no_noise_has_no_log_probability(step):
     assert not gradient.any()
 
 
-@pytest.mark.parametrize("kind", ["flow_sde", "flow_cps"])
-def test_a_step_that_the_schedule_lacks_gives_nan(step, kind):
-    y, log_prob, *_ = step(attribute(kind), [1000, 750, 501], sigmas=(1, 0.5, 0.75, 0))
-    assert np.isnan(log_prob).tolist() == [False, True, True]
-    assert np.isfinite(y[0]).all()
-    assert np.isnan(y[1:]).all()
+def test_a_step_that_the_schedule_lacks_is_refused(step):
+    with pytest.raises(AssertionError, match="the timestep 501 is not in the schedule"):
+        step(attribute("flow_sde"), [1000, 750, 501])
+    with pytest.raises(AssertionError, match=r"the sigmas are out of order: 0\.7 follows 0\.5"):
+        step(attribute("flow_cps"), 1000, sigmas=(1, 0.5, 0.7, 0))

@@ -13,7 +13,7 @@ import pytest
 
 import test_norm_layouts
 from harness.graph import layout, tensor_type
-from harness.sampling import FORMULAS, attribute, read_times, thresholds
+from harness.sampling import FORMULAS, attribute, diffusers_attribute, read_times
 
 FOLDER = Path(os.environ.get("SUFFUSE_REFERENCE_DIR", Path(__file__).parent / "golden"))
 CASES = [
@@ -50,9 +50,7 @@ def coefficients(case):
 
 
 def timesteps(case):
-    times = case.expected["t"]
-    case.inputs["thresholds"] = np.float32(thresholds(times))
-    return read_times(case.scheduler, case.params["num_steps"], len(times))
+    return read_times(case.scheduler, case.params["num_steps"], len(case.expected["t"]))
 
 
 def sample_time(case):
@@ -100,6 +98,13 @@ def denoiser(case):
           as {case.params["denoising_type"]} : {field}, {batch}"""
 
 
+def by_step(case, name):
+    """The type of %states, which lists each sample's, and the op that lists each step's."""
+    steps, batch, *rest = case.expected[name].shape
+    states, order = tensor_type((batch, steps, *rest)), [1, 0, *range(2, 2 + len(rest))]
+    return states, f"%{name} = graph.transpose %states dims {order} : {states} -> {case.type(name)}"
+
+
 def sample(case):
     params, field = case.params, case.type("xN")
     batch = tensor_type(case.inputs["xN"].shape[:1])
@@ -109,10 +114,11 @@ def sample(case):
     if "time_steps" in case.inputs:
         times = f"sampler.given_times %time_steps : {case.type('time_steps')}"
     noise = f"noise %noise : {case.type('noise')}" if "noise" in case.inputs else ""
-    results, ending = "%sample", f": {field}"
+    results, ending, reordering = "%sample", f": {field}", ""
     if "time_eval" in params:
-        results += ", %intermediates"
-        ending = f"time_eval {params['time_eval']} : {field} -> {case.type('intermediates')}"
+        results += ", %states"
+        states, reordering = by_step(case, "intermediates")
+        ending = f"time_eval {params['time_eval']} : {field} -> {states}"
     return f"""
       %times = {times}
       {results} = sampler.loop {case.scheduler}, {solver} over %times from %xN {noise}
@@ -120,7 +126,70 @@ def sample(case):
       ^bb0(%x: {field}, %t: {batch}):
         {model(field, batch)}
         sampler.yield %{params["predictor"]} : {field}
-      }}"""
+      }}
+      {reordering}"""
+
+
+def discrete_model(config, field, batch):
+    """The model of diffusers' cases, from %x, %t and %c to %m."""
+    return f"""
+      %now = graph.broadcast %t dims [0] : {batch} -> {field}
+      %all = arith.constant dense<{config.get("num_train_timesteps", 1000)}.0> : {field}
+      %a = arith.constant dense<0.875> : {field}
+      %b = arith.constant dense<0.25> : {field}
+      %two = arith.constant dense<2.0> : {field}
+      %u = arith.divf %now, %all : {field}
+      %branch = graph.broadcast %c dims [] : tensor<f32> -> {field}
+      %shifted = math.fma %two, %u, %x : {field}
+      %inner = arith.subf %shifted, %branch : {field}
+      %bent = math.tanh %inner : {field}
+      %slope = arith.mulf %a, %u : {field}
+      %linear = arith.mulf %slope, %x : {field}
+      %m = math.fma %b, %bent, %linear : {field}"""
+
+
+def loop(case):
+    params, field = dict(case.params), case.type("latents")
+    batch, number = tensor_type(case.inputs["latents"].shape[:1]), "tensor<f32>"
+    config, steps = params.pop("config"), params.pop("num_steps")
+    scale, rescale = params.pop("guidance_scale", None), params.pop("guidance_rescale", 0.0)
+    scheduler = diffusers_attribute(config | params)
+    body = f"{discrete_model(config, field, batch)} sampler.yield %m : {field}"
+    if scale is None:
+        body = f"%c = arith.constant dense<1.0> : {number} {body}"
+    else:
+        constants = {"off": 0.0, "on": 1.0, "scale": scale, "rescale": rescale}
+        body = f"""
+          {" ".join(f"%{k} = arith.constant dense<{v}> : {number}" for k, v in constants.items())}
+          %guided = sampler.guidance (%off), (%on) scale %scale rescale %rescale
+              : ({number}), ({number}), {number}, {number} -> {field} {{
+          ^bb0(%c: {number}):
+            {body}
+          }}
+          sampler.yield %guided : {field}"""
+    given = noise = ""
+    if "sigmas" in case.inputs:
+        case.inputs["given"] = case.inputs.pop("sigmas")
+        given = f"sigmas %given : {case.type('given')}"
+    if "noise" in case.inputs:
+        noise = f"noise %noise : {case.type('noise')}"
+    parts = "\n".join(
+        f"%{part} = sampler.schedule {part} {scheduler}, %times : {case.type(part)}"
+        for part in ("timesteps", "sigmas", "init_noise_sigma")
+        if part in case.expected
+    )
+    states, reordering = by_step(case, "trajectory")
+    return f"""
+      %times = sampler.timesteps {scheduler} steps {steps} {given}
+      {parts}
+      %deviation = graph.broadcast %init_noise_sigma dims [] : {number} -> {field}
+      %start = arith.mulf %latents, %deviation : {field}
+      %sample, %states = sampler.loop {scheduler} over %times from %start {noise}
+          time_eval {list(range(steps))} : {field} -> {states} {{
+      ^bb0(%x: {field}, %t: {batch}):
+        {body}
+      }}
+      {reordering}"""
 
 
 def flow_step(case):
@@ -132,7 +201,7 @@ def flow_step(case):
     operands = ("sigmas", "timesteps", "timestep", "sample", "model_output", last)
     return f"""
       %prev_sample, %log_prob, %prev_sample_mean, %std_dev_t, %sqrt_neg_dt, %sigma, %sigma_max,
-      %grad_model_output = sampler.flow_step {kind} over %sigmas, %timesteps at %timestep
+      %grad_model_output, %others:3 = sampler.flow_step {kind} over %sigmas, %timesteps at %timestep
           from %sample, %model_output {word} %{last} : {", ".join(map(case.type, operands))}"""
 
 
@@ -146,6 +215,7 @@ BODIES = {
         noising,
         denoiser,
         sample,
+        loop,
         flow_step,
     )
 }

@@ -10,7 +10,7 @@ import torch
 from harness import edm, philox
 from harness.compare import assert_near
 from harness.graph import layout, tensor_type
-from harness.sampling import FORMULAS, attribute, formula, read_times, thresholds
+from harness.sampling import FORMULAS, STEP_STREAM, attribute, formula, read_times
 from harness.tools import ROOT, attempt
 
 SHAPE = (2, 7, 3)
@@ -91,21 +91,19 @@ def test_a_call_chooses_its_steps_on_the_ladder(compile_ir, steps):
     levels = ladder(levels=41)
     assert len(levels) % 2 == 0
     times = [*levels[np.linspace(0, len(levels) - 1, steps).round().astype(int)], 0]
-    vector = tensor_type([steps + 1])
-    body = read_times(attribute("iddpm", M=41), 18, steps + 1)
-    program = compile_ir(module(f"%thresholds: {vector}", {"%t": vector}, body))
-    got = program.run({"thresholds": np.float32(thresholds(times))}, steps=steps).output
-    np.testing.assert_allclose(got, times, rtol=1e-5)
+    body = read_times(attribute("iddpm", M=41), 18, steps + 3)
+    program = compile_ir(module("", {"%t": tensor_type([steps + 3])}, body))
+    np.testing.assert_allclose(program.run(steps=steps).output, [*times, 0, 0], rtol=1e-6)
 
 
 def test_a_schedule_and_a_weight_of_ones_own(compile_ir):
     own = attribute("rectified", timesteps="@spacing", loss_weight="@cosine_alpha")
     spacing = formula("spacing", ["n = arith.negf %t", "y = math.exp %n"])
     vector, times = tensor_type([5]), np.append(np.exp(-np.linspace(0, 1, 4)), 0)
-    body = f"{read_times(own, 4, 5)} %weight = sampler.loss_weight {own}, %thresholds : {vector}"
-    ir = spacing + module(f"%thresholds: {vector}", {"%t": vector, "%weight": vector}, body)
-    given = np.float32(thresholds(times))
-    got, weight = compile_ir(ir).run({"thresholds": given}, results=2).outputs
+    body = f"{read_times(own, 4, 5)} %weight = sampler.loss_weight {own}, %given : {vector}"
+    ir = spacing + module(f"%given: {vector}", {"%t": vector, "%weight": vector}, body)
+    given = np.float32(times) / 2
+    got, weight = compile_ir(ir).run({"given": given}, results=2).outputs
     np.testing.assert_allclose(got, times, rtol=1e-5)
     np.testing.assert_allclose(weight, np.cos(np.pi / 2 * np.float64(given)), rtol=1e-6)
 
@@ -134,7 +132,9 @@ def test_churn_draws_new_noise_at_each_step(compile_ir, solver):
     np.testing.assert_array_equal(whole.output, split.output)
     # The solver's own 18 steps make gamma 1/4, and the last time is outside the window.
     times = np.linspace(6, 1, 4)[:-1]
-    added = sum(0.75 * t * philox.normal(SHAPE, 9, step) for step, t in enumerate(times))
+    added = sum(
+        0.75 * t * philox.normal(SHAPE, 9, step, STEP_STREAM) for step, t in enumerate(times)
+    )
     assert_near(whole.output, START + added, 1e-6)
 
 
@@ -154,32 +154,59 @@ def test_churn_in_the_sigma_of_vp(compile_ir):
         if sigma <= 0.8:
             earlier = max(np.roots([9.55, 0.1, math.log(1 - (1.1 * sigma) ** 2 + 1e-8)]))
             variance = (earlier**2 - t**2) * (0.1 + 19.1 * t) / (2 * t)
-            x, t = x + math.sqrt(variance) * philox.normal(SHAPE, 0, step), earlier
+            x, t = x + math.sqrt(variance) * philox.normal(SHAPE, 0, step, STEP_STREAM), earlier
         x = x - (times[step + 1] - t) * (0.1 + 19.1 * t) / 2 * x
     assert_near(got, x, 1e-5)
 
 
-def test_kept_states_fix_the_number_of_steps(compile_ir):
-    vp, stack = attribute("vp"), tensor_type((2, *SHAPE))
+def test_a_call_must_reach_the_states_that_are_kept(compile_ir):
+    vp, stack = attribute("vp"), tensor_type((2, 2, 7, 3))
     body = loop(vp, "#sampler.euler", "%y, %states", f"time_eval [5, 0] : {FIELD} -> {stack}")
     program = compile_ir(sampler(vp, {"%y": FIELD, "%states": stack}, body))
     run = program.run({"start": START}, results=2)
     last, states = run.outputs
-    np.testing.assert_array_equal(states[1], last)
-    assert_near(states[0], START * (1 + 0.999 / 5 * 19.2 / 2), 1e-6)
+    np.testing.assert_array_equal(states[:, 1], last)
+    assert_near(states[:, 0], START * (1 + 0.999 / 5 * 19.2 / 2), 1e-6)
     assert not any(run.report["bytes_sent"])
+    longer = program.run({"start": START}, results=2, steps=11).outputs[1]
+    assert_near(longer[:, 0], START * (1 + 0.999 / 10 * 19.2 / 2), 1e-6)
 
     start = f"start={run.files[0]}"
     arguments = program.bundle, "--input", start, "--steps", 3
     refused = attempt("suffuse-run", *arguments, environment=program.target.environment)
-    assert "the number of steps cannot be set" in refused.stderr
+    assert "time_eval has 5, outside [0, 3)" in refused.stderr
+
+
+def test_the_root_draws_the_bits_that_each_rank_would(compile_ir):
+    shape = (5, 7, 3)
+    field, batch, scheduler = tensor_type(shape), "tensor<5xf32>", attribute("student_t_edm")
+
+    def draw(times, latents):
+        body = f"""
+          %drawn = sampler.sample_time {scheduler} -> {batch}
+          %t = dist.constrain %drawn : {batch} to {times}
+          %noise = sampler.init_latents {scheduler}, %t : {batch} -> {field}
+          %placed = dist.constrain %noise : {field} to {latents}
+          %x = dist.constrain %placed : {field} to {layout(". h .")}"""
+        return compile_ir(module("", {"%t": batch, "%placed": field, "%x": field}, body)).run(
+            results=3, seed=3
+        )
+
+    own = draw(layout("."), layout(". h ."))
+    assert not any(own.report["bytes_sent"])
+    for other in (
+        draw(layout(".", root="h"), layout(". . .", root="h")),
+        draw(layout("h"), layout("h . .")),
+    ):
+        for got, want in zip(other.outputs, own.outputs, strict=True):
+            np.testing.assert_array_equal(got, want)
 
 
 def test_the_sampler_in_the_manual(compile_ir):
     (ir,) = re.findall(r"```mlir\n(.*?)```", (ROOT / "docs/sampling.md").read_text(), re.DOTALL)
     sample, states = compile_ir(ir).run(results=2).outputs
-    np.testing.assert_array_equal(states[1], sample)
+    np.testing.assert_array_equal(states[:, 1], sample)
     # The data is the one point 3, so a state is that plus the noise of its level.
     level = edm.timesteps(18, sigma_max=20)[9]
     assert_near(sample, np.full(sample.shape, 3), 1e-6)
-    assert abs(np.std(states[0]) / level - 1) < 5 / math.sqrt(2 * sample.size)
+    assert abs(np.std(states[:, 0]) / level - 1) < 5 / math.sqrt(2 * sample.size)

@@ -271,7 +271,7 @@ func.func @churn_past_one(%start: tensor<3x5xf32>) {
 
 func.func @noise_for_euler(%start: tensor<3x5xf32>, %noise: tensor<6x3x5xf32>) {
   %times = sampler.timesteps #sampler.vp<> steps 7
-  // expected-error @+1 {{has noise, but #sampler.euler draws none}}
+  // expected-error @+1 {{has noise, but its step draws none}}
   %y = sampler.loop #sampler.vp<>, #sampler.euler over %times from %start
       noise %noise : tensor<6x3x5xf32> predicts x0 : tensor<3x5xf32> {
   ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
@@ -312,7 +312,7 @@ func.func @state_after_the_end(%start: tensor<3x5xf32>) {
   %times = sampler.timesteps #sampler.vp<> steps 7
   // expected-error @+1 {{has 7 in time_eval, outside [0, 7)}}
   %y:2 = sampler.loop #sampler.vp<>, #sampler.euler over %times from %start
-      predicts x0 time_eval [7] : tensor<3x5xf32> -> tensor<1x3x5xf32> {
+      predicts x0 time_eval [7] : tensor<3x5xf32> -> tensor<3x1x5xf32> {
   ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
     sampler.yield %x : tensor<3x5xf32>
   }
@@ -323,9 +323,9 @@ func.func @state_after_the_end(%start: tensor<3x5xf32>) {
 
 func.func @state_kept_twice(%start: tensor<3x5xf32>) {
   %times = sampler.timesteps #sampler.vp<> steps 7
-  // expected-error @+1 {{expects states of type 'tensor<1x3x5xf32>'}}
+  // expected-error @+1 {{expects states of type 'tensor<3x1x5xf32>'}}
   %y:2 = sampler.loop #sampler.vp<>, #sampler.euler over %times from %start
-      predicts x0 time_eval [1, 1] : tensor<3x5xf32> -> tensor<2x3x5xf32> {
+      predicts x0 time_eval [1, 1] : tensor<3x5xf32> -> tensor<3x2x5xf32> {
   ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
     sampler.yield %x : tensor<3x5xf32>
   }
@@ -351,7 +351,7 @@ func.func private @unknown_sde_type() attributes {value = #sampler.flow_ode<>}
 
 func.func @flow_lacks_a_sigma(%s: tensor<3xf32>, %k: tensor<3xf32>, %t: tensor<2xf32>, %x: tensor<2x5xf32>, %v: tensor<2x5xf32>) {
   // expected-error @+1 {{expects one more sigma than timesteps}}
-  %r:8 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %v
+  %r:11 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %v
       : tensor<3xf32>, tensor<3xf32>, tensor<2xf32>, tensor<2x5xf32>, tensor<2x5xf32>
   return
 }
@@ -360,7 +360,7 @@ func.func @flow_lacks_a_sigma(%s: tensor<3xf32>, %k: tensor<3xf32>, %t: tensor<2
 
 func.func @flow_lacks_a_timestep(%s: tensor<4xf32>, %k: tensor<3xf32>, %t: tensor<1xf32>, %x: tensor<2x5xf32>, %v: tensor<2x5xf32>) {
   // expected-error @+1 {{expects one timestep for each sample}}
-  %r:8 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %v
+  %r:11 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %v
       : tensor<4xf32>, tensor<3xf32>, tensor<1xf32>, tensor<2x5xf32>, tensor<2x5xf32>
   return
 }
@@ -369,7 +369,7 @@ func.func @flow_lacks_a_timestep(%s: tensor<4xf32>, %k: tensor<3xf32>, %t: tenso
 
 func.func @flow_of_a_vector(%s: tensor<4xf32>, %k: tensor<3xf32>, %t: tensor<2xf32>, %x: tensor<2xf32>, %v: tensor<2xf32>) {
   // expected-error @+1 {{needs a sample of at least two dimensions, not 'tensor<2xf32>'}}
-  %r:8 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %v
+  %r:11 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %v
       : tensor<4xf32>, tensor<3xf32>, tensor<2xf32>, tensor<2xf32>, tensor<2xf32>
   return
 }
@@ -378,7 +378,7 @@ func.func @flow_of_a_vector(%s: tensor<4xf32>, %k: tensor<3xf32>, %t: tensor<2xf
 
 func.func @velocity_of_another_shape(%s: tensor<4xf32>, %k: tensor<3xf32>, %t: tensor<2xf32>, %x: tensor<2x5xf32>, %v: tensor<2x6xf32>) {
   // expected-error @+1 {{expects the shape of 'tensor<2x5xf32>', but got 'tensor<2x6xf32>'}}
-  %r:8 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %v
+  %r:11 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %v
       : tensor<4xf32>, tensor<3xf32>, tensor<2xf32>, tensor<2x5xf32>, tensor<2x6xf32>
   return
 }
@@ -387,7 +387,279 @@ func.func @velocity_of_another_shape(%s: tensor<4xf32>, %k: tensor<3xf32>, %t: t
 
 func.func @flow_draws_and_scores(%s: tensor<4xf32>, %k: tensor<3xf32>, %t: tensor<2xf32>, %x: tensor<2x5xf32>, %v: tensor<2x5xf32>) {
   // expected-error @+1 {{takes noise or prev_sample, not both}}
-  %r:8 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %v noise %x prev_sample %x
+  %r:11 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %v noise %x prev_sample %x
       : tensor<4xf32>, tensor<3xf32>, tensor<2xf32>, tensor<2x5xf32>, tensor<2x5xf32>, tensor<2x5xf32>, tensor<2x5xf32>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{the config has no _class_name}}
+func.func private @no_class() attributes {value = #sampler.diffusers<{shift = 3}>}
+
+// -----
+
+// expected-error @+1 {{_class_name "PNDMScheduler" is not implemented}}
+func.func private @other_class() attributes {value = #sampler.diffusers<{_class_name = "PNDMScheduler"}>}
+
+// -----
+
+// expected-error @+1 {{thresholding = true is not implemented}}
+func.func private @feature_that_is_on() attributes {value = #sampler.diffusers<{_class_name = "DDIMScheduler", thresholding = true}>}
+
+// -----
+
+// expected-error @+1 {{variance_type "learned" is not implemented}}
+func.func private @value_that_is_not_listed() attributes {value = #sampler.diffusers<{_class_name = "DDPMScheduler", variance_type = "learned"}>}
+
+// -----
+
+// expected-error @+1 {{solver_order must be a whole number in [1, 2], but is 3}}
+func.func private @order_out_of_range() attributes {value = #sampler.diffusers<{_class_name = "DPMSolverMultistepScheduler", solver_order = 3}>}
+
+// -----
+
+// expected-error @+1 {{clip_sample must be true or false}}
+func.func private @flag_of_another_type() attributes {value = #sampler.diffusers<{_class_name = "DDIMScheduler", clip_sample = "no"}>}
+
+// -----
+
+// expected-error @+1 {{use_dynamic_shifting needs mu}}
+func.func private @no_mu() attributes {value = #sampler.diffusers<{_class_name = "FlowMatchEulerDiscreteScheduler", use_dynamic_shifting = true}>}
+
+// -----
+
+// expected-error @+1 {{trained_betas has 1 entries, but num_train_timesteps is 1000}}
+func.func private @too_few_betas() attributes {value = #sampler.diffusers<{_class_name = "DDPMScheduler", trained_betas = [0.5]}>}
+
+// -----
+
+// expected-error @+1 {{noise levels that do not rise}}
+func.func private @levels_that_fall() attributes {value = #sampler.diffusers<{_class_name = "EulerDiscreteScheduler", use_karras_sigmas = true, rescale_betas_zero_snr = true}>}
+
+// -----
+
+// expected-error @+1 {{sigma_fn and sigma_inv_fn come together}}
+func.func private @no_inverse() attributes {value = #sampler.edm_stochastic_euler<sigma_fn = @f>}
+
+// -----
+
+#ddim = #sampler.diffusers<{_class_name = "DDIMScheduler"}>
+func.func @more_steps_than_training() {
+  // expected-error @+1 {{takes at most 1000 steps, but got 1001}}
+  %times = sampler.timesteps #ddim steps 1001
+  return
+}
+
+// -----
+
+#ddim = #sampler.diffusers<{_class_name = "DDIMScheduler"}>
+func.func @sigmas_without_flow(%u: tensor<4xf32>) {
+  // expected-error @+1 {{takes sigmas only under flow matching}}
+  %times = sampler.timesteps #ddim steps 4 sigmas %u : tensor<4xf32>
+  return
+}
+
+// -----
+
+#ddim = #sampler.diffusers<{_class_name = "DDIMScheduler"}>
+func.func @sigmas_of_ddim(%times: !sampler.times) {
+  // expected-error @+1 {{DDIM and DDPM do not have}}
+  %s = sampler.schedule sigmas #ddim, %times : tensor<4xf32>
+  return
+}
+
+// -----
+
+#ddim = #sampler.diffusers<{_class_name = "DDIMScheduler"}>
+func.func @deviation_of_rank_one(%times: !sampler.times) {
+  // expected-error @+1 {{gives a tensor of rank 0}}
+  %s = sampler.schedule init_noise_sigma #ddim, %times : tensor<1xf32>
+  return
+}
+
+// -----
+
+#ddim = #sampler.diffusers<{_class_name = "DDIMScheduler"}>
+func.func @first_time_of_diffusers() {
+  %times = sampler.timesteps #ddim steps 7
+  // expected-error @+1 {{needs the times of a linear-Gaussian scheduler}}
+  %t = sampler.first_time %times : tensor<3xf32>
+  return
+}
+
+// -----
+
+#ddim = #sampler.diffusers<{_class_name = "DDIMScheduler"}>
+func.func @times_of_another(%start: tensor<3x5xf32>) {
+  %times = sampler.timesteps #sampler.vp<> steps 7
+  // expected-error @+1 {{has the times of another scheduler}}
+  %y = sampler.loop #ddim over %times from %start : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @no_solver(%times: !sampler.times, %start: tensor<3x5xf32>) {
+  // expected-error @+1 {{needs a solver}}
+  %y = sampler.loop #sampler.vp<> over %times from %start predicts x0 : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @no_prediction(%times: !sampler.times, %start: tensor<3x5xf32>) {
+  // expected-error @+1 {{needs to know what the model predicts}}
+  %y = sampler.loop #sampler.vp<>, #sampler.euler over %times from %start : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+#ddim = #sampler.diffusers<{_class_name = "DDIMScheduler"}>
+func.func @two_solvers(%times: !sampler.times, %start: tensor<3x5xf32>) {
+  // expected-error @+1 {{a scheduler of diffusers is its own}}
+  %y = sampler.loop #ddim, #sampler.euler over %times from %start : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+#ddim = #sampler.diffusers<{_class_name = "DDIMScheduler"}>
+func.func @two_predictions(%times: !sampler.times, %start: tensor<3x5xf32>) {
+  // expected-error @+1 {{takes no prediction}}
+  %y = sampler.loop #ddim over %times from %start predicts x0 : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+#ddim = #sampler.diffusers<{_class_name = "DDIMScheduler"}>
+func.func @rollout_without_flow(%times: !sampler.times, %start: tensor<3x5xf32>) {
+  // expected-error @+1 {{takes a flow step only with}}
+  %y = sampler.loop #ddim, #sampler.flow_sde<> over %times from %start : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @own_step_with_one_time(%times: !sampler.times, %start: tensor<3x5xf32>) {
+  // expected-error @+1 {{and two times}}
+  %y = sampler.loop #sampler.vp<>, #sampler.own_step over %times from %start : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @too_few_slots(%start: tensor<3x5xf32>) {
+  %times = sampler.timesteps #sampler.vp<> steps 7
+  // expected-error @+1 {{expects states of type 'tensor<3x8x5xf32>'}}
+  %y:2 = sampler.loop #sampler.vp<>, #sampler.euler over %times from %start predicts x0 : tensor<3x5xf32> -> tensor<3x7x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+#ddim = #sampler.diffusers<{_class_name = "DDIMScheduler"}>
+func.func @log_probs_without_rollout(%times: !sampler.times, %start: tensor<3x5xf32>) {
+  // expected-error @+1 {{keeps log-probabilities only}}
+  %y:3 = sampler.loop #ddim over %times from %start : tensor<3x5xf32> -> tensor<3x8x5xf32>, tensor<3x7xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @branches_differ(%u: tensor<3x4xf32>, %c: tensor<3x5xf32>, %w: tensor<f32>) {
+  // expected-error @+1 {{expects both branches and its body to take the same types}}
+  %y = sampler.guidance (%u), (%c) scale %w : (tensor<3x4xf32>), (tensor<3x5xf32>), tensor<f32> -> tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @scales_of_another_batch(%u: tensor<3x5xf32>, %c: tensor<3x5xf32>, %w: tensor<2xf32>) {
+  // expected-error @+1 {{expects one scale, or one for each sample}}
+  %y = sampler.guidance (%u), (%c) scale %w : (tensor<3x5xf32>), (tensor<3x5xf32>), tensor<2xf32> -> tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @batch_size_of_zero(%x: tensor<3x5xf32>) {
+  // expected-error @+1 {{needs a positive batch_size, but got 0}}
+  %y = sampler.map (%x) batch_size 0 : (tensor<3x5xf32>) -> tensor<3xi64> {
+  ^bb0(%index: tensor<i64>, %row: tensor<5xf32>):
+    sampler.yield %index : tensor<i64>
+  }
+  return
+}
+
+// -----
+
+func.func @two_numbers_of_examples(%x: tensor<3x5xf32>) {
+  // expected-error @+1 {{expects one number of examples}}
+  %y = sampler.map (%x) : (tensor<3x5xf32>) -> tensor<4xi64> {
+  ^bb0(%index: tensor<i64>, %row: tensor<5xf32>):
+    sampler.yield %index : tensor<i64>
+  }
+  return
+}
+
+// -----
+
+func.func @body_takes_the_batch(%x: tensor<3x5xf32>) {
+  // expected-error @+1 {{expects its body to take}}
+  %y = sampler.map (%x) : (tensor<3x5xf32>) -> tensor<3xi64> {
+  ^bb0(%index: tensor<i64>, %row: tensor<3x5xf32>):
+    sampler.yield %index : tensor<i64>
+  }
+  return
+}
+
+// -----
+
+func.func @maps_nest() {
+  %y = sampler.map () : () -> tensor<3xi64> {
+  ^bb0(%i: tensor<i64>):
+    // expected-error @+1 {{cannot stand inside another map}}
+    %z = sampler.map () : () -> tensor<3xi64> {
+    ^bb0(%j: tensor<i64>):
+      sampler.yield %j : tensor<i64>
+    }
+    sampler.yield %i : tensor<i64>
+  }
   return
 }

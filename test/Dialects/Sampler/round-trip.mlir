@@ -97,9 +97,9 @@ func.func @formulas(%x: !latents, %t: tensor<3xf32>) {
 }
 
 func.func @recorded(%times: !sampler.times, %start: !latents, %noise: tensor<7x3x5xf32>) {
-  // CHECK: noise %{{.+}} : tensor<7x3x5xf32> predicts x0 as sde time_eval [4, 1] : tensor<3x5xf32> -> tensor<2x3x5xf32> {
+  // CHECK: noise %{{.+}} : tensor<7x3x5xf32> predicts x0 as sde time_eval [4, 1] : tensor<3x5xf32> -> tensor<3x2x5xf32> {
   %y, %states = sampler.loop #edm, #sampler.edm_stochastic_heun<> over %times from %start
-      noise %noise : tensor<7x3x5xf32> predicts x0 as sde time_eval [4, 1] : !latents -> tensor<2x3x5xf32> {
+      noise %noise : tensor<7x3x5xf32> predicts x0 as sde time_eval [4, 1] : !latents -> tensor<3x2x5xf32> {
   ^bb0(%x: !latents, %t: tensor<3xf32>):
     sampler.yield %x : !latents
   }
@@ -108,10 +108,40 @@ func.func @recorded(%times: !sampler.times, %start: !latents, %noise: tensor<7x3
 
 func.func @flow(%s: tensor<4xf32>, %k: tensor<3xi64>, %t: tensor<i64>, %x: tensor<2x5xbf16>) -> tensor<2x1xf32> {
   // CHECK: sampler.flow_step #sampler.flow_sde<diffusion_clip = true> over %{{.+}}, %{{.+}} at %{{.+}} from %{{.+}} noise %
-  %a:8 = sampler.flow_step #sampler.flow_sde<diffusion_clip = true> over %s, %k at %t from %x, %x noise %x
+  %a:11 = sampler.flow_step #sampler.flow_sde<diffusion_clip = true> over %s, %k at %t from %x, %x noise %x
       : tensor<4xf32>, tensor<3xi64>, tensor<i64>, tensor<2x5xbf16>, tensor<2x5xbf16>, tensor<2x5xbf16>
   // CHECK: sampler.flow_step #sampler.flow_cps<noise_level = 5.000000e-01> over {{.+}} prev_sample %{{.+}}, tensor<2x5xf32>
-  %b:8 = sampler.flow_step #sampler.flow_cps<noise_level = 0.5> over %s, %k at %t from %x, %x prev_sample %a#0
+  %b:11 = sampler.flow_step #sampler.flow_cps<noise_level = 0.5> over %s, %k at %t from %x, %x prev_sample %a#0
       : tensor<4xf32>, tensor<3xi64>, tensor<i64>, tensor<2x5xbf16>, tensor<2x5xbf16>, tensor<2x5xf32>
   return %b#3 : tensor<2x1xf32>
+}
+
+#flow = #sampler.diffusers<{_class_name = "FlowMatchEulerDiscreteScheduler", shift = 3}>
+func.func @rollout(%u: tensor<4xf32>, %start: !latents, %first: tensor<i64>) {
+  // CHECK: sampler.timesteps #sampler.diffusers<{_class_name = "FlowMatchEulerDiscreteScheduler", shift = 3 : i64}> steps 4 sigmas %{{.+}} : tensor<4xf32>
+  %times = sampler.timesteps #flow steps 4 sigmas %u : tensor<4xf32>
+  // CHECK: sampler.schedule sigmas {{.+}} : tensor<5xf32>
+  %sigmas = sampler.schedule sigmas #flow, %times : tensor<5xf32>
+  // CHECK: #sampler.flow_cps<> over %{{.+}} from %{{.+}} start %{{.+}} : tensor<i64> : tensor<3x5xf32> -> tensor<3x5x5xf32>, tensor<3x4xf32> {
+  %y:3 = sampler.loop #flow, #sampler.flow_cps<> over %times from %start start %first : tensor<i64>
+      : !latents -> tensor<3x5x5xf32>, tensor<3x4xf32> {
+  ^bb0(%x: !latents, %t: tensor<3xf32>):
+    sampler.yield %x : !latents
+  }
+  return
+}
+
+func.func @batches(%x: !latents, %w: tensor<f32>) {
+  // CHECK: sampler.guidance(%{{.+}}), (%{{.+}}) scale %{{.+}} rescale %{{.+}} over "cfg" : (tensor<3x5xf32>), (tensor<3x5xf32>), tensor<f32>, tensor<f32> -> tensor<3x5xf32> {
+  %guided = sampler.guidance (%x), (%x) scale %w rescale %w over "cfg"
+      : (!latents), (!latents), tensor<f32>, tensor<f32> -> !latents {
+  ^bb0(%c: !latents):
+    sampler.yield %c : !latents
+  }
+  // CHECK: sampler.map(%{{.+}}) batch_size 2 over ["dp"] interleaved : (tensor<3x5xf32>) -> tensor<3xi64> {
+  %mapped = sampler.map (%x) batch_size 2 over ["dp"] interleaved : (!latents) -> tensor<3xi64> {
+  ^bb0(%index: tensor<i64>, %row: tensor<5xf32>):
+    sampler.yield %index : tensor<i64>
+  }
+  return
 }

@@ -5,6 +5,8 @@ import math
 
 from harness.graph import tensor_type
 
+# The stream of the first draw inside a loop.
+STEP_STREAM = 2**31
 NUMBER = "tensor<f64>"
 # Each formula takes %t and gives %y. The inverse of a sine comes from Newton's method.
 OWN_SCHEDULES = {
@@ -70,31 +72,13 @@ def attribute(name, **parameters):
     return f"#sampler.{name}<{', '.join(entries)}>"
 
 
+def diffusers_attribute(config):
+    entries = ", ".join(f"{key} = {json.dumps(value)}" for key, value in config.items())
+    return f"#sampler.diffusers<{{{entries}}}>"
+
+
 def read_times(scheduler, steps, count):
-    """Makes %t from %thresholds, of which entry k lies between the times k - 1 and k.
-
-    Entry k of the state has slope 1 from time k on, and so ends as minus that time.
-    """
-    row, flags, vector = (
-        tensor_type((1, count)),
-        tensor_type((1, count), "i1"),
-        tensor_type([count]),
-    )
+    """Makes %t, the first `count` times."""
     return f"""
-      %zero = arith.constant dense<0.0> : {row}
       %times = sampler.timesteps {scheduler} steps {steps}
-      %sum = sampler.loop #sampler.edm<>, #sampler.euler over %times from %zero
-          predicts epsilon : {row} {{
-      ^bb0(%x: {row}, %time: tensor<1xf32>):
-        %now = graph.broadcast %time dims [0] : tensor<1xf32> -> {row}
-        %limit = graph.reshape %thresholds : {vector} -> {row}
-        %reached = arith.cmpf olt, %now, %limit : {row}
-        %slope = arith.uitofp %reached : {flags} to {row}
-        sampler.yield %slope : {row}
-      }}
-      %flat = graph.reshape %sum : {row} -> {vector}
-      %t = arith.negf %flat : {vector}"""
-
-
-def thresholds(times):
-    return [(a + b) / 2 for a, b in zip([2 * times[0], *times], times, strict=False)]
+      %t = sampler.schedule timesteps {scheduler}, %times : {tensor_type([count])}"""

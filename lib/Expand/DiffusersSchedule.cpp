@@ -1,0 +1,175 @@
+//===- DiffusersSchedule.cpp - The times and noise levels of diffusers ----===//
+
+#include "lib/Expand/DiffusersSchedule.h"
+
+#include <fmt/format.h>
+
+using namespace suffuse;
+using Config = sampler::DiffusersConfig;
+
+static constexpr double karrasRho = 7;
+
+template <typename Number>
+static Number warp(Number u, double shift) {
+  return shift * u / (1 + (shift - 1) * u);
+}
+
+DiffusersSchedule::DiffusersSchedule(Attribute scheduler, TableBuilder &table)
+    : config(cast<sampler::DiffusersAttr>(scheduler).read()), table(table),
+      signals(config.getSignals()) {
+  for (double signal : signals)
+    levels.push_back(std::sqrt((1 - signal) / signal));
+}
+
+Term DiffusersSchedule::lookUp(ArrayRef<double> values, Term index) {
+  return {table.b, suffuse::lookUp(table.b, values, index.get())};
+}
+
+Term DiffusersSchedule::getSignal(Term timestep) {
+  return lookUp(signals, timestep);
+}
+
+Term DiffusersSchedule::getLevel(Term timestep) {
+  Term below = floor(timestep), low = lookUp(levels, below);
+  return low + (timestep - below) * (lookUp(levels, below + 1) - low);
+}
+
+/// A binary search, and then interpolation between logarithms.
+Term DiffusersSchedule::findTimestep(Term sigma) {
+  int64_t last = config.trainSteps - 2;
+  Term below = Term(0).as(sigma);
+  for (auto stride = std::bit_floor<uint64_t>(last); stride > 0; stride /= 2) {
+    Term further = below + stride;
+    below = select((further <= last) & (lookUp(levels, further) <= sigma),
+                   further, below);
+  }
+  Term low = lookUp(levels, below), high = lookUp(levels, below + 1);
+  return below + clamp(log(sigma / low) / log(high / low), 0, 1);
+}
+
+Term DiffusersSchedule::getSpacedTimestep(Term index) {
+  double all = config.trainSteps;
+  // The multistep solvers space one more point, and drop the last.
+  Term points = config.isMultistep() ? table.steps + 1 : table.steps;
+  Term fromEnd = points - 1 - index;
+  switch (config.spacing) {
+  case Config::Spacing::Linspace: {
+    Term even = linspace(0, all - 1, points, fromEnd);
+    return config.kind == Config::Kind::Euler ? even : roundEven(even);
+  }
+  case Config::Spacing::Leading:
+    return fromEnd * floor(all / points) + config.stepsOffset;
+  case Config::Spacing::Trailing:
+    return roundEven(all - index * (all / table.steps)) - 1;
+  }
+  llvm_unreachable("unknown spacing");
+}
+
+Term DiffusersSchedule::getFlowSigma(Term index) {
+  auto getShifted = [&](Term at) {
+    if (Value given = cast<sampler::TimestepsOp>(table.source).getSigmas())
+      return warp(table.import(given, at), config.shift);
+    Term lowest = 1.0 / config.trainSteps;
+    if (config.hasEvenSigmas)
+      lowest = 1 / table.steps;
+    // So a static shift acts twice on the low end, as in diffusers.
+    else if (!config.isDynamic)
+      lowest = warp(1.0 / config.trainSteps, config.shift);
+    return warp(linspace(1, lowest, table.steps, at), config.shift);
+  };
+  Term sigma = getShifted(index);
+  if (config.shiftTerminal == 0)
+    return sigma;
+  Term covered = 1 - getShifted(table.steps - 1);
+  return select(covered > 0,
+                1 - (1 - sigma) * (1 - config.shiftTerminal) / covered, sigma);
+}
+
+Term DiffusersSchedule::getSigmaOfStep(Term index) {
+  Term steps = table.steps;
+  if (config.kind == Config::Kind::FlowMatch)
+    return getFlowSigma(index);
+  if (config.hasFlowSigmas)
+    return warp(
+        1 - linspace(1, 1.0 / config.trainSteps, steps + 1, steps - index),
+        config.shift);
+  if (!config.hasKarrasSigmas)
+    return getLevel(getSpacedTimestep(index));
+
+  auto getRoot = [&](std::optional<double> given, double ofTable, Term at) {
+    if (given || config.isMultistep())
+      return Term(std::pow(given.value_or(ofTable), 1 / karrasRho));
+    return pow(getLevel(getSpacedTimestep(at.as(steps))), 1 / karrasRho);
+  };
+  Term high = getRoot(config.sigmaMax, levels.back(), 0);
+  Term low = getRoot(config.sigmaMin, levels.front(), steps - 1);
+  return pow(linspace(high, low, steps, index), karrasRho);
+}
+
+Term DiffusersSchedule::getSigma(Term index) {
+  if (auto given = dyn_cast<sampler::GivenTimesOp>(table.source))
+    return table.import(given.getValues(), index);
+  Term last = 0;
+  if (!config.endsAtZero)
+    last = config.kind == Config::Kind::UniPc &&
+                   (config.hasKarrasSigmas || config.hasFlowSigmas)
+               ? getSigmaOfStep(table.steps - 1)
+               : levels.front();
+  return select(index >= table.steps, last, getSigmaOfStep(index));
+}
+
+Term DiffusersSchedule::getTimestep(Term index) {
+  if (config.kind == Config::Kind::FlowMatch)
+    return config.trainSteps * getSigma(index);
+  if (config.hasFlowSigmas)
+    return floor(config.trainSteps * getSigma(index));
+  if (!config.hasKarrasSigmas)
+    return getSpacedTimestep(index);
+  Term exact = findTimestep(getSigma(index));
+  if (config.kind == Config::Kind::Euler)
+    return exact;
+  return config.kind == Config::Kind::DpmSolver &&
+                 config.betaSchedule == Config::BetaSchedule::Cosine
+             ? floor(exact)
+             : roundEven(exact);
+}
+
+Term DiffusersSchedule::getInitialSigma() {
+  if (config.kind != Config::Kind::Euler)
+    return 1;
+  Term first = getSigma(Term(0).as(table.step));
+  return config.spacing == Config::Spacing::Leading ? sqrt(square(first) + 1)
+                                                    : first;
+}
+
+void suffuse::checkDiffusersSteps(graph::GraphBuilder &b,
+                                  sampler::TimestepsOp op) {
+  Config config = cast<sampler::DiffusersAttr>(op.getScheduler()).read();
+  if (std::optional<int64_t> most = config.getMostSteps()) {
+    Term steps = readAtStart(b, op, std::mem_fn(&TableBuilder::steps));
+    require(b, steps <= *most,
+            fmt::format("cannot take {{}} steps: with num_train_timesteps {} "
+                        "this scheduler has at most {}",
+                        config.trainSteps, *most),
+            steps);
+  }
+  if (config.kind != Config::Kind::Ddim && config.kind != Config::Kind::Ddpm)
+    return;
+
+  // Where there is no signal, a prediction of the noise says nothing.
+  bool isLastUseless =
+      config.rescalesToZeroSnr && config.target == Config::Target::Epsilon;
+  Term first = readAtStart(b, op, [&](TableBuilder &table) {
+    return DiffusersSchedule(op.getScheduler(), table).getTimestep(table.step);
+  });
+  int64_t end = config.trainSteps - isLastUseless;
+  if (isLastUseless || config.stepsOffset > 0)
+    require(b, first < end,
+            fmt::format("the first timestep is {{}}, but must be below {}: {}",
+                        end,
+                        isLastUseless ? "rescale_betas_zero_snr leaves no "
+                                        "signal there for an epsilon model"
+                                      : "take fewer steps, or a lower "
+                                        "steps_offset"),
+            first);
+}
