@@ -8,5 +8,29 @@ from suffuse.compiling import compile
 from suffuse.constraining import constrain
 from suffuse.errors import Error
 from suffuse.program import Program, load
+from suffuse.sampling.flow import sde_step_with_logprob
+from suffuse.sampling.loop import Rollout, guide, sample
+from suffuse.sampling.mapping import map, map_axes
+from suffuse.sampling.sampler import Sampler
+from suffuse.sampling.schedulers import DiffusersScheduler, DomainParallel, Scheduler
+from suffuse.sampling.solvers import Solver
 
-__all__ = ["Error", "Program", "__version__", "compile", "constrain", "load"]
+__all__ = [
+    "DiffusersScheduler",
+    "DomainParallel",
+    "Error",
+    "Program",
+    "Rollout",
+    "Sampler",
+    "Scheduler",
+    "Solver",
+    "__version__",
+    "compile",
+    "constrain",
+    "guide",
+    "load",
+    "map",
+    "map_axes",
+    "sample",
+    "sde_step_with_logprob",
+]

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from suffuse.emitting import is_exporting
+
 
 @torch.library.custom_op("suffuse::constrain", mutates_args=())
 def _constrain(x: Tensor, layout: str) -> Tensor:
@@ -16,8 +18,6 @@ _constrain.register_fake(lambda x, _: torch.empty_like(x))
 _constrain.register_autograd(lambda _, gradient: (gradient, None))
 
 CONSTRAIN = torch.ops.suffuse.constrain.default
-# PyTorch 2.6 cannot tell exporting from compiling.
-_is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
 
 
 def constrain(x: Tensor, layout: Sequence[str | Sequence[str] | None]) -> Tensor:
@@ -26,7 +26,7 @@ def constrain(x: Tensor, layout: Sequence[str | Sequence[str] | None]) -> Tensor
     Each dimension has None, an axis name or a tuple of them. Outside `torch.export`, and in a
     program without a mesh, this does nothing.
     """
-    if not _is_exporting():
+    if not is_exporting():
         return x
     # The importer checks the layout, since only it knows the mesh.
     pinned: Tensor = _constrain(x, repr(layout))

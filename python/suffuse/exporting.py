@@ -99,6 +99,8 @@ def export(module: nn.Module, example: Example) -> tuple[ExportedProgram, list[s
         named = sorted(values[example.positional :], key=lambda x: order.get(x[0], len(order)))
         with torch.no_grad(), keeping_all_frames(), fake_meta_weights(mode, module):
             exported = torch.export.export(module, args, dict(named), strict=False)
+    except Error as error:
+        raise Error(f"{_locate(error)}{error}") from None
     except Exception as error:
         raise Error(
             f"{_locate(error)}torch.export cannot trace {type(module).__name__}: {error}"

@@ -1,8 +1,10 @@
 """Writes values as a module of IR text."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from suffuse.importer.interface import InputSpec, Placement
+from suffuse.importer.ir.compound import Argument, Compound, Function, Result
 from suffuse.importer.ir.value import Value
 from suffuse.layouts import Layout
 from suffuse.stages import Stages
@@ -53,6 +55,75 @@ def _attributes(spec: InputSpec) -> str:
     return "{" + attributes + "}"
 
 
+class _Writer:
+    def __init__(self, location: str, names: dict[Value, str]) -> None:
+        self.names = names
+        self.functions: list[str] = []
+        self._location = location
+        self._numbers = itertools.count()
+
+    def write(self, values: Sequence[Value]) -> list[str]:
+        """The lines of a block. Each op with a body takes back those written since it began."""
+        lines: list[str] = []
+        starts: dict[Value, int] = {}
+        for value in values:
+            if isinstance(value, Result):
+                self.names[value] = f"{self.names[value.operands[0]]}#{value.index}"
+                continue
+            name = self.names[value] = f"%{next(self._numbers)}"
+            if isinstance(value, Argument):
+                starts[value] = len(lines)
+            elif isinstance(value, Function):
+                self._write_function(value)
+            elif not isinstance(value, Compound):
+                lines.append(f"  {name} = {self._spell(value)} {self._locate(value)}")
+            elif not value.arguments:
+                lines.append(
+                    f"  {name}:{value.results} = {self._spell(value)} {self._locate(value)}"
+                )
+            else:
+                start = starts[value.arguments[0]]
+                lines[start:] = [
+                    f"  {name}:{value.results} = {self._spell(value)} {{",
+                    f"  ^bb0({self._declare(value)}):",
+                    *(f"  {line}" for line in lines[start:]),
+                    f"    sampler.yield {self._list_yields(value)}",
+                    f"  }} {self._locate(value)}",
+                ]
+        return lines
+
+    def _write_function(self, function: Function) -> None:
+        name = self.names[function] = self.names[function].replace("%", "@formula")
+        own = _Writer(self._location, {})
+        lines = own.write(reachable([*function.arguments, *function.yields], lambda _: True))
+        self.functions += [
+            f"func.func private {name}({own._declare(function)}) -> {_types(function.yields)} {{",
+            *lines,
+            f"  return {own._list_yields(function)}",
+            f"}} {self._locate(function)}",
+        ]
+
+    def _spell(self, value: Value) -> str:
+        return value.op.format(
+            *(self.names[operand] for operand in value.operands),
+            type=value.type,
+            input=_types(value.operands[:1]),
+            signature=f"({_types(value.operands)}) -> {value.type}",
+        )
+
+    def _locate(self, value: Value) -> str:
+        return f"loc({value.location or self._location})"
+
+    def _declare(self, op: Compound) -> str:
+        return ", ".join(
+            f"{self.names[each]}: {each.type} {self._locate(op)}" for each in op.arguments
+        )
+
+    def _list_yields(self, op: Compound) -> str:
+        names = ", ".join(self.names[each] for each in op.yields)
+        return f"{names} : {_types(op.yields)} {self._locate(op)}"
+
+
 def print_module(
     placement: Placement,
     arguments: Mapping[Value, InputSpec],
@@ -60,17 +131,9 @@ def print_module(
     location: str,
 ) -> str:
     """`location` is for all that no op of the user's made."""
-    names = {value: f"%arg{i}" for i, value in enumerate(arguments)}
-    body = []
-    for i, value in enumerate(reachable(results, lambda value: value not in arguments)):
-        names[value] = f"%{i}"
-        op = value.op.format(
-            *(names[operand] for operand in value.operands),
-            type=value.type,
-            input=_types(value.operands[:1]),
-            signature=f"({_types(value.operands)}) -> {value.type}",
-        )
-        body.append(f"  %{i} = {op} loc({value.location or location})")
+    writer = _Writer(location, {value: f"%arg{i}" for i, value in enumerate(arguments)})
+    body = writer.write(reachable(results, lambda value: value not in arguments))
+    names = writer.names
     parameters = ", ".join(
         f"{names[value]}: {value.type} {_attributes(spec)} loc({quote(spec.name)}({location}))"
         for value, spec in arguments.items()
@@ -79,6 +142,7 @@ def print_module(
     lines = [
         *([f"{_mesh(placement)} loc({location})"] if placement.mesh else []),
         *([f"{_pipeline(placement.stages)} loc({location})"] if placement.stages else []),
+        *writer.functions,
         f"func.func @main({parameters}) -> ({_types(results)}) {{",
         *body,
         f"  return {returned} : {_types(results)} loc({location})",

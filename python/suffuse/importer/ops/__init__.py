@@ -7,6 +7,7 @@ from suffuse.importer.ops import (
     complex_numbers,
     convolution,
     creation,
+    emitted,  # noqa: F401
     fourier,
     functions,
     indexing,

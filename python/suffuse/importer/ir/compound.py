@@ -1,0 +1,32 @@
+"""The values of ops that have a body or several results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from suffuse.importer.ir.value import Value
+
+
+@dataclass(eq=False)
+class Compound(Value):
+    """The op itself. Its operands end with the arguments of its body, and what that yields."""
+
+    results: int = 1
+    arguments: Sequence[Value] = ()
+    yields: Sequence[Value] = ()
+
+
+@dataclass(eq=False)
+class Result(Value):
+    """One result of its only operand."""
+
+    index: int = 0
+
+
+@dataclass(eq=False)
+class Argument(Value):
+    """What is made after it, up to the op that it belongs to, is in that op's body."""
+
+
+@dataclass(eq=False)
+class Function(Compound):
+    """It stands outside the entry function, so its body is not among its operands."""

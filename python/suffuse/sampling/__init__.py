@@ -1,0 +1,4 @@
+"""Schedulers, solvers, guidance, rollouts and the batch map.
+
+No formula is here: each function writes ops of the `sampler` dialect into the module being traced.
+"""

@@ -1,0 +1,91 @@
+"""Writes Python's values as attributes of the IR."""
+
+import functools
+import math
+import numbers
+import re
+import reprlib
+import struct
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from torch import Tensor
+
+from suffuse import _native
+from suffuse.emitting import Words, emit_formula
+from suffuse.errors import Error, blaming
+from suffuse.importer.ir.printer import quote
+from suffuse.options import Options
+from suffuse.program import COMPILER_TURN
+
+
+def spell(value: object) -> str:
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, numbers.Integral) and abs(int(value)) < 2**63:
+        return str(value)
+    if isinstance(value, numbers.Real):
+        number = float(value)
+        # Infinities and NaN can only be written as bits.
+        bits = f"0x{struct.pack('>d', number).hex().upper()} : f64"
+        return f"{number:.17e}" if math.isfinite(number) else bits
+    if isinstance(value, str):
+        return quote(value)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(spell, value))}]"
+    raise Error(f"expected a number, a string or a list of them, given {reprlib.repr(value)}")
+
+
+def check_name(subject: str, name: object, known: Sequence[str]) -> str:
+    if not isinstance(name, str) or name not in known:
+        raise Error(f"{subject}: expected one of {', '.join(known)}, given {reprlib.repr(name)}")
+    return name
+
+
+@functools.lru_cache(maxsize=64)
+def verify(subject: str, attribute: str) -> None:
+    """Has the compiler judge an attribute now, where the user made it."""
+    text = f"""func.func @main(%x: tensor<f32>) -> tensor<f32> attributes {{a = {attribute}}} {{
+      return %x : tensor<f32>
+    }}"""
+    try:
+        with COMPILER_TURN:
+            _native.print_after(text, "expand", Options("cpu", False, False, None, []))
+    except Error as error:
+        first = re.search(r"error: (.*)", str(error))
+        cause = first[1] if first else str(error)
+        cause = re.sub(r".*unknown (struct )?parameter( name)?", "unknown parameter", cause)
+        raise Error(f"{subject}: {cause}") from None
+
+
+class Named:
+    """An attribute of the `sampler` dialect with named parameters, which may be formulas."""
+
+    def __init__(self, name: str, parameters: Mapping[str, object]) -> None:
+        self.name = name
+        self.parameters = {key: value for key, value in parameters.items() if value is not None}
+        # It is unbounded by default, and the IR has no word for that.
+        if self.parameters.get("S_max") == math.inf:
+            del self.parameters["S_max"]
+        if name in ("euler", "own_step") and self.parameters:
+            raise Error(f"{name}: unknown parameter: {next(iter(self.parameters))}")
+        verify(name, "".join(map(str, self.spell(is_traced=False))))
+
+    def spell(self, is_traced: bool = True) -> Words:
+        words: Words = []
+        for key, value in self.parameters.items():
+            words += [", ", f"{key} = "]
+            with blaming(f"{self.name}: {key}"):
+                if callable(value):
+                    words.append(emit_formula(value) if is_traced else "@formula")
+                else:
+                    words.append(spell(value))
+        if self.name in ("euler", "own_step"):
+            return [f"#sampler.{self.name}"]
+        return [f"#sampler.{self.name}<", *words[1:], ">"]
+
+    def __repr__(self) -> str:
+        parameters = "".join(f", {key}={value!r}" for key, value in self.parameters.items())
+        return f"{type(self).__name__}({self.name!r}{parameters})"

@@ -1,0 +1,143 @@
+"""The flow step with its log-probability, on PyTorch's autograd."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from suffuse.emitting import Words, emit, is_exporting, spell_types
+from suffuse.errors import Error
+from suffuse.sampling.attributes import check_name, spell, verify
+from suffuse.sampling.running import check_tensor, draw_seed, run
+from suffuse.sampling.solvers import FLOW_STEPS
+from suffuse.tensors import TensorType, describe
+
+
+class _Step(NamedTuple):
+    """The results of `sampler.flow_step`."""
+
+    prev_sample: Tensor
+    log_prob: Tensor
+    mean: Tensor
+    std_dev_t: Tensor
+    sqrt_neg_dt: Tensor
+    sigma: Tensor
+    sigma_max: Tensor
+    grad_model_output: Tensor
+    grad_mean: Tensor
+    mean_of_sample: Tensor
+    mean_of_velocity: Tensor
+
+
+def _emit_step(
+    attribute: str, sigmas: Tensor, timesteps: Tensor, at: Tensor, x: Tensor, v: Tensor, *y: Tensor
+) -> _Step:
+    field, each = tuple(x.shape), (len(x), *[1] * (x.ndim - 1))
+    shapes = [field, field[:1], field, each, each, each, (), field, field, each, each]
+    words: Words = [f"sampler.flow_step {attribute} over ", sigmas, ", ", timesteps, " at ", at]
+    words += [" from ", x, ", ", v, *([" prev_sample ", *y] if y else [])]
+    words.append(f" : {spell_types(sigmas, timesteps, at, x, v, *y)}")
+    return _Step(*emit(words, [TensorType(torch.float32, shape) for shape in shapes]))
+
+
+class _Differentiable(torch.autograd.Function):
+    """Joins the results of a step to its sample and velocity, by the factors that it gave."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, v: Tensor, step: list[_Step], origin: str) -> Any:
+        (results,) = step
+        ctx.origin = origin
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(
+            results.grad_mean, results.mean_of_sample, results.mean_of_velocity, results.sqrt_neg_dt
+        )
+        if origin == "given":
+            ctx.mark_non_differentiable(results.prev_sample)
+        return results.prev_sample, results.log_prob, results.mean
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, of_next: Any, of_log_prob: Any, of_mean: Any) -> Any:
+        slope, of_sample, of_velocity, sqrt_neg_dt = ctx.saved_tensors
+        total = torch.zeros_like(slope) if of_mean is None else of_mean
+        if of_log_prob is not None:
+            total = total + of_log_prob.view_as(of_sample) * slope
+        if of_next is not None and ctx.origin == "drawn":
+            total = total + of_next
+        of_x, of_v = total * of_sample, total * of_velocity
+        if of_next is not None and ctx.origin == "deterministic":
+            of_x, of_v = of_x + of_next, of_v - of_next * sqrt_neg_dt.square()
+        return of_x, of_v, None, None
+
+
+def _check_inputs(scheduler: object, timestep: object, fields: dict[str, object]) -> list[Tensor]:
+    schedule = {name: getattr(scheduler, name, None) for name in ("sigmas", "timesteps")}
+    sigmas, timesteps = (check_tensor(f"scheduler.{n}", value) for n, value in schedule.items())
+    x, *others = (check_tensor(name, value) for name, value in fields.items())
+    for name, field in zip(list(fields)[1:], others, strict=True):
+        if field.shape != x.shape:
+            raise Error(f"{name}: expected the shape {tuple(x.shape)}, given {describe(field)}")
+    if x.ndim < 2:
+        raise Error(f"sample: expected a batch of at least two dimensions, given {describe(x)}")
+    if not isinstance(timestep, Tensor):
+        is_whole = torch.as_tensor(timestep).dtype == torch.int64
+        dtype = timesteps.dtype if timesteps.is_floating_point() else torch.float64
+        timestep = torch.as_tensor(timestep, dtype=None if is_whole else dtype)
+    return [sigmas, timesteps, timestep.reshape(() if timestep.numel() == 1 else -1), x, *others]
+
+
+def sde_step_with_logprob(
+    scheduler: Any,
+    model_output: Tensor,
+    timestep: Tensor | float,
+    sample: Tensor,
+    noise_level: float = 0.7,
+    prev_sample: Tensor | None = None,
+    generator: torch.Generator | None = None,
+    sde_type: str = "flow_sde",
+    deterministic: bool = False,
+    return_sqrt_dt_and_std_dev_t: bool = False,
+    diffusion_clip: bool = False,
+    diffusion_clip_value: float = 0.45,
+) -> Sequence[Tensor]:
+    """One step of a flow from `sample`, or the score of the step to `prev_sample`.
+
+    `scheduler` is anything with `sigmas` and `timesteps`, such as diffusers' or a `Rollout`.
+    Gives (prev_sample, log_prob, mean, std_dev_t * sqrt(-dt), sigma, sigma_max) in float32, or with
+    `return_sqrt_dt_and_std_dev_t` those two factors apart. The first three have gradients with
+    respect to `model_output` and `sample`; in log_prob, prev_sample is a constant.
+    """
+    options = {
+        "noise_level": noise_level,
+        "deterministic": bool(deterministic),
+        "diffusion_clip": bool(diffusion_clip),
+        "diffusion_clip_value": diffusion_clip_value,
+    }
+    parameters = ", ".join(f"{key} = {spell(value)}" for key, value in options.items())
+    attribute = f"#sampler.{check_name('sde_type', sde_type, FLOW_STEPS)}<{parameters}>"
+    verify(sde_type, attribute)
+    fields: dict[str, object] = {"sample": sample, "model_output": model_output}
+    origin = "deterministic" if deterministic else "drawn" if prev_sample is None else "given"
+    if origin == "given":
+        fields["prev_sample"] = prev_sample
+    tensors = _check_inputs(scheduler, timestep, fields)
+    has_gradient = torch.is_grad_enabled() and not is_exporting()
+    has_gradient &= sample.requires_grad or model_output.requires_grad
+
+    def emit_wanted(*operands: Tensor) -> _Step:
+        step = _emit_step(attribute, *operands)
+        # A field that is not returned is not computed.
+        unused = dict.fromkeys(["grad_model_output", *["grad_mean"] * (not has_gradient)])
+        return step._replace(**unused)  # type: ignore[arg-type]
+
+    with torch.no_grad():
+        get_seed = (lambda: draw_seed(generator)) if origin == "drawn" else int
+        step = _Step(*run((attribute, has_gradient), emit_wanted, tensors, get_seed))
+    main = step.prev_sample, step.log_prob, step.mean
+    if has_gradient:
+        main = _Differentiable.apply(sample, model_output, [step], origin)
+    scales = [step.std_dev_t, step.sqrt_neg_dt]
+    if not return_sqrt_dt_and_std_dev_t:
+        scales = [step.std_dev_t * step.sqrt_neg_dt]
+    return (*main, *scales, step.sigma, step.sigma_max)

@@ -1,0 +1,92 @@
+"""Compiles plain functions, and runs them outside any module."""
+
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from suffuse.calling import find_device
+from suffuse.compiling import compile
+from suffuse.emitting import is_exporting
+from suffuse.errors import Error
+from suffuse.program import Program
+from suffuse.tensors import TensorType, describe
+
+
+class Wrapper(nn.Module):
+    """A function that calls `model`, with the model's weights under their own names."""
+
+    function: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], model: object = None) -> None:
+        super().__init__()
+        self.__dict__["function"] = function
+        if isinstance(model, nn.Module):
+            for table in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
+                self.__dict__[table] = model.__dict__[table]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def require_tracing(name: str) -> None:
+    if not is_exporting():
+        raise Error(
+            f"suffuse.{name} works only inside a module that suffuse.compile is compiling; "
+            "suffuse.Sampler makes such a module"
+        )
+
+
+def check_tensor(name: str, value: object) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise Error(f"{name}: expected a tensor, given {describe(value)}")
+    if value.numel() == 0:
+        raise Error(f"{name}: expected a batch that is not empty, given {describe(value)}")
+    return value
+
+
+def draw_seed(generator: torch.Generator | None) -> int:
+    """Moves the generator on, or else PyTorch's own, so that each call has other noise."""
+    if not isinstance(generator, torch.Generator | None):
+        raise Error(f"generator: expected a torch.Generator, given {describe(generator)}")
+    device = generator.device if generator else "cpu"
+    return int(torch.randint(2**63 - 1, (), generator=generator, device=device))
+
+
+@dataclass(frozen=True)
+class _Task:
+    key: Hashable
+    types: tuple[TensorType, ...]
+    device: torch.device
+    function: Callable[..., Any] = field(compare=False)
+    options: Mapping[str, Any] = field(compare=False)
+
+
+@functools.lru_cache(maxsize=32)
+def _compile(task: _Task) -> Program:
+    example = [torch.empty(each.shape, dtype=each.dtype, device="meta") for each in task.types]
+    place = {"target": "cuda", "devices": [task.device.index]} if task.device.type == "cuda" else {}
+    return compile(Wrapper(task.function), example, **{**place, **task.options})
+
+
+def run(
+    key: Hashable,
+    function: Callable[..., Any],
+    tensors: Sequence[Tensor],
+    get_seed: Callable[[], int] = int,
+    options: Mapping[str, Any] | None = None,
+) -> Any:
+    """`function(*tensors)`: as part of the module being traced, or else compiled by itself.
+
+    Calls with equal keys and types share a program, so the key must determine all else.
+    """
+    if is_exporting():
+        return function(*tensors)
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        raise Error("this gives no gradients, but an argument requires them; detach it")
+    device = find_device({str(i): tensor for i, tensor in enumerate(tensors)})
+    task = _Task(key, tuple(map(TensorType.of, tensors)), device, function, options or {})
+    return _compile(task)(*tensors, seed=get_seed())

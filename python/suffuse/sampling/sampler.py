@@ -1,0 +1,219 @@
+"""A model, a scheduler and a solver as one compiled program."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from suffuse.checks import check_integer
+from suffuse.compiling import compile
+from suffuse.errors import Error
+from suffuse.progress import Progress
+from suffuse.sampling.loop import Rollout, as_factor, check_shape, guide, sample
+from suffuse.sampling.mapping import Paths, emit_map, find_mapped
+from suffuse.sampling.nesting import flatten, unflatten
+from suffuse.sampling.running import Wrapper, check_tensor
+from suffuse.sampling.schedulers import MAX_STEPS, DomainParallel, as_scheduler, check_steps
+from suffuse.sampling.solvers import OwnStep, Solver, as_solver
+from suffuse.structure import Place
+from suffuse.tensors import describe
+
+# All samples of a batch have the same.
+_SCHEDULE_INPUTS = ("time_steps", "sigmas")
+
+
+def _as_input(name: str, value: Any) -> Any:
+    if name in ("cond", "uncond"):
+        if not isinstance(value, Mapping):
+            raise Error(f"{name}: expected a dict of the model's keywords, given {describe(value)}")
+        return dict(value)
+    if name == "start_step":
+        return torch.tensor(check_integer(name, value, 0, MAX_STEPS))
+    if name in _SCHEDULE_INPUTS:
+        return check_tensor(name, torch.as_tensor(value, dtype=torch.float64))
+    return check_tensor(name, value) if name == "latents" else as_factor(name, value)
+
+
+class Sampler:
+    """Compiles the whole loop around `model(x, t, **cond)`, for latents of `shape`.
+
+    `steps`, and each of `latents`, `start_step`, `cond`, `uncond`, `guidance_scale`,
+    `guidance_rescale`, `time_steps` and `sigmas` that is given here, is a default that a call may
+    replace without compiling. `layout` splits the latents. With `batch_size` or `batch_axis` the
+    samples run in micro-batches. `options` go to `suffuse.compile`, and the rest is as for
+    `suffuse.sample`. `program` is the compiled program, with its report and its weights.
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        scheduler: object,
+        solver: str | Solver | OwnStep | None = None,
+        *,
+        shape: Sequence[int] | None = None,
+        dtype: torch.dtype | None = None,
+        latents: Tensor | None = None,
+        steps: int | None = None,
+        start_step: int | None = None,
+        time_steps: Tensor | Sequence[float] | None = None,
+        sigmas: Tensor | Sequence[float] | None = None,
+        solver_options: Mapping[str, Any] | None = None,
+        predicts: str | None = None,
+        denoising_type: str = "ode",
+        time_eval: Sequence[int] | None = None,
+        max_steps: int | None = None,
+        cond: Mapping[str, Any] | None = None,
+        uncond: Mapping[str, Any] | None = None,
+        guidance_scale: float | Tensor | None = None,
+        guidance_rescale: float | Tensor | None = None,
+        guidance_axis: str | None = None,
+        layout: Sequence[Any] | None = None,
+        batch_size: int | None = None,
+        batch_axis: str | Sequence[str] | None = None,
+        unmapped: Paths = (),
+        interleaved: bool = False,
+        **options: Any,
+    ) -> None:
+        if (shape is None) == (latents is None):
+            raise Error("expected either the shape of the latents, or the latents")
+        if start_step is not None and latents is None:
+            raise Error("start_step: expected the latents to start from, given only a shape")
+        is_guided = uncond is not None
+        if is_guided != (guidance_scale is not None) or (
+            not is_guided and (guidance_rescale is not None or guidance_axis is not None)
+        ):
+            raise Error("guidance needs both uncond and guidance_scale")
+        given = {
+            "latents": latents,
+            "start_step": start_step,
+            "time_steps": time_steps,
+            "sigmas": sigmas,
+            "cond": cond,
+            "uncond": uncond,
+            "guidance_scale": guidance_scale,
+            "guidance_rescale": guidance_rescale,
+        }
+        self._inputs = {n: _as_input(n, value) for n, value in given.items() if value is not None}
+        if unknown := set(uncond or ()) - set(cond or ()):
+            raise Error(f"uncond: '{min(unknown)}' is not in cond")
+        has_given_times = time_steps is not None or sigmas is not None
+        self._steps = None if has_given_times else check_steps(steps)
+        self._is_listed = time_eval is not None
+
+        self._model, self._guidance_axis = model, guidance_axis
+        self._shape = check_shape(shape if latents is None else latents.shape)
+        weights = model.parameters() if isinstance(model, nn.Module) else ()
+        like = next(
+            itertools.chain((w for w in weights if w.is_floating_point()), [torch.ones(())])
+        )
+        scheduler = as_scheduler(scheduler)
+        if isinstance(scheduler, DomainParallel):
+            options.setdefault("mesh", scheduler.mesh)
+        self._settings: dict[str, Any] = {
+            "scheduler": scheduler,
+            "steps": self._steps,
+            "solver": as_solver(solver or "heun", solver_options)
+            if solver or solver_options
+            else None,
+            "predicts": predicts,
+            "denoising_type": denoising_type,
+            "time_eval": time_eval,
+            "max_steps": max_steps,
+            "layout": layout,
+            "dtype": dtype or like.dtype,
+            "device": None if like.is_meta else like.device,
+        }
+
+        def trace(**inputs: Any) -> Any:
+            if batch_size is None and batch_axis is None and not interleaved:
+                return self._trace(self._shape, **inputs)
+            return self._trace_in_batches(inputs, batch_size, batch_axis, unmapped, interleaved)
+
+        self.program = compile(Wrapper(trace, model), (), self._inputs, **options)
+
+    def _trace(
+        self,
+        shape: tuple[int, ...],
+        latents: Tensor | None = None,
+        cond: Mapping[str, Any] | None = None,
+        uncond: Mapping[str, Any] | None = None,
+        guidance_scale: Tensor | float = 1,
+        guidance_rescale: Tensor | None = None,
+        **schedule: Any,
+    ) -> Tensor | Rollout:
+        keywords = dict(cond or {})
+
+        def predict(x: Tensor, t: Tensor) -> Any:
+            if uncond is None:
+                return self._model(x, t, **keywords)
+            return guide(
+                lambda own: self._model(x, t, **keywords | own),
+                {name: keywords[name] for name in uncond},
+                uncond,
+                guidance_scale,
+                rescale=guidance_rescale,
+                axis=self._guidance_axis,
+            )
+
+        return sample(predict, shape if latents is None else latents, **schedule, **self._settings)
+
+    def _trace_in_batches(
+        self,
+        inputs: dict[str, Any],
+        batch_size: int | None,
+        axis: str | Sequence[str] | None,
+        unmapped: Paths,
+        is_interleaved: bool,
+    ) -> Tensor | Rollout:
+        """The model is traced for a batch of one, which the compiler widens."""
+        count = self._shape[0]
+        node, leaves = flatten(inputs, "inputs")
+        batches = {
+            place: leaves[place][:, None]
+            for place in find_mapped(node, leaves, unmapped)
+            if len(leaves[place]) == count and place[1] not in _SCHEDULE_INPUTS
+        }
+
+        def trace_one(parts: dict[Place, Tensor]) -> Tensor | Rollout:
+            own = unflatten(node, [parts.get(place, leaf) for place, leaf in leaves.items()])
+            return self._trace((1, *self._shape[1:]), **own)
+
+        result: Tensor | Rollout = emit_map(
+            trace_one, batches, count, batch_size, axis, is_interleaved
+        )
+        if not isinstance(result, Rollout):
+            return result.squeeze(1)
+        latents, log_probs, timesteps, sigmas = result
+        return Rollout(latents.squeeze(1), log_probs.squeeze(1), timesteps[0], sigmas[0])
+
+    def __call__(
+        self, *, seed: int = 0, steps: int | None = None, progress: Progress = None, **inputs: Any
+    ) -> Any:
+        """The samples, a list of them for the steps in `time_eval`, or a `Rollout`.
+
+        `progress` is a bool for a bar, which a terminal gets by default, or a function of the steps
+        done and of all steps, which cancels the call by returning False.
+        """
+        values = dict(self._inputs)
+        for name, value in inputs.items():
+            if name not in values:
+                raise Error(
+                    f"{name}: a call can replace only what the sampler was made with: "
+                    + ", ".join(["steps"] * (self._steps is not None) + list(values))
+                )
+            value = _as_input(name, value)
+            values[name] = values[name] | value if isinstance(value, dict) else value
+        if steps is not None:
+            values["steps"] = steps = check_steps(steps)
+        result = self.program(seed=seed, progress=progress, **values)
+        if self._is_listed:
+            return list(result.unbind(1))
+        steps = steps or self._steps
+        if not isinstance(result, Rollout) or steps is None:
+            return result
+        latents, log_probs, timesteps, sigmas = result
+        return Rollout(
+            latents[:, : steps + 1], log_probs[:, :steps], timesteps[:steps], sigmas[: steps + 1]
+        )

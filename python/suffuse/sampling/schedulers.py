@@ -1,0 +1,283 @@
+"""The linear-Gaussian schedulers, and those of diffusers."""
+
+import json
+import os
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from suffuse.checks import check_integer, check_path
+from suffuse.constraining import constrain
+from suffuse.emitting import HANDLE, Words, emit, spell_types
+from suffuse.errors import Error, blaming
+from suffuse.layouts import check_mesh
+from suffuse.sampling.attributes import Named, check_name, spell, verify
+from suffuse.sampling.running import check_tensor, draw_seed, run
+from suffuse.tensors import TensorType, describe
+
+MAX_STEPS = 1_000_000
+_NAMES = ("edm", "edm_log_uniform", "student_t_edm", "ve", "vp", "iddpm", "custom")
+_MAX_CONFIG_BYTES = 1 << 26
+
+Part = Literal["timesteps", "sigmas", "init_noise_sigma"]
+Predictor = Callable[[Tensor, Tensor], Tensor]
+
+
+def check_steps(steps: object) -> int:
+    return check_integer("steps", steps, 1, MAX_STEPS)
+
+
+class Schedule:
+    """What all schedulers have. Inside a compiled module, methods become part of its program."""
+
+    def spell(self) -> Words:
+        raise NotImplementedError
+
+    def emit_times(self, steps: int, sigmas: Tensor | None = None) -> Tensor:
+        given: Words = [] if sigmas is None else [" sigmas ", sigmas, f" : {spell_types(sigmas)}"]
+        return emit(["sampler.timesteps ", *self.spell(), f" steps {steps}", *given], [HANDLE])[0]
+
+    def emit_part(self, part: Part, times: Tensor, *shape: int, dtype: torch.dtype) -> Tensor:
+        result = TensorType(dtype, shape)
+        words = [f"sampler.schedule {part} ", *self.spell(), ", ", times]
+        return emit([*words, f" : {spell_types(result)}"], [result])[0]
+
+    def _read(self, part: Part, steps: int, *shape: int) -> Tensor:
+        def read() -> Tensor:
+            return self.emit_part(part, self.emit_times(steps), *shape, dtype=torch.float32)
+
+        result: Tensor = run((self, part, steps), read, [])
+        return result
+
+    def sigmas(self, steps: int) -> Tensor:
+        """The noise level before each step, and after the last."""
+        return self._read("sigmas", check_steps(steps), steps + 1)
+
+    def init_noise_sigma(self, steps: int) -> Tensor:
+        """The deviation of the latents before the first step."""
+        return self._read("init_noise_sigma", check_steps(steps))
+
+
+class Scheduler(Schedule):
+    """A forward process x = alpha(t) * x0 + sigma(t) * noise, such as `Scheduler("edm", rho=5)`.
+
+    "custom" takes functions of a tensor: alpha, sigma, alpha_dot, sigma_dot and sigma_inv, and as
+    far as they are used timesteps, sample_time and loss_weight. A time has one entry for each
+    sample. Outside a compiled module, a draw takes its seed from `generator`, or from PyTorch's.
+    """
+
+    def __init__(self, name: str, **parameters: Any) -> None:
+        self._named = Named(check_name("scheduler", name, _NAMES), parameters)
+        self._options: dict[str, Any] = {}
+
+    def __repr__(self) -> str:
+        return repr(self._named).replace("Named", "Scheduler", 1)
+
+    def spell(self) -> Words:
+        return self._named.spell()
+
+    def place(self, latents: Tensor) -> Tensor:
+        return latents
+
+    def _run(
+        self,
+        key: Hashable,
+        function: Callable[..., Tensor],
+        tensors: Mapping[str, object],
+        get_seed: Callable[[], int] = int,
+    ) -> Tensor:
+        checked = [check_tensor(name, value) for name, value in tensors.items()]
+        result: Tensor = run((self, key), function, checked, get_seed, self._options)
+        return result
+
+    def timesteps(self, steps: int) -> Tensor:
+        """The time at which each step starts, and then 0."""
+        return self._read("timesteps", check_steps(steps), steps + 1)
+
+    def _apply(self, name: str, argument: Tensor) -> Tensor:
+        def apply(x: Tensor) -> Tensor:
+            flat = x.reshape(-1)
+            words = [f"sampler.coefficient {name} ", *self.spell(), ", ", flat]
+            return emit([*words, f" : {spell_types(flat)}"], [flat])[0].reshape(x.shape)
+
+        return self._run(name, apply, {name: argument})
+
+    def alpha(self, t: Tensor) -> Tensor:
+        return self._apply("alpha", t)
+
+    def sigma(self, t: Tensor) -> Tensor:
+        return self._apply("sigma", t)
+
+    def alpha_dot(self, t: Tensor) -> Tensor:
+        return self._apply("alpha_dot", t)
+
+    def sigma_dot(self, t: Tensor) -> Tensor:
+        return self._apply("sigma_dot", t)
+
+    def sigma_inv(self, level: Tensor) -> Tensor:
+        return self._apply("sigma_inv", level)
+
+    def sample_time(self, batch: int, *, generator: torch.Generator | None = None) -> Tensor:
+        """Draws a training time for each of `batch` samples."""
+        result = TensorType(torch.float32, (check_integer("batch", batch, 1, 2**32),))
+
+        def draw() -> Tensor:
+            words = ["sampler.sample_time ", *self.spell(), f" -> {spell_types(result)}"]
+            return emit(words, [result])[0]
+
+        return self._run(("sample_time", result), draw, {}, lambda: draw_seed(generator))
+
+    def loss_weight(self, t: Tensor) -> Tensor:
+        """[batch], or [batch, channels] if `sigma_data` is a list."""
+        channels = torch.Size(
+            getattr(data := self._named.parameters.get("sigma_data"), "shape", ())
+        )
+        if isinstance(data, list | tuple):
+            channels = torch.Size([len(data)])
+
+        def weigh(t: Tensor) -> Tensor:
+            result = TensorType(t.dtype, (*t.shape, *channels))
+            types = f" : {spell_types(t)} -> {spell_types(result)}"
+            return emit(["sampler.loss_weight ", *self.spell(), ", ", t, types], [result])[0]
+
+        return self._run("loss_weight", weigh, {"t": t})
+
+    def emit_latents(self, result: TensorType, t: Tensor) -> Tensor:
+        types = f" : {spell_types(t)} -> {spell_types(result)}"
+        return emit(["sampler.init_latents ", *self.spell(), ", ", t, types], [result])[0]
+
+    def init_latents(
+        self, shape: Sequence[int], t: Tensor, *, generator: torch.Generator | None = None
+    ) -> Tensor:
+        """sigma(t) * noise, of shape [batch, *shape]."""
+        extents = tuple(check_integer("shape", extent, 1, 2**40) for extent in shape)
+
+        def draw(t: Tensor) -> Tensor:
+            return self.place(self.emit_latents(TensorType(t.dtype, (*t.shape, *extents)), t))
+
+        return self._run(("init_latents", extents), draw, {"t": t}, lambda: draw_seed(generator))
+
+    def add_noise(
+        self, x0: Tensor, t: Tensor, *, generator: torch.Generator | None = None
+    ) -> Tensor:
+        """alpha(t) * x0 + sigma(t) * noise."""
+
+        def draw(x0: Tensor, t: Tensor) -> Tensor:
+            words = ["sampler.add_noise ", *self.spell(), ", ", self.place(x0), ", ", t]
+            return emit([*words, f" : {spell_types(x0, t)}"], [x0])[0]
+
+        return self._run("add_noise", draw, {"x0": x0, "t": t}, lambda: draw_seed(generator))
+
+    def get_denoiser(
+        self,
+        *,
+        x0_predictor: Predictor | None = None,
+        epsilon_predictor: Predictor | None = None,
+        score_predictor: Predictor | None = None,
+        denoising_type: str = "ode",
+    ) -> Predictor:
+        """dx/dt as a function of x and t, from exactly one predictor. It draws no noise."""
+        check_name("denoising_type", denoising_type, ("ode", "sde"))
+        named = {"x0": x0_predictor, "epsilon": epsilon_predictor, "score": score_predictor}
+        given = {kind: predictor for kind, predictor in named.items() if predictor is not None}
+        if len(given) != 1:
+            raise Error(f"expected exactly one predictor, given {list(given) or 'none'}")
+        ((kind, predictor),) = given.items()
+
+        def convert(x: Tensor, t: Tensor, m: Tensor) -> Tensor:
+            words = ["sampler.denoiser ", *self.spell(), ", ", x, ", ", t, f" from {kind} "]
+            ending = f" as {denoising_type} : {spell_types(x, t)}"
+            return emit([*words, m.to(x.dtype), ending], [x])[0]
+
+        return lambda x, t: self._run(
+            (kind, denoising_type), convert, {"x": x, "t": t, kind: predictor(x, t)}
+        )
+
+
+class DomainParallel(Scheduler):
+    """`inner`, with dimension `shard_dim` of the latents split over all axes of `mesh`.
+
+    The values are those of `inner`, bit for bit. `options` go to `suffuse.compile`.
+    """
+
+    def __init__(
+        self, inner: Scheduler, mesh: Mapping[str, int], shard_dim: int, **options: Any
+    ) -> None:
+        if not isinstance(inner, Scheduler):
+            raise Error(f"inner: expected a linear-Gaussian scheduler, given {describe(inner)}")
+        self.inner, self.mesh = inner, check_mesh(mesh)
+        self.shard_dim = check_integer("shard_dim", shard_dim, -16, 15)
+        self._named, self._options = inner._named, {"mesh": self.mesh, **options}
+
+    def __repr__(self) -> str:
+        return f"DomainParallel({self.inner!r}, {self.mesh}, {self.shard_dim})"
+
+    def get_layout(self, shape: Sequence[int]) -> list[tuple[str, ...]]:
+        if not -len(shape) <= self.shard_dim < len(shape):
+            raise Error(f"shard_dim: latents of shape {tuple(shape)} have no {self.shard_dim}")
+        split = self.shard_dim % len(shape)
+        return [tuple(self.mesh) if dim == split else () for dim in range(len(shape))]
+
+    def place(self, latents: Tensor) -> Tensor:
+        return constrain(latents, self.get_layout(latents.shape))
+
+
+def _read_config(source: str | os.PathLike[str]) -> object:
+    path = check_path("config", source)
+    if path.is_dir():
+        folder = path / "scheduler" if (path / "scheduler").is_dir() else path
+        path = folder / "scheduler_config.json"
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_CONFIG_BYTES + 1)
+        if len(data) > _MAX_CONFIG_BYTES:
+            raise ValueError(f"it has more than {_MAX_CONFIG_BYTES} bytes")
+        return json.loads(data)
+    except (OSError, ValueError, RecursionError) as error:
+        raise Error(f"{path}: cannot read a scheduler's config: {error}") from None
+
+
+class DiffusersScheduler(Schedule):
+    """One of diffusers' schedulers: the object, its config, or the file or folder that has that.
+
+    `options` replace keys of the config, or are what a pipeline passes: `eta`, `mu` or
+    `image_seq_len`, and `even_sigmas` for the sigmas that Flux gives.
+    """
+
+    def __init__(self, config: object, **options: Any) -> None:
+        if isinstance(config, str | os.PathLike):
+            config = _read_config(config)
+        elif not isinstance(config, Mapping) and hasattr(config, "config"):
+            # The config of a scheduler made from another's still names that one's class.
+            config = {**config.config, "_class_name": type(config).__name__}
+        if not isinstance(config, Mapping):
+            raise Error(f"expected a scheduler or its config, given {describe(config)}")
+        self.config = {**config, **options}
+        entries = []
+        for key, value in self.config.items():
+            is_note = str(key).startswith("_") and key != "_class_name"
+            if value is not None and not is_note:
+                with blaming(key):
+                    entries.append(f"{spell(str(key))} = {spell(value)}")
+        self._attribute = f"#sampler.diffusers<{{{', '.join(entries)}}}>"
+        verify(str(self.config.get("_class_name", "scheduler")), self._attribute)
+
+    def __repr__(self) -> str:
+        return f"DiffusersScheduler({self.config!r})"
+
+    def spell(self) -> Words:
+        return [self._attribute]
+
+    def timesteps(self, steps: int) -> Tensor:
+        """The time that the model is given at each step."""
+        return self._read("timesteps", check_steps(steps), steps)
+
+
+def as_scheduler(scheduler: object) -> Scheduler | DiffusersScheduler:
+    if isinstance(scheduler, Scheduler | DiffusersScheduler):
+        return scheduler
+    if isinstance(scheduler, str) and not os.path.exists(scheduler):  # noqa: PTH110
+        return Scheduler(scheduler)
+    return DiffusersScheduler(scheduler)

@@ -1,0 +1,1 @@
+from package.conftest import _seeded, target  # noqa: F401

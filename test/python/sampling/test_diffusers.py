@@ -1,0 +1,129 @@
+"""diffusers' schedulers, against their own loops."""
+
+import json
+
+import diffusers
+import pytest
+import torch
+from toys import ROWS, SHAPE, Denoiser, assert_close, in_float64
+
+import suffuse
+
+SCHEDULERS = {
+    "flow": lambda: diffusers.FlowMatchEulerDiscreteScheduler(shift=3.0),
+    "ddim": lambda: diffusers.DDIMScheduler(steps_offset=1),
+    "euler": lambda: diffusers.EulerDiscreteScheduler(prediction_type="v_prediction"),
+    "dpm": lambda: diffusers.DPMSolverMultistepScheduler.from_config(
+        diffusers.DDPMScheduler(prediction_type="sample").config
+    ),
+    "unipc": lambda: diffusers.UniPCMultistepScheduler(solver_order=3, prediction_type="sample"),
+}
+
+
+def run_loop(model, scheduler, x, steps, start=0, **options):
+    scheduler.set_timesteps(steps, **options)
+    if hasattr(scheduler, "set_begin_index"):
+        scheduler.set_begin_index(start)
+    for t in scheduler.timesteps[start:]:
+        scaled = getattr(scheduler, "scale_model_input", lambda x, _: x)(x, t)
+        x = scheduler.step(model(scaled.double(), t.double().expand(len(x))).float(), t, x)[0]
+    return x
+
+
+@pytest.mark.parametrize("name", SCHEDULERS)
+def test_any_steps_from_any_step(name, target):
+    model, scheduler, x = Denoiser(), SCHEDULERS[name](), torch.randn(SHAPE)
+    sampler = suffuse.Sampler(
+        model,
+        scheduler,
+        latents=x,
+        steps=5,
+        start_step=0,
+        mesh={"h": 2},
+        layout=ROWS,
+        target=target,
+    )
+    for steps, start in (5, 0), (9, 4), (2, 1):
+        want = run_loop(in_float64(model), scheduler, x, steps, start)
+        assert_close(sampler(steps=steps, start_step=start), want)
+        assert_close(
+            suffuse.DiffusersScheduler(scheduler).timesteps(steps), scheduler.timesteps, 1e-6
+        )
+
+
+def test_the_schedule_of_flux():
+    theirs = diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
+    ours = suffuse.DiffusersScheduler(theirs, image_seq_len=1024, even_sigmas=True)
+    theirs.set_timesteps(sigmas=torch.linspace(1, 1 / 7, 7).tolist(), mu=0.5 + 0.65 / 5)
+    assert_close(ours.sigmas(7), theirs.sigmas, 1e-6)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_on_disk(tmp_path, encoding):
+    theirs = diffusers.DPMSolverMultistepScheduler(use_karras_sigmas=True)
+    file = tmp_path / "a modèl" / "scheduler" / "scheduler_config.json"
+    file.parent.mkdir(parents=True)
+    file.write_text(theirs.to_json_string(), encoding, newline="\r\n")
+    theirs.set_timesteps(6)
+    for path in file, file.parent, str(file.parents[1]):
+        assert_close(suffuse.DiffusersScheduler(path).sigmas(6), theirs.sigmas, 1e-4)
+    file.write_text(json.dumps(dict(theirs.config))[:-1])
+    with pytest.raises(suffuse.Error, match=r"scheduler_config\.json: cannot read"):
+        suffuse.DiffusersScheduler(file)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("FlowMatchEulerDiscrete", "use_karras_sigmas", True),
+        ("FlowMatchEulerDiscrete", "invert_sigmas", True),
+        ("FlowMatchEulerDiscrete", "stochastic_sampling", True),
+        ("DDIM", "use_clipped_model_output", True),
+        ("DDPM", "eta", 0.5),
+        ("DDPM", "beta_schedule", "sigmoid"),
+        ("EulerDiscrete", "s_churn", 1.0),
+        ("EulerDiscrete", "timestep_type", "continuous"),
+        ("EulerDiscrete", "interpolation_type", "log_linear"),
+        ("EulerDiscrete", "use_beta_sigmas", True),
+        ("EulerDiscrete", "prediction_type", "flow_prediction"),
+        ("DPMSolverMultistep", "use_lu_lambdas", True),
+        ("DPMSolverMultistep", "use_exponential_sigmas", True),
+        ("DPMSolverMultistep", "lambda_min_clipped", -5.1),
+        ("DPMSolverMultistep", "algorithm_type", "dpmsolver"),
+        ("UniPCMultistep", "predict_x0", False),
+        ("UniPCMultistep", "thresholding", True),
+        ("UniPCMultistep", "solver_p", "DDIM"),
+    ],
+)
+def test_what_we_lack_is_refused_by_name(name, key, value):
+    with pytest.raises(suffuse.Error, match=f"{name}Scheduler: {key} .* is not implemented"):
+        suffuse.DiffusersScheduler({"_class_name": f"{name}Scheduler", key: value})
+
+
+def test_a_call_cannot_take_more_steps_than_training_had():
+    sampler = suffuse.Sampler(lambda x, t: x, SCHEDULERS["ddim"](), shape=(1, 2), steps=5)
+    with pytest.raises(suffuse.Error, match=r"cannot take 1001 steps: .* at most 1000"):
+        sampler(steps=1001)
+    with pytest.raises(suffuse.Error, match=r"the first timestep is 1000, .* steps_offset"):
+        sampler(steps=1000)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"_class_name": "UniPCMultistepScheduler", "solver_type": "bh1"},
+        {"_class_name": "UniPCMultistepScheduler", "lower_order_final": False, "solver_order": 3},
+        {"_class_name": "DPMSolverMultistepScheduler", "algorithm_type": "sde-dpmsolver++"},
+    ],
+)
+def test_the_last_step_has_its_limits(options):
+    """It gives the prediction where it ends at 0, and its start where it goes nowhere."""
+
+    def get_states(**more):
+        config = options | more | {"prediction_type": "sample", "disable_corrector": [3]}
+        return suffuse.Sampler(lambda x, t: x / 2, config, shape=SHAPE, steps=5, time_eval=[3, 4])()
+
+    before, last = get_states()
+    assert torch.equal(last, before / 2)
+    before, last = get_states(use_karras_sigmas=True, final_sigmas_type="sigma_min")
+    assert torch.equal(last, before)

@@ -1,0 +1,58 @@
+"""examples/sampling at a small size, and the Python in the manual."""
+
+import runpy
+
+import diffusers
+import torch
+from PIL import Image
+from test_diffusers import run_loop
+from toys import assert_close, draw, in_float64
+
+from harness.tools import ROOT
+from test_docs import read_examples
+
+
+def run(name, arguments):
+    main = runpy.run_path(str(ROOT / "examples/sampling" / f"{name}.py"))["main"]
+    return main(arguments if isinstance(arguments, list) else arguments.split())
+
+
+def test_ensemble():
+    split = run("ensemble", "--grid 13 8 --steps 3 --members 5")
+    whole = run("ensemble", "--grid 13 8 --steps 3 --members 7 --batch-size 7 --mesh 1 1")
+    assert_close(split, whole[:5])
+
+
+def test_an_update_raises_the_reward():
+    before, after = run("rollout", "--size 6 --steps 4")
+    assert after > before
+
+
+def test_pipeline(tmp_path):
+    unet = diffusers.UNet2DModel(
+        sample_size=8,
+        block_out_channels=(8, 8),
+        layers_per_block=1,
+        norm_num_groups=2,
+        down_block_types=("DownBlock2D", "AttnDownBlock2D"),
+        up_block_types=("AttnUpBlock2D", "UpBlock2D"),
+    )
+    diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler()).save_pretrained(tmp_path)
+    picture = tmp_path / "row.png"
+    images = run("pipeline", [str(tmp_path), "--images=2", "--steps=4", f"--output={picture}"])
+    assert Image.open(picture).size == (16, 8)
+
+    exact, scheduler = (
+        in_float64(unet),
+        diffusers.DPMSolverMultistepScheduler(timestep_spacing="leading"),
+    )
+    want = run_loop(lambda x, t: exact(x, t).sample, scheduler, draw(images.shape, 0).float(), 4)
+    assert_close(images, want)
+
+
+def test_the_manual():
+    names = {}
+    exec(compile("".join(read_examples("docs/sampling.md", "python")), "example.py", "exec"), names)
+    assert torch.isfinite(names["images"]).all()
+    assert torch.allclose(names["log_prob"], names["rollout"].log_probs[:, 0], atol=1e-4)
+    assert names["norms"].tolist() == [2.0] * 7
