@@ -9,6 +9,7 @@ import pytest
 from harness import philox
 from harness.compare import assert_near
 from harness.graph import layout, tensor_type
+from harness.sampling import STEP_STREAM
 
 # Rows of 11 put the edges of shards in the middle of Philox's blocks of four.
 SHAPE = (3, 7, 11)
@@ -132,7 +133,7 @@ def test_each_step_of_a_loop_draws_anew(compile_ir):
       }}""")
     times = np.float32([7, 3, 1, 0])
     run = program.run({"start": np.zeros(SHAPE, np.float32), "given": times}, seed=2)
-    want = sum(h * philox.normal(SHAPE, 2, step=step) for step, h in enumerate(np.diff(times)))
+    want = sum(h * philox.normal(SHAPE, 2, i, STEP_STREAM) for i, h in enumerate(np.diff(times)))
     assert_near(run.output, want, 1e-5)
 
 

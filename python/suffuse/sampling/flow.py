@@ -36,7 +36,9 @@ def _emit_step(
     field, each = tuple(x.shape), (len(x), *[1] * (x.ndim - 1))
     shapes = [field, field[:1], field, each, each, each, (), field, field, each, each]
     words: Words = [f"sampler.flow_step {attribute} over ", sigmas, ", ", timesteps, " at ", at]
-    words += [" from ", x, ", ", v, *([" prev_sample ", *y] if y else [])]
+    words += [" from ", x, ", ", v]
+    if y:
+        words += [" prev_sample ", *y]
     words.append(f" : {spell_types(sigmas, timesteps, at, x, v, *y)}")
     return _Step(*emit(words, [TensorType(torch.float32, shape) for shape in shapes]))
 
