@@ -106,16 +106,16 @@ public:
                                       dist::SplitAttr::get(context, {}, {}));
     dims.front() = dist::SplitAttr::get(context, axes, shards);
     llvm::append_range(dims, own);
-    auto layout =
-        dist::LayoutAttr::get(context, SymbolRefAttr::get(findMesh(user)), dims,
-                              {}, Reduction::Sum, rootAxes);
+    auto layout = dist::LayoutAttr::get(
+        context, SymbolRefAttr::get(findMesh(user)), dims, {}, Reduction::Sum,
+        rootAxes, /*root_position=*/0);
     return b.create<dist::ConstrainOp>(batch, layout, isOpen);
   }
 
   /// For an op with no regions, of which some operand varies.
   void visit(Operation *op) {
-    if (isa<CheckOp>(op))
-      return b.builder.clone(*op)->setOperands(getFolded(op->getOperands()));
+    if (isa<CheckOp, dist::StageOp>(op))
+      return growAll(op);
     Value result =
         TypeSwitch<Operation *, Value>(op)
             .Case<ReshapeOp, TransposeOp, BroadcastOp, SliceOp, ResizeOp,
@@ -135,6 +135,17 @@ private:
     return b.recreate(op, operands, getFoldedType(op->getResult(0)));
   }
   Value grow(Operation *op) { return grow(op, getFolded(op->getOperands())); }
+
+  /// As `grow`, for any number of results.
+  void growAll(Operation *op) {
+    SmallVector<Value> operands = getFolded(op->getOperands());
+    Operation *copy = b.builder.clone(*op);
+    copy->setOperands(operands);
+    for (auto [old, result] : llvm::zip(op->getResults(), copy->getResults())) {
+      result.setType(getFoldedType(old));
+      bind(old, result);
+    }
+  }
 
   /// As `grow`, for an op that shares `fixed` among its rows. Null if it
   /// varies.
