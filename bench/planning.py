@@ -81,6 +81,7 @@ def measure(name: str, ranks: int) -> dict[str, float]:
         "flops": max(report["flops"]),
         "activations": max(report["arena_bytes"]),
         "sent": max(report["bytes_sent"]),
+        "peak": max(report["peak_bytes"]),
     }
 
 
@@ -90,10 +91,25 @@ def measure_apart(name: str, ranks: int) -> dict[str, float]:
     return figures
 
 
+def print_costs(name: str) -> None:
+    """The table of docs/distributed.md: the most that any rank has, in one call."""
+    print("| GPUs | work, TFLOP | sent, GB | activations, GB | with weights, GB |")
+    print("|---|---|---|---|---|")
+    for ranks in (1, 8, 64, 1024):
+        cost = measure_apart(name, ranks)
+        sizes = " | ".join(f"{cost[key] / 1e9:.2f}" for key in ("sent", "activations", "peak"))
+        print(f"| {ranks:,} | {cost['flops'] / 1e12:,.1f} | {sizes} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs=2, metavar=("MODEL", "RANKS"), help="print one as JSON")
-    if only := parser.parse_args().only:
+    parser.add_argument("--costs", choices=MODELS, help="print what a rank costs, as counted")
+    arguments = parser.parse_args()
+    if arguments.costs:
+        print_costs(arguments.costs)
+        return
+    if only := arguments.only:
         print(json.dumps(measure(only[0], int(only[1]))))
         return
 

@@ -19,7 +19,8 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(suffuse-python NB_SUPPRESS_WARNINGS
-  native/BindCompiler.cpp native/BindFiles.cpp native/BindRuntime.cpp native/Module.cpp)
+  native/BindCompiler.cpp native/BindFiles.cpp native/BindJob.cpp native/BindRuntime.cpp
+  native/Module.cpp)
 set_target_properties(suffuse-python PROPERTIES
   OUTPUT_NAME _native INSTALL_RPATH_USE_LINK_PATH ON)
 target_link_libraries(suffuse-python PRIVATE SuffuseCompiler SuffuseRuntime)

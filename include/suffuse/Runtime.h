@@ -13,7 +13,7 @@
 #ifndef SUFFUSE_RUNTIME_H
 #define SUFFUSE_RUNTIME_H
 
-#include "suffuse/Error.h"
+#include "suffuse/Job.h"
 
 #include <chrono>
 #include <concepts>
@@ -42,6 +42,28 @@ struct Port {
   bool operator==(const Port &) const = default;
 };
 
+/// The elements of an input or an output that one process holds. Without a job
+/// that is all of them.
+struct Part {
+  /// For each dimension, ascending ranges [begin, end) of the whole tensor.
+  std::vector<std::vector<std::pair<int64_t, int64_t>>> ranges;
+  /// Of the row-major tensor that they make up. It is [0] where a process does
+  /// not hold a scalar.
+  std::vector<int64_t> shape;
+  /// For an output: whether other processes can be left to store it.
+  bool isSpare = false;
+};
+
+/// What the processes of a job pass for a tensor. All must say the same.
+enum class Holding : uint8_t {
+  /// Each has it whole. As inputs, they must be equal.
+  Whole,
+  /// Rank 0 has it whole, and the others' bytes are ignored.
+  Root,
+  /// Each has its own `Part`.
+  Part,
+};
+
 /// The GPU that holds a tensor, in its primary context.
 struct GpuPlace {
   /// The driver's number for it.
@@ -53,17 +75,19 @@ struct GpuPlace {
   auto operator<=>(const GpuPlace &) const = default;
 };
 
-/// The caller's memory for a whole row-major tensor.
+/// The caller's memory for a row-major tensor.
 template <typename Byte>
 struct BasicTensor {
-  /// In host memory.
+  /// Whole, in host memory.
   BasicTensor(std::convertible_to<std::span<Byte>> auto &&host) : bytes(host) {}
-  BasicTensor(std::span<Byte> bytes, std::optional<GpuPlace> gpu)
-      : bytes(bytes), gpu(gpu) {}
+  BasicTensor(std::span<Byte> bytes, std::optional<GpuPlace> gpu,
+              Holding holding = Holding::Whole)
+      : bytes(bytes), gpu(gpu), holding(holding) {}
 
   std::span<Byte> bytes;
   /// None for host memory. Only a CUDA program takes tensors on a GPU.
   std::optional<GpuPlace> gpu;
+  Holding holding = Holding::Whole;
 };
 using InputTensor = BasicTensor<const std::byte>;
 using OutputTensor = BasicTensor<std::byte>;
@@ -78,8 +102,12 @@ struct LoadOptions {
   /// For each rank on the CPU. By default the ranks share the usable cores
   /// equally.
   std::optional<int64_t> threads;
-  /// For CUDA: rank r uses the GPU `devices[r mod size]`. By default, all GPUs.
+  /// For CUDA: the r-th rank of a host uses the GPU `devices[r mod size]`. By
+  /// default, all GPUs.
   std::vector<int64_t> devices;
+  /// With a job, each of its processes runs one rank. They all load the
+  /// program, set its weights and call it together, and fail together.
+  Job *job = nullptr;
 };
 
 struct CallOptions {
@@ -87,12 +115,18 @@ struct CallOptions {
   /// Replaces the step count that the program was compiled with.
   std::optional<int64_t> steps;
   /// How long a rank may wait for another.
-  std::chrono::duration<double> timeout = std::chrono::minutes(5);
+  Seconds timeout = defaultTimeout;
   /// Called on the caller's thread at the start, at the end, and many times a
   /// second in between. Returning false cancels the call, which then throws.
   std::function<bool(int64_t stepsDone, int64_t steps)> progress;
+  /// Whether to record `CallCounters::trace`.
+  bool traces = false;
+  /// Whether to fail at the first kernel that makes a NaN or an infinity. That
+  /// is slow.
+  bool checksFinite = false;
 };
 
+/// In a job, only rank 0 learns the figures of the other ranks.
 struct CallCounters {
   /// For each rank, the payload that its communicator sent to other ranks.
   std::vector<int64_t> bytesSent;
@@ -100,10 +134,13 @@ struct CallCounters {
   /// being complete, by its device's clock. It includes waiting for other
   /// ranks.
   std::vector<double> deviceSeconds;
+  /// A timeline for Perfetto, as JSON, with a track for each rank.
+  std::string trace;
 };
 
-/// A bundle with its ranks, each a thread of this process with its own memory.
-/// Calls from several threads take turns. A failed call leaves it usable.
+/// A bundle with its ranks, each a thread with its own memory: all in this
+/// process, or one in each process of a job. Calls from several threads take
+/// turns. A failed call leaves it usable, unless the job is lost.
 class Program {
 public:
   static Program fromFile(const std::filesystem::path &path,
@@ -121,6 +158,9 @@ public:
   const std::vector<Port> &getInputs() const;
   const std::vector<Port> &getOutputs() const;
   const std::vector<Port> &getWeights() const;
+  /// What this process holds of each input and each output.
+  const std::vector<Part> &getInputParts() const;
+  const std::vector<Part> &getOutputParts() const;
 
   /// Reads a safetensors file and computes all that depends on weights alone.
   /// Needed before `run` unless there are no weights, and may be repeated. The
@@ -130,7 +170,7 @@ public:
   /// unchanged until other weights have replaced these.
   void setWeights(const std::vector<WeightTensor> &weights);
 
-  /// Takes one whole tensor for each input and each output, in order. An output
+  /// Takes one tensor for each input and each output, in order. An output
   /// may not overlap any other tensor, and is unspecified after a failure.
   /// The GPUs have finished when this returns, so any stream may use the
   /// outputs.

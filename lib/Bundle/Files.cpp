@@ -71,6 +71,15 @@ MappedFile::~MappedFile() {
     munmap(const_cast<uint8_t *>(bytes.data()), bytes.size());
 }
 
+void MappedFile::release(std::span<const std::byte> part) const {
+  if (bytes.data() == copy.data() || part.empty())
+    return;
+  size_t begin = part.data() - std::as_bytes(bytes).data();
+  size_t intoPage = begin % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<uint8_t *>(bytes.data()) + begin - intoPage,
+          part.size() + intoPage, MADV_DONTNEED);
+}
+
 /// The regular file, existing or not, that `path` leads to. There is none for a
 /// device, a pipe, or a link that names an open descriptor as /dev/stdout does.
 static std::optional<fs::path> findReplaceable(const fs::path &path) {
@@ -106,12 +115,12 @@ FileTransaction::~FileTransaction() {
     unlink(replacement.temporary.c_str());
 }
 
-void FileTransaction::add(const fs::path &path,
-                          std::span<const uint8_t> bytes) {
+std::optional<fs::path> FileTransaction::add(const fs::path &path,
+                                             std::span<const uint8_t> bytes) {
   std::optional<fs::path> target = findReplaceable(path);
   if (!target) {
     streams.push_back({path, bytes});
-    return;
+    return std::nullopt;
   }
   std::random_device random;
   fs::path temporary =
@@ -128,6 +137,7 @@ void FileTransaction::add(const fs::path &path,
   // Network file systems report a full disk only when they flush.
   if (!file.write(bytes) || (!bytes.empty() && fdatasync(file.get()) != 0))
     failTo("write", path);
+  return temporary;
 }
 
 void FileTransaction::commit() {
@@ -143,6 +153,28 @@ void FileTransaction::commit() {
     if (rename(temporary.c_str(), target.c_str()) != 0)
       failTo("write", target);
   replacements.clear();
+}
+
+FilePatch::FilePatch(const fs::path &temporary, fs::path name)
+    : name(std::move(name)),
+      file(open(temporary.c_str(), O_WRONLY | O_CLOEXEC)) {
+  if (file.get() < 0)
+    failTo("write", this->name);
+}
+
+void FilePatch::write(int64_t offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    ssize_t count = pwrite(file.get(), bytes.data(), bytes.size(), offset);
+    if (count < 0)
+      failTo("write", name);
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
+void FilePatch::flush() const {
+  if (fdatasync(file.get()) != 0)
+    failTo("write", name);
 }
 
 void checkWritable(const fs::path &path) { FileTransaction().add(path, {}); }

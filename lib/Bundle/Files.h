@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -35,6 +36,8 @@ public:
   ~MappedFile();
 
   std::span<const uint8_t> getBytes() const { return bytes; }
+  /// Takes `part` out of the process's resident memory until it is next read.
+  void release(std::span<const std::byte> part) const;
 
 private:
   std::span<const uint8_t> bytes;
@@ -51,8 +54,10 @@ public:
   FileTransaction &operator=(const FileTransaction &) = delete;
   ~FileTransaction();
 
-  /// `bytes` must stay alive until `commit`.
-  void add(const std::filesystem::path &path, std::span<const uint8_t> bytes);
+  /// `bytes` must stay alive until `commit`. Returns the temporary name, under
+  /// which more may be written, or nothing for a device or a pipe.
+  std::optional<std::filesystem::path> add(const std::filesystem::path &path,
+                                           std::span<const uint8_t> bytes);
   void commit();
 
 private:
@@ -65,6 +70,21 @@ private:
   };
   std::vector<Replacement> replacements;
   std::vector<Stream> streams;
+};
+
+/// Writes into the temporary file of a transaction, which may be that of
+/// another process. Messages give its real name.
+class FilePatch {
+public:
+  FilePatch(const std::filesystem::path &temporary, std::filesystem::path name);
+
+  void write(int64_t offset, std::span<const std::byte> bytes) const;
+  /// The bytes are stored when this returns.
+  void flush() const;
+
+private:
+  std::filesystem::path name;
+  FileDescriptor file;
 };
 
 /// Throws what writing `path` would, as far as can be told beforehand.

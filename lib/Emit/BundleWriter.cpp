@@ -119,12 +119,17 @@ private:
     fb::KernelT &kernel = declareKernel(op);
     for (plan::MultiplyOp multiply : op.getOps<plan::MultiplyOp>())
       kernel.flops = multiply.countFlops();
+    kernel.results =
+        llvm::count_if(op.getBody().getArguments(), [](Value buffer) {
+          return llvm::any_of(buffer.getUsers(), llvm::IsaPred<plan::StoreOp>);
+        });
   }
   void declare(plan::AttentionOp op) {
-    declareKernel(op).flops =
-        2 * op.getKey().getDimSize(2) *
-        product(op.getQuery().getShape().drop_back()) *
-        (op.getQuery().getDimSize(3) + op.getValueDepth());
+    fb::KernelT &kernel = declareKernel(op);
+    kernel.results = 1;
+    kernel.flops = 2 * op.getKey().getDimSize(2) *
+                   product(op.getQuery().getShape().drop_back()) *
+                   (op.getQuery().getDimSize(3) + op.getValueDepth());
   }
 
   void declare(plan::TableOp op) {

@@ -4,27 +4,47 @@ find_package(Threads REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
 add_library(SuffuseRuntime STATIC
+  CallChecks.cpp
+  Comm/Messages.cpp
+  Comm/MpiNetwork.cpp
   Comm/ThreadNetwork.cpp
   Cpu/CpuDevice.cpp
   Cpu/HostMemory.cpp
+  Cpu/MemoryCheck.cpp
   Cpu/OneDnn.cpp
   Cpu/Team.cpp
   Executor.cpp
+  FiniteCheck.cpp
   Formats/Convert.cpp
   Formats/Npy.cpp
   Formats/Safetensors.cpp
   HostCode.cpp
+  LocalRanks.cpp
+  Mpi/Chair.cpp
+  Mpi/Launch.cpp
+  Mpi/Mailbox.cpp
+  Mpi/Meetings.cpp
+  Mpi/MpiApi.cpp
+  Mpi/MpiJob.cpp
+  Mpi/PortTraffic.cpp
+  Mpi/Requests.cpp
+  Mpi/Transfers.cpp
+  Parts.cpp
   Placement.cpp
   Program.cpp
   RankMemory.cpp
   RankThreads.cpp
+  SharedLibrary.cpp
   StridedCopy.cpp
+  Terms.cpp
+  Timeline.cpp
   Weights.cpp)
 # gomp by name: OpenMP::OpenMP_CXX is libomp under clang, and would be a second
 # pool of threads beside oneDNN's.
 target_link_libraries(SuffuseRuntime
   PUBLIC SuffuseBundle Threads::Threads
-  PRIVATE nlohmann_json::nlohmann_json ${DNNL_LIBRARY} gomp ${CMAKE_DL_LIBS})
+  PRIVATE nlohmann_json::nlohmann_json ${DNNL_LIBRARY} gomp ${XXHASH_LIBRARY}
+          ${CMAKE_DL_LIBS})
 
 # Only headers are taken from CUDA. Its libraries are loaded when a bundle needs them.
 find_package(CUDAToolkit QUIET)
@@ -36,8 +56,9 @@ if(CUDAToolkit_FOUND AND CUDNN_INCLUDE_DIR AND NCCL_INCLUDE_DIR)
     ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR} ${NCCL_INCLUDE_DIR})
   target_link_libraries(SuffuseRuntime PRIVATE SuffuseCudaHeaders)
   target_sources(SuffuseRuntime PRIVATE
-    Comm/NcclMessages.cpp
-    Comm/NcclNetwork.cpp
+    Comm/NcclCommunicator.cpp
+    Comm/NcclJobNetwork.cpp
+    Comm/NcclThreadNetwork.cpp
     Cuda/Copier.cpp
     Cuda/CopyKernel.cpp
     Cuda/CublasLt.cpp

@@ -73,7 +73,7 @@ public:
   virtual std::unique_ptr<Communicator> connect(int64_t rank,
                                                 Device &device) = 0;
   /// Makes a fresh start, once all ranks have connected or have abandoned a
-  /// call. Runs on the thread of rank 0, while no other rank runs.
+  /// call. Runs on the thread of the process's first rank, while no other runs.
   virtual void open() = 0;
 };
 

@@ -19,6 +19,14 @@ namespace suffuse::runtime {
 
 using Allocation = std::unique_ptr<std::byte, std::function<void(std::byte *)>>;
 
+/// What cuMemAlloc gives, and the most that any of the libraries asks for.
+constexpr int64_t allocationAlignment = 256;
+
+inline int64_t padToAlignment(int64_t bytes) {
+  return (bytes + allocationAlignment - 1) / allocationAlignment *
+         allocationAlignment;
+}
+
 /// A matmul or a convolution, set up once for its shapes. None is empty.
 class LibraryCall {
 public:
@@ -73,6 +81,8 @@ public:
                        const std::function<void()> &body) = 0;
   /// Calls `work`, waits for it, and returns the seconds that the device took.
   virtual double time(const std::function<void()> &work) = 0;
+  /// Waits for all work but exchanges, which `synchronize` includes.
+  virtual void finishComputing() {}
   virtual void synchronize() = 0;
 };
 

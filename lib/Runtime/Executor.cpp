@@ -76,8 +76,12 @@ Executor::Block Executor::resolveAll(InstructionSpan instructions) {
   Block block;
   for (const auto &instruction : instructions) {
     try {
-      block.push_back(visitAction(
-          *instruction, [&](const auto &action) { return resolve(action); }));
+      Action action = visitAction(
+          *instruction, [&](const auto &found) { return resolve(found); });
+      block.emplace_back(
+          [this, &stored = *instruction, action = std::move(action)] {
+            isObserved() ? observe(stored, action) : action();
+          });
     } catch (const Error &error) {
       // Within a loop, the innermost instruction has already named its place.
       if (instruction->location.empty() || instruction->action.AsLoop() ||
@@ -226,6 +230,8 @@ Executor::Block Executor::resolveStep(const fb::LoopT &loop) {
     StepKey key{.loop = stretchCount++,
                 .branches = std::vector<bool>(columns.size())};
     block.emplace_back([this, body = std::move(body), columns, key]() mutable {
+      if (isObserved())
+        return body();
       key.addressVersion = memory.getAddressVersion();
       for (size_t i = 0; i < columns.size(); ++i)
         key.branches[i] = getColumn(columns[i]) != 0;
@@ -251,8 +257,11 @@ Executor::Action Executor::resolve(const fb::LoopT &loop) {
         int64_t outerStep = step;
         for (step = 0; step < table.rows; ++step) {
           checkNotStopped();
+          Timeline::Clock::time_point begin = Timeline::Clock::now();
           uploadRows(table, step, 1, at[0]);
           runBlock(body);
+          if (timeline)
+            timeline->addStep(step, begin);
           stepsDone->fetch_add(counts, std::memory_order_relaxed);
         }
         loopTable = outerTable;
@@ -321,6 +330,8 @@ Executor::Action Executor::resolve(const fb::CheckT &check) {
 void Executor::prepare(std::span<const TensorView> weights,
                        std::stop_token stop) {
   setLimit({.stop = std::move(stop)});
+  timeline = nullptr;
+  finiteCheck.reset();
   memory.placeWeights(weights);
   runBlock(prepareBlock);
   runBlock(packBlock);
@@ -334,12 +345,18 @@ double Executor::run(const Call &call, std::stop_token stop) {
   isUnderWay.assign(bundle.exchanges.size(), false);
   resizeTables(call.steps);
   memory.placeCall(call.inputs, call.outputs, call.seed);
+  timeline = call.timeline;
+  finiteCheck.reset();
+  if (call.checksFinite)
+    finiteCheck.emplace(bundle, rank, device, memory).checkInputs();
   double seconds = 0;
   try {
     seconds = device.time([&] { runBlock(callBlock); });
   } catch (const MissingPeer &missing) {
     failWaiting(missing);
   }
+  if (finiteCheck)
+    finiteCheck->checkOutputs();
   memory.deliverOutputs(call.outputs);
   return seconds;
 }
@@ -375,6 +392,22 @@ void Executor::runBlock(const Block &block) const {
   }
 }
 
+void Executor::observe(const fb::InstructionT &instruction,
+                       const Action &action) {
+  Timeline::Clock::time_point begin = Timeline::Clock::now();
+  action();
+  device.finishComputing();
+  if (timeline)
+    timeline->add(instruction, begin);
+  if (finiteCheck)
+    finiteCheck->check(instruction, describeStep());
+}
+
+std::string Executor::describeStep() const {
+  return loopTable ? fmt::format("step {} of {}", step + 1, loopTable->rows)
+                   : "";
+}
+
 /// The user never sees this message, but that of whatever asked for the stop.
 void Executor::checkNotStopped() const {
   if (limit.stop.stop_requested())
@@ -396,7 +429,7 @@ void Executor::failWaiting(const MissingPeer &missing) const {
   for (int64_t axis : exchange.axes)
     place.push_back(fmt::format("axis \"{}\"", bundle.mesh->axis_names[axis]));
   if (loopTable)
-    place.push_back(fmt::format("step {} of {}", step + 1, loopTable->rows));
+    place.push_back(describeStep());
   place.push_back(exchange.location.empty() ? "unknown location"
                                             : exchange.location);
   fail("rank {} waited {:g} s for rank {} in {} #{} ({})", rank,

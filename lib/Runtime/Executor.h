@@ -10,15 +10,17 @@
 #define SUFFUSE_LIB_RUNTIME_EXECUTOR_H
 
 #include "lib/Runtime/Communicator.h"
+#include "lib/Runtime/FiniteCheck.h"
 #include "lib/Runtime/HostCode.h"
 #include "lib/Runtime/Instructions.h"
 #include "lib/Runtime/RankMemory.h"
+#include "lib/Runtime/Timeline.h"
 
 #include <atomic>
 
 namespace suffuse::runtime {
 
-/// What all ranks are given for one call. The tensors are whole.
+/// What a rank is given for one call.
 struct Call {
   std::span<const InputTensor> inputs;
   std::span<const OutputTensor> outputs;
@@ -27,6 +29,9 @@ struct Call {
   std::chrono::duration<double> timeout{};
   /// Every rank adds one for each step that it finishes.
   std::atomic<int64_t> *stepsDone = nullptr;
+  bool checksFinite = false;
+  /// Null unless the call is traced.
+  Timeline *timeline = nullptr;
 };
 
 class Executor {
@@ -81,6 +86,10 @@ private:
 
   void setLimit(WaitLimit newLimit);
   void runBlock(const Block &block) const;
+  /// An observed call runs each instruction to its end, and replays nothing.
+  bool isObserved() const { return timeline || finiteCheck; }
+  void observe(const fb::InstructionT &instruction, const Action &action);
+  std::string describeStep() const;
   void checkNotStopped() const;
   void uploadRows(Table &table, int64_t first, int64_t count, void *target);
   double getColumn(int64_t column) { return loopTable->getRow(step)[column]; }
@@ -108,6 +117,8 @@ private:
   /// For each exchange.
   std::vector<bool> isUnderWay;
   WaitLimit limit{};
+  Timeline *timeline = nullptr;
+  std::optional<FiniteCheck> finiteCheck;
   std::atomic<int64_t> *stepsDone = nullptr;
   /// The table of the innermost loop under way, if any, and its current row.
   Table *loopTable = nullptr;

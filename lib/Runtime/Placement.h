@@ -4,12 +4,13 @@
 #define SUFFUSE_LIB_RUNTIME_PLACEMENT_H
 
 #include "lib/Runtime/Device.h"
+#include "suffuse/Runtime.h"
 
 namespace suffuse::runtime {
 
 /// Gives a rank its row-major part of an input, a weight or an output. Where
-/// that part is contiguous in the whole and the device can reach it, nothing is
-/// copied. Otherwise the rank gets memory of its own, once.
+/// that part is contiguous in what the caller gives and the device can reach
+/// it, nothing is copied. Otherwise the rank gets memory of its own, once.
 class Placement {
 public:
   /// The rank reads its whole part.
@@ -19,27 +20,38 @@ public:
   static Placement forWriting(Device &device, const fb::PortT &port,
                               const Mesh &mesh, int64_t rank);
 
-  /// Returns the address of the part. `whole` is converted from `storedType`.
-  const std::byte *read(const std::byte *whole, fb::DType storedType);
+  /// Returns the address of the part. `given` is converted from `storedType`.
+  const std::byte *read(const std::byte *given, Holding holding,
+                        fb::DType storedType);
   /// Returns where the rank writes its part, before `deliver`.
-  std::byte *reserve(std::byte *whole);
-  void deliver(std::byte *whole);
+  std::byte *reserve(std::byte *given, Holding holding);
+  void deliver(std::byte *given, Holding holding);
 
 private:
-  Placement(Device &device, const fb::PortT &port, const Mesh &mesh,
-            int64_t rank);
+  /// Where the rank's part lies in a tensor of the caller's.
+  struct View {
+    std::vector<int64_t> strides;
+    /// Each with the caller's tensor as its source, even for an output.
+    std::vector<Piece> pieces;
+  };
 
-  /// The offset of the part in `whole`, if it can be used right there.
-  std::optional<int64_t> findInPlace(const std::byte *whole) const;
+  Placement(Device &device, const fb::PortT &port, const Mesh &mesh,
+            int64_t rank, std::vector<Piece> pieces);
+
+  const View &getView(Holding holding) const {
+    return holding == Holding::Part ? local : whole;
+  }
+  /// The offset of the part in `given`, if it can be used right there.
+  std::optional<int64_t> findInPlace(const std::byte *given,
+                                     const View &view) const;
   std::byte *getOwnMemory();
-  void readConverted(const std::byte *whole, fb::DType storedType);
+  void readConverted(const std::byte *given, const View &view,
+                     fb::DType storedType);
 
   Device *device;
   fb::DType dtype;
   int64_t localBytes;
-  std::vector<int64_t> wholeStrides, localStrides;
-  /// Each with the whole tensor as its source, even for an output.
-  std::vector<Piece> pieces;
+  View whole, local;
   Allocation ownMemory;
 };
 

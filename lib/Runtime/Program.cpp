@@ -1,25 +1,26 @@
-//===- Program.cpp - The public interface, over ranks as threads ----------===//
+//===- Program.cpp - The public interface ---------------------------------===//
+//
+// In a job, each operation lies between two meetings of all processes. At the
+// first they compare what they were given, so that none starts unless all can.
+// At the second they learn that all have succeeded.
+//
+//===----------------------------------------------------------------------===//
 
 #include "suffuse/Runtime.h"
 
 #include "lib/Bundle/Fail.h"
 #include "lib/Bundle/Format.h"
 #include "lib/Bundle/Report.h"
-#include "lib/Runtime/Comm/ThreadNetwork.h"
-#include "lib/Runtime/Cpu/CpuDevice.h"
-#include "lib/Runtime/Cpu/Team.h"
-#include "lib/Runtime/Cuda/CudaTarget.h"
-#include "lib/Runtime/Executor.h"
-#include "lib/Runtime/IgnoreFailure.h"
-#include "lib/Runtime/RankThreads.h"
+#include "lib/Runtime/CallChecks.h"
+#include "lib/Runtime/LocalRanks.h"
+#include "lib/Runtime/Parts.h"
+#include "lib/Runtime/Terms.h"
 #include "lib/Runtime/Weights.h"
 
+#include <cstring>
 #include <set>
 
 namespace suffuse::runtime {
-
-/// libgomp ends the process when it cannot start a thread.
-constexpr int64_t maxThreads = 4096;
 
 static_assert(static_cast<fb::DType>(DType::Bool) == fb::DType::MAX,
               "the public element types mirror the schema's");
@@ -47,75 +48,20 @@ static std::vector<Port> dropRepeatedNames(const std::vector<Port> &ports) {
   return distinct;
 }
 
-static int64_t chooseThreads(const LoadOptions &options, int64_t rankCount) {
-  if (rankCount > maxThreads)
-    fail("{} ranks are too many for one process, which runs at most {}",
-         rankCount, maxThreads);
-  int64_t limit = maxThreads / rankCount;
-  int64_t threads = options.threads.value_or(
-      std::clamp<int64_t>(countUsableCores() / rankCount, 1, limit));
-  if (threads < 1 || threads > limit)
-    fail("the number of threads for each rank must be from 1 to {}, not {}",
-         limit, threads);
-  return threads;
-}
-
-static Target openTarget(const fb::BundleT &bundle, const HostCode &hostCode,
-                         const LoadOptions &options) {
-  int64_t rankCount = std::ssize(bundle.ranks);
-  int64_t threads = chooseThreads(options, rankCount);
-  if (bundle.target == "cuda")
-    return openCudaTarget(bundle, options.devices,
-                          rankCount <= countUsableCores());
-  if (bundle.target != "cpu")
-    fail("the bundle is for the target '{}', and this runtime has only 'cpu' "
-         "and 'cuda'",
-         bundle.target);
-  if (!options.devices.empty())
-    fail("GPUs were chosen, but the bundle is for the CPU");
-  return {[&bundle, &hostCode, threads](int64_t) {
-            return makeCpuDevice(bundle, hostCode, threads);
-          },
-          std::make_unique<ThreadNetwork>(bundle, rankCount * threads <=
-                                                      countUsableCores())};
-}
-
-static void checkSize(std::string_view role, const Port &port, int64_t bytes) {
-  if (bytes != port.getByteCount())
-    fail("{} '{}' takes {} bytes, but was given {}", role, port.name,
-         port.getByteCount(), bytes);
-}
-
-static void checkTensors(const auto &tensors, const std::vector<Port> &ports,
-                         std::string_view role, const Target &target) {
-  if (tensors.size() != ports.size())
-    fail("the program has {} {}{}, but was given {}", ports.size(), role,
-         ports.size() == 1 ? "" : "s", tensors.size());
-  for (size_t i = 0; i < ports.size(); ++i) {
-    checkSize(role, ports[i], std::ssize(tensors[i].bytes));
-    if (tensors[i].gpu && !target.borrow)
-      fail("{} '{}' is on a GPU, but the bundle is for the CPU", role,
-           ports[i].name);
-  }
-}
-
-static std::vector<InputTensor> findGpuTensors(const Call &call) {
-  std::vector<InputTensor> found;
-  auto add = [&](const auto &tensor) {
-    if (tensor.gpu)
-      found.emplace_back(tensor.bytes, tensor.gpu);
+static CallSignature makeSignature(const fb::BundleT &bundle, const Job *job) {
+  Mesh mesh = fromSchema(*bundle.mesh);
+  auto getPart = [&](const fb::PortT &port) {
+    return job ? findPart(port, mesh, job->getRank())
+               : makeWholePart(port.sharding->shape);
   };
-  std::ranges::for_each(call.inputs, add);
-  std::ranges::for_each(call.outputs, add);
-  return found;
-}
-
-static bool overlap(std::span<const std::byte> lhs,
-                    std::span<const std::byte> rhs) {
-  std::less<> isBefore;
-  return !lhs.empty() && !rhs.empty() &&
-         isBefore(lhs.data(), rhs.data() + rhs.size()) &&
-         isBefore(rhs.data(), lhs.data() + lhs.size());
+  CallSignature signature{listPorts(bundle.inputs), listPorts(bundle.outputs)};
+  signature.isRoot = !job || job->getRank() == 0;
+  for (const auto &port : bundle.inputs)
+    signature.inputParts.push_back(getPart(*port));
+  for (const auto &port : bundle.outputs)
+    signature.outputParts.emplace_back(getPart(*port)).isSpare =
+        job && listDeliveredPieces(*port, mesh, job->getRank()).empty();
+  return signature;
 }
 
 /// Runs `action`, and says in any failure which file it was about.
@@ -127,191 +73,220 @@ static auto blameFile(const std::filesystem::path &path, auto action) {
   }
 }
 
-namespace {
-struct Rank {
-  std::unique_ptr<Device> device;
-  std::unique_ptr<Communicator> communicator;
-  std::unique_ptr<Executor> executor;
-};
-} // namespace
+static std::string encodeCounters(const RankCounters &counters) {
+  std::string note(sizeof(int64_t) + sizeof(double), '\0');
+  std::memcpy(note.data(), &counters.bytesSent, sizeof(int64_t));
+  std::memcpy(&note[sizeof(int64_t)], &counters.deviceSeconds, sizeof(double));
+  return note + counters.timeline;
+}
+
+static RankCounters decodeCounters(const std::string &note) {
+  RankCounters counters{.timeline =
+                            note.substr(sizeof(int64_t) + sizeof(double))};
+  std::memcpy(&counters.bytesSent, note.data(), sizeof(int64_t));
+  std::memcpy(&counters.deviceSeconds, &note[sizeof(int64_t)], sizeof(double));
+  return counters;
+}
+
+/// A process without a job holds everything, however its caller puts that.
+template <typename Tensor>
+static std::vector<Tensor> markWhole(std::span<const Tensor> tensors) {
+  std::vector<Tensor> whole(tensors.begin(), tensors.end());
+  for (Tensor &tensor : whole)
+    tensor.holding = Holding::Whole;
+  return whole;
+}
 
 struct Program::Impl {
-  Impl(std::unique_ptr<fb::BundleT> decoded, const LoadOptions &options)
-      : bundle(std::move(decoded)), inputs(listPorts(bundle->inputs)),
-        outputs(listPorts(bundle->outputs)),
-        weights(dropRepeatedNames(listPorts(bundle->weights))),
-        rankCount(std::ssize(bundle->ranks)), hostCode(bundle->host_code),
-        target(openTarget(*bundle, hostCode, options)), ranks(rankCount),
-        threads(rankCount) {}
+  explicit Impl(Job *job) : job(static_cast<MpiJob *>(job)) {}
 
-  ~Impl() {
-    threads.run([&](int64_t rank, const auto &) { ranks[rank].reset(); });
+  /// Runs one operation of the public interface, when its turn has come.
+  auto operate(const auto &work, std::optional<Seconds> timeout = {}) {
+    std::scoped_lock lock(job ? job->getTurn() : turn);
+    return failTogether(job, work, timeout);
   }
 
-  void startRanks() {
-    threads.run([&](int64_t index, const auto &) {
-      Rank &rank = ranks[index].emplace();
-      rank.device = target.makeDevice(index);
-      rank.communicator = target.network->connect(index, *rank.device);
-      rank.executor = std::make_unique<Executor>(
-          *bundle, index, hostCode, *rank.device, *rank.communicator);
-    });
-    openNetwork();
+  /// Waits for the other processes, if there are any.
+  std::vector<std::string> meet(Meeting meeting) const {
+    if (!job)
+      return {};
+    meeting.terms.emplace(meeting.terms.begin(), "the program", identity);
+    return job->meet(meeting);
+  }
+
+  void load(std::unique_ptr<fb::BundleT> decoded,
+            std::span<const uint8_t> bytes, const LoadOptions &options) {
+    bundle = std::move(decoded);
+    if (job) {
+      std::string hash = hashBytes(std::as_bytes(bytes));
+      job->meet({"load a bundle", {{"the bundle's hash", hash}}});
+      identity = fmt::format("#{} ({})", job->countProgram(), hash);
+      if (size_t count = bundle->ranks.size(); count != job->getSize())
+        fail("the bundle has {} rank{}, but {} processes were started; start "
+             "one for each rank, or set SUFFUSE_MPI=0 to run each alone",
+             count, count == 1 ? "" : "s", job->getSize());
+    }
+    signature = makeSignature(*bundle, job);
+    weights = dropRepeatedNames(listPorts(bundle->weights));
+    ranks.emplace(*bundle, options, job);
+    signature.takesGpuTensors = ranks->takesGpuTensors();
+    ranks->start();
+    try {
+      ranks->openNetwork();
+    } catch (...) {
+      ranks->abandonNetwork();
+      throw;
+    }
     if (weights.empty())
-      prepare({});
+      prepare({}, nullptr);
+    meet({"finish loading a bundle"});
   }
 
-  void openNetwork() {
-    if (isNetworkOpen)
-      return;
-    runOnNetwork([&](int64_t rank, const auto &) {
-      if (rank == 0)
-        target.network->open();
-    });
-    isNetworkOpen = true;
-  }
-
-  /// As `threads.run`, but leaves no exchange under way after a failure. That
-  /// comes once all ranks have left the job, as abandoning may need them all.
-  void runOnNetwork(const RankThreads::Job &job,
-                    const std::function<void()> &watch = {}) try {
-    threads.run(job, watch);
-  } catch (...) {
-    isNetworkOpen = false;
-    threads.run([&](int64_t rank, const auto &) {
-      ignoreFailure([&] { ranks[rank]->communicator->abandon(); });
-    });
-    threads.run([&](int64_t rank, const auto &) {
-      ignoreFailure([&] { ranks[rank]->device->synchronize(); });
-    });
-    throw;
-  }
-
-  void prepare(std::span<const TensorView> tensors) {
+  /// `file` holds the tensors, if any does.
+  void prepare(std::span<const TensorView> tensors,
+               std::unique_ptr<MappedFile> file) {
+    if (job)
+      meet({"load weights", listWeightTerms(*bundle, tensors)});
     isPrepared = false;
-    threads.run([&](int64_t rank, std::stop_token stop) {
-      ranks[rank]->executor->prepare(tensors, std::move(stop));
-    });
+    weightsFile = std::move(file);
+    ranks->prepare(tensors);
+    // Most have been packed, and are not read again.
+    if (weightsFile)
+      weightsFile->release(std::as_bytes(weightsFile->getBytes()));
+    meet({"finish loading weights"});
     isPrepared = true;
   }
 
-  void check(const Call &call) const {
+  std::vector<RankCounters> run(std::span<const InputTensor> inputs,
+                                std::span<const OutputTensor> outputs,
+                                const CallOptions &options) {
     if (!isPrepared)
       fail("the program's weights have not been loaded");
-    checkSteps(*bundle, call.steps);
-    if (!(call.timeout.count() > 0))
-      fail("the timeout must be above zero, not {:g} s", call.timeout.count());
-    checkTensors(call.inputs, inputs, "input", target);
-    checkTensors(call.outputs, outputs, "output", target);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      auto overlapsThis = [&](const auto &other) {
-        return overlap(call.outputs[i].bytes, other.bytes);
-      };
-      if (std::ranges::any_of(call.inputs, overlapsThis) ||
-          std::ranges::any_of(call.outputs.first(i), overlapsThis))
-        fail("output '{}' shares memory with an input or another output",
-             outputs[i].name);
+    checkSteps(*bundle, options.steps);
+    if (!(options.timeout.count() > 0))
+      fail("the timeout must be above zero, not {:g} s",
+           options.timeout.count());
+    checkTensors(signature, inputs, outputs);
+    if (!job)
+      return ranks->run(markWhole(inputs), markWhole(outputs), options);
+
+    meet({.purpose = "start a call",
+          .terms = listCallTerms(*bundle, inputs, outputs, options),
+          .timeout = options.timeout});
+    RankCounters own = std::move(ranks->run(inputs, outputs, options).front());
+    std::vector<std::string> notes;
+    try {
+      // A rank may finish long before the others, whose own waits have limits.
+      notes = meet({.purpose = "finish a call",
+                    .note = encodeCounters(own),
+                    .timeout = options.timeout,
+                    .isPatient = true});
+    } catch (...) {
+      ranks->abandonNetwork();
+      throw;
     }
+    std::vector<RankCounters> counters(job->getSize());
+    std::ranges::transform(notes, counters.begin(), decodeCounters);
+    counters[job->getRank()] = std::move(own);
+    return counters;
   }
 
+  MpiJob *job;
+  /// Tells the job's programs apart, even those of one bundle.
+  std::string identity;
   std::unique_ptr<fb::BundleT> bundle;
-  std::vector<Port> inputs, outputs, weights;
-  int64_t rankCount;
-  HostCode hostCode;
-  Target target;
+  CallSignature signature;
+  std::vector<Port> weights;
   std::unique_ptr<MappedFile> weightsFile;
-  bool isPrepared = false, isNetworkOpen = false;
-  std::vector<std::optional<Rank>> ranks;
+  bool isPrepared = false;
   std::mutex turn;
-  RankThreads threads;
+  std::optional<LocalRanks> ranks;
 };
 
-Program::Program(std::unique_ptr<Impl> impl) : impl(std::move(impl)) {
-  this->impl->startRanks();
-}
-
+Program::Program(std::unique_ptr<Impl> impl) : impl(std::move(impl)) {}
 Program::Program(Program &&) noexcept = default;
 Program &Program::operator=(Program &&) noexcept = default;
 Program::~Program() = default;
 
 Program Program::fromFile(const std::filesystem::path &path,
                           const LoadOptions &options) {
-  MappedFile file(path);
-  return Program(std::make_unique<Impl>(
-      blameFile(path, [&] { return decodeBundle(file.getBytes()); }), options));
+  auto impl = std::make_unique<Impl>(options.job);
+  impl->operate([&] {
+    MappedFile file(path);
+    impl->load(blameFile(path, [&] { return decodeBundle(file.getBytes()); }),
+               file.getBytes(), options);
+  });
+  return Program(std::move(impl));
 }
 
 Program Program::fromBytes(std::span<const uint8_t> bytes,
                            const LoadOptions &options) {
-  return Program(std::make_unique<Impl>(decodeBundle(bytes), options));
+  auto impl = std::make_unique<Impl>(options.job);
+  impl->operate([&] { impl->load(decodeBundle(bytes), bytes, options); });
+  return Program(std::move(impl));
 }
 
 const std::string &Program::getTarget() const { return impl->bundle->target; }
-const std::vector<Port> &Program::getInputs() const { return impl->inputs; }
-const std::vector<Port> &Program::getOutputs() const { return impl->outputs; }
 const std::vector<Port> &Program::getWeights() const { return impl->weights; }
 
+const std::vector<Port> &Program::getInputs() const {
+  return impl->signature.inputs;
+}
+
+const std::vector<Port> &Program::getOutputs() const {
+  return impl->signature.outputs;
+}
+
+const std::vector<Part> &Program::getInputParts() const {
+  return impl->signature.inputParts;
+}
+
+const std::vector<Part> &Program::getOutputParts() const {
+  return impl->signature.outputParts;
+}
+
 void Program::loadWeights(const std::filesystem::path &path) {
-  auto file = std::make_unique<MappedFile>(path);
-  std::vector<TensorView> tensors = blameFile(path, [&] {
-    return findWeights(*impl->bundle, parseSafetensors(file->getBytes()));
+  impl->operate([&] {
+    auto file = std::make_unique<MappedFile>(path);
+    std::vector<TensorView> tensors = blameFile(path, [&] {
+      return findWeights(*impl->bundle, parseSafetensors(file->getBytes()));
+    });
+    for (TensorView &tensor : tensors)
+      tensor.file = file.get();
+    impl->prepare(tensors, std::move(file));
   });
-  std::scoped_lock lock(impl->turn);
-  impl->weightsFile = std::move(file);
-  impl->prepare(tensors);
 }
 
 void Program::setWeights(const std::vector<WeightTensor> &weights) {
-  Checkpoint checkpoint;
-  for (const auto &[port, bytes] : weights) {
-    checkSize("weight", port, std::ssize(bytes));
-    auto dtype = static_cast<fb::DType>(port.dtype);
-    checkpoint[port.name] = {dtype, std::string(getName(dtype)), port.shape,
-                             bytes};
-  }
-  std::vector<TensorView> tensors = findWeights(*impl->bundle, checkpoint);
-  std::scoped_lock lock(impl->turn);
-  impl->weightsFile.reset();
-  impl->prepare(tensors);
+  impl->operate([&] {
+    Checkpoint checkpoint;
+    for (const auto &[port, bytes] : weights) {
+      if (std::ssize(bytes) != port.getByteCount())
+        fail("weight '{}' takes {} bytes, but was given {}", port.name,
+             port.getByteCount(), bytes.size());
+      auto dtype = static_cast<fb::DType>(port.dtype);
+      checkpoint[port.name] = {dtype, std::string(getName(dtype)), port.shape,
+                               bytes};
+    }
+    impl->prepare(findWeights(*impl->bundle, checkpoint), nullptr);
+  });
 }
 
 CallCounters Program::run(const std::vector<InputTensor> &inputs,
                           const std::vector<OutputTensor> &outputs,
                           const CallOptions &options) {
-  std::scoped_lock lock(impl->turn);
-  std::atomic<int64_t> stepsDone = 0;
-  Call call{inputs,        outputs,         options.seed,
-            options.steps, options.timeout, &stepsDone};
-  impl->check(call);
-
-  // Progress is the mean over the ranks.
-  int64_t steps = 0;
-  for (const std::optional<Rank> &rank : impl->ranks)
-    steps += rank->executor->countSteps(options.steps);
-  std::function<void()> watch = [&] {
-    if (options.progress &&
-        !options.progress(stepsDone / impl->rankCount, steps / impl->rankCount))
-      fail("the call was cancelled");
-  };
-
-  CallCounters counters{std::vector<int64_t>(impl->rankCount),
-                        std::vector<double>(impl->rankCount)};
-  watch();
-  impl->openNetwork();
-  std::vector<InputTensor> onGpus = findGpuTensors(call);
-  std::unique_ptr<Loan> loan =
-      onGpus.empty() ? nullptr : impl->target.borrow(onGpus);
-  impl->runOnNetwork(
-      [&](int64_t index, std::stop_token stop) {
-        Rank &rank = *impl->ranks[index];
-        if (loan)
-          loan->await(*rank.device);
-        counters.deviceSeconds[index] =
-            rank.executor->run(call, std::move(stop));
-        counters.bytesSent[index] = rank.communicator->takeBytesSent();
-      },
-      watch);
-  watch();
+  CallCounters counters;
+  std::vector<std::string> timelines;
+  for (RankCounters &rank :
+       impl->operate([&] { return impl->run(inputs, outputs, options); },
+                     options.timeout)) {
+    counters.bytesSent.push_back(rank.bytesSent);
+    counters.deviceSeconds.push_back(rank.deviceSeconds);
+    if (!rank.timeline.empty())
+      timelines.push_back(std::move(rank.timeline));
+  }
+  if (options.traces)
+    counters.trace = joinTimelines(timelines);
   return counters;
 }
 

@@ -75,27 +75,34 @@ void RankMemory::updateAddresses() {
 }
 
 void RankMemory::placeWeights(std::span<const TensorView> tensors) {
-  for (size_t i = 0; i < weights.size(); ++i)
-    weightBases[i] = weights[i].read(tensors[i].bytes.data(), tensors[i].dtype);
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const auto &[dtype, bytes, file] = tensors[i];
+    weightBases[i] = weights[i].read(bytes.data(), Holding::Whole, dtype);
+    // Copying out some columns has touched the pages of all.
+    if (file)
+      file->release(bytes);
+  }
   updateAddresses();
 }
 
-void RankMemory::placeCall(std::span<const InputTensor> wholeInputs,
-                           std::span<const OutputTensor> wholeOutputs,
+void RankMemory::placeCall(std::span<const InputTensor> givenInputs,
+                           std::span<const OutputTensor> givenOutputs,
                            uint64_t callSeed) {
   for (size_t i = 0; i < inputs.size(); ++i)
     inputBases[i] =
-        inputs[i].read(wholeInputs[i].bytes.data(), bundle.inputs[i]->dtype);
+        inputs[i].read(givenInputs[i].bytes.data(), givenInputs[i].holding,
+                       bundle.inputs[i]->dtype);
   for (size_t i = 0; i < outputs.size(); ++i)
-    outputBases[i] = outputs[i].reserve(wholeOutputs[i].bytes.data());
+    outputBases[i] = outputs[i].reserve(givenOutputs[i].bytes.data(),
+                                        givenOutputs[i].holding);
   device.copy(seed.get(), reinterpret_cast<const std::byte *>(&callSeed),
               StridedCopy(sizeof callSeed));
   updateAddresses();
 }
 
-void RankMemory::deliverOutputs(std::span<const OutputTensor> wholeOutputs) {
+void RankMemory::deliverOutputs(std::span<const OutputTensor> givenOutputs) {
   for (size_t i = 0; i < outputs.size(); ++i)
-    outputs[i].deliver(wholeOutputs[i].bytes.data());
+    outputs[i].deliver(givenOutputs[i].bytes.data(), givenOutputs[i].holding);
   device.synchronize();
 }
 

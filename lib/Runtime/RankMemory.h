@@ -22,15 +22,19 @@ public:
   std::span<void *> track(std::vector<const fb::BufferT *> buffers);
   /// Changes whenever a tracked address does.
   int64_t getAddressVersion() const { return addressVersion; }
+  /// Where a buffer is now, tracked or not.
+  const std::byte *getAddress(const fb::BufferT &buffer) const {
+    return getBase(buffer) + buffer.offset;
+  }
   /// Eight bytes of zeros.
   const std::byte *getZero() const { return zero; }
 
   /// Takes one tensor for each of `Bundle.weights`.
   void placeWeights(std::span<const TensorView> tensors);
-  void placeCall(std::span<const InputTensor> wholeInputs,
-                 std::span<const OutputTensor> wholeOutputs, uint64_t callSeed);
+  void placeCall(std::span<const InputTensor> givenInputs,
+                 std::span<const OutputTensor> givenOutputs, uint64_t callSeed);
   /// They are complete when this returns.
-  void deliverOutputs(std::span<const OutputTensor> wholeOutputs);
+  void deliverOutputs(std::span<const OutputTensor> givenOutputs);
 
 private:
   struct Operands {

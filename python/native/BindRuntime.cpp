@@ -32,12 +32,15 @@ static runtime::DType findDType(std::string_view name) {
 /// The bytes of a tensor that came by DLPack, from any device.
 template <typename Byte>
 using DeviceBytes = nb::ndarray<Byte, nb::ndim<1>, nb::c_contig>;
+/// With the number of its `Holding`.
+template <typename Byte>
+using HeldBytes = std::pair<DeviceBytes<Byte>, uint8_t>;
 
 template <typename Byte, typename Element>
 static std::vector<runtime::BasicTensor<Byte>>
-toTensors(const std::vector<DeviceBytes<Element>> &arrays, uintptr_t stream) {
+toTensors(const std::vector<HeldBytes<Element>> &arrays, uintptr_t stream) {
   std::vector<runtime::BasicTensor<Byte>> tensors;
-  for (const DeviceBytes<Element> &array : arrays) {
+  for (const auto &[array, holding] : arrays) {
     std::optional<runtime::GpuPlace> gpu;
     if (array.device_type() == nb::device::cuda::value)
       gpu = {array.device_id(), std::bit_cast<void *>(stream)};
@@ -48,7 +51,8 @@ toTensors(const std::vector<DeviceBytes<Element>> &arrays, uintptr_t stream) {
            array.device_type());
     std::span<Element> bytes = getSpan(array);
     tensors.emplace_back(
-        std::span(reinterpret_cast<Byte *>(bytes.data()), bytes.size()), gpu);
+        std::span(reinterpret_cast<Byte *>(bytes.data()), bytes.size()), gpu,
+        static_cast<runtime::Holding>(holding));
   }
   return tensors;
 }
@@ -57,10 +61,11 @@ namespace {
 class Runtime {
 public:
   Runtime(const Bytes<const uint8_t> &bundle, std::optional<int64_t> threads,
-          std::vector<int64_t> devices) {
+          std::vector<int64_t> devices, std::optional<JobHandle> handle)
+      : job(handle ? handle->job : nullptr) {
     ReleasedGil released;
     program = std::make_unique<runtime::Program>(runtime::Program::fromBytes(
-        getSpan(bundle), {threads, std::move(devices)}));
+        getSpan(bundle), {threads, std::move(devices), job}));
   }
 
   ~Runtime() {
@@ -102,20 +107,49 @@ public:
     lentWeights = std::move(lent);
   }
 
-  void run(const std::vector<DeviceBytes<const uint8_t>> &inputs,
-           const std::vector<DeviceBytes<uint8_t>> &outputs, uintptr_t stream,
-           uint64_t seed, std::optional<int64_t> steps, bool handlesSignals,
-           nb::handle progress) {
+  nb::bytes run(const std::vector<HeldBytes<const uint8_t>> &inputs,
+                const std::vector<HeldBytes<uint8_t>> &outputs,
+                uintptr_t stream, uint64_t seed, std::optional<int64_t> steps,
+                double timeout, bool traces, bool checksFinite,
+                bool handlesSignals, nb::handle progress) {
     auto sources = toTensors<const std::byte>(inputs, stream);
     auto targets = toTensors<std::byte>(outputs, stream);
-    runtime::CallOptions options{.seed = seed, .steps = steps};
+    runtime::CallOptions options{.seed = seed,
+                                 .steps = steps,
+                                 .timeout = runtime::Seconds(timeout),
+                                 .traces = traces,
+                                 .checksFinite = checksFinite};
+    std::optional<nb::python_error> raised;
     if (handlesSignals || !progress.is_none())
-      options.progress = std::bind_front(watch, progress);
-    ReleasedGil released;
-    program->run(sources, targets, options);
+      options.progress = [&](int64_t stepsDone, int64_t allSteps) {
+        try {
+          return watch(progress, stepsDone, allSteps);
+        } catch (nb::python_error &error) {
+          if (!job)
+            throw;
+          // The other processes are told only of a cancellation.
+          raised.emplace(std::move(error));
+          return false;
+        }
+      };
+
+    try {
+      std::string trace = [&] {
+        ReleasedGil released;
+        return program->run(sources, targets, options).trace;
+      }();
+      return nb::bytes(trace.data(), trace.size());
+    } catch (const runtime::JobError &error) {
+      if (raised)
+        nb::raise_from(*raised,
+                       nb::module_::import_("suffuse.errors").attr("JobError"),
+                       "%s", error.what());
+      throw;
+    }
   }
 
 private:
+  runtime::Job *job;
   /// The ranks read these in place.
   std::vector<LentWeight> lentWeights;
   std::unique_ptr<runtime::Program> program;
@@ -126,8 +160,9 @@ private:
 void bindRuntime(nb::module_ &module) {
   nb::class_<Runtime>(module, "Runtime")
       .def(nb::init<const Bytes<const uint8_t> &, std::optional<int64_t>,
-                    std::vector<int64_t>>(),
-           nb::arg("bundle"), nb::arg("threads").none(), nb::arg("devices"))
+                    std::vector<int64_t>, std::optional<JobHandle>>(),
+           nb::arg("bundle"), nb::arg("threads").none(), nb::arg("devices"),
+           nb::arg("job").none())
       .def_prop_ro("is_forked", &Runtime::isForked)
       .def_prop_ro("target", &Runtime::getTarget)
       .def_prop_ro("inputs", &Runtime::getInputs)
@@ -136,7 +171,8 @@ void bindRuntime(nb::module_ &module) {
       // A converted output would be a copy, and the results lost with it.
       .def("run", &Runtime::run, nb::arg("inputs").noconvert(),
            nb::arg("outputs").noconvert(), nb::arg("stream"), nb::arg("seed"),
-           nb::arg("steps").none(), nb::arg("handles_signals"),
+           nb::arg("steps").none(), nb::arg("timeout"), nb::arg("traces"),
+           nb::arg("checks_finite"), nb::arg("handles_signals"),
            nb::arg("progress").none());
 }
 

@@ -8,7 +8,7 @@
 #ifndef SUFFUSE_PYTHON_NATIVE_BINDINGS_H
 #define SUFFUSE_PYTHON_NATIVE_BINDINGS_H
 
-#include "suffuse/Error.h"
+#include "suffuse/Job.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -63,8 +63,14 @@ private:
 /// A name, an element type such as "f32", and a shape.
 using PortTuple = std::tuple<std::string, std::string, std::vector<int64_t>>;
 
+/// The job outlives everything, so Python holds only its address.
+struct JobHandle {
+  runtime::Job *job;
+};
+
 void bindCompiler(nb::module_ &module);
 void bindFiles(nb::module_ &module);
+void bindJob(nb::module_ &module);
 void bindRuntime(nb::module_ &module);
 
 } // namespace suffuse::python

@@ -4,10 +4,11 @@
 
 using namespace suffuse::python;
 
+template <typename Thrown>
 static void translateError(const std::exception_ptr &thrown, void *type) {
   try {
     std::rethrow_exception(thrown);
-  } catch (const suffuse::Error &error) {
+  } catch (const Thrown &error) {
     // A message may quote a damaged file, which %s decodes leniently.
     PyErr_Format(static_cast<PyObject *>(type), "%s", error.what());
   }
@@ -16,10 +17,17 @@ static void translateError(const std::exception_ptr &thrown, void *type) {
 NB_MODULE(_native, module) {
   // A program that is still alive at exit is no fault of the user's.
   nb::set_leak_warnings(false);
-  nb::object error = nb::module_::import_("suffuse.errors").attr("Error");
-  nb::register_exception_translator(translateError, error.release().ptr());
+  nb::module_ errors = nb::module_::import_("suffuse.errors");
+  // The last to be registered is tried first.
+  nb::register_exception_translator(
+      translateError<suffuse::Error>,
+      nb::getattr(errors, "Error").release().ptr());
+  nb::register_exception_translator(
+      translateError<suffuse::runtime::JobError>,
+      nb::getattr(errors, "JobError").release().ptr());
   module.attr("version") = SUFFUSE_VERSION;
   bindCompiler(module);
   bindFiles(module);
+  bindJob(module);
   bindRuntime(module);
 }

@@ -3,10 +3,11 @@
 # PyTorch goes first, so that the runtime shares its OpenMP library instead of replacing it.
 import torch  # noqa: F401
 
+from suffuse import job
 from suffuse._native import version as __version__
 from suffuse.compiling import compile
 from suffuse.constraining import constrain
-from suffuse.errors import Error
+from suffuse.errors import Error, JobError
 from suffuse.program import Program, load
 from suffuse.sampling.flow import sde_step_with_logprob
 from suffuse.sampling.loop import Rollout, guide, sample
@@ -19,6 +20,7 @@ __all__ = [
     "DiffusersScheduler",
     "DomainParallel",
     "Error",
+    "JobError",
     "Program",
     "Rollout",
     "Sampler",
@@ -28,6 +30,7 @@ __all__ = [
     "compile",
     "constrain",
     "guide",
+    "job",
     "load",
     "map",
     "map_axes",

@@ -12,6 +12,8 @@ from suffuse.options import Options
 _Bytes: TypeAlias = bytes | mmap | Tensor
 # A name, an element type such as "f32", and a shape.
 _Port: TypeAlias = tuple[str, str, list[int]]
+# For each dimension its ranges, and the shape that they make up.
+_Part: TypeAlias = tuple[list[list[tuple[int, int]]], list[int]]
 
 version: str
 
@@ -31,10 +33,28 @@ def index_checkpoint(file: _Bytes, /) -> list[tuple[_Port, int]]:
 def write_files(files: Mapping[Path, _Bytes], /) -> None:
     """Writes all of the files whole, or none."""
 
+def find_launch() -> tuple[int, int] | None:
+    """The rank and the number of processes, under a launcher."""
+
+def find_parts(
+    bundle: _Bytes, rank: int | None
+) -> tuple[list[tuple[str, _Part]], list[tuple[str, _Part]]]:
+    """What a rank holds of each input and each output, or else the whole tensors."""
+
+def join(timeout: float, /) -> Job | None: ...
+
+class Job:
+    """As in suffuse/Job.h."""
+
+    def share_failure(self, problem: str, timeout: float, /) -> str: ...
+    def leave(self) -> None: ...
+
 class Runtime:
     """A bundle with its ranks started."""
 
-    def __init__(self, bundle: _Bytes, threads: int | None, devices: Sequence[int]) -> None: ...
+    def __init__(
+        self, bundle: _Bytes, threads: int | None, devices: Sequence[int], job: Job | None
+    ) -> None: ...
     @property
     def is_forked(self) -> bool:
         """Whether the ranks were left behind in a parent process."""
@@ -50,12 +70,18 @@ class Runtime:
 
     def run(
         self,
-        inputs: Sequence[object],
-        outputs: Sequence[object],
+        inputs: Sequence[tuple[object, int]],
+        outputs: Sequence[tuple[object, int]],
         stream: int,
         seed: int,
         steps: int | None,
+        timeout: float,
+        traces: bool,
+        checks_finite: bool,
         handles_signals: bool,
         progress: Callable[[int, int], bool] | None,
-    ) -> None:
-        """Takes DLPack capsules. Those on a GPU are used after the work queued on `stream`."""
+    ) -> bytes:
+        """Takes DLPack capsules, each with the number of its holding, and returns the trace.
+
+        Those on a GPU are used after the work queued on `stream`.
+        """

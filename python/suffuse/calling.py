@@ -1,16 +1,21 @@
 """Hands the tensors of one call to the runtime, by DLPack."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from suffuse import _native
+from suffuse import _native, job
 from suffuse.errors import Error
 from suffuse.progress import Progress, reporting
+from suffuse.shards import HOLDINGS, Holding
 from suffuse.tensors import DTYPES, as_bytes
+
+_NOTHING = torch.empty(0, device="cpu")
 
 
 def find_device(inputs: Mapping[str, Tensor]) -> torch.device:
@@ -27,16 +32,38 @@ def _export(tensor: Tensor) -> object:
     return as_bytes(tensor).__dlpack__(stream=-1 if tensor.device.type == "cuda" else None)
 
 
+@dataclass(frozen=True)
+class Settings:
+    """What `Program.using` was given."""
+
+    # For each input of the bundle.
+    inputs: Mapping[object, Holding]
+    outputs: Holding = "whole"
+    timeout: float | None = None
+    trace: Path | None = None
+    checks_finite: bool = False
+
+
+@dataclass(frozen=True)
+class Call:
+    # Those that only rank 0 holds may be missing elsewhere.
+    inputs: Mapping[str, Tensor]
+    device: torch.device
+    seed: int
+    steps: int | None
+    progress: Progress
+    settings: Settings
+
+
 def call(
-    runtime: _native.Runtime,
-    inputs: Mapping[str, Tensor],
-    device: torch.device,
-    seed: int,
-    steps: int | None,
-    progress: Progress,
-) -> list[Tensor]:
-    """Returns the runtime's outputs: on `device` if the ranks can reach it, or else on the CPU."""
-    tensors = [inputs[name] for name in runtime.inputs]
+    runtime: _native.Runtime, given: Call, output_shapes: Sequence[Sequence[int]]
+) -> tuple[list[Tensor], bytes]:
+    """Returns the runtime's outputs and the trace.
+
+    The outputs are on the call's device if the ranks can reach it, or else on the CPU.
+    """
+    settings, device = given.settings, given.device
+    tensors = [given.inputs.get(name, _NOTHING) for name in runtime.inputs]
     with ExitStack() as stack:
         if device.type == runtime.target == "cuda":
             # PyTorch exports only tensors of its current device.
@@ -47,15 +74,19 @@ def call(
             tensors, device, stream = [t.cpu() for t in tensors], torch.device("cpu"), 0
         outputs = [
             torch.empty(shape, dtype=DTYPES[dtype], device=device)
-            for _, dtype, shape in runtime.outputs
+            for (_, dtype, _), shape in zip(runtime.outputs, output_shapes, strict=True)
         ]
-        runtime.run(
-            [_export(tensor) for tensor in tensors],
-            [_export(output) for output in outputs],
+        holdings = [HOLDINGS.index(settings.inputs[name]) for name in runtime.inputs]
+        trace = runtime.run(
+            [(_export(t), holding) for t, holding in zip(tensors, holdings, strict=True)],
+            [(_export(output), HOLDINGS.index(settings.outputs)) for output in outputs],
             stream,
-            seed,
-            steps,
+            given.seed,
+            given.steps,
+            timeout=job.check_timeout(settings.timeout),
+            traces=settings.trace is not None,
+            checks_finite=settings.checks_finite,
             handles_signals=threading.current_thread() is threading.main_thread(),
-            progress=stack.enter_context(reporting(progress)),
+            progress=stack.enter_context(reporting(given.progress)),
         )
-    return outputs
+    return outputs, trace

@@ -11,6 +11,12 @@ class Error(Exception):
     __module__ = "suffuse"
 
 
+class JobError(Error):
+    """A failure that all processes of a job raise together. The message names the rank at fault."""
+
+    __module__ = "suffuse"
+
+
 @contextmanager
 def blaming(subject: object) -> Iterator[None]:
     """Starts the message of any `Error` with `subject`."""

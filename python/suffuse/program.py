@@ -1,20 +1,23 @@
 """A compiled program, as the user holds it."""
 
+import functools
 import json
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-from suffuse import _native, calling, checkpoints, saving, structure
+from suffuse import _native, calling, checkpoints, job, saving, structure
 from suffuse.checks import check_devices, check_integer, check_path, check_threads, check_word
 from suffuse.convention import Convention
 from suffuse.errors import Error
 from suffuse.options import Options
+from suffuse.shards import Holding, Shards, as_complex, check_holding, expect_shards, find_holdings
 from suffuse.tensors import DTYPE_NAMES, as_bytes, describe
 from suffuse.weights import Weights
 
@@ -36,6 +39,20 @@ class Resources:
 
     threads: int | None
     devices: list[int]
+
+
+def _update(weights: Weights, state_dict: object, buffers: object) -> Weights:
+    if not isinstance(buffers, Mapping | None):
+        raise Error(f"buffers: expected a dict of tensors, given {describe(buffers)}")
+    lent = dict(buffers or {})
+    mapped = {}
+    if isinstance(state_dict, Mapping):
+        lent = {**state_dict, **lent}
+    elif isinstance(state_dict, str | os.PathLike):
+        mapped = checkpoints.read(check_path("state_dict", state_dict)).tensors
+    else:
+        raise Error(f"state_dict: expected a dict or a path, given {describe(state_dict)}")
+    return weights.update(lent, mapped)
 
 
 class Program:
@@ -62,6 +79,9 @@ class Program:
         # Started on first use, so that compiling needs no weights, no arena and no GPU.
         self._runtime: _native.Runtime | None = None
         self._prepared: Weights | None = None
+        self._settings = calling.Settings(find_holdings(convention, "root"))
+        self._rank_count = len(self.report()["bytes_sent"])
+        self._shards: dict[int | None, Shards] = {}
 
     def __call__(self, /, *args: Any, seed: int = 0, **kwargs: Any) -> Any:
         """Takes whole tensors as the module does, and returns what the module returns.
@@ -70,25 +90,102 @@ class Program:
         `progress` is True for a bar, or a function of the steps done and of all steps, which
         cancels the call by returning False.
         """
-        seed = check_integer("seed", seed, 0, 2**64 - 1)
+        return self._call(self._settings, *args, seed=seed, **kwargs)
+
+    def using(
+        self,
+        *,
+        inputs: Holding | Mapping[str, Holding] = "root",
+        outputs: Holding = "whole",
+        timeout: float | None = None,
+        trace: PathLike | None = None,
+        check_finite: bool = False,
+    ) -> Callable[..., Any]:
+        """The program as a function, to be called as the program is, with these settings.
+
+        Under a launcher, `inputs` and `outputs` say what each process passes and gets: "whole"
+        tensors, whole ones only on the "root", or its own "shard". `timeout` is how long a rank
+        may wait for another, in seconds. `trace` is a file for each call's timeline.
+        `check_finite` stops, slowly, at the first kernel that makes a NaN or an infinity.
+        """
+        settings = calling.Settings(
+            find_holdings(self._convention, inputs),
+            check_holding("outputs", outputs),
+            None if timeout is None else job.check_timeout(timeout),
+            None if trace is None else check_path("trace", trace),
+            bool(check_finite),
+        )
+        return functools.partial(self._call, settings)
+
+    def shards(self) -> Shards:
+        """What this process holds of each input and output: without a launcher, all of it."""
+        if self._is_spread() and job.size() != self._rank_count:
+            raise Error(
+                f"the program has {self._rank_count} ranks, but {job.size()} processes were "
+                "started; start one for each rank, or set SUFFUSE_MPI=0 to run each alone"
+            )
+        rank = job.rank() if self._is_spread() else None
+        if rank not in self._shards:
+            self._shards[rank] = Shards.of(self._bundle, rank)
+        return self._shards[rank]
+
+    def _is_spread(self) -> bool:
+        """A program of one rank runs in each process by itself."""
+        return self._rank_count > 1 and job.size() > 1
+
+    def _together(self, timeout: float | None = None) -> AbstractContextManager[None]:
+        joined = job.join() if self._is_spread() else None
+        return job.failing_together(joined, job.check_timeout(timeout))
+
+    def _bind(
+        self, settings: calling.Settings, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> calling.Call:
+        seed = check_integer("seed", kwargs.pop("seed"), 0, 2**64 - 1)
         steps = None
         if "steps" in kwargs and "steps" not in self._convention.arguments:
             steps = check_integer("steps", kwargs.pop("steps"), 1, 1_000_000)
         is_ours = "progress" not in self._convention.arguments
         progress = kwargs.pop("progress", False) if is_ours else False
-        inputs = self._convention.bind(args, kwargs)
-        device = calling.find_device(inputs)
-        with self._turn:
-            outputs = calling.call(self._start(), inputs, device, seed, steps, progress)
+
+        convention, ignored = self._convention, set()
+        if self._is_spread():
+            shards = self.shards().inputs.items()
+            sharded = {name: shard for name, shard in shards if settings.inputs[name] == "shard"}
+            convention = expect_shards(convention, sharded)
+            if job.rank() != 0:
+                ignored = {name for name, held in settings.inputs.items() if held == "root"}
+                # One bar is enough.
+                progress = progress if callable(progress) else False
+        needs_none = bool(ignored) and len(ignored) == len(settings.inputs)
+        inputs = {} if needs_none and not args and not kwargs else convention.bind(args, kwargs)
+        used = {name: tensor for name, tensor in inputs.items() if name not in ignored}
+        return calling.Call(used, calling.find_device(inputs), seed, steps, progress, settings)
+
+    def _call(self, settings: calling.Settings, /, *args: Any, seed: int = 0, **kwargs: Any) -> Any:
+        is_root = not self._is_spread() or job.rank() == 0
+        has_result = is_root or settings.outputs != "root"
+        with self._together(settings.timeout):
+            call = self._bind(settings, args, kwargs | {"seed": seed})
+            with self._turn:
+                runtime = self._start()
+                shapes: list[Sequence[int]] = [shape for _, _, shape in runtime.outputs]
+                if not has_result:
+                    shapes = [[0]] * len(shapes)
+                elif self._is_spread() and settings.outputs == "shard":
+                    shapes = [shard.shape for shard in self.shards().outputs]
+                outputs, trace = calling.call(runtime, call, shapes)
+        if settings.trace and is_root:
+            _native.write_files({settings.trace: trace})
 
         def get_result(slot: structure.Slot) -> Tensor:
             if not isinstance(slot.port, int):
-                return torch.empty(slot.type.shape, dtype=slot.type.dtype, device=device)
+                return torch.empty(slot.type.shape, dtype=slot.type.dtype, device=call.device)
             output = outputs[slot.port]
-            output = torch.view_as_complex(output) if slot.type.dtype.is_complex else output
-            return output.to(device, slot.type.dtype)
+            if slot.type.dtype.is_complex:
+                output = as_complex(output)
+            return output.to(call.device, slot.type.dtype)
 
-        return structure.build(self._convention.result, get_result)
+        return structure.build(self._convention.result, get_result) if has_result else None
 
     def report(self) -> dict[str, Any]:
         """What one call costs: bytes sent, flops, collectives, kernels and peak bytes."""
@@ -120,20 +217,21 @@ class Program:
         Takes a state dict, a safetensors file, the index of a sharded checkpoint, or the folder of
         either. Non-persistent buffers keep their values, unless `buffers` has new ones.
         """
-        if not isinstance(buffers, Mapping | None):
-            raise Error(f"buffers: expected a dict of tensors, given {describe(buffers)}")
-        lent = dict(buffers or {})
-        mapped = {}
-        if isinstance(state_dict, Mapping):
-            lent = {**state_dict, **lent}
-        elif isinstance(state_dict, str | os.PathLike):
-            mapped = checkpoints.read(check_path("state_dict", state_dict)).tensors
-        else:
-            raise Error(f"state_dict: expected a dict or a path, given {describe(state_dict)}")
         with self._turn:
-            self._weights = self._weights.update(lent, mapped)
-            if self._runtime is not None:
-                self._start()
+            if self._runtime is None:
+                self._weights = _update(self._weights, state_dict, buffers)
+                return
+            old = self._weights
+            try:
+                with self._together():
+                    self._weights = _update(old, state_dict, buffers)
+                    self._start()
+            except BaseException:
+                self._weights = old
+                # Some processes came further than others, so all begin again.
+                if self._is_spread():
+                    self._prepared = None
+                raise
 
     def save(self, path: PathLike) -> None:
         """Writes the bundle, and its weights beside it as .safetensors: both whole, or neither."""
@@ -147,8 +245,9 @@ class Program:
         self._weights.check_complete()
         if self._runtime is None or self._runtime.is_forked:
             self._prepared = None
-            resources = self._resources
-            self._runtime = _native.Runtime(self._bundle, resources.threads, resources.devices)
+            threads, devices = self._resources.threads, self._resources.devices
+            joined = job.join() if self._is_spread() else None
+            self._runtime = _native.Runtime(self._bundle, threads, devices, joined)
         if self._prepared is not self._weights and self._weights.types:
             self._prepared = None
             self._runtime.set_weights(
@@ -182,5 +281,6 @@ def load(
     if weights is not None:
         program.update_weights(weights)
     if weights is not None or len(saved.weights.values) == len(saved.weights.types):
-        program._start()
+        with program._together():
+            program._start()
     return program

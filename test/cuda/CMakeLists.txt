@@ -62,7 +62,8 @@ endfunction()
 stand_in_library(StandInDriver libcuda.so.1
   Driver/Allocations.cpp Driver/Copies.cpp Driver/Devices.cpp Driver/Errors.cpp
   Driver/Modules.cpp Driver/Streams.cpp)
-stand_in_library(StandInNccl libnccl.so.2 Libraries/Clique.cpp Libraries/Nccl.cpp)
+stand_in_library(StandInNccl libnccl.so.2
+  Libraries/Clique.cpp Libraries/Nccl.cpp Libraries/ProcessClique.cpp)
 stand_in_library(StandInCublasLt libcublasLt.so.13 Libraries/CublasLt.cpp)
 stand_in_library(StandInCudnn libcudnn.so.9 Libraries/Convolution.cpp Libraries/Cudnn.cpp)
 

@@ -2,7 +2,8 @@ find_package(nlohmann_json REQUIRED)
 find_package(PNG REQUIRED)
 
 # All but main, so that tests can link it.
-add_library(SuffuseRunTool STATIC Options.cpp PortFiles.cpp Preview.cpp Run.cpp)
+add_library(SuffuseRunTool STATIC Options.cpp PortFiles.cpp Preview.cpp Run.cpp
+  TensorFiles.cpp)
 target_compile_definitions(SuffuseRunTool PRIVATE SUFFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(SuffuseRunTool
   PUBLIC SuffuseRuntime

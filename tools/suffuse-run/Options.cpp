@@ -16,6 +16,7 @@ constexpr const char *examples = R"(Examples:
   suffuse-run unet.sfb --weights ema.safetensors --input x=x.npy -o y.npy
   suffuse-run two.sfb -o sample=sample.npy -o trajectory=trajectory.npy
   suffuse-run terrain.sfb --threads 1 --repeat 10 --report times.json
+  mpirun -n 8 suffuse-run terrain.sfb -o field.npy --trace timeline.json
 
 A bundle holds native code: run only those that you would trust as a program.)";
 
@@ -65,7 +66,7 @@ static void addPath(CLI::App &app, const std::string &flag,
 std::optional<Options> parseOptions(int argc, const char *const *argv) {
   Options options;
   CLI::App app("Runs a bundle made by suffuse-compile, with a thread for each "
-               "rank.",
+               "rank, or with a process for each under mpirun or srun.",
                "suffuse-run");
   app.footer(examples);
   app.set_version_flag("--version", "suffuse-run " SUFFUSE_VERSION);
@@ -101,6 +102,12 @@ std::optional<Options> parseOptions(int argc, const char *const *argv) {
   addPath(app, "--png", options.png, "A picture of the first result");
   addPath(app, "--report", options.report,
           "Work, traffic, memory and times, as JSON");
+  addPath(app, "--trace", options.trace,
+          "A timeline of the last call, for Perfetto");
+  app.add_flag("--check-finite", options.call.checksFinite,
+               "Stop where a NaN or an infinity is first made (slow)");
+  app.add_flag("--root-files", options.usesRootFiles,
+               "Under a launcher, only rank 0 reads inputs and writes results");
   addNumber<int64_t>(app, "--repeat", options.repeat, 1, 1'000'000,
                      "Run the call N times, to time it");
 

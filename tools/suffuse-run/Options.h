@@ -9,12 +9,14 @@ namespace suffuse::runtime {
 
 struct Options {
   std::string bundle;
-  std::optional<std::string> weights, png, report;
+  std::optional<std::string> weights, png, report, trace;
   /// As they were typed, since only the bundle can tell a name from a path.
   std::vector<std::string> inputs, outputs;
   LoadOptions load;
   CallOptions call;
   int64_t repeat = 1;
+  /// Whether only rank 0 of a job reads inputs and writes results.
+  bool usesRootFiles = false;
 };
 
 /// Returns nothing after it has printed the help or the version.

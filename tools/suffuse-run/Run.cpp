@@ -3,22 +3,17 @@
 #include "tools/suffuse-run/Run.h"
 
 #include "lib/Bundle/Fail.h"
-#include "lib/Bundle/Files.h"
-#include "lib/Runtime/Formats/Npy.h"
-#include "tools/suffuse-run/PortFiles.h"
 #include "tools/suffuse-run/Preview.h"
 #include "tools/suffuse-run/ProgressBar.h"
+#include "tools/suffuse-run/TensorFiles.h"
 
 #include <nlohmann/json.hpp>
-
-#include <deque>
-#include <map>
 
 namespace fs = std::filesystem;
 
 namespace suffuse::runtime {
 
-using Tensors = std::vector<std::vector<std::byte>>;
+using Tensors = std::vector<HeldTensor>;
 
 namespace {
 struct Measurements {
@@ -26,51 +21,6 @@ struct Measurements {
   std::vector<double> seconds, deviceSeconds;
 };
 } // namespace
-
-static fs::path getWeightsPath(const Options &options) {
-  if (options.weights)
-    return *options.weights;
-  return fs::path(options.bundle).replace_extension(".safetensors");
-}
-
-/// Finds before a long run what would go wrong after it.
-static void checkDestinations(const Options &options, PortFiles destinations) {
-  auto identify = [](const fs::path &path) {
-    std::error_code ignored;
-    return fs::weakly_canonical(fs::absolute(path), ignored);
-  };
-  std::map<fs::path, std::string_view> roles = {
-      {identify(options.bundle), "the bundle"},
-      {identify(getWeightsPath(options)), "the weights"}};
-
-  destinations.insert(destinations.end(), {options.png, options.report});
-  for (const std::optional<std::string> &path : destinations) {
-    if (!path)
-      continue;
-    checkWritable(*path);
-    if (fs::is_other(*path))
-      continue;
-    auto [entry, isNew] = roles.emplace(identify(*path), "another output");
-    if (!isNew)
-      fail("cannot write '{}': that file is also {}", *path, entry->second);
-  }
-}
-
-static Tensors readInputs(const std::vector<Port> &ports,
-                          const PortFiles &files) {
-  Tensors tensors;
-  for (size_t i = 0; i < ports.size(); ++i) {
-    MappedFile file(*files[i]);
-    try {
-      tensors.push_back(decodeNpy(file.getBytes(),
-                                  static_cast<fb::DType>(ports[i].dtype),
-                                  ports[i].shape));
-    } catch (const Error &error) {
-      fail("{}: input '{}': {}", *files[i], ports[i].name, error.what());
-    }
-  }
-  return tensors;
-}
 
 static void loadWeights(Program &program, const Options &options) {
   if (!options.weights && program.getWeights().empty())
@@ -86,18 +36,24 @@ static void loadWeights(Program &program, const Options &options) {
 static Measurements runCalls(Program &program, const Tensors &inputs,
                              Tensors &results, const Options &options,
                              const std::function<bool()> &isInterrupted) {
-  std::vector<InputTensor> from(inputs.begin(), inputs.end());
-  std::vector<OutputTensor> to(results.begin(), results.end());
+  std::vector<InputTensor> from;
+  std::vector<OutputTensor> to;
+  for (const HeldTensor &input : inputs)
+    from.emplace_back(input.bytes, std::nullopt, input.holding);
+  for (HeldTensor &result : results)
+    to.emplace_back(result.bytes, std::nullopt, result.holding);
   ProgressBar bar;
   int64_t callsDone = 0;
   CallOptions call = options.call;
   call.progress = [&](int64_t done, int64_t steps) {
-    bar.show(callsDone * steps + done, options.repeat * steps);
+    if (isRoot(options))
+      bar.show(callsDone * steps + done, options.repeat * steps);
     return !isInterrupted();
   };
 
   Measurements measured;
   for (; callsDone < options.repeat; ++callsDone) {
+    call.traces = options.trace && callsDone + 1 == options.repeat;
     auto start = std::chrono::steady_clock::now();
     measured.lastCall = program.run(from, to, call);
     std::chrono::duration<double> elapsed =
@@ -119,8 +75,8 @@ static std::vector<uint8_t> encodeReport(const std::string &counted,
   return {text.begin(), text.end()};
 }
 
-void runFromFiles(const Options &options,
-                  const std::function<bool()> &isInterrupted) {
+static void runOneProcess(const Options &options,
+                          const std::function<bool()> &isInterrupted) {
   Program program = Program::fromFile(options.bundle, options.load);
   const std::vector<Port> &ports = program.getOutputs();
   PortFiles inputFiles = assignInputs(program.getInputs(), options.inputs);
@@ -130,32 +86,39 @@ void runFromFiles(const Options &options,
     fail("--png needs a result, and the program has none");
   if (options.png)
     checkPreviewable(ports.front());
-  checkDestinations(options, resultFiles);
+  Destinations destinations(program, resultFiles, options);
 
-  Tensors inputs = readInputs(program.getInputs(), inputFiles), results;
+  Tensors inputs = readInputs(program, inputFiles, options);
   loadWeights(program, options);
-  for (const Port &port : ports)
-    results.emplace_back(port.getByteCount());
+  Tensors results = destinations.makeRoomForResults();
   Measurements measured =
       runCalls(program, inputs, results, options, isInterrupted);
 
-  std::deque<std::vector<uint8_t>> contents;
-  FileTransaction files;
-  auto add = [&](const std::string &path, std::vector<uint8_t> bytes) {
-    files.add(path, contents.emplace_back(std::move(bytes)));
-  };
-  for (size_t i = 0; i < ports.size(); ++i)
-    if (resultFiles[i])
-      add(*resultFiles[i],
-          encodeNpy({static_cast<fb::DType>(ports[i].dtype), results[i]},
-                    ports[i].shape));
-  if (options.png)
-    add(*options.png, drawPreview(ports.front(), results.front()));
-  if (options.report)
-    add(*options.report, encodeReport(counted, measured));
+  destinations.addResults(results);
+  if (isRoot(options)) {
+    const std::string &trace = measured.lastCall.trace;
+    if (options.png)
+      destinations.add(*options.png,
+                       drawPreview(ports.front(), results.front().bytes));
+    if (options.report)
+      destinations.add(*options.report, encodeReport(counted, measured));
+    if (options.trace)
+      destinations.add(*options.trace, {trace.begin(), trace.end()});
+  }
   if (isInterrupted())
     fail("interrupted");
-  files.commit();
+  Job *job = options.load.job;
+  if (job)
+    job->meet({"give the results their names"});
+  destinations.commit();
+  if (job)
+    job->meet({"end the run"});
+}
+
+void runFromFiles(const Options &options,
+                  const std::function<bool()> &isInterrupted) {
+  failTogether(options.load.job,
+               [&] { runOneProcess(options, isInterrupted); });
 }
 
 } // namespace suffuse::runtime

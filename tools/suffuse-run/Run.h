@@ -8,7 +8,7 @@
 namespace suffuse::runtime {
 
 /// Writes every output, or throws and writes none. Gives up soon after
-/// `isInterrupted` turns true.
+/// `isInterrupted` turns true. In a job, all processes call this together.
 void runFromFiles(const Options &options,
                   const std::function<bool()> &isInterrupted);
 

@@ -34,17 +34,37 @@ static void printError(std::string message) {
   std::fprintf(stderr, "error: %s\n", message.c_str());
 }
 
-int main(int argc, char **argv) {
-  catchSignals();
+/// Returns false after it has printed a failure. All processes of a job know
+/// it, so rank 0 speaks for them, unless some are out of reach.
+static bool attempt(Job *const &job, const std::function<void()> &work) {
   try {
-    if (std::optional<Options> options = parseOptions(argc, argv))
-      runFromFiles(*options, [] { return caughtSignal != 0; });
-    return 0;
+    work();
+    return true;
+  } catch (const JobError &error) {
+    if (!job || job->getRank() == 0 || job->isLost())
+      printError(error.what());
   } catch (const std::bad_alloc &) {
     printError("out of memory");
   } catch (const std::exception &error) {
     printError(caughtSignal ? "interrupted" : error.what());
   }
+  return false;
+}
+
+int main(int argc, char **argv) {
+  catchSignals();
+  Job *job = nullptr;
+  bool hasSucceeded = attempt(job, [&] {
+    std::optional<Options> options = parseOptions(argc, argv);
+    if (!options)
+      return;
+    job = options->load.job = Job::join(options->call.timeout);
+    runFromFiles(*options, [] { return caughtSignal != 0; });
+  });
+  if (job && (hasSucceeded || !job->isLost()))
+    hasSucceeded &= attempt(nullptr, [&] { job->leave(); });
+  if (hasSucceeded)
+    return 0;
   // A shell stops its loop only if the command died of the signal.
   if (caughtSignal)
     std::raise(caughtSignal);

@@ -28,6 +28,8 @@ void Copier::copy(std::byte *target, const std::byte *source,
     return;
   std::optional<int> to = gpu.getAddresses().findOrdinal(target);
   std::optional<int> from = gpu.getAddresses().findOrdinal(source);
+  if (!to && !from)
+    return plan.run(target, source);
   if (to == gpu.getOrdinal() && from == to)
     return kernel.run(target, source, plan, gpu.getStream());
   if (to && from)

@@ -30,6 +30,7 @@ public:
 
   void runStep(const StepKey &key, const std::function<void()> &body) override;
   double time(const std::function<void()> &work) override;
+  void finishComputing() override { gpu.finishStream(); }
   void synchronize() override { gpu.synchronize(); }
 
   Gpu &getGpu() { return gpu; }

@@ -3,10 +3,12 @@
 #include "lib/Runtime/Cuda/CudaTarget.h"
 
 #include "lib/Bundle/Fail.h"
+#include "lib/Runtime/Comm/MpiNetwork.h"
 #include "lib/Runtime/Comm/NcclNetwork.h"
 #include "lib/Runtime/Comm/ThreadNetwork.h"
 #include "lib/Runtime/Cuda/CudaDevice.h"
 #include "lib/Runtime/Cuda/GpuLoan.h"
+#include "lib/Runtime/Mpi/MpiJob.h"
 
 namespace suffuse::runtime {
 
@@ -41,13 +43,37 @@ static std::vector<int> assignGpus(int64_t rankCount,
   return ordinals;
 }
 
+/// Ordinals will not do: a launcher may show each process only its own GPU.
+static std::string identifyGpu(int ordinal) {
+  const DriverApi &driver = DriverApi::get();
+  CUdevice device = 0;
+  std::array<char, 32> address{};
+  CUresult status = driver.cuDeviceGet.address(&device, ordinal);
+  if (status == CUDA_SUCCESS)
+    status = driver.cuDeviceGetPCIBusId.address(address.data(),
+                                                address.size() - 1, device);
+  if (status != CUDA_SUCCESS)
+    fail("cannot identify GPU {}: {}", ordinal, describeStatus(status));
+  return address.data();
+}
+
+static bool hasRepeats(const auto &list) {
+  return std::set(list.begin(), list.end()).size() < list.size();
+}
+
 Target openCudaTarget(const fb::BundleT &bundle, std::span<const int64_t> gpus,
-                      bool maySpin) {
+                      MpiJob *job, bool maySpin) {
   int count = countGpus();
   std::vector<int> ordinals = assignGpus(std::ssize(bundle.ranks), gpus, count);
   // NCCL refuses two ranks on one GPU.
-  bool isShared =
-      std::set(ordinals.begin(), ordinals.end()).size() < ordinals.size();
+  bool isShared = hasRepeats(ordinals);
+  if (job) {
+    int ordinal = ordinals[job->getRank()] = ordinals[job->getLocalRank()];
+    isShared = hasRepeats(
+        job->meet({.purpose = "choose a GPU",
+                   .note = job->getHost() + ' ' + identifyGpu(ordinal),
+                   .sharesNotes = true}));
+  }
   Target target;
   auto addresses = std::make_shared<AddressBook>();
   target.makeDevice = [&bundle, ordinals, isShared, addresses](int64_t rank) {
@@ -60,10 +86,15 @@ Target openCudaTarget(const fb::BundleT &bundle, std::span<const int64_t> gpus,
         checkGpu(tensor.gpu->device, count);
     return borrowGpuTensors(tensors, *addresses);
   };
-  if (isShared)
+  if (job && isShared)
+    target.network =
+        makeMpiNetwork(bundle, *job, /*isHostMemory=*/false, maySpin);
+  else if (job)
+    target.network = makeNcclJobNetwork(bundle, *job, maySpin);
+  else if (isShared)
     target.network = std::make_unique<ThreadNetwork>(bundle, maySpin);
   else
-    target.network = std::make_unique<NcclNetwork>(bundle, maySpin);
+    target.network = makeNcclThreadNetwork(bundle, maySpin);
   return target;
 }
 

@@ -7,10 +7,13 @@
 
 namespace suffuse::runtime {
 
-/// Rank r uses `gpus[r mod size]`. An empty list stands for all GPUs. `maySpin`
-/// says that every rank's thread has a core to itself.
+class MpiJob;
+
+/// The r-th rank of a host uses `gpus[r mod size]`. An empty list stands for
+/// all GPUs. `job` is null for ranks in threads. `maySpin` says that every
+/// rank's thread has a core to itself.
 Target openCudaTarget(const fb::BundleT &bundle, std::span<const int64_t> gpus,
-                      bool maySpin);
+                      MpiJob *job, bool maySpin);
 
 } // namespace suffuse::runtime
 

@@ -29,7 +29,7 @@ void AddressBook::setBorrowed(std::span<const InputTensor> tensors) {
 
 std::optional<int> AddressBook::findOrdinal(const std::byte *address) const {
   std::scoped_lock lock(mutex);
-  for (const auto &[bytes, gpu] : borrowed)
+  for (const auto &[bytes, gpu, holding] : borrowed)
     if (gpu &&
         toDevicePointer(address) - toDevicePointer(bytes.data()) < bytes.size())
       return gpu->device;
@@ -134,10 +134,14 @@ void Gpu::waitFor(CUevent event) const {
   }
 }
 
-void Gpu::synchronize() const {
-  order(getSideStream(), getStream());
+void Gpu::finishStream() const {
   call(driver.cuEventRecord, marker.get(), getStream());
   waitFor(marker.get());
+}
+
+void Gpu::synchronize() const {
+  order(getSideStream(), getStream());
+  finishStream();
 }
 
 void Gpu::failCall(std::string_view function, std::string_view subject,

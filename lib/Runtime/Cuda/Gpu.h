@@ -78,6 +78,8 @@ public:
 
   /// Polls, since a wait inside the driver could not be ended.
   void waitFor(CUevent event) const;
+  /// Waits for the main stream, or for both.
+  void finishStream() const;
   void synchronize() const;
   void setWatchdog(Watchdog watch) { watchdog = std::move(watch); }
 

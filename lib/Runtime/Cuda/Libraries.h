@@ -8,42 +8,19 @@
 #ifndef SUFFUSE_LIB_RUNTIME_CUDA_LIBRARIES_H
 #define SUFFUSE_LIB_RUNTIME_CUDA_LIBRARIES_H
 
+#include "lib/Runtime/SharedLibrary.h"
+
 #include <cublasLt.h>
 #include <cuda.h>
 #include <cudnn.h>
 #include <nccl.h>
 
-#include <initializer_list>
 #include <string>
 
 namespace suffuse::runtime {
 
-template <typename Signature>
-struct LibraryFunction {
-  const char *name;
-  Signature *address;
-};
-
-/// Stays loaded for good, since these libraries leave threads and exit
-/// handlers.
-class SharedLibrary {
-public:
-  /// Opens the first of `files` that it can, in SUFFUSE_CUDA_LIBRARY_DIR if
-  /// that is set, and otherwise wherever the system's loader looks.
-  SharedLibrary(std::string title, std::initializer_list<const char *> files);
-
-  template <typename Signature>
-  LibraryFunction<Signature> find(const char *name, const char *symbol) const {
-    return {name, reinterpret_cast<Signature *>(getAddress(symbol))};
-  }
-  bool has(const char *symbol) const;
-
-private:
-  void *getAddress(const char *symbol) const;
-
-  std::string title;
-  void *handle = nullptr;
-};
+constexpr SharedLibrary::Family cudaFamily = {"this bundle",
+                                              "SUFFUSE_CUDA_LIBRARY_DIR"};
 
 // The headers rename some functions, as cuMemAlloc to cuMemAlloc_v2. Passing a
 // name through a second macro yields the symbol that has the declared type.
@@ -59,7 +36,7 @@ private:
 struct DriverApi {
   static const DriverApi &get();
 
-  SharedLibrary library{"the NVIDIA driver", {"libcuda.so.1"}};
+  SharedLibrary library{cudaFamily, "the NVIDIA driver", {"libcuda.so.1"}};
   SUFFUSE_IMPORT(cuCtxPopCurrent);
   SUFFUSE_IMPORT(cuCtxPushCurrent);
   SUFFUSE_IMPORT(cuCtxSetCurrent);
@@ -67,6 +44,7 @@ struct DriverApi {
   SUFFUSE_IMPORT(cuDeviceGetAttribute);
   SUFFUSE_IMPORT(cuDeviceGetCount);
   SUFFUSE_IMPORT(cuDeviceGetName);
+  SUFFUSE_IMPORT(cuDeviceGetPCIBusId);
   SUFFUSE_IMPORT(cuDevicePrimaryCtxRelease);
   SUFFUSE_IMPORT(cuDevicePrimaryCtxRetain);
   SUFFUSE_IMPORT(cuEventCreate);
@@ -110,7 +88,8 @@ struct DriverApi {
 struct CublasLtApi {
   static const CublasLtApi &get();
 
-  SharedLibrary library{"cuBLASLt", {"libcublasLt.so.13", "libcublasLt.so.12"}};
+  SharedLibrary library{
+      cudaFamily, "cuBLASLt", {"libcublasLt.so.13", "libcublasLt.so.12"}};
   SUFFUSE_IMPORT(cublasLtCreate);
   SUFFUSE_IMPORT(cublasLtDestroy);
   SUFFUSE_IMPORT(cublasLtGetStatusName);
@@ -130,7 +109,7 @@ struct CublasLtApi {
 struct CudnnApi {
   static const CudnnApi &get();
 
-  SharedLibrary library{"cuDNN", {"libcudnn.so.9"}};
+  SharedLibrary library{cudaFamily, "cuDNN", {"libcudnn.so.9"}};
   SUFFUSE_IMPORT(cudnnConvolutionForward);
   SUFFUSE_IMPORT(cudnnCreate);
   SUFFUSE_IMPORT(cudnnCreateConvolutionDescriptor);
@@ -154,12 +133,14 @@ struct CudnnApi {
 struct NcclApi {
   static const NcclApi &get();
 
-  SharedLibrary library{"NCCL", {"libnccl.so.2"}};
+  SharedLibrary library{cudaFamily, "NCCL", {"libnccl.so.2"}};
   SUFFUSE_IMPORT(ncclCommAbort);
   SUFFUSE_IMPORT(ncclCommGetAsyncError);
   SUFFUSE_IMPORT(ncclCommInitAll);
+  SUFFUSE_IMPORT(ncclCommInitRank);
   SUFFUSE_IMPORT(ncclGetErrorString);
   SUFFUSE_IMPORT(ncclGetLastError);
+  SUFFUSE_IMPORT(ncclGetUniqueId);
   SUFFUSE_IMPORT(ncclGroupEnd);
   SUFFUSE_IMPORT(ncclGroupStart);
   SUFFUSE_IMPORT(ncclRecv);

@@ -5,7 +5,8 @@
 
 namespace suffuse::runtime {
 
-Target openCudaTarget(const fb::BundleT &, std::span<const int64_t>, bool) {
+Target openCudaTarget(const fb::BundleT &, std::span<const int64_t>, MpiJob *,
+                      bool) {
   fail("the bundle is for CUDA, and this runtime was built without the headers "
        "of the CUDA toolkit, cuDNN and NCCL; install them and build it again");
 }

@@ -9,14 +9,6 @@
 
 namespace suffuse::runtime {
 
-/// What cuMemAlloc gives, and the most that any of the libraries asks for.
-constexpr int64_t allocationAlignment = 256;
-
-inline int64_t padToAlignment(int64_t bytes) {
-  return (bytes + allocationAlignment - 1) / allocationAlignment *
-         allocationAlignment;
-}
-
 /// Its users share one stream. All say what they need before it is allocated.
 class Scratch {
 public:

@@ -10,6 +10,7 @@
 #include "lib/Bundle/Fail.h"
 #include "lib/Bundle/Files.h"
 #include "lib/Runtime/Formats/Convert.h"
+#include "lib/Runtime/Parts.h"
 #include "lib/Runtime/StridedCopy.h"
 
 #include <algorithm>
@@ -171,8 +172,27 @@ static Header takeHeader(std::span<const uint8_t> &file) {
   return header;
 }
 
-std::vector<std::byte> decodeNpy(std::span<const uint8_t> file, fb::DType dtype,
-                                 std::span<const int64_t> shape) {
+/// Runs `plan`, whose loops are in the order of its source, a slab at a time.
+static void copyInSlabs(const StridedCopy &plan, std::byte *target,
+                        const std::byte *source, const MappedFile *mapping) {
+  constexpr int64_t slabBytes = 1 << 20;
+  int64_t reach = plan.getRunBytes();
+  for (const StridedCopy::Loop &loop : plan.getLoops())
+    reach += (loop.count - 1) * loop.sourceStride;
+  if (reach <= slabBytes || !mapping) {
+    plan.run(target, source);
+    if (mapping)
+      mapping->release(std::span(source + plan.getSourceOffset(), reach));
+    return;
+  }
+  int64_t slabs = std::min(plan.getOuterCount(), reach / slabBytes + 1);
+  for (int64_t i = 0; i < slabs; ++i)
+    copyInSlabs(plan.getPart(i, slabs), target, source, mapping);
+}
+
+static std::vector<std::byte>
+decodePart(std::span<const uint8_t> file, const MappedFile *mapping,
+           fb::DType dtype, std::span<const int64_t> shape, const Part &part) {
   Header header = takeHeader(file);
   std::optional<fb::DType> stored = findDType(header.descr);
   fb::DType wanted = getFileType(dtype);
@@ -191,14 +211,20 @@ std::vector<std::byte> decodeNpy(std::span<const uint8_t> file, fb::DType dtype,
          std::ssize(file) < bytes ? "truncated" : "too long", bytes,
          file.size());
 
-  std::vector<int64_t> rowMajor = getRowMajorStrides(shape), strides = rowMajor;
+  std::vector<int64_t> strides = getRowMajorStrides(shape);
   if (header.isFortranOrder) {
     strides = getRowMajorStrides(std::vector(shape.rbegin(), shape.rend()));
     std::ranges::reverse(strides);
   }
-  std::vector<std::byte> elements(bytes);
-  StridedCopy(shape, strides, rowMajor, size)
-      .run(elements.data(), std::as_bytes(file).data());
+  std::vector<std::byte> elements(countElements(part.shape) * size);
+  for (Piece &piece : listPieces(part)) {
+    // A copy follows the order of its target, so this is planned backwards.
+    std::swap(piece.sourceStart, piece.targetStart);
+    copyInSlabs(
+        StridedCopy(piece, getRowMajorStrides(part.shape), strides, size)
+            .getReverse(),
+        elements.data(), std::as_bytes(file).data(), mapping);
+  }
 
   if (header.descr.starts_with('>'))
     for (auto start = elements.begin(); start != elements.end(); start += size)
@@ -212,15 +238,20 @@ std::vector<std::byte> decodeNpy(std::span<const uint8_t> file, fb::DType dtype,
   return elements;
 }
 
-std::vector<uint8_t> encodeNpy(TensorView tensor,
-                               std::span<const int64_t> shape) {
-  fb::DType dtype = getFileType(tensor.dtype);
-  std::vector<std::byte> widened;
-  if (dtype != tensor.dtype) {
-    widened = convertFloats(tensor.bytes, tensor.dtype, dtype);
-    tensor.bytes = widened;
-  }
+std::vector<std::byte> decodeNpy(std::span<const uint8_t> file, fb::DType dtype,
+                                 std::span<const int64_t> shape) {
+  return decodePart(file, nullptr, dtype, shape, makeWholePart(shape));
+}
 
+std::vector<std::byte> readNpyPart(const MappedFile &file, fb::DType dtype,
+                                   std::span<const int64_t> shape,
+                                   const Part &part) {
+  return decodePart(file.getBytes(), &file, dtype, shape, part);
+}
+
+std::vector<uint8_t> encodeNpyHeader(fb::DType dtype,
+                                     std::span<const int64_t> shape) {
+  dtype = getFileType(dtype);
   std::string header = fmt::format(
       "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
       dtype == fb::DType::Bool ? '|' : '<', getTypeCode(dtype),
@@ -233,9 +264,50 @@ std::vector<uint8_t> encodeNpy(TensorView tensor,
   file.insert(file.end(), {1, 0, static_cast<uint8_t>(header.size()),
                            static_cast<uint8_t>(header.size() >> 8)});
   file.insert(file.end(), header.begin(), header.end());
-  const auto *elements = reinterpret_cast<const uint8_t *>(tensor.bytes.data());
-  file.insert(file.end(), elements, elements + tensor.bytes.size());
   return file;
+}
+
+/// The elements in the type that a file has for them, perhaps in `storage`.
+static TensorView widen(TensorView tensor, std::vector<std::byte> &storage) {
+  fb::DType dtype = getFileType(tensor.dtype);
+  if (dtype == tensor.dtype)
+    return tensor;
+  storage = convertFloats(tensor.bytes, tensor.dtype, dtype);
+  return {dtype, storage};
+}
+
+std::vector<uint8_t> encodeNpy(TensorView tensor,
+                               std::span<const int64_t> shape) {
+  std::vector<std::byte> storage;
+  std::span<const std::byte> bytes = widen(tensor, storage).bytes;
+  std::vector<uint8_t> file = encodeNpyHeader(tensor.dtype, shape);
+  const auto *elements = reinterpret_cast<const uint8_t *>(bytes.data());
+  file.insert(file.end(), elements, elements + bytes.size());
+  return file;
+}
+
+/// The source of `plan` is the file, after `start` bytes.
+static void writeRuns(const FilePatch &file, int64_t start,
+                      const StridedCopy &plan,
+                      std::span<const std::byte> part) {
+  if (plan.isContiguous())
+    return file.write(start + plan.getSourceOffset(),
+                      part.subspan(plan.getTargetOffset(), plan.getRunBytes()));
+  for (int64_t i = 0; i < plan.getOuterCount(); ++i)
+    writeRuns(file, start, plan.getPart(i, plan.getOuterCount()), part);
+}
+
+void writeNpyPart(const FilePatch &file, TensorView elements,
+                  std::span<const int64_t> shape, const Part &part) {
+  std::vector<std::byte> storage;
+  elements = widen(elements, storage);
+  int64_t start = std::ssize(encodeNpyHeader(elements.dtype, shape));
+  for (const Piece &piece : listPieces(part))
+    writeRuns(file, start,
+              {piece, getRowMajorStrides(shape), getRowMajorStrides(part.shape),
+               getElementSize(elements.dtype)},
+              elements.bytes);
+  file.flush();
 }
 
 } // namespace suffuse::runtime

@@ -3,6 +3,7 @@
 #ifndef SUFFUSE_LIB_RUNTIME_FORMATS_TENSOR_H
 #define SUFFUSE_LIB_RUNTIME_FORMATS_TENSOR_H
 
+#include "lib/Bundle/Files.h"
 #include "lib/Bundle/Schema.h"
 
 #include <fmt/format.h>
@@ -15,6 +16,8 @@ namespace suffuse::runtime {
 struct TensorView {
   fb::DType dtype;
   std::span<const std::byte> bytes;
+  /// The file that they lie in, if they do.
+  const MappedFile *file = nullptr;
 };
 
 /// As in "f32[1, 3, 8, 8]".

@@ -144,4 +144,23 @@ void Memory::copy(const CopyEnd &target, const CopyEnd &source, uint64_t size) {
               from.getInitialisedFlags(source.address), size);
 }
 
+std::string Memory::save(const Operation &operation, Range range) {
+  Allocation &from =
+      use(operation, operation.work->device, range, Access::Read);
+  std::string saved;
+  for (const uint8_t *start :
+       {from.getBytes(range.begin), from.getInitialisedFlags(range.begin)})
+    saved.append(start, start + range.size());
+  return saved;
+}
+
+void Memory::restore(const Operation &operation, Range range,
+                     std::string_view saved) {
+  Allocation &to = use(operation, operation.work->device, range, Access::Write);
+  require(saved.size() == 2 * range.size(), "a message was cut short");
+  std::memcpy(to.getBytes(range.begin), saved.data(), range.size());
+  std::memcpy(to.getInitialisedFlags(range.begin), saved.data() + range.size(),
+              range.size());
+}
+
 } // namespace suffuse::standin

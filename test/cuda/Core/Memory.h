@@ -76,6 +76,9 @@ public:
   };
   /// Uninitialised bytes may be copied, and stay so.
   void copy(const CopyEnd &target, const CopyEnd &source, uint64_t size);
+  /// The two halves of a copy, for one between processes.
+  std::string save(const Operation &operation, Range range);
+  void restore(const Operation &operation, Range range, std::string_view saved);
 
 private:
   Allocation &use(const Operation &operation, int device, Range range,

@@ -94,6 +94,14 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
   });
 }
 
+CUresult cuDeviceGetPCIBusId(char *address, int size, CUdevice device) {
+  return enterDriver(__func__, [&] {
+    requireDevice(device);
+    require(address && size >= 13, "there is no room for the address");
+    *fmt::format_to(address, "0000:{:02X}:00.0", device) = '\0';
+  });
+}
+
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
                               CUdevice device) {
   return enterDriver(__func__, [&] {

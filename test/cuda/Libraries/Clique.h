@@ -29,9 +29,10 @@ struct Transfer {
 class Clique {
 public:
   explicit Clique(int size) : members(size) {}
+  virtual ~Clique() = default;
 
   int getSize() const { return members.size(); }
-  void join(int rank, int device);
+  virtual void join(int rank, int device);
   bool isComplete() const;
   bool hasDuplicateDevice() const;
 
@@ -44,7 +45,7 @@ public:
   /// peers learn nothing, and wait until they abort too.
   void abort(int rank);
 
-private:
+protected:
   struct Posted {
     Transfer transfer;
     Operation *operation;
@@ -58,9 +59,9 @@ private:
     Clock latest;
   };
 
-  void post(const Posted &posted);
+  virtual void post(const Posted &posted);
   static void release(const Posted &posted);
-  void checkProgress() const;
+  virtual void checkProgress() const;
 
   std::vector<Member> members;
 };

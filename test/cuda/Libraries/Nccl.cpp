@@ -2,7 +2,7 @@
 
 #include "test/cuda/Core/Machine.h"
 #include "test/cuda/Core/Stream.h"
-#include "test/cuda/Libraries/Clique.h"
+#include "test/cuda/Libraries/ProcessClique.h"
 
 #include <nccl.h>
 
@@ -195,9 +195,17 @@ const char *ncclGetLastError(ncclComm_t) {
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
   return enterNccl(__func__, [&] {
+    deref(id) = {};
+    // An id holds a key, or else no key and then the path of a folder.
+    if (auto folder = ProcessClique::makeFolder()) {
+      size_t room = sizeof id->internal - sizeof(uintptr_t) - 1;
+      require(folder->string().size() <= room, "the path {} is too long",
+              folder->string());
+      folder->string().copy(id->internal + sizeof(uintptr_t), room);
+      return;
+    }
     uintptr_t key = takeHandleValue();
     cliques[key] = nullptr;
-    deref(id) = {};
     std::memcpy(id->internal, &key, sizeof key);
   });
 }
@@ -208,12 +216,17 @@ ncclResult_t ncclCommInitRank(ncclComm_t *handle, int size, ncclUniqueId id,
     requireNoCaptureForbidsCall();
     uintptr_t key = 0;
     std::memcpy(&key, id.internal, sizeof key);
-    require(cliques.contains(key),
-            "the id is not from ncclGetUniqueId in this process");
     require(size > 0, "there must be a rank");
-    std::shared_ptr<Clique> &clique = cliques[key];
-    if (!clique)
-      clique = std::make_shared<Clique>(size);
+    std::shared_ptr<Clique> clique;
+    if (const char *folder = id.internal + sizeof key; key == 0 && *folder) {
+      clique = std::make_shared<ProcessClique>(size, folder);
+    } else {
+      require(cliques.contains(key),
+              "the id is not from ncclGetUniqueId in this process");
+      if (!cliques[key])
+        cliques[key] = std::make_shared<Clique>(size);
+      clique = cliques[key];
+    }
     require(clique->getSize() == size, "another rank said {} ranks, not {}",
             clique->getSize(), size);
     std::shared_ptr<Context> context = getCurrentContext();

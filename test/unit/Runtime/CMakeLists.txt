@@ -9,8 +9,8 @@ add_library(TriplingKernels MODULE TestKernels.cpp)
 target_compile_definitions(TriplingKernels PRIVATE FACTOR=3)
 
 suffuse_unit_test(RuntimeTests
-  SOURCES BundleTest.cpp ExchangeTest.cpp FilesTest.cpp FormatsTest.cpp LibraryCallTest.cpp
-          ProgramTest.cpp ShardingTest.cpp TestSupport.cpp ToolTest.cpp
+  SOURCES BundleTest.cpp ChairTest.cpp ExchangeTest.cpp FilesTest.cpp FormatsTest.cpp
+          LibraryCallTest.cpp ProgramTest.cpp ShardingTest.cpp TestSupport.cpp ToolTest.cpp
   LINKS SuffuseRunTool nlohmann_json::nlohmann_json PNG::PNG)
 add_dependencies(RuntimeTests DoublingKernels TriplingKernels)
 target_compile_definitions(RuntimeTests PRIVATE
@@ -23,6 +23,17 @@ set(canaries LD_PRELOAD=libc_malloc_debug.so.0 MALLOC_CHECK_=3 MALLOC_PERTURB_=1
 add_test(NAME RuntimeTestsAvx2 COMMAND RuntimeTests --gtest_filter=LibraryCall.*)
 set_property(TEST RuntimeTests RuntimeTestsAvx2 APPEND PROPERTY ENVIRONMENT ${canaries})
 set_property(TEST RuntimeTestsAvx2 APPEND PROPERTY ENVIRONMENT DNNL_MAX_CPU_ISA=AVX2)
+
+add_executable(JobTests JobTest.cpp TestSupport.cpp)
+set_target_properties(JobTests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(JobTests PRIVATE SuffuseRuntime GTest::gtest_main)
+add_dependencies(JobTests DoublingKernels)
+target_compile_definitions(JobTests PRIVATE
+  PTX_KERNELS="${CMAKE_CURRENT_SOURCE_DIR}/TestKernels.ptx"
+  DOUBLING_KERNELS="$<TARGET_FILE:DoublingKernels>")
+set(two_processes mpirun --allow-run-as-root --oversubscribe --bind-to none -n 2
+    --mca btl tcp,self --mca btl_tcp_if_include lo $<TARGET_FILE:JobTests>)
+add_test(NAME JobTests COMMAND ${two_processes})
 
 if(NOT TARGET SuffuseCudaHeaders)
   return()
@@ -41,6 +52,10 @@ add_dependencies(RuntimeTests cuda-stand-in)
 add_cuda_runtime_test(RuntimeTestsNccl 7 Exchange.*:LibraryCall.*:Program.*)
 add_cuda_runtime_test(RuntimeTestsOneGpu 1 Exchange.*:Program.*)
 add_cuda_runtime_test(RuntimeTestsTwoGpus 2 Exchange.Carries*:Exchange.Seven*)
+
+add_test(NAME JobTestsNccl COMMAND ${PROJECT_SOURCE_DIR}/scripts/with-cuda-stand-in ${two_processes})
+set_tests_properties(JobTestsNccl PROPERTIES ENVIRONMENT
+  "SUFFUSE_BUILD_DIR=${PROJECT_BINARY_DIR};SUFFUSE_TEST_TARGET=cuda")
 
 find_package(CUDAToolkit REQUIRED)
 suffuse_unit_test(CudaRuntimeTests

@@ -169,7 +169,10 @@ TEST(Program, RefusesWhatItCannotLoad) {
   TestBundle bundle = makeLoopBundle();
   EXPECT_FAILS(bundle.load(0), "threads");
   bundle.programs[1]->arena_bytes = int64_t{1} << 50;
-  EXPECT_FAILS(bundle.load(), " 1125899906842624 bytes");
+  EXPECT_FAILS(bundle.load(), isTestingCuda()
+                                  ? " 1125899906842624 bytes"
+                                  : "2 ranks need at least 1048576.0 GiB");
+  bundle.programs[1]->arena_bytes = bundle.programs[0]->arena_bytes;
   bundle.kernels[0]->symbol = "absent";
   EXPECT_FAILS(bundle.load(), "'absent'");
   bundle.target = "tpu";

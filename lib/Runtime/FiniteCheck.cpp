@@ -1,0 +1,113 @@
+//===- FiniteCheck.cpp - Finds where a NaN or an infinity first appears ---===//
+
+#include "lib/Runtime/FiniteCheck.h"
+
+#include "lib/Bundle/Fail.h"
+#include "lib/Runtime/Formats/Convert.h"
+
+#include <cmath>
+#include <cstring>
+
+namespace suffuse::runtime {
+
+std::string_view FiniteCheck::describe(Finding finding) {
+  if (finding == Finding::NaN)
+    return "a NaN";
+  return finding == Finding::Infinity ? "an infinity" : "a negative infinity";
+}
+
+FiniteCheck::Finding FiniteCheck::scan(const fb::BufferT &buffer) {
+  Finding worst = Finding::None;
+  if (!isFloat(buffer.dtype))
+    return worst;
+  constexpr int64_t blockBytes = 1 << 18;
+  int64_t bytes = getSpanBytes(buffer);
+  std::vector<std::byte> block;
+  for (int64_t begin = 0; begin < bytes; begin += blockBytes) {
+    block.resize(std::min(blockBytes, bytes - begin));
+    device.copy(block.data(), memory.getAddress(buffer) + begin,
+                StridedCopy(block.size()));
+    std::vector<std::byte> wide =
+        convertFloats(block, buffer.dtype, fb::DType::F64);
+    for (size_t at = 0; at < wide.size(); at += sizeof(double)) {
+      double value = 0;
+      std::memcpy(&value, &wide[at], sizeof value);
+      if (std::isnan(value))
+        return Finding::NaN;
+      if (std::isinf(value))
+        worst = std::max(worst, value > 0 ? Finding::Infinity
+                                          : Finding::MinusInfinity);
+    }
+  }
+  return worst;
+}
+
+FiniteCheck::Finding FiniteCheck::scanPort(fb::Space space, int64_t index,
+                                           const fb::PortT &port) {
+  fb::BufferT buffer;
+  buffer.space = space;
+  buffer.index = index;
+  buffer.dtype = port.dtype;
+  buffer.shape = {getLocalBytes(port, fromSchema(*bundle.mesh), rank) /
+                  getElementSize(port.dtype)};
+  buffer.strides = {1};
+  return scan(buffer);
+}
+
+void FiniteCheck::checkInputs() {
+  auto checkAll = [&](fb::Space space, const auto &ports,
+                      std::string_view role) {
+    for (size_t i = 0; i < ports.size(); ++i)
+      if (Finding found = scanPort(space, i, *ports[i]);
+          found > Finding::MinusInfinity)
+        fail("rank {} was given {} in {} '{}'", rank, describe(found), role,
+             ports[i]->name);
+  };
+  checkAll(fb::Space::Input, bundle.inputs, "input");
+  checkAll(fb::Space::Weight, bundle.weights, "weight");
+}
+
+void FiniteCheck::check(const fb::InstructionT &instruction,
+                        std::string_view step) {
+  const fb::ActionUnion &action = instruction.action;
+  Finding found = Finding::None;
+  std::string maker;
+  if (const fb::LaunchT *launch = action.AsLaunch()) {
+    const fb::KernelT &kernel = *bundle.kernels[launch->kernel];
+    for (int64_t i = 0; i < std::ssize(launch->buffers); ++i)
+      if (std::ssize(launch->buffers) - i <= kernel.results)
+        found = std::max(found, scan(*launch->buffers[i]));
+    maker = fmt::format("kernel '{}'", kernel.symbol);
+  } else if (const fb::MatmulT *matmul = action.AsMatmul()) {
+    found = scan(*matmul->result);
+    maker = "a matmul";
+  } else if (const fb::ConvT *conv = action.AsConv()) {
+    found = scan(*conv->result);
+    maker = "a convolution";
+  }
+  if (found == Finding::None)
+    return;
+
+  std::string message = fmt::format(
+      "rank {} made {} in {} ({}{}{})", rank, describe(found), maker, step,
+      step.empty() ? "" : ", ",
+      instruction.location.empty() ? "unknown location" : instruction.location);
+  if (found > Finding::MinusInfinity)
+    fail("{}{}{}", message, firstMinusInfinity.empty() ? "" : "; before that, ",
+         firstMinusInfinity);
+  if (firstMinusInfinity.empty())
+    firstMinusInfinity = message;
+}
+
+void FiniteCheck::checkOutputs() {
+  for (size_t i = 0; i < bundle.outputs.size(); ++i) {
+    const fb::PortT &port = *bundle.outputs[i];
+    if (Finding found = scanPort(fb::Space::Output, i, port);
+        found != Finding::None)
+      fail("rank {} has {} in output '{}'{}{}", rank, describe(found),
+           port.name, firstMinusInfinity.empty() ? "" : "; before that, ",
+           firstMinusInfinity);
+  }
+}
+
+} // namespace suffuse::runtime

@@ -1,0 +1,166 @@
+//===- Chair.cpp - Decides how a meeting of all processes ends ------------===//
+
+#include "lib/Runtime/Mpi/Chair.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <span>
+
+namespace suffuse::runtime {
+
+Seconds Arrival::getPatience() const {
+  return failure ? answerTime : std::max(*meeting.timeout, answerTime);
+}
+
+static std::string nameRanks(std::span<const int64_t> ranks) {
+  constexpr size_t mostNamed = 8;
+  if (ranks.size() == 1)
+    return fmt::format("rank {}", ranks.front());
+  if (ranks.size() > mostNamed)
+    return fmt::format("ranks {} and {} more",
+                       fmt::join(ranks.first(mostNamed), ", "),
+                       ranks.size() - mostNamed);
+  return fmt::format("ranks {} and {}",
+                     fmt::join(ranks.first(ranks.size() - 1), ", "),
+                     ranks.back());
+}
+
+std::string describeSilence(const std::vector<int64_t> &ranks,
+                            const std::optional<std::string> &failure) {
+  return fmt::format("{} {} been stopped, killed or cut off{}{}",
+                     nameRanks(ranks),
+                     ranks.size() == 1 ? "does not answer: it has"
+                                       : "do not answer: they have",
+                     failure ? "; " : "", failure.value_or(""));
+}
+
+std::string blameRank(int64_t rank, const std::string &problem) {
+  std::string name = fmt::format("rank {}", rank);
+  return problem.starts_with(name + ' ') ? problem : name + ": " + problem;
+}
+
+void Chair::admit(int64_t rank, Arrival arrival, Time now) {
+  if (arrivalCount++ == 0)
+    opened = now;
+  if (arrival.failure && !firstFailure)
+    firstFailure = blameRank(rank, *arrival.failure);
+  seats[rank] = {std::move(arrival), now, now};
+}
+
+std::optional<Verdict> Chair::decide(Time now) {
+  if (!isOpen())
+    return std::nullopt;
+  Verdict verdict;
+  if (arrivalCount == std::ssize(seats))
+    verdict = judgeArrivals();
+  else if (std::optional<std::string> absence = findAbsence(now))
+    verdict = {absence, /*isLost=*/true};
+  else
+    return std::nullopt;
+  *this = Chair(std::ssize(seats));
+  return verdict;
+}
+
+Verdict Chair::judgeArrivals() {
+  const Arrival &first = *seats.front().arrival;
+  if (firstFailure) {
+    bool isCommon = std::ranges::all_of(seats, [&](const Seat &seat) {
+      return seat.arrival->failure == first.failure;
+    });
+    return {isCommon ? first.failure : firstFailure};
+  }
+  Verdict verdict{.failure = findDisagreement(),
+                  .sharesNotes = first.meeting.sharesNotes};
+  if (!verdict.failure)
+    for (Seat &seat : seats)
+      verdict.notes.push_back(std::move(seat.arrival->meeting.note));
+  return verdict;
+}
+
+namespace {
+struct Party {
+  std::string value;
+  std::vector<int64_t> ranks;
+};
+} // namespace
+
+/// The ranks that hold each value: the most first, and then the lowest.
+static std::vector<Party> findParties(int64_t size, const auto &getValue) {
+  std::vector<Party> parties;
+  std::map<std::string, size_t> positions;
+  for (int64_t rank = 0; rank < size; ++rank) {
+    auto [entry, isNew] = positions.emplace(getValue(rank), parties.size());
+    if (isNew)
+      parties.push_back({entry->first, {}});
+    parties[entry->second].ranks.push_back(rank);
+  }
+  std::ranges::sort(parties, {}, [](const Party &party) {
+    return std::pair(-std::ssize(party.ranks), party.ranks.front());
+  });
+  return parties;
+}
+
+std::optional<std::string> Chair::findDisagreement() const {
+  auto getMeeting = [&](int64_t rank) -> const Meeting & {
+    return seats[rank].arrival->meeting;
+  };
+  std::vector<Party> parties =
+      findParties(std::ssize(seats),
+                  [&](int64_t rank) { return getMeeting(rank).purpose; });
+  if (parties.size() > 1)
+    return fmt::format("{} came to {}, but {} to {}",
+                       nameRanks(parties.back().ranks), parties.back().value,
+                       nameRanks(parties.front().ranks), parties.front().value);
+
+  for (size_t i = 0; i < getMeeting(0).terms.size(); ++i) {
+    parties = findParties(std::ssize(seats), [&](int64_t rank) {
+      const auto &terms = getMeeting(rank).terms;
+      return i < terms.size() ? terms[i].second : "none";
+    });
+    if (parties.size() > 1)
+      return fmt::format("{} is {} on {}, but {} on {}",
+                         getMeeting(0).terms[i].first, parties.back().value,
+                         nameRanks(parties.back().ranks), parties.front().value,
+                         nameRanks(parties.front().ranks));
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> Chair::findAbsence(Time now) const {
+  Seconds patience = Seconds::max();
+  const Arrival *overdue = nullptr;
+  for (const auto &[arrival, arrived, lastHeard] : seats) {
+    if (!arrival)
+      continue;
+    patience = std::min(patience, arrival->getPatience());
+    // After a failure the others have exchanges to give up first.
+    Seconds limit = *arrival->meeting.timeout +
+                    (arrival->failure ? 2 * answerTime : Seconds::zero());
+    if (!overdue && !arrival->meeting.isPatient && now - arrived > limit)
+      overdue = &*arrival;
+  }
+
+  std::vector<int64_t> absent, silent;
+  for (int64_t rank = 0; rank < std::ssize(seats); ++rank) {
+    if (seats[rank].arrival)
+      continue;
+    absent.push_back(rank);
+    if (now - std::max(seats[rank].lastHeard, opened) >
+        (overdue ? answerTime : patience))
+      silent.push_back(rank);
+  }
+  if (!silent.empty())
+    return describeSilence(silent, firstFailure);
+  if (!overdue)
+    return std::nullopt;
+  double seconds = overdue->meeting.timeout->count();
+  if (firstFailure)
+    return fmt::format("{}; {} did not stop within {:g} s", *firstFailure,
+                       nameRanks(absent), seconds);
+  return fmt::format("{} did not come within {:g} s to {}", nameRanks(absent),
+                     seconds, overdue->meeting.purpose);
+}
+
+} // namespace suffuse::runtime

@@ -1,0 +1,107 @@
+"""Python under a real mpirun, and the sharding cases with a process for each rank."""
+
+import json
+import re
+import sys
+
+import numpy as np
+import pytest
+import torch
+import under_mpirun
+from cases import CASES
+from torch import nn
+
+import suffuse
+from harness.launcher import launch, succeed
+from harness.tools import BIN, ROOT
+
+
+def script(*arguments):
+    return [[sys.executable, under_mpirun.__file__, *arguments]] * 2
+
+
+def test_the_same_script_runs_under_the_launcher(tmp_path, target):
+    _, inputs, program = under_mpirun.make(target)
+    torch.save(program(*inputs, seed=5), tmp_path / "want.pt")
+    succeed(script("one_script", tmp_path, target))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        ("one_raises", "JobError: rank 1: ValueError: no more data"),
+        ("one_stops_before_exit", "rank 0 gives up: rank 1 does not answer"),
+    ],
+)
+def test_one_process_ends_all_beside_mpi4py(tmp_path, function, message):
+    under_mpirun.make()[2].save(tmp_path / "blur.sfb")
+    status, printed = launch(script(function, tmp_path))
+    assert status != 0
+    assert message in printed
+
+
+def test_without_a_launcher_one_process_holds_everything(tmp_path):
+    _, (x, gain), program = under_mpirun.make()
+    assert (suffuse.job.rank(), suffuse.job.size()) == (0, 1)
+    shard = program.shards().inputs["x"].take(x)
+    call = program.using(inputs="shard", outputs="shard", timeout=60, trace=tmp_path / "t.json")
+    under_mpirun.assert_same(call(shard, gain), program(x, gain))
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    assert [e["args"]["name"] for e in events if e["ph"] == "M"] == ["rank 0", "rank 1"]
+    for bad in ({"inputs": "all"}, {"inputs": {"y": "root"}}, {"outputs": 1}, {"timeout": 0}):
+        with pytest.raises(suffuse.Error, match=f"{next(iter(bad))}: expected"):
+            program.using(**bad)
+
+
+def test_the_script_in_the_manual():
+    (text,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/distributed.md").read_text(), re.S)
+    printed = succeed([[sys.executable, "-c", text]] * 2)
+    assert "rank 1 of 2 has rows (range(32, 64),)" in printed
+
+
+class SideBySide(nn.Module):
+    def __init__(self, modules):
+        super().__init__()
+        self.parts = nn.ModuleList(modules)
+
+    def forward(self, inputs):
+        results = [part(*given) for part, given in zip(self.parts, inputs, strict=True)]
+        return torch.utils._pytree.tree_leaves(results)
+
+
+def rename_axes(case):
+    """The case's layouts on the axes a and b. A single axis becomes both together."""
+    names = dict(zip(case.mesh, ["ab"] if len(case.mesh) == 1 else "ab", strict=True))
+
+    def rename(axes):
+        axes = (axes,) if isinstance(axes, str) else axes or ()
+        return tuple("".join(names[axis] for axis in axes)) or None
+
+    return [layout and tuple(map(rename, layout)) for layout in case.layouts]
+
+
+# Starting the processes is what takes time, so the cases share one program.
+@pytest.mark.parametrize(("a", "b"), [(2, 1), (1, 3), (2, 4)])
+def test_the_sharding_cases_have_the_bytes_of_threads(tmp_path, a, b):
+    modules, inputs = zip(*(case.build() for case in CASES), strict=True)
+    layouts = [[rename_axes(case) for case in CASES]]
+    options = {"mesh": {"a": a, "b": b}, "layouts": layouts, "threads": 1}
+    program = suffuse.compile(SideBySide(modules), (inputs,), **options)
+    wanted = program(inputs)
+    program.save(tmp_path / "cases.sfb")
+
+    command = [BIN / "suffuse-run", tmp_path / "cases.sfb", "--threads", 1]
+    for i, tensors in enumerate(inputs):
+        for j, tensor in enumerate(tensors):
+            if (name := f"inputs_{i}_{j}") in program.shards().inputs:
+                np.save(tmp_path / f"{name}.npy", as_array(tensor))
+                command += ["--input", f"{name}={tmp_path / name}.npy"]
+    files = [tmp_path / f"{i}.npy" for i in range(len(wanted))]
+    succeed([command + [word for file in files for word in ("-o", file)]] * (a * b))
+    for file, want in zip(files, wanted, strict=True):
+        assert np.load(file).tobytes() == as_array(want).tobytes(), file
+
+
+def as_array(tensor):
+    tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()

@@ -1,0 +1,110 @@
+"""What test_job.py runs in every process: `python under_mpirun.py FUNCTION FOLDER`."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import suffuse
+from suffuse import job
+
+ROWS = (None, None, "h", None)
+
+
+class Blur(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(2, 2, 3, padding=1)
+
+    def forward(self, x, gain):
+        y = suffuse.constrain(self.conv(x) * gain + torch.randn_like(x), ROWS)
+        return {"field": y, "mean": y.mean()}
+
+
+def make(target="cpu"):
+    torch.manual_seed(0)
+    module, inputs = Blur(), (torch.randn(1, 2, 7, 5), torch.tensor(3.0))
+    options = {"mesh": {"h": 2}, "layouts": [ROWS, None], "threads": 1, "target": target}
+    return module, inputs, suffuse.compile(module, inputs, **options)
+
+
+def assert_same(got, want):
+    torch.testing.assert_close(got, want, rtol=0, atol=0)
+
+
+def one_script(folder, target):
+    """Compiles in every process. The test has saved what threads give."""
+    module, (x, gain), program = make(target)
+    want, rank = torch.load(folder / "want.pt"), job.rank()
+    assert job.size() == 2
+    assert_same(program(x + rank, gain + rank, seed=5), want)
+    # Here MPI has been started for mpi4py.
+    from mpi4py import MPI
+
+    assert MPI.COMM_WORLD.allgather(rank) == [0, 1]
+    assert_same(program.using(inputs="whole")(x, gain, seed=5), want)
+    at_root = program.using(outputs="root", trace=folder / "trace.json")
+    assert_same(at_root(*([] if rank else [x, gain]), seed=5), None if rank else want)
+    if rank == 0:
+        assert (
+            len({e["tid"] for e in json.loads((folder / "trace.json").read_text())["traceEvents"]})
+            == 2
+        )
+
+    shards = program.shards()
+    assert shards.inputs["x"].ranges[2] == ([range(4), range(4, 7)][rank],)
+    in_shards = program.using(inputs={"x": "shard"}, outputs="shard")
+    got = in_shards(shards.inputs["x"].take(x), gain + rank, seed=5)
+    assert_same(got["field"], shards.outputs[0].take(want["field"]))
+
+    with pytest.raises(suffuse.JobError, match="the seed is 1 on rank 1, but 0 on rank 0"):
+        program(x, gain, seed=rank)
+    with pytest.raises(suffuse.JobError, match="rank 1: argument 'x': expected a float32"):
+        program(x.double() if rank else x, gain)
+    with pytest.raises(suffuse.JobError, match="rank 1: the call was cancelled"):
+        program(x, gain, progress=lambda *_: rank == 0)
+    with pytest.raises(ZeroDivisionError if rank == 0 else suffuse.JobError):
+        program(x, gain, progress=lambda *_: 1 / rank)
+    with pytest.raises(suffuse.JobError, match="the hash of weight 'conv"):
+        program.update_weights({name: w + rank for name, w in module.state_dict().items()})
+    with pytest.raises(suffuse.JobError, match="rank 1: missing weights"):
+        program.update_weights({} if rank else module.state_dict())
+    assert_same(program(x, gain, seed=5), want)
+
+    if rank == 1:
+        alone = suffuse.compile(nn.ReLU(), (x,), target=target)
+        assert_same(alone(x), x.relu())
+
+
+def load_after_mpi4py(folder):
+    from mpi4py import MPI
+
+    program = suffuse.load(folder / "blur.sfb")
+    inputs = torch.zeros(1, 2, 7, 5), torch.tensor(1.0)
+    first, second = MPI.COMM_WORLD.allgather(program(*inputs))
+    assert_same(first, second)
+    job.set_timeout(1)
+    return program, inputs
+
+
+def one_raises(folder):
+    program, inputs = load_after_mpi4py(folder)
+    job.set_timeout(1000)
+    if job.rank() == 1:
+        raise ValueError("no more data")
+    program(*inputs)
+
+
+def one_stops_before_exit(folder):
+    load_after_mpi4py(folder)
+    if job.rank() == 1:
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])

@@ -1,0 +1,172 @@
+//===- TensorFiles.cpp - Inputs and results, between files and ranks ------===//
+
+#include "tools/suffuse-run/TensorFiles.h"
+
+#include "lib/Bundle/Fail.h"
+#include "lib/Runtime/Formats/Npy.h"
+#include "lib/Runtime/Parts.h"
+
+#include <map>
+
+namespace fs = std::filesystem;
+
+namespace suffuse::runtime {
+
+bool isRoot(const Options &options) {
+  return !options.load.job || options.load.job->getRank() == 0;
+}
+
+fs::path getWeightsPath(const Options &options) {
+  if (options.weights)
+    return *options.weights;
+  return fs::path(options.bundle).replace_extension(".safetensors");
+}
+
+static fb::DType getDType(const Port &port) {
+  return static_cast<fb::DType>(port.dtype);
+}
+
+std::vector<HeldTensor> readInputs(const Program &program,
+                                   const PortFiles &files,
+                                   const Options &options) {
+  Holding holding = options.usesRootFiles ? Holding::Root : Holding::Part;
+  std::vector<HeldTensor> tensors(files.size(), {holding});
+  if (holding == Holding::Root && !isRoot(options))
+    return tensors;
+  for (size_t i = 0; i < files.size(); ++i) {
+    const Port &port = program.getInputs()[i];
+    MappedFile file(*files[i]);
+    try {
+      tensors[i].bytes =
+          readNpyPart(file, getDType(port), port.shape,
+                      holding == Holding::Part ? program.getInputParts()[i]
+                                               : makeWholePart(port.shape));
+    } catch (const Error &error) {
+      fail("{}: input '{}': {}", *files[i], port.name, error.what());
+    }
+  }
+  return tensors;
+}
+
+Destinations::Destinations(const Program &program, PortFiles paths,
+                           const Options &options)
+    : program(program), files(std::move(paths)), options(options) {
+  // Rank 0 decides, so the others need not be told the same files.
+  std::string plan;
+  if (isRoot(options)) {
+    checkPaths();
+    for (size_t i = 0; i < files.size(); ++i) {
+      bool isStream = files[i] && !FileTransaction().add(*files[i], {});
+      bool isNeededWhole = isStream || (files[i] && options.usesRootFiles) ||
+                           (i == 0 && options.png);
+      plan += static_cast<char>(isNeededWhole ? Holding::Root : Holding::Part);
+    }
+  }
+  for (char holding : share("plan the results", plan))
+    holdings.push_back(static_cast<Holding>(holding));
+  if (options.load.job)
+    checkSharing();
+}
+
+/// Returns the note of rank 0.
+std::string Destinations::share(const std::string &purpose,
+                                std::string note) const {
+  if (Job *job = options.load.job)
+    return job
+        ->meet(
+            {.purpose = purpose, .note = std::move(note), .sharesNotes = true})
+        .front();
+  return note;
+}
+
+void Destinations::checkPaths() const {
+  auto identify = [](const fs::path &path) {
+    std::error_code ignored;
+    return fs::weakly_canonical(fs::absolute(path), ignored);
+  };
+  std::map<fs::path, std::string_view> roles = {
+      {identify(options.bundle), "the bundle"},
+      {identify(getWeightsPath(options)), "the weights"}};
+
+  PortFiles destinations = files;
+  destinations.insert(destinations.end(),
+                      {options.png, options.report, options.trace});
+  for (const std::optional<std::string> &path : destinations) {
+    if (!path)
+      continue;
+    checkWritable(*path);
+    if (fs::is_other(*path))
+      continue;
+    auto [entry, isNew] = roles.emplace(identify(*path), "another output");
+    if (!isNew)
+      fail("cannot write '{}': that file is also {}", *path, entry->second);
+  }
+}
+
+std::vector<Destinations::Draft>
+Destinations::beginFiles(FileTransaction &owner) const {
+  std::vector<Draft> drafts(files.size());
+  for (size_t i = 0; i < files.size(); ++i) {
+    const Port &port = program.getOutputs()[i];
+    std::string note;
+    if (isRoot(options) && files[i] && holdings[i] == Holding::Part) {
+      std::optional<fs::path> temporary = owner.add(*files[i], {});
+      if (!temporary)
+        fail("cannot write '{}': it is no longer a file", *files[i]);
+      std::vector<uint8_t> header = encodeNpyHeader(getDType(port), port.shape);
+      FilePatch patch(*temporary, *files[i]);
+      patch.write(0, std::as_bytes(std::span(header)));
+      patch.flush();
+      note = fs::absolute(*temporary).string() + '\0' + *files[i];
+    }
+    note = share("write the results", note);
+    if (size_t end = note.find('\0'); end != std::string::npos)
+      drafts[i] = {note.substr(0, end), note.substr(end + 1)};
+  }
+  return drafts;
+}
+
+void Destinations::checkSharing() const {
+  FileTransaction trial;
+  for (const auto &[temporary, name] : beginFiles(trial))
+    if (std::error_code ignored;
+        !temporary.empty() && !fs::exists(temporary, ignored))
+      fail("cannot write a part of '{}': this host does not share that folder "
+           "with rank 0; use --root-files",
+           name);
+  share("check the results' folders", "");
+}
+
+std::vector<HeldTensor> Destinations::makeRoomForResults() const {
+  std::vector<HeldTensor> results;
+  for (size_t i = 0; i < holdings.size(); ++i) {
+    Port held = program.getOutputs()[i];
+    if (holdings[i] == Holding::Part)
+      held.shape = program.getOutputParts()[i].shape;
+    else if (!isRoot(options))
+      held.shape = {0};
+    results.push_back(
+        {holdings[i], std::vector<std::byte>(held.getByteCount())});
+  }
+  return results;
+}
+
+void Destinations::addResults(const std::vector<HeldTensor> &results) {
+  std::vector<Draft> drafts = beginFiles(transaction);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Port &port = program.getOutputs()[i];
+    const Part &part = program.getOutputParts()[i];
+    TensorView elements{getDType(port), results[i].bytes};
+    if (!drafts[i].temporary.empty() && !part.isSpare)
+      writeNpyPart(FilePatch(drafts[i].temporary, drafts[i].name), elements,
+                   port.shape, part);
+    if (holdings[i] == Holding::Root && isRoot(options) && files[i])
+      add(*files[i], encodeNpy(elements, port.shape));
+  }
+}
+
+void Destinations::add(const std::string &path, std::vector<uint8_t> bytes) {
+  transaction.add(path, contents.emplace_back(std::move(bytes)));
+}
+
+} // namespace suffuse::runtime
