@@ -12,8 +12,8 @@
 //
 // `tile` gives the height, width and channels that one task computes, `registers`
 // the pixels and channels that are summed at once, and `chunk` the input channels
-// that are. With a window of one pixel, the filter is [inputs, outputs], or else
-// `transposed`. Any other is packed, as
+// that are. A plain filter is [inputs, outputs], or if `transposed`, [outputs,
+// inputs, window height, window width]. A `packed` one is
 //
 //   [panel of register channels, window depth, chunk, window height,
 //    window width, input channel, output channel]
@@ -23,7 +23,7 @@ defvar Plan_Scheme = (ins DenseI64ArrayAttr:$input_extents,
   DenseI64ArrayAttr:$window, DenseI64ArrayAttr:$strides,
   DenseI64ArrayAttr:$dilations, DenseI64ArrayAttr:$pad_low,
   DenseI64ArrayAttr:$tile, DenseI64ArrayAttr:$registers, I64Attr:$chunk,
-  UnitAttr:$transposed, UnitAttr:$winograd);
+  UnitAttr:$transposed, UnitAttr:$packed, UnitAttr:$winograd);
 
 def Plan_ProductOp : Plan_Op<"product", [Pure]> {
   let summary = "A matmul or a convolution that fusion puts in a kernel";

@@ -1,6 +1,7 @@
 //===- ExprEmitter.cpp - Loops and memory for kernels written as formulas -===//
 
 #include "lib/Emit/ExprEmitter.h"
+#include "lib/Emit/LaneEmitter.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -94,6 +95,44 @@ Expr ExprEmitter::load(Value buffer, Expr offset) {
   Value zeros = arith::ConstantOp::create(b, b.getZeroAttr(type));
   return wrap(vector::GatherOp::create(b, type, buffer, base, offset.getValue(),
                                        all, zeros));
+}
+
+Value ExprEmitter::allocate(int64_t floats) {
+  return memref::AllocaOp::create(b, MemRefType::get(floats, b.getF32Type()),
+                                  b.getI64IntegerAttr(cacheLineBytes));
+}
+
+Expr ExprEmitter::getZeros(int64_t count) {
+  return wrap(arith::ConstantOp::create(
+      b, b.getZeroAttr(VectorType::get(count, b.getF32Type()))));
+}
+
+Expr ExprEmitter::read(Value buffer, Expr offset, int64_t count) {
+  return wrap(vector::LoadOp::create(b, VectorType::get(count, b.getF32Type()),
+                                     buffer, toIndex(offset)));
+}
+
+void ExprEmitter::write(Value buffer, Expr offset, Expr vector) {
+  vector::StoreOp::create(b, vector.getValue(), buffer, toIndex(offset));
+}
+
+/// Zips the two halves, once for each bit of an index.
+ExprEmitter::Exprs ExprEmitter::transpose(Exprs square) {
+  int64_t lanes = std::ssize(square);
+  Dims low, high;
+  for (int64_t i = 0; i < lanes; ++i) {
+    low.push_back(i / 2 + i % 2 * lanes);
+    high.push_back(low.back() + lanes / 2);
+  }
+  for (int64_t bit = 1; bit < lanes; bit *= 2) {
+    Exprs zipped;
+    for (int64_t i = 0; i < lanes / 2; ++i)
+      for (const Dims &half : {low, high})
+        zipped.push_back(wrap(vector::ShuffleOp::create(
+            b, square[i].getValue(), square[i + lanes / 2].getValue(), half)));
+    square = zipped;
+  }
+  return square;
 }
 
 void ExprEmitter::prefetch(Value buffer, Expr offset) {

@@ -36,6 +36,14 @@ protected:
 
   /// The element, or for a vector of offsets the elements, as they are stored.
   Expr load(Value buffer, Expr offset);
+  /// Stack memory for floats, which starts on a cache line.
+  Value allocate(int64_t floats);
+  Expr getZeros(int64_t count);
+  /// `count` neighbouring floats, as a vector.
+  Expr read(Value buffer, Expr offset, int64_t count);
+  void write(Value buffer, Expr offset, Expr vector);
+  /// Takes as many vectors as each has lanes, which is a power of two.
+  Exprs transpose(Exprs square);
   /// On a CPU. The element may lie outside the buffer.
   void prefetch(Value buffer, Expr offset);
 

@@ -14,6 +14,8 @@
 using namespace suffuse;
 using graph::Reduction;
 
+static constexpr int64_t maxShuffledVectors = 4;
+
 static Type getStorageElement(Type element) {
   if (element.isInteger(1) || isNarrowFloat(element))
     return IntegerType::get(element.getContext(), 8 * getElementBytes(element));
@@ -249,6 +251,60 @@ llvm::MaybeAlign LaneEmitter::getKnownAlignment(Operation *access) const {
       alignments.empty() ? 0 : getAlignment(access, lanes, alignments));
 }
 
+/// Where each lane's element lies beside the first lane's, if that is the same
+/// in every vector. Otherwise empty.
+Dims LaneEmitter::getLaneOffsets(AffineExpr position) const {
+  AffineExpr index = getAffineDimExpr(laneDim, position.getContext());
+  Dims vectors = extents, offsets;
+  vectors[laneDim] = llvm::divideCeil(extents[laneDim], lanes);
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    auto offset = dyn_cast<AffineConstantExpr>(
+        plan::simplifyPosition(position.replace(index, index * lanes + lane) -
+                                   position.replace(index, index * lanes),
+                               vectors));
+    if (!offset)
+      return {};
+    offsets.push_back(offset.getValue());
+  }
+  return offsets;
+}
+
+/// Elements that lie close together, as a rotation's pairs do, are loaded as
+/// they lie and then shuffled. Returns null for any others.
+Value LaneEmitter::emitShuffledRead(plan::LoadOp op, VectorType type,
+                                    Value laneMask) {
+  AffineExpr position = plan::getPosition(op);
+  auto [first, last] = plan::getRange(position, extents);
+  bool isInside =
+      first >= 0 && last < op.getBuffer().getType().getNumElements();
+  if (activeLanes || op.getShift() || (laneMask && !isInside))
+    return {};
+  Dims offsets = getLaneOffsets(position);
+  if (offsets.empty())
+    return {};
+  int64_t lowest = *llvm::min_element(offsets);
+  int64_t span = *llvm::max_element(offsets) - lowest + 1;
+  if (span > maxShuffledVectors * lanes)
+    return {};
+
+  SmallVector<bool> needed(llvm::PowerOf2Ceil(span));
+  for (int64_t &offset : offsets) {
+    offset -= lowest;
+    needed[offset] = true;
+  }
+  VectorType wide = VectorType::get(std::ssize(needed), type.getElementType());
+  Value start = emitFirstIndex(op);
+  start = arith::AddIOp::create(b, start,
+                                arith::ConstantIndexOp::create(b, lowest));
+  Value mask = arith::ConstantOp::create(b, b.getBoolVectorAttr(needed));
+  Value loaded = vector::MaskedLoadOp::create(
+      b, wide, values.lookup(op.getBuffer()), start, mask, getZero(b, wide));
+  loaded = vector::ShuffleOp::create(b, loaded, loaded, offsets);
+  return laneMask
+             ? arith::SelectOp::create(b, laneMask, loaded, getZero(b, type))
+             : loaded;
+}
+
 Value LaneEmitter::emitRead(plan::LoadOp op, Type type, Value laneMask) {
   Value buffer = values.lookup(op.getBuffer());
   if (!isa<VectorType>(type))
@@ -258,6 +314,8 @@ Value LaneEmitter::emitRead(plan::LoadOp op, Type type, Value laneMask) {
   Value zeros = getZero(b, type);
   if (plan::getStride(plan::getPosition(op), laneDim) != 1 ||
       isVector(getShift(op))) {
+    if (Value shuffled = emitShuffledRead(op, vector, laneMask))
+      return shuffled;
     Value indices = emitShiftedPosition(op, /*inEachLane=*/true);
     Value base = getZero(b, b.getIndexType());
     return vector::GatherOp::create(b, vector, buffer, base, indices,

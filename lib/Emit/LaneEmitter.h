@@ -71,6 +71,8 @@ private:
   void emitTailStore(Value buffer, Value index, Value vector);
   Value emitLoad(plan::LoadOp op);
   Value emitRead(plan::LoadOp op, Type type, Value laneMask);
+  Value emitShuffledRead(plan::LoadOp op, VectorType type, Value laneMask);
+  Dims getLaneOffsets(AffineExpr position) const;
   void emitStore(plan::StoreOp op);
   Value emitRandom(graph::RandomOp op);
   bool countsLanes(Value value) const;

@@ -55,7 +55,8 @@ private:
     auto multiply = b.create<plan::MultiplyOp>(
         getBuffer(op.getFilter()), op.getInputExtents(), op.getWindow(),
         op.getStrides(), op.getDilations(), op.getPadLow(), op.getTile(),
-        op.getRegisters(), op.getChunk(), op.getTransposed(), op.getWinograd());
+        op.getRegisters(), op.getChunk(), op.getTransposed(), op.getPacked(),
+        op.getWinograd());
     builder.createBlock(&multiply.getInput());
     space.extents.assign(op.getInputExtents());
     b.create<plan::YieldOp>(evaluate(

@@ -15,6 +15,8 @@ using namespace suffuse;
 
 /// Scratch memory is on the stack, and should stay in a core's own cache.
 static constexpr int64_t maxScratchBytes = 512 << 10;
+/// Winograd's method works on a part of it at a time.
+static constexpr int64_t maxWinogradBytes = 768 << 10;
 static constexpr int64_t maxPixels = 512, maxPanels = 16;
 /// The threads that a product of any size should be able to keep busy.
 static constexpr int64_t expectedThreads = 4;
@@ -34,9 +36,11 @@ public:
         height(countParts(shape.output[2], shape.dilations[1])),
         width(countParts(shape.output[3], shape.dilations[2])),
         edge(shape.isWinograd ? 2 : 1) {
-    // A chunk of the filter then stays in the first-level cache.
-    int64_t inputs = shape.input[4];
-    int64_t chunks = countParts(inputs, shape.isPacked() ? 64 : 128);
+    // A matmul's slab then fits the first-level cache, and a window's leaves
+    // most of the scratch memory to the tile.
+    int64_t longest = shape.isPacked ? 64 : 32, inputs = shape.input[4];
+    int64_t chunks =
+        countParts(inputs, product(shape.window) == 1 ? 128 : longest);
     chunk =
         chunks == 1 ? inputs : llvm::alignTo(countParts(inputs, chunks), 16);
   }
@@ -64,9 +68,11 @@ private:
       int64_t pixels = tiling.registerPixels;
       int64_t step =
           shape.isWinograd ? 2 * pixels / std::gcd(pixels, rows) : pixels;
-      for (tiling.width = step; tiling.width < width + step &&
-                                tiling.width * tiling.height <= maxPixels &&
-                                countScratchBytes(tiling) <= maxScratchBytes;
+      for (tiling.width = step;
+           tiling.width < width + step &&
+           tiling.width * tiling.height <= maxPixels &&
+           countScratchBytes(tiling) <=
+               (shape.isWinograd ? maxWinogradBytes : maxScratchBytes);
            tiling.width += step) {
         double cycles = estimate(tiling);
         if (!best || cycles < bestCycles)
@@ -86,7 +92,19 @@ private:
         countPatchPixels(tiling) * chunk + pixels * tiling.channels;
     if (shape.isWinograd)
       floats += 4 * pixels * (chunk + tiling.channels);
+    if (!shape.isPacked)
+      floats += (shape.isWinograd ? 16 : product(shape.window)) * chunk *
+                tiling.registerChannels;
     return 4 * floats;
+  }
+
+  /// What it takes to get one vector of the filter ready, in each task.
+  double estimateFilterVector() const {
+    bool isCached = shape.input[4] * shape.output[4] * product(shape.window) <=
+                    plan::MultiplyOp::cachedFilterFloats;
+    if (isCached)
+      return 0.4;
+    return shape.isPacked ? 2 : 8;
   }
 
   double estimate(const ProductTiling &tiling) const {
@@ -102,10 +120,7 @@ private:
         std::max({0.5 * rows * vectors, 0.6 * (rows + vectors), 4.0}) +
         0.05 * (rows + vectors);
     double registerTile = terms * term + rows * vectors + 20;
-    bool isCached = shape.input[4] * shape.output[4] * product(shape.window) <=
-                    plan::MultiplyOp::cachedFilterFloats;
-    double filterVector = isCached ? 0.4 : shape.isPacked() ? 2 : 8;
-    double filter = filterVector * terms * vectors;
+    double filter = estimateFilterVector() * terms * vectors;
     double panel =
         planes * (filter + registerTile * pixels / (edge * edge * rows));
     // Moving data gets dearer as the tile outgrows the first-level cache.

@@ -14,9 +14,7 @@ struct ProductShape {
   Dims input, output;
   Dims window = {1, 1, 1}, strides = {1, 1, 1}, dilations = {1, 1, 1};
   Dims padLow = {0, 0, 0};
-  bool isWinograd = false;
-
-  bool isPacked() const { return product(window) > 1; }
+  bool isWinograd = false, isPacked = false;
 };
 
 struct ProductTiling {
@@ -26,7 +24,7 @@ struct ProductTiling {
 };
 
 /// The tiling that should be fastest, unless none fits a thread's scratch
-/// memory. Only `chunk` changes a result, and it depends on the filter alone.
+/// memory. Of its parts, only `chunk` changes how a result is rounded.
 std::optional<ProductTiling> chooseTiling(const ProductShape &shape,
                                           unsigned vectorBits);
 

@@ -1,9 +1,9 @@
 //===- TileProducts.cpp - Products that CPU kernels compute themselves ----===//
 //
 //  1. Describe a matmul or a convolution in five dimensions, and tile it.
-//  2. Write the packing of a convolution's filter as graph ops, which end up in
-//     the prepare part. A matmul reads its weights as they lie, so the bulk of
-//     a large model is in memory only once.
+//  2. Write the packing of a small filter as graph ops, which end up in the
+//     prepare part. Kernels read other weights as they lie, so the bulk of a
+//     large model is in memory only once.
 //  3. Put a `plan.product` and the addition of the bias in its place.
 //
 // A 3 x 3 window uses F(2 x 2, 3 x 3) of Lavin and Gray, "Fast Algorithms for
@@ -30,6 +30,10 @@ using namespace suffuse::graph;
 
 /// With fewer, the transforms cost more than they save.
 static constexpr int64_t winogradChannels = 16, winogradPixels = 32;
+
+/// A packed copy is some 15% faster, and is made if it is small beside the
+/// result.
+static constexpr int64_t resultsOfPackedWeight = 16;
 
 /// `values` with `fill` in front, to make three.
 static Dims toThree(ArrayRef<int64_t> values, int64_t fill) {
@@ -66,13 +70,19 @@ static std::optional<ProductShape> describe(ConvOp op) {
   bool isPadded =
       llvm::any_of(llvm::concat<int64_t>(geometry.padLow, geometry.padHigh),
                    std::identity());
-  if (!shape.isPacked() && product(shape.strides) == 1 && !isPadded)
+  if (product(shape.window) == 1 && product(shape.strides) == 1 && !isPadded)
     return ProductShape{getPointwiseExtents(op.getInput(), 1),
                         getPointwiseExtents(op, 1)};
   shape.isWinograd = shape.window[1] == 3 && shape.window[2] == 3 &&
                      shape.strides[1] == 1 && shape.strides[2] == 1 &&
                      shape.input[4] >= winogradChannels &&
                      shape.output[2] * shape.output[3] >= winogradPixels;
+  // A kernel cannot take one depth of a plain filter without reading all.
+  shape.isPacked = shape.window[0] > 1 ||
+                   (product(shape.window) > 1 &&
+                    countOf(op.getFilter()) <=
+                        std::max(plan::MultiplyOp::cachedFilterFloats,
+                                 countOf(op) / resultsOfPackedWeight));
   return shape;
 }
 
@@ -132,7 +142,7 @@ public:
     if (!isTileable(op) || op.getGroups() != 1)
       return {};
     std::optional<ProductShape> shape = describe(op);
-    Value sums = shape ? build(b, op, *shape, 1, !shape->isPacked()) : Value();
+    Value sums = shape ? build(b, op, *shape, 1, !shape->isPacked) : Value();
     if (!sums || !op.getBias())
       return sums;
     Value bias = b.create<BroadcastOp>(op.getType(), op.getBias(), Dims{1});
@@ -154,14 +164,14 @@ private:
     if (!tiling)
       return {};
     Value filter = op->getOperand(1);
-    if (shape.isPacked())
+    if (shape.isPacked)
       filter = getPacked(filter, op->getLoc(), shape, *tiling);
     Value result = b.create<plan::ProductOp>(
         op->getResult(0).getType(), op->getOperand(0), filter, channelDim,
         shape.output, shape.input, shape.window, shape.strides, shape.dilations,
         shape.padLow, Dims{tiling->height, tiling->width, tiling->channels},
         Dims{tiling->registerPixels, tiling->registerChannels}, tiling->chunk,
-        isTransposed, shape.isWinograd);
+        isTransposed, shape.isPacked, shape.isWinograd);
     plan::setOrder(result, plan::getOrder(op->getResult(0)));
     return result;
   }

@@ -41,6 +41,8 @@ CONVOLUTIONS = {
         {"dilation": [2, 1, 1], "pad": ([2, 1, 1], [0, 1, 1])},
     ),
     "strided_in_chunks": ((1, 83, 19, 41), (77, 3, 5), {"stride": [2, 3], "pad": SAME}),
+    "winograd_of_a_large_filter": ((1, 64, 9, 12), (128, 3, 3), {"pad": SAME}),
+    "deep_and_large": ((1, 70, 3, 6, 7), (40, 2, 3, 3), {"pad": ([1, 1, 1], [0, 1, 1])}),
     "one_channel": ((1, 1, 45, 131), (16, 3, 3), {"pad": SAME}),
     "pointwise": ((3, 150, 13, 17), (33, 1, 1), {}),
     "pointwise_strided": ((1, 150, 13, 17), (33, 1, 1), {"stride": [2, 2], "pad": SAME}),
@@ -86,3 +88,9 @@ def test_threads_change_no_bit(tmp_path, target):
     program = Program(tmp_path, g.ir(g.matmul(hidden, g.weight((45, 150)))), target=target)
     one, five = (program.run(g.inputs, g.weights, threads=n).output for n in (1, 5))
     assert one.tobytes() == five.tobytes()
+
+
+def test_a_large_filter_is_not_copied(compile_ir):
+    g = Graph(h=1)
+    y = g.conv(g.input((1, 256, 8, 8)), g.weight((256, 256, 3, 3)), pad=SAME)
+    assert compile_ir(g.ir(y)).report["arena_bytes"] == [2 * 4 * 256 * 8 * 8]

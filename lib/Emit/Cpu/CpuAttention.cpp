@@ -11,7 +11,6 @@
 #include "lib/Emit/LaneEmitter.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace suffuse;
@@ -26,17 +25,16 @@ namespace {
 class CpuAttention : AttentionEmitter {
 public:
   CpuAttention(plan::AttentionOp op, Block &body, unsigned vectorBits)
-      : AttentionEmitter(op, body) {
-    int64_t width = vectorBits / 32;
+      : AttentionEmitter(op, body), width(vectorBits / 32) {
     int64_t needed = llvm::PowerOf2Ceil(
         llvm::divideCeil(op.getQuery().getDimSize(2), width));
     lanes = width * std::min<int64_t>(vectorBits == 256 ? 2 : 4, needed);
   }
 
   void emit() {
-    queries = allocate(op.getQuery().getDimSize(3));
-    weights = allocate(keysOfBlock);
-    sums = allocate(op.getValueDepth());
+    queries = allocate(op.getQuery().getDimSize(3) * lanes);
+    weights = allocate(keysOfBlock * lanes);
+    sums = allocate(op.getValueDepth() * lanes);
     int64_t blocks = llvm::divideCeil(op.getQuery().getDimSize(2), lanes);
     op.setTasks(getHeadCount() * blocks);
 
@@ -44,25 +42,63 @@ public:
       Expr first = takeDigit(task, blocks) * lanes;
       Expr steps = wrap(
           arith::ConstantOp::create(b, b.getI64VectorAttr(dimRange(0, lanes))));
-      emitTask(getHead(task), steps + spread(first, steps));
+      emitTask(getHead(task), first, steps + spread(first, steps));
     });
     func::ReturnOp::create(b);
   }
 
 private:
-  /// Stack memory for `count` vectors of queries.
-  Value allocate(int64_t count) {
-    return memref::AllocaOp::create(
-        b, MemRefType::get(count, VectorType::get(lanes, b.getF32Type())));
+  Expr fetch(Value scratch, Expr index) {
+    return read(scratch, index * lanes, lanes);
   }
 
   void store(Value scratch, Expr index, Expr value) {
-    memref::StoreOp::create(b, value.getValue(), scratch, toIndex(index));
+    write(scratch, index * lanes, value);
   }
 
-  void emitTask(const Head &head, Expr query) {
+  /// Calls `inside` with where the rows of each square of a block of `matrix`
+  /// lie, and where its columns lie in scratch memory. Returns the columns that
+  /// whole squares cover. Past the last query, rows and lanes both repeat it.
+  Expr forEachSquare(const Matrix &matrix, Expr first, int64_t columns,
+                     function_ref<void(const Exprs &, const Exprs &)> inside) {
+    Expr covered = getInteger(llvm::alignDown(columns, width));
+    if (columns < width)
+      return covered;
+    forEach(getInteger(lanes), width, [&](Expr lane) {
+      forEach(covered, width, [&](Expr d) {
+        Exprs rows, transposed;
+        for (int64_t i = 0; i < width; ++i) {
+          rows.push_back(matrix.getOffset(first + lane + i, d));
+          transposed.push_back((d + i) * lanes + lane);
+        }
+        inside(rows, transposed);
+      });
+    });
+    return covered;
+  }
+
+  void transposeSquare(Value source, const Exprs &from, Value target,
+                       const Exprs &to) {
+    Exprs square;
+    for (Expr offset : from)
+      square.push_back(read(source, offset, width));
+    square = transpose(square);
+    for (auto [offset, vector] : llvm::zip(to, square))
+      write(target, offset, vector);
+  }
+
+  void forEachFrom(Expr begin, int64_t end, function_ref<void(Expr)> inside) {
+    forEach(getInteger(end) - begin, 1, [&](Expr i) { inside(begin + i); });
+  }
+
+  void emitTask(const Head &head, Expr firstQuery, Expr query) {
     Expr zero = spread(getReal(0), query);
-    forEach(getInteger(head.query.columns), 1, [&](Expr d) {
+    Expr loaded = forEachSquare(head.query, firstQuery, head.query.columns,
+                                [&](const Exprs &rows, const Exprs &columns) {
+                                  transposeSquare(head.query.buffer, rows,
+                                                  queries, columns);
+                                });
+    forEachFrom(loaded, head.query.columns, [&](Expr d) {
       store(queries, d, spread(loadReal(head.query, query, d), query));
     });
     auto resume = [&](Expr column, double otherwise) {
@@ -90,7 +126,7 @@ private:
               getInteger(0), count, 1, {zero}, [&](Expr j, const Exprs &sum) {
                 prefetchRow(head.key, first + j + keysOfBlock);
                 prefetchRow(head.value, first + j + keysOfBlock);
-                Expr weight = exp(load(weights, j) - step.origin);
+                Expr weight = exp(fetch(weights, j) - step.origin);
                 store(weights, j, weight);
                 return Exprs{sum[0] + weight};
               })[0];
@@ -100,7 +136,7 @@ private:
 
     Value exists = isLess(query, head.query.rows).getValue();
     Value base = toIndex(getInteger(0));
-    auto write = [&](Expr column, Expr value) {
+    auto scatter = [&](Expr column, Expr value) {
       Expr offsets = spread(head.output.getOffset(query, column), query);
       vector::ScatterOp::create(b, Type(), head.output.buffer, base,
                                 offsets.getValue(), exists, value.getValue());
@@ -108,10 +144,16 @@ private:
     Expr normaliser =
         op.isUnfinished() ? zero.materialize(1.0) : getNormaliser(state[1]);
     forEach(getInteger(depth), 1,
-            [&](Expr d) { write(d, load(sums, d) * normaliser); });
+            [&](Expr d) { store(sums, d, fetch(sums, d) * normaliser); });
+    Expr written = forEachSquare(head.output, firstQuery, depth,
+                                 [&](const Exprs &rows, const Exprs &columns) {
+                                   transposeSquare(sums, columns,
+                                                   head.output.buffer, rows);
+                                 });
+    forEachFrom(written, depth, [&](Expr d) { scatter(d, fetch(sums, d)); });
     if (op.isUnfinished())
       for (int64_t i : {0, 1})
-        write(getInteger(depth + i), state[i]);
+        scatter(getInteger(depth + i), state[i]);
   }
 
   /// The rows of a head lie too far apart for the processor to foresee them.
@@ -135,7 +177,7 @@ private:
       }
       Exprs products = multiplyTile(
           zeros, getInteger(key.columns),
-          [&](Expr d) { return load(queries, d); },
+          [&](Expr d) { return fetch(queries, d); },
           [&](int64_t i, Expr d) {
             return load(key.buffer, rows[i] + d * key.columnStride);
           });
@@ -157,9 +199,9 @@ private:
       Expr start = value.getOffset(first, d);
       Exprs before;
       for (int64_t i = 0; i < width; ++i)
-        before.push_back(load(sums, d + i) * factor);
+        before.push_back(fetch(sums, d + i) * factor);
       Exprs after = multiplyTile(
-          before, count, [&](Expr j) { return load(weights, j); },
+          before, count, [&](Expr j) { return fetch(weights, j); },
           [&](int64_t i, Expr j) {
             return load(value.buffer,
                         start + j * value.rowStride + i * value.columnStride);
@@ -174,7 +216,8 @@ private:
       multiplyColumns(whole, rest);
   }
 
-  int64_t lanes;
+  /// The lanes of a register, and of a block of queries.
+  int64_t width, lanes;
   /// The queries by depth, a block's weights by key, and the results by depth.
   Value queries, weights, sums;
 };

@@ -71,6 +71,8 @@ public:
     }
     if (!isPacked())
       slabs = allocate(getSlabFloats() * (keepsSlabs() ? countSlabs() : 1));
+    if (!isPacked() && op.getWinograd())
+      taps = allocate(llvm::alignTo(chunk * getTaps(), lanes) * lanes);
     if (keepsSlabs())
       forEach(getInteger(countSlabs()), 1, [&](Expr panel) {
         Expr number = takeDigit(panel, steps);
@@ -119,7 +121,8 @@ private:
     return side;
   }
 
-  bool isPacked() const { return product(window) > 1; }
+  bool isPacked() { return op.getPacked(); }
+  int64_t getTaps() const { return window[1] * window[2]; }
 
   //===--------------------------------------------------------------------===//
   // Tasks and steps
@@ -318,12 +321,20 @@ private:
     return countParts(output.extents[4], columns) * steps;
   }
 
-  /// A plain filter is copied a square of lanes at a time.
+  /// The distances in a slab between two taps or planes, and two inputs. A
+  /// plain filter's taps keep their place, unless they are transformed.
+  std::pair<int64_t, int64_t> getSlabStrides() {
+    if (isPacked())
+      return {chunk * columns, columns};
+    if (op.getWinograd())
+      return {chunk * columns + lineFloats, columns};
+    return {columns, getTaps() * columns};
+  }
+
   int64_t getSlabFloats() {
-    if (!isPacked())
-      return llvm::alignTo(chunk, lanes) * columns;
-    return (op.getWinograd() ? planes : window[1] * window[2]) * chunk *
-           columns;
+    if (isPacked() || op.getWinograd())
+      return (op.getWinograd() ? planes : getTaps()) * getSlabStrides().first;
+    return llvm::alignTo(chunk * getTaps(), lanes) * columns;
   }
 
   bool isFilterCached() const {
@@ -362,7 +373,8 @@ private:
       prefetchRows(getSlabStart(number, channel), getSlabFloats() / columns,
                    columns, columns);
     else if (op.getTransposed())
-      prefetchRows(channel * inputs + number * chunk, columns, inputs, chunk);
+      prefetchRows((channel * inputs + number * chunk) * getTaps(), columns,
+                   inputs * getTaps(), chunk * getTaps());
     else
       prefetchRows(number * (chunk * outputs) + channel, chunk, outputs,
                    columns);
@@ -381,25 +393,6 @@ private:
         b, zeros.getType(), filter, toIndex(offset), exists.getValue(), zeros));
   }
 
-  /// Zipping the two halves, once for each bit of an index, transposes a
-  /// square.
-  void transpose(Exprs &square) {
-    Dims low, high;
-    for (int64_t i = 0; i < lanes; ++i) {
-      low.push_back(i / 2 + i % 2 * lanes);
-      high.push_back(low.back() + lanes / 2);
-    }
-    for (int64_t bit = 1; bit < lanes; bit *= 2) {
-      Exprs zipped;
-      for (int64_t i = 0; i < lanes / 2; ++i)
-        for (const Dims &half : {low, high})
-          zipped.push_back(wrap(vector::ShuffleOp::create(
-              b, square[i].getValue(), square[i + lanes / 2].getValue(),
-              half)));
-      square = zipped;
-    }
-  }
-
   /// Lays out part of a plain filter as a packed one has it.
   void copySlab(Expr number, Expr firstOutput) {
     Expr start = getSlabStart(number, firstOutput), firstInput = number * chunk;
@@ -411,19 +404,40 @@ private:
               readFilter(firstInput + k, firstOutput, columns, outputs));
       });
     forEach(getInteger(columns), lanes, [&](Expr column) {
-      forEach(count, lanes, [&](Expr k) {
+      Expr first = firstInput * getTaps(), target = start + column;
+      forEach(count * getTaps(), lanes, [&](Expr k) {
         Exprs square;
         for (int64_t i = 0; i < lanes; ++i) {
           Expr row = firstOutput + column + i;
           if (outputs % columns != 0)
             row = row.apply<arith::MinSIOp>(outputs - 1);
-          square.push_back(readFilter(row, firstInput + k, lanes, inputs));
+          square.push_back(
+              readFilter(row, first + k, lanes, inputs * getTaps()));
         }
-        transpose(square);
-        for (auto [i, vector] : llvm::enumerate(square))
-          write(slabs, (k + i) * columns + column + start, vector);
+        square = transpose(square);
+        for (auto [i, vector] : llvm::enumerate(square)) {
+          if (op.getWinograd())
+            write(taps, (k + i) * lanes, vector);
+          else
+            write(slabs, (k + i) * columns + target, vector);
+        }
       });
+      if (op.getWinograd())
+        forEach(count, 1, [&](Expr k) { transformTaps(k, target); });
     });
+  }
+
+  void transformTaps(Expr k, Expr start) {
+    Exprs square;
+    for (int64_t i = 0; i < getTaps(); ++i)
+      square.push_back(read(taps, (k * getTaps() + i) * lanes, lanes));
+    square = transformSquare(square, 3, [](ArrayRef<Expr> x) {
+      Expr ends = (x[0] + x[2]) * 0.5;
+      return Exprs{x[0], fma(x[1], 0.5, ends), fma(x[1], -0.5, ends), x[2]};
+    });
+    start = start + k * columns;
+    for (auto [i, factor] : llvm::enumerate(square))
+      write(slabs, start + i * getSlabStrides().first, factor);
   }
 
   //===--------------------------------------------------------------------===//
@@ -436,12 +450,12 @@ private:
     Expr slabStart = getSlabStart(place.slab, channel);
     auto addTap = [&](const Exprs &totals, Expr tap, Value numbers, Expr start,
                       int64_t stride) {
-      Expr vectors = slabStart + tap * (chunk * columns);
+      Expr vectors = slabStart + tap * getSlabStrides().first;
       return multiplyTile(
           totals, count,
           [&](Expr k) {
-            return read(isPacked() ? filter : slabs, vectors + k * columns,
-                        columns);
+            return read(isPacked() ? filter : slabs,
+                        vectors + k * getSlabStrides().second, columns);
           },
           [&](int64_t i, Expr k) {
             return load(numbers, start + k + i * stride);
@@ -456,7 +470,7 @@ private:
 
     Expr corner = takeDigit(row, output.width) * strides[2];
     corner = corner + row * (strides[1] * input.width);
-    return emitFor(getInteger(0), getInteger(window[1] * window[2]), 1, zeros,
+    return emitFor(getInteger(0), getInteger(getTaps()), 1, zeros,
                    [&](Expr tap, const Exprs &totals) {
                      Expr down = tap;
                      Expr pixel = corner + takeDigit(down, window[2]);
@@ -478,13 +492,13 @@ private:
     emitIf(step == 0, [&] { update(false); }, [&] { update(true); });
   }
 
-  /// Applies `transform` to each row of a 4 x 4 square and then to each column.
-  static Exprs transformSquare(Exprs square,
+  /// Applies `transform` to each row of a square and then to each column.
+  static Exprs transformSquare(Exprs square, size_t side,
                                function_ref<Exprs(ArrayRef<Expr>)> transform) {
     for (int turn = 0; turn < 2; ++turn) {
       SmallVector<Exprs> lines;
-      for (size_t i = 0; i < square.size(); i += 4)
-        lines.push_back(transform(ArrayRef(square).slice(i, 4)));
+      for (size_t i = 0; i < square.size(); i += side)
+        lines.push_back(transform(ArrayRef(square).slice(i, side)));
       square.clear();
       for (size_t i = 0; i < lines.front().size(); ++i)
         for (const Exprs &line : lines)
@@ -512,7 +526,7 @@ private:
           square.push_back(
               read(patch, from + (i / 4 * input.width + i % 4) * pixelStride,
                    lanes));
-        square = transformSquare(square, [](ArrayRef<Expr> x) {
+        square = transformSquare(square, 4, [](ArrayRef<Expr> x) {
           return Exprs{x[0] - x[2], x[1] + x[2], x[2] - x[1], x[1] - x[3]};
         });
         Expr to = number * pixelStride + channel;
@@ -531,7 +545,7 @@ private:
           from = from + panel * (planes * sumStride);
           for (int64_t i = 0; i < planes; ++i)
             square.push_back(read(sums, from + i * sumStride, lanes));
-          square = transformSquare(square, [](ArrayRef<Expr> x) {
+          square = transformSquare(square, 4, [](ArrayRef<Expr> x) {
             return Exprs{x[0] + x[1] + x[2], x[1] - x[2] - x[3]};
           });
           Expr to = (panel * output.getPixels() + corner) * columns + channel;
@@ -540,29 +554,6 @@ private:
         });
       });
     });
-  }
-
-  //===--------------------------------------------------------------------===//
-  // Scratch memory
-  //===--------------------------------------------------------------------===//
-
-  Value allocate(int64_t floats) {
-    return memref::AllocaOp::create(b, MemRefType::get(floats, b.getF32Type()),
-                                    b.getI64IntegerAttr(cacheLineBytes));
-  }
-
-  Expr getZeros(int64_t count) {
-    return wrap(arith::ConstantOp::create(
-        b, b.getZeroAttr(VectorType::get(count, b.getF32Type()))));
-  }
-
-  Expr read(Value buffer, Expr offset, int64_t count) {
-    return wrap(vector::LoadOp::create(
-        b, VectorType::get(count, b.getF32Type()), buffer, toIndex(offset)));
-  }
-
-  void write(Value buffer, Expr offset, Expr vector) {
-    vector::StoreOp::create(b, vector.getValue(), buffer, toIndex(offset));
   }
 
   void emitIf(Expr condition, function_ref<void()> then,
@@ -590,7 +581,10 @@ private:
   /// From one pixel of `patch` to the next, and from one plane to the next.
   int64_t pixelStride = 0, factorStride = 0, sumStride = 0;
   /// `factors` and `results` are the transforms of `patch` and `sums`.
-  Value patch, factors, slabs, sums, results;
+  Value patch, factors, sums, results;
+  /// Parts of a plain filter, and for a vector of outputs what they are made
+  /// of.
+  Value slabs, taps;
 };
 } // namespace
 
