@@ -69,13 +69,3 @@ def innermost_loops(function: list[Instruction]) -> list[list[Instruction]]:
         for first, last in spans
         if not any(first <= other < last for _, other in spans)
     ]
-
-
-def print_vector_shares(bundle: Path) -> None:
-    for name, function in disassemble(shared_object(bundle)).items():
-        for loop in innermost_loops(function):
-            vector = sum(instruction.is_vector() for instruction in loop)
-            print(
-                f"{name}, loop at {loop[0].address:#x}: {vector} of {len(loop)} instructions "
-                f"are vector instructions ({vector / len(loop):.0%})"
-            )
