@@ -11,7 +11,7 @@ DTYPES = ["f32", "bf16", "f16"]
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
     ("queries", "keys", "depth", "value_depth"),
-    [(1, 1, 1, 1), (70, 103, 16, 16), (19, 5, 21, 9), (5, 50, 8, 139)],
+    [(1, 1, 1, 1), (70, 103, 16, 16), (19, 5, 21, 9), (5, 50, 8, 139), (67, 35, 784, 32)],
 )
 def test_sizes_that_fill_no_block(check, dtype, queries, keys, depth, value_depth):
     g = Graph(h=3)

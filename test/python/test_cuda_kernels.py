@@ -112,6 +112,18 @@ def test_attention_uses_tensor_cores_only_for_narrow_floats(compile_ir, dtype):
     assert ("mma.sync" in ptx) == (dtype != "f32")
 
 
+@counted
+@pytest.mark.parametrize("dtype", ["f16", "f32"])
+def test_a_block_of_attention_reads_each_key_once_in_128_bits(check, dtype):
+    g = Graph(h=1)
+    q, k, v = (g.input((1, 1, 128, 64), dtype=dtype) for _ in range(3))
+    (kernel,) = check(g, g.attention(q, k, v)).counters["kernels"].values()
+    # Each of two blocks reads half of the queries, and all keys and values.
+    size = g.inputs[q.name].nbytes
+    assert kernel["bytes_loaded"] == 32 * kernel["sectors_loaded"] == size + 2 * 2 * size
+    assert kernel["bytes_loaded"] == 32 * 16 * kernel["load_requests"]
+
+
 @pytest.mark.parametrize("kind", ["layer", "rms"])
 @pytest.mark.parametrize("width", [16384, 16383, 4099])
 def test_the_longest_rows_spill_nothing(check, kind, width):

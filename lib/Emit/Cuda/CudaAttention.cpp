@@ -11,7 +11,8 @@
 // instruction. f32 computes the same elements with plain arithmetic, since TF32
 // would round.
 //
-// Operands are read from global memory, where a block's warps share the cache.
+// A block's warps copy each block of keys and values to shared memory together,
+// and their queries once. An operand that is too deep for it is read in place.
 // Results deeper than the registers hold are shared among blocks.
 //
 //===----------------------------------------------------------------------===//
@@ -24,6 +25,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace suffuse;
 
@@ -32,12 +34,14 @@ static constexpr int64_t elementsOfTile = 4;
 static constexpr int64_t keysOfBlock = 32;
 static constexpr int64_t maxWarps = 4;
 static constexpr int64_t maxColumns = 128;
+/// What a kernel may declare.
+static constexpr int64_t maxSharedBytes = 48 << 10;
 
 namespace {
 class CudaAttention : AttentionEmitter {
 public:
-  CudaAttention(plan::AttentionOp op, Block &body)
-      : AttentionEmitter(op, body),
+  CudaAttention(plan::AttentionOp op, Block &body, ArrayRef<int64_t> alignments)
+      : AttentionEmitter(op, body), alignments(alignments),
         lane(getId<gpu::ThreadIdOp>().apply<arith::RemUIOp>(warpSize)),
         group(lane >> 2), pair((lane & 3) << 1), firstColumn(getInteger(0)) {}
 
@@ -55,11 +59,13 @@ public:
     Expr block = getId<gpu::BlockIdOp>();
     firstColumn = takeDigit(block, columnBlocks) * columns;
     Expr warp = getId<gpu::ThreadIdOp>().apply<arith::DivUIOp>(warpSize);
-    Expr firstRow = (takeDigit(block, rowBlocks) * warps + warp) * tileRows;
-    queries = {firstRow + group};
-    queries.push_back(queries[0] + 8);
+    Expr firstRow = takeDigit(block, rowBlocks) * (warps * tileRows);
+    ownRows = {warp * tileRows + group};
+    ownRows.push_back(ownRows[0] + 8);
+    for (Expr row : ownRows)
+      queries.push_back(firstRow + row);
     Head head = getHead(block);
-    emitResults(head, emitKeys(head));
+    emitResults(head, emitKeys(head, firstRow, warps * tileRows));
     gpu::ReturnOp::create(b);
   }
 
@@ -68,6 +74,100 @@ private:
   Expr getId() {
     return wrap(OpTy::create(b, gpu::Dimension::x))
         .template cast<arith::IndexCastOp>(b.getI64Type());
+  }
+
+  /// The part of a matrix from `row` and `column` on.
+  struct Part {
+    Matrix matrix;
+    Expr row, column;
+    bool isShared = false;
+
+    Expr getOffset(Expr i, Expr j) const {
+      Expr down = row + i;
+      return matrix.getOffset(down, column + j);
+    }
+  };
+
+  /// Shared memory for `rows` x `count` elements of `source`, if it has room.
+  std::optional<Matrix> reserve(const Matrix &source, int64_t rows,
+                                int64_t count) {
+    // One access more in each row puts a warp's eight rows in different banks.
+    int64_t size = getElementBytes(element), unit = accessBytes / size;
+    int64_t stride = llvm::alignTo(count, 2 * unit) + unit;
+    if (sharedBytes + rows * stride * size > maxSharedBytes)
+      return std::nullopt;
+    sharedBytes += rows * stride * size;
+    auto function = cast<gpu::GPUFuncOp>(body.getParentOp());
+    Value memory = function.addWorkgroupAttribution(
+        MemRefType::get(
+            rows * stride, getElementTypeOrSelf(source.buffer),
+            MemRefLayoutAttrInterface(),
+            b.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup)),
+        b.getLoc());
+    function.setWorkgroupAttributionAttr(
+        function.getNumWorkgroupAttributions() - 1,
+        LLVM::LLVMDialect::getAlignAttrName(),
+        b.getI64IntegerAttr(accessBytes));
+    return Matrix{memory, getInteger(0), rows, count, stride, 1, element};
+  }
+
+  Value loadRun(const Matrix &matrix, Expr offset, int64_t count) {
+    return vector::LoadOp::create(
+        b, VectorType::get(count, getElementTypeOrSelf(matrix.buffer)),
+        matrix.buffer, toIndex(offset), /*nontemporal=*/false,
+        llvm::Align(count * getElementBytes(element)));
+  }
+
+  /// Copies a part to `shared`, if there is any, in the widest accesses that
+  /// are aligned. Returns where to read it after the next barrier.
+  Part stage(const Part &part, const std::optional<Matrix> &shared) {
+    if (!shared)
+      return part;
+    const Matrix &source = part.matrix;
+    int64_t size = getElementBytes(element);
+    int64_t run = std::gcd(
+        source.columns,
+        alignments[cast<BlockArgument>(source.buffer).getArgNumber()] / size);
+    int64_t runs = shared->columns / run;
+    emitFor(getId<gpu::ThreadIdOp>(), getInteger(shared->rows * runs),
+            *op.getThreads(), {}, [&](Expr row, const Exprs &) {
+              Expr column = takeDigit(row, runs) * run;
+              Expr from = (part.column + column)
+                              .apply<arith::MinSIOp>(source.columns - run);
+              Value elements =
+                  loadRun(source, source.getOffset(part.row + row, from), run);
+              vector::StoreOp::create(b, elements, shared->buffer,
+                                      toIndex(shared->getOffset(row, column)),
+                                      /*nontemporal=*/false,
+                                      llvm::Align(run * size));
+              return Exprs();
+            });
+    Expr zero = getInteger(0);
+    return {*shared, zero, zero, /*isShared=*/true};
+  }
+
+  /// As it is stored.
+  Expr loadElement(const Part &part, Expr row, Expr column) {
+    return load(part.matrix.buffer, part.getOffset(row, column));
+  }
+
+  /// Two narrow floats from an even column on, with zeros past the last.
+  Value loadPair(const Part &part, Expr row, Expr first) {
+    const Matrix &matrix = part.matrix;
+    bool isWhole = matrix.columns % tileDepth == 0;
+    std::optional<Value> both;
+    if (part.isShared && isWhole)
+      both = loadRun(matrix, part.getOffset(row, first), 2);
+    return pack([&](int64_t i) {
+      if (both)
+        return wrap(vector::ExtractOp::create(b, *both, i));
+      Expr column = first + i;
+      Expr bits = loadElement(part, row, column);
+      if (isWhole)
+        return bits;
+      return select(column.compare(arith::CmpIPredicate::sge, matrix.columns),
+                    0, bits);
+    });
   }
 
   /// Which of the thread's two rows its i-th element is in, and in which
@@ -94,13 +194,18 @@ private:
     return value;
   }
 
-  /// The end of the keys that any query of the warp sees.
-  Expr getKeyEnd(const Head &head, const Exprs &lastKeys) {
+  /// The end of the keys that any of the block's queries sees. All its warps
+  /// must agree, since they meet at barriers.
+  Expr getKeyEnd(const Head &head, Expr firstRow, int64_t rows) {
     if (!op.getUpto() || !llvm::isInt<32>(head.key.rows))
       return getInteger(head.key.rows);
     auto larger = [](Expr x, Expr y) { return x.apply<arith::MaxSIOp>(y); };
-    Expr end = (larger(lastKeys[0], lastKeys[1]) + 1).apply<arith::MaxSIOp>(0);
-    return combineLanes(end.toInteger(32), 2, 5, larger).toInteger(64);
+    Expr end = getInteger(0);
+    for (int64_t first = 0; first < rows; first += warpSize) {
+      Expr row = (lane + first).apply<arith::MinSIOp>(rows - 1);
+      end = larger(end, getLastKey(head, firstRow + row) + 1);
+    }
+    return combineLanes(end.toInteger(32), 0, 5, larger).toInteger(64);
   }
 
   /// The state is the results' elements, then the thread's share of each row's
@@ -122,17 +227,25 @@ private:
     return state;
   }
 
-  Exprs emitKeys(const Head &head) {
+  Exprs emitKeys(const Head &head, Expr firstRow, int64_t rows) {
     Exprs lastKeys = {getLastKey(head, queries[0]),
                       getLastKey(head, queries[1])};
     int64_t count = columns / tileColumns * elementsOfTile;
     Exprs state = getFirstState(head, count);
-    Expr end = getKeyEnd(head, lastKeys);
+    Expr end = getKeyEnd(head, firstRow, rows), zero = getInteger(0);
+    auto sharedKeys = reserve(head.key, keysOfBlock, head.key.columns);
+    auto sharedValues = reserve(head.value, keysOfBlock, columns);
+    Part query = stage({head.query, firstRow, zero},
+                       reserve(head.query, rows, head.query.columns));
     return emitFor(
         getInteger(0), end, keysOfBlock, state, [&](Expr first, Exprs next) {
           MutableArrayRef<Expr> totals(&next[count], 2),
               largest(&next[count + 2], 2);
-          Exprs weights = multiplyKeys(head, first);
+          gpu::BarrierOp::create(b);
+          Part keys = stage({head.key, first, zero}, sharedKeys);
+          Part values = stage({head.value, first, firstColumn}, sharedValues);
+          gpu::BarrierOp::create(b);
+          Exprs weights = multiplyKeys(query, keys);
           Exprs best(largest.begin(), largest.end());
           for (auto [i, score] : llvm::enumerate(weights)) {
             int64_t row = getRow(i);
@@ -156,7 +269,7 @@ private:
           Exprs sums;
           for (int64_t i = 0; i < count; ++i)
             sums.push_back(next[i] * steps[getRow(i)].factor);
-          llvm::copy(multiplyValues(head, first, weights, sums), next.begin());
+          llvm::copy(multiplyValues(values, weights, sums), next.begin());
           return next;
         });
   }
@@ -192,48 +305,39 @@ private:
   }
 
   /// The products of the warp's queries with a block of keys.
-  Exprs multiplyKeys(const Head &head, Expr first) {
+  Exprs multiplyKeys(const Part &query, const Part &keys) {
     Exprs zeros(keysOfBlock / tileColumns * elementsOfTile, getReal(0));
-    Expr begin = getInteger(0), end = getInteger(head.key.columns);
+    Expr begin = getInteger(0), end = getInteger(keys.matrix.columns);
     if (!isNarrowFloat(element))
       return emitFor(begin, end, 1, zeros, [&](Expr d, Exprs products) {
         for (auto [i, product] : llvm::enumerate(products)) {
-          Expr query = loadReal(head.query, queries[getRow(i)], d);
+          Expr own = loadElement(query, ownRows[getRow(i)], d);
           product =
-              fma(query, loadReal(head.key, getColumn(first, i), d), product);
+              fma(own, loadElement(keys, getColumn(begin, i), d), product);
         }
         return products;
       });
 
     return emitFor(begin, end, tileDepth, zeros, [&](Expr d, Exprs products) {
-      // Past the depth, the operands are zeros.
-      auto loadPair = [&](const Matrix &matrix, Expr row, int64_t half) {
-        return pack([&](int64_t i) {
-          Expr column = d + pair + (8 * half + i);
-          Expr bits = load(matrix.buffer, matrix.getOffset(row, column));
-          if (matrix.columns % tileDepth == 0)
-            return bits;
-          return select(
-              column.compare(arith::CmpIPredicate::sge, matrix.columns), 0,
-              bits);
-        });
-      };
+      Exprs halves = {d + pair};
+      halves.push_back(halves[0] + 8);
       SmallVector<Value> left;
       for (int64_t i = 0; i < 4; ++i)
-        left.push_back(loadPair(head.query, queries[i % 2], i / 2));
+        left.push_back(loadPair(query, ownRows[i % 2], halves[i / 2]));
       for (int64_t tile = 0; tile < keysOfBlock / tileColumns; ++tile) {
-        Expr key = first + group + tile * tileColumns;
-        multiplyTiles(left,
-                      {loadPair(head.key, key, 0), loadPair(head.key, key, 1)},
-                      products, tile);
+        Expr key = group + tile * tileColumns;
+        multiplyTiles(
+            left,
+            {loadPair(keys, key, halves[0]), loadPair(keys, key, halves[1])},
+            products, tile);
       }
       return products;
     });
   }
 
   /// Adds the weighted values of a block of keys to `sums`.
-  Exprs multiplyValues(const Head &head, Expr first, const Exprs &weights,
-                       Exprs sums) {
+  Exprs multiplyValues(const Part &values, const Exprs &weights, Exprs sums) {
+    Expr zero = getInteger(0);
     if (!isNarrowFloat(element))
       // The four threads that share a row pass their weights round in turn.
       return emitFor(
@@ -241,14 +345,12 @@ private:
             Expr source = (lane & ~3) + turn;
             for (auto [j, own] : llvm::enumerate(weights)) {
               Expr weight = shuffle(own, source, gpu::ShuffleMode::IDX);
-              Expr key = first + (turn << 1) +
-                         (j / elementsOfTile * tileColumns + j % 2);
+              Expr key =
+                  (turn << 1) + (j / elementsOfTile * tileColumns + j % 2);
               for (auto [i, sum] : llvm::enumerate(next))
                 if (getRow(i) == getRow(j))
-                  sum =
-                      fma(weight,
-                          loadReal(head.value, key, getColumn(firstColumn, i)),
-                          sum);
+                  sum = fma(weight,
+                            loadElement(values, key, getColumn(zero, i)), sum);
             }
             return next;
           });
@@ -257,17 +359,17 @@ private:
       SmallVector<Value> left;
       for (int64_t i = 0; i < 4; ++i)
         left.push_back(pack([&](int64_t k) {
-          return toStored(head.value, weights[8 * step + 2 * i + k]);
+          return toStored(values.matrix, weights[8 * step + 2 * i + k]);
         }));
       for (int64_t tile = 0; tile < columns / tileColumns; ++tile) {
-        Expr column = firstColumn + group + tile * tileColumns;
-        auto loadPair = [&](int64_t half) {
+        Expr column = group + tile * tileColumns;
+        auto loadKeys = [&](int64_t half) {
           return pack([&](int64_t k) {
-            Expr key = first + pair + (step * tileDepth + 8 * half + k);
-            return load(head.value.buffer, head.value.getOffset(key, column));
+            Expr key = pair + (step * tileDepth + 8 * half + k);
+            return loadElement(values, key, column);
           });
         };
-        multiplyTiles(left, {loadPair(0), loadPair(1)}, sums, tile);
+        multiplyTiles(left, {loadKeys(0), loadKeys(1)}, sums, tile);
       }
     }
     return sums;
@@ -301,15 +403,18 @@ private:
       sum = wrap(LLVM::ExtractValueOp::create(b, after, i));
   }
 
+  ArrayRef<int64_t> alignments;
+  int64_t sharedBytes = 0;
   Expr lane, group, pair;
-  /// The thread's two rows.
-  Exprs queries;
+  /// The thread's two rows, in the block and in the head.
+  Exprs ownRows, queries;
   /// The columns of the result that this block computes.
   Expr firstColumn;
   int64_t columns = 0;
 };
 } // namespace
 
-void suffuse::emitCudaAttention(plan::AttentionOp op, Block &body) {
-  CudaAttention(op, body).emit();
+void suffuse::emitCudaAttention(plan::AttentionOp op, Block &body,
+                                ArrayRef<int64_t> alignments) {
+  CudaAttention(op, body, alignments).emit();
 }

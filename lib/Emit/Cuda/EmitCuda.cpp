@@ -256,9 +256,9 @@ static void emitBody(plan::KernelOp kernel, gpu::GPUFuncOp function,
 }
 
 static void emitBody(plan::AttentionOp kernel, gpu::GPUFuncOp function,
-                     ArrayRef<int64_t>) {
+                     ArrayRef<int64_t> alignments) {
   allowAllRegisters(function);
-  emitCudaAttention(kernel, function.front());
+  emitCudaAttention(kernel, function.front(), alignments);
 }
 
 template <typename OpTy>
