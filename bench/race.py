@@ -38,7 +38,7 @@ def race(name: str, rounds: int) -> dict[str, Any]:
         contenders[contender] = make()
         contenders[contender](*inputs)
 
-    # Suffuse goes first, and so pays for importing the parts of PyTorch that both use.
+    # Suffuse goes first, so whatever PyTorch sets up on first use is charged to it.
     compilers = {
         "suffuse": partial(suffuse.compile, module, inputs, threads=CORES),
         "torch.compile": partial(torch.compile, copy.deepcopy(module), options={"freezing": True}),

@@ -26,6 +26,7 @@ LEADS = {
     "tiny": 1.0,
 }
 SCALING, COMPILING, LAUNCH_SECONDS, GROWTH = 1.8, 3.0, 5e-6, 11.0
+TIMES = "\N{MULTIPLICATION SIGN}"
 COLOURS = {"eager": "#b8bec7", "torch.compile": "#6b7685", "suffuse": "#d9541e"}
 
 missed: list[str] = []
@@ -47,15 +48,14 @@ def judge(subject: str, text: str, is_met: bool) -> str:
 
 
 def at_least(subject: str, ratio: float, target: float) -> list[str]:
-    return [f"**{ratio:.2f}×**", judge(subject, f"{target:g}×", ratio >= target)]
+    return [f"**{ratio:.2f}{TIMES}**", judge(subject, f"{target:g}{TIMES}", ratio >= target)]
 
 
 def show_time(seconds: float | None) -> str:
     if seconds is None:
         return ""
-    unit, scale = next(
-        u for u in (("s", 1), ("ms", 1e3), ("µs", 1e6), ("ns", 1e9)) if seconds * u[1] >= 1
-    )
+    scales = {"s": 1, "ms": 1e3, "µs": 1e6}
+    unit, scale = next((pair for pair in scales.items() if seconds * pair[1] >= 1), ("µs", 1e6))
     return f"{seconds * scale:.3g} {unit}"
 
 
@@ -95,12 +95,13 @@ def list_memory() -> Iterator[list[str]]:
 
 def list_overheads() -> Iterator[list[str]]:
     if seconds := read("launches"):
-        bound = judge("a launch", show_time(LAUNCH_SECONDS), seconds["launch"] < LAUNCH_SECONDS)
-        yield ["a kernel's launch", show_time(seconds["launch"]), bound]
+        for key, cost in {"alone": "a launch on one thread", "shared": "a launch on all"}.items():
+            bound = judge(cost, show_time(LAUNCH_SECONDS), seconds[key] < LAUNCH_SECONDS)
+            yield [cost, show_time(seconds[key]), bound]
         yield ["a call from Python", show_time(seconds["call"]), ""]
     for key, factor in (read("growth") or {}).items():
-        bound = judge(f"the growth of {key}", f"{GROWTH:g}×", factor <= GROWTH)
-        yield [f"{key} of `unet` at ten times the field", f"{factor:.1f}×", bound]
+        bound = judge(f"the growth of {key}", f"{GROWTH:g}{TIMES}", factor <= GROWTH)
+        yield [f"{key} of `unet` at ten times the field", f"{factor:.1f}{TIMES}", bound]
 
 
 def list_traffic() -> Iterator[list[str]]:
@@ -129,7 +130,7 @@ def draw(races: dict[str, dict[str, float]]) -> None:
         }
         bars = axes.bar(list(speeds), list(speeds.values()), 0.27, color=colour, label=contender)
         if contender == "suffuse":
-            axes.bar_label(bars, fmt="%.1f×", padding=2)
+            axes.bar_label(bars, fmt=f"%.1f{TIMES}", padding=2)
     axes.set_xticks(range(len(races)), list(races))
     axes.set_ylabel("speed, over the faster PyTorch mode")
     axes.spines[["top", "right"]].set_visible(False)
