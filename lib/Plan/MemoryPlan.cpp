@@ -40,10 +40,11 @@ static bool isReadFrom(Value value, Operation *op) {
   });
 }
 
-/// Whether `next` only arrives from another rank, once `carried` is not needed.
+/// Whether `next` is `carried`, or arrives from another rank once that is not
+/// needed.
 static bool canArriveIn(Value carried, Value next, Block *block) {
-  if (next.getParentBlock() != block)
-    return false;
+  if (next == carried || next.getParentBlock() != block)
+    return next == carried;
   if (auto branch = next.getDefiningOp<graph::IfOp>())
     return llvm::all_of(branch->getRegions(), [&](Region &side) {
       unsigned index = cast<OpResult>(next).getResultNumber();

@@ -53,32 +53,40 @@ static void cloneSide(OpBuilder &builder, Block &block, uint64_t column,
   }
 }
 
-static void branchFirst(graph::LoopOp loop, graph::IfOp first) {
+/// Moves all of `body` into its first branch, and so on within that.
+static void branchFirst(Block &body) {
+  auto branches = body.getOps<graph::IfOp>();
+  if (branches.empty())
+    return;
+  graph::IfOp first = *branches.begin();
+
   // Rows are put in place only outside a branch.
   SmallVector<Operation *> puts;
   SmallVector<OpOperand *> uses;
-  for (OpOperand &next : loop.getYield()->getOpOperands()) {
-    auto put = next.get().getDefiningOp<graph::PutRowsOp>();
-    bool staysOutside =
-        put && put->hasOneUse() && isa<BlockArgument>(put.getWhole());
-    if (staysOutside)
+  for (OpOperand *use : llvm::make_pointer_range(body.back().getOpOperands())) {
+    while (auto put = use->get().getDefiningOp<graph::PutRowsOp>()) {
+      if (!put->hasOneUse() || put->getBlock() != &body)
+        break;
+      put->remove();
       puts.push_back(put);
-    uses.push_back(staysOutside ? &put.getPieceMutable() : &next);
+      uses.push_back(&put.getPieceMutable());
+      use = &put.getWholeMutable();
+    }
+    if (use->getOwner() == &body.back() || !isa<BlockArgument>(use->get()))
+      uses.push_back(use);
   }
   auto yielded =
       llvm::map_to_vector(uses, [](OpOperand *use) { return use->get(); });
-  Block &body = loop.getBody().front();
-  for (Operation *put : puts)
-    put->remove();
 
-  OpBuilder builder(loop.getContext());
+  OpBuilder builder(first.getContext());
   auto branch = graph::IfOp::create(builder, first.getLoc(), TypeRange(yielded),
                                     first.getColumn(), first.getElseSteps());
   for (unsigned side : {0, 1}) {
     IRMapping values;
-    builder.createBlock(&branch->getRegion(side));
+    Block *taken = builder.createBlock(&branch->getRegion(side));
     cloneSide(builder, body, first.getColumn(), side, values);
     graph::YieldOp::create(builder, first.getLoc(), lookUp(values, yielded));
+    branchFirst(*taken);
   }
   for (auto [use, result] : llvm::zip(uses, branch.getResults()))
     use->set(result);
@@ -86,7 +94,7 @@ static void branchFirst(graph::LoopOp loop, graph::IfOp first) {
     body.back().getPrevNode()->erase();
   builder.setInsertionPointToStart(&body);
   builder.insert(branch);
-  for (Operation *put : puts)
+  for (Operation *put : llvm::reverse(puts))
     builder.insert(put);
 }
 
@@ -228,10 +236,8 @@ struct StreamStages : suffuse::impl::StreamStagesPassBase<StreamStages> {
     module.walk([&](graph::LoopOp loop) {
       if (!hasStages(loop))
         return;
-      if (auto branches = loop.getBody().getOps<graph::IfOp>();
-          !branches.empty())
-        branchFirst(loop, *branches.begin());
-      else if (pipeline.isV())
+      branchFirst(loop.getBody().front());
+      if (pipeline.isV())
         skew(loop, positions);
     });
   }

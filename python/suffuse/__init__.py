@@ -15,17 +15,20 @@ from suffuse.sampling.mapping import map, map_axes
 from suffuse.sampling.sampler import Sampler
 from suffuse.sampling.schedulers import DiffusersScheduler, DomainParallel, Scheduler
 from suffuse.sampling.solvers import Solver
+from suffuse.stages import PipelineShapeError, Stages
 
 __all__ = [
     "DiffusersScheduler",
     "DomainParallel",
     "Error",
     "JobError",
+    "PipelineShapeError",
     "Program",
     "Rollout",
     "Sampler",
     "Scheduler",
     "Solver",
+    "Stages",
     "__version__",
     "compile",
     "constrain",

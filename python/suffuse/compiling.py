@@ -14,6 +14,7 @@ from suffuse.exporting import capture_example, export, make_convention
 from suffuse.layouts import check_mesh, check_ranks, find_layouts, find_weight_layouts
 from suffuse.options import Options, check_links, check_memory_limit, check_strict
 from suffuse.program import COMPILER_TURN, Program, Resources, Source
+from suffuse.sampling.batching import in_micro_batches
 from suffuse.stages import Stages, check_stages, checking_boundaries
 from suffuse.weights import Weights
 
@@ -72,9 +73,13 @@ def compile(
         raise Error(f"devices: expected None, as the target is {target!r}, given {gpus}")
     if not gpus and target.startswith("cuda") and math.prod(sizes.values()) == 1:
         gpus = [device.index for device in example.devices.values() if device.type == "cuda"][:1]
+    traced = module
+    if stages and stages.micro_batch:
+        batch_axes = next((layout[0] for layout in found.values() if layout), ())
+        traced = in_micro_batches(module, stages.micro_batch, batch_axes)
     with COMPILER_TURN:
         with checking_boundaries(stages, module):
-            exported, names = export(module, example)
+            exported, names = export(traced, example)
         inputs = [importer.InputSpec(name, found.get(name)) for name in names]
         imported = importer.import_program(exported, inputs, placement, caller)
         try:

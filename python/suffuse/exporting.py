@@ -4,7 +4,7 @@ import inspect
 import itertools
 import re
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,22 @@ class Example:
     arguments: dict[str, Node]
     positional: int
     devices: dict[Any, torch.device]
+
+
+class Wrapper(nn.Module):
+    """A function that calls `model`, with the model's weights under their own names."""
+
+    function: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], model: object = None) -> None:
+        super().__init__()
+        self.__dict__["function"] = function
+        if isinstance(model, nn.Module):
+            for table in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
+                self.__dict__[table] = model.__dict__[table]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
 
 
 def capture_example(module: object, args: object, kwargs: object) -> Example:

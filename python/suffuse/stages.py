@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
+from suffuse.checks import check_integer
 from suffuse.errors import Error
 from suffuse.structure import Place, name_place, open_container
 from suffuse.tensors import TensorType, name_dtype
@@ -28,13 +29,15 @@ class Stages:
     """Cuts a module into stages, which take the positions along the mesh's `axis`.
 
     Stage 0 begins with the module, and one more with each submodule that `cuts` names. `placement`
-    deals them out: "round_robin" is 0 1 2 0 1 2, and "v" is 0 1 2 2 1 0. `expects` may give, for a
-    cut, tensors like those that its submodule must be called with.
+    deals them out: "round_robin" is 0 1 2 0 1 2, and "v" is 0 1 2 2 1 0. With `micro_batch`, the
+    batch streams through them so many examples at a time. `expects` may give, for a cut, tensors
+    like those that its submodule must be called with.
     """
 
     cuts: Sequence[str]
     axis: str = "pp"
     placement: Literal["round_robin", "v"] = "round_robin"
+    micro_batch: int | None = None
     expects: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -65,6 +68,8 @@ def check_stages(stages: object, module: nn.Module, mesh: Mapping[str, int]) -> 
     if stages.placement not in PLACEMENTS:
         given = reprlib.repr(stages.placement)
         raise Error(f"stages: placement: expected 'round_robin' or 'v', given {given}")
+    if stages.micro_batch is not None:
+        check_integer("stages: micro_batch", stages.micro_batch, 1, 2**32)
     if not isinstance(stages.expects, Mapping) or not set(stages.expects) <= set(stages.cuts):
         given = reprlib.repr(stages.expects)
         raise Error(f"stages: expects: expected a dict by the names in cuts, given {given}")

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -31,10 +32,18 @@ def test_the_sampler_in_the_manual(compile_ir):
     assert_near(got, edm.heun(denoise, latents, edm.timesteps(18, 0.002, 20, 7)), 1e-4)
 
 
-def test_the_page_on_layouts(capsys):
-    script = "".join(read_examples("docs/layouts.md", "python"))
+def test_the_stages_in_the_manual(compile_ir):
+    (ir,) = read_examples("docs/stages.md", "mlir")
+    x = np.random.default_rng(0).normal(size=(6, 6)).astype(np.float32)
+    down = x.astype(np.float64) @ x
+    assert_near(compile_ir(ir).run({"x": x}).output, np.tanh(down) + down, 1e-5)
+
+
+@pytest.mark.parametrize("page", ["docs/layouts.md", "docs/stages.md"])
+def test_a_page_that_is_one_script(page, capsys):
+    script = "".join(read_examples(page, "python"))
     exec(compile(script, "example.py", "exec"), {})
     printed = capsys.readouterr().out
-    shown = "".join(read_examples("docs/layouts.md", "text")).splitlines()
+    shown = "".join(read_examples(page, "text")).splitlines()
     assert shown
     assert [line for line in shown if line not in printed] == [], printed

@@ -1,15 +1,18 @@
 """Follows the stage that a program is in, and marks the values that enter it.
 
 Only what comes from inputs or noise is marked. The compiler makes the rest, such as weights and
-tables of rotations, wherever it is used.
+tables of rotations, wherever it is used. Ops outside all submodules, which include those of a
+sampler around the model, follow their operands unless they read a weight.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 from torch.fx import Node
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+from suffuse.emitting import EMIT
+from suffuse.importer.ir.compound import Argument, Result
 from suffuse.importer.ir.pair import Pair
 from suffuse.importer.ir.printer import quote, reachable
 from suffuse.importer.ir.value import Value, emit
@@ -22,6 +25,11 @@ def _is_within(path: str, outer: str) -> bool:
     return f"{path}.".startswith(f"{outer}.")
 
 
+def _reads_weight(operands: Any) -> bool:
+    values = [leaf for leaf in tree_leaves(operands) if isinstance(leaf, Value)]
+    return any(value.op.startswith("graph.weight") for value in values)
+
+
 def _get_calls(node: Node) -> dict[str, Any]:
     """The path and the class of each submodule that `node` is in, by a key for that call."""
     return node.meta.get("nn_module_stack") or {}
@@ -31,6 +39,7 @@ class StageTracker:
     def __init__(self, cuts: Sequence[str]) -> None:
         self._cuts = cuts
         self._stage = 0
+        self._first = ""
         # For each stage, the submodule that begins it: the cut, or the first item of a list.
         self._openers: dict[int, str] = {}
         self._calls: dict[str, Any] = {}
@@ -48,7 +57,7 @@ class StageTracker:
         order = [self._cuts[stage - 1] for stage in self._openers]
         if not faults and order != list(self._cuts):
             faults.append(f"list the cuts in the order that they run: {order}")
-        if not faults and self._cuts and all(stage > 0 for _, stage in self._entered):
+        if not faults and self._cuts and 0 not in self._stages.values():
             faults.append(f"the cut {self._cuts[0]!r} leaves nothing for stage 0 to compute")
         return faults
 
@@ -66,12 +75,20 @@ class StageTracker:
             if path and key not in self._calls:
                 self._begin_call(path)
         self._calls = calls
+        if node.target is EMIT:
+            # A body begins or ends, and what was marked on the other side is out of reach.
+            self._entered.clear()
+            return operands
+        if not any(path for path, _ in calls.values()) and not _reads_weight(operands):
+            return operands
         operands = tree_map_only(Value, self._mark, operands)
         return tree_map_only(Pair, lambda x: Pair(self._mark(x.real), self._mark(x.imag)), operands)
 
     def _begin_call(self, path: str) -> None:
-        # A wrapper may call the whole model more than once.
-        if all(_is_within(cut, path) for cut in self._cuts):
+        # The model may be called again. If it is no submodule, only its first one shows that.
+        self._first = self._first or path
+        is_again = path == self._first and self._stage == len(self._cuts)
+        if is_again or all(_is_within(cut, path) for cut in self._cuts):
             self._stage = 0
         for stage, cut in enumerate(self._cuts, 1):
             if _is_within(path, cut) and self._openers.setdefault(stage, path) == path:
@@ -79,9 +96,13 @@ class StageTracker:
 
     def _find_stage(self, root: Value) -> int:
         for value in reachable([root], lambda value: value not in self._stages):
-            is_source = not value.op or value.op.startswith("sampler.noise")
-            own = OUTSIDE if is_source and value.size else ANYWHERE
-            self._stages[value] = max([own, *(self._stages[each] for each in value.operands)])
+            if isinstance(value, Argument) and value.rank == 0:
+                stage = ANYWHERE  # That of a formula, or an example's number.
+            elif isinstance(value, Result) or not value.op or value.op.startswith("sampler.noise"):
+                stage = OUTSIDE if value.size else ANYWHERE
+            else:
+                stage = max((self._stages[each] for each in value.operands), default=ANYWHERE)
+            self._stages[value] = stage
         return self._stages[root]
 
     def _mark(self, value: Value) -> Value:

@@ -4,20 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from suffuse.calling import find_device
-from suffuse.checks import check_integer
 from suffuse.compiling import compile
-from suffuse.emitting import emit, is_exporting, separate, spell_types, trace_body
+from suffuse.emitting import is_exporting
 from suffuse.errors import Error
+from suffuse.exporting import Wrapper
 from suffuse.progress import Progress
-from suffuse.sampling.attributes import spell
+from suffuse.sampling.batching import emit_map
 from suffuse.sampling.nesting import flatten, unflatten
-from suffuse.sampling.running import Wrapper, check_tensor
+from suffuse.sampling.running import check_tensor
 from suffuse.structure import Constant, Container, Node, Place, name_place
-from suffuse.tensors import TensorType, describe
+from suffuse.tensors import describe
 
 # Keys from the root, in a tuple or joined by dots.
 Paths = Sequence[str | tuple[str | int, ...]]
@@ -58,40 +56,6 @@ def map_axes(x: object, unmapped: Paths = ()) -> Any:
     return unflatten(blank(node), [0 if place in mapped else None for place in leaves])
 
 
-def emit_map(
-    function: Callable[[dict[Place, Tensor]], object],
-    batches: Mapping[Place, Tensor],
-    count: int,
-    batch_size: int | None,
-    axis: str | Sequence[str] | None,
-    is_interleaved: bool,
-) -> Any:
-    """Stacks what `function` gives for each of `count` examples, from its part of `batches`."""
-    size = 1 if batch_size is None else check_integer("batch_size", batch_size, 1, 2**32)
-    axes = [axis] if isinstance(axis, str) else list(axis or ())
-    nodes: list[Node] = []
-
-    def apply(_: Tensor, *parts: Tensor) -> list[Tensor]:
-        node, leaves = flatten(function(dict(zip(batches, parts, strict=True))), "result")
-        nodes.append(node)
-        if not leaves:
-            raise Error("f: expected it to return a tensor, given none")
-        return list(leaves.values())
-
-    inputs = list(batches.values())
-    examples = [TensorType(each.dtype, tuple(each.shape[1:])) for each in inputs]
-    device = find_device({name_place(place): batch for place, batch in batches.items()})
-    body = trace_body(apply, [TensorType(torch.int64, ()), *examples], device)
-    results = [TensorType(each.dtype, (count, *each.shape)) for each in body.yields]
-    words = [
-        "sampler.map (",
-        *separate(inputs),
-        f") batch_size {size} over {spell(axes)}{' interleaved' * is_interleaved}",
-        f" : ({spell_types(*inputs)}) -> ({spell_types(*results)})",
-    ]
-    return unflatten(nodes[0], emit(words, results, body, body.yields[0].device))
-
-
 def _count_examples(batches: Mapping[Place, Tensor]) -> int:
     if not batches:
         raise Error("x: expected a tensor to map over, given none that has a dimension")
@@ -124,7 +88,7 @@ def map(
     Leaves of rank 0, and those at or below a path in `unmapped`, reach every call whole.
 
     Inside a compiled module this becomes part of its program. Elsewhere it compiles with `options`
-    and runs once, by default along all axes of their mesh.
+    and runs once, by default along all axes of their mesh but that of their stages.
     """
     node, leaves = flatten(x, "x")
     mapped = find_mapped(node, leaves, unmapped)
@@ -150,7 +114,8 @@ def map(
     results: list[Node] = []
 
     def trace_flat(*tensors: Tensor) -> list[Tensor]:
-        axes = list(options.get("mesh") or ()) if axis is None else axis
+        taken = getattr(options.get("stages"), "axis", None)
+        axes = [a for a in options.get("mesh") or () if a != taken] if axis is None else axis
         result, stacked = flatten(
             trace(dict(zip(everything, tensors, strict=True)), axes), "result"
         )

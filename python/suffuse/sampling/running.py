@@ -6,30 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from suffuse.calling import find_device
 from suffuse.compiling import compile
 from suffuse.emitting import is_exporting
 from suffuse.errors import Error
+from suffuse.exporting import Wrapper
 from suffuse.program import Program
 from suffuse.tensors import TensorType, describe
-
-
-class Wrapper(nn.Module):
-    """A function that calls `model`, with the model's weights under their own names."""
-
-    function: Callable[..., Any]
-
-    def __init__(self, function: Callable[..., Any], model: object = None) -> None:
-        super().__init__()
-        self.__dict__["function"] = function
-        if isinstance(model, nn.Module):
-            for table in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
-                self.__dict__[table] = model.__dict__[table]
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
 
 
 def require_tracing(name: str) -> None:

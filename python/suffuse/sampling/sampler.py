@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,13 +11,16 @@ from torch import Tensor, nn
 from suffuse.checks import check_integer
 from suffuse.compiling import compile
 from suffuse.errors import Error
+from suffuse.exporting import Wrapper
 from suffuse.progress import Progress
+from suffuse.sampling.batching import emit_map
 from suffuse.sampling.loop import Rollout, as_factor, check_shape, guide, sample
-from suffuse.sampling.mapping import Paths, emit_map, find_mapped
+from suffuse.sampling.mapping import Paths, find_mapped
 from suffuse.sampling.nesting import flatten, unflatten
-from suffuse.sampling.running import Wrapper, check_tensor
+from suffuse.sampling.running import check_tensor
 from suffuse.sampling.schedulers import MAX_STEPS, DomainParallel, as_scheduler, check_steps
 from suffuse.sampling.solvers import OwnStep, Solver, as_solver
+from suffuse.stages import Stages
 from suffuse.structure import Place
 from suffuse.tensors import describe
 
@@ -125,6 +129,13 @@ class Sampler:
             "dtype": dtype or like.dtype,
             "device": None if like.is_meta else like.device,
         }
+
+        stages = options.get("stages")
+        if isinstance(stages, Stages) and stages.micro_batch is not None:
+            if batch_size is not None:
+                raise Error("expected either batch_size or the stages' micro_batch, given both")
+            batch_size = check_integer("stages: micro_batch", stages.micro_batch, 1, 2**32)
+            interleaved, options["stages"] = True, replace(stages, micro_batch=None)
 
         def trace(**inputs: Any) -> Any:
             if batch_size is None and batch_axis is None and not interleaved:

@@ -1,0 +1,77 @@
+"""Writes the batch map into the module being traced."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from suffuse.calling import find_device
+from suffuse.checks import check_integer
+from suffuse.emitting import emit, separate, spell_types, trace_body
+from suffuse.errors import Error
+from suffuse.exporting import Wrapper
+from suffuse.sampling.attributes import spell
+from suffuse.sampling.nesting import flatten, unflatten
+from suffuse.structure import Node, Place, name_place
+from suffuse.tensors import TensorType, describe
+
+
+def emit_map(
+    function: Callable[[dict[Place, Tensor]], object],
+    batches: Mapping[Place, Tensor],
+    count: int,
+    batch_size: int | None,
+    axis: str | Sequence[str] | None,
+    is_interleaved: bool,
+) -> Any:
+    """Stacks what `function` gives for each of `count` examples, from its part of `batches`."""
+    size = 1 if batch_size is None else check_integer("batch_size", batch_size, 1, 2**32)
+    axes = [axis] if isinstance(axis, str) else list(axis or ())
+    nodes: list[Node] = []
+
+    def apply(_: Tensor, *parts: Tensor) -> list[Tensor]:
+        node, leaves = flatten(function(dict(zip(batches, parts, strict=True))), "result")
+        nodes.append(node)
+        if not leaves:
+            raise Error("f: expected it to return a tensor, given none")
+        return list(leaves.values())
+
+    inputs = list(batches.values())
+    examples = [TensorType(each.dtype, tuple(each.shape[1:])) for each in inputs]
+    device = find_device({name_place(place): batch for place, batch in batches.items()})
+    body = trace_body(apply, [TensorType(torch.int64, ()), *examples], device)
+    results = [TensorType(each.dtype, (count, *each.shape)) for each in body.yields]
+    words = [
+        "sampler.map (",
+        *separate(inputs),
+        f") batch_size {size} over {spell(axes)}{' interleaved' * is_interleaved}",
+        f" : ({spell_types(*inputs)}) -> ({spell_types(*results)})",
+    ]
+    return unflatten(nodes[0], emit(words, results, body, body.yields[0].device))
+
+
+def in_micro_batches(module: nn.Module, size: int, axes: Sequence[str]) -> nn.Module:
+    """`module`, on interleaved micro-batches of the tensors that are as long as its first."""
+
+    def trace(*args: Any, **kwargs: Any) -> Any:
+        node, leaves = flatten((args, kwargs), "arguments")
+        count = next((len(leaf) for leaf in leaves.values() if leaf.ndim > 0), None)
+        if count is None:
+            raise Error("stages: micro_batch: expected an argument that has a batch, given none")
+        batches = {p: leaf[:, None] for p, leaf in leaves.items() if leaf.shape[:1] == (count,)}
+
+        def trace_one(parts: dict[Place, Tensor]) -> object:
+            args, kwargs = unflatten(node, [parts.get(p, leaf) for p, leaf in leaves.items()])
+            result, tensors = flatten(module(*args, **kwargs), "result")
+            for place, tensor in tensors.items():
+                if tensor.shape[:1] != (1,):
+                    raise Error(
+                        f"stages: micro_batch: {name_place(place)}: expected a batch of 1 for one "
+                        f"example, given {describe(tensor)}"
+                    )
+            return unflatten(result, [tensor.squeeze(0) for tensor in tensors.values()])
+
+        return emit_map(trace_one, batches, count, size, axes, is_interleaved=True)
+
+    return Wrapper(trace, module)
