@@ -29,7 +29,7 @@ suffuse_library(SuffuseFuse
   SOURCES Fuse/Anchors.cpp Fuse/CollapseDims.cpp Fuse/Fuse.cpp Fuse/Groups.cpp
           Fuse/IndexMaps.cpp Fuse/KernelBuilder.cpp Fuse/OutlinePrepare.cpp
           Fuse/ProductTiling.cpp Fuse/ScalarOps.cpp Fuse/SplitReductions.cpp
-          Fuse/TileProducts.cpp
+          Fuse/FuseBiases.cpp Fuse/TileProducts.cpp
   LINKS SuffusePlanDialect)
 suffuse_library(SuffusePlan
   SOURCES Plan/AssignBuffers.cpp Plan/MemoryPlan.cpp Plan/StartEarly.cpp

@@ -142,6 +142,11 @@ def TileProductsPass : Suffuse_Pass<"plan-tile-products"> {
                         "The width of a vector register">];
 }
 
+def FuseBiasesPass : Suffuse_Pass<"plan-fuse-biases"> {
+  let summary = "Has the GPU's library add the bias that follows a matmul";
+  let description = "Examples: test/Fuse/biases.mlir.";
+}
+
 def SplitReductionsPass : Suffuse_Pass<"plan-split-reductions"> {
   let summary = "Does a long reduction in stages";
   let description = "Examples: test/Fuse/split-reductions.mlir.";

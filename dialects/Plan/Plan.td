@@ -173,6 +173,14 @@ def Plan_AliasOp : Plan_Op<"alias", [Pure, SameOperandsAndResultElementType]> {
   let hasVerifier = 1;
 }
 
+def Plan_LinearOp : Plan_Op<"linear", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "A `graph.matmul` whose library call adds `bias` to each row";
+  let arguments = (ins Suffuse_Tensor:$lhs, Suffuse_Tensor:$rhs,
+                       Suffuse_Tensor:$bias);
+  let results = (outs Suffuse_Tensor:$result);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
 def Plan_DispatchOp : Plan_Op<"dispatch", [Pure, UsesSymbols]> {
   let summary = "Runs a kernel, whose arguments are the inputs and the results";
   let arguments = (ins FlatSymbolRefAttr:$kernel,
@@ -234,10 +242,10 @@ def Plan_LaunchOp : Plan_Op<"launch", [UsesSymbols]> {
 def Plan_MatmulOp : Plan_Op<"matmul"> {
   let summary = "Calls the library's batched matrix product";
   let arguments = (ins Plan_Buffer:$lhs, Plan_Buffer:$rhs, Plan_Buffer:$target,
-                       UnitAttr:$prepared);
+                       Optional<Plan_Buffer>:$bias, UnitAttr:$prepared);
   let assemblyFormat = [{
-    $lhs `,` $rhs (`prepared` $prepared^)? `into` $target attr-dict `:`
-    type(operands)
+    $lhs `,` $rhs (`prepared` $prepared^)? `into` $target (`bias` $bias^)?
+    attr-dict `:` type(operands)
   }];
 }
 

@@ -254,6 +254,13 @@ private:
                 result.shape ==
                     std::vector{lhs.shape[0], lhs.shape[1], rhs.shape[2]},
             "a matmul's shapes do not agree");
+    if (matmul.bias)
+      require(isForCuda(bundle) && lhs.shape[2] > 0 &&
+                  checkRead(matmul.bias).dtype == result.dtype &&
+                  matmul.bias->shape == std::vector{rhs.shape[2]} &&
+                  isDense(*matmul.bias, {0}),
+              "a matmul's bias needs CUDA, a sum with terms, and an element of "
+              "its type for each column");
   }
 
   void check(const fb::ConvT &conv) const {

@@ -76,8 +76,9 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createOrderPass({.filtersChannelsLast = options.isCuda}));
     break;
   case Phase::Fuse:
-    if (!options.isCuda)
-      passes.addPass(createTileProductsPass({options.vectorBits}));
+    passes.addPass(options.isCuda
+                       ? createFuseBiasesPass()
+                       : createTileProductsPass({options.vectorBits}));
     passes.addPass(createSplitReductionsPass());
     passes.addPass(createOutlinePreparePass());
     passes.addPass(createFusePass());

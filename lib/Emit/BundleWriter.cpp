@@ -219,6 +219,7 @@ private:
     matmul.lhs = write(op.getLhs());
     matmul.rhs = write(op.getRhs());
     matmul.result = write(op.getTarget());
+    matmul.bias = write(op.getBias());
     matmul.rhs_is_prepared = op.getPrepared();
     return matmul;
   }

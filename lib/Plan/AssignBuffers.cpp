@@ -156,11 +156,11 @@ private:
     for (Operation &op : block) {
       loc = op.getLoc();
       TypeSwitch<Operation *>(&op)
-          .Case<plan::DispatchOp, plan::PrepareOp, graph::MatmulOp,
-                graph::ConvOp, graph::TableOp, graph::FirstRowsOp,
-                graph::LoopOp, graph::IfOp, graph::PutRowsOp, graph::CheckOp,
-                dist::ExchangeOp, dist::WriteOp>(
-              [&](auto concrete) { build(concrete); });
+          .Case<plan::DispatchOp, plan::PrepareOp, plan::LinearOp,
+                graph::MatmulOp, graph::ConvOp, graph::TableOp,
+                graph::FirstRowsOp, graph::LoopOp, graph::IfOp,
+                graph::PutRowsOp, graph::CheckOp, dist::ExchangeOp,
+                dist::WriteOp>([&](auto concrete) { build(concrete); });
     }
   }
 
@@ -180,11 +180,14 @@ private:
     endRegion();
   }
 
-  void build(graph::MatmulOp op) {
+  void build(graph::MatmulOp op) { buildMatmul(op, Value()); }
+  void build(plan::LinearOp op) { buildMatmul(op, getBuffer(op.getBias())); }
+
+  void buildMatmul(auto op, Value bias) {
     bool isFlat = rankOf(op.getRhs()) == 2;
     Value lhs = getMatrices(op.getLhs(), isFlat);
     Value rhs = getMatrices(op.getRhs(), isFlat);
-    create<plan::MatmulOp>(lhs, rhs, getMatrices(op, isFlat),
+    create<plan::MatmulOp>(lhs, rhs, getMatrices(op, isFlat), bias,
                            isCalledWithPrepared(op, op.getRhs()));
   }
 

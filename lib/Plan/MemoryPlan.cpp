@@ -66,7 +66,9 @@ static Operation *findEnd(dist::ExchangeOp op) {
     if (op.getResult() ? llvm::is_contained(next->getOperands(), op.getResult())
                        : send && !send.getResult() && hasWorked)
       break;
-    hasWorked |= isa<plan::DispatchOp, graph::MatmulOp, graph::ConvOp>(next);
+    hasWorked |=
+        isa<plan::DispatchOp, plan::LinearOp, graph::MatmulOp, graph::ConvOp>(
+            next);
   }
   return next;
 }

@@ -103,10 +103,10 @@ Executor::Action Executor::resolve(const fb::LaunchT &launch) {
 Executor::Action Executor::resolve(const fb::MatmulT &matmul) {
   if (isEmpty(*matmul.lhs) || isEmpty(*matmul.rhs))
     return resolveEmptySum(*matmul.result, nullptr);
-  return resolveLibraryCall(
-      device.makeCall(matmul),
-      {matmul.lhs.get(), matmul.rhs.get(), nullptr, matmul.result.get()},
-      matmul.rhs_is_prepared);
+  return resolveLibraryCall(device.makeCall(matmul),
+                            {matmul.lhs.get(), matmul.rhs.get(),
+                             matmul.bias.get(), matmul.result.get()},
+                            matmul.rhs_is_prepared);
 }
 
 Executor::Action Executor::resolve(const fb::ConvT &conv) {

@@ -36,6 +36,16 @@ def test_matmul_of_transposed_operands(check):
     check(g, g.matmul(g.transpose(a, [1, 0]), g.transpose(b, [1, 0])))
 
 
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+@pytest.mark.parametrize("dims", [". h .", ". . h"])
+def test_matmul_with_a_bias(check, dims, dtype):
+    g = Graph(h=3)
+    product = g.matmul(g.input((2, 7, 11), dims, dtype), g.weight((11, 5), dtype))
+    run = check(g, g.add(product, g.broadcast(g.weight((5,), dtype), [2], product.shape)))
+    if dims == ". h .":
+        assert run.report["kernels"] == 1
+
+
 def test_a_split_contraction_shares_out_the_work(check):
     g = Graph(h=2)
     run = check(g, g.matmul(g.input((3, 64), ". h"), g.input((64, 5), "h .")))

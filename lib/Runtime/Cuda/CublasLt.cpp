@@ -52,11 +52,19 @@ public:
     };
     setOrder(CUBLASLT_MATMUL_DESC_TRANSA, *matmul.rhs);
     setOrder(CUBLASLT_MATMUL_DESC_TRANSB, *matmul.lhs);
+    if (matmul.bias) {
+      set<uint32_t>(api.cublasLtMatmulDescSetAttribute, operation,
+                    CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+      // The choice of an algorithm looks at how this address is aligned.
+      setBias(allocationAlignment + matmul.bias->offset);
+    }
     chooseAlgorithm(matmul);
     library.scratch.reserve(choice.workspaceSize);
   }
 
   void run(const Operands &operands) override {
+    if (operands.bias)
+      setBias(reinterpret_cast<uintptr_t>(operands.bias));
     const float one = 1, zero = 0;
     gpu.callFor(subject, api.cublasLtMatmul, library.handle.get(),
                 operation.get(), &one, operands.weights, rhs.get(),
@@ -72,6 +80,11 @@ private:
            std::type_identity_t<Value> value) const {
     gpu.callFor(subject, setter, descriptor.get(), attribute, &value,
                 sizeof value);
+  }
+
+  void setBias(uintptr_t address) const {
+    set<uintptr_t>(api.cublasLtMatmulDescSetAttribute, operation,
+                   CUBLASLT_MATMUL_DESC_BIAS_POINTER, address);
   }
 
   Owned<cublasLtMatrixLayout_t> describe(const fb::BufferT &matrices) const {

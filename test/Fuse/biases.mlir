@@ -1,0 +1,25 @@
+// RUN: suffuse-opt %s --split-input-file --suffuse-pipeline="until=plan cuda" \
+// RUN:   | FileCheck %s --implicit-check-not=plan.launch
+
+// CHECK-LABEL: dist.input {{.*}} "of_columns"
+// CHECK: plan.matmul {{.*}} bias
+func.func @main(%x: tensor<7x7xf32>, %bias: tensor<7xf32> {graph.name = "of_columns"})
+    -> tensor<7x7xf32> {
+  %product = graph.matmul %x, %x : (tensor<7x7xf32>, tensor<7x7xf32>) -> tensor<7x7xf32>
+  %rows = graph.broadcast %bias dims [1] : tensor<7xf32> -> tensor<7x7xf32>
+  %y = arith.addf %rows, %product : tensor<7x7xf32>
+  return %y : tensor<7x7xf32>
+}
+
+// -----
+
+// CHECK-LABEL: dist.input {{.*}} "of_rows"
+// CHECK-NOT: bias
+// CHECK: plan.launch
+func.func @main(%x: tensor<7x7xf32>, %offsets: tensor<7xf32> {graph.name = "of_rows"})
+    -> tensor<7x7xf32> {
+  %product = graph.matmul %x, %x : (tensor<7x7xf32>, tensor<7x7xf32>) -> tensor<7x7xf32>
+  %columns = graph.broadcast %offsets dims [0] : tensor<7xf32> -> tensor<7x7xf32>
+  %y = arith.addf %product, %columns : tensor<7x7xf32>
+  return %y : tensor<7x7xf32>
+}
