@@ -2,9 +2,7 @@
 """Times two stages on two cores beside one rank on one core, with eight micro-batches."""
 
 import argparse
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 import suffuse
-from timing import CALLS, CORES, start
+from timing import CORES, check, start, time_in_turns
 
 WIDTH, TOKENS, BLOCKS, MICRO_BATCHES, STEPS = 256, 256, 4, 8, 4
 GOAL = 1.7
@@ -47,22 +45,14 @@ class Denoiser(nn.Module):
 def compare(title: str, make: Callable[[int], Callable[[], Tensor]], rounds: int) -> bool:
     """`make` compiles for so many ranks of one thread. They take turns, as the machine varies."""
     one, two = make(1), make(2)
-    want = one()
-    if not (two() - want).abs().max() <= 1e-4 * want.abs().max():
-        sys.exit(f"{title}: two ranks disagree with one")
-    seconds: list[list[float]] = [[], []]
-    for _ in range(rounds * CALLS):
-        for call, times in zip((one, two), seconds, strict=True):
-            began = time.perf_counter()
-            call()
-            times.append(time.perf_counter() - began)
-    alone, staged = map(statistics.median, seconds)
+    check(title, two(), one())
+    alone, staged = time_in_turns({"one": one, "two": two}, rounds).values()
     print(f"{title:<32}{alone * 1e3:8.1f} ms {staged * 1e3:8.1f} ms {alone / staged:6.2f}x")
     return alone / staged >= GOAL
 
 
 def main() -> None:
-    arguments = start(argparse.ArgumentParser(description=__doc__))
+    arguments = start(argparse.ArgumentParser(description=__doc__), rounds=7)
     if CORES < 2:
         sys.exit("this needs two cores")
     torch.set_num_threads(1)
