@@ -105,11 +105,13 @@ def test_every_layout_of_an_input_and_a_result(compile_ir, tmp_path, flags):
         np.testing.assert_array_equal(np.load(file), result.data)
 
 
-def test_large_pieces_travel_packed(tmp_path):
+@pytest.mark.parametrize("order", "CF")
+def test_large_parts_are_read_in_slabs_and_travel_packed(tmp_path, order):
     g = Graph(h=3)
     result = g.input((3, 700, 500), ". h .").pinned(". . h")
     program = Program(tmp_path, g.ir(result))
-    (file,) = compare_with_threads(program, tmp_path, save_inputs(g.inputs, tmp_path))
+    inputs = {name: np.asarray(array, order=order) for name, array in g.inputs.items()}
+    (file,) = compare_with_threads(program, tmp_path, save_inputs(inputs, tmp_path))
     np.testing.assert_array_equal(np.load(file), result.data)
 
 
@@ -287,6 +289,27 @@ def test_a_rank_that_fails_in_the_middle_of_a_call_ends_the_others(failing, tmp_
     program = Program(tmp_path, g.ir(logarithm.pinned(".")))
     command = failing.command(program, *save_inputs(g.inputs, tmp_path), "--check-finite")
     failing.check(launch([command] * 3), "error: rank 2 made a NaN in kernel")
+
+
+@pytest.mark.parametrize("target", ["cuda"], indirect=True)
+@pytest.mark.parametrize("call", ["ncclCommInitRank:1", "cuLaunchKernel:60"])
+def test_a_rank_whose_gpu_fails_is_named(terrain, target, failing, call):
+    if not target.stand_in:
+        pytest.skip("this plants a failure in the stand-in")
+    planted = {"SUFFUSE_STAND_IN_DEVICES": "3", "SUFFUSE_STAND_IN_FAIL": f"{call}@1"}
+    command = failing.command(terrain(3, target, (12, 8)))
+    outcome = launch([command] * 3, target.environment | planted)
+    failing.check(outcome, rf"error: rank 1: {call.partition(':')[0]} .*failed on rank 1 \(GPU 1\)")
+
+
+def test_a_rank_that_cannot_write_its_part_is_named(failing, tmp_path):
+    g = Graph(h=3)
+    program = Program(tmp_path, g.ir(g.input((3, 10**6), "h .").pinned("h .")))
+    command = failing.command(program, *save_inputs(g.inputs, tmp_path))
+    # A limit on the size of files stands for a disk that is full.
+    limited = ["sh", "-c", 'ulimit -f 4096; exec "$@"', "sh", *command]
+    outcome = launch([command, command, limited], {"PMIX_MCA_gds": "hash"}, OVER_TCP)
+    failing.check(outcome, "error: rank 2: cannot write '.*y.npy': File too large")
 
 
 def test_the_processes_must_be_as_many_as_the_ranks(terrain, failing):

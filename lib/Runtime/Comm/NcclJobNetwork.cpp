@@ -67,7 +67,10 @@ static void runWithDeadline(MpiJob &job, std::function<void()> call) {
   std::packaged_task<void()> task(std::move(call));
   std::future<void> result = task.get_future();
   std::thread(std::move(task)).detach();
-  if (becomesReady(result, job.getTimeout()))
+  auto isOver = [&] { return becomesReady(result, {}) || job.isAlarmed(); };
+  // A rank that has failed may have done its part first.
+  if (pollUntil(isOver, {job.getTimeout()}, /*maySpin=*/false) &&
+      becomesReady(result, answerTime))
     return result.get();
   std::string problem = fmt::format("rank {} waited {:g} s for NCCL to connect",
                                     job.getRank(), job.getTimeout().count());

@@ -3,7 +3,6 @@
 #include "lib/Runtime/Cpu/MemoryCheck.h"
 
 #include "lib/Bundle/Fail.h"
-#include "lib/Runtime/Instructions.h"
 
 #include <sys/sysinfo.h>
 
@@ -18,26 +17,16 @@ namespace suffuse::runtime {
 namespace {
 /// In bytes, as doubles so that no sum overflows.
 struct Need {
-  double arenas = 0, packedWeights = 0, ports = 0;
+  double arenas = 0, ports = 0;
 };
 } // namespace
 
 static Need findNeed(const fb::BundleT &bundle,
                      std::span<const int64_t> ranks) {
   Need need;
-  for (int64_t rank : ranks) {
-    const fb::ProgramT &program = *bundle.programs[bundle.ranks[rank]->program];
-    need.arenas += program.arena_bytes;
-    // Weights that are not packed can stay in their file.
-    forEachAction<fb::MatmulT>(program.call, [&](const fb::MatmulT &matmul) {
-      if (matmul.rhs_is_prepared)
-        need.packedWeights += getSpanBytes(*matmul.rhs);
-    });
-    forEachAction<fb::ConvT>(program.call, [&](const fb::ConvT &conv) {
-      if (conv.filter_is_prepared)
-        need.packedWeights += getSpanBytes(*conv.filter);
-    });
-  }
+  // Weights can stay in their file. What is prepared from them is in the arena.
+  for (int64_t rank : ranks)
+    need.arenas += bundle.programs[bundle.ranks[rank]->program]->arena_bytes;
   Mesh mesh = fromSchema(*bundle.mesh);
   for (const auto *ports : {&bundle.inputs, &bundle.outputs}) {
     for (const auto &port : *ports) {
@@ -88,14 +77,13 @@ void checkHostMemory(const fb::BundleT &bundle,
                      std::span<const int64_t> ownRanks) {
   auto check = [&](std::span<const int64_t> ranks, double limit,
                    std::string_view source) {
-    auto [arenas, packedWeights, ports] = findNeed(bundle, ranks);
-    if (double total = arenas + packedWeights + ports; total > limit)
-      fail("out of memory: {} rank{} at least {} ({} of activations, {} of "
-           "packed weights, {} of inputs and outputs), and {} {}",
+    auto [arenas, ports] = findNeed(bundle, ranks);
+    if (arenas + ports > limit)
+      fail("out of memory: {} rank{} at least {} ({} of activations and "
+           "prepared weights, {} of inputs and outputs), and {} {}",
            ranks.size(), ranks.size() == 1 ? " needs" : "s need",
-           describeSize(total), describeSize(arenas),
-           describeSize(packedWeights), describeSize(ports), source,
-           describeSize(limit));
+           describeSize(arenas + ports), describeSize(arenas),
+           describeSize(ports), source, describeSize(limit));
   };
   struct sysinfo system{};
   if (sysinfo(&system) != 0)

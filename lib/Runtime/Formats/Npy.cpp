@@ -150,6 +150,8 @@ static Header takeHeader(std::span<const uint8_t> &file) {
   if (text.starts_with("PK\x03\x04"))
     fail("this is a zip archive such as .npz or .pt, not a .npy file; write "
          "the one array with numpy.save");
+  if (isPickle(file))
+    fail("this is a pickle, not a .npy file; write the array with numpy.save");
   if (!text.starts_with(magic))
     fail("not a .npy file");
   text.remove_prefix(magic.size());

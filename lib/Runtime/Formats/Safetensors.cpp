@@ -43,9 +43,8 @@ static std::string_view findHeader(std::span<const uint8_t> file) {
   }
 
   // torch.save writes a zip archive around a pickle, or in old versions a bare
-  // one, which opens with its protocol number.
-  if (text.starts_with("PK\x03\x04") ||
-      (file.size() > 1 && file[0] == 0x80 && file[1] >= 2 && file[1] <= 5))
+  // one.
+  if (text.starts_with("PK\x03\x04") || isPickle(file))
     fail("this is a pickle or a zip archive, as torch.save writes, not a "
          "safetensors file; convert it with safetensors.torch.save_file");
   fail("not a safetensors file");

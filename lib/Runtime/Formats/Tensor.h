@@ -20,6 +20,11 @@ struct TensorView {
   const MappedFile *file = nullptr;
 };
 
+/// A pickle opens with its protocol number.
+inline bool isPickle(std::span<const uint8_t> file) {
+  return file.size() > 1 && file[0] == 0x80 && file[1] >= 2 && file[1] <= 5;
+}
+
 /// As in "f32[1, 3, 8, 8]".
 inline std::string describeTensor(std::string_view typeName,
                                   std::span<const int64_t> shape) {

@@ -79,7 +79,7 @@ std::optional<Verdict> Meetings::takeVerdict() {
     attendance.reset();
     return std::exchange(verdict, std::nullopt);
   }
-  if (!chair && Clock::now() - chairLastHeard > attendance->patience)
+  if (!chair && !loss && Clock::now() - chairLastHeard > attendance->patience)
     lose(describeSilence({0}, attendance->failure));
   if (loss)
     return Verdict{loss, /*isLost=*/true};

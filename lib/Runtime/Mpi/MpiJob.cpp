@@ -183,6 +183,11 @@ void MpiJob::noteUnfinished(int64_t peer) {
   unfinishedPeer = peer;
 }
 
+bool MpiJob::isAlarmed() const {
+  std::scoped_lock lock(mutex);
+  return meetings->getLoss() || meetings->getAlarm();
+}
+
 void MpiJob::checkForAlarm() const {
   std::scoped_lock lock(mutex);
   if (const std::optional<std::string> &loss = meetings->getLoss())

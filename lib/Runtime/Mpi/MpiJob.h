@@ -44,6 +44,7 @@ public:
   int64_t countProgram() { return ++programCount; }
   /// Throws if another process has failed, and waits for this one to meet it.
   void checkForAlarm() const;
+  bool isAlarmed() const;
   /// Gives the job up, for a process that can no longer take part.
   void lose(const std::string &reason);
 
