@@ -67,6 +67,19 @@ void FiniteCheck::checkInputs() {
   checkAll(fb::Space::Weight, bundle.weights, "weight");
 }
 
+/// False too for a kernel that reads nothing, and so only writes constants.
+bool FiniteCheck::readsOnlyFiniteValues(const fb::LaunchT &launch) {
+  int64_t inputs =
+      std::ssize(launch.buffers) - bundle.kernels[launch.kernel]->results;
+  bool readsAny = false;
+  for (int64_t i = 0; i < std::min(inputs, std::ssize(launch.buffers)); ++i) {
+    if (scan(*launch.buffers[i]) != Finding::None)
+      return false;
+    readsAny |= countElements(launch.buffers[i]->shape) > 0;
+  }
+  return readsAny;
+}
+
 void FiniteCheck::check(const fb::InstructionT &instruction,
                         std::string_view step) {
   const fb::ActionUnion &action = instruction.action;
@@ -92,11 +105,14 @@ void FiniteCheck::check(const fb::InstructionT &instruction,
       "rank {} made {} in {} ({}{}{})", rank, describe(found), maker, step,
       step.empty() ? "" : ", ",
       instruction.location.empty() ? "unknown location" : instruction.location);
-  if (found > Finding::MinusInfinity)
-    fail("{}{}{}", message, firstMinusInfinity.empty() ? "" : "; before that, ",
-         firstMinusInfinity);
-  if (firstMinusInfinity.empty())
-    firstMinusInfinity = message;
+  bool isOverflow =
+      found == Finding::Infinity &&
+      (!action.AsLaunch() || readsOnlyFiniteValues(*action.AsLaunch()));
+  if (found == Finding::NaN || isOverflow)
+    fail("{}{}{}", message, firstInfinity.empty() ? "" : "; before that, ",
+         firstInfinity);
+  if (firstInfinity.empty())
+    firstInfinity = message;
 }
 
 void FiniteCheck::checkOutputs() {
@@ -105,8 +121,8 @@ void FiniteCheck::checkOutputs() {
     if (Finding found = scanPort(fb::Space::Output, i, port);
         found != Finding::None)
       fail("rank {} has {} in output '{}'{}{}", rank, describe(found),
-           port.name, firstMinusInfinity.empty() ? "" : "; before that, ",
-           firstMinusInfinity);
+           port.name, firstInfinity.empty() ? "" : "; before that, ",
+           firstInfinity);
   }
 }
 

@@ -1,7 +1,8 @@
 //===- FiniteCheck.h - Finds where a NaN or an infinity first appears -----===//
 //
-// Masks and running maxima hold -inf on purpose. So that alone is no failure
-// until it reaches an output, but it is mentioned with whatever follows it.
+// Masks and running maxima hold -inf on purpose, and the minimum of an empty
+// shard is +inf. So only a NaN, or a +inf that is computed from finite values,
+// fails at once. Any other infinity is mentioned with whatever follows it.
 //
 //===----------------------------------------------------------------------===//
 
@@ -30,14 +31,15 @@ private:
 
   static std::string_view describe(Finding finding);
   Finding scan(const fb::BufferT &buffer);
+  bool readsOnlyFiniteValues(const fb::LaunchT &launch);
   Finding scanPort(fb::Space space, int64_t index, const fb::PortT &port);
 
   const fb::BundleT &bundle;
   int64_t rank;
   Device &device;
   const RankMemory &memory;
-  /// The message for the first -inf, in case one reaches an output.
-  std::string firstMinusInfinity;
+  /// The message for the first infinity, in case one reaches an output.
+  std::string firstInfinity;
 };
 
 } // namespace suffuse::runtime

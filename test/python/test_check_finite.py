@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from harness.graph import layout
-from harness.tools import attempt
+from harness.graph import Graph, layout
+from harness.tools import attempt, invoke
 
 HEAD = f"""!row = tensor<1x6xf32>
 #split = {layout(". h")}
@@ -34,6 +34,15 @@ def find_failure(program, x):
 def test_a_logarithm(compile_ir, x, pattern):
     program = compile_ir(f"{HEAD}\n%y = math.log %x : !row\nreturn %y : !row }}")
     assert re.search(pattern, find_failure(program, x))
+
+
+def test_the_extremes_of_an_empty_shard_are_no_alarm(compile_ir):
+    g = Graph(h=4)
+    x = g.input((5, 2), "h .")
+    program = compile_ir(g.ir(g.reduce("min", x, [0]), g.reduce("max", x, [0])))
+    np.save(program.folder / "x.npy", g.inputs["in0"])
+    arguments = [program.bundle, "--input", f"in0={program.folder}/x.npy", "--check-finite"]
+    invoke("suffuse-run", *arguments, environment=program.target.environment)
 
 
 def test_the_step_in_which_a_sampler_overflows(compile_ir):
