@@ -88,8 +88,8 @@ void NcclThreadNetwork::open() {
     for (size_t rank = 0; rank < members.size(); ++rank)
       members[rank].communicator->adopt(handles[rank]);
     runAsGroup(gpu, subject, [&] {
-      for (size_t rank = 0; rank < members.size(); ++rank)
-        members[rank].communicator->greetPeers();
+      for (const Member &member : members)
+        member.communicator->greetPeers();
     });
   } catch (...) {
     ignoreFailure([&] { gpu.makeCurrent(); });

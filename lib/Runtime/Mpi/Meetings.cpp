@@ -108,8 +108,10 @@ void Meetings::read(const Mailbox::Letter &letter, Clock::time_point now) {
     if (!chair->isOpen())
       lastRollCall = now;
     chair->admit(letter.peer, decodeArrival(letter.text), now);
-    if (!alarm && (alarm = chair->getFailure()))
+    if (!alarm && chair->getFailure()) {
+      alarm = chair->getFailure();
       send(1, launch.size, Tag::Alarm, *alarm);
+    }
     return;
   case Tag::Answer:
     return chair->hear(letter.peer, now);
