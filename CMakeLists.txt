@@ -11,6 +11,10 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+include(GNUInstallDirs)
+# LLVM's libraries need not be where the loader looks.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-sign-compare
                     -Wno-missing-field-initializers)
 # Private headers are named from the root, as in "lib/Bundle/Sharding.h".
@@ -23,6 +27,7 @@ find_package(CLI11 REQUIRED)
 add_subdirectory(lib/Bundle)
 add_subdirectory(lib/Runtime)
 add_subdirectory(tools/suffuse-run)
+set(tools suffuse-run)
 
 if(SUFFUSE_BUILD_COMPILER)
   include(cmake/Mlir.cmake)
@@ -31,6 +36,18 @@ if(SUFFUSE_BUILD_COMPILER)
   add_subdirectory(tools/suffuse-opt)
   add_subdirectory(tools/suffuse-compile)
   add_subdirectory(python)
+  list(APPEND tools suffuse-opt suffuse-compile)
+endif()
+
+# A wheel has the tools beside the Python package, and no library to link.
+if(SKBUILD)
+  install(TARGETS ${tools} DESTINATION ${SKBUILD_SCRIPTS_DIR})
+else()
+  install(TARGETS ${tools})
+  add_subdirectory(lib/Api)
+  if(SUFFUSE_BUILD_COMPILER)
+    add_subdirectory(tools/plugin)
+  endif()
 endif()
 
 if(SUFFUSE_BUILD_TESTS)

@@ -21,6 +21,7 @@ config.excludes = ["cuda", "python", "unit"]
 config.test_source_root = str(tests)
 config.test_exec_root = folder("output")
 config.substitutions.append(("%{root}", str(tests.parent)))
+config.substitutions.append(("%{plugin}", str(Path(folder("tools")) / "libsuffuse-plugin.so")))
 config.environment["PATH"] = os.pathsep.join(
     [folder("tools"), folder("llvm_tools"), config.environment["PATH"]]
 )

@@ -49,9 +49,29 @@ struct CompileResult {
   std::string explanation;
 };
 
-/// Compiles IR text. Throws an `Error` whose message holds the diagnostics,
-/// each as "file:line:column: error: cause" with the line of source that it is
-/// about.
+struct Diagnostic {
+  /// A note belongs to the error before it.
+  bool isNote = false;
+  /// Empty, with a line and a column of 0, if the place is unknown.
+  std::string file;
+  int64_t line = 0, column = 0;
+  std::string message;
+
+  bool operator==(const Diagnostic &) const = default;
+};
+
+/// Its message has each diagnostic as "file:line:column: error: cause", with
+/// the line of source that it is about.
+class CompileError : public Error {
+public:
+  CompileError(const std::string &message, std::vector<Diagnostic> diagnostics)
+      : Error(message), diagnostics(std::move(diagnostics)) {}
+
+  std::vector<Diagnostic> diagnostics;
+};
+
+/// Compiles IR text, on any number of threads at once. Throws a `CompileError`
+/// for a fault in the program or the options.
 CompileResult compile(std::string_view source,
                       const CompileOptions &options = {});
 

@@ -2,7 +2,6 @@
 
 #include "lib/Compiler/Source.h"
 #include "lib/Compiler/Pipeline.h"
-#include "suffuse/Error.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/AsmParser/AsmParserState.h"
@@ -77,9 +76,28 @@ static OwningOpRef<ModuleOp> parse(const llvm::SourceMgr &sources,
   return module;
 }
 
+static suffuse::Diagnostic toValue(const mlir::Diagnostic &diagnostic) {
+  suffuse::Diagnostic value{.isNote = diagnostic.getSeverity() ==
+                                      DiagnosticSeverity::Note,
+                            .message = diagnostic.str()};
+  if (auto place = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>()) {
+    value.file = place.getFilename().str();
+    value.line = place.getLine();
+    value.column = place.getColumn();
+  }
+  return value;
+}
+
 Source::Source(StringRef text, StringRef name)
     : context(MLIRContext::Threading::DISABLED), stream(messages),
       handler(files, &context, stream) {
+  // Failing passes each on to the handler that writes the text.
+  context.getDiagEngine().registerHandler([this](mlir::Diagnostic &diagnostic) {
+    diagnostics.push_back(toValue(diagnostic));
+    for (const mlir::Diagnostic &note : diagnostic.getNotes())
+      diagnostics.push_back(toValue(note));
+    return failure();
+  });
   DialectRegistry registry;
   registerDialects(registry);
   context.appendDialectRegistry(registry);
@@ -94,7 +112,7 @@ Source::Source(StringRef text, StringRef name)
 void Source::check(LogicalResult result) const {
   if (succeeded(result))
     return;
-  StringRef diagnostics = StringRef(messages).rtrim();
-  diagnostics.consume_front("<unknown>:0: ");
-  throw Error(diagnostics.str());
+  StringRef text = StringRef(messages).rtrim();
+  text.consume_front("<unknown>:0: ");
+  throw CompileError(text.str(), diagnostics);
 }

@@ -5,6 +5,7 @@
 
 #include "dialects/Common.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "suffuse/Compiler.h"
 #include "llvm/Support/SourceMgr.h"
 
 namespace suffuse {
@@ -16,7 +17,7 @@ public:
 
   ModuleOp getModule() { return *module; }
 
-  /// Throws the diagnostics as an `Error` if `result` is a failure.
+  /// Throws the diagnostics as a `CompileError` if `result` is a failure.
   void check(LogicalResult result) const;
   template <typename T>
   T take(FailureOr<T> result) const {
@@ -30,6 +31,7 @@ private:
   std::string messages;
   llvm::raw_string_ostream stream;
   SourceMgrDiagnosticHandler handler;
+  std::vector<suffuse::Diagnostic> diagnostics;
   OwningOpRef<ModuleOp> module;
 };
 

@@ -11,6 +11,7 @@ endfunction()
 
 add_subdirectory(Runtime)
 if(SUFFUSE_BUILD_COMPILER)
+  add_subdirectory(Api)
   add_subdirectory(Emit)
   add_subdirectory(Infer)
 endif()

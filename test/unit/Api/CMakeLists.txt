@@ -1,0 +1,1 @@
+suffuse_unit_test(ApiTest SOURCES ApiTest.cpp LINKS Suffuse::Compiler)

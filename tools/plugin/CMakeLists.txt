@@ -1,0 +1,6 @@
+add_library(suffuse-plugin MODULE Plugin.cpp)
+set_target_properties(suffuse-plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_link_libraries(suffuse-plugin PRIVATE SuffuseCompiler SuffuseMlir)
+target_compile_definitions(suffuse-plugin PRIVATE SUFFUSE_VERSION="${PROJECT_VERSION}")
+add_dependencies(suffuse-plugin SuffuseGenerated)
+install(TARGETS suffuse-plugin LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
