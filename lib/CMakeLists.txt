@@ -4,7 +4,8 @@ suffuse_tablegen(Passes.td Passes.h.inc -gen-pass-decls -name Suffuse)
 suffuse_library(SuffuseExpand
   SOURCES Expand/CheckInput.cpp Expand/DiffusersSchedule.cpp Expand/DiffusersStep.cpp
           Expand/Expand.cpp Expand/FlowStep.cpp Expand/Formula.cpp Expand/Guidance.cpp
-          Expand/Inline.cpp Expand/Loop.cpp Expand/Map.cpp Expand/ResizeMesh.cpp
+          Expand/Inline.cpp Expand/Loop.cpp Expand/Map.cpp Expand/MeshAxes.cpp
+          Expand/ResizeMesh.cpp
           Expand/Scheduler.cpp Expand/Solver.cpp Expand/Table.cpp Expand/Vectorise.cpp
   LINKS SuffuseSamplerDialect SuffusePlanDialect)
 suffuse_library(SuffuseSimplify SOURCES Simplify/Hoist.cpp LINKS SuffusePlanDialect)

@@ -21,10 +21,11 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(suffuse-python NB_SUPPRESS_WARNINGS
   native/BindCompiler.cpp native/BindFiles.cpp native/BindJob.cpp native/BindRuntime.cpp
   native/Module.cpp)
-set_target_properties(suffuse-python PROPERTIES
-  OUTPUT_NAME _native INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(suffuse-python PROPERTIES OUTPUT_NAME _native)
 target_link_libraries(suffuse-python PRIVATE SuffuseCompiler SuffuseRuntime)
 # Triton brings its own LLVM and lld into the process, so ours are not exported.
 target_link_options(suffuse-python PRIVATE LINKER:--exclude-libs,ALL)
 target_compile_definitions(suffuse-python PRIVATE SUFFUSE_VERSION="${PROJECT_VERSION}")
-install(TARGETS suffuse-python LIBRARY DESTINATION suffuse)
+if(SKBUILD)
+  install(TARGETS suffuse-python LIBRARY DESTINATION suffuse)
+endif()

@@ -7,6 +7,8 @@
 
 #include "dialects/Sampler/DiffusersConfig.h"
 
+#include "llvm/ADT/StringSet.h"
+
 #include <fmt/ranges.h>
 #include <numbers>
 
@@ -57,11 +59,27 @@ public:
     isSound &= holds;
   }
 
-  bool has(StringRef key) const { return entries.contains(key); }
+  bool has(StringRef key) {
+    asked.insert(key);
+    return entries.contains(key);
+  }
+
+  /// `_options` lists the keys that the user gave, which must not be ignored.
+  bool finish() {
+    auto options = entries.getAs<ArrayAttr>("_options");
+    for (Attribute key : options ? options.getValue() : ArrayRef<Attribute>()) {
+      auto name = dyn_cast<StringAttr>(key);
+      require(name && asked.contains(name.strref()),
+              fmt::format("the option {} is not implemented, or has no effect "
+                          "with this config",
+                          spell(key)));
+    }
+    return isSound;
+  }
 
   bool getFlag(StringRef key, bool usual = false) {
     auto flag = entries.getAs<BoolAttr>(key);
-    expect(flag || !has(key), key, entries.get(key), "true or false");
+    expect(!has(key) || flag, key, entries.get(key), "true or false");
     return flag ? flag.getValue() : usual;
   }
 
@@ -75,7 +93,7 @@ public:
 
   SmallVector<double> getList(StringRef key, Range range) {
     auto list = entries.getAs<ArrayAttr>(key);
-    expect(list || !has(key), key, entries.get(key), "a list");
+    expect(!has(key) || list, key, entries.get(key), "a list");
     SmallVector<double> numbers;
     for (Attribute entry : list ? list.getValue() : ArrayRef<Attribute>())
       numbers.push_back(check(key, entry, range).value_or(range.high));
@@ -103,9 +121,9 @@ public:
   /// For features that we lack.
   void requireOff(ArrayRef<StringRef> keys, double off = 0) {
     for (StringRef key : keys) {
-      Attribute value = entries.get(key);
-      if (!value)
+      if (!has(key))
         continue;
+      Attribute value = entries.get(key);
       auto flag = dyn_cast<BoolAttr>(value);
       require(
           (flag ? flag.getValue() : ::getNumber(value)) == off,
@@ -138,6 +156,7 @@ private:
 
   DictionaryAttr entries;
   function_ref<InFlightDiagnostic()> emitError;
+  llvm::StringSet<> asked;
 };
 } // namespace
 
@@ -289,7 +308,9 @@ DiffusersConfig::read(DictionaryAttr entries,
                       function_ref<InFlightDiagnostic()> emitError) {
   Keys keys(entries, emitError);
   DiffusersConfig config;
-  keys.require(keys.has("_class_name"), "the config has no _class_name");
+  keys.require(
+      keys.has("_class_name"),
+      "the config has no _class_name to say which scheduler it is for");
   config.kind = keys.choose<Kind>(
       "_class_name",
       {"FlowMatchEulerDiscreteScheduler", "DDIMScheduler", "DDPMScheduler",
@@ -301,7 +322,7 @@ DiffusersConfig::read(DictionaryAttr entries,
     keys.requireOff({"eta"});
   if (config.kind == Kind::FlowMatch) {
     readFlowMatch(keys, config);
-    return keys.isSound ? std::optional(config) : std::nullopt;
+    return keys.finish() ? std::optional(config) : std::nullopt;
   }
 
   keys.requireOff({"even_sigmas"});
@@ -323,7 +344,7 @@ DiffusersConfig::read(DictionaryAttr entries,
     readSigmas(keys, config);
     (config.isMultistep() ? readMultistep : readEuler)(keys, config);
   }
-  return keys.isSound ? std::optional(config) : std::nullopt;
+  return keys.finish() ? std::optional(config) : std::nullopt;
 }
 
 std::optional<int64_t> DiffusersConfig::getMostSteps() const {

@@ -75,11 +75,13 @@ public:
 
 private:
   void checkTimes(Operation *op) {
-    if (auto given = dyn_cast<sampler::GivenTimesOp>(op))
-      requireFalling(b, given.getValues(), "times");
+
     auto timesteps = dyn_cast<sampler::TimestepsOp>(op);
-    if (timesteps && timesteps.getSigmas())
-      requireFalling(b, timesteps.getSigmas(), "sigmas");
+    if (Value sigmas = timesteps ? timesteps.getSigmas() : Value()) {
+      requireFalling(b, sigmas, "sigmas", 1, 0);
+      Term all(b, b.cast(sigmas, builder.getF64Type()));
+      require(b, all > 0, "the sigmas must leave out the final {}", all);
+    }
     if (timesteps && isa<sampler::DiffusersAttr>(timesteps.getScheduler()))
       checkDiffusersSteps(b, timesteps);
   }

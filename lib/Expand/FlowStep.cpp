@@ -9,6 +9,7 @@
 #include "lib/Expand/DiffusersSchedule.h"
 #include "lib/Expand/Expand.h"
 #include "lib/Expand/Loop.h"
+#include "lib/Expand/MeshAxes.h"
 
 #include <numbers>
 
@@ -43,6 +44,13 @@ public:
         mean(x * each(step.ofSample) + v * each(step.ofVelocity)),
         elements(countOf(sample) / shapeOf(sample)[0]) {}
 
+  /// The SDE has no step from 0, nor from 1 if the second sigma is 1 too.
+  void requireDefined() {
+    require(b, abs(step.ofVelocity) < HUGE_VAL,
+            "there is no step from the sigma {}, when the second is {}",
+            {sigma.now, sigma.max});
+  }
+
   /// The next sample. `given` may be null.
   Value move(Value given, function_ref<Value()> getNoise) {
     if (step.isDeterministic)
@@ -59,8 +67,8 @@ public:
     Term bound = square(step.noiseScale) * (exactVariances * elements);
     Term large(b, b.spread(bound.get(), shapeOf(y)));
     Term rounded = (square(Term(b, distance)) + large) - large;
-    Term total(b, b.reduce(graph::Reduction::Sum, rounded.get(),
-                           dimRange(1, rankOf(y))));
+    Term total(b, allowReshard(b, b.reduce(graph::Reduction::Sum, rounded.get(),
+                                           dimRange(1, rankOf(y)))));
     return narrow((step.offset - step.weight / elements * total).get()).get();
   }
 
@@ -150,7 +158,7 @@ static Term findSteps(graph::GraphBuilder &b, sampler::FlowStepOp op) {
 void suffuse::expandFlowStep(sampler::FlowStepOp op) {
   OpBuilder builder(op);
   graph::GraphBuilder b(builder, op.getLoc());
-  requireFalling(b, op.getSigmas(), "sigmas");
+  requireFalling(b, op.getSigmas(), "sigmas", 1, 0, /*mayRepeat=*/true);
   Term index = findSteps(b, op);
   Value sigmas = b.cast(op.getSigmas(), builder.getF64Type());
   auto getSigma = [&](Term at) -> Term {
@@ -162,6 +170,7 @@ void suffuse::expandFlowStep(sampler::FlowStepOp op) {
   FlowBuilder flow(b, op.getSdeType(),
                    {getSigma(index), getSigma(index + 1), getSigma(1)},
                    op.getSample(), op.getModelOutput());
+  flow.requireDefined();
   SmallVector<Value> results = flow.getResults(flow.move(op.getGiven(), [&] {
     return op.getNoise()
                ? Value(op.getNoise())

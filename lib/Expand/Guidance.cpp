@@ -1,6 +1,7 @@
 //===- Guidance.cpp - Classifier-free guidance, as a batch of two ---------===//
 
 #include "lib/Expand/Expand.h"
+#include "lib/Expand/MeshAxes.h"
 #include "lib/Expand/Term.h"
 #include "lib/Expand/Vectorise.h"
 
@@ -10,8 +11,8 @@ using namespace suffuse;
 static Term getScatter(graph::GraphBuilder &b, Term x) {
   ArrayRef<int64_t> shape = shapeOf(x.get());
   auto sum = [&](Term terms) {
-    return Term(b, b.reduce(graph::Reduction::Sum, terms.get(),
-                            dimRange(1, std::ssize(shape))));
+    return Term(b, allowReshard(b, b.reduce(graph::Reduction::Sum, terms.get(),
+                                            dimRange(1, std::ssize(shape)))));
   };
   Term mean = sum(x) / product(shape.drop_front());
   return sum(square(x - Term(b, b.spread(mean.get(), shape))));
@@ -40,7 +41,8 @@ LogicalResult suffuse::expandGuidance(sampler::GuidanceOp op) {
   if (failed(vectorise(b, op.getBody().front(), axes, both)))
     return failure();
 
-  Value predictions = b.widen(both.values.front());
+  Value predictions =
+      b.widen(axes.empty() ? both.values[0] : allowReshard(b, both.values[0]));
   auto spread = [&](Value number, ArrayRef<int64_t> shape) {
     return Term(b, b.spread(b.cast(number, elementOf(predictions)), shape));
   };

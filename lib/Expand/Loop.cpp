@@ -14,16 +14,32 @@ LoopBuilder::LoopBuilder(sampler::LoopOp op)
       firstStep(op.getStart() ? table.import(op.getStart())
                               : Term(0).as(table.step)) {}
 
-/// The verifier has seen to the default number of steps, but not to a call's.
+/// The verifier has seen to the defaults, but not to what a call gives.
 void LoopBuilder::checkSteps() {
   auto getSteps = [&] {
     return readAtStart(b, op.getTimes(), std::mem_fn(&TableBuilder::steps));
   };
+  if (auto given = op.getTimes().getDefiningOp<sampler::GivenTimesOp>()) {
+    if (sampler::isFlowMatching(op.getScheduler()))
+      requireFalling(b, given.getValues(), "times of a flow, its sigmas,", 1,
+                     0);
+    else
+      requireFalling(b, given.getValues(), "times", HUGE_VAL,
+                     isa<sampler::CustomAttr>(op.getScheduler()) ? -HUGE_VAL
+                                                                 : 0);
+  }
   if (op.getStart()) {
     Term start(b, b.cast(op.getStart(), builder.getF64Type()));
     Term steps = getSteps();
     require(b, (start >= 0) & (start < steps),
             "cannot start at step {}, outside [0, {})", {start, steps});
+    if (op.getTimeEval()) {
+      int64_t first = op.getKeptSteps().front();
+      require(
+          b, start <= first,
+          fmt::format("time_eval has {}, before the first step {{}}", first),
+          start);
+    }
   }
   if (!table.table.getResizable())
     return;
@@ -123,21 +139,19 @@ StepState LoopBuilder::buildStep(const StepState &state) {
 StepState LoopBuilder::buildStepUnlessSkipped(const StepState &state) {
   int64_t column = table.addColumn(
       select(table.step >= firstStep, Term(1).as(firstStep), 0));
-  Block *outer = builder.getBlock();
-  Region taken;
-  builder.createBlock(&taken);
+  SmallVector<Type> types(ValueRange(flatten(state)).getTypes());
+  if (op.isRollout())
+    types.push_back(RankedTensorType::get(shapeOf(state.latents).take_front(),
+                                          builder.getF32Type()));
+  auto branch = b.create<graph::IfOp>(types, column, 0);
+  OpBuilder::InsertionGuard guard(builder);
+  builder.createBlock(&branch.getThenBody());
   StepState next = buildStep(state);
-  SmallVector<Value> results = flatten(next);
-  b.create<graph::YieldOp>(results);
-
-  builder.setInsertionPointToEnd(outer);
-  auto branch = b.create<graph::IfOp>(TypeRange(results), column, 0);
-  branch.getThenBody().takeBody(taken);
+  b.create<graph::YieldOp>(flatten(next));
   builder.createBlock(&branch.getElseBody());
   b.create<graph::YieldOp>(
       flatten({state.latents, state.history,
                next.logProb ? b.constant(0, next.logProb) : Value()}));
-  builder.setInsertionPointToEnd(outer);
   return {branch.getResult(0),
           branch.getResults().slice(1, state.history.size()),
           next.logProb ? branch.getResults().back() : Value()};

@@ -8,6 +8,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Expand/Expand.h"
+#include "lib/Expand/MeshAxes.h"
 #include "lib/Expand/Table.h"
 #include "lib/Expand/Vectorise.h"
 
@@ -114,6 +115,9 @@ private:
 LogicalResult suffuse::expandMap(sampler::MapOp op) {
   auto axes = llvm::to_vector(op.getAxes().getAsRange<StringAttr>());
   FailureOr<int64_t> ranks = countRanks(op, axes);
+  // A dimension of one has nothing to split.
+  if (op.countExamples() == 1)
+    axes.clear();
   if (failed(ranks) || failed(MapBuilder(op, axes, *ranks).build()))
     return failure();
   op.erase();

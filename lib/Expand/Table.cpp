@@ -5,6 +5,8 @@
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
+#include <fmt/format.h>
+
 using namespace suffuse;
 
 static DenseElementsAttr getVectorAttr(Builder builder,
@@ -135,12 +137,18 @@ void suffuse::require(graph::GraphBuilder &b, Term holds, const Twine &message,
 }
 
 void suffuse::requireFalling(graph::GraphBuilder &b, Value values,
-                             StringRef name) {
+                             StringRef name, double high, double low,
+                             bool mayRepeat) {
+  Value wide = b.cast(values, b.builder.getF64Type());
+  Term all(b, wide);
+  require(b, (all <= high) & (all >= low),
+          fmt::format("the {} must lie in [{:g}, {:g}], but one is {{}}",
+                      name.str(), low, high),
+          all);
   int64_t pairs = countOf(values) - 1;
   if (pairs == 0)
     return;
-  Value wide = b.cast(values, b.builder.getF64Type());
   Term before(b, b.slice(wide, 0, pairs)), after(b, b.slice(wide, 1, pairs));
-  require(b, after <= before,
+  require(b, mayRepeat ? after <= before : after < before,
           "the " + name + " are out of order: {} follows {}", {after, before});
 }

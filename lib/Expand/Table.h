@@ -53,8 +53,10 @@ Term readAtStart(graph::GraphBuilder &b, Value times,
 /// Has the call fail unless `holds`. Each "{}" in `message` is one of `shown`.
 void require(graph::GraphBuilder &b, Term holds, const Twine &message,
              ArrayRef<Term> shown);
-/// Has the call fail if an entry of the vector `values` exceeds the one before.
-void requireFalling(graph::GraphBuilder &b, Value values, StringRef name);
+/// Has the call fail unless the vector `values` falls, from at most `high` to
+/// at least `low`. If it `mayRepeat`, neighbours may also be equal.
+void requireFalling(graph::GraphBuilder &b, Value values, StringRef name,
+                    double high, double low, bool mayRepeat = false);
 
 } // namespace suffuse
 

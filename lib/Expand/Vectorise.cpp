@@ -1,41 +1,14 @@
 //===- Vectorise.cpp - Runs the ops of one example on many ----------------===//
 
 #include "lib/Expand/Vectorise.h"
+#include "lib/Expand/MeshAxes.h"
 
-#include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/IRMapping.h"
 
 #include <deque>
-#include <fmt/ranges.h>
 
 using namespace suffuse;
 using namespace suffuse::graph;
-
-static dist::MeshOp findMesh(Operation *user) {
-  auto meshes = user->getParentOfType<ModuleOp>().getOps<dist::MeshOp>();
-  return meshes.empty() ? nullptr : *meshes.begin();
-}
-
-FailureOr<int64_t> suffuse::countRanks(Operation *user,
-                                       ArrayRef<StringAttr> axes) {
-  ArrayRef<StringAttr> names;
-  dist::MeshOp mesh = findMesh(user);
-  if (mesh)
-    names = mesh.getMesh().getNames();
-  int64_t ranks = 1;
-  for (StringAttr axis : axes) {
-    const auto *found = llvm::find(names, axis);
-    if (found == names.end())
-      return emitError(user->getLoc()) << fmt::format(
-                 "unknown mesh axis {:?}: the program declares {}", axis.str(),
-                 llvm::map_to_vector(names, std::mem_fn(&StringAttr::str)));
-    if (llvm::count(axes, axis) > 1)
-      return emitError(user->getLoc())
-             << "mesh axis " << axis << " is named twice";
-    ranks *= mesh.getMesh().getSizes()[found - names.begin()];
-  }
-  return ranks;
-}
 
 static Dims prepend(int64_t first, ArrayRef<int64_t> rest) {
   Dims all = {first};
@@ -106,10 +79,7 @@ public:
                                       dist::SplitAttr::get(context, {}, {}));
     dims.front() = dist::SplitAttr::get(context, axes, shards);
     llvm::append_range(dims, own);
-    auto layout = dist::LayoutAttr::get(
-        context, SymbolRefAttr::get(findMesh(user)), dims, {}, Reduction::Sum,
-        rootAxes, /*root_position=*/0);
-    return b.create<dist::ConstrainOp>(batch, layout, isOpen);
+    return constrain(b, batch, dims, rootAxes, isOpen);
   }
 
   /// For an op with no regions, of which some operand varies.

@@ -24,9 +24,6 @@ struct Batch {
   SmallVector<Value> values;
 };
 
-/// How many ranks `axes` span. Reports at `user` those that are unknown.
-FailureOr<int64_t> countRanks(Operation *user, ArrayRef<StringAttr> axes);
-
 /// Writes `block` at the builder, for each of `batches`. They share its loops.
 LogicalResult vectorise(graph::GraphBuilder &b, Block &block,
                         ArrayRef<StringAttr> axes,

@@ -4,12 +4,14 @@ The exported graph stays flat. The body of an op is what was traced since its ar
 """
 
 import json
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from suffuse.errors import Error
 from suffuse.tensors import DTYPE_NAMES, DTYPES, TensorType
@@ -94,13 +96,42 @@ def emit(
     return made
 
 
+class _Watcher(TorchFunctionMode):
+    """Notes the tensors that are made, without keeping them alive."""
+
+    def __init__(self) -> None:
+        self.made: list[weakref.ref[Tensor]] = []
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        for each in result if isinstance(result, tuple | list) else [result]:
+            if isinstance(each, Tensor) and not (args and each is args[0]):
+                self.made.append(weakref.ref(each))
+        return result
+
+
 def trace_body(
     function: Callable[..., Sequence[Tensor]],
     arguments: Sequence[Tensor | TensorType],
     device: torch.device | None = None,
 ) -> Body:
-    made = emit([], arguments, device=device, kind="arguments")
-    return Body(made, list(function(*made)))
+    """The body serves for every call, so a function that keeps a tensor is traced again.
+
+    A table that it has cached then stands outside the body. If it reads something that came from
+    the first call's arguments, the importer refuses that.
+    """
+
+    def trace() -> tuple[Body, bool]:
+        made = emit([], arguments, device=device, kind="arguments")
+        # The function gets copies, which it may change or keep.
+        with _Watcher() as watcher:
+            results = function(*(each.clone() for each in made))
+        yields = [each.clone() for each in results]
+        del results
+        return Body(made, yields), any(each() is not None for each in watcher.made)
+
+    body, has_kept = trace()
+    return trace()[0] if has_kept else body
 
 
 def emit_formula(formula: Callable[[Tensor], Tensor | float]) -> Tensor:

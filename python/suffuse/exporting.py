@@ -42,7 +42,18 @@ class Wrapper(nn.Module):
 
     def __init__(self, function: Callable[..., Any], model: object = None) -> None:
         super().__init__()
-        self.__dict__["function"] = function
+        attributes = vars(model) if isinstance(model, nn.Module) else {}
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            # Export undoes what tracing sets on the modules that it knows, but not on this one.
+            before = dict(attributes)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                attributes.clear()
+                attributes.update(before)
+
+        self.__dict__["function"] = call
         if isinstance(model, nn.Module):
             for table in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
                 self.__dict__[table] = model.__dict__[table]

@@ -8,7 +8,8 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from suffuse.errors import Error
-from suffuse.importer.constraints import find_stale_reads, pin
+from suffuse.importer.aliasing import find_stale_reads, find_writes_out_of_bodies
+from suffuse.importer.constraints import pin
 from suffuse.importer.decompose import mutates
 from suffuse.importer.interface import ConstantOutput, Imported, InputSpec, Placement, ResultOutput
 from suffuse.importer.ir.pair import Pair, pack, unpack
@@ -32,6 +33,11 @@ def import_program(
         raise Error(
             f"{find_origin(node, caller)}: this reads a tensor that was changed in place on the "
             "other side of suffuse.constrain; after the call, use only what it returns"
+        )
+    for node in find_writes_out_of_bodies(exported.graph):
+        raise Error(
+            f"{find_origin(node, caller)}: this changes in place a tensor from outside a loop, "
+            "guidance or map, whose calls cannot keep state"
         )
     exported = _make_functional(exported)
     sources = _Sources(exported, inputs, placement.weights)

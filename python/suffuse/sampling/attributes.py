@@ -9,17 +9,18 @@ import struct
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from suffuse import _native
 from suffuse.emitting import Words, emit_formula
-from suffuse.errors import Error, blaming
+from suffuse.errors import Error
 from suffuse.importer.ir.printer import quote
 from suffuse.options import Options
 from suffuse.program import COMPILER_TURN
 
 
-def spell(value: object) -> str:
+def spell(value: object, name: str = "a value") -> str:
     if isinstance(value, Tensor | np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, bool):
@@ -34,8 +35,15 @@ def spell(value: object) -> str:
     if isinstance(value, str):
         return quote(value)
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(spell, value))}]"
-    raise Error(f"expected a number, a string or a list of them, given {reprlib.repr(value)}")
+        return f"[{', '.join(spell(each, name) for each in value)}]"
+    raise Error(f"{name}: expected a number, a string or a list, given {reprlib.repr(value)}")
+
+
+def as_numbers(name: str, value: object, dtype: torch.dtype) -> Tensor:
+    try:
+        return torch.as_tensor(value, dtype=dtype)
+    except (TypeError, ValueError, RuntimeError):
+        raise Error(f"{name}: expected numbers, given {reprlib.repr(value)}") from None
 
 
 def check_name(subject: str, name: object, known: Sequence[str]) -> str:
@@ -77,11 +85,10 @@ class Named:
         words: Words = []
         for key, value in self.parameters.items():
             words += [", ", f"{key} = "]
-            with blaming(f"{self.name}: {key}"):
-                if callable(value):
-                    words.append(emit_formula(value) if is_traced else "@formula")
-                else:
-                    words.append(spell(value))
+            if callable(value):
+                words.append(emit_formula(value) if is_traced else "@formula")
+            else:
+                words.append(spell(value, key))
         if self.name in ("euler", "own_step"):
             return [f"#sampler.{self.name}"]
         return [f"#sampler.{self.name}<", *words[1:], ">"]

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from suffuse.emitting import Words, emit, is_exporting, spell_types
 from suffuse.errors import Error
-from suffuse.sampling.attributes import check_name, spell, verify
+from suffuse.sampling.attributes import as_numbers, check_name, spell, verify
 from suffuse.sampling.running import check_tensor, draw_seed, run
+from suffuse.sampling.schedulers import Schedule
 from suffuse.sampling.solvers import FLOW_STEPS
 from suffuse.tensors import TensorType, describe
 
@@ -74,6 +75,11 @@ class _Differentiable(torch.autograd.Function):
 
 
 def _check_inputs(scheduler: object, timestep: object, fields: dict[str, object]) -> list[Tensor]:
+    if isinstance(scheduler, Schedule):
+        raise Error(
+            "scheduler: expected one whose steps are set, such as a Rollout or diffusers' own, "
+            f"given {describe(scheduler)}"
+        )
     schedule = {name: getattr(scheduler, name, None) for name in ("sigmas", "timesteps")}
     sigmas, timesteps = (check_tensor(f"scheduler.{n}", value) for n, value in schedule.items())
     x, *others = (check_tensor(name, value) for name, value in fields.items())
@@ -83,9 +89,10 @@ def _check_inputs(scheduler: object, timestep: object, fields: dict[str, object]
     if x.ndim < 2:
         raise Error(f"sample: expected a batch of at least two dimensions, given {describe(x)}")
     if not isinstance(timestep, Tensor):
-        is_whole = torch.as_tensor(timestep).dtype == torch.int64
         dtype = timesteps.dtype if timesteps.is_floating_point() else torch.float64
-        timestep = torch.as_tensor(timestep, dtype=None if is_whole else dtype)
+        timestep = as_numbers("timestep", timestep, dtype)
+    if timestep.numel() not in (1, len(x)):
+        raise Error(f"timestep: expected one, or one for each sample, given {describe(timestep)}")
     return [sigmas, timesteps, timestep.reshape(() if timestep.numel() == 1 else -1), x, *others]
 
 
@@ -116,7 +123,7 @@ def sde_step_with_logprob(
         "diffusion_clip": bool(diffusion_clip),
         "diffusion_clip_value": diffusion_clip_value,
     }
-    parameters = ", ".join(f"{key} = {spell(value)}" for key, value in options.items())
+    parameters = ", ".join(f"{key} = {spell(value, key)}" for key, value in options.items())
     attribute = f"#sampler.{check_name('sde_type', sde_type, FLOW_STEPS)}<{parameters}>"
     verify(sde_type, attribute)
     fields: dict[str, object] = {"sample": sample, "model_output": model_output}

@@ -1,5 +1,6 @@
 """The sampling loop and guidance, for use inside a compiled module."""
 
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -52,13 +53,24 @@ def _emit_times(
     time_steps: Tensor | None,
     sigmas: Tensor | None,
 ) -> tuple[Tensor, int]:
+    if sum(each is not None for each in (steps, time_steps, sigmas)) > 1:
+        raise Error("expected only one of steps, time_steps and sigmas")
     if time_steps is not None:
-        if sigmas is not None:
-            raise Error("time_steps and sigmas cannot both be given")
         words: Words = ["sampler.given_times ", time_steps, f" : {spell_types(time_steps)}"]
         return emit(words, [HANDLE])[0], max(1, check_tensor("time_steps", time_steps).numel() - 1)
     count = check_steps(steps) if sigmas is None else check_tensor("sigmas", sigmas).numel()
     return scheduler.emit_times(count, sigmas), count
+
+
+def _check_floats(dtype: object) -> None:
+    if not isinstance(dtype, torch.dtype) or not dtype.is_floating_point:
+        raise Error(f"the latents: expected a type of float, given {dtype}")
+
+
+def _check_time_eval(time_eval: object, steps: int) -> list[int]:
+    if not isinstance(time_eval, list | tuple | range | set) or not time_eval:
+        raise Error(f"time_eval: expected a list of steps, given {describe(time_eval)}")
+    return sorted({check_integer("time_eval", step, 0, steps - 1) for step in time_eval})
 
 
 def _draw_latents(
@@ -67,6 +79,7 @@ def _draw_latents(
     latents: TensorType,
     device: torch.device | None,
 ) -> Tensor:
+    _check_floats(latents.dtype)
     wide = torch.promote_types(latents.dtype, torch.float32)
     if isinstance(scheduler, Scheduler):
         start = TensorType(wide, latents.shape[:1])
@@ -115,13 +128,17 @@ def sample(
     times, steps = _emit_times(scheduler, steps, time_steps, sigmas)
     if not isinstance(latents, Tensor):
         latents = _draw_latents(scheduler, times, TensorType(dtype, check_shape(latents)), device)
-    x = check_tensor("latents", latents)
-    x = scheduler.place(x) if isinstance(scheduler, Scheduler) else x
-    x = x if layout is None else constrain(x, layout)
+
+    def place(x: Tensor) -> Tensor:
+        x = scheduler.place(x) if isinstance(scheduler, Scheduler) else x
+        return x if layout is None else constrain(x, layout)
+
+    x = place(check_tensor("latents", latents))
+    _check_floats(x.dtype)
     check_name("denoising_type", denoising_type, ("ode", "sde"))
 
     def predict(x: Tensor, t: Tensor) -> Tensor:
-        return _unwrap(model(x, t), x)
+        return place(_unwrap(model(place(x), t), x))
 
     if isinstance(scheduler, Scheduler):
         predicts = check_name("predicts", predicts or "x0", ("x0", "epsilon", "score"))
@@ -160,12 +177,12 @@ def sample(
     batch, *rest = x.shape
     kept: list[TensorType] = []
     is_rollout = isinstance(chosen, Solver) and chosen.name in FLOW_STEPS and time_eval is None
+    if max_steps is not None and not is_rollout:
+        raise Error("max_steps: only a rollout has a limit on its steps")
     room = steps if max_steps is None else check_integer("max_steps", max_steps, steps, MAX_STEPS)
     if time_eval is not None:
-        wanted = {check_integer("time_eval", step, 0, steps - 1) for step in time_eval}
-        if not wanted:
-            raise Error("time_eval: expected at least one step, given none")
-        words.append(f" time_eval {sorted(wanted)}")
+        wanted = _check_time_eval(time_eval, steps)
+        words.append(f" time_eval {wanted}")
         kept = [TensorType(x.dtype, (batch, len(wanted), *rest))]
     elif is_rollout:
         kept = [
@@ -185,7 +202,7 @@ def sample(
 
 
 def as_factor(name: str, value: object) -> Tensor:
-    if isinstance(value, bool) or not isinstance(value, Tensor | int | float):
+    if isinstance(value, bool) or not isinstance(value, Tensor | numbers.Real):
         raise Error(f"{name}: expected a number or a tensor, given {describe(value)}")
     return torch.as_tensor(value, dtype=torch.float32)
 
@@ -205,6 +222,8 @@ def guide(
     the latents, `model` takes from its closure. `cond` and `uncond` may nest alike.
     """
     require_tracing("guide")
+    if not isinstance(axis, str | None):
+        raise Error(f"the axis of guidance: expected a mesh axis, given {describe(axis)}")
     node, leaves = flatten(cond, "cond")
     tensors = list(leaves.values())
     other, others = flatten(uncond, "uncond")

@@ -18,7 +18,7 @@ from suffuse.structure import Constant, Container, Node, Place, name_place
 from suffuse.tensors import describe
 
 # Keys from the root, in a tuple or joined by dots.
-Paths = Sequence[str | tuple[str | int, ...]]
+Paths = Sequence[str | int | tuple[str | int, ...]]
 
 
 def _has_path(node: Node, keys: Sequence[str]) -> bool:
@@ -31,7 +31,7 @@ def _has_path(node: Node, keys: Sequence[str]) -> bool:
 def find_mapped(node: Node, leaves: Mapping[Place, Tensor], unmapped: Paths) -> list[Place]:
     """The leaves that have dimensions, and lie at or below none of the paths."""
     listed = [unmapped] if isinstance(unmapped, str) else unmapped
-    paths = [p.split(".") if isinstance(p, str) else [str(key) for key in p] for p in listed]
+    paths = [[str(key) for key in p] if isinstance(p, tuple) else str(p).split(".") for p in listed]
     for path in paths:
         if not _has_path(node, path):
             raise Error(f"unmapped: the path '{'.'.join(path)}' matches nothing")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +14,7 @@ from suffuse.compiling import compile
 from suffuse.errors import Error
 from suffuse.exporting import Wrapper
 from suffuse.progress import Progress
+from suffuse.sampling.attributes import as_numbers
 from suffuse.sampling.batching import emit_map
 from suffuse.sampling.loop import Rollout, as_factor, check_shape, guide, sample
 from suffuse.sampling.mapping import Paths, find_mapped
@@ -21,7 +23,7 @@ from suffuse.sampling.running import check_tensor
 from suffuse.sampling.schedulers import MAX_STEPS, DomainParallel, as_scheduler, check_steps
 from suffuse.sampling.solvers import OwnStep, Solver, as_solver
 from suffuse.stages import Stages
-from suffuse.structure import Place
+from suffuse.structure import Place, name_place
 from suffuse.tensors import describe
 
 # All samples of a batch have the same.
@@ -36,8 +38,15 @@ def _as_input(name: str, value: Any) -> Any:
     if name == "start_step":
         return torch.tensor(check_integer(name, value, 0, MAX_STEPS))
     if name in _SCHEDULE_INPUTS:
-        return check_tensor(name, torch.as_tensor(value, dtype=torch.float64))
+        return check_tensor(name, as_numbers(name, value, torch.float64))
     return check_tensor(name, value) if name == "latents" else as_factor(name, value)
+
+
+def _replace(old: Any, new: Any) -> Any:
+    """`new`, with whatever keys its dicts leave out as in `old`."""
+    if not isinstance(old, Mapping) or not isinstance(new, Mapping):
+        return new
+    return {**old, **{key: _replace(old.get(key), value) for key, value in new.items()}}
 
 
 class Sampler:
@@ -77,7 +86,6 @@ class Sampler:
         batch_size: int | None = None,
         batch_axis: str | Sequence[str] | None = None,
         unmapped: Paths = (),
-        interleaved: bool = False,
         **options: Any,
     ) -> None:
         if (shape is None) == (latents is None):
@@ -103,7 +111,13 @@ class Sampler:
         if unknown := set(uncond or ()) - set(cond or ()):
             raise Error(f"uncond: '{min(unknown)}' is not in cond")
         has_given_times = time_steps is not None or sigmas is not None
-        self._steps = None if has_given_times else check_steps(steps)
+        self._steps = steps if has_given_times else check_steps(steps)
+        if latents is not None and dtype not in (None, latents.dtype):
+            raise Error(f"dtype: expected that of the latents, {latents.dtype}, given {dtype}")
+        if "seed" in options or "progress" in options:
+            raise Error("seed and progress belong to each call of the sampler")
+        if isinstance(time_eval, Tensor | np.ndarray):
+            time_eval = time_eval.tolist()
         self._is_listed = time_eval is not None
 
         self._model, self._guidance_axis = model, guidance_axis
@@ -130,15 +144,19 @@ class Sampler:
             "device": None if like.is_meta else like.device,
         }
 
-        stages = options.get("stages")
+        stages, interleaved = options.get("stages"), False
         if isinstance(stages, Stages) and stages.micro_batch is not None:
             if batch_size is not None:
                 raise Error("expected either batch_size or the stages' micro_batch, given both")
             batch_size = check_integer("stages: micro_batch", stages.micro_batch, 1, 2**32)
             interleaved, options["stages"] = True, replace(stages, micro_batch=None)
 
+        is_mapped = batch_size is not None or batch_axis is not None
+        if unmapped and not is_mapped:
+            raise Error("unmapped: nothing is mapped without batch_size or batch_axis")
+
         def trace(**inputs: Any) -> Any:
-            if batch_size is None and batch_axis is None and not interleaved:
+            if not is_mapped:
                 return self._trace(self._shape, **inputs)
             return self._trace_in_batches(inputs, batch_size, batch_axis, unmapped, interleaved)
 
@@ -159,10 +177,11 @@ class Sampler:
         def predict(x: Tensor, t: Tensor) -> Any:
             if uncond is None:
                 return self._model(x, t, **keywords)
+            differing = {name: keywords[name] for name in uncond}
             return guide(
                 lambda own: self._model(x, t, **keywords | own),
-                {name: keywords[name] for name in uncond},
-                uncond,
+                differing,
+                _replace(differing, uncond),
                 guidance_scale,
                 rescale=guidance_rescale,
                 axis=self._guidance_axis,
@@ -181,11 +200,16 @@ class Sampler:
         """The model is traced for a batch of one, which the compiler widens."""
         count = self._shape[0]
         node, leaves = flatten(inputs, "inputs")
-        batches = {
-            place: leaves[place][:, None]
-            for place in find_mapped(node, leaves, unmapped)
-            if len(leaves[place]) == count and place[1] not in _SCHEDULE_INPUTS
-        }
+        batches = {}
+        for place in find_mapped(node, leaves, unmapped):
+            if place[1] in _SCHEDULE_INPUTS or len(leaves[place]) == 1:
+                continue
+            if len(leaves[place]) != count:
+                raise Error(
+                    f"{name_place(place[1:])}: expected a batch of {count} or of 1, given "
+                    f"{describe(leaves[place])}; list it as unmapped to share it"
+                )
+            batches[place] = leaves[place][:, None]
 
         def trace_one(parts: dict[Place, Tensor]) -> Tensor | Rollout:
             own = unflatten(node, [parts.get(place, leaf) for place, leaf in leaves.items()])
@@ -215,16 +239,20 @@ class Sampler:
                     + ", ".join(["steps"] * (self._steps is not None) + list(values))
                 )
             value = _as_input(name, value)
-            values[name] = values[name] | value if isinstance(value, dict) else value
+            values[name] = _replace(values[name], value)
         if steps is not None:
             values["steps"] = steps = check_steps(steps)
         result = self.program(seed=seed, progress=progress, **values)
         if self._is_listed:
             return list(result.unbind(1))
-        steps = steps or self._steps
-        if not isinstance(result, Rollout) or steps is None:
+        if not isinstance(result, Rollout):
             return result
+        start = int(values.get("start_step", 0))
+        end = steps or self._steps or len(result.timesteps)
         latents, log_probs, timesteps, sigmas = result
         return Rollout(
-            latents[:, : steps + 1], log_probs[:, :steps], timesteps[:steps], sigmas[: steps + 1]
+            latents[:, start : end + 1],
+            log_probs[:, start:end],
+            timesteps[start:end],
+            sigmas[start : end + 1],
         )

@@ -11,7 +11,7 @@ from torch import Tensor
 from suffuse.checks import check_integer, check_path
 from suffuse.constraining import constrain
 from suffuse.emitting import HANDLE, Words, emit, spell_types
-from suffuse.errors import Error, blaming
+from suffuse.errors import Error
 from suffuse.layouts import check_mesh
 from suffuse.sampling.attributes import Named, check_name, spell, verify
 from suffuse.sampling.running import check_tensor, draw_seed, run
@@ -89,6 +89,10 @@ class Scheduler(Schedule):
         get_seed: Callable[[], int] = int,
     ) -> Tensor:
         checked = [check_tensor(name, value) for name, value in tensors.items()]
+        for name, tensor in zip(tensors, checked, strict=True):
+            if not tensor.is_floating_point() or (name == "t" and tensor.ndim != 1):
+                wanted = "a float for each sample" if name == "t" else "floats"
+                raise Error(f"{name}: expected {wanted}, given {describe(tensor)}")
         result: Tensor = run((self, key), function, checked, get_seed, self._options)
         return result
 
@@ -152,6 +156,8 @@ class Scheduler(Schedule):
         self, shape: Sequence[int], t: Tensor, *, generator: torch.Generator | None = None
     ) -> Tensor:
         """sigma(t) * noise, of shape [batch, *shape]."""
+        if not isinstance(shape, tuple | list):
+            raise Error(f"shape: expected the extents of one sample, given {describe(shape)}")
         extents = tuple(check_integer("shape", extent, 1, 2**40) for extent in shape)
 
         def draw(t: Tensor) -> Tensor:
@@ -250,17 +256,18 @@ class DiffusersScheduler(Schedule):
         if isinstance(config, str | os.PathLike):
             config = _read_config(config)
         elif not isinstance(config, Mapping) and hasattr(config, "config"):
-            # The config of a scheduler made from another's still names that one's class.
-            config = {**config.config, "_class_name": type(config).__name__}
+            # A config names the class that it was first made for, and misses `set_shift`.
+            live = {"_class_name": type(config).__name__, "shift": vars(config).get("_shift")}
+            config = {**config.config, **{k: v for k, v in live.items() if v is not None}}
         if not isinstance(config, Mapping):
             raise Error(f"expected a scheduler or its config, given {describe(config)}")
         self.config = {**config, **options}
-        entries = []
+        given = [key for key, value in options.items() if value is not None]
+        entries = [f"_options = {spell(given)}"] if given else []
         for key, value in self.config.items():
             is_note = str(key).startswith("_") and key != "_class_name"
             if value is not None and not is_note:
-                with blaming(key):
-                    entries.append(f"{spell(str(key))} = {spell(value)}")
+                entries.append(f"{spell(str(key))} = {spell(value, key)}")
         self._attribute = f"#sampler.diffusers<{{{', '.join(entries)}}}>"
         verify(str(self.config.get("_class_name", "scheduler")), self._attribute)
 
@@ -278,6 +285,8 @@ class DiffusersScheduler(Schedule):
 def as_scheduler(scheduler: object) -> Scheduler | DiffusersScheduler:
     if isinstance(scheduler, Scheduler | DiffusersScheduler):
         return scheduler
-    if isinstance(scheduler, str) and not os.path.exists(scheduler):  # noqa: PTH110
-        return Scheduler(scheduler)
+    if isinstance(scheduler, str):
+        is_path = os.sep in scheduler or check_path("scheduler", scheduler).exists()
+        if scheduler in _NAMES or not is_path:
+            return Scheduler(scheduler)
     return DiffusersScheduler(scheduler)

@@ -134,7 +134,6 @@ LAYOUTS = [
     (3, {"batch_size": 2}),
     (7, {"batch_size": 2, "batch_axis": "dp", "mesh": {"dp": 2, "h": 2}, "layout": ROWS}),
     (5, {"batch_axis": "dp", "guidance_axis": "cfg", "mesh": {"dp": 2, "cfg": 2}}),
-    (5, {"batch_size": 2, "interleaved": True}),
 ]
 
 

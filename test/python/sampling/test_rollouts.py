@@ -62,6 +62,30 @@ def test_a_rollout_has_every_step(kind, target):
         sampler(steps=6)
 
 
+def test_a_resumed_rollout_has_its_own_steps_alone(target):
+    options = {"steps": 4, "target": target}
+    whole = suffuse.Sampler(lambda x, t: x / 2, FLOW, "flow_sde", shape=SHAPE, **options)()
+    rest = suffuse.Sampler(
+        lambda x, t: x / 2, FLOW, "flow_sde", latents=whole.latents[:, 1], start_step=1, **options
+    )()
+    for got, want in zip(rest, whole, strict=True):
+        assert torch.equal(got, want[:, 1:] if want.ndim > 1 else want[1:])
+
+
+@pytest.mark.parametrize(
+    ("schedule", "message"),
+    [
+        ({"sigmas": [1, 0.5, 0]}, "the sigmas must leave out the final 0"),
+        ({"sigmas": [2, 0.5]}, r"the sigmas must lie in \[0, 1\], but one is 2"),
+        ({"sigmas": [1, 0.7, 0.7]}, r"the sigmas are out of order: 0\.7 follows 0\.7"),
+        ({"time_steps": [1000, 500, 0]}, r"its sigmas, must lie in \[0, 1\], but one is 1000"),
+    ],
+)
+def test_schedules_that_are_refused(schedule, message):
+    with pytest.raises(suffuse.Error, match=message):
+        suffuse.Sampler(lambda x, t: x, FLOW, "flow_sde", shape=(1, 2), **schedule)()
+
+
 class Scorer(torch.nn.Module):
     def __init__(self, kind):
         super().__init__()

@@ -96,6 +96,8 @@ def test_a_run_resumes_from_one_of_its_own_steps(target):
     assert_close(rest(seed=3, start_step=3), last, 1e-6)
     with pytest.raises(suffuse.Error, match=r"cannot start at step 6, outside \[0, 6\)"):
         rest(start_step=6)
+    with pytest.raises(suffuse.Error, match="time_eval has 1, before the first step 2"):
+        suffuse.Sampler(model, "edm", latents=third, start_step=2, time_eval=[1], **options)()
 
 
 def test_given_times(target):
@@ -104,6 +106,8 @@ def test_given_times(target):
     assert_close(sampler(time_steps=[2, 0.5, 0]), heun(in_float64(model), latents, [2, 0.5, 0]))
     with pytest.raises(suffuse.Error, match=r"the times are out of order: 2\.5 follows 0\.3"):
         sampler(time_steps=[3, 0.3, 2.5])
+    with pytest.raises(suffuse.Error, match=r"the times must lie in \[0, inf\], but one is -1"):
+        sampler(time_steps=[1, 0, -1])
 
 
 def test_a_scheduler_a_solver_and_churn_of_ones_own(target):
@@ -172,6 +176,15 @@ def test_memory_does_not_grow_with_the_steps():
         ({"time_eval": [3]}, "time_eval: expected an integer from 0 to 2, given 3"),
         ({"predicts": "v"}, "predicts: expected one of x0, epsilon, score, given 'v'"),
         ({"guidance_scale": 2}, "guidance needs both uncond and guidance_scale"),
+        ({"time_steps": [2, 1]}, "expected only one of steps, time_steps and sigmas"),
+        ({"time_eval": 1}, "time_eval: expected a list of steps, given 1"),
+        ({"max_steps": 5}, "max_steps: only a rollout"),
+        ({"dtype": torch.int64}, "expected a type of float, given torch.int64"),
+        ({"batch_axis": 0}, "expected a mesh axis or several, given 0"),
+        (
+            {"cond": {"gain": torch.ones(4)}, "batch_size": 2},
+            r"cond\['gain'\]: expected a batch of 3 or of 1, .* list it as unmapped",
+        ),
         ({"batch_axis": "dp"}, 'unknown mesh axis "dp"'),
         ({"model": lambda x, t: x[:1]}, r"the model: expected .* shape \(3, 2, 9, 6\)"),
     ],

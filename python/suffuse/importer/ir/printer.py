@@ -3,11 +3,17 @@
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from suffuse.errors import Error
 from suffuse.importer.interface import InputSpec, Placement
 from suffuse.importer.ir.compound import Argument, Compound, Function, Result
 from suffuse.importer.ir.value import Value
 from suffuse.layouts import Layout
 from suffuse.stages import Stages
+
+_ESCAPE = (
+    "cannot compile the module: a tensor from one call of the model, solver or mapped function is "
+    "used in the next, or after them; they cannot keep state, and give only what they return"
+)
 
 
 def quote(text: str) -> str:
@@ -62,17 +68,18 @@ class _Writer:
         self._location = location
         self._numbers = itertools.count()
 
-    def write(self, values: Sequence[Value]) -> list[str]:
+    def write(self, values: Sequence[Value], arguments: Sequence[Value] = ()) -> list[str]:
         """The lines of a block. Each op with a body takes back those written since it began."""
         lines: list[str] = []
-        starts: dict[Value, int] = {}
+        # Where each open body began: among the lines, and among the names.
+        starts: dict[Value, tuple[int, int]] = {}
         for value in values:
             if isinstance(value, Result):
-                self.names[value] = f"{self.names[value.operands[0]]}#{value.index}"
+                self.names[value] = f"{self.get_name(value.operands[0])}#{value.index}"
                 continue
             name = self.names[value] = f"%{next(self._numbers)}"
             if isinstance(value, Argument):
-                starts[value] = len(lines)
+                starts[value] = len(lines), len(self.names) - 1
             elif isinstance(value, Function):
                 self._write_function(value)
             elif not isinstance(value, Compound):
@@ -82,7 +89,7 @@ class _Writer:
                     f"  {name}:{value.results} = {self._spell(value)} {self._locate(value)}"
                 )
             else:
-                start = starts[value.arguments[0]]
+                start, first_name = starts[value.arguments[0]]
                 lines[start:] = [
                     f"  {name}:{value.results} = {self._spell(value)} {{",
                     f"  ^bb0({self._declare(value)}):",
@@ -90,12 +97,26 @@ class _Writer:
                     f"    sampler.yield {self._list_yields(value)}",
                     f"  }} {self._locate(value)}",
                 ]
+                inner = list(self.names)[first_name:-1]
+                for each in inner:
+                    del self.names[each]
+                for each in value.arguments:
+                    del starts[each]
+        if starts.keys() - set(arguments):
+            raise Error(_ESCAPE)
         return lines
+
+    def get_name(self, value: Value) -> str:
+        if value not in self.names:
+            raise Error(_ESCAPE)
+        return self.names[value]
 
     def _write_function(self, function: Function) -> None:
         name = self.names[function] = self.names[function].replace("%", "@formula")
         own = _Writer(self._location, {})
-        lines = own.write(reachable([*function.arguments, *function.yields], lambda _: True))
+        lines = own.write(
+            reachable([*function.arguments, *function.yields], lambda _: True), function.arguments
+        )
         self.functions += [
             f"func.func private {name}({own._declare(function)}) -> {_types(function.yields)} {{",
             *lines,
@@ -105,7 +126,7 @@ class _Writer:
 
     def _spell(self, value: Value) -> str:
         return value.op.format(
-            *(self.names[operand] for operand in value.operands),
+            *(self.get_name(operand) for operand in value.operands),
             type=value.type,
             input=_types(value.operands[:1]),
             signature=f"({_types(value.operands)}) -> {value.type}",
@@ -120,7 +141,7 @@ class _Writer:
         )
 
     def _list_yields(self, op: Compound) -> str:
-        names = ", ".join(self.names[each] for each in op.yields)
+        names = ", ".join(self.get_name(each) for each in op.yields)
         return f"{names} : {_types(op.yields)} {self._locate(op)}"
 
 
@@ -138,7 +159,7 @@ def print_module(
         f"{names[value]}: {value.type} {_attributes(spec)} loc({quote(spec.name)}({location}))"
         for value, spec in arguments.items()
     )
-    returned = ", ".join(names[result] for result in results)
+    returned = ", ".join(writer.get_name(result) for result in results)
     lines = [
         *([f"{_mesh(placement)} loc({location})"] if placement.mesh else []),
         *([f"{_pipeline(placement.stages)} loc({location})"] if placement.stages else []),

@@ -1,0 +1,65 @@
+"""Finds changes in place that would mean something else in a compiled program."""
+
+import json
+from collections.abc import Iterator
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import Graph, Node
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from suffuse.constraining import CONSTRAIN
+from suffuse.emitting import EMIT
+
+
+def _find_storage(node: object) -> StorageWeakRef | None:
+    example = node.meta.get("val") if isinstance(node, Node) else None
+    if not isinstance(example, torch.Tensor) or example.layout != torch.strided:
+        return None
+    return StorageWeakRef(example.untyped_storage())  # type: ignore[no-untyped-call]
+
+
+def _find_written(node: Node) -> Iterator[object]:
+    if isinstance(node.target, OpOverload):
+        for i, formal in enumerate(node.target._schema.arguments):
+            if formal.alias_info and formal.alias_info.is_write:
+                yield node.args[i] if i < len(node.args) else node.kwargs.get(formal.name)
+
+
+def find_stale_reads(graph: Graph) -> Iterator[Node]:
+    """The ops that would miss a change in place, made on the other side of a constraint.
+
+    In eager PyTorch a constraint returns its argument, but in the graph it returns a copy.
+    """
+    if not graph.find_nodes(op="call_function", target=CONSTRAIN):
+        return
+    copies: dict[StorageWeakRef | None, set[StorageWeakRef | None]] = {}
+    stale: set[StorageWeakRef | None] = set()
+    for node in graph.nodes:
+        if any(_find_storage(operand) in stale for operand in node.all_input_nodes):
+            yield node
+        if node.target is CONSTRAIN:
+            source, copy = _find_storage(node.args[0]), _find_storage(node)
+            copies[copy] = copies.setdefault(source, {source})
+            copies[copy].add(copy)
+        for storage in map(_find_storage, _find_written(node)):
+            stale |= copies.get(storage, set()) - {storage}
+
+
+def find_writes_out_of_bodies(graph: Graph) -> Iterator[Node]:
+    """The ops in the body of a loop, guidance or map that change a tensor from before it."""
+    places = {node: place for place, node in enumerate(graph.nodes)}
+    bodies = []
+    for node in graph.find_nodes(op="call_function", target=EMIT):
+        _, operands, text = node.args
+        if count := (recipe := json.loads(text))["arguments"]:
+            opening = operands[-recipe["yields"] - count].args[0]
+            bodies.append((places[opening], places[node]))
+    if not bodies:
+        return
+    births: dict[StorageWeakRef | None, int] = {}
+    for node, place in places.items():
+        births.setdefault(_find_storage(node), place)
+        for storage in filter(None, map(_find_storage, _find_written(node))):
+            if any(births[storage] < start < place < end for start, end in bodies):
+                yield node
