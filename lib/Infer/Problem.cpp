@@ -48,14 +48,21 @@ private:
     }
   }
 
-  /// A carried value keeps one layout.
+  /// A carried value keeps one layout. One that only collects pieces comes
+  /// after the body, when it is known how they lie.
   void visit(graph::LoopOp loop) {
+    auto tieCarried = [&](bool collects) {
+      for (auto [init, next, result, carried] :
+           llvm::zip(loop.getInitsMutable(), loop.getYield()->getOpOperands(),
+                     loop.getResults(), loop.getCarried()))
+        if (static_cast<bool>(next.get().getDefiningOp<graph::PutRowsOp>()) ==
+            collects)
+          tie({&init, &next}, {result, carried});
+    };
     replicate({}, loop.getRow());
-    for (auto [init, next, result, carried] :
-         llvm::zip(loop.getInitsMutable(), loop.getYield()->getOpOperands(),
-                   loop.getResults(), loop.getCarried()))
-      tie({&init, &next}, {result, carried});
+    tieCarried(/*collects=*/false);
     visit(loop.getBody().front());
+    tieCarried(/*collects=*/true);
   }
 
   void visit(graph::IfOp branch) {

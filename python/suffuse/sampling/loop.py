@@ -17,6 +17,7 @@ from suffuse.sampling.running import check_tensor, require_tracing
 from suffuse.sampling.schedulers import (
     MAX_STEPS,
     DiffusersScheduler,
+    Schedule,
     Scheduler,
     as_scheduler,
     check_steps,
@@ -48,7 +49,7 @@ def _unwrap(output: object, like: Tensor | None = None) -> Tensor:
 
 
 def _emit_times(
-    scheduler: Scheduler | DiffusersScheduler,
+    scheduler: Schedule,
     steps: int | None,
     time_steps: Tensor | None,
     sigmas: Tensor | None,
@@ -60,6 +61,26 @@ def _emit_times(
         return emit(words, [HANDLE])[0], max(1, check_tensor("time_steps", time_steps).numel() - 1)
     count = check_steps(steps) if sigmas is None else check_tensor("sigmas", sigmas).numel()
     return scheduler.emit_times(count, sigmas), count
+
+
+def _read_schedule(scheduler: Schedule, times: Tensor, room: int) -> tuple[Tensor, Tensor]:
+    return (
+        scheduler.emit_part("timesteps", times, room, dtype=torch.float32),
+        scheduler.emit_part("sigmas", times, room + 1, dtype=torch.float32),
+    )
+
+
+def complete_rollout(
+    latents: Tensor,
+    log_probs: Tensor,
+    scheduler: Schedule,
+    steps: int | None,
+    time_steps: Tensor | None,
+    sigmas: Tensor | None,
+) -> Rollout:
+    """Adds the schedule outside a map, which would stack a copy for each example."""
+    times, _ = _emit_times(scheduler, steps, time_steps, sigmas)
+    return Rollout(latents, log_probs, *_read_schedule(scheduler, times, log_probs.shape[1]))
 
 
 def _check_floats(dtype: object) -> None:
@@ -193,12 +214,7 @@ def sample(
     results = emit(words, [x, *kept], body)
     if not is_rollout:
         return results[-1]
-    return Rollout(
-        results[1],
-        results[2],
-        scheduler.emit_part("timesteps", times, room, dtype=torch.float32),
-        scheduler.emit_part("sigmas", times, room + 1, dtype=torch.float32),
-    )
+    return Rollout(results[1], results[2], *_read_schedule(scheduler, times, room))
 
 
 def as_factor(name: str, value: object) -> Tensor:

@@ -16,7 +16,7 @@ from suffuse.exporting import Wrapper
 from suffuse.progress import Progress
 from suffuse.sampling.attributes import as_numbers
 from suffuse.sampling.batching import emit_map
-from suffuse.sampling.loop import Rollout, as_factor, check_shape, guide, sample
+from suffuse.sampling.loop import Rollout, as_factor, check_shape, complete_rollout, guide, sample
 from suffuse.sampling.mapping import Paths, find_mapped
 from suffuse.sampling.nesting import flatten, unflatten
 from suffuse.sampling.running import check_tensor
@@ -211,17 +211,20 @@ class Sampler:
                 )
             batches[place] = leaves[place][:, None]
 
-        def trace_one(parts: dict[Place, Tensor]) -> Tensor | Rollout:
+        def trace_one(parts: dict[Place, Tensor]) -> list[Tensor]:
             own = unflatten(node, [parts.get(place, leaf) for place, leaf in leaves.items()])
-            return self._trace((1, *self._shape[1:]), **own)
+            result = self._trace((1, *self._shape[1:]), **own)
+            return [result] if isinstance(result, Tensor) else [result.latents, result.log_probs]
 
-        result: Tensor | Rollout = emit_map(
-            trace_one, batches, count, batch_size, axis, is_interleaved
+        stacks = emit_map(trace_one, batches, count, batch_size, axis, is_interleaved)
+        results: list[Tensor] = [stack.squeeze(1) for stack in stacks]
+        if len(results) == 1:
+            return results[0]
+        latents, log_probs = results
+        given = map(inputs.get, _SCHEDULE_INPUTS)
+        return complete_rollout(
+            latents, log_probs, self._settings["scheduler"], self._steps, *given
         )
-        if not isinstance(result, Rollout):
-            return result.squeeze(1)
-        latents, log_probs, timesteps, sigmas = result
-        return Rollout(latents.squeeze(1), log_probs.squeeze(1), timesteps[0], sigmas[0])
 
     def __call__(
         self, *, seed: int = 0, steps: int | None = None, progress: Progress = None, **inputs: Any

@@ -39,7 +39,9 @@ def test_pipeline(tmp_path):
     )
     diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler()).save_pretrained(tmp_path)
     picture = tmp_path / "row.png"
-    images = run("pipeline", [str(tmp_path), "--images=2", "--steps=4", f"--output={picture}"])
+    images = run(
+        "from_diffusers", [str(tmp_path), "--images=2", "--steps=4", f"--output={picture}"]
+    )
     assert Image.open(picture).size == (16, 8)
 
     exact, scheduler = (

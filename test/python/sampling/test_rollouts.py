@@ -128,6 +128,17 @@ def test_a_rollout_writes_its_steps_in_place():
     assert measure(200) - measure(2) < 2 * 2 * 32 * 32 * 4
 
 
+@pytest.mark.parametrize("batches", [{}, {"batch_axis": "dp", "batch_size": 2}])
+def test_a_trajectory_stays_where_it_is_made(batches):
+    shape, options = (7, 2, 64, 64), {"mesh": {"dp": 2, "h": 2}, "layout": ROWS}
+    sampler = suffuse.Sampler(
+        Denoiser(), FLOW, "flow_sde", shape=shape, steps=3, **options | batches
+    )
+    assert (
+        max(each["bytes"] for each in sampler.program.report()["collectives"]) < 2 * 64 * 64 * 4 * 2
+    )
+
+
 @pytest.mark.parametrize("kind", ["flow_sde", "flow_cps"])
 @pytest.mark.parametrize("origin", ["drawn", "given", "deterministic"])
 def test_gradients(kind, origin):
