@@ -17,7 +17,15 @@ def read_examples(page, language):
 
 
 def test_the_readme_shows_the_example_that_the_package_is_tested_on():
-    assert read_examples("README.md", "python") == read_examples("docs/python.md", "python")[:1]
+    assert read_examples("README.md", "python")[0] == read_examples("docs/python.md", "python")[0]
+
+
+def test_the_sampler_in_the_readme(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(compile("".join(read_examples("README.md", "python")), "example.py", "exec"), names)
+    assert names["images"].shape == names["x"].shape
+    assert names["images"].isfinite().all()
 
 
 def test_the_sampler_in_the_manual(compile_ir):
