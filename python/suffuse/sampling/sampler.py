@@ -1,5 +1,6 @@
 """A model, a scheduler and a solver as one compiled program."""
 
+import copy
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -161,6 +162,7 @@ class Sampler:
             return self._trace_in_batches(inputs, batch_size, batch_axis, unmapped, interleaved)
 
         self.program = compile(Wrapper(trace, model), (), self._inputs, **options)
+        self._call: Callable[..., Any] = self.program
 
     def _trace(
         self,
@@ -226,6 +228,12 @@ class Sampler:
             latents, log_probs, self._settings["scheduler"], self._steps, *given
         )
 
+    def using(self, **settings: Any) -> "Sampler":
+        """This sampler, with calls that have the settings of `Program.using`."""
+        other = copy.copy(self)
+        other._call = self.program.using(**settings)
+        return other
+
     def __call__(
         self, *, seed: int = 0, steps: int | None = None, progress: Progress = None, **inputs: Any
     ) -> Any:
@@ -245,8 +253,8 @@ class Sampler:
             values[name] = _replace(values[name], value)
         if steps is not None:
             values["steps"] = steps = check_steps(steps)
-        result = self.program(seed=seed, progress=progress, **values)
-        if self._is_listed:
+        result = self._call(seed=seed, progress=progress, **values)
+        if self._is_listed and result is not None:
             return list(result.unbind(1))
         if not isinstance(result, Rollout):
             return result

@@ -154,6 +154,14 @@ def test_progress_and_cancelling(target, capsys):
     assert "] 8/8 steps" in capsys.readouterr().err
 
 
+def test_the_settings_of_a_program(tmp_path):
+    sampler = suffuse.Sampler(lambda x, t: x.log(), "edm", shape=SHAPE, steps=2)
+    sampler.using(trace=tmp_path / "trace.json")()
+    assert "traceEvents" in (tmp_path / "trace.json").read_text()
+    with pytest.raises(suffuse.Error, match="NaN"):
+        sampler.using(check_finite=True)()
+
+
 def test_memory_does_not_grow_with_the_steps():
     def measure(**options):
         sampler = suffuse.Sampler(Denoiser(), "edm", shape=(2, 2, 32, 32), **options)

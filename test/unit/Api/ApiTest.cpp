@@ -8,6 +8,7 @@
 #include <malloc.h>
 
 #include <array>
+#include <csignal>
 #include <thread>
 
 using namespace suffuse;
@@ -25,7 +26,8 @@ constexpr std::array<float, 3> weights = {1, 10, 100};
 static Program load(const CompileOptions &options = {}) {
   Program program =
       Program::fromBytes(compile(dotProduct, options).bundle, {.threads = 1});
-  program.setWeights({{program.getWeights()[0], std::as_bytes(std::span(weights))}});
+  program.setWeights(
+      {{program.getWeights()[0], std::as_bytes(std::span(weights))}});
   return program;
 }
 
@@ -71,6 +73,17 @@ TEST(Api, CompilesAndRunsOnSeveralThreadsAtOnce) {
     });
 }
 
+TEST(Api, LeavesTheHostsSignalsAlone) {
+  Program program = load();
+  EXPECT_EQ(run(program, 1), 321);
+  for (int number : {SIGINT, SIGTERM, SIGUSR1}) {
+    struct sigaction action{};
+    sigaction(number, nullptr, &action);
+    EXPECT_TRUE(action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN)
+        << number;
+  }
+}
+
 static int64_t countEntries(const char *folder) {
   return std::distance(std::filesystem::directory_iterator(folder), {});
 }
@@ -81,6 +94,8 @@ TEST(Api, LeaksNothingInAThousandCycles) {
       Program program = load();
       ASSERT_EQ(run(program, i), 320 + i);
     }
+    // A thread stays listed for a moment after it is joined.
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
   };
   // What the libraries keep for good, they make in the first few.
   cycle(20);
@@ -115,7 +130,8 @@ TEST(CApi, GivesDiagnostics) {
   EXPECT_EQ(first->line, 2);
   EXPECT_TRUE(take(error).starts_with("m.mlir:2:3: error: "));
 
-  EXPECT_EQ(take(suffuseCompile(nullptr, 0, nullptr, &bundle)), "source is NULL");
+  EXPECT_EQ(take(suffuseCompile(nullptr, 0, nullptr, &bundle)),
+            "source is NULL");
   options.size = 0;
   EXPECT_TRUE(take(suffuseCompile("", 0, &options, &bundle))
                   .starts_with("the options' size is 0"));
@@ -128,10 +144,12 @@ TEST(CApi, RunsOnTheCallersBuffers) {
                                          &program)),
             "");
   size_t count = 0;
-  const SuffusePort *port = suffuseProgramGetPorts(program, SuffuseWeights, &count);
+  const SuffusePort *port =
+      suffuseProgramGetPorts(program, SuffuseWeights, &count);
   ASSERT_EQ(count, 1);
   EXPECT_STREQ(port->name, "w");
-  EXPECT_TRUE(port->dtype == SuffuseF32 && port->rank == 1 && port->shape[0] == 3);
+  EXPECT_TRUE(port->dtype == SuffuseF32 && port->rank == 1 &&
+              port->shape[0] == 3);
 
   std::array<float, 3> x = {1, 2, 3};
   float sum = 0;
@@ -139,11 +157,13 @@ TEST(CApi, RunsOnTheCallersBuffers) {
   EXPECT_EQ(take(suffuseProgramRun(program, &input, 1, &output, 1, nullptr)),
             "the program's weights have not been loaded");
   EXPECT_EQ(take(suffuseProgramSetWeights(program, &input, 1)), "");
-  EXPECT_EQ(take(suffuseProgramRun(program, &input, 1, &output, 1, nullptr)), "");
+  EXPECT_EQ(take(suffuseProgramRun(program, &input, 1, &output, 1, nullptr)),
+            "");
   EXPECT_EQ(sum, 14);
 
-  SuffuseCallOptions options{.size = sizeof options,
-                             .progress = [](void *, int64_t, int64_t) { return false; }};
+  SuffuseCallOptions options{
+      .size = sizeof options,
+      .progress = [](void *, int64_t, int64_t) { return false; }};
   EXPECT_EQ(take(suffuseProgramRun(program, &input, 1, &output, 1, &options)),
             "the call was cancelled");
   suffuseProgramDestroy(program);
