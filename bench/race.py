@@ -39,7 +39,7 @@ def race(name: str, rounds: int) -> dict[str, Any]:
         contenders[contender](*inputs)
 
     # Suffuse goes first, so whatever PyTorch sets up on first use is charged to it.
-    compilers = {
+    compilers: dict[str, Callable[[], Callable[..., Any]]] = {
         "suffuse": partial(suffuse.compile, module, inputs, threads=CORES),
         "torch.compile": partial(torch.compile, copy.deepcopy(module), options={"freezing": True}),
     }

@@ -5,6 +5,7 @@ import argparse
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -52,7 +53,10 @@ def main() -> None:
     compiled = torch.compile(denoiser, options={"freezing": True})
 
     latents = SIGMA_MAX * torch.randn(1, 1, HEIGHT, WIDTH)
-    calls = {"torch.compile": lambda: solve(compiled, latents), "suffuse": lambda: program(latents)}
+    calls: dict[str, Callable[[], Tensor]] = {
+        "torch.compile": partial(solve, compiled, latents),
+        "suffuse": partial(program, latents),
+    }
     check("the terrain", calls["suffuse"](), calls["torch.compile"](), 1e-3)
     record("race-terrain", {"seconds": time_in_turns(calls, arguments.rounds)})
 
