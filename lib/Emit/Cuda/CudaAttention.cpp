@@ -128,7 +128,10 @@ private:
     int64_t run = std::gcd(
         source.columns,
         alignments[cast<BlockArgument>(source.buffer).getArgNumber()] / size);
-    int64_t runs = shared->columns / run;
+    // LLVM may join the reads of a row's last elements into one whole access.
+    Matrix padded = *shared;
+    padded.columns = llvm::alignTo(padded.columns, accessBytes / size);
+    int64_t runs = llvm::divideCeil(padded.columns, run);
     emitFor(getId<gpu::ThreadIdOp>(), getInteger(shared->rows * runs),
             *op.getThreads(), {}, [&](Expr row, const Exprs &) {
               Expr column = takeDigit(row, runs) * run;
@@ -137,7 +140,7 @@ private:
               Value elements =
                   loadRun(source, source.getOffset(part.row + row, from), run);
               vector::StoreOp::create(b, elements, shared->buffer,
-                                      toIndex(shared->getOffset(row, column)),
+                                      toIndex(padded.getOffset(row, column)),
                                       /*nontemporal=*/false,
                                       llvm::Align(run * size));
               return Exprs();
