@@ -60,10 +60,12 @@ Target LocalRanks::openTarget(const LoadOptions &options) const {
   checkHostMemory(bundle, job ? job->getHostRanks() : own, own);
 
   bool maySpin = coreSharers * threadsEach <= countUsableCores();
-  return {
-      [this](int64_t) { return makeCpuDevice(bundle, hostCode, threadsEach); },
-      job ? makeMpiNetwork(bundle, *job, /*isHostMemory=*/true, maySpin)
-          : std::make_unique<ThreadNetwork>(bundle, maySpin)};
+  return {[this](int64_t rank) {
+            takeShareOfCores(rank - firstRank, count, threadsEach);
+            return makeCpuDevice(bundle, hostCode, threadsEach);
+          },
+          job ? makeMpiNetwork(bundle, *job, /*isHostMemory=*/true, maySpin)
+              : std::make_unique<ThreadNetwork>(bundle, maySpin)};
 }
 
 void LocalRanks::start() {

@@ -2,6 +2,8 @@
 
 #include "lib/Runtime/Cpu/Team.h"
 
+#include <sched.h>
+
 // Clang's OpenMP pragmas and its omp.h are for libomp, so this is libgomp's own
 // interface: what GCC emits for `#pragma omp parallel`.
 // NOLINTBEGIN(readability-identifier-naming)
@@ -20,6 +22,19 @@ namespace suffuse::runtime {
 
 // libgomp counts the affinity mask, as it was before OMP_PROC_BIND narrowed it.
 int64_t countUsableCores() { return omp_get_num_procs(); }
+
+void takeShareOfCores(int64_t share, int64_t shares, int64_t threads) {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0 ||
+      CPU_COUNT(&cores) != shares * threads)
+    return;
+  int64_t seen = 0;
+  for (int core = 0; core < CPU_SETSIZE; ++core)
+    if (CPU_ISSET(core, &cores) && seen++ / threads != share)
+      CPU_CLR(core, &cores);
+  // A refusal costs only speed.
+  sched_setaffinity(0, sizeof cores, &cores);
+}
 
 void setTeamSize(int64_t threads) {
   // oneDNN divides its work beforehand, for exactly this many threads.

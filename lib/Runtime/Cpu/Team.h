@@ -15,6 +15,11 @@ namespace suffuse::runtime {
 /// The cores that this process may run on.
 int64_t countUsableCores();
 
+/// Keeps this thread and its team to their own cores, if `shares` teams of this
+/// size fill all that it may use. A scheduler would often wake a rank on the
+/// core of the one that woke it, and leave another idle.
+void takeShareOfCores(int64_t share, int64_t shares, int64_t threads);
+
 /// For this thread's team alone, in oneDNN too.
 void setTeamSize(int64_t threads);
 
