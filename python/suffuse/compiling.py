@@ -76,7 +76,9 @@ def compile(
     traced = module
     if stages and stages.micro_batch:
         batch_axes = next((layout[0] for layout in found.values() if layout), ())
-        traced = in_micro_batches(module, stages.micro_batch, batch_axes)
+        traced = in_micro_batches(
+            module, list(example.arguments), stages.micro_batch, batch_axes, stages.unmapped
+        )
     with COMPILER_TURN:
         with checking_boundaries(stages, module):
             exported, names = export(traced, example)

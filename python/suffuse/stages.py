@@ -30,8 +30,8 @@ class Stages:
 
     Stage 0 begins with the module, and one more with each submodule that `cuts` names. `placement`
     deals them out: "round_robin" is 0 1 2 0 1 2, and "v" is 0 1 2 2 1 0. With `micro_batch`, the
-    batch streams through them so many examples at a time. `expects` may give, for a cut, tensors
-    like those that its submodule must be called with.
+    batch streams through them so many examples at a time, but for the arguments that `unmapped`
+    names. `expects` may give, for a cut, tensors like those that its submodule must be called with.
     """
 
     cuts: Sequence[str]
@@ -39,6 +39,7 @@ class Stages:
     placement: Literal["round_robin", "v"] = "round_robin"
     micro_batch: int | None = None
     expects: Mapping[str, Any] = field(default_factory=dict)
+    unmapped: Sequence[str] = ()
 
 
 def _check_cuts(cuts: object, module: nn.Module) -> None:

@@ -9,6 +9,7 @@ import torch
 from harness import edm, philox
 from harness.compare import assert_near
 from harness.graph import Graph, layout
+from harness.sampling import STEP_STREAM
 
 
 def test_constants_given_as_lists(check):
@@ -161,7 +162,7 @@ def test_two_loops_share_their_times(sample):
 def test_noise_in_the_model_is_new_at_each_step(sample):
     x, end = sample(loop("end", "start", "%clean = sampler.noise normal : !field", "euler"))
     for step, (t, following) in enumerate(pairwise(TIMES)):
-        x = x + (following - t) * (x - philox.normal(SHAPE, 5, step)) / t
+        x = x + (following - t) * (x - philox.normal(SHAPE, 5, step, STEP_STREAM)) / t
     assert_near(end, x, 1e-5)
 
 

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from suffuse.calling import find_device
 from suffuse.checks import check_integer
 from suffuse.emitting import emit, separate, spell_types, trace_body
-from suffuse.errors import Error
+from suffuse.errors import Error, blaming
 from suffuse.exporting import Wrapper
 from suffuse.sampling.attributes import spell
-from suffuse.sampling.nesting import flatten, unflatten
+from suffuse.sampling.nesting import Paths, find_batches, find_mapped, flatten, unflatten
 from suffuse.structure import Node, Place, name_place
 from suffuse.tensors import TensorType, describe
 
@@ -53,19 +53,24 @@ def emit_map(
     return unflatten(nodes[0], emit(words, results, body, body.yields[0].device))
 
 
-def in_micro_batches(module: nn.Module, size: int, axes: Sequence[str]) -> nn.Module:
-    """`module`, on interleaved micro-batches of the tensors that are as long as its first."""
+def in_micro_batches(
+    module: nn.Module, names: Sequence[str], size: int, axes: Sequence[str], unmapped: Paths
+) -> nn.Module:
+    """`module`, on interleaved micro-batches. `names` are those of its arguments, in order."""
 
     def trace(*args: Any, **kwargs: Any) -> Any:
-        node, leaves = flatten((args, kwargs), "arguments")
-        count = next((len(leaf) for leaf in leaves.values() if leaf.ndim > 0), None)
-        if count is None:
+        node, leaves = flatten(dict(zip(names, args, strict=False)) | kwargs, "arguments")
+        mapped = {place: leaves[place] for place in find_mapped(node, leaves, unmapped)}
+        if not mapped:
             raise Error("stages: micro_batch: expected an argument that has a batch, given none")
-        batches = {p: leaf[:, None] for p, leaf in leaves.items() if leaf.shape[:1] == (count,)}
+        count = next((len(leaf) for leaf in mapped.values() if len(leaf) > 1), 1)
+        with blaming("stages: micro_batch"):
+            batches = find_batches(mapped, count)
 
         def trace_one(parts: dict[Place, Tensor]) -> object:
-            args, kwargs = unflatten(node, [parts.get(p, leaf) for p, leaf in leaves.items()])
-            result, tensors = flatten(module(*args, **kwargs), "result")
+            own = unflatten(node, [parts.get(place, leaf) for place, leaf in leaves.items()])
+            positional = [own.pop(name) for name in names[: len(args)]]
+            result, tensors = flatten(module(*positional, **own), "result")
             for place, tensor in tensors.items():
                 if tensor.shape[:1] != (1,):
                     raise Error(

@@ -12,35 +12,10 @@ from suffuse.errors import Error
 from suffuse.exporting import Wrapper
 from suffuse.progress import Progress
 from suffuse.sampling.batching import emit_map
-from suffuse.sampling.nesting import flatten, unflatten
+from suffuse.sampling.nesting import Paths, find_mapped, flatten, unflatten
 from suffuse.sampling.running import check_tensor
 from suffuse.structure import Constant, Container, Node, Place, name_place
 from suffuse.tensors import describe
-
-# Keys from the root, in a tuple or joined by dots.
-Paths = Sequence[str | int | tuple[str | int, ...]]
-
-
-def _has_path(node: Node, keys: Sequence[str]) -> bool:
-    if not keys:
-        return True
-    items = node.items.items() if isinstance(node, Container) else ()
-    return any(str(key) == keys[0] and _has_path(item, keys[1:]) for key, item in items)
-
-
-def find_mapped(node: Node, leaves: Mapping[Place, Tensor], unmapped: Paths) -> list[Place]:
-    """The leaves that have dimensions, and lie at or below none of the paths."""
-    listed = [unmapped] if isinstance(unmapped, str) else unmapped
-    paths = [[str(key) for key in p] if isinstance(p, tuple) else str(p).split(".") for p in listed]
-    for path in paths:
-        if not _has_path(node, path):
-            raise Error(f"unmapped: the path '{'.'.join(path)}' matches nothing")
-    return [
-        place
-        for place, tensor in leaves.items()
-        if tensor.ndim > 0
-        and not any([str(key) for key in place[1 : len(path) + 1]] == path for path in paths)
-    ]
 
 
 def map_axes(x: object, unmapped: Paths = ()) -> Any:

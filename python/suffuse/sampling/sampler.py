@@ -18,13 +18,12 @@ from suffuse.progress import Progress
 from suffuse.sampling.attributes import as_numbers
 from suffuse.sampling.batching import emit_map
 from suffuse.sampling.loop import Rollout, as_factor, check_shape, complete_rollout, guide, sample
-from suffuse.sampling.mapping import Paths, find_mapped
-from suffuse.sampling.nesting import flatten, unflatten
+from suffuse.sampling.nesting import Paths, find_batches, find_mapped, flatten, unflatten
 from suffuse.sampling.running import check_tensor
 from suffuse.sampling.schedulers import MAX_STEPS, DomainParallel, as_scheduler, check_steps
 from suffuse.sampling.solvers import OwnStep, Solver, as_solver
 from suffuse.stages import Stages
-from suffuse.structure import Place, name_place
+from suffuse.structure import Place
 from suffuse.tensors import describe
 
 # All samples of a batch have the same.
@@ -150,7 +149,8 @@ class Sampler:
             if batch_size is not None:
                 raise Error("expected either batch_size or the stages' micro_batch, given both")
             batch_size = check_integer("stages: micro_batch", stages.micro_batch, 1, 2**32)
-            interleaved, options["stages"] = True, replace(stages, micro_batch=None)
+            unmapped = unmapped or stages.unmapped
+            interleaved, options["stages"] = True, replace(stages, micro_batch=None, unmapped=())
 
         is_mapped = batch_size is not None or batch_axis is not None
         if unmapped and not is_mapped:
@@ -202,16 +202,10 @@ class Sampler:
         """The model is traced for a batch of one, which the compiler widens."""
         count = self._shape[0]
         node, leaves = flatten(inputs, "inputs")
-        batches = {}
-        for place in find_mapped(node, leaves, unmapped):
-            if place[1] in _SCHEDULE_INPUTS or len(leaves[place]) == 1:
-                continue
-            if len(leaves[place]) != count:
-                raise Error(
-                    f"{name_place(place[1:])}: expected a batch of {count} or of 1, given "
-                    f"{describe(leaves[place])}; list it as unmapped to share it"
-                )
-            batches[place] = leaves[place][:, None]
+        mapped = find_mapped(node, leaves, unmapped)
+        batches = find_batches(
+            {p: leaves[p] for p in mapped if p[1] not in _SCHEDULE_INPUTS}, count
+        )
 
         def trace_one(parts: dict[Place, Tensor]) -> list[Tensor]:
             own = unflatten(node, [parts.get(place, leaf) for place, leaf in leaves.items()])

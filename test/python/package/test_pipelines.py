@@ -216,3 +216,23 @@ def test_a_boundary_that_is_as_expected():
 def test_refusals(stages, options, message):
     with pytest.raises(suffuse.Error, match=re.escape(message)):
         compile_with(stages, **options)
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(4, 4), nn.Linear(4, 4)
+
+    def forward(self, x, mask):
+        return self.second(self.first(x) * mask)
+
+
+def test_an_argument_that_all_examples_share():
+    model, x, mask = Masked(), torch.randn(4, 4, 4), torch.ones(4, 4).tril()
+    stages = Stages(["second"], micro_batch=2, unmapped=["mask"])
+    program = suffuse.compile(model, (x, mask), mesh={"pp": 2}, stages=stages)
+    torch.testing.assert_close(program(x, mask), model(x, mask))
+    with pytest.raises(suffuse.Error, match=r"mask: expected a batch of 3 or of 1, .* unmapped"):
+        suffuse.compile(
+            model, (x[:3], mask), mesh={"pp": 2}, stages=Stages(["second"], micro_batch=2)
+        )
