@@ -36,6 +36,11 @@ inline int64_t product(ArrayRef<int64_t> values) {
   return ShapedType::getNumElements(values);
 }
 
+/// How many parts of `length` cover `extent`.
+inline int64_t countParts(int64_t extent, int64_t length) {
+  return llvm::divideCeil(extent, length);
+}
+
 /// The entries of `values` at `dims`, in that order.
 template <typename T>
 SmallVector<T> pick(ArrayRef<T> values, ArrayRef<int64_t> dims) {

@@ -5,15 +5,15 @@ suffuse_library(SuffuseExpand
   SOURCES Expand/CheckInput.cpp Expand/DiffusersSchedule.cpp Expand/DiffusersStep.cpp
           Expand/Expand.cpp Expand/FlowStep.cpp Expand/Formula.cpp Expand/Guidance.cpp
           Expand/Inline.cpp Expand/Loop.cpp Expand/Map.cpp Expand/MeshAxes.cpp
-          Expand/ResizeMesh.cpp
-          Expand/Scheduler.cpp Expand/Solver.cpp Expand/Table.cpp Expand/Vectorise.cpp
+          Expand/ResizeMesh.cpp Expand/Scheduler.cpp Expand/Solver.cpp Expand/Table.cpp
+          Expand/Vectorise.cpp
   LINKS SuffuseSamplerDialect SuffusePlanDialect)
 suffuse_library(SuffuseSimplify SOURCES Simplify/Hoist.cpp LINKS SuffusePlanDialect)
 suffuse_library(SuffuseInfer
   SOURCES Infer/CostModel.cpp Infer/Infer.cpp Infer/Links.cpp Infer/Network.cpp
-          Infer/Options.cpp
-          Infer/Partitions.cpp Infer/Problem.cpp Infer/Reasons.cpp Infer/Rule.cpp
-          Infer/RuleTable.cpp Infer/Search.cpp Infer/Solver.cpp Infer/Strict.cpp
+          Infer/Options.cpp Infer/Partitions.cpp Infer/Problem.cpp Infer/Reasons.cpp
+          Infer/Rule.cpp Infer/RuleTable.cpp Infer/Search.cpp Infer/Solver.cpp
+          Infer/Strict.cpp Infer/VerifyRule.cpp
   LINKS SuffusePlanDialect)
 suffuse_library(SuffuseCollect SOURCES Collect/Collect.cpp Collect/Merge.cpp LINKS SuffuseInfer)
 suffuse_library(SuffuseStage

@@ -43,11 +43,6 @@ void DistDialect::initialize() {
   addInterfaces<DistAsmInterface>();
 }
 
-static MeshInfo getMeshOf(Operation *user, LayoutAttr attr) {
-  return MeshInfo(SymbolTable::lookupNearestSymbolFrom<MeshOp>(
-      user->getParentOp(), attr.getMesh()));
-}
-
 /// Checks a layout that others read from, which must hold every element.
 static LogicalResult verifySourceLayout(Operation *user, LayoutAttr attr,
                                         Type type) {
@@ -57,7 +52,7 @@ static LogicalResult verifySourceLayout(Operation *user, LayoutAttr attr,
     return user->emitError("a root other than position 0 is the compiler's to "
                            "set; use 'dist.stage'");
   Layout layout =
-      getMeshOf(user, attr).resolve(attr, cast<ShapedType>(type).getShape());
+      MeshInfo::of(user, attr).resolve(attr, cast<ShapedType>(type).getShape());
   for (auto [dim, partition] : llvm::enumerate(layout.dims))
     if (!covers(partition, layout.shape[dim]))
       return user->emitError("the layout leaves out a part of dimension ")
@@ -145,51 +140,6 @@ bool dist::isMove(Operation *op) {
   return isa<ReshardOp, LocalSliceOp, BroadcastOp, ScatterOp, GatherOp,
              AllGatherOp, HaloExchangeOp, AllToAllOp, SendOp, AllReduceOp,
              ReduceScatterOp, ReduceOp>(op);
-}
-
-static LogicalResult verifyMoveOf(Operation *op, RankedTensorType from,
-                                  RankedTensorType to) {
-  auto before = dyn_cast_or_null<LayoutAttr>(from.getEncoding());
-  auto after = dyn_cast_or_null<LayoutAttr>(to.getEncoding());
-  if (!before || !after || from.dropEncoding() != to.dropEncoding() ||
-      before.getMesh() != after.getMesh())
-    return op->emitOpError("expects two layouts of one tensor on one mesh");
-  if (failed(verifyLayout(op, before, from)) ||
-      failed(verifyLayout(op, after, to)))
-    return failure();
-  if (!after.getPartialAxes().empty())
-    return op->emitOpError("cannot make a value partial");
-  MeshInfo mesh = getMeshOf(op, before);
-  if (!covers(mesh.resolve(from), mesh.resolve(to)))
-    return op->emitOpError("wants elements that no rank holds");
-  if (isa<ReshardOp>(op))
-    return success();
-  StringRef expected = classify(mesh, mesh.resolve(from), mesh.resolve(to));
-  if (op->getName().getStringRef() != expected)
-    return op->emitOpError("stands between layouts that call for '")
-           << expected << "'";
-  return success();
-}
-
-LogicalResult dist::verifyMove(Operation *op) {
-  if (op->getNumOperands() == 0 || op->getNumOperands() != op->getNumResults())
-    return op->emitOpError("expects one result for each operand");
-  for (auto [from, to] : llvm::zip(op->getOperands(), op->getResults()))
-    if (failed(verifyMoveOf(op, typeOf(from), typeOf(to))))
-      return failure();
-  if (op->getNumOperands() == 1)
-    return success();
-  if (isa<ReshardOp, LocalSliceOp>(op))
-    return op->emitOpError("expects one tensor");
-
-  MeshInfo mesh =
-      getMeshOf(op, cast<LayoutAttr>(typeOf(op->getResult(0)).getEncoding()));
-  SmallVector<Packing, 2> packings;
-  for (auto [from, to] : llvm::zip(op->getOperandTypes(), op->getResultTypes()))
-    packings.emplace_back(mesh, from, to);
-  if (!llvm::all_equal(packings))
-    return op->emitOpError("has tensors that cannot travel as one");
-  return success();
 }
 
 template <typename... Declarations>

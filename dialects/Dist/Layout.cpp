@@ -32,6 +32,11 @@ MeshInfo MeshInfo::of(ModuleOp module) {
   return MeshInfo(*module.getOps<MeshOp>().begin());
 }
 
+MeshInfo MeshInfo::of(Operation *user, LayoutAttr layout) {
+  return MeshInfo(SymbolTable::lookupNearestSymbolFrom<MeshOp>(
+      user->getParentOp(), layout.getMesh()));
+}
+
 std::vector<int64_t> MeshInfo::findAxes(ArrayRef<StringAttr> names) const {
   std::vector<int64_t> axes;
   for (StringAttr axis : names)
@@ -170,56 +175,7 @@ bool dist::tiles(const Partition &partition, int64_t extent) {
   return held == extent && covers(partition, extent);
 }
 
-std::pair<Sharding, Sharding>
-dist::getTransfer(const Mesh &mesh, const Layout &from, const Layout &to) {
-  if (!from.isPartial())
-    return {from, to};
-  int64_t terms = mesh.getSize(from.partialAxes);
-  auto stack = [&](Sharding sharding, Partition partition) {
-    sharding.shape.insert(sharding.shape.begin(), terms);
-    sharding.dims.insert(sharding.dims.begin(), std::move(partition));
-    return sharding;
-  };
-  return {stack(from, {from.partialAxes, chunk(terms, terms)}),
-          stack(to, Partition::whole(terms))};
-}
-
-std::vector<int64_t> dist::getTravelledAxes(const Mesh &mesh,
-                                            const Sharding &from,
-                                            const Sharding &to) {
-  std::vector<int64_t> axes = from.rootAxes;
-  llvm::erase_if(axes, [&](int64_t axis) {
-    return llvm::is_contained(to.rootAxes, axis) &&
-           mesh.getPosition(from.moveToRoot(mesh, 0), {&axis, 1}) ==
-               mesh.getPosition(to.moveToRoot(mesh, 0), {&axis, 1});
-  });
-  for (auto [before, after] : llvm::zip(from.dims, to.dims))
-    if (before != after)
-      llvm::append_range(axes, before.axes);
-  return axes;
-}
-
-Packing::Packing(const MeshInfo &mesh, Type fromType, Type toType)
-    : element(cast<ShapedType>(fromType).getElementType()) {
-  auto [source, target] =
-      getTransfer(mesh, mesh.resolve(fromType), mesh.resolve(toType));
-  from.rootAxes = source.rootAxes;
-  from.rootPosition = source.rootPosition;
-  to.rootAxes = target.rootAxes;
-  to.rootPosition = target.rootPosition;
-  for (auto [dim, extent] : llvm::enumerate(source.shape)) {
-    Partition whole = Partition::whole(extent);
-    if (source.dims[dim] == whole && target.dims[dim] == whole)
-      continue;
-    dims.push_back(dim);
-    from.shape.push_back(extent);
-    from.dims.push_back(source.dims[dim]);
-    to.dims.push_back(target.dims[dim]);
-  }
-  to.shape = from.shape;
-}
-
-static bool intersects(ArrayRef<int64_t> axes, ArrayRef<int64_t> others) {
+bool dist::intersects(ArrayRef<int64_t> axes, ArrayRef<int64_t> others) {
   return llvm::any_of(
       axes, [&](int64_t axis) { return llvm::is_contained(others, axis); });
 }
@@ -228,44 +184,4 @@ bool dist::splitsOver(const Sharding &layout, ArrayRef<int64_t> axes) {
   return llvm::any_of(layout.dims, [&](const Partition &partition) {
     return intersects(partition.axes, axes);
   });
-}
-
-StringRef dist::classify(const Mesh &mesh, const Layout &from,
-                         const Layout &to) {
-  auto staysLocal = [&] {
-    if (!from.isPartial())
-      return isLocal(mesh, from, to);
-    auto [source, target] = getTransfer(mesh, from, to);
-    return isLocal(mesh, source, target);
-  };
-  if (staysLocal())
-    return LocalSliceOp::getOperationName();
-
-  if (from.isPartial()) {
-    if (splitsOver(to, from.partialAxes))
-      return ReduceScatterOp::getOperationName();
-    return intersects(to.rootAxes, from.partialAxes)
-               ? ReduceOp::getOperationName()
-               : AllReduceOp::getOperationName();
-  }
-  if (from.rootAxes == to.rootAxes && from.rootPosition != to.rootPosition)
-    return SendOp::getOperationName();
-  if (splitsOver(to, from.rootAxes))
-    return ScatterOp::getOperationName();
-  if (splitsOver(from, to.rootAxes))
-    return GatherOp::getOperationName();
-  if (!llvm::includes(to.rootAxes, from.rootAxes))
-    return BroadcastOp::getOperationName();
-
-  StringRef name = HaloExchangeOp::getOperationName();
-  for (auto [before, after] : llvm::zip(from.dims, to.dims)) {
-    for (int64_t axis : before.axes) {
-      if (llvm::is_contained(after.axes, axis))
-        continue;
-      if (splitsOver(to, axis))
-        return AllToAllOp::getOperationName();
-      name = AllGatherOp::getOperationName();
-    }
-  }
-  return name;
 }

@@ -19,6 +19,8 @@ struct Layout : Sharding {
   graph::Reduction reduction = graph::Reduction::Sum;
 
   bool isPartial() const { return !partialAxes.empty(); }
+  /// Whether every rank has all of it.
+  bool isReplicated() const { return *this == Layout{replicated(shape)}; }
   auto operator<=>(const Layout &) const = default;
 };
 
@@ -28,6 +30,8 @@ public:
   explicit MeshInfo(MeshOp op);
   /// Assumes that `module` declares exactly one mesh.
   static MeshInfo of(ModuleOp module);
+  /// Assumes that the mesh of a layout that `user` has exists.
+  static MeshInfo of(Operation *user, LayoutAttr layout);
 
   std::vector<int64_t> findAxes(ArrayRef<StringAttr> names) const;
   Layout resolve(LayoutAttr attr, ArrayRef<int64_t> shape) const;
@@ -50,41 +54,9 @@ bool covers(const Partition &partition, int64_t extent);
 /// Whether exactly one shard does.
 bool tiles(const Partition &partition, int64_t extent);
 
+bool intersects(ArrayRef<int64_t> axes, ArrayRef<int64_t> others);
 /// Whether one of `axes` splits a dimension.
 bool splitsOver(const Sharding &layout, ArrayRef<int64_t> axes);
-
-/// In how many turns a ring of ranks passes round `extent` indices. Each turn
-/// is code of its own, so a long ring takes several shards at once.
-inline int64_t countRingTurns(int64_t ranks, int64_t extent) {
-  return std::min<int64_t>({ranks, extent, 8});
-}
-
-/// What travels between two layouts. Partial terms are stacked along a new
-/// first dimension, of which the receivers get all.
-std::pair<Sharding, Sharding> getTransfer(const Mesh &mesh, const Layout &from,
-                                          const Layout &to);
-
-/// The axes that data travels along.
-std::vector<int64_t> getTravelledAxes(const Mesh &mesh, const Sharding &from,
-                                      const Sharding &to);
-
-/// A move without the dimensions that it leaves whole. Tensors whose packings
-/// are equal can travel as one, with those dimensions flattened and joined.
-struct Packing {
-  Packing(const MeshInfo &mesh, Type from, Type to);
-  bool operator==(const Packing &other) const {
-    return std::tie(from, to, element) ==
-           std::tie(other.from, other.to, other.element);
-  }
-
-  Sharding from, to;
-  Type element;
-  /// The dimensions of the transfer that remain.
-  Dims dims;
-};
-
-/// The name of the op that takes a tensor from one layout to the other.
-StringRef classify(const Mesh &mesh, const Layout &from, const Layout &to);
 
 } // namespace suffuse::dist
 

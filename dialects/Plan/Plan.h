@@ -20,6 +20,11 @@ inline constexpr StringLiteral arenaBytesAttrName = "plan.arena_bytes";
 /// cache between sweeps, and its f32 sum stays accurate.
 inline constexpr int64_t maxSweptPoints = 16384;
 
+/// Whether `op`, on tensors, becomes a launch or a library call.
+inline bool isComputation(Operation *op) {
+  return isa<DispatchOp, LinearOp, graph::MatmulOp, graph::ConvOp>(op);
+}
+
 /// The flat buffers that a `plan.kernel` or a `plan.attention` takes.
 SmallVector<MemRefType> getBufferTypes(Operation *kernel);
 

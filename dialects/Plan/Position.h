@@ -17,6 +17,9 @@ namespace suffuse::plan {
 AffineExpr getPosition(Operation *op);
 /// The kernel's argument that a `plan.load` or a `plan.store` accesses.
 BlockArgument getBuffer(Operation *access);
+inline MemRefType getBufferType(Operation *access) {
+  return cast<MemRefType>(getBuffer(access).getType());
+}
 void setPosition(Operation *op, AffineExpr position);
 AffineMap getPositionMap(AffineExpr position);
 

@@ -1,14 +1,13 @@
 //===- Sampler.cpp - The sampler dialect and its constraints --------------===//
 
 #include "dialects/Sampler/Sampler.h"
+#include "lib/Bundle/Limits.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace suffuse;
 using namespace suffuse::sampler;
-
-static constexpr int64_t maxSteps = 1'000'000;
 
 static ParseResult parseTypeIfOther(OpAsmParser &parser, Type usual,
                                     Type &type) {

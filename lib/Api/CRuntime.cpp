@@ -73,7 +73,8 @@ static std::vector<BasicTensor<Byte>> convert(const SuffuseTensor *first,
   std::vector<BasicTensor<Byte>> tensors;
   for (const SuffuseTensor &given : getSpan(first, count, name))
     tensors.emplace_back(
-        getSpan(static_cast<Byte *>(given.data), given.bytes, "a tensor's data"),
+        getSpan(static_cast<Byte *>(given.data), given.bytes,
+                "a tensor's data"),
         given.isOnGpu ? std::optional(GpuPlace{given.device, given.stream})
                       : std::nullopt);
   return tensors;
@@ -94,13 +95,16 @@ SuffuseError *suffuseProgramFromFile(const char *path,
                                      SuffuseProgram **program) {
   return guard([&] {
     *require(program, "program") = nullptr;
-    *program = new SuffuseProgram(
-        Program::fromFile(require(path, "path"), convert(readOptions(options))));
+    *program = new SuffuseProgram(Program::fromFile(
+        require(path, "path"), convert(readOptions(options))));
   });
 }
 
 const SuffusePort *suffuseProgramGetPorts(const SuffuseProgram *program,
                                           SuffuseRole role, size_t *count) {
+  *count = 0;
+  if (static_cast<size_t>(role) >= program->ports.size())
+    return nullptr;
   *count = program->ports[role].size();
   return program->ports[role].data();
 }
@@ -132,7 +136,8 @@ SuffuseError *suffuseProgramSetWeights(SuffuseProgram *program,
 
 SuffuseError *suffuseProgramRun(SuffuseProgram *program,
                                 const SuffuseTensor *inputs, size_t inputCount,
-                                const SuffuseTensor *outputs, size_t outputCount,
+                                const SuffuseTensor *outputs,
+                                size_t outputCount,
                                 const SuffuseCallOptions *options) {
   return guard([&] {
     require(program, "program")

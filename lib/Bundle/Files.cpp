@@ -179,12 +179,6 @@ void FilePatch::flush() const {
 
 void checkWritable(const fs::path &path) { FileTransaction().add(path, {}); }
 
-void writeFileAtomically(const fs::path &path, std::span<const uint8_t> bytes) {
-  FileTransaction transaction;
-  transaction.add(path, bytes);
-  transaction.commit();
-}
-
 void refuseLfsPointer(std::span<const uint8_t> bytes) {
   std::string_view text(reinterpret_cast<const char *>(bytes.data()),
                         bytes.size());

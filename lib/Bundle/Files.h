@@ -90,9 +90,6 @@ private:
 /// Throws what writing `path` would, as far as can be told beforehand.
 void checkWritable(const std::filesystem::path &path);
 
-void writeFileAtomically(const std::filesystem::path &path,
-                         std::span<const uint8_t> bytes);
-
 /// Throws if `bytes` are the few lines that Git LFS leaves in place of a file.
 void refuseLfsPointer(std::span<const uint8_t> bytes);
 

@@ -4,6 +4,7 @@
 #define SUFFUSE_LIB_BUNDLE_SCHEMA_H
 
 #include "lib/Bundle/Bundle_generated.h"
+#include "lib/Bundle/Limits.h"
 #include "lib/Bundle/Sharding.h"
 #include "suffuse/Error.h"
 
@@ -12,11 +13,6 @@
 #include <string_view>
 
 namespace suffuse {
-
-/// The most dimensions that a tensor may have.
-constexpr int64_t maxDimensions = 16;
-/// The most steps that a call may take.
-constexpr int64_t maxSteps = 1'000'000;
 
 using InstructionList = std::vector<std::unique_ptr<fb::InstructionT>>;
 

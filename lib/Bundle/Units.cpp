@@ -39,7 +39,7 @@ static constexpr auto byteUnits = std::to_array<Unit>({{"B", 1},
 static constexpr auto timeUnits = std::to_array<Unit>(
     {{"s", 1}, {"ms", 1e-3}, {"us", 1e-6}, {"µs", 1e-6}, {"ns", 1e-9}});
 
-static std::string_view trim(std::string_view text) {
+std::string_view trim(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
   return text.substr(0, text.find_last_not_of(' ') + 1);
 }

@@ -12,6 +12,9 @@
 
 namespace suffuse {
 
+/// Without the spaces around it.
+std::string_view trim(std::string_view text);
+
 /// As in "24 GiB". A fraction of a byte is dropped.
 int64_t parseBytes(std::string_view text);
 /// As in "5us", in seconds.

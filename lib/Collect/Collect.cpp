@@ -8,6 +8,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Dist/Transfer.h"
 #include "dialects/Graph/Builder.h"
 #include "lib/Infer/Rule.h"
 #include "lib/Passes.h"

@@ -7,6 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Dist/Transfer.h"
 #include "lib/Infer/Partitions.h"
 #include "lib/Passes.h"
 

@@ -6,7 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Emit/BundleWriter.h"
-#include "dialects/Dist/Layout.h"
+#include "dialects/Dist/Transfer.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/TypeSwitch.h"

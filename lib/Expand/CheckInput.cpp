@@ -1,5 +1,6 @@
 //===- CheckInput.cpp - Refuses what a user's program cannot contain ------===//
 
+#include "lib/Bundle/Limits.h"
 #include "lib/Expand/Expand.h"
 #include "lib/Passes.h"
 
@@ -13,7 +14,6 @@ namespace suffuse {
 
 using namespace suffuse;
 
-static constexpr int64_t maxRank = 16;
 static constexpr int64_t maxElements = int64_t{1} << 40;
 
 /// Why `type` cannot be a value's, or nothing if it can.
@@ -28,7 +28,7 @@ static StringRef findFault(Type type) {
       !element.isSignlessInteger(32) && !element.isSignlessInteger(64) &&
       !element.isSignlessInteger(1))
     return "elements are f32, bf16, f16, f64, i32, i64 or i1";
-  if (tensor.getRank() > maxRank)
+  if (tensor.getRank() > maxDimensions)
     return "a tensor has at most 16 dimensions";
   int64_t count = 1;
   for (int64_t extent : tensor.getShape()) {

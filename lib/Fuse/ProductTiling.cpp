@@ -8,24 +8,21 @@
 
 #include "lib/Fuse/ProductTiling.h"
 #include "dialects/Plan/Plan.h"
+#include "lib/Bundle/Limits.h"
 
 #include <cmath>
 
 using namespace suffuse;
 
 /// Scratch memory is on the stack, and should stay in a core's own cache.
-static constexpr int64_t maxScratchBytes = 512 << 10;
+static constexpr int64_t maxScratchBytes = kernelStackBytes / 2;
 /// Winograd's method works on a part of it at a time.
-static constexpr int64_t maxWinogradBytes = 768 << 10;
+static constexpr int64_t maxWinogradBytes = kernelStackBytes * 3 / 4;
 static constexpr int64_t maxPixels = 512, maxPanels = 16;
 /// The threads that a product of any size should be able to keep busy.
 static constexpr int64_t expectedThreads = 4;
 /// A product of fewer cycles is not worth waking them for.
 static constexpr double parallelCycles = 30000;
-
-static int64_t countParts(int64_t extent, int64_t length) {
-  return llvm::divideCeil(extent, length);
-}
 
 namespace {
 class Tiler {

@@ -1,6 +1,7 @@
 //===- CostModel.cpp - What a plan costs ----------------------------------===//
 
 #include "lib/Infer/CostModel.h"
+#include "dialects/Dist/Transfer.h"
 #include "lib/Infer/Strict.h"
 
 using namespace suffuse;

@@ -135,10 +135,8 @@ void Network::findOwedRanks() {
 /// How stiff the results of `node` are by themselves, relative to their size.
 static double getOwnStiffness(const Node &node, const dist::MeshInfo &mesh) {
   if (node.role == Node::Written) {
-    const dist::Layout &layout = mesh.resolve(node.types.front());
-    return layout == dist::Layout{Sharding::replicated(layout.shape)}
-               ? stiffnessOfUnsplit
-               : 1;
+    return mesh.resolve(node.types.front()).isReplicated() ? stiffnessOfUnsplit
+                                                           : 1;
   }
   bool isCarried = node.results.size() > 1;
   return isCarried ? 1 : node.role == Node::Argument ? stiffnessOfUnsplit : 0;

@@ -264,10 +264,7 @@ struct RankClass {
 
 static Sample findSample(func::FuncOp whole, const Declarations &declared,
                          const dist::MeshInfo &mesh) {
-  auto isUneven = [&](Type type) {
-    const dist::Layout &layout = mesh.resolve(type);
-    return layout != dist::Layout{Sharding::replicated(layout.shape)};
-  };
+  auto isUneven = [&](Type type) { return !mesh.resolve(type).isReplicated(); };
   Sample sample;
   sample.types.insert_range(
       llvm::make_filter_range(whole.getArgumentTypes(), isUneven));

@@ -7,6 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Localise/Moves.h"
+#include "dialects/Dist/Transfer.h"
 #include "lib/Infer/Partitions.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"

@@ -8,6 +8,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Localise/Ring.h"
+#include "dialects/Dist/Transfer.h"
 
 using namespace suffuse;
 using graph::GraphBuilder;

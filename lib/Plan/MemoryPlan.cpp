@@ -66,9 +66,7 @@ static Operation *findEnd(dist::ExchangeOp op) {
     if (op.getResult() ? llvm::is_contained(next->getOperands(), op.getResult())
                        : send && !send.getResult() && hasWorked)
       break;
-    hasWorked |=
-        isa<plan::DispatchOp, plan::LinearOp, graph::MatmulOp, graph::ConvOp>(
-            next);
+    hasWorked |= plan::isComputation(next);
   }
   return next;
 }

@@ -42,8 +42,7 @@ static void startEarly(Block &block, SymbolTable &symbols) {
     if (op.getNumRegions() > 0) {
       work = nullptr;
       isWorkClosed = true;
-    } else if (isa<plan::DispatchOp, plan::LinearOp, graph::MatmulOp,
-                   graph::ConvOp>(op)) {
+    } else if (plan::isComputation(&op)) {
       if (std::exchange(isWorkClosed, false))
         work = &op;
     } else if (auto exchange = dyn_cast<dist::ExchangeOp>(op)) {

@@ -35,6 +35,7 @@ add_library(SuffuseRuntime STATIC
   RankMemory.cpp
   RankThreads.cpp
   SharedLibrary.cpp
+  Stretches.cpp
   StridedCopy.cpp
   Terms.cpp
   Timeline.cpp

@@ -22,11 +22,8 @@
 
 namespace suffuse::runtime {
 
-static_assert(static_cast<fb::DType>(DType::Bool) == fb::DType::MAX,
-              "the public element types mirror the schema's");
-
 int64_t Port::getByteCount() const {
-  return countElements(shape) * getElementSize(static_cast<fb::DType>(dtype));
+  return countElements(shape) * getElementSize(getDType(*this));
 }
 
 static std::vector<Port>
@@ -264,7 +261,7 @@ void Program::setWeights(const std::vector<WeightTensor> &weights) {
       if (std::ssize(bytes) != port.getByteCount())
         fail("weight '{}' takes {} bytes, but was given {}", port.name,
              port.getByteCount(), bytes.size());
-      auto dtype = static_cast<fb::DType>(port.dtype);
+      fb::DType dtype = getDType(port);
       checkpoint[port.name] = {dtype, std::string(getName(dtype)), port.shape,
                                bytes};
     }

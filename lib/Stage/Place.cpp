@@ -13,7 +13,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "dialects/Dist/Layout.h"
+#include "dialects/Dist/Transfer.h"
 #include "lib/Passes.h"
 #include "lib/Stage/StageMap.h"
 

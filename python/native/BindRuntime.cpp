@@ -1,7 +1,7 @@
 //===- BindRuntime.cpp - A running program, for Python --------------------===//
 
 #include "lib/Bundle/Fail.h"
-#include "lib/Bundle/Schema.h"
+#include "lib/Runtime/Formats/Tensor.h"
 #include "python/native/Bindings.h"
 #include "suffuse/Runtime.h"
 
@@ -88,8 +88,7 @@ public:
   std::vector<PortTuple> getOutputs() const {
     std::vector<PortTuple> ports;
     for (const runtime::Port &port : program->getOutputs())
-      ports.emplace_back(port.name, getName(static_cast<fb::DType>(port.dtype)),
-                         port.shape);
+      ports.emplace_back(port.name, getName(getDType(port)), port.shape);
     return ports;
   }
 

@@ -1,5 +1,6 @@
 //===- suffuse-compile.cpp - Compiles IR to a bundle ----------------------===//
 
+#include "lib/Bundle/Fail.h"
 #include "lib/Bundle/Files.h"
 #include "lib/Bundle/Units.h"
 #include "suffuse/Compiler.h"
@@ -13,10 +14,10 @@ using namespace suffuse;
 static Link parseLink(std::string_view text) {
   size_t equals = text.rfind('='), comma = text.find(',', equals);
   if (comma == std::string_view::npos)
-    throw Error(fmt::format("expected an axis, a latency and a bandwidth, as "
-                            "in h=5us,100GB/s, given {:?}",
-                            text));
-  return {std::string(text.substr(0, equals)),
+    fail("expected an axis, a latency and a bandwidth, as "
+         "in h=5us,100GB/s, given {:?}",
+         text);
+  return {std::string(trim(text.substr(0, equals))),
           parseLatency(text.substr(equals + 1, comma - equals - 1)),
           parseBandwidth(text.substr(comma + 1))};
 }
@@ -30,7 +31,7 @@ static CLI::Option *addOption(CLI::App &app, const std::string &name,
         try {
           take(value);
         } catch (const Error &error) {
-          throw Error(fmt::format("{}: {}", name, error.what()));
+          fail("{}: {}", name, error.what());
         }
       });
 }
@@ -86,13 +87,12 @@ static int run(int argc, char **argv) {
   for (const std::string &output : {bundlePath, reportPath})
     if (std::error_code ignored;
         std::filesystem::equivalent(output, options.sourceName, ignored))
-      throw Error(fmt::format("writing {} would replace the input", output));
+      fail("writing {} would replace the input", output);
   if (!reportPath.empty() && std::filesystem::weakly_canonical(
                                  std::filesystem::absolute(reportPath)) ==
                                  std::filesystem::weakly_canonical(
                                      std::filesystem::absolute(bundlePath)))
-    throw Error(
-        fmt::format("the bundle and the report cannot both be {}", reportPath));
+    fail("the bundle and the report cannot both be {}", reportPath);
 
   CompileResult result;
   try {

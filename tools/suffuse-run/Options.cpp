@@ -3,7 +3,8 @@
 #include "tools/suffuse-run/Options.h"
 
 #include "lib/Bundle/Fail.h"
-#include "lib/Bundle/Schema.h"
+#include "lib/Bundle/Limits.h"
+#include "lib/Bundle/Units.h"
 
 #include <CLI/CLI.hpp>
 
@@ -22,8 +23,9 @@ A bundle holds native code: run only those that you would trust as a program.)";
 
 /// CLI11's own conversion reads 010 as octal, and wraps or saturates silently.
 template <typename Number>
-static Number parseNumber(std::string_view flag, const std::string &text,
+static Number parseNumber(std::string_view flag, std::string_view text,
                           Number low, Number high) {
+  text = trim(text);
   Number value{};
   const char *last = text.data() + text.size();
   auto [end, error] = std::from_chars(text.data(), last, value);

@@ -15,8 +15,7 @@ static std::string describe(const std::vector<Port> &ports) {
   for (const Port &port : ports)
     items.push_back(
         fmt::format("'{}' ({})", port.name,
-                    describeTensor(getName(static_cast<fb::DType>(port.dtype)),
-                                   port.shape)));
+                    describeTensor(getName(getDType(port)), port.shape)));
   return ports.empty() ? "none" : fmt::to_string(fmt::join(items, ", "));
 }
 

@@ -154,7 +154,7 @@ static std::vector<uint8_t> encodePng(const std::vector<Colour> &pixels,
 }
 
 void checkPreviewable(const Port &port) {
-  auto dtype = static_cast<fb::DType>(port.dtype);
+  fb::DType dtype = getDType(port);
   // The second limit is libpng's.
   if (!isFloat(dtype) || port.shape.size() < 2 || port.getByteCount() == 0 ||
       std::ranges::max(std::span(port.shape).last(2)) > PNG_USER_WIDTH_MAX)
@@ -166,7 +166,7 @@ void checkPreviewable(const Port &port) {
 
 std::vector<uint8_t> drawPreview(const Port &port,
                                  std::span<const std::byte> elements) {
-  auto dtype = static_cast<fb::DType>(port.dtype);
+  fb::DType dtype = getDType(port);
   std::span<const int64_t> shape = port.shape;
   int64_t width = shape.back(), area = countElements(shape.last(2));
   // [batch, channels, ..., height, width]. A video shows its first frame.

@@ -22,10 +22,6 @@ fs::path getWeightsPath(const Options &options) {
   return fs::path(options.bundle).replace_extension(".safetensors");
 }
 
-static fb::DType getDType(const Port &port) {
-  return static_cast<fb::DType>(port.dtype);
-}
-
 std::vector<HeldTensor> readInputs(const Program &program,
                                    const PortFiles &files,
                                    const Options &options) {

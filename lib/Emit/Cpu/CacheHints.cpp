@@ -9,12 +9,8 @@ static constexpr int64_t ownCacheBytes = 1 << 20;
 /// What one buffer can hope to keep of the cache that the cores share.
 static constexpr int64_t sharedCacheBytes = 16 << 20;
 
-static MemRefType getBufferType(Operation *access) {
-  return cast<MemRefType>(plan::getBuffer(access).getType());
-}
-
 static int64_t getBufferBytes(Operation *access) {
-  MemRefType type = getBufferType(access);
+  MemRefType type = plan::getBufferType(access);
   return type.getNumElements() * getElementBytes(type.getElementType());
 }
 

@@ -7,6 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Bundle/Limits.h"
 #include "lib/Emit/Attention.h"
 #include "lib/Emit/LaneEmitter.h"
 
@@ -29,6 +30,11 @@ public:
     int64_t needed = llvm::PowerOf2Ceil(
         llvm::divideCeil(op.getQuery().getDimSize(2), width));
     lanes = width * std::min<int64_t>(vectorBits == 256 ? 2 : 4, needed);
+    // A block's queries and results are on the stack.
+    int64_t laneBytes =
+        sizeof(float) * (op.getQuery().getDimSize(3) + op.getValueDepth());
+    while (lanes > width && lanes * laneBytes > kernelStackBytes / 2)
+      lanes /= 2;
   }
 
   void emit() {

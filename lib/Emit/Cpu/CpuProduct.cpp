@@ -3,8 +3,7 @@
 // A task computes one tile, in scratch memory on the stack. It takes a step for
 // each chunk of input channels:
 //
-//  1. Compute the patch of the input that the tile sees, with zeros for
-//  padding.
+//  1. Compute the patch of the input that the tile sees, padded with zeros.
 //     For Winograd's method, transform it into 16 planes.
 //  2. For each panel of output channels, multiply it by a slab of the filter, a
 //     register tile at a time. Each of these first asks for its share of the
@@ -29,10 +28,6 @@ using namespace suffuse;
 
 static constexpr int64_t lineFloats = cacheLineBytes / sizeof(float);
 static constexpr int64_t winogradPlanes = 16;
-
-static int64_t countParts(int64_t extent, int64_t length) {
-  return llvm::divideCeil(extent, length);
-}
 
 namespace {
 class CpuProduct : ExprEmitter {

@@ -16,10 +16,6 @@ static constexpr int64_t maxLanes = 8;
 /// The cache line, which a warp should read whole.
 static constexpr int64_t lineBytes = 128;
 
-static MemRefType getBufferType(Operation *access) {
-  return cast<MemRefType>(plan::getBuffer(access).getType());
-}
-
 /// The contiguous accesses to the largest buffers, which are the kernel's time.
 static SmallVector<Operation *> getStreams(plan::KernelOp kernel) {
   SmallVector<Operation *> streams;
@@ -29,11 +25,11 @@ static SmallVector<Operation *> getStreams(plan::KernelOp kernel) {
         plan::getStride(plan::getPosition(op), kernel.getContiguousDim()) ==
             1) {
       streams.push_back(op);
-      largest = std::max(largest, getBufferType(op).getNumElements());
+      largest = std::max(largest, plan::getBufferType(op).getNumElements());
     }
   });
   llvm::erase_if(streams, [&](Operation *op) {
-    return 8 * getBufferType(op).getNumElements() < largest;
+    return 8 * plan::getBufferType(op).getNumElements() < largest;
   });
   return streams;
 }
@@ -47,7 +43,8 @@ static int64_t chooseLanes(plan::KernelOp kernel,
   int64_t lanes = streams.empty() ? 1 : maxLanes;
   auto isAligned = [&](Operation *access) {
     return getAlignment(access, lanes, alignments) >=
-           lanes * getElementBytes(getBufferType(access).getElementType());
+           lanes *
+               getElementBytes(plan::getBufferType(access).getElementType());
   };
   while (lanes > 1 &&
          (lanes > extent || (extents.size() > 1 && extent % lanes != 0) ||

@@ -2,6 +2,7 @@
 
 #include "lib/Runtime/Cpu/CpuDevice.h"
 
+#include "lib/Bundle/Fail.h"
 #include "lib/Runtime/Cpu/HostMemory.h"
 #include "lib/Runtime/Cpu/OneDnn.h"
 #include "lib/Runtime/Cpu/Team.h"
@@ -20,6 +21,10 @@ public:
             int64_t threads)
       : threads(threads) {
     setTeamSize(threads);
+    if (int64_t stack = findSmallestStack(); stack < kernelStackBytes)
+      fail("kernels need threads with stacks of {} KiB, but one has {} KiB; "
+           "raise 'ulimit -s', and OMP_STACKSIZE if that is set",
+           kernelStackBytes >> 10, stack >> 10);
     for (const auto &kernel : bundle.kernels)
       kernels.push_back({hostCode.getFunction<KernelFunction>(kernel->symbol),
                          kernel->tasks});

@@ -148,12 +148,19 @@ OneDnn::OneDnn()
 
 OneDnn::~OneDnn() = default;
 
-static dnnl::primitive_attr getAttributes() {
+/// Has oneDNN choose how it runs a `Primitive` on `problem`.
+template <typename Primitive>
+static typename Primitive::primitive_desc choose(const dnnl::engine &engine,
+                                                 const auto &...problem) {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   // Whatever the environment asks for, f32 is not computed as bf16.
   attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
-  return attributes;
+#if DNNL_VERSION_MAJOR >= 3
+  return typename Primitive::primitive_desc(engine, problem..., attributes);
+#else
+  return {typename Primitive::desc(problem...), attributes, engine};
+#endif
 }
 
 /// By tag, since the stride of a dimension of size 1 may be anything, and an
@@ -175,12 +182,11 @@ std::unique_ptr<LibraryCall> OneDnn::makeCall(const fb::MatmulT &matmul) {
     Description wanted = matmul.rhs_is_prepared
                              ? Description(matmul.rhs->shape, f32, Tag::any)
                              : rhs;
-    dnnl::matmul::desc problem(describeMatrices(*matmul.lhs), wanted,
-                               describeMatrices(*matmul.result));
-    return std::make_unique<PrimitiveCall>(
-        *shared,
-        dnnl::matmul::primitive_desc(problem, getAttributes(), shared->engine),
-        *matmul.rhs, rhs, matmul.rhs_is_prepared);
+    auto choice =
+        choose<dnnl::matmul>(shared->engine, describeMatrices(*matmul.lhs),
+                             wanted, describeMatrices(*matmul.result));
+    return std::make_unique<PrimitiveCall>(*shared, choice, *matmul.rhs, rhs,
+                                           matmul.rhs_is_prepared);
   });
 }
 
@@ -195,14 +201,14 @@ std::unique_ptr<LibraryCall> OneDnn::makeCall(const fb::ConvT &conv) {
     for (int64_t &gap : gaps)
       --gap;
 
-    dnnl::convolution_forward::desc problem(
-        dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
-        describeChannelsLast(*conv.input), Description(filter, f32, Tag::any),
+    auto choice = choose<dnnl::convolution_forward>(
+        shared->engine, dnnl::prop_kind::forward_inference,
+        dnnl::algorithm::convolution_direct, describeChannelsLast(*conv.input),
+        Description(filter, f32, Tag::any),
         conv.bias ? Description(conv.bias->shape, f32, Tag::a) : Description(),
         describeChannelsLast(*conv.result), conv.strides, gaps, conv.pad_low,
         conv.pad_high);
-    dnnl::convolution_forward::primitive_desc choice(problem, getAttributes(),
-                                                     shared->engine);
+
     return std::make_unique<PrimitiveCall>(
         *shared, choice, *conv.filter,
         Description(filter, f32, getRowMajorStrides(filter)),

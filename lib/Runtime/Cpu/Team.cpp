@@ -2,6 +2,9 @@
 
 #include "lib/Runtime/Cpu/Team.h"
 
+#include <algorithm>
+#include <mutex>
+#include <pthread.h>
 #include <sched.h>
 
 // Clang's OpenMP pragmas and its omp.h are for libomp, so this is libgomp's own
@@ -40,6 +43,22 @@ void setTeamSize(int64_t threads) {
   // oneDNN divides its work beforehand, for exactly this many threads.
   omp_set_dynamic(0);
   omp_set_num_threads(static_cast<int>(threads));
+}
+
+int64_t findSmallestStack() {
+  std::mutex mutex;
+  int64_t smallest = INT64_MAX;
+  runOnTeam([&](int64_t, int64_t) {
+    pthread_attr_t attributes;
+    if (pthread_getattr_np(pthread_self(), &attributes) != 0)
+      return;
+    size_t bytes = 0;
+    pthread_attr_getstacksize(&attributes, &bytes);
+    pthread_attr_destroy(&attributes);
+    std::scoped_lock lock(mutex);
+    smallest = std::min<int64_t>(smallest, bytes);
+  });
+  return smallest;
 }
 
 void runOnTeam(TeamFunction *function, const void *context) {

@@ -23,6 +23,9 @@ void takeShareOfCores(int64_t share, int64_t shares, int64_t threads);
 /// For this thread's team alone, in oneDNN too.
 void setTeamSize(int64_t threads);
 
+/// The smallest stack among this thread's team, in bytes.
+int64_t findSmallestStack();
+
 using TeamFunction = void(const void *context, int64_t member, int64_t members);
 void runOnTeam(TeamFunction *function, const void *context);
 

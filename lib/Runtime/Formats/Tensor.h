@@ -5,12 +5,20 @@
 
 #include "lib/Bundle/Files.h"
 #include "lib/Bundle/Schema.h"
+#include "suffuse/Runtime.h"
 
 #include <fmt/format.h>
 
 #include <cstddef>
 
 namespace suffuse::runtime {
+
+static_assert(static_cast<fb::DType>(DType::Bool) == fb::DType::MAX,
+              "the public element types mirror the schema's");
+
+inline fb::DType getDType(const Port &port) {
+  return static_cast<fb::DType>(port.dtype);
+}
 
 /// The elements of a tensor whose shape is known, at any alignment.
 struct TensorView {

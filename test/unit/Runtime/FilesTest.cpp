@@ -53,7 +53,7 @@ TEST(Files, WritesIntoAPipe) {
 TEST(Files, WritesThroughAnOpenDescriptor) {
   TempFolder folder;
   FileDescriptor log(open(folder.write("log", {1}).c_str(), O_WRONLY));
-  writeFileAtomically(fmt::format("/proc/self/fd/{}", log.get()), Bytes{2});
+  folder.write(fmt::format("/proc/self/fd/{}", log.get()), {2});
   EXPECT_EQ(folder.read("log"), (Bytes{1, 2}));
 }
 

@@ -104,6 +104,8 @@ TEST(Npy, NamesWhatIsWrong) {
   EXPECT_FAILS(readMatrix(make("'<f4'", "(2, 3)", 25)), "too long");
   EXPECT_FAILS(readMatrix({'P', 'K', 3, 4}), ".npz");
   EXPECT_FAILS(readMatrix({}), "not a .npy file");
+  EXPECT_FAILS(readMatrix({0x93, 'N', 'U', 'M', 'P', 'Y', 2, 0, 1, 0, 1, 0}),
+               "has 65537 bytes, and the limit is 65536");
   Bytes good = make("'<f4'", "(2, 3)", 24);
   for (size_t size = 6; size < good.size(); ++size)
     EXPECT_FAILS(readMatrix({good.begin(), good.begin() + size}), "truncated");
@@ -146,6 +148,8 @@ TEST(Safetensors, NamesWhatIsWrong) {
     parseSafetensors(copyAs<uint8_t>(text));
   };
   EXPECT_FAILS(parseText(""), "not a safetensors file");
+  EXPECT_FAILS(parseSafetensors(Bytes{0, 0, 0, 0, 1, 0, 0, 0, '{'}),
+               "has 4294967296 bytes, and the limit is 100000000");
   EXPECT_FAILS(parseText("version https://git-lfs.github.com/spec/v1"), "LFS");
   EXPECT_FAILS(parseText("PK\x03\x04 archive/data.pkl"), "pickle");
   EXPECT_FAILS(parseText("\x80\x02 and so on"), "pickle");

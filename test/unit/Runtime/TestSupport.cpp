@@ -119,7 +119,9 @@ TempFolder::~TempFolder() {
 }
 
 std::string TempFolder::write(std::string_view name, const Bytes &bytes) const {
-  writeFileAtomically(path / name, bytes);
+  FileTransaction transaction;
+  transaction.add(path / name, bytes);
+  transaction.commit();
   return path / name;
 }
 
