@@ -157,7 +157,12 @@ void suffuse::registerPasses() {
     PassPipelineRegistration<CommandLineOptions>(
         ("suffuse-" + name).str(), ("The " + name + " phase alone").str(),
         [name](OpPassManager &passes, const CommandLineOptions &options) {
-          addPhase(passes, *findPhase(name), options.get());
+          // A phase assumes what the one before it leaves.
+          Phase phase = *findPhase(name);
+          if (phase > Phase::Simplify)
+            passes.addPass(createVerifyPass(
+                {phaseNames[static_cast<int>(phase) - 1].str()}));
+          addPhase(passes, phase, options.get());
         });
   PassPipelineRegistration<CommandLineOptions>(
       "suffuse-pipeline", "All phases, or those up to 'until'",
