@@ -1,12 +1,16 @@
 """A mistake earns one message that names its cause, a failing exit status and no output."""
 
 import re
+import signal
+import subprocess
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from harness.tools import attempt, invoke
+from harness.tools import BIN, attempt, invoke
 
 IR = """\
 dist.mesh @mesh = <["h" = 2]>
@@ -52,9 +56,9 @@ def refused(folder):
     def contents():
         return {path.name: path.read_bytes() for path in folder.iterdir()}
 
-    def refused(command, *patterns):
+    def refused(command, *patterns, **conditions):
         before = contents()
-        process = attempt(*command)
+        process = attempt(*command, **conditions)
         # A negative status is a crash.
         assert process.returncode > 0, process.stderr
         errors = [line for line in process.stderr.splitlines() if "error:" in line]
@@ -167,6 +171,16 @@ class TestCompile:
         invoke(*COMPILE)
         refused([*COMPILE, "--mesh", "depth=2"], "depth")
 
+    def test_a_full_disk(self, folder, refused):
+        invoke(*COMPILE)
+        size = (folder / "out.sfb").stat().st_size
+        refused(COMPILE, "cannot write", "too large", limit=f"--fsize={size - 1}")
+        refused(COMPILE, "cannot write", "too large", limit="--fsize=100")
+        refused(replaced(COMPILE, "report.json", "/dev/full"), "No space left")
+
+    def test_too_many_ranks(self, refused):
+        refused([*COMPILE, "--mesh", "h=65537"], "at most 65536 ranks")
+
 
 @pytest.mark.usefixtures("runnable")
 class TestRun:
@@ -228,3 +242,29 @@ class TestRun:
     @pytest.mark.parametrize("file", ["out.npy", "out.png", "report.json"])
     def test_output_in_a_missing_folder(self, refused, file):
         refused(replaced(RUN, file, f"absent/{file}"), f"absent/{file}")
+
+    def test_a_full_disk(self, refused):
+        invoke(*RUN)
+        np.save("x.npy", -FIELD)
+        refused(RUN, r"cannot write 'out\.npy'", limit="--fsize=200")
+        refused(replaced(RUN, "report.json", "/dev/full"), "No space left")
+
+    def test_an_interrupt(self, folder):
+        invoke(*RUN)
+        np.save("x.npy", -FIELD)
+        before = {path: path.read_bytes() for path in folder.iterdir()}
+        command = [BIN / RUN[0], *RUN[1:], "--repeat", "1000000", "--check-finite"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            # It has begun once its ranks have threads.
+            while len(list(Path(f"/proc/{process.pid}/task").iterdir())) < 3:
+                assert process.poll() is None
+                time.sleep(0.01)
+            process.send_signal(signal.SIGINT)
+            assert "error: " in process.communicate(timeout=60)[1]
+        assert process.returncode == -signal.SIGINT
+        assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+    def test_stacks_too_small_for_kernels(self, refused):
+        refused(RUN, "1024 KiB", "ulimit -s", limit="--stack=524288")
+        small = {"OMP_STACKSIZE": "256K"}
+        refused([*RUN, "--threads", "2"], "OMP_STACKSIZE", environment=small)

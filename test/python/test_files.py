@@ -1,5 +1,6 @@
 """Files as people have them give the result of clean ones, or a message that names the cause."""
 
+import json
 import pickle
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 
 from harness.graph import Graph
-from harness.tools import Program, attempt
+from harness.tools import Program, attempt, invoke
 
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
 
@@ -74,6 +75,50 @@ def test_what_stands_in_place_of_a_file_is_named(product, role):
         assert str(path) in process.stderr
         assert cause in process.stderr
     assert not product.result.exists()
+
+
+def test_ir_and_options_as_people_write_them(tmp_path):
+    g = Graph(h=1, w=1)
+    ir = g.ir(g.matmul(g.input((5, 3), "h w"), g.weight((3, 4))))
+    source, bundle = tmp_path / "mon modèle.mlir", tmp_path / "mon modèle.sfb"
+
+    def compile_text(text, mesh, link):
+        source.write_bytes(text.encode())
+        invoke("suffuse-compile", source, "-o", bundle, "--mesh", mesh, "--link", link)
+        return bundle.read_bytes()
+
+    clean = compile_text(ir, "h=2,w=2", "h=5us,100GB/s")
+    windows = "\ufeff" + ir.replace("\n", "\r\n")
+    assert compile_text(windows, "h = 2, w = 2", "h = 5 us, 100 GB/s") == clean
+
+    source.write_text(ir, encoding="utf-16")
+    assert "UTF-8" in attempt("suffuse-compile", source, "-o", bundle).stderr
+    source.write_text(LFS_POINTER)
+    assert "Git LFS pointer" in attempt("suffuse-compile", source, "-o", bundle).stderr
+
+
+def test_names_stay_text(compile_ir, tmp_path):
+    name = 'é "{}" %s\\n\n\x1b[2J;$(x)'
+    quoted = '"' + "".join(f"\\{byte:02X}" for byte in name.encode()) + '"'
+    program = compile_ir(f"""
+    dist.mesh @mesh = <[{quoted} = 2]>
+    !t = tensor<4xf32>
+    func.func @{quoted}() -> (tensor<f32> {{graph.name = {quoted}}}) {{
+      %w = graph.weight {quoted} : !t
+      %split = dist.constrain %w : !t to #dist.layout<@mesh, [{{{quoted}}}]>
+      %sum = graph.reduce sum %split dims [0] : !t -> tensor<f32> loc({quoted}:1:2)
+      return %sum : tensor<f32>
+    }}""")
+    run = program.run(weights={name: torch.arange(4.0)}, trace=tmp_path / "trace.json")
+    assert run.output == 6
+    (collective,) = run.report["collectives"]
+    assert (collective["axes"], collective["location"]) == ([name], f"{name}:1:2")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert f"{name}:1:2" in [event.get("args", {}).get("location") for event in events]
+    explain = ["--explain", "-o", tmp_path / "again.sfb"]
+    explanation = attempt("suffuse-compile", *program.arguments, *explain).stdout
+    assert "é" in explanation
+    assert "\x1b" not in explanation
 
 
 def test_a_run_that_cannot_fit_is_refused_with_the_sizes(tmp_path):

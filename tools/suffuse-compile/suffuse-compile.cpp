@@ -6,6 +6,7 @@
 #include "suffuse/Compiler.h"
 
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <fmt/format.h>
 
 using namespace suffuse;
@@ -83,6 +84,7 @@ static int run(int argc, char **argv) {
   }
 
   MappedFile file(options.sourceName);
+  refuseLfsPointer(file.getBytes());
   std::string source(file.getBytes().begin(), file.getBytes().end());
   for (const std::string &output : {bundlePath, reportPath})
     if (std::error_code ignored;
@@ -113,6 +115,8 @@ static int run(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
+  // A limit on the size of files then fails a write, as a full disk does.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     return run(argc, argv);
   } catch (const std::exception &error) {

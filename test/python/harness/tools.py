@@ -16,9 +16,11 @@ ROOT = Path(__file__).resolve().parents[3]
 BIN = Path(os.environ.get("SUFFUSE_BIN", ROOT / "build" / "bin"))
 
 
-def attempt(tool, *arguments, environment=None):
-    """Runs a tool, whether or not it succeeds."""
+def attempt(tool, *arguments, environment=None, limit=None):
+    """Runs a tool, whether or not it succeeds. `limit` is an option of prlimit."""
     command = [str(word) for word in (BIN / tool, *arguments)]
+    if limit:
+        command = ["prlimit", limit, *command]
     env = os.environ | (environment or {})
     return subprocess.run(
         command, capture_output=True, text=True, timeout=300, check=False, env=env
