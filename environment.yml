@@ -23,9 +23,12 @@ dependencies:
   - zlib
   - zstd
   # The Python package.
-  - nanobind
+  - nanobind>=2.12
   - numpy>=2
   - pip
   - python>=3.11
   - pytorch>=2.6
   - scikit-build-core>=1
+variables:
+  CC: clang
+  CXX: clang++
