@@ -1,8 +1,17 @@
 cmake_minimum_required(VERSION 3.25)
-project(Suffuse VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SUFFUSE_BUILD_COMPILER "Build the compiler, which needs MLIR 22" ON)
 option(SUFFUSE_BUILD_TESTS "Build the tests" ON)
+set(SUFFUSE_SANITIZE "" CACHE STRING "Clang's sanitizers, as in address,undefined")
+
+# Only Clang can precompile the templates in MLIR's headers, so it is the default for them.
+if(SUFFUSE_BUILD_COMPILER AND NOT DEFINED ENV{CXX})
+  find_program(SUFFUSE_CLANG clang++-22)
+  if(SUFFUSE_CLANG)
+    set(ENV{CXX} ${SUFFUSE_CLANG})
+  endif()
+endif()
+project(Suffuse VERSION 0.1.0 LANGUAGES C CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -17,6 +26,9 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-sign-compare
                     -Wno-missing-field-initializers)
+if(SUFFUSE_SANITIZE)
+  include(cmake/Sanitize.cmake)
+endif()
 # Private headers are named from the root, as in "lib/Bundle/Sharding.h".
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR})

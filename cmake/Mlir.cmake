@@ -44,6 +44,11 @@ target_precompile_headers(SuffusePrecompiled PRIVATE
   <mlir/Pass/Pass.h>
   <mlir/Pass/PassManager.h>)
 
+# The precompiled header holds its own path. ccache hashes this file in its place, and the headers
+# themselves as ever, so that one cache serves all checkouts.
+file(CONFIGURE OUTPUT CMakeFiles/SuffusePrecompiled.dir/cmake_pch.hxx.pch.sum
+     CONTENT "${LLVM_VERSION}")
+
 # Gives `target` MLIR, the precompiled header and every generated header.
 add_custom_target(SuffuseGenerated)
 function(suffuse_use_mlir target)

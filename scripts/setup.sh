@@ -61,13 +61,29 @@ need_venv() {
   cp pyproject.toml "$VENV_STAMP"
 }
 
+# build_preset PRESET FOLDER TARGETS...
+build_preset() {
+  need_packages "${BUILD_PACKAGES[@]}"
+  say "Building ${*:3} in $2"
+  # Configuring looks into .venv, to decide whether to build the Python module.
+  [[ $2/build.ninja -nt $VENV_STAMP && $2/build.ninja -nt CMakePresets.json ]] ||
+    cmake --preset "$1"
+  cmake --build --preset "$1" --target "${@:3}"
+}
+
 # Builds the named targets in build/.
 build() {
-  need_packages "${BUILD_PACKAGES[@]}"
-  say "Building $*"
-  # Configuring looks into .venv, to decide whether to build the Python module.
-  [[ build/build.ninja -nt $VENV_STAMP ]] || cmake --preset default
-  cmake --build --preset default --target "$@"
+  build_preset default build "$@"
+}
+
+# build_sanitized PRESET TARGETS...: builds in build-PRESET, and sets the sanitizers' options.
+build_sanitized() {
+  need_packages libclang-rt-22-dev
+  build_preset "$1" "build-$1" "${@:2}"
+  # MLIR's allocators are inlined into our code, which poisons memory that its library then uses.
+  export ASAN_OPTIONS=allow_user_poisoning=0:allocator_may_return_null=1
+  export UBSAN_OPTIONS=print_stacktrace=1
+  export LSAN_OPTIONS=suppressions=$PWD/test/leaks.supp:print_suppressions=0
 }
 
 # Makes the package importable in .venv, from python/ and the module in build/.

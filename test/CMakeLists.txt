@@ -6,7 +6,11 @@ if(SUFFUSE_BUILD_COMPILER)
     COMMAND ${SUFFUSE_LIT} --succinct --verbose ${CMAKE_CURRENT_SOURCE_DIR}
             --param tools=$<TARGET_FILE_DIR:suffuse-opt>
             --param llvm_tools=${LLVM_TOOLS_BINARY_DIR}
-            --param output=${CMAKE_CURRENT_BINARY_DIR}/lit)
+            --param output=${CMAKE_CURRENT_BINARY_DIR}/lit
+            --param sanitize=${SUFFUSE_SANITIZE})
+  if(SUFFUSE_SANITIZE MATCHES address)
+    add_subdirectory(fuzz)
+  endif()
 endif()
 
 if(TARGET SuffuseCudaHeaders)

@@ -17,7 +17,7 @@ tests = Path(__file__).resolve().parent
 config.name = "Suffuse"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir"]
-config.excludes = ["cuda", "python", "unit"]
+config.excludes = ["bundles", "cuda", "fuzz", "python", "unit"]
 config.test_source_root = str(tests)
 config.test_exec_root = folder("output")
 config.substitutions.append(("%{root}", str(tests.parent)))
@@ -25,3 +25,5 @@ config.substitutions.append(("%{plugin}", str(Path(folder("tools")) / "libsuffus
 config.environment["PATH"] = os.pathsep.join(
     [folder("tools"), folder("llvm_tools"), config.environment["PATH"]]
 )
+if lit_config.params.get("sanitize"):
+    config.available_features.add("sanitizer")

@@ -1,3 +1,5 @@
+// A sanitizer's runtime cannot be loaded by a plugin.
+// UNSUPPORTED: sanitizer
 // RUN: mlir-opt %s --load-dialect-plugin=%{plugin} --load-pass-plugin=%{plugin} \
 // RUN:   --pass-pipeline="builtin.module(suffuse-pipeline{until=collect mesh=h=3})" | FileCheck %s
 

@@ -3,6 +3,11 @@ find_package(CUDAToolkit REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 
+# It stands for libraries that no sanitizer sees into, and checks its own accesses.
+if(SUFFUSE_SANITIZE)
+  add_compile_options(-fno-sanitize=all)
+endif()
+
 set(stand_in_dir ${PROJECT_BINARY_DIR}/cuda-stand-in)
 # The folder can be copied elsewhere.
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)

@@ -19,7 +19,9 @@ target_compile_definitions(RuntimeTests PRIVATE
   TRIPLING_KERNELS="$<TARGET_FILE:TriplingKernels>")
 
 # No sanitizer sees into oneDNN's generated code, so glibc puts a canary behind each allocation.
-set(canaries LD_PRELOAD=libc_malloc_debug.so.0 MALLOC_CHECK_=3 MALLOC_PERTURB_=1)
+if(NOT SUFFUSE_SANITIZE)
+  set(canaries LD_PRELOAD=libc_malloc_debug.so.0 MALLOC_CHECK_=3 MALLOC_PERTURB_=1)
+endif()
 add_test(NAME RuntimeTestsAvx2 COMMAND RuntimeTests --gtest_filter=LibraryCall.*)
 set_property(TEST RuntimeTests RuntimeTestsAvx2 APPEND PROPERTY ENVIRONMENT ${canaries})
 set_property(TEST RuntimeTestsAvx2 APPEND PROPERTY ENVIRONMENT DNNL_MAX_CPU_ISA=AVX2)

@@ -237,6 +237,10 @@ void TestBundle::loadCode(const char *path) {
 }
 
 Program TestBundle::load(int64_t threads) const {
+#ifdef __SANITIZE_THREAD__
+  // It cannot see how libgomp's threads meet.
+  threads = std::min<int64_t>(threads, 1);
+#endif
   return Program::fromBytes(encodeBundle(*this), {threads});
 }
 

@@ -1,0 +1,14 @@
+# One libFuzzer target for each reader of ours. scripts/fuzz runs them.
+
+foreach(library IN ITEMS Bundle Runtime GraphDialect SamplerDialect DistDialect Expand Compiler)
+  target_compile_options(Suffuse${library} PRIVATE -fsanitize=fuzzer-no-link)
+endforeach()
+
+foreach(reader IN ITEMS Bundle Ir Npy Safetensors Units)
+  string(TOLOWER fuzz-${reader} target)
+  add_executable(${target} Fuzz${reader}.cpp)
+  target_compile_options(${target} PRIVATE -fsanitize=fuzzer)
+  target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(${target} PRIVATE SuffuseRuntime)
+endforeach()
+target_link_libraries(fuzz-ir PRIVATE SuffuseCompiler)
