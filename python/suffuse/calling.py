@@ -10,21 +10,11 @@ import torch
 from torch import Tensor
 
 from suffuse import _native, job
-from suffuse.errors import Error
 from suffuse.progress import Progress, reporting
 from suffuse.shards import HOLDINGS, Holding
 from suffuse.tensors import DTYPES, as_bytes
 
 _NOTHING = torch.empty(0, device="cpu")
-
-
-def find_device(inputs: Mapping[str, Tensor]) -> torch.device:
-    """Where results go. As in PyTorch, CPU tensors may accompany those of one other device."""
-    elsewhere = {t.device: name for name, t in inputs.items() if t.device.type != "cpu"}
-    if len(elsewhere) > 1:
-        (first, name), (second, other), *_ = elsewhere.items()
-        raise Error(f"argument '{other}': expected it on {first} with '{name}', given {second}")
-    return next(iter(elsewhere), torch.device("cpu"))
 
 
 def _export(tensor: Tensor) -> object:

@@ -8,13 +8,13 @@ from typing import Any, Literal
 from torch import nn
 
 from suffuse import _native, importer
+from suffuse.batching import in_micro_batches
 from suffuse.checks import check_devices, check_threads, check_word
 from suffuse.errors import Error, blaming
 from suffuse.exporting import capture_example, export, make_convention
 from suffuse.layouts import check_mesh, check_ranks, find_layouts, find_weight_layouts
 from suffuse.options import Options, check_links, check_memory_limit, check_strict
 from suffuse.program import COMPILER_TURN, Program, Resources, Source
-from suffuse.sampling.batching import in_micro_batches
 from suffuse.stages import Stages, check_stages, checking_boundaries
 from suffuse.weights import Weights
 

@@ -18,7 +18,7 @@ from suffuse.convention import Convention
 from suffuse.errors import Error
 from suffuse.options import Options
 from suffuse.shards import Holding, Shards, as_complex, check_holding, expect_shards, find_holdings
-from suffuse.tensors import DTYPE_NAMES, as_bytes, describe
+from suffuse.tensors import DTYPE_NAMES, as_bytes, describe, find_device
 from suffuse.weights import Weights
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -159,7 +159,7 @@ class Program:
         needs_none = bool(ignored) and len(ignored) == len(settings.inputs)
         inputs = {} if needs_none and not args and not kwargs else convention.bind(args, kwargs)
         used = {name: tensor for name, tensor in inputs.items() if name not in ignored}
-        return calling.Call(used, calling.find_device(inputs), seed, steps, progress, settings)
+        return calling.Call(used, find_device(inputs), seed, steps, progress, settings)
 
     def _call(self, settings: calling.Settings, /, *args: Any, seed: int = 0, **kwargs: Any) -> Any:
         is_root = not self._is_spread() or job.rank() == 0

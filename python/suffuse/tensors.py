@@ -1,7 +1,7 @@
 """How PyTorch's tensors map to the runtime's, which are real, row-major and seen as bytes."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -92,3 +92,12 @@ def as_bytes(tensor: Tensor) -> Tensor:
     dense = as_real(tensor).contiguous()
     # A dimension of one element may have any stride, which `view` would refuse.
     return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)
+
+
+def find_device(inputs: Mapping[str, Tensor]) -> torch.device:
+    """Where results go. As in PyTorch, CPU tensors may accompany those of one other device."""
+    elsewhere = {t.device: name for name, t in inputs.items() if t.device.type != "cpu"}
+    if len(elsewhere) > 1:
+        (first, name), (second, other), *_ = elsewhere.items()
+        raise Error(f"argument '{other}': expected it on {first} with '{name}', given {second}")
+    return next(iter(elsewhere), torch.device("cpu"))

@@ -11,8 +11,8 @@ from suffuse.checks import check_integer
 from suffuse.constraining import constrain
 from suffuse.emitting import HANDLE, Words, emit, separate, spell_types, trace_body
 from suffuse.errors import Error, blaming
+from suffuse.nesting import check_alike, flatten, unflatten
 from suffuse.sampling.attributes import check_name, spell
-from suffuse.sampling.nesting import check_alike, flatten, unflatten
 from suffuse.sampling.running import check_tensor, require_tracing
 from suffuse.sampling.schedulers import (
     MAX_STEPS,

@@ -6,13 +6,13 @@ from typing import Any
 
 from torch import Tensor
 
+from suffuse.batching import emit_map
 from suffuse.compiling import compile
 from suffuse.emitting import is_exporting
 from suffuse.errors import Error
 from suffuse.exporting import Wrapper
+from suffuse.nesting import Paths, find_mapped, flatten, unflatten
 from suffuse.progress import Progress
-from suffuse.sampling.batching import emit_map
-from suffuse.sampling.nesting import Paths, find_mapped, flatten, unflatten
 from suffuse.sampling.running import check_tensor
 from suffuse.structure import Constant, Container, Node, Place, name_place
 from suffuse.tensors import describe

@@ -8,13 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from suffuse.calling import find_device
 from suffuse.compiling import compile
 from suffuse.emitting import is_exporting
 from suffuse.errors import Error
 from suffuse.exporting import Wrapper
 from suffuse.program import Program
-from suffuse.tensors import TensorType, describe
+from suffuse.tensors import TensorType, describe, find_device
 
 
 def require_tracing(name: str) -> None:

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from suffuse.batching import emit_map
 from suffuse.checks import check_integer
 from suffuse.compiling import compile
 from suffuse.errors import Error
 from suffuse.exporting import Wrapper
+from suffuse.nesting import Paths, find_batches, find_mapped, flatten, unflatten
 from suffuse.progress import Progress
 from suffuse.sampling.attributes import as_numbers
-from suffuse.sampling.batching import emit_map
 from suffuse.sampling.loop import Rollout, as_factor, check_shape, complete_rollout, guide, sample
-from suffuse.sampling.nesting import Paths, find_batches, find_mapped, flatten, unflatten
 from suffuse.sampling.running import check_tensor
 from suffuse.sampling.schedulers import MAX_STEPS, DomainParallel, as_scheduler, check_steps
 from suffuse.sampling.solvers import OwnStep, Solver, as_solver

@@ -6,15 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from suffuse.calling import find_device
 from suffuse.checks import check_integer
 from suffuse.emitting import emit, separate, spell_types, trace_body
 from suffuse.errors import Error, blaming
 from suffuse.exporting import Wrapper
-from suffuse.sampling.attributes import spell
-from suffuse.sampling.nesting import Paths, find_batches, find_mapped, flatten, unflatten
+from suffuse.importer.ir.printer import quote
+from suffuse.nesting import Paths, find_batches, find_mapped, flatten, unflatten
 from suffuse.structure import Node, Place, name_place
-from suffuse.tensors import TensorType, describe
+from suffuse.tensors import TensorType, describe, find_device
 
 
 def emit_map(
@@ -47,7 +46,8 @@ def emit_map(
     words = [
         "sampler.map (",
         *separate(inputs),
-        f") batch_size {size} over {spell(axes)}{' interleaved' * is_interleaved}",
+        f") batch_size {size} over [{', '.join(map(quote, axes))}]",
+        " interleaved" if is_interleaved else "",
         f" : ({spell_types(*inputs)}) -> ({spell_types(*results)})",
     ]
     return unflatten(nodes[0], emit(words, results, body, body.yields[0].device))
