@@ -3,6 +3,7 @@
 import numbers
 import os
 import reprlib
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +22,12 @@ def check_word(name: str, value: object) -> str:
     if isinstance(value, str) and value and value.isascii() and value.isprintable():
         return value
     raise Error(f"{name}: expected a name in ASCII, given {reprlib.repr(value)}")
+
+
+def check_name(subject: str, name: object, known: Sequence[str]) -> str:
+    if not isinstance(name, str) or name not in known:
+        raise Error(f"{subject}: expected one of {', '.join(known)}, given {reprlib.repr(name)}")
+    return name
 
 
 def check_path(name: str, value: object) -> Path:

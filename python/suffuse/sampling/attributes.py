@@ -6,7 +6,7 @@ import numbers
 import re
 import reprlib
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -46,12 +46,6 @@ def as_numbers(name: str, value: object, dtype: torch.dtype) -> Tensor:
         raise Error(f"{name}: expected numbers, given {reprlib.repr(value)}") from None
 
 
-def check_name(subject: str, name: object, known: Sequence[str]) -> str:
-    if not isinstance(name, str) or name not in known:
-        raise Error(f"{subject}: expected one of {', '.join(known)}, given {reprlib.repr(name)}")
-    return name
-
-
 @functools.lru_cache(maxsize=64)
 def verify(subject: str, attribute: str) -> None:
     """Has the compiler judge an attribute now, where the user made it."""
@@ -77,7 +71,7 @@ class Named:
         # It is unbounded by default, and the IR has no word for that.
         if self.parameters.get("S_max") == math.inf:
             del self.parameters["S_max"]
-        if name in ("euler", "own_step") and self.parameters:
+        if name == "euler" and self.parameters:
             raise Error(f"{name}: unknown parameter: {next(iter(self.parameters))}")
         verify(name, "".join(map(str, self.spell(is_traced=False))))
 
@@ -89,8 +83,8 @@ class Named:
                 words.append(emit_formula(value) if is_traced else "@formula")
             else:
                 words.append(spell(value, key))
-        if self.name in ("euler", "own_step"):
-            return [f"#sampler.{self.name}"]
+        if self.name == "euler":
+            return ["#sampler.euler"]
         return [f"#sampler.{self.name}<", *words[1:], ">"]
 
     def __repr__(self) -> str:

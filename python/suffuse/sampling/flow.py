@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from suffuse.checks import check_name
 from suffuse.emitting import Words, emit, is_exporting, spell_types
 from suffuse.errors import Error
-from suffuse.sampling.attributes import as_numbers, check_name, spell, verify
+from suffuse.sampling.attributes import as_numbers, spell, verify
 from suffuse.sampling.running import check_tensor, draw_seed, run
 from suffuse.sampling.schedulers import Schedule
 from suffuse.sampling.solvers import FLOW_STEPS

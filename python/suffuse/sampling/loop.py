@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from suffuse.checks import check_integer
+from suffuse.checks import check_integer, check_name
 from suffuse.constraining import constrain
 from suffuse.emitting import HANDLE, Words, emit, separate, spell_types, trace_body
 from suffuse.errors import Error, blaming
 from suffuse.nesting import check_alike, flatten, unflatten
-from suffuse.sampling.attributes import check_name, spell
+from suffuse.sampling.attributes import spell
 from suffuse.sampling.running import check_tensor, require_tracing
 from suffuse.sampling.schedulers import (
     MAX_STEPS,
@@ -162,16 +162,13 @@ def sample(
         return place(_unwrap(model(place(x), t), x))
 
     if isinstance(scheduler, Scheduler):
-        predicts = check_name("predicts", predicts or "x0", ("x0", "epsilon", "score"))
-        solver = solver or "heun"
+        predicts, solver = predicts or "x0", solver or "heun"
+    if predicts:
+        check_name("predicts", predicts, ("x0", "epsilon", "score"))
     chosen = as_solver(solver, solver_options) if solver or solver_options else None
     time = TensorType(torch.promote_types(x.dtype, torch.float32), tuple(x.shape[:1]))
     words: Words = ["sampler.loop ", *scheduler.spell()]
-    meaning = (
-        f" predicts {check_name('predicts', predicts, ('x0', 'epsilon', 'score'))}"
-        if predicts
-        else ""
-    )
+    meaning = f" predicts {predicts}" if predicts else ""
     meaning += f" as {denoising_type}"
     if chosen is None or isinstance(chosen, Solver):
         words += [", ", *chosen.spell()] if chosen else []

@@ -8,12 +8,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from suffuse.checks import check_integer, check_path
+from suffuse.checks import check_integer, check_name, check_path
 from suffuse.constraining import constrain
 from suffuse.emitting import HANDLE, Words, emit, spell_types
 from suffuse.errors import Error
 from suffuse.layouts import check_mesh
-from suffuse.sampling.attributes import Named, check_name, spell, verify
+from suffuse.sampling.attributes import Named, spell, verify
 from suffuse.sampling.running import check_tensor, draw_seed, run
 from suffuse.tensors import TensorType, describe
 
