@@ -9,6 +9,14 @@ from pathlib import Path
 
 from suffuse.errors import Error
 
+_MAX_DEPTH = 32
+
+
+def check_depth(name: str, depth: int) -> None:
+    """For a container that lies within `depth` others. It stops a list that holds itself."""
+    if depth >= _MAX_DEPTH:
+        raise Error(f"{name}: it is nested more than {_MAX_DEPTH} deep, or holds itself")
+
 
 def check_integer(name: str, value: object, low: int, high: int) -> int:
     if isinstance(value, numbers.Integral) and not isinstance(value, bool):

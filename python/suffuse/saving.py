@@ -8,6 +8,7 @@ from pathlib import Path
 from suffuse import _native, checkpoints, structure
 from suffuse.convention import Convention
 from suffuse.errors import Error
+from suffuse.files import map_file, reading
 from suffuse.tensors import TensorType
 from suffuse.weights import Weights
 
@@ -35,8 +36,7 @@ def write(path: Path, bundle: bytes, convention: Convention, weights: Weights) -
     note = {"version": _VERSION, "convention": convention.encode(), "keys": weights.keys}
     # Loaders of the Hugging Face libraries ask for the format.
     metadata = {"format": "pt", _KEY: json.dumps(note)}
-    with checkpoints.write_in_memory(weights.values, metadata) as written:
-        _native.write_files({path: bundle, beside: checkpoints.map_file(written)})
+    _native.write_files({path: bundle, beside: checkpoints.encode(weights.values, metadata)})
 
 
 def _read_note(text: str) -> tuple[Convention, dict[str, list[str]]]:
@@ -65,8 +65,8 @@ def _by_name(ports: Sequence[tuple[str, str, list[int]]]) -> dict[str, TensorTyp
 
 
 def read(path: Path, needs_weights: bool) -> Saved:
-    with checkpoints.blame(path):
-        bundle = checkpoints.map_file(path)[:]
+    with reading(path):
+        bundle = map_file(path)[:]
         input_ports, output_ports, weight_ports, report, explanation = _native.describe_bundle(
             bundle
         )
@@ -77,7 +77,7 @@ def read(path: Path, needs_weights: bool) -> Saved:
     is_wanted = (needs_weights and types) or beside.exists()
     stored = checkpoints.read_file(beside) if is_wanted else checkpoints.Checkpoint({})
     is_ours = _KEY in stored.metadata
-    with checkpoints.blame(beside):
+    with reading(beside):
         convention = Convention.of_ports(inputs, outputs)
         keys: dict[str, list[str]] = {}
         if is_ours:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from suffuse.checks import check_integer
+from suffuse.checks import check_depth, check_integer
 from suffuse.errors import Error
 from suffuse.structure import Place, name_place, open_container
 from suffuse.tensors import TensorType, name_dtype
@@ -82,6 +82,7 @@ def _find_tensors(value: object, place: Place) -> Iterator[tuple[Place, TensorTy
     if isinstance(value, Tensor):
         yield place, TensorType.of(value)
     elif opened := open_container(value):
+        check_depth(f"stages: {name_place(place[:2])}", len(place) - 1)
         kind, items = opened
         by_key = sorted(items, key=lambda key: (isinstance(key, str), key))
         for key in by_key if kind == "dict" else items:
@@ -90,7 +91,7 @@ def _find_tensors(value: object, place: Place) -> Iterator[tuple[Place, TensorTy
 
 def _compare(label: str, expected: object, args: object, kwargs: object) -> str | None:
     """The first difference: in the number of tensors, then in each one's shape and dtype."""
-    wanted = [each for _, each in _find_tensors(expected, ())]
+    wanted = [each for _, each in _find_tensors(expected, ("expects",))]
     given = [*_find_tensors(args, ("args",)), *_find_tensors(kwargs, ("kwargs",))]
     if len(wanted) != len(given):
         return f"{label}: the number of tensors: expected {len(wanted)}, given {len(given)}"

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 from torch import Tensor
 
+from suffuse.checks import check_depth
 from suffuse.errors import Error
 from suffuse.tensors import TensorType, check_readable, describe, find_dtype, is_dense, name_dtype
 
@@ -68,12 +69,12 @@ def capture(value: object, place: Place, make_slot: Callable[[Tensor, Place], Sl
     if value is None or isinstance(value, int | float | str):
         return Constant(value)
     opened = open_container(value)
-    # The depth stops a list that contains itself.
-    if opened is None or len(place) > 32:
+    if opened is None:
         raise Error(
-            f"'{name_place(place[:4])}': expected a dense tensor, a number, a string, None, or a "
+            f"'{name_place(place)}': expected a dense tensor, a number, a string, None, or a "
             f"tuple, list, dict or dataclass of them, given {describe(value)}"
         )
+    check_depth(f"'{name_place(place[:2])}'", len(place) - 1)
     kind, items = opened
     cls = type(value)
     nodes = {key: capture(item, (*place, key), make_slot) for key, item in items.items()}

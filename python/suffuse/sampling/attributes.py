@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from suffuse import _native
+from suffuse.checks import check_depth
 from suffuse.emitting import Words, emit_formula
 from suffuse.errors import Error
 from suffuse.importer.ir.printer import quote
@@ -20,7 +21,7 @@ from suffuse.options import Options
 from suffuse.program import COMPILER_TURN
 
 
-def spell(value: object, name: str = "a value") -> str:
+def spell(value: object, name: str = "a value", depth: int = 0) -> str:
     if isinstance(value, Tensor | np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, bool):
@@ -28,21 +29,25 @@ def spell(value: object, name: str = "a value") -> str:
     if isinstance(value, numbers.Integral) and abs(int(value)) < 2**63:
         return str(value)
     if isinstance(value, numbers.Real):
-        number = float(value)
+        try:
+            number = float(value)
+        except OverflowError:
+            raise Error(f"{name}: the number is too large") from None
         # Infinities and NaN can only be written as bits.
         bits = f"0x{struct.pack('>d', number).hex().upper()} : f64"
         return f"{number:.17e}" if math.isfinite(number) else bits
     if isinstance(value, str):
         return quote(value)
     if isinstance(value, list | tuple):
-        return f"[{', '.join(spell(each, name) for each in value)}]"
+        check_depth(name, depth)
+        return f"[{', '.join(spell(each, name, depth + 1) for each in value)}]"
     raise Error(f"{name}: expected a number, a string or a list, given {reprlib.repr(value)}")
 
 
 def as_numbers(name: str, value: object, dtype: torch.dtype) -> Tensor:
     try:
         return torch.as_tensor(value, dtype=dtype)
-    except (TypeError, ValueError, RuntimeError):
+    except (TypeError, ValueError, OverflowError, RuntimeError):
         raise Error(f"{name}: expected numbers, given {reprlib.repr(value)}") from None
 
 

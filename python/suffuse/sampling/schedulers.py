@@ -1,8 +1,8 @@
 """The linear-Gaussian schedulers, and those of diffusers."""
 
-import json
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -12,6 +12,7 @@ from suffuse.checks import check_integer, check_name, check_path
 from suffuse.constraining import constrain
 from suffuse.emitting import HANDLE, Words, emit, spell_types
 from suffuse.errors import Error
+from suffuse.files import read_json, reading
 from suffuse.layouts import check_mesh
 from suffuse.sampling.attributes import Named, spell, verify
 from suffuse.sampling.running import check_tensor, draw_seed, run
@@ -19,7 +20,6 @@ from suffuse.tensors import TensorType, describe
 
 MAX_STEPS = 1_000_000
 _NAMES = ("edm", "edm_log_uniform", "student_t_edm", "ve", "vp", "iddpm", "custom")
-_MAX_CONFIG_BYTES = 1 << 26
 
 Part = Literal["timesteps", "sigmas", "init_noise_sigma"]
 Predictor = Callable[[Tensor, Tensor], Tensor]
@@ -230,19 +230,12 @@ class DomainParallel(Scheduler):
         return constrain(latents, self.get_layout(latents.shape))
 
 
-def _read_config(source: str | os.PathLike[str]) -> object:
-    path = check_path("config", source)
-    if path.is_dir():
+def _find_config(path: Path) -> Path:
+    with reading(path):
+        if not path.is_dir():
+            return path
         folder = path / "scheduler" if (path / "scheduler").is_dir() else path
-        path = folder / "scheduler_config.json"
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_CONFIG_BYTES + 1)
-        if len(data) > _MAX_CONFIG_BYTES:
-            raise ValueError(f"it has more than {_MAX_CONFIG_BYTES} bytes")
-        return json.loads(data)
-    except (OSError, ValueError, RecursionError) as error:
-        raise Error(f"{path}: cannot read a scheduler's config: {error}") from None
+    return folder / "scheduler_config.json"
 
 
 class DiffusersScheduler(Schedule):
@@ -254,13 +247,19 @@ class DiffusersScheduler(Schedule):
 
     def __init__(self, config: object, **options: Any) -> None:
         if isinstance(config, str | os.PathLike):
-            config = _read_config(config)
-        elif not isinstance(config, Mapping) and hasattr(config, "config"):
+            path = _find_config(check_path("config", config))
+            with reading(path):
+                self._configure(read_json(path), options)
+            return
+        if not isinstance(config, Mapping) and hasattr(config, "config"):
             # A config names the class that it was first made for, and misses `set_shift`.
             live = {"_class_name": type(config).__name__, "shift": vars(config).get("_shift")}
             config = {**config.config, **{k: v for k, v in live.items() if v is not None}}
         if not isinstance(config, Mapping):
             raise Error(f"expected a scheduler or its config, given {describe(config)}")
+        self._configure(config, options)
+
+    def _configure(self, config: Mapping[str, Any], options: Mapping[str, Any]) -> None:
         self.config = {**config, **options}
         given = [key for key, value in options.items() if value is not None]
         entries = [f"_options = {spell(given)}"] if given else []

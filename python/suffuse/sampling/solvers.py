@@ -1,5 +1,6 @@
 """What takes latents from one time to the next."""
 
+import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -28,5 +29,5 @@ def as_solver(solver: object, options: Mapping[str, Any] | None) -> Solver | Own
     if not isinstance(solver, Solver) and not callable(solver):
         return Solver(check_name("solver", solver, _NAMES), **(options or {}))
     if options:
-        raise Error(f"solver_options: {dict(options)} cannot go with a ready-made solver")
+        raise Error(f"solver_options: {reprlib.repr(options)} cannot go with a ready-made solver")
     return solver

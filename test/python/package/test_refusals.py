@@ -1,10 +1,12 @@
 """Every mistake of a caller is a suffuse.Error that names it."""
 
+import functools
 import pickle
 
 import pytest
 import torch
 from samples import Denoiser, assert_same, refused, wrap
+from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import suffuse
@@ -109,11 +111,31 @@ def test_compile(options, fragments):
         suffuse.compile(**{"module": Denoiser(), "args": (X, T)} | options)
 
 
-def test_a_list_that_holds_itself():
+def nest(value, depth):
+    return functools.reduce(lambda inner, _: [inner], range(depth), value)
+
+
+def cut_with(expected):
+    module = nn.Sequential(nn.Tanh(), nn.Tanh())
+    stages = suffuse.Stages(["1"], expects={"1": expected})
+    suffuse.compile(module, (T,), mesh={"pp": 2}, stages=stages)
+
+
+NESTING = {
+    "'x[0]'": lambda deep: suffuse.compile(wrap(lambda x: x), (deep,)),
+    "'cond[": lambda deep: suffuse.Sampler(max, "edm", shape=(1, 2), steps=2, cond={"c": deep}),
+    "sigma_data": lambda deep: suffuse.Scheduler("edm", sigma_data=deep),
+    "expects[0]": cut_with,
+}
+
+
+@pytest.mark.parametrize("subject", NESTING)
+def test_nesting_without_end(subject):
     loop = []
     loop.append(loop)
-    with refused("'x[0]"):
-        suffuse.compile(wrap(lambda x: x), (loop,))
+    for deep in loop, nest(T, 5000):
+        with refused(subject, "nested more than 32 deep"):
+            NESTING[subject](deep)
 
 
 def test_a_failure_to_trace_gives_the_users_line():

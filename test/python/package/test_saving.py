@@ -1,6 +1,7 @@
 """Programs on disk."""
 
 import json
+import resource
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from diffusers.models.modeling_outputs import Transformer2DModelOutput
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from samples import ROWS, Denoiser, assert_same, refused, run_python, wrap
+from torch import nn
 
 import suffuse
 from harness.tools import invoke
@@ -141,3 +143,27 @@ def test_faulty_files(tmp_path, path, weights):
     path.write_bytes(path.read_bytes()[:-1])
     with refused("m.sfb", "truncated"):
         suffuse.load(path)
+
+
+def test_a_save_that_runs_out_of_room_leaves_the_old_files(tmp_path, path):
+    x, old = torch.randn(1, 512), nn.Linear(512, 512)
+    program = suffuse.compile(old, (x,))
+    program.save(path)
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    program.update_weights(nn.Linear(512, 512).state_dict())
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    # The bundle fits, and the weights do not.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (old.weight.nbytes // 2, limits[1]))
+    try:
+        with refused("m.safetensors", "too large"):
+            program.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_weight_cannot_take_the_place_of_the_metadata(path):
+    module = wrap(lambda x: x * module.get_buffer("__metadata__"))
+    module.register_buffer("__metadata__", torch.ones(2))
+    with refused("'__metadata__'", "rename"):
+        suffuse.compile(module, (torch.ones(2),)).save(path)

@@ -13,6 +13,7 @@ import suffuse
 from suffuse import _native
 
 INPUTS = Denoiser.inputs()
+LFS_POINTER = "version https://git-lfs.github.com/spec/v1\n"
 
 
 def forbid_compiling(monkeypatch):
@@ -155,18 +156,42 @@ def test_faulty_checkpoints(tmp_path):
     with refused("absent.safetensors", "No such file"):
         program.update_weights(tmp_path / "absent.safetensors")
     torch.save({}, tmp_path / "w.pt")
-    with refused("w.pt", "pickle"):
-        program.update_weights(tmp_path / "w.pt")
+    for path in tmp_path / "w.pt", tmp_path:
+        with refused("w.pt", "pickle"):
+            program.update_weights(path)
+    (tmp_path / "pointer.safetensors").write_text(LFS_POINTER)
 
     save_file({"a": torch.zeros(64)}, tmp_path / "shard.safetensors")
     (tmp_path / "cut.safetensors").write_bytes((tmp_path / "shard.safetensors").read_bytes()[:-1])
     for weight_map, fragment in [
         (3, "weight_map"),
         ({"a": "../shard.safetensors"}, "beside it"),
+        ({"a": "shard\0"}, "beside it"),
         ({"a": "absent.safetensors"}, "No such file"),
         ({"a": "cut.safetensors"}, "truncated"),
+        ({"a": "shard.safetensors", "b": "w.pt"}, "w.pt: this is a pickle"),
+        ({"a": "pointer.safetensors"}, "pointer.safetensors: this is a Git LFS pointer"),
         ({"b": "shard.safetensors"}, "'b' is not in shard.safetensors"),
     ]:
         (tmp_path / "index.json").write_text(json.dumps({"weight_map": weight_map}))
         with refused(fragment):
             program.update_weights(tmp_path / "index.json")
+    for text, fragment in [('{"weight_map": {', "line 1 column 17"), (LFS_POINTER, "Git LFS")]:
+        (tmp_path / "index.json").write_text(text)
+        with refused("index.json", fragment):
+            program.update_weights(tmp_path / "index.json")
+
+
+def test_an_index_as_windows_writes_it(tmp_path):
+    x, folder = torch.randn(2, 3), tmp_path / "a [modèl]"
+    program = suffuse.compile(nn.Linear(3, 3), (x,))
+    folder.mkdir()
+    for encoding in "utf-8", "utf-8-sig", "utf-16":
+        module = nn.Linear(3, 3)
+        shards = {name: f"é {name}-1-of-2.safetensors" for name in module.state_dict()}
+        for name, tensor in module.state_dict().items():
+            save_file({name: tensor}, folder / shards[name])
+        text = json.dumps({"weight_map": shards}, indent=2, ensure_ascii=False)
+        (folder / "é.safetensors.index.json").write_text(text, encoding, newline="\r\n")
+        program.update_weights(folder)
+        assert_same(program(x), module(x))

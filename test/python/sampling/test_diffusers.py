@@ -1,7 +1,5 @@
 """diffusers' schedulers, against their own loops."""
 
-import json
-
 import diffusers
 import pytest
 import torch
@@ -67,9 +65,30 @@ def test_a_config_on_disk(tmp_path, encoding):
     theirs.set_timesteps(6)
     for path in file, file.parent, str(file.parents[1]):
         assert_close(suffuse.DiffusersScheduler(path).sigmas(6), theirs.sigmas, 1e-4)
-    file.write_text(json.dumps(dict(theirs.config))[:-1])
-    with pytest.raises(suffuse.Error, match=r"scheduler_config\.json: cannot read"):
-        suffuse.DiffusersScheduler(file)
+
+
+DDIM = b'{"_class_name": "DDIMScheduler", "beta_start": %s}'
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "it is empty"),
+        (DDIM[:30], "cannot read it as JSON"),
+        (DDIM % b'"\xe9"', "cannot read it as JSON"),
+        (b"[" * 100_000, "nested too deeply"),
+        (b"[]", "expected a JSON object"),
+        (b"{}", "_class_name"),
+        (DDIM % (b"[" * 600 + b"]" * 600), "beta_start: it is nested more than 32 deep"),
+        (DDIM % (b"9" * 400), "beta_start: the number is too large"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_damaged_config_is_named(tmp_path, data, message):
+    (tmp_path / "scheduler_config.json").write_bytes(data)
+    with pytest.raises(suffuse.Error, match=rf"scheduler_config\.json: .*{message}"):
+        suffuse.DiffusersScheduler(tmp_path)
 
 
 @pytest.mark.parametrize(
