@@ -113,18 +113,26 @@ def _conform(result: Any, example: Any) -> Any:
     return cast(result, dtype)
 
 
-def _lower_by_parts(entry: Entry, out: Expected, args: list[Any], kwargs: Any) -> Any:
+def _lower_by_parts(
+    entry: Entry, op: OpOverload, out: Expected, args: list[Any], kwargs: Any
+) -> Any:
     def real(x: Any) -> Any:
         return x.real if isinstance(x, Pair) else x
 
     def imag(x: Any) -> Any:
-        if isinstance(x, Value) and x.is_float:
+        if isinstance(x, Value):
             return full(x.shape, 0, x.dtype)
         return x.imag if isinstance(x, Pair) else x
 
-    out = Expected(out.shape, out.dtype.to_real())
-    halves = [entry.lower(out, *tree_map(part, args), **kwargs) for part in (real, imag)]
-    return tree_map(Pair, *halves)
+    def lower(part: Callable[[Any], Any]) -> Any:
+        taken = [
+            actual if formal.name in ("index", "indices") else tree_map(part, actual)
+            for formal, actual in zip(op._schema.arguments, args, strict=False)
+        ]
+        positional, keywords = bind(op, taken, kwargs)
+        return entry.lower(Expected(out.shape, out.dtype.to_real()), *positional, **keywords)
+
+    return tree_map(Pair, lower(real), lower(imag)) if out.dtype.is_complex else lower(real)
 
 
 class Translator:
@@ -216,7 +224,7 @@ class Translator:
             return _conform(entry.lower(out, *args, **kwargs), example)
         if entry := TABLE.get(str(op)):
             if entry.by_parts:
-                return _conform(_lower_by_parts(entry, out, *bind(op, args, kwargs)), example)
+                return _conform(_lower_by_parts(entry, op, out, args, kwargs), example)
             if not op._can_decompose():
                 raise UnsupportedError("it is not supported on complex numbers")
         return _conform(self._decompose(op, args, kwargs), example)

@@ -68,7 +68,8 @@ def small_integers(n, x):
     signed, unsigned = (n * 30).to(torch.int8), (x.abs() * 60).to(torch.uint8)
     wrapped = signed * 3, -signed, signed.abs(), unsigned - 100, ~unsigned, unsigned // 7
     mixed = signed + unsigned, unsigned.sum(0, dtype=torch.uint8), unsigned.sort().values
-    return [each.long() for each in (*wrapped, *mixed)], unsigned > 50, unsigned / 255
+    truths = unsigned.any(), unsigned.all(0), unsigned.any((0, 1))
+    return [each.long() for each in (*wrapped, *mixed, *truths)], unsigned > 50, unsigned / 255
 
 
 @sample()
@@ -402,6 +403,12 @@ def norms_beside_a_write_in_place(image, gain, shift):
     image = image.clone().mul_(2)
     others = F.group_norm(image, 2, gain), F.rms_norm(image, [6]), F.dropout(image, training=False)
     return channel_norms(image, gain, shift), others
+
+
+@sample()
+def complex_beside_real(z, x, n, mask, rows):
+    joined = torch.cat([z, n]), torch.stack([mask, z]), n.sum(0, dtype=torch.complex64)
+    return joined, z[rows], z.index_select(0, rows % 4), z.take(rows), x[0].expand_as(z)
 
 
 @sample(_complex("zeros zeros_like new_zeros"))

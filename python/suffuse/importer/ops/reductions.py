@@ -35,22 +35,23 @@ def _enter_reduction(names: str, kind: str) -> None:
 
 _enter_reduction("sum.default,dim_IntList", "sum")
 _enter_reduction("mean.default,dim", "mean")
-_enter_reduction("amax max any.default,dim", "max")
-_enter_reduction("amin min all.default,dim", "min")
+_enter_reduction("amax max", "max")
+_enter_reduction("amin min", "min")
 
 
-def _enter_listed_reduction(names: str, kind: str) -> None:
+def _enter_listed_reduction(names: str, kind: str, dtype: torch.dtype | None = None) -> None:
     """For these, an empty list means no dimension."""
 
     @lowers(names)
-    def lower(out: Expected, x: Value, dims: Dims, *_: object, **__: object) -> Value:
+    def lower(out: Expected, x: Value, dims: Dims = None, *_: object, **__: object) -> Value:
         listed = [] if dims == [] else axes(x, dims)
-        return views.reshape(reduce(kind, widen(cast(x, out.dtype)), listed), out.shape)
+        return views.reshape(reduce(kind, widen(cast(x, dtype or out.dtype)), listed), out.shape)
 
 
 _enter_listed_reduction("prims::sum", "sum")
-_enter_listed_reduction("any.dims", "max")
-_enter_listed_reduction("all.dims", "min")
+# Of bytes these give bytes, which must still be 0 or 1.
+_enter_listed_reduction("any.default,dim,dims", "max", torch.bool)
+_enter_listed_reduction("all.default,dim,dims", "min", torch.bool)
 
 
 @lowers("var_mean.correction")
