@@ -50,7 +50,8 @@ class StageTracker:
     def find_faults(self) -> list[str]:
         """Once the whole graph has been walked."""
         faults = [
-            f"the cut {cut!r} begins no stage, as no result depends on a call of it"
+            f"the cut {cut!r} begins no stage: it computes nothing, like nn.Identity, or it is "
+            "not called, or its result is not used; cut at the next submodule that does work"
             for stage, cut in enumerate(self._cuts, 1)
             if stage not in self._openers
         ]

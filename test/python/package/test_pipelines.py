@@ -236,3 +236,9 @@ def test_an_argument_that_all_examples_share():
         suffuse.compile(
             model, (x[:3], mask), mesh={"pp": 2}, stages=Stages(["second"], micro_batch=2)
         )
+
+
+def test_a_cut_that_computes_nothing():
+    model, stages = nn.Sequential(nn.Tanh(), nn.Identity(), nn.Tanh()), Stages(["1"])
+    with pytest.raises(suffuse.Error, match=r"'1' begins no stage: it computes nothing, .* next"):
+        suffuse.compile(model, (torch.ones(2),), mesh={"pp": 2}, stages=stages)
