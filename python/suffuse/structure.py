@@ -27,9 +27,21 @@ class Slot:
     type: TensorType
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Constant:
     value: Scalar
+
+    def holds(self, value: object) -> bool:
+        # 1, 1.0 and True are equal, but give tensors of different types.
+        for kind in (bool, int, float, str):
+            if isinstance(value, kind) or isinstance(self.value, kind):
+                both = isinstance(value, kind) and isinstance(self.value, kind)
+                are_nan = both and value != value and self.value != self.value
+                return both and (value == self.value or are_nan)
+        return value is self.value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self.holds(other.value)
 
 
 @dataclass(frozen=True)
@@ -99,15 +111,6 @@ def describe_node(node: Node) -> str:
     return f"a {node.kind} with the keys {list(node.items)}"
 
 
-def _is_same(value: object, constant: Scalar) -> bool:
-    # 1, 1.0 and True are equal, but give tensors of different types.
-    for kind in (bool, int, float, str):
-        if isinstance(value, kind) or isinstance(constant, kind):
-            both = isinstance(value, kind) and isinstance(constant, kind)
-            return both and (value == constant or (value != value and constant != constant))
-    return value is constant
-
-
 def match(node: Node, value: object, place: Place) -> Iterator[tuple[Slot, Tensor]]:
     """Yields the tensors of an argument, and refuses one that differs from `node`."""
     given = None
@@ -117,7 +120,7 @@ def match(node: Node, value: object, place: Place) -> Iterator[tuple[Slot, Tenso
             yield node, value
             return
     elif isinstance(node, Constant):
-        if _is_same(value, node.value):
+        if node.holds(value):
             return
     elif opened := open_container(value):
         kind, items = opened

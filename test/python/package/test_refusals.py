@@ -154,3 +154,11 @@ def test_an_unknown_phase(program):
 def test_pickling(program):
     with refused("save"):
         pickle.dumps(program)
+
+
+def test_a_default_of_another_type_is_not_what_was_compiled():
+    n = torch.arange(3)
+    program = suffuse.compile(wrap(lambda n, scale=2: n * scale), (n, 2.0))
+    assert_same(program(n, 2.0), n * 2.0)
+    with refused("'scale'", "missing"):
+        program(n)
