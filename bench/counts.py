@@ -17,8 +17,7 @@ ARCHITECTURE = "sm_90"
 
 def count_traffic(name: str) -> dict[str, Any]:
     module, inputs = WORKLOADS[name].build()
-    split = ["x" if dim == WORKLOADS[name].split else None for dim in range(inputs[0].ndim)]
-    layouts = [split] + [None] * (len(inputs) - 1)
+    layouts = WORKLOADS[name].make_layouts(inputs, "x")
     report = suffuse.compile(module, inputs, mesh={"x": 4}, layouts=layouts).report()
     (whole,) = suffuse.compile(module, inputs).report()["flops"]
     return {

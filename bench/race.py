@@ -45,8 +45,7 @@ def race(name: str, rounds: int) -> dict[str, Any]:
     }
     compiling = {key: time_once(partial(add, key, make)) for key, make in compilers.items()}
     if name in SCALED:
-        split = ["x" if dim == MODELS[name].split else None for dim in range(inputs[0].ndim)]
-        layouts = [split] + [None] * (len(inputs) - 1)
+        layouts = MODELS[name].make_layouts(inputs, "x")
         single = partial(suffuse.compile, module, inputs, threads=1)
         add("1 rank", single)
         add("2 ranks", partial(single, mesh={"x": 2}, layouts=layouts))

@@ -14,6 +14,7 @@ from unittest.mock import patch
 
 import suffuse
 from suffuse.exporting import export
+from timing import check
 from workloads import WORKLOADS
 
 # Seconds that each may take.
@@ -40,9 +41,7 @@ def measure(name: str, rounds: int, path: Path) -> dict[str, list[float]]:
         # Loading ends with the ranks started and the weights packed.
         with timed("load"):
             program = suffuse.load(path)
-    want = module(*inputs)
-    if not (program(*inputs) - want).norm() < 1e-4 * want.norm():
-        sys.exit(f"{name} disagrees with PyTorch")
+    check(name, program(*inputs), module(*inputs))
     return seconds
 
 

@@ -126,6 +126,10 @@ class Workload:
         module, inputs = self.make()
         return module.eval().requires_grad_(False), inputs
 
+    def make_layouts(self, inputs: tuple[Tensor, ...], axis: str) -> list[list[str | None] | None]:
+        first = [axis if dim == self.split else None for dim in range(inputs[0].ndim)]
+        return [first, *[None] * (len(inputs) - 1)]
+
 
 def _randn(count: int, *shape: int) -> list[Tensor]:
     return [torch.randn(shape) for _ in range(count)]
