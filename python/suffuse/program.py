@@ -4,8 +4,8 @@ import functools
 import json
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -75,7 +75,8 @@ class Program:
         self._weights = weights
         self._resources = resources
         self._source = source
-        self._turn = threading.Lock()
+        self._turn = threading.RLock()
+        self._is_busy = False
         # Started on first use, so that compiling needs no weights, no arena and no GPU.
         self._runtime: _native.Runtime | None = None
         self._prepared: Weights | None = None
@@ -133,6 +134,18 @@ class Program:
         """A program of one rank runs in each process by itself."""
         return self._rank_count > 1 and job.size() > 1
 
+    @contextmanager
+    def _taking_turn(self) -> Iterator[None]:
+        with self._turn:
+            # Only the thread that has the turn gets this far, and it would wait for itself.
+            if self._is_busy:
+                raise Error("a program cannot be called or updated from within its own call")
+            try:
+                self._is_busy = True
+                yield
+            finally:
+                self._is_busy = False
+
     def _together(self, timeout: float | None = None) -> AbstractContextManager[None]:
         joined = job.join() if self._is_spread() else None
         return job.failing_together(joined, job.check_timeout(timeout))
@@ -164,16 +177,15 @@ class Program:
     def _call(self, settings: calling.Settings, /, *args: Any, seed: int = 0, **kwargs: Any) -> Any:
         is_root = not self._is_spread() or job.rank() == 0
         has_result = is_root or settings.outputs != "root"
-        with self._together(settings.timeout):
+        with self._taking_turn(), self._together(settings.timeout):
             call = self._bind(settings, args, kwargs | {"seed": seed})
-            with self._turn:
-                runtime = self._start()
-                shapes: list[Sequence[int]] = [shape for _, _, shape in runtime.outputs]
-                if not has_result:
-                    shapes = [[0]] * len(shapes)
-                elif self._is_spread() and settings.outputs == "shard":
-                    shapes = [shard.shape for shard in self.shards().outputs]
-                outputs, trace = calling.call(runtime, call, shapes)
+            runtime = self._start()
+            shapes: list[Sequence[int]] = [shape for _, _, shape in runtime.outputs]
+            if not has_result:
+                shapes = [[0]] * len(shapes)
+            elif self._is_spread() and settings.outputs == "shard":
+                shapes = [shard.shape for shard in self.shards().outputs]
+            outputs, trace = calling.call(runtime, call, shapes)
         if settings.trace and is_root:
             _native.write_files({settings.trace: trace})
 
@@ -217,7 +229,7 @@ class Program:
         Takes a state dict, a safetensors file, the index of a sharded checkpoint, or the folder of
         either. Non-persistent buffers keep their values, unless `buffers` has new ones.
         """
-        with self._turn:
+        with self._taking_turn():
             if self._runtime is None:
                 self._weights = _update(self._weights, state_dict, buffers)
                 return

@@ -154,6 +154,15 @@ def test_progress_and_cancelling(target, capsys):
     assert "] 8/8 steps" in capsys.readouterr().err
 
 
+def test_progress_cannot_use_the_program_that_it_watches():
+    sampler = suffuse.Sampler(lambda x, t: x / 2, "edm", "euler", shape=(1, 2), steps=2)
+    want = sampler()
+    for use in lambda *_: sampler(), lambda *_: sampler.program.update_weights({}):
+        with pytest.raises(suffuse.Error, match="from within its own call"):
+            sampler(progress=use)
+    assert torch.equal(sampler(), want)
+
+
 def test_the_settings_of_a_program(tmp_path):
     sampler = suffuse.Sampler(lambda x, t: x.log(), "edm", shape=SHAPE, steps=2)
     sampler.using(trace=tmp_path / "trace.json")()
