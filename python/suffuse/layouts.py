@@ -1,6 +1,5 @@
 """Checks the mesh and the layouts, and finds those of each input and weight."""
 
-import itertools
 import math
 import re
 import reprlib
@@ -10,11 +9,12 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
-from torch import Tensor, nn
+from torch import nn
 
 from suffuse.checks import check_integer
 from suffuse.errors import Error
 from suffuse.structure import Constant, Node, Place, Slot, describe_node, name_place
+from suffuse.weights import name_weights
 
 # For each dimension, the axes that split it.
 Layout: TypeAlias = tuple[tuple[str, ...], ...]
@@ -136,12 +136,7 @@ def find_weight_layouts(
             "weight_layouts: expected a dict such as {'*.up.weight': ('h', None)}, "
             f"given {reprlib.repr(patterns)}"
         )
-    named = itertools.chain(
-        module.state_dict(keep_vars=True).items(),
-        module.named_parameters(remove_duplicate=False),
-        module.named_buffers(remove_duplicate=False),
-    )
-    weights = {name: value for name, value in named if isinstance(value, Tensor)}
+    weights = name_weights(module)
     sharers = defaultdict(list)
     for name, weight in weights.items():
         sharers[id(weight)].append(name)

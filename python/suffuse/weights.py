@@ -33,6 +33,16 @@ def _list_names(names: list[str]) -> str:
     return ", ".join(f"'{name}'" for name in names[:20]) + more
 
 
+def name_weights(module: nn.Module) -> dict[str, Tensor]:
+    """By every name that each has: in the state dict, and as an attribute."""
+    named = itertools.chain(
+        module.named_parameters(remove_duplicate=False),
+        module.named_buffers(remove_duplicate=False),
+        module.state_dict(keep_vars=True).items(),
+    )
+    return {name: value for name, value in named if isinstance(value, Tensor)}
+
+
 @dataclass(frozen=True)
 class Weights:
     types: dict[str, TensorType]
@@ -46,12 +56,14 @@ class Weights:
     @staticmethod
     def of_module(module: nn.Module, tensors: Mapping[str, Tensor]) -> "Weights":
         state = module.state_dict(keep_vars=True)
+        # A hook may rename the keys, and a plain list may hold a weight, so identity finds them.
+        own = name_weights(module)
         sharers = defaultdict(list)
         for key, value in state.items():
             sharers[id(value)].append(key)
         types = {name: TensorType.of(as_real(tensor)) for name, tensor in tensors.items()}
         values = {n: _copy(n, t, types[n].dtype) for n, t in tensors.items() if has_values(t)}
-        keys = {name: sharers[id(state[name])] if name in state else [] for name in tensors}
+        keys = {name: sharers[id(own.get(name, tensor))] for name, tensor in tensors.items()}
         return Weights(types, values, keys)
 
     def check_complete(self) -> None:
@@ -66,6 +78,7 @@ class Weights:
     ) -> "Weights":
         """Takes a caller's tensors, which it copies, and those of a file, which it need not."""
         values = dict(self.values)
+        is_ignored = bool(self.types and (lent or mapped))
         missing: list[str] = []
         problems: list[str] = []
         for name, wanted in self.types.items():
@@ -75,7 +88,7 @@ class Weights:
                 if not may_leave_gaps and (self.keys[name] or name not in values):
                     missing.append(name)
                 continue
-            value = source[key]
+            value, is_ignored = source[key], False
             if not isinstance(value, Tensor) or not _fits(value, wanted):
                 given = value.dtype if isinstance(value, Unreadable) else describe(value)
                 problems.append(f"weight '{key}': expected {wanted}, given {given}")
@@ -87,4 +100,9 @@ class Weights:
             problems.append(f"no state dict holds {_list_names(absent)}, so pass them as buffers=")
         if problems:
             raise Error("\n".join(problems))
+        if is_ignored:
+            raise Error(
+                "none of these keys names a weight of the program; a model that is reached "
+                "through a function is compiled in, so make it a submodule of a torch.nn.Module"
+            )
         return replace(self, values=values)

@@ -150,9 +150,7 @@ class _Sources:
     def _add_weight(self, name: str, tensor: torch.Tensor, layout: Layout | None) -> Value | Pair:
         if id(tensor) not in self._tied:
             value = emit(f"graph.weight {quote(name)} : {{type}}", (), *_stored_as(tensor))
-            data = tensor.detach()
-            stored = torch.view_as_real(data.resolve_conj()) if data.is_complex() else data
-            self.weights[value] = name, stored
+            self.weights[value] = name, tensor
             if layout is not None:
                 value = pin(value, (*layout, *[()] * tensor.is_complex()))
             self._tied[id(tensor)] = unpack(value) if tensor.is_complex() else value

@@ -6,8 +6,9 @@ import pytest
 import torch
 from diffusers import DiTTransformer2DModel
 from safetensors.torch import save_file
-from samples import ROWS, Denoiser, assert_same, refused
+from samples import ROWS, Denoiser, assert_same, refused, wrap
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
 import suffuse
 from suffuse import _native
@@ -82,6 +83,33 @@ def test_a_tied_weight_goes_by_either_name(kept):
     program = suffuse.compile(module, (x,))
     program.update_weights({kept: weight})
     assert_same(program(x), x @ weight.T @ weight.T)
+
+
+class Listed(nn.Module):
+    """It reads one weight through a plain list, and a hook renames the keys of the other layer."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(4, 4), checkpoint_wrapper(nn.Linear(4, 4))
+        self.listed = [self.first.weight]
+
+    def forward(self, x):
+        return self.second(self.first(x) @ self.listed[0])
+
+
+def test_an_update_reaches_weights_that_are_read_under_other_names():
+    x, module = torch.randn(3, 4), Listed()
+    program = suffuse.compile(Listed(), (x,))
+    program.update_weights(module.state_dict())
+    assert_same(program(x), module(x))
+
+
+def test_an_update_that_would_change_nothing_is_refused():
+    x, module = torch.randn(3, 4), nn.Linear(4, 4)
+    program = suffuse.compile(wrap(lambda x: module(x)), (x,))
+    with refused("none of these keys", "submodule"):
+        program.update_weights(module.state_dict())
+    assert_same(program(x), module(x))
 
 
 @pytest.mark.parametrize("input_device", ["meta", "cpu"])
