@@ -43,6 +43,29 @@ def name_weights(module: nn.Module) -> dict[str, Tensor]:
     return {name: value for name, value in named if isinstance(value, Tensor)}
 
 
+def _is_alias(a: Tensor, b: Tensor) -> bool:
+    is_alike = (a.dtype, a.device) == (b.dtype, b.device)
+    return (
+        is_alike and all(is_dense(each) and has_values(each) for each in (a, b)) and a.is_set_to(b)
+    )
+
+
+def _find_keys(module: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, list[str]]:
+    """By identity and not by name, since a hook may rename the keys of a state dict."""
+    sharers = defaultdict(list)
+    for key, value in module.state_dict(keep_vars=True).items():
+        sharers[id(value)].append(key)
+    own = name_weights(module)
+
+    def find_own(name: str, tensor: Tensor) -> Tensor:
+        if name in own:
+            return own[name]
+        # To export, a weight that is read through a plain list is a constant.
+        return next((each for each in own.values() if _is_alias(each, tensor)), tensor)
+
+    return {name: sharers[id(find_own(name, tensor))] for name, tensor in tensors.items()}
+
+
 @dataclass(frozen=True)
 class Weights:
     types: dict[str, TensorType]
@@ -55,16 +78,9 @@ class Weights:
 
     @staticmethod
     def of_module(module: nn.Module, tensors: Mapping[str, Tensor]) -> "Weights":
-        state = module.state_dict(keep_vars=True)
-        # A hook may rename the keys, and a plain list may hold a weight, so identity finds them.
-        own = name_weights(module)
-        sharers = defaultdict(list)
-        for key, value in state.items():
-            sharers[id(value)].append(key)
         types = {name: TensorType.of(as_real(tensor)) for name, tensor in tensors.items()}
         values = {n: _copy(n, t, types[n].dtype) for n, t in tensors.items() if has_values(t)}
-        keys = {name: sharers[id(own.get(name, tensor))] for name, tensor in tensors.items()}
-        return Weights(types, values, keys)
+        return Weights(types, values, _find_keys(module, tensors))
 
     def check_complete(self) -> None:
         if missing := [name for name in self.types if name not in self.values]:
