@@ -33,7 +33,10 @@ def ResizeMeshPass : Suffuse_Pass<"dist-resize-mesh"> {
 
 def CheckStagesPass : Suffuse_Pass<"dist-check-stages"> {
   let summary = "Refuses stages that cannot be placed";
-  let description = "Examples: test/Stage/check.mlir.";
+  let description = [{
+    Afterwards a program with stages declares its pipeline, and each
+    `dist.stage` has one value. Examples: test/Stage/check.mlir.
+  }];
 }
 
 def ExpandPass : Suffuse_Pass<"sampler-expand"> {
@@ -46,12 +49,20 @@ def ExpandPass : Suffuse_Pass<"sampler-expand"> {
 
 def HoistPass : Suffuse_Pass<"graph-hoist"> {
   let summary = "Moves what no step changes out of the loop";
-  let description = "Examples: test/Simplify/hoist.mlir.";
+  let description = [{
+    A hoisted value lives for the whole loop, so an op that enlarges its operand
+    stays, unless it is a concat or a product such as a prompt's projection.
+    Examples: test/Simplify/hoist.mlir.
+  }];
 }
 
 def MarkStagesPass : Suffuse_Pass<"dist-mark-stages"> {
   let summary = "Makes every crossing between stages explicit";
-  let description = "Examples: test/Stage/place.mlir.";
+  let description = [{
+    A skip connection gets a `dist.stage` like any other value, so that
+    inference finishes a partial sum before it crosses. Examples:
+    test/Stage/place.mlir.
+  }];
 }
 
 def StreamStagesPass : Suffuse_Pass<"dist-stream-stages"> {
@@ -82,32 +93,51 @@ def InferPass : Suffuse_Pass<"dist-infer"> {
 
 def CollectPass : Suffuse_Pass<"dist-collect"> {
   let summary = "Turns reshards, and norms over a split, into collectives";
-  let description = "Examples: test/Collect/.";
+  let description = [{
+    The terms of a partial result stay in f32 until they are combined. When a
+    collective starts is left to `plan-start-early`. Examples: test/Collect/.
+  }];
 }
 
 def PlaceStagesPass : Suffuse_Pass<"dist-place-stages"> {
   let summary = "Puts each op at the position of its stage, with sends between";
-  let description = "Examples: test/Stage/place.mlir.";
+  let description = [{
+    A value that has no stage is made wherever it is wanted, which is why a rank
+    holds only its own stages' weights. Examples: test/Stage/place.mlir.
+  }];
 }
 
 def WavefrontPass : Suffuse_Pass<"dist-wavefront"> {
   let summary = "Orders micro-batches through the stages";
-  let description = "Examples: test/Stage/stream.mlir.";
+  let description = [{
+    Each rank passes one on before it begins the next. All ranks share the
+    order, so none can deadlock. Examples: test/Stage/stream.mlir.
+  }];
 }
 
 def MergeCollectivesPass : Suffuse_Pass<"dist-merge-collectives"> {
   let summary = "Lets small collectives travel together";
-  let description = "Examples: test/Collect/merge.mlir.";
+  let description = [{
+    One joins a recent one of its kind, unless it depends on that one's result.
+    Examples: test/Collect/merge.mlir.
+  }];
 }
 
 def LocalisePass : Suffuse_Pass<"dist-localise"> {
   let summary = "Writes one function for each class of ranks, on local shapes";
-  let description = "Examples: test/Localise/localise.mlir.";
+  let description = [{
+    Ports and routes declare what all ranks share. A value of which a class
+    holds nothing is left out, so no tensor is empty. Examples:
+    test/Localise/localise.mlir.
+  }];
 }
 
 def SplitInteriorsPass : Suffuse_Pass<"dist-split-interiors"> {
   let summary = "Sets apart what a convolution can do while its halo travels";
-  let description = "Examples: test/Plan/overlap.mlir.";
+  let description = [{
+    That costs more calls and a copy, so it is done only where `links` say that
+    it pays. Examples: test/Plan/overlap.mlir.
+  }];
   let options = [
     ListOption<"links", "links", "std::string", "As for dist-infer">,
     Option<"workRate", "work-rate", "double", "2.5e11", "As for dist-infer">];
@@ -115,12 +145,19 @@ def SplitInteriorsPass : Suffuse_Pass<"dist-split-interiors"> {
 
 def DecomposePass : Suffuse_Pass<"graph-decompose"> {
   let summary = "Spells out norms as reductions and elementwise ops";
-  let description = "Examples: test/Localise/decompose.mlir.";
+  let description = [{
+    A row that fits in cache is read twice, in f32. Anything larger is read
+    once, and summed in f64. Examples: test/Localise/decompose.mlir.
+  }];
 }
 
 def FitLibrariesPass : Suffuse_Pass<"graph-fit-libraries"> {
   let summary = "Rewrites the products that the target's libraries lack";
-  let description = "Examples: test/Localise/fit-libraries.mlir.";
+  let description = [{
+    An f64 matmul becomes a reduction. The options say whether narrow floats are
+    widened, and whether uneven padding is made even and the surplus sliced off.
+    Examples: test/Localise/fit-libraries.mlir.
+  }];
   let options = [
     Option<"narrowProducts", "narrow-products", "bool", "false",
            "The libraries multiply bf16 and f16">,
@@ -130,31 +167,48 @@ def FitLibrariesPass : Suffuse_Pass<"graph-fit-libraries"> {
 
 def OrderPass : Suffuse_Pass<"plan-order"> {
   let summary = "Chooses each value's order of dimensions in memory";
-  let description = "Examples: test/Order/order.mlir.";
+  let description = [{
+    Ports are row-major, convolutions want channels last, and the ops between
+    follow their operands. Where two orders meet it puts a `plan.reorder`.
+    Examples: test/Order/order.mlir.
+  }];
   let options = [Option<"filtersChannelsLast", "filters-channels-last", "bool",
                         "false", "The library wants filters in that order too">];
 }
 
 def TileProductsPass : Suffuse_Pass<"plan-tile-products"> {
   let summary = "Hands matmuls and convolutions to the CPU's own kernels";
-  let description = "Examples: test/Fuse/products.mlir.";
+  let description = [{
+    Each becomes a `plan.product`. Grouped convolutions and batches of
+    right-hand sides are left to the library. Examples: test/Fuse/products.mlir.
+  }];
   let options = [Option<"vectorBits", "vector-bits", "unsigned", "128",
                         "The width of a vector register">];
 }
 
 def FuseBiasesPass : Suffuse_Pass<"plan-fuse-biases"> {
   let summary = "Has the GPU's library add the bias that follows a matmul";
-  let description = "Examples: test/Fuse/biases.mlir.";
+  let description = [{
+    The two become a `plan.linear`. Activations stay in kernels. Examples:
+    test/Fuse/biases.mlir.
+  }];
 }
 
 def SplitReductionsPass : Suffuse_Pass<"plan-split-reductions"> {
   let summary = "Does a long reduction in stages";
-  let description = "Examples: test/Fuse/split-reductions.mlir.";
+  let description = [{
+    The stages depend on the shape alone, so the thread count cannot change a
+    sum. Examples: test/Fuse/split-reductions.mlir.
+  }];
 }
 
 def OutlinePreparePass : Suffuse_Pass<"plan-outline-prepare"> {
   let summary = "Sets apart what depends on weights alone";
-  let description = "Examples: test/Fuse/prepare.mlir.";
+  let description = [{
+    It goes into a `plan.prepare`. Exchanges stay out, and so do ops that
+    enlarge their operand, unless they pack a filter. Examples:
+    test/Fuse/prepare.mlir.
+  }];
 }
 
 def FusePass : Suffuse_Pass<"plan-fuse"> {
@@ -167,22 +221,36 @@ def FusePass : Suffuse_Pass<"plan-fuse"> {
 
 def StartEarlyPass : Suffuse_Pass<"plan-start-early"> {
   let summary = "Begins an exchange before the work in front of it";
-  let description = "Examples: test/Plan/overlap.mlir.";
+  let description = [{
+    It moves up as far as its source and the exchange before it allow. Its wait
+    is left to `plan-wait-late`. Examples: test/Plan/overlap.mlir.
+  }];
 }
 
 def AssignBuffersPass : Suffuse_Pass<"plan-assign-buffers"> {
   let summary = "Turns tensors into buffers, and ops into instructions";
-  let description = "Examples: test/Plan/buffers.mlir.";
+  let description = [{
+    A rank's buffers are packed into one arena by their lifetimes. A value that
+    is wanted elsewhere is copied. Examples: test/Plan/buffers.mlir.
+  }];
 }
 
 def WaitLatePass : Suffuse_Pass<"plan-wait-late"> {
   let summary = "Waits for an exchange only when its memory is needed";
-  let description = "Examples: test/Plan/overlap.mlir.";
+  let description = [{
+    The wait goes before the first instruction that touches the target or writes
+    the source. Only a send between stages may outlast a branch or a step.
+    Examples: test/Plan/overlap.mlir.
+  }];
 }
 
 def VerifyExchangesPass : Suffuse_Pass<"plan-verify-exchanges"> {
   let summary = "Proves that the ranks' exchanges match and cannot deadlock";
-  let description = "Examples: test/Plan/verify-exchanges.mlir.";
+  let description = [{
+    Each rank must start every route of which it holds a part, in the same loops
+    and branches as its peers, and one order must agree with all ranks.
+    Examples: test/Plan/verify-exchanges.mlir.
+  }];
 }
 
 class Suffuse_EmitPass<string name> : Pass<name, "::mlir::ModuleOp"> {
@@ -194,19 +262,28 @@ class Suffuse_EmitPass<string name> : Pass<name, "::mlir::ModuleOp"> {
 
 def EmitTablesPass : Suffuse_EmitPass<"emit-tables"> {
   let summary = "Writes tables as functions of the nested module @host";
-  let description = "Examples: test/Emit/cpu.mlir.";
+  let description = [{
+    Each computes one step's row of coefficients, on the host under either
+    target. Examples: test/Emit/cpu.mlir.
+  }];
 }
 
 def EmitCpuPass : Suffuse_EmitPass<"emit-cpu"> {
   let summary = "Writes kernels as vector loops, in the nested module @host";
-  let description = "Examples: test/Emit/cpu.mlir.";
+  let description = [{
+    A task is a chunk of a few thousand elements. The contiguous dimension goes
+    in whole vectors, and then one masked vector. Examples: test/Emit/cpu.mlir.
+  }];
   let options = [Option<"vectorBits", "vector-bits", "unsigned", "128",
                         "The width of a vector register">];
 }
 
 def EmitCudaPass : Suffuse_EmitPass<"emit-cuda"> {
   let summary = "Writes kernels as GPU functions, in the nested module @device";
-  let description = "Examples: test/Emit/cuda.mlir.";
+  let description = [{
+    A row that fits in a team's registers is read once, however many sweeps use
+    it. Examples: test/Emit/cuda.mlir.
+  }];
   let dependentDialects = [
     "::mlir::NVVM::NVVMDialect", "::mlir::arith::ArithDialect",
     "::mlir::gpu::GPUDialect",
@@ -228,7 +305,9 @@ def LowerPass : Suffuse_Pass<"emit-lower"> {
 
 def VerifyPass : Suffuse_Pass<"suffuse-verify"> {
   let summary = "Rejects what should be gone after a phase";
-  let description = "Examples: test/Compiler/verify-*.mlir.";
+  let description = [{
+    It ends every phase of the pipeline. Examples: test/Compiler/verify-*.mlir.
+  }];
   let options = [Option<"after", "after", "std::string", "\"\"",
                         "The phase that has just run">];
 }

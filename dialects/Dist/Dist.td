@@ -162,14 +162,12 @@ def Dist_StageOp : Dist_Op<"stage", [Pure]> {
   let hasVerifier = 1;
 }
 
-// The same whole tensors in other layouts. Several travel packed as one.
-// `reason` is for the report.
-// Constraints: each result differs from its operand in its layout alone, which
-// is not partial and holds nothing that the operand's lacks; the op is the one
-// that `classify` names for them; all have the same `Packing`.
+// `dist.reshard` describes them all. `classify` names the op for two layouts,
+// and `Packing` says which tensors may travel together.
 class Dist_MoveOp<string mnemonic, string opSummary>
     : Dist_Op<mnemonic, [Pure, SymbolUserOpInterface]> {
   let summary = opSummary;
+  let description = "Constraints: as for `dist.reshard`.";
   let arguments = (ins Variadic<Suffuse_Tensor>:$inputs,
                        OptionalAttr<StrAttr>:$reason);
   let results = (outs Variadic<Suffuse_Tensor>:$results);
@@ -184,7 +182,16 @@ class Dist_MoveOp<string mnemonic, string opSummary>
 }
 
 def Dist_ReshardOp : Dist_MoveOp<"reshard",
-  "Changes the layout, by means that are not yet chosen">;
+  "Changes the layout, by means that are not yet chosen"> {
+  let description = [{
+    The results are the same whole tensors in other layouts. Several travel
+    packed as one. `reason` is for the report.
+
+    Constraints: each result differs from its operand in its layout alone, which
+    is not partial and holds nothing that the operand's lacks; a collective is
+    the one that the two layouts amount to; all operands can be packed alike.
+  }];
+}
 def Dist_LocalSliceOp : Dist_MoveOp<"local_slice",
   "Each rank keeps a part of what it already holds">;
 def Dist_BroadcastOp : Dist_MoveOp<"broadcast",

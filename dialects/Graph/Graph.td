@@ -310,7 +310,7 @@ def Graph_ConvOp : Graph_Op<"conv", [Pure, SameOperandsAndResultElementType]> {
 
 def Graph_AttentionOp : Graph_Op<"attention", [Pure, AttrSizedOperandSegments,
     AllElementTypesMatch<["query", "key", "value"]>]> {
-  let summary = "softmax(scale * query * key^T + mask) * value";
+  let summary = "Computes `softmax(scale * query * key^T + mask) * value`";
   let description = [{
     The query is `[batch, heads, queries, depth]`, the key
     `[batch, key heads, keys, depth]`, and the value is like the key but may have
@@ -417,15 +417,18 @@ def Graph_IfOp : Graph_Op<"if", [RecursiveMemoryEffects, NoRegionArguments]> {
   let hasRegionVerifier = 1;
 }
 
-// Dimension 0 of `whole` is cut into runs of `run` rows, the last perhaps
-// shorter. A piece has the same number of rows from each. A rank that holds
-// whole runs needs nothing from the others.
-// Constraints: `run` is positive; the runs divide the piece's rows; the other
-// extents are equal.
 def Graph_TakeRowsOp : Graph_Op<"take_rows",
     [Pure, AllElementTypesMatch<["whole", "piece"]>]> {
   let summary = "The rows of each run from `first` on";
-  let description = "Past the end of a run, its last row repeats.";
+  let description = [{
+    Dimension 0 of `whole` is cut into runs of `run` rows, the last perhaps
+    shorter. A piece has the same number of rows from each, so a rank that holds
+    whole runs needs nothing from the others. Past the end of a run, its last
+    row repeats.
+
+    Constraints: `run` is positive; the runs divide the piece's rows; the other
+    extents are equal.
+  }];
   let arguments = (ins Suffuse_Tensor:$whole, 0DTensorOf<[I64]>:$first,
                        I64Attr:$run);
   let results = (outs Suffuse_Tensor:$piece);
@@ -442,6 +445,8 @@ def Graph_PutRowsOp : Graph_Op<"put_rows",
     `column` of the innermost loop's row gives the first of them. Rows past the
     end of a run are dropped, and all are if the first is negative. A value that
     the loop carries is updated in place.
+
+    Constraints: as for `graph.take_rows`.
   }];
   let arguments = (ins Suffuse_Tensor:$whole, Suffuse_Tensor:$piece,
                        I64Attr:$column, I64Attr:$run);

@@ -79,8 +79,7 @@ def Plan_SweepOp : Plan_Op<"sweep",
   let hasRegionVerifier = 1;
 }
 
-// An op with a quasi-affine `position` in terms of the kernel's dimensions.
-// Constraints: only inside a sweep does it use the swept ones.
+// An op with a `position`, which `plan.index` describes.
 class Plan_PointOp<string mnemonic, list<Trait> traits = []>
     : Plan_Op<mnemonic, traits> {
   let hasVerifier = 1;
@@ -92,6 +91,12 @@ class Plan_ElementOf<string value>
 
 def Plan_IndexOp : Plan_PointOp<"index", [NoMemoryEffect]> {
   let summary = "The value of `position` at the current point";
+  let description = [{
+    A position, here as in `plan.load` and `plan.store`, is quasi-affine in the
+    kernel's dimensions.
+
+    Constraints: only inside a sweep does it use the swept ones.
+  }];
   let arguments = (ins AffineMapAttr:$position);
   let results = (outs I64:$result);
   let assemblyFormat = "custom<Position>($position) attr-dict";

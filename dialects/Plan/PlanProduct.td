@@ -7,18 +7,7 @@
 #ifndef SUFFUSE_PLAN_PRODUCT_TD
 #define SUFFUSE_PLAN_PRODUCT_TD
 
-// A product is a convolution from `input_extents` to a kernel's five extents:
-// batch, depth, height, width and channels. A matmul's rows are its width.
-//
-// `tile` gives the height, width and channels that one task computes, `registers`
-// the pixels and channels that are summed at once, and `chunk` the input channels
-// that are. A plain filter is [inputs, outputs], or if `transposed`, [outputs,
-// inputs, window height, window width]. A `packed` one is
-//
-//   [panel of register channels, window depth, chunk, window height,
-//    window width, input channel, output channel]
-//
-// with a window of 4 x 4 transformed values for `winograd`.
+// `plan.product` describes these.
 defvar Plan_Scheme = (ins DenseI64ArrayAttr:$input_extents,
   DenseI64ArrayAttr:$window, DenseI64ArrayAttr:$strides,
   DenseI64ArrayAttr:$dilations, DenseI64ArrayAttr:$pad_low,
@@ -30,6 +19,17 @@ def Plan_ProductOp : Plan_Op<"product", [Pure]> {
   let description = [{
     The input and the result have their channels in `channel_dim`. Their other
     dimensions number the pixels, in row-major order.
+
+    A product is a convolution from `input_extents` to a kernel's five extents:
+    batch, depth, height, width and channels. A matmul's rows are its width.
+    `tile` gives the height, width and channels that one task computes,
+    `registers` the pixels and channels that are summed at once, and `chunk` the
+    input channels that are.
+
+    A plain filter is [inputs, outputs], or if `transposed`, [outputs, inputs,
+    window height, window width]. A `packed` one is [panel of register channels,
+    window depth, chunk, window height, window width, input channel, output
+    channel], with a window of 4 x 4 transformed values for `winograd`.
   }];
   let arguments = !con((ins Suffuse_Tensor:$input, Suffuse_Tensor:$filter,
     I64Attr:$channel_dim, DenseI64ArrayAttr:$extents), Plan_Scheme);
@@ -48,6 +48,7 @@ def Plan_MultiplyOp : Plan_Op<"multiply",
   let description = [{
     The region yields the input's element, and its dimensions run over
     `input_extents`. The rest of the kernel is the product's epilogue.
+    The attributes are those of `plan.product`.
 
     Constraints: it is the first op of a kernel with five parallel dimensions and
     no swept ones; each list has an entry for each dimension that it describes;

@@ -131,7 +131,7 @@ def Sampler_SampleTimeOp : Sampler_Op<"sample_time",
 
 def Sampler_CoefficientOp : Sampler_Op<"coefficient",
                                        [Pure, SameOperandsAndResultType]> {
-  let summary = "alpha, sigma or a derivative at each time, or sigma's inverse";
+  let summary = "Gives alpha, sigma or a derivative, or sigma's inverse";
   let arguments = (ins Sampler_Coefficient:$kind, Sampler_Scheduler:$scheduler,
                        Sampler_Time:$input);
   let results = (outs Sampler_Time:$result);
@@ -168,7 +168,7 @@ class Sampler_NoisingOp<string mnemonic, list<Trait> traits>
 
 def Sampler_InitLatentsOp : Sampler_NoisingOp<"init_latents",
                                               [Sampler_NoiseLike<"result">]> {
-  let summary = "sigma(t) * noise";
+  let summary = "Gives sigma(t) * noise";
   let arguments = (ins Sampler_Scheduler:$scheduler, Sampler_Time:$time,
     Optional<Suffuse_FloatTensor>:$noise, Optional<Sampler_Time>:$chi2);
   let assemblyFormat = [{
@@ -179,7 +179,7 @@ def Sampler_InitLatentsOp : Sampler_NoisingOp<"init_latents",
 
 def Sampler_AddNoiseOp : Sampler_NoisingOp<"add_noise",
     [Sampler_NoiseLike<"clean">, AllTypesMatch<["clean", "result"]>]> {
-  let summary = "alpha(t) * clean + sigma(t) * noise";
+  let summary = "Gives alpha(t) * clean + sigma(t) * noise";
   let arguments = (ins Sampler_Scheduler:$scheduler, Suffuse_FloatTensor:$clean,
     Sampler_Time:$time, Optional<Suffuse_FloatTensor>:$noise,
     Optional<Sampler_Time>:$chi2);
@@ -191,7 +191,7 @@ def Sampler_AddNoiseOp : Sampler_NoisingOp<"add_noise",
 
 def Sampler_DenoiserOp : Sampler_Op<"denoiser",
     [Pure, AllTypesMatch<["latents", "predicted", "result"]>]> {
-  let summary = "dx/dt, from what a model predicted for the latents";
+  let summary = "Gives dx/dt, from what a model predicted for the latents";
   let description = [{
     This is the right-hand side of the probability-flow ODE, or the drift of the
     reverse SDE. It draws no noise.

@@ -85,7 +85,7 @@ def Sampler_VpAttr : Sampler_Attr<"Vp", "vp"> {
 }
 
 def Sampler_IddpmAttr : Sampler_Attr<"Iddpm", "iddpm"> {
-  let summary = "alpha = 1 and sigma = t, on the noise levels of improved DDPM";
+  let summary = "The noise levels of improved DDPM, with alpha = 1, sigma = t";
   let description = [{
     Constraints: 0 < `sigma_min` <= `sigma_max`, with a level between them;
     0 < `C_1` <= 1; `C_2` is not negative; `M` is from 1 to a million.
