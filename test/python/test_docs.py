@@ -1,57 +1,322 @@
-"""The programs in the README and the manual."""
+"""Every fenced block of the manual, run by harness/manual.py, and what each page leaves behind."""
 
+import itertools
+import math
+import os
 import re
+import subprocess
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from matplotlib.image import imread
 
+import suffuse
 from harness import edm, philox
 from harness.compare import assert_near
-from harness.tools import ROOT
+from harness.manual import Block, Reader, read_blocks
+from harness.targets import choose_cuda
+from harness.tools import BIN, ROOT
+from write_ir import write_ir
+
+MANUAL = sorted(
+    str(path.relative_to(ROOT))
+    for pattern in ("*.md", "docs/**/*.md", "examples/**/*.md")
+    for path in ROOT.glob(pattern)
+)
+OTHER_PAGES = {
+    "docs/installing.md": "test_packages.py runs it",
+    "CONTRIBUTING.md": "it is about working on Suffuse, and its commands build and run the tests",
+}
+# By how they begin.
+COMMANDS_NOT_RUN = {
+    "scripts/demo": "it builds; its other commands are those of examples/terrain/README.md",
+    "scripts/test": "it is what runs this test",
+    "scripts/check-gpu": "it builds, and then needs a GPU",
+    "SUFFUSE_TEST_GPU=1 .venv/bin/pytest": "it needs a GPU",
+}
+TEXTS_NOT_CHECKED = {
+    "PyTorch module ─": "a diagram",
+    "key     = ": "a definition, which test_noise.py holds the compiler to",
+    "error: rank 2 does not answer": "it takes a stopped process, as in test_processes.py",
+}
+# What would take minutes, and what is run in its place.
+SHORTENED = {
+    "SUFFUSE_MATH_SAMPLES=10000000 ": "SUFFUSE_MATH_SAMPLES=1000 GTEST_FILTER='*.F32/exp' ",
+}
+
+FOLLOWED = set()
 
 
-def read_examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+def read(page):
+    return read_blocks((ROOT / page).read_text())
 
 
-def test_the_readme_shows_the_example_that_the_package_is_tested_on():
-    assert read_examples("README.md", "python")[0] == read_examples("docs/python.md", "python")[0]
+def find_runnable(page):
+    blocks = []
+    for block in read(page):
+        if block.is_shell:
+            lines = block.text.splitlines(keepends=True)
+            block.text = "".join(s for s in lines if not s.startswith(tuple(COMMANDS_NOT_RUN)))
+            for long, short in SHORTENED.items():
+                block.text = block.text.replace(long, short)
+        if block.text and not block.text.startswith(tuple(TEXTS_NOT_CHECKED)):
+            blocks.append(block)
+    return blocks
 
 
-def test_the_sampler_in_the_readme(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(compile("".join(read_examples("README.md", "python")), "example.py", "exec"), names)
-    assert names["images"].shape == names["x"].shape
+def follows(page):
+    """Gives a test the blocks of a page, all of which it must give to the reader."""
+    FOLLOWED.add(page)
+    return pytest.mark.parametrize("page", [page])
+
+
+@pytest.fixture
+def blocks(page):
+    return find_runnable(page)
+
+
+@pytest.fixture
+def reader(tmp_path):
+    torch.manual_seed(0)
+    return Reader(tmp_path)
+
+
+@pytest.fixture
+def stand_in(reader):
+    """Gives the reader three pretend GPUs of the generation that the manual compiles for."""
+    cuda = choose_cuda(BIN, "")
+    if not cuda.stand_in:
+        pytest.skip("the manual names GPUs that this machine may not have")
+    three = {"SUFFUSE_STAND_IN_DEVICES": "3", "SUFFUSE_STAND_IN_ARCH": "90"}
+    reader.environment |= cuda.environment | three
+
+
+def assert_is_terrain(file, shape=(12, 8)):
+    field = np.load(file)
+    assert field.shape == (1, 1, *shape)
+    assert 0 < field.std() < 10
+
+
+def test_every_block_is_run_or_excused():
+    pages = [page for page in MANUAL if page not in OTHER_PAGES]
+    assert {page for page in pages if find_runnable(page)} == FOLLOWED
+    lines = [line for page in pages for block in read(page) for line in block.text.splitlines()]
+    for start in COMMANDS_NOT_RUN | TEXTS_NOT_CHECKED | SHORTENED:
+        assert any(line.startswith(start) for line in lines), f"no page has {start} any more"
+    for command in COMMANDS_NOT_RUN:
+        assert not command.startswith("scripts/") or os.access(ROOT / command, os.X_OK)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "message"),
+    [
+        ([Block("py", "pass\n")], "nothing runs"),
+        ([Block("mlir", "// a.mlir\n")], "no command uses a.mlir"),
+        ([Block("sh", "false\ntrue\n")], "false"),
+        ([Block("sh", "echo error: a\n"), Block("text", "error: a\n")], "echo"),
+        ([Block("python", "print('a\\nb')\n"), Block("text", "b\na\n")], "not printed: a"),
+    ],
+)
+def test_a_wrong_page_fails(reader, blocks, message):
+    with pytest.raises(AssertionError, match=message):
+        reader.follow(blocks)
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in MANUAL:
+        links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text())
+        for file, anchor in links:
+            target = (ROOT / page).parent / file if file else ROOT / page
+            if not target.exists() or (anchor and anchor not in find_anchors(target)):
+                broken.append(f"{page}: {file}#{anchor}")
+    assert broken == []
+
+
+def find_anchors(file):
+    headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_reference_is_what_tablegen_gives(tmp_path):
+    subprocess.run([ROOT / "scripts/reference", tmp_path], check=True)
+    fresh, kept = (
+        {file.name: file.read_text() for file in folder.iterdir()}
+        for folder in (tmp_path, ROOT / "docs/reference")
+    )
+    assert kept == fresh, "run scripts/reference"
+
+
+@follows("README.md")
+def test_readme(reader, blocks):
+    reader.follow(blocks)
+    unet, x, t, result, images = map(reader.names.get, ["unet", "x", "t", "result", "images"])
+    assert torch.allclose(result.sample, unet(x, t).sample, atol=1e-4)
+    assert torch.equal(suffuse.load(reader.folder / "unet.sfb")(x, t).sample, result.sample)
+    assert images.shape == x.shape
+    assert images.isfinite().all()
+
+
+@follows("docs/tutorial.md")
+def test_tutorial(reader, blocks):
+    reader.follow(blocks)
+    # The page checks given latents. These are the ones that the seed draws.
+    model, fields = reader.names["model"].double(), reader.names["fields"]
+    x, times = 10 * philox.normal(fields.shape, seed=7), edm.timesteps(12, 0.002, 10, 7)
+    x = torch.from_numpy(x).double()
+    for now, then in itertools.pairwise(map(float, times)):
+        x += (then - now) * (x - model(x, torch.full((2,), now).double())) / now
+    assert_near(np.load(reader.folder / "processes.npy"), x, 1e-4)
+
+
+@follows("docs/migrating.md")
+def test_migrating(reader, blocks):
+    reader.follow(blocks)
+    # The other sections check themselves. Splitting must not change the first one's sample.
+    net, scheduler = reader.names["net"], suffuse.Scheduler("edm", sigma_max=20)
+    solver = suffuse.Solver("edm_stochastic_heun", S_churn=2)
+    whole = suffuse.Sampler(net, scheduler, solver, shape=(2, 3, 16, 16), steps=6)(seed=1)
+    assert torch.allclose(reader.names["sample"], whole, atol=1e-4)
+
+
+@follows("docs/python.md")
+def test_python(reader, blocks):
+    reader.follow(blocks)
+    assert (reader.folder / "m.safetensors").exists()
+
+
+@follows("docs/layouts.md")
+def test_layouts(reader, blocks):
+    reader.follow(blocks)
+    program, mlp, x = map(reader.names.get, ["program", "mlp", "x"])
+    assert torch.allclose(program(x), mlp(x), atol=1e-5)
+
+
+@follows("docs/stages.md")
+def test_stages(reader, blocks):
+    reader.follow(blocks)
+    x = torch.randn(6, 6)
+    down = x.double() @ x.double()
+    assert_near(suffuse.load(reader.folder / "stages.sfb")(x).numpy(), down.tanh() + down, 1e-5)
+
+
+@follows("docs/sampling.md")
+def test_sampling(reader, blocks):
+    reader.follow(blocks)
+    names = reader.names
     assert names["images"].isfinite().all()
+    assert torch.allclose(names["log_prob"], names["rollout"].log_probs[:, 0], atol=1e-4)
+    assert names["norms"].tolist() == [2.0] * 7
+
+    sample, states = np.load(reader.folder / "sample.npy"), np.load(reader.folder / "states.npy")
+    np.testing.assert_array_equal(states[:, 1], sample)
+    # The data is the one point 3, so a state is that plus the noise of its level.
+    level = edm.timesteps(18, sigma_max=20)[9]
+    assert_near(sample, np.full(sample.shape, 3), 1e-6)
+    assert abs(np.std(states[:, 0]) / level - 1) < 5 / math.sqrt(2 * sample.size)
 
 
-def test_the_sampler_in_the_manual(compile_ir):
-    (ir,) = read_examples("docs/ir.md", "mlir")
-    blur = torch.full((1, 1, 3, 3), 0.1)
-    got = compile_ir(ir).run(weights={"blur": blur}).output
+@follows("docs/ir.md")
+def test_ir(reader, blocks):
+    reader.follow(blocks)
+    got, blur = np.load(reader.folder / "sample.npy"), torch.full((1, 1, 3, 3), 0.1).double()
 
     def denoise(x, _):
-        return F.conv2d(torch.from_numpy(x), blur.double(), padding=1).numpy()
+        return F.conv2d(torch.from_numpy(x), blur, padding=1).numpy()
 
     latents = 20 * philox.normal(got.shape, seed=0).astype(np.float64)
     assert_near(got, edm.heun(denoise, latents, edm.timesteps(18, 0.002, 20, 7)), 1e-4)
 
 
-def test_the_stages_in_the_manual(compile_ir):
-    (ir,) = read_examples("docs/stages.md", "mlir")
-    x = np.random.default_rng(0).normal(size=(6, 6)).astype(np.float32)
-    down = x.astype(np.float64) @ x
-    assert_near(compile_ir(ir).run({"x": x}).output, np.tanh(down) + down, 1e-5)
+@follows("docs/running.md")
+def test_running(reader, blocks):
+    reader.follow(blocks)
+    assert_is_terrain(reader.folder / "field.npy")
+    np.testing.assert_array_equal(np.load(reader.folder / "y.npy"), [1, 2, 3, np.nan])
 
 
-@pytest.mark.parametrize("page", ["docs/layouts.md", "docs/stages.md"])
-def test_a_page_that_is_one_script(page, capsys):
-    script = "".join(read_examples(page, "python"))
-    exec(compile(script, "example.py", "exec"), {})
-    printed = capsys.readouterr().out
-    shown = "".join(read_examples(page, "text")).splitlines()
-    assert shown
-    assert [line for line in shown if line not in printed] == [], printed
+@follows("docs/bundle.md")
+def test_bundle(reader, blocks):
+    reader.follow(blocks)
+    page, schema = ((ROOT / f).read_text() for f in ("docs/bundle.md", "lib/Bundle/Bundle.fbs"))
+    fields = re.findall(r"^  (\w+):", schema.partition("table Bundle {")[2], re.MULTILINE)
+    assert fields
+    assert [field for field in fields if f"`{field}`" not in page] == []
+
+
+def is_for_slurm(block):
+    return "#SBATCH" in block.text
+
+
+@follows("docs/distributed.md")
+def test_distributed(reader, blocks):
+    reader.follow([block for block in blocks if not is_for_slurm(block)])
+    assert_is_terrain(reader.folder / "field.npy")
+
+
+@follows("docs/distributed.md")
+@pytest.mark.usefixtures("stand_in")
+def test_slurm(reader, blocks):
+    """mpirun plays srun, so this shows nothing of Slurm's own options."""
+    reader.add_command(
+        "srun", 'while [[ $1 == --* ]]; do shift; done\nexec mpirun -n "$SLURM_NTASKS" "$@"'
+    )
+    reader.environment["SLURM_NTASKS"] = "2"
+    (reader.folder / "video.mlir").write_text("""
+        dist.mesh @mesh = <["seq" = 1]>
+        func.func @main(%text: tensor<5xf32> {dist.layout = #dist.layout<@mesh, [{"seq"}]>})
+            -> tensor<f32> {
+          %sum = graph.reduce sum %text dims [0] : tensor<5xf32> -> tensor<f32>
+          return %sum : tensor<f32>
+        }""")
+    np.save(reader.folder / "text.npy", np.arange(5, dtype=np.float32))
+    reader.follow(list(filter(is_for_slurm, blocks)))
+    assert np.load(reader.folder / "video.npy") == 10
+
+
+@follows("docs/gpu.md")
+@pytest.mark.usefixtures("stand_in")
+def test_gpu(reader, blocks):
+    # The stand-in would take minutes over the whole loop.
+    (reader.folder / "examples/terrain/terrain.mlir").write_text(write_ir(12, 8, "latents"))
+    reader.follow(blocks)
+    assert imread(reader.folder / "terrain.png").shape[:2] == (12, 8)
+    assert_is_terrain(reader.folder / "y.npy", (4, 4))
+
+
+@follows("docs/embedding.md")
+def test_embedding(reader, blocks):
+    if not (BIN / "libsuffuse-plugin.so").exists():
+        pytest.skip("the tools come without the plugin")
+    (reader.folder / "suffuse").mkdir()
+    (reader.folder / "suffuse/lib").symlink_to(BIN)
+    reader.environment["HOME"] = str(reader.folder)
+    find_tools = '"$(command -v llvm-config-22 || command -v llvm-config)" --bindir'
+    reader.add_command("mlir-opt-22", f'exec "$({find_tools})/mlir-opt" "$@"')
+    reader.follow(blocks)
+    assert "dist.halo_exchange" in (reader.folder / "collected.mlir").read_text()
+
+
+@follows("docs/numerics.md")
+def test_numerics(reader, blocks):
+    if not (BIN.parent / "test/unit/Emit/EmitMathTest").exists():
+        pytest.skip("the tools come without the unit tests")
+    reader.follow(blocks)
+    assert "[  PASSED  ] 1 test." in reader.printed
+
+
+@follows("docs/architecture.md")
+def test_architecture(reader, blocks):
+    (reader.folder / "in.mlir").symlink_to("examples/terrain/terrain.mlir")
+    reader.follow(blocks)
+    assert "dist.halo_exchange" in reader.printed
+    assert "dist.reshard" in reader.printed
+
+
+@follows("examples/terrain/README.md")
+def test_terrain(reader, blocks):
+    reader.follow(blocks)
+    assert_is_terrain(reader.folder / "build/terrain.npy")
+    assert (reader.folder / "small.mlir").read_text() == write_ir(256, 512)

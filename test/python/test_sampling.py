@@ -1,17 +1,16 @@
 """What recorded numbers cannot show of the schedulers and solvers: their own draws, and edges."""
 
 import math
-import re
 
 import numpy as np
 import pytest
 import torch
 
-from harness import edm, philox
+from harness import philox
 from harness.compare import assert_near
 from harness.graph import layout, tensor_type
 from harness.sampling import FORMULAS, STEP_STREAM, attribute, formula, read_times
-from harness.tools import ROOT, attempt
+from harness.tools import attempt
 
 SHAPE = (2, 7, 3)
 FIELD = tensor_type(SHAPE)
@@ -200,13 +199,3 @@ def test_the_root_draws_the_bits_that_each_rank_would(compile_ir):
     ):
         for got, want in zip(other.outputs, own.outputs, strict=True):
             np.testing.assert_array_equal(got, want)
-
-
-def test_the_sampler_in_the_manual(compile_ir):
-    (ir,) = re.findall(r"```mlir\n(.*?)```", (ROOT / "docs/sampling.md").read_text(), re.DOTALL)
-    sample, states = compile_ir(ir).run(results=2).outputs
-    np.testing.assert_array_equal(states[:, 1], sample)
-    # The data is the one point 3, so a state is that plus the noise of its level.
-    level = edm.timesteps(18, sigma_max=20)[9]
-    assert_near(sample, np.full(sample.shape, 3), 1e-6)
-    assert abs(np.std(states[:, 0]) / level - 1) < 5 / math.sqrt(2 * sample.size)

@@ -1,7 +1,6 @@
 """Python under a real mpirun, and the sharding cases with a process for each rank."""
 
 import json
-import re
 import sys
 
 import numpy as np
@@ -13,7 +12,7 @@ from torch import nn
 
 import suffuse
 from harness.launcher import launch, succeed
-from harness.tools import BIN, ROOT
+from harness.tools import BIN
 
 
 def script(*arguments):
@@ -51,12 +50,6 @@ def test_without_a_launcher_one_process_holds_everything(tmp_path):
     for bad in ({"inputs": "all"}, {"inputs": {"y": "root"}}, {"outputs": 1}, {"timeout": 0}):
         with pytest.raises(suffuse.Error, match=f"{next(iter(bad))}: expected"):
             program.using(**bad)
-
-
-def test_the_script_in_the_manual():
-    (text,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/distributed.md").read_text(), re.S)
-    printed = succeed([[sys.executable, "-c", text]] * 2)
-    assert "rank 1 of 2 has rows (range(32, 64),)" in printed
 
 
 class SideBySide(nn.Module):

@@ -1,7 +1,5 @@
 """The package among the other things in a process: signals, threads, forks and libraries."""
 
-import re
-
 import pytest
 from samples import run_python
 
@@ -75,10 +73,3 @@ ir.load_dialects(ir.context())
 check()
 """
     assert run_python(script) == "True\nTrue\n"
-
-
-def test_the_example_in_the_manual(tmp_path):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.S)[1]
-    check = "print(torch.allclose(result.sample, unet(x, t).sample, atol=1e-4))"
-    assert run_python(example + check, folder=tmp_path).splitlines()[-1] == "True"
-    assert (tmp_path / "unet.sfb").exists()

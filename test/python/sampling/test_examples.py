@@ -1,15 +1,13 @@
-"""examples/sampling at a small size, and the Python in the manual."""
+"""examples/sampling at a small size."""
 
 import runpy
 
 import diffusers
-import torch
 from PIL import Image
 from test_diffusers import run_loop
 from toys import assert_close, draw, in_float64
 
 from harness.tools import ROOT
-from test_docs import read_examples
 
 
 def run(name, arguments):
@@ -50,11 +48,3 @@ def test_pipeline(tmp_path):
     )
     want = run_loop(lambda x, t: exact(x, t).sample, scheduler, draw(images.shape, 0).float(), 4)
     assert_close(images, want)
-
-
-def test_the_manual():
-    names = {}
-    exec(compile("".join(read_examples("docs/sampling.md", "python")), "example.py", "exec"), names)
-    assert torch.isfinite(names["images"]).all()
-    assert torch.allclose(names["log_prob"], names["rollout"].log_probs[:, 0], atol=1e-4)
-    assert names["norms"].tolist() == [2.0] * 7
