@@ -8,7 +8,8 @@ using namespace suffuse::api;
 struct SuffuseBundle : CompileResult {};
 
 static CompileOptions convert(const SuffuseCompileOptions &given) {
-  CompileOptions options{.strict = given.strict, .autoLayout = given.autoLayout};
+  CompileOptions options{.strict = given.strict,
+                         .autoLayout = given.autoLayout};
   if (given.sourceName)
     options.sourceName = given.sourceName;
   if (given.mesh)
@@ -33,7 +34,8 @@ SuffuseError *suffuseCompile(const char *source, size_t length,
   });
 }
 
-const uint8_t *suffuseBundleGetBytes(const SuffuseBundle *bundle, size_t *size) {
+const uint8_t *suffuseBundleGetBytes(const SuffuseBundle *bundle,
+                                     size_t *size) {
   *size = bundle->bundle.size();
   return bundle->bundle.data();
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from suffuse.errors import Error
 
+MAX_STEPS = 1_000_000
 _MAX_DEPTH = 32
 
 
@@ -24,6 +25,10 @@ def check_integer(name: str, value: object, low: int, high: int) -> int:
         if low <= number <= high:
             return number
     raise Error(f"{name}: expected an integer from {low} to {high}, given {reprlib.repr(value)}")
+
+
+def check_steps(steps: object) -> int:
+    return check_integer("steps", steps, 1, MAX_STEPS)
 
 
 def check_word(name: str, value: object) -> str:

@@ -13,7 +13,14 @@ import torch
 from torch import Tensor
 
 from suffuse import _native, calling, checkpoints, job, saving, structure
-from suffuse.checks import check_devices, check_integer, check_path, check_threads, check_word
+from suffuse.checks import (
+    check_devices,
+    check_integer,
+    check_path,
+    check_steps,
+    check_threads,
+    check_word,
+)
 from suffuse.convention import Convention
 from suffuse.errors import Error
 from suffuse.options import Options
@@ -156,7 +163,7 @@ class Program:
         seed = check_integer("seed", kwargs.pop("seed"), 0, 2**64 - 1)
         steps = None
         if "steps" in kwargs and "steps" not in self._convention.arguments:
-            steps = check_integer("steps", kwargs.pop("steps"), 1, 1_000_000)
+            steps = check_steps(kwargs.pop("steps"))
         is_ours = "progress" not in self._convention.arguments
         progress = kwargs.pop("progress", False) if is_ours else False
 

@@ -50,7 +50,7 @@ class Imported:
     """A module as IR. Complex inputs and weights are real there, as from `view_as_real`."""
 
     text: str
-    # The module's own tensor for each `graph.weight`, by name. It may be complex, or have no values.
+    # The module's own tensor for each `graph.weight`, by name. It may be complex, or meta.
     weights: dict[str, torch.Tensor]
     # One entry for each leaf of the module's output.
     outputs: list[ResultOutput | ConstantOutput]

@@ -7,21 +7,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from suffuse.checks import check_integer, check_name
+from suffuse.checks import MAX_STEPS, check_integer, check_name, check_steps
 from suffuse.constraining import constrain
 from suffuse.emitting import HANDLE, Words, emit, separate, spell_types, trace_body
 from suffuse.errors import Error, blaming
 from suffuse.nesting import check_alike, flatten, unflatten
 from suffuse.sampling.attributes import spell
 from suffuse.sampling.running import check_tensor, require_tracing
-from suffuse.sampling.schedulers import (
-    MAX_STEPS,
-    DiffusersScheduler,
-    Schedule,
-    Scheduler,
-    as_scheduler,
-    check_steps,
-)
+from suffuse.sampling.schedulers import DiffusersScheduler, Schedule, Scheduler, as_scheduler
 from suffuse.sampling.solvers import FLOW_STEPS, Denoiser, OwnStep, Solver, as_solver
 from suffuse.tensors import TensorType, describe
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from suffuse.batching import emit_map
-from suffuse.checks import check_integer
+from suffuse.checks import MAX_STEPS, check_integer, check_steps
 from suffuse.compiling import compile
 from suffuse.errors import Error
 from suffuse.exporting import Wrapper
@@ -20,7 +20,7 @@ from suffuse.progress import Progress
 from suffuse.sampling.attributes import as_numbers
 from suffuse.sampling.loop import Rollout, as_factor, check_shape, complete_rollout, guide, sample
 from suffuse.sampling.running import check_tensor
-from suffuse.sampling.schedulers import MAX_STEPS, DomainParallel, as_scheduler, check_steps
+from suffuse.sampling.schedulers import DomainParallel, as_scheduler
 from suffuse.sampling.solvers import OwnStep, Solver, as_solver
 from suffuse.stages import Stages
 from suffuse.structure import Place

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from suffuse.checks import check_integer, check_name, check_path
+from suffuse.checks import check_integer, check_name, check_path, check_steps
 from suffuse.constraining import constrain
 from suffuse.emitting import HANDLE, Words, emit, spell_types
 from suffuse.errors import Error
@@ -18,15 +18,10 @@ from suffuse.sampling.attributes import Named, spell, verify
 from suffuse.sampling.running import check_tensor, draw_seed, run
 from suffuse.tensors import TensorType, describe
 
-MAX_STEPS = 1_000_000
 _NAMES = ("edm", "edm_log_uniform", "student_t_edm", "ve", "vp", "iddpm", "custom")
 
 Part = Literal["timesteps", "sigmas", "init_noise_sigma"]
 Predictor = Callable[[Tensor, Tensor], Tensor]
-
-
-def check_steps(steps: object) -> int:
-    return check_integer("steps", steps, 1, MAX_STEPS)
 
 
 class Schedule:
