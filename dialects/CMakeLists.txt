@@ -24,7 +24,8 @@ suffuse_dialect(Sampler sampler
           Sampler/SamplerRegions.cpp
   LINKS SuffuseGraphDialect)
 suffuse_dialect(Dist dist
-  SOURCES Dist/Dist.cpp Dist/DistAttrs.cpp Dist/Layout.cpp Dist/Transfer.cpp
+  SOURCES Dist/Dist.cpp Dist/DistAttrs.cpp Dist/Layout.cpp Dist/Require.cpp
+          Dist/Transfer.cpp
   LINKS SuffuseGraphDialect SuffuseBundle)
 suffuse_dialect(Plan plan
   SOURCES Plan/MemoryOrder.cpp Plan/Plan.cpp Plan/PlanKernel.cpp Plan/Position.cpp

@@ -8,6 +8,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Dist/Require.h"
 #include "dialects/Dist/Transfer.h"
 #include "dialects/Graph/Builder.h"
 #include "lib/Infer/Rule.h"
@@ -78,6 +79,8 @@ static void chooseCollective(dist::ReshardOp op, StringRef name) {
 namespace {
 struct Collect : suffuse::impl::CollectPassBase<Collect> {
   void runOnOperation() override {
+    if (failed(dist::requireLayouts(getOperation())))
+      return signalPassFailure();
     dist::MeshInfo mesh = dist::MeshInfo::of(getOperation());
     getOperation().walk([&](graph::NormOp op) { shareMoments(op, mesh); });
     SmallVector<Operation *> products;

@@ -7,6 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Dist/Require.h"
 #include "dialects/Dist/Transfer.h"
 #include "lib/Infer/Partitions.h"
 #include "lib/Passes.h"
@@ -87,6 +88,8 @@ namespace {
 struct MergeCollectives
     : suffuse::impl::MergeCollectivesPassBase<MergeCollectives> {
   void runOnOperation() override {
+    if (failed(dist::requireMesh(getOperation())))
+      return signalPassFailure();
     dist::MeshInfo mesh = dist::MeshInfo::of(getOperation());
     SmallVector<Operation *> moves;
     getOperation().walk([&](Operation *op) {

@@ -1,5 +1,6 @@
 //===- Verify.cpp - Rejects what should be gone after a phase -------------===//
 
+#include "dialects/Dist/Require.h"
 #include "dialects/Plan/MemoryOrder.h"
 #include "dialects/Sampler/Sampler.h"
 #include "lib/Compiler/Pipeline.h"
@@ -84,10 +85,10 @@ struct Verify : suffuse::impl::VerifyPassBase<Verify> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     std::optional<Phase> phase = findPhase(after);
-    if (!phase || !llvm::hasSingleElement(module.getOps<dist::MeshOp>())) {
-      module.emitError(phase ? "expected one mesh" : "unknown phase " + after);
+    if (!phase)
+      module.emitError("unknown phase ") << after;
+    if (!phase || failed(dist::requireMesh(module)))
       return signalPassFailure();
-    }
     dist::MeshInfo mesh = dist::MeshInfo::of(module);
     sound.clear();
     for (func::FuncOp function : module.getOps<func::FuncOp>())

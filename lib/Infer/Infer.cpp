@@ -10,6 +10,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Dist/Require.h"
 #include "lib/Infer/Reasons.h"
 #include "lib/Infer/Solver.h"
 #include "lib/Infer/Strict.h"
@@ -131,8 +132,8 @@ struct Infer : suffuse::impl::InferPassBase<Infer> {
   }
 
   LogicalResult infer(ModuleOp module) {
-    if (!llvm::hasSingleElement(module.getOps<dist::MeshOp>()))
-      return module.emitError("expected one mesh; run dist-resize-mesh first");
+    if (failed(dist::requireMesh(module)))
+      return failure();
     dist::MeshOp meshOp = *module.getOps<dist::MeshOp>().begin();
     dist::MeshInfo mesh(meshOp);
     FailureOr<Links> figures = parseLinks(links, meshOp);

@@ -10,6 +10,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Dist/Require.h"
 #include "lib/Localise/Ring.h"
 #include "lib/Passes.h"
 
@@ -319,6 +320,8 @@ struct Localise : suffuse::impl::LocalisePassBase<Localise> {
       module.emitError("expected one function; run sampler-expand first");
       return signalPassFailure();
     }
+    if (failed(dist::requireLayouts(module)))
+      return signalPassFailure();
     func::FuncOp whole = *module.getOps<func::FuncOp>().begin();
     dist::MeshInfo mesh = dist::MeshInfo::of(module);
     SymbolTable symbols(module);

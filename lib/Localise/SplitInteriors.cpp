@@ -8,6 +8,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Dist/Require.h"
 #include "dialects/Dist/Transfer.h"
 #include "dialects/Graph/Builder.h"
 #include "lib/Infer/Links.h"
@@ -72,6 +73,8 @@ struct SplitInteriors : suffuse::impl::SplitInteriorsPassBase<SplitInteriors> {
   using Base::Base;
 
   void runOnOperation() override {
+    if (failed(dist::requireMesh(getOperation())))
+      return signalPassFailure();
     ModuleOp module = getOperation();
     FailureOr<Links> figures =
         parseLinks(links, *module.getOps<dist::MeshOp>().begin());

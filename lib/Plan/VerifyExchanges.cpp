@@ -14,6 +14,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "dialects/Dist/Layout.h"
+#include "dialects/Dist/Require.h"
 #include "lib/Passes.h"
 
 #include "llvm/ADT/EquivalenceClasses.h"
@@ -167,7 +168,8 @@ private:
 struct VerifyExchanges
     : suffuse::impl::VerifyExchangesPassBase<VerifyExchanges> {
   void runOnOperation() override {
-    if (failed(Matcher(getOperation()).run()))
+    if (failed(dist::requireMesh(getOperation())) ||
+        failed(Matcher(getOperation()).run()))
       signalPassFailure();
     markAllAnalysesPreserved();
   }

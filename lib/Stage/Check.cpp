@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Dist/Require.h"
 #include "lib/Passes.h"
 
 #include <fmt/ranges.h>
@@ -70,8 +71,8 @@ static LogicalResult checkStages(ModuleOp module) {
     return emitError(pipelines[1].getLoc(), "a program has one pipeline");
   if (pipelines.empty() && stages.empty())
     return success();
-  if (!llvm::hasSingleElement(module.getOps<dist::MeshOp>()))
-    return module.emitError("expected one mesh; run dist-resize-mesh first");
+  if (failed(dist::requireMesh(module)))
+    return failure();
   if (pipelines.empty()) {
     auto builder = OpBuilder::atBlockBegin(module.getBody());
     pipelines.push_back(dist::PipelineOp::create(
