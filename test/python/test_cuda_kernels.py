@@ -17,6 +17,11 @@ pytestmark = pytest.mark.parametrize("target", ["cuda"], indirect=True)
 counted = pytest.mark.skipif(ON_HARDWARE, reason="only the stand-in counts")
 
 
+@pytest.fixture(autouse=True)
+def _assembling_for_every_architecture(monkeypatch):
+    monkeypatch.setenv("SUFFUSE_ASSEMBLE_ALL", "1")
+
+
 def random(*shape, seed):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 

@@ -243,10 +243,16 @@ class TestRun:
     def test_output_in_a_missing_folder(self, refused, file):
         refused(replaced(RUN, file, f"absent/{file}"), f"absent/{file}")
 
-    def test_a_full_disk(self, refused):
+    def test_a_full_disk(self, folder, refused):
+        # The limit also holds for the file in memory that the code is loaded from.
+        large = np.tile(FIELD, (100, 100))
+        (folder / "in.mlir").write_text(IR.replace("6x4", "600x400"))
+        invoke("suffuse-compile", "in.mlir", "-o", "in.sfb")
+        save_file({"layer.gain": large}, "w.safetensors")
+        np.save("x.npy", large)
         invoke(*RUN)
-        np.save("x.npy", -FIELD)
-        refused(RUN, r"cannot write 'out\.npy'", limit="--fsize=200")
+        np.save("x.npy", -large)
+        refused(RUN, r"cannot write 'out\.npy'", limit=f"--fsize={large.nbytes // 2}")
         refused(replaced(RUN, "report.json", "/dev/full"), "No space left")
 
     def test_an_interrupt(self, folder):

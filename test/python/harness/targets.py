@@ -1,8 +1,8 @@
 """The targets that numerical tests run on.
 
 CUDA runs on the stand-in, or on the real driver if SUFFUSE_TEST_GPU=1. The stand-in gives each test
-an architecture and one, two or three devices by its name, unless
-SUFFUSE_STAND_IN_DEVICES says how many.
+an architecture and one, two or three devices by its name, unless SUFFUSE_STAND_IN_DEVICES says how
+many. ptxas assembles a test's kernels for that architecture, or for all if SUFFUSE_ASSEMBLE_ALL=1.
 """
 
 import os
@@ -40,7 +40,10 @@ class Target:
 
     @property
     def architectures_to_assemble(self):
-        return ARCHITECTURES if self.stand_in and shutil.which("ptxas") else ()
+        if not self.stand_in or not shutil.which("ptxas"):
+            return ()
+        own = self.name.removeprefix("cuda:")
+        return ARCHITECTURES if os.environ.get("SUFFUSE_ASSEMBLE_ALL") == "1" else (own,)
 
 
 CPU = Target("cpu")
