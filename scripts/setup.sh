@@ -21,6 +21,20 @@ fail() {
   exit 1
 }
 
+# Debian 12 has LLVM 22 only in its security archive, which debootstrap leaves out. If apt lacks
+# that, prints a folder of sources that has it. The system's own sources stay as they are.
+add_security_archive() {
+  local mirror sources=$PWD/build/apt-sources
+  # shellcheck disable=SC2016 # apt expands it.
+  read -r mirror < <(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm')
+  [[ -n $mirror && $(apt-cache policy) != *bookworm-security* ]] || return
+  mkdir -p "$sources"
+  cp -r /etc/apt/sources.list.d/. "$sources"
+  echo "deb ${mirror%/}-security bookworm-security main" >"$sources/suffuse-security.list"
+  say "Taking packages from ${mirror%/}-security too"
+  echo "$sources"
+}
+
 # Installs those of the named Debian packages that are missing.
 need_packages() {
   if ! command -v apt-get >/dev/null; then
@@ -42,9 +56,13 @@ need_packages() {
     as_root=(sudo)
   fi
   say "Installing ${missing[*]}"
-  "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -qq -y --no-install-recommends "${missing[@]}" ||
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq) sources
+  "${apt[@]}" update
+  if sources=$(add_security_archive); then
+    apt+=(-o "Dir::Etc::SourceParts=$sources")
+    "${apt[@]}" update
+  fi
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" ||
     fail "apt could not install these, all of which Debian 12 has. If you have them from" \
       "elsewhere, run this script with SUFFUSE_SKIP_PACKAGES=1: ${missing[*]}"
 }

@@ -26,7 +26,7 @@ def emit_map(
 ) -> Any:
     """Stacks what `function` gives for each of `count` examples, from its part of `batches`."""
     size = 1 if batch_size is None else check_integer("batch_size", batch_size, 1, 2**32)
-    axes = [] if axis is None else axis if isinstance(axis, list | tuple) else [axis]
+    axes: Sequence[Any] = [] if axis is None else axis if isinstance(axis, list | tuple) else [axis]
     if not all(isinstance(each, str) for each in axes):
         raise Error(f"the axis of a map: expected a mesh axis or several, given {describe(axis)}")
     nodes: list[Node] = []
