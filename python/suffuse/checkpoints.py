@@ -72,10 +72,17 @@ def _read_shards(index: Path) -> Checkpoint:
 
 
 def _find_in(folder: Path) -> Path:
-    found = sorted(folder.glob("*.safetensors.index*.json"))
-    found += sorted(set(folder.glob("*.safetensors")) - set(folder.glob("*-*-of-*.safetensors")))
+    def find(pattern: str) -> list[Path]:
+        # macOS leaves a hidden twin beside each file that it copies.
+        return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+
+    shards = find("*-*-of-*.safetensors")
+    found = find("*.safetensors.index*.json")
+    found += [path for path in find("*.safetensors") if path not in shards]
+    if shards and not found:
+        raise Error(f"it has shards such as {shards[0].name}, but their index is missing")
     # Reading one of these says what it is, and how to convert it.
-    found = found or sorted(path for path in folder.iterdir() if path.suffix in _PICKLES)[:1]
+    found = found or [path for path in find("*") if path.suffix in _PICKLES][:1]
     if len(found) != 1:
         raise Error(
             "expected a folder with one safetensors file or one index, "

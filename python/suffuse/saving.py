@@ -28,11 +28,27 @@ class Saved:
 def find_weights(bundle: Path) -> Path:
     if not bundle.name or bundle.suffix == ".safetensors":
         raise Error(f"path: expected a name such as 'model.sfb', given '{bundle}'")
-    return bundle.with_suffix(".safetensors")
+    # In a name such as sd_v1.4, what follows the dot tells two models apart.
+    stem = bundle.stem if bundle.suffix == ".sfb" else bundle.name
+    return bundle.with_name(f"{stem}.safetensors")
+
+
+def _is_replaceable(weights: Path) -> bool:
+    """A checkpoint may hold more than the program does, and in wider types."""
+    try:
+        return _KEY in checkpoints.read_file(weights).metadata
+    except Error:
+        with reading(weights):
+            return not weights.is_file()
 
 
 def write(path: Path, bundle: bytes, convention: Convention, weights: Weights) -> None:
     beside = find_weights(path)
+    if not _is_replaceable(beside):
+        raise Error(
+            f"saving '{path}' would replace '{beside}', which Suffuse did not write; "
+            "choose another name, or remove that file"
+        )
     note = {"version": _VERSION, "convention": convention.encode(), "keys": weights.keys}
     # Loaders of the Hugging Face libraries ask for the format.
     metadata = {"format": "pt", _KEY: json.dumps(note)}

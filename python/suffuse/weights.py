@@ -28,9 +28,9 @@ def _fits(value: object, wanted: TensorType) -> bool:
     return shape == wanted.shape and (value.dtype == wanted.dtype or converts)
 
 
-def _list_names(names: list[str]) -> str:
-    more = f" and {len(names) - 20} more" if len(names) > 20 else ""
-    return ", ".join(f"'{name}'" for name in names[:20]) + more
+def _list_names(names: list[str], most: int = 20) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(f"'{name}'" for name in names[:most]) + more
 
 
 def name_weights(module: nn.Module) -> dict[str, Tensor]:
@@ -112,6 +112,8 @@ class Weights:
                 values[name] = _copy(key, value, wanted.dtype) if source is lent else value
         if missing:
             problems.append(f"missing weight{'s' * (len(missing) > 1)} {_list_names(missing)}")
+        if missing and is_ignored:
+            problems.append(f"the given keys are {_list_names([*map(str, [*lent, *mapped])], 3)}")
         if absent := [name for name in missing if not self.keys[name]]:
             problems.append(f"no state dict holds {_list_names(absent)}, so pass them as buffers=")
         if problems:

@@ -86,7 +86,7 @@ static void runOneProcess(const Options &options,
     fail("--png needs a result, and the program has none");
   if (options.png)
     checkPreviewable(ports.front());
-  Destinations destinations(program, resultFiles, options);
+  Destinations destinations(program, inputFiles, resultFiles, options);
 
   Tensors inputs = readInputs(program, inputFiles, options);
   loadWeights(program, options);

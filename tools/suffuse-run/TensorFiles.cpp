@@ -19,7 +19,11 @@ bool isRoot(const Options &options) {
 fs::path getWeightsPath(const Options &options) {
   if (options.weights)
     return *options.weights;
-  return fs::path(options.bundle).replace_extension(".safetensors");
+  // In a name such as sd_v1.4, what follows the dot tells two models apart.
+  fs::path path = options.bundle;
+  if (path.extension() == ".sfb")
+    path.replace_extension();
+  return path += ".safetensors";
 }
 
 std::vector<HeldTensor> readInputs(const Program &program,
@@ -44,13 +48,13 @@ std::vector<HeldTensor> readInputs(const Program &program,
   return tensors;
 }
 
-Destinations::Destinations(const Program &program, PortFiles paths,
-                           const Options &options)
+Destinations::Destinations(const Program &program, const PortFiles &inputs,
+                           PortFiles paths, const Options &options)
     : program(program), files(std::move(paths)), options(options) {
   // Rank 0 decides, so the others need not be told the same files.
   std::string plan;
   if (isRoot(options)) {
-    checkPaths();
+    checkPaths(inputs);
     for (size_t i = 0; i < files.size(); ++i) {
       bool isStream = files[i] && !FileTransaction().add(*files[i], {});
       bool isNeededWhole = isStream || (files[i] && options.usesRootFiles) ||
@@ -75,7 +79,7 @@ std::string Destinations::share(const std::string &purpose,
   return note;
 }
 
-void Destinations::checkPaths() const {
+void Destinations::checkPaths(const PortFiles &inputs) const {
   auto identify = [](const fs::path &path) {
     std::error_code ignored;
     return fs::weakly_canonical(fs::absolute(path), ignored);
@@ -83,20 +87,22 @@ void Destinations::checkPaths() const {
   std::map<fs::path, std::string_view> roles = {
       {identify(options.bundle), "the bundle"},
       {identify(getWeightsPath(options)), "the weights"}};
-
-  PortFiles destinations = files;
-  destinations.insert(destinations.end(),
-                      {options.png, options.report, options.trace});
-  for (const std::optional<std::string> &path : destinations) {
+  auto claim = [&](const std::optional<std::string> &path) {
     if (!path)
-      continue;
+      return;
     checkWritable(*path);
     if (fs::is_other(*path))
-      continue;
+      return;
     auto [entry, isNew] = roles.emplace(identify(*path), "another output");
     if (!isNew)
       fail("cannot write '{}': that file is also {}", *path, entry->second);
-  }
+  };
+  std::ranges::for_each(files, claim);
+  // A result may take the place of an input, but nothing else may.
+  for (const std::optional<std::string> &path : inputs)
+    roles.emplace(identify(*path), "an input");
+  for (const auto &path : {options.png, options.report, options.trace})
+    claim(path);
 }
 
 std::vector<Destinations::Draft>

@@ -28,7 +28,8 @@ std::vector<HeldTensor> readInputs(const Program &program,
 class Destinations {
 public:
   /// Finds before a long run what would go wrong after it.
-  Destinations(const Program &program, PortFiles files, const Options &options);
+  Destinations(const Program &program, const PortFiles &inputs, PortFiles files,
+               const Options &options);
 
   std::vector<HeldTensor> makeRoomForResults() const;
   void addResults(const std::vector<HeldTensor> &results);
@@ -43,7 +44,7 @@ private:
     std::string temporary, name;
   };
 
-  void checkPaths() const;
+  void checkPaths(const PortFiles &inputs) const;
   void checkSharing() const;
   std::vector<Draft> beginFiles(FileTransaction &owner) const;
   std::string share(const std::string &purpose, std::string note) const;

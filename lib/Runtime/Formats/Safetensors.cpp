@@ -47,6 +47,9 @@ static std::string_view findHeader(std::span<const uint8_t> file) {
   if (text.starts_with("PK\x03\x04") || isPickle(file))
     fail("this is a pickle or a zip archive, as torch.save writes, not a "
          "safetensors file; convert it with safetensors.torch.save_file");
+  if (text.substr(0, 4096).find("\"weight_map\"") != std::string_view::npos)
+    fail("this is the index of a sharded checkpoint, not a safetensors file; "
+         "join the shards with suffuse.load(bundle, index).save(bundle)");
   if (length > maxHeaderBytes && text[sizeof length] == '{')
     fail("the header has {} bytes, and the limit is {}", length,
          maxHeaderBytes);

@@ -105,11 +105,13 @@ def test_weights_from_elsewhere(path, weights):
 
 def test_a_failed_save_leaves_the_old_files(tmp_path, path, weights):
     program = suffuse.compile(Denoiser(), INPUTS)
-    weights.write_text("old")
+    suffuse.compile(Denoiser(), INPUTS).save(path)
+    old = weights.read_bytes()
+    path.unlink()
     path.mkdir()
     with refused("m.sfb", "directory"):
         program.save(path)
-    assert weights.read_text() == "old"
+    assert weights.read_bytes() == old
     assert sorted(tmp_path.iterdir()) == [weights, path]
     with refused("absent", "No such file"):
         program.save(tmp_path / "absent" / "m.sfb")
@@ -117,6 +119,29 @@ def test_a_failed_save_leaves_the_old_files(tmp_path, path, weights):
         program.save(weights)
     with refused("path", "given 3"):
         program.save(3)
+
+
+def test_a_checkpoint_of_the_same_name_is_not_replaced(path, weights):
+    program, state = suffuse.compile(Denoiser().to("meta"), INPUTS), Denoiser().state_dict()
+    for write in save_file, torch.save:
+        write(state, weights)
+        old = weights.read_bytes()
+        with refused("m.safetensors", "did not write"):
+            program.save(path)
+        assert weights.read_bytes() == old
+    assert not path.exists()
+
+
+def test_names_that_differ_after_a_dot_keep_their_own_weights(tmp_path):
+    x, modules = torch.randn(3), {name: nn.Linear(3, 2) for name in ("sd_v1.4", "sd_v1.5")}
+    np.save(tmp_path / "x.npy", x)
+    for name, module in modules.items():
+        suffuse.compile(module, (x,)).save(tmp_path / name)
+    for name, module in modules.items():
+        assert_same(suffuse.load(tmp_path / name)(x), module(x))
+        files = ["--input", f"input={tmp_path}/x.npy", "-o", tmp_path / "y.npy"]
+        invoke("suffuse-run", tmp_path / name, *files)
+        assert_same(torch.from_numpy(np.load(tmp_path / "y.npy")), module(x))
 
 
 def test_faulty_files(tmp_path, path, weights):

@@ -223,3 +223,17 @@ def test_an_index_as_windows_writes_it(tmp_path):
         (folder / "é.safetensors.index.json").write_text(text, encoding, newline="\r\n")
         program.update_weights(folder)
         assert_same(program(x), module(x))
+
+
+def test_folders_and_keys_as_people_have_them(tmp_path):
+    program, module = suffuse.compile(Denoiser(), INPUTS), Denoiser()
+    shard = tmp_path / "model-00001-of-00001.safetensors"
+    save_file(module.state_dict(), shard)
+    with refused(shard.name, "index is missing"):
+        program.update_weights(tmp_path)
+    shard.rename(tmp_path / "model.safetensors")
+    (tmp_path / "._model.safetensors").write_bytes(b"\0\5\x16\7")
+    program.update_weights(tmp_path)
+    assert_same(program(*INPUTS), module(*INPUTS))
+    with refused("missing weights", "the given keys are 'module."):
+        program.update_weights({f"module.{k}": v for k, v in module.state_dict().items()})
