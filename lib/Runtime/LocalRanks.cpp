@@ -15,7 +15,6 @@
 
 namespace suffuse::runtime {
 
-/// libgomp ends the process when it cannot start a thread.
 constexpr int64_t maxThreads = 4096;
 
 static int64_t chooseThreads(const LoadOptions &options, int64_t rankCount,
@@ -58,6 +57,8 @@ Target LocalRanks::openTarget(const LoadOptions &options) const {
   std::vector<int64_t> own(count);
   std::iota(own.begin(), own.end(), firstRank);
   checkHostMemory(bundle, job ? job->getHostRanks() : own, own);
+  if (threadsEach > 1)
+    checkRoomForThreads(count * threadsEach);
 
   bool maySpin = coreSharers * threadsEach <= countUsableCores();
   return {[this](int64_t rank) {

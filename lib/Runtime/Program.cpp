@@ -19,6 +19,7 @@
 
 #include <cstring>
 #include <set>
+#include <unistd.h>
 
 namespace suffuse::runtime {
 
@@ -94,12 +95,38 @@ static std::vector<Tensor> markWhole(std::span<const Tensor> tensors) {
   return whole;
 }
 
+namespace {
+/// Holds a turn, and refuses one that this thread would wait for for ever.
+class Turn {
+public:
+  explicit Turn(std::mutex &mutex) : outer(innermost) {
+    for (const Turn *held = outer; held; held = held->outer)
+      if (held->lock.mutex() == &mutex)
+        fail("a program cannot be called or updated from within its own call, "
+             "nor from within that of another of its job");
+    lock = std::unique_lock(mutex);
+    innermost = this;
+  }
+  ~Turn() { innermost = outer; }
+
+private:
+  static inline thread_local const Turn *innermost = nullptr;
+  const Turn *outer;
+  std::unique_lock<std::mutex> lock;
+};
+} // namespace
+
 struct Program::Impl {
   explicit Impl(Job *job) : job(static_cast<MpiJob *>(job)) {}
 
+  bool isForked() const { return getpid() != owner; }
+
   /// Runs one operation of the public interface, when its turn has come.
   auto operate(const auto &work, std::optional<Seconds> timeout = {}) {
-    std::scoped_lock lock(job ? job->getTurn() : turn);
+    if (isForked())
+      fail("the program's threads stayed behind when this process was forked; "
+           "load it again");
+    Turn held(job ? job->getTurn() : turn);
     return failTogether(job, work, timeout);
   }
 
@@ -189,6 +216,7 @@ struct Program::Impl {
   }
 
   MpiJob *job;
+  pid_t owner = getpid();
   /// Tells the job's programs apart, even those of one bundle.
   std::string identity;
   std::unique_ptr<fb::BundleT> bundle;
@@ -202,8 +230,17 @@ struct Program::Impl {
 
 Program::Program(std::unique_ptr<Impl> impl) : impl(std::move(impl)) {}
 Program::Program(Program &&) noexcept = default;
-Program &Program::operator=(Program &&) noexcept = default;
-Program::~Program() = default;
+
+Program &Program::operator=(Program &&other) noexcept {
+  Program old(std::exchange(impl, std::move(other.impl)));
+  return *this;
+}
+
+Program::~Program() {
+  // It would wait for threads that a forked process does not have.
+  if (impl && impl->isForked())
+    std::ignore = impl.release();
+}
 
 Program Program::fromFile(const std::filesystem::path &path,
                           const LoadOptions &options) {

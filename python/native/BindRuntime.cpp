@@ -68,12 +68,6 @@ public:
         getSpan(bundle), {threads, std::move(devices), job}));
   }
 
-  ~Runtime() {
-    // It would wait for threads that a forked process does not have.
-    if (isForked())
-      std::ignore = program.release();
-  }
-
   bool isForked() const { return getpid() != owner; }
 
   std::string getTarget() const { return program->getTarget(); }

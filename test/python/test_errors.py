@@ -1,5 +1,6 @@
 """A mistake earns one message that names its cause, a failing exit status and no output."""
 
+import os
 import re
 import signal
 import subprocess
@@ -254,6 +255,20 @@ class TestRun:
         np.save("x.npy", -large)
         refused(RUN, r"cannot write 'out\.npy'", limit=f"--fsize={large.nbytes // 2}")
         refused(replaced(RUN, "report.json", "/dev/full"), "No space left")
+
+    @pytest.mark.parametrize("file", ["out.png", "report.json"])
+    def test_only_a_result_may_replace_an_input(self, refused, file):
+        refused(replaced(RUN, file, "x.npy"), r"x\.npy", "also an input")
+        invoke(*replaced(RUN, "out.npy", "x.npy"))
+        np.testing.assert_array_equal(np.load("x.npy"), FIELD * FIELD)
+
+    def test_an_index_in_place_of_the_weights(self, folder, refused):
+        (folder / "w.safetensors").write_text('{"metadata": {}, "weight_map": {"a": "b"}}')
+        refused(RUN, "index of a sharded checkpoint")
+
+    @pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="it needs a vast address space")
+    def test_more_threads_than_fit(self, refused):
+        refused([*RUN, "--threads", "2000"], "cannot start 4000 threads", limit=f"--as={2**31}")
 
     def test_an_interrupt(self, folder):
         invoke(*RUN)

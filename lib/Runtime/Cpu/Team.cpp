@@ -2,10 +2,14 @@
 
 #include "lib/Runtime/Cpu/Team.h"
 
+#include "lib/Bundle/Fail.h"
+
 #include <algorithm>
 #include <mutex>
 #include <pthread.h>
 #include <sched.h>
+#include <thread>
+#include <vector>
 
 // Clang's OpenMP pragmas and its omp.h are for libomp, so this is libgomp's own
 // interface: what GCC emits for `#pragma omp parallel`.
@@ -37,6 +41,20 @@ void takeShareOfCores(int64_t share, int64_t shares, int64_t threads) {
       CPU_CLR(core, &cores);
   // A refusal costs only speed.
   sched_setaffinity(0, sizeof cores, &cores);
+}
+
+void checkRoomForThreads(int64_t count) {
+  std::mutex gate;
+  std::vector<std::jthread> threads;
+  std::scoped_lock closed(gate);
+  try {
+    while (std::ssize(threads) < count)
+      threads.emplace_back([&] { std::scoped_lock passing(gate); });
+  } catch (const std::system_error &error) {
+    fail("cannot start {} threads, but only {}: {}; ask for fewer, or raise "
+         "ulimit -u and -v",
+         count, threads.size(), error.what());
+  }
 }
 
 void setTeamSize(int64_t threads) {

@@ -20,6 +20,10 @@ int64_t countUsableCores();
 /// core of the one that woke it, and leave another idle.
 void takeShareOfCores(int64_t share, int64_t shares, int64_t threads);
 
+/// Throws unless so many more threads can run at once. libgomp ends the process
+/// when it cannot start one.
+void checkRoomForThreads(int64_t count);
+
 /// For this thread's team alone, in oneDNN too.
 void setTeamSize(int64_t threads);
 
