@@ -61,7 +61,7 @@ public:
 
   bool has(StringRef key) {
     asked.insert(key);
-    return entries.contains(key);
+    return entries.contains(key) && !isNull(key);
   }
 
   /// `_options` lists the keys that the user gave, which must not be ignored.
@@ -80,7 +80,7 @@ public:
   bool getFlag(StringRef key, bool usual = false) {
     auto flag = entries.getAs<BoolAttr>(key);
     expect(!has(key) || flag, key, entries.get(key), "true or false");
-    return flag ? flag.getValue() : usual;
+    return flag ? flag.getValue() : usual && !isNull(key);
   }
 
   std::optional<double> findNumber(StringRef key, Range range) {
@@ -134,6 +134,10 @@ public:
   bool isSound = true;
 
 private:
+  bool isNull(StringRef key) const {
+    return bool(entries.getAs<UnitAttr>(key));
+  }
+
   void expect(bool holds, StringRef key, Attribute value,
               std::string_view what) {
     if (!holds)

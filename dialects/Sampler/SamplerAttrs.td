@@ -124,8 +124,8 @@ def Sampler_Scheduler : AnyAttrOf<[Sampler_EdmAttr, Sampler_EdmLogUniformAttr,
 def Sampler_DiffusersAttr : Sampler_Attr<"Diffusers", "diffusers"> {
   let summary = "One of diffusers' schedulers, which is its own solver";
   let description = [{
-    The keys are those of its `scheduler_config.json` that are not null, and the
-    options that a pipeline passes to it, such as `mu` and `eta`.
+    The keys are those of its `scheduler_config.json`, with `unit` for null, and
+    the options that a pipeline passes to it, such as `mu` and `eta`.
 
     Constraints: we implement the class, and every feature that is switched on.
   }];

@@ -260,8 +260,9 @@ class DiffusersScheduler(Schedule):
         entries = [f"_options = {spell(given)}"] if given else []
         for key, value in self.config.items():
             is_note = str(key).startswith("_") and key != "_class_name"
-            if value is not None and not is_note:
-                entries.append(f"{spell(str(key))} = {spell(value, key)}")
+            if not is_note:
+                spelling = "unit" if value is None else spell(value, key)
+                entries.append(f"{spell(str(key))} = {spelling}")
         self._attribute = f"#sampler.diffusers<{{{', '.join(entries)}}}>"
         verify(str(self.config.get("_class_name", "scheduler")), self._attribute)
 

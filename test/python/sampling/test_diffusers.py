@@ -49,6 +49,13 @@ def test_any_steps_from_any_step(name, target):
         )
 
 
+def test_a_flag_that_is_null_is_off():
+    model, x = Denoiser(), 3 * torch.randn(SHAPE)
+    scheduler = diffusers.DDIMScheduler(clip_sample=None, set_alpha_to_one=None)
+    got = suffuse.Sampler(model, scheduler, latents=x, steps=4)()
+    assert_close(got, run_loop(in_float64(model), scheduler, x, 4))
+
+
 def test_the_schedule_of_flux():
     theirs = diffusers.FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
     ours = suffuse.DiffusersScheduler(theirs, image_seq_len=1024, even_sigmas=True)
