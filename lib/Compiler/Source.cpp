@@ -88,6 +88,12 @@ static suffuse::Diagnostic toValue(const mlir::Diagnostic &diagnostic) {
   return value;
 }
 
+std::unique_ptr<llvm::MemoryBuffer> suffuse::copyText(StringRef text,
+                                                      StringRef name) {
+  text.consume_front("\xEF\xBB\xBF");
+  return llvm::MemoryBuffer::getMemBufferCopy(text, name);
+}
+
 Source::Source(StringRef text, StringRef name)
     : context(MLIRContext::Threading::DISABLED), stream(messages),
       handler(files, &context, stream) {
@@ -102,9 +108,7 @@ Source::Source(StringRef text, StringRef name)
   registerDialects(registry);
   context.appendDialectRegistry(registry);
   context.printOpOnDiagnostic(false);
-  text.consume_front("\xEF\xBB\xBF");
-  files.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(text, name),
-                           SMLoc());
+  files.AddNewSourceBuffer(copyText(text, name), SMLoc());
   module = parse(files, context, name);
   check(success(static_cast<bool>(module)));
 }

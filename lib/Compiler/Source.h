@@ -10,6 +10,9 @@
 
 namespace suffuse {
 
+/// Leaves out a byte-order mark, which MLIR's parser refuses.
+std::unique_ptr<llvm::MemoryBuffer> copyText(StringRef text, StringRef name);
+
 /// One compilation's context. Diagnostics are collected, and never printed.
 class Source {
 public:

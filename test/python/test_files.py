@@ -91,6 +91,8 @@ def test_ir_and_options_as_people_write_them(tmp_path):
     windows = "\ufeff" + ir.replace("\n", "\r\n")
     assert compile_text(windows, "h = 2, w = 2", "h = 5 us, 100 GB/s") == clean
 
+    assert "graph.matmul" in attempt("suffuse-opt", source).stdout
+
     source.write_text(ir, encoding="utf-16")
     assert "UTF-8" in attempt("suffuse-compile", source, "-o", bundle).stderr
     source.write_text(LFS_POINTER)
