@@ -39,7 +39,7 @@ suffuse_library(SuffusePlan
 add_subdirectory(Emit)
 
 suffuse_library(SuffuseCompiler
-  SOURCES Compiler/Compiler.cpp Compiler/MemoryLimit.cpp Compiler/Pipeline.cpp
-          Compiler/Source.cpp Compiler/Verify.cpp
+  SOURCES Compiler/Compiler.cpp Compiler/DeepStack.cpp Compiler/MemoryLimit.cpp
+          Compiler/Pipeline.cpp Compiler/Source.cpp Compiler/Verify.cpp
   LINKS SuffuseExpand SuffuseSimplify SuffuseInfer SuffuseCollect SuffuseLocalise
         SuffuseStage SuffuseOrder SuffuseFuse SuffusePlan SuffuseEmit)

@@ -217,6 +217,9 @@ def FusePass : Suffuse_Pass<"plan-fuse"> {
     How a kernel's points map to lanes or threads is left to the target.
     Examples: test/Fuse/fuse.mlir.
   }];
+  let options = [
+    Option<"byLocation", "by-location", "bool", "false",
+           "Fuse only floats that come from one place in the source">];
 }
 
 def StartEarlyPass : Suffuse_Pass<"plan-start-early"> {

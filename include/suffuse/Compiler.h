@@ -36,6 +36,10 @@ struct CompileOptions {
   bool strict = false;
   /// Also splits over the mesh axes that no pinned layout names.
   bool autoLayout = false;
+  /// Keeps ops from different places in the source in different kernels, so
+  /// that a check for NaNs can name the one at fault. The program is slower,
+  /// and may exceed `memoryLimit`.
+  bool unfused = false;
   /// The most that any rank's `peak_bytes` may be.
   std::optional<int64_t> memoryLimit;
   std::vector<Link> links;

@@ -56,7 +56,7 @@ typedef struct {
 typedef struct {
   size_t size;
   const char *sourceName, *mesh, *target;
-  bool strict, autoLayout;
+  bool strict, autoLayout, unfused;
   int64_t memoryLimit;
   const SuffuseLink *links;
   size_t linkCount;

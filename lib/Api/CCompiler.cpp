@@ -9,7 +9,8 @@ struct SuffuseBundle : CompileResult {};
 
 static CompileOptions convert(const SuffuseCompileOptions &given) {
   CompileOptions options{.strict = given.strict,
-                         .autoLayout = given.autoLayout};
+                         .autoLayout = given.autoLayout,
+                         .unfused = given.unfused};
   if (given.sourceName)
     options.sourceName = given.sourceName;
   if (given.mesh)

@@ -5,6 +5,7 @@
 #include "lib/Bundle/Format.h"
 #include "lib/Bundle/Processor.h"
 #include "lib/Bundle/Validate.h"
+#include "lib/Compiler/DeepStack.h"
 #include "lib/Compiler/MemoryLimit.h"
 #include "lib/Compiler/Source.h"
 #include "lib/Emit/BundleWriter.h"
@@ -45,6 +46,8 @@ public:
     if (options.memoryLimit)
       pipeline.infer.memoryPrice =
           source.take(findMemoryPrice(module, pipeline, *options.memoryLimit));
+    // Only now, so that the layouts are those of the fused program.
+    pipeline.unfused = options.unfused;
   }
 
   std::string printAfter(StringRef name) {
@@ -112,7 +115,8 @@ private:
 
 CompileResult suffuse::compile(std::string_view source,
                                const CompileOptions &options) {
-  fb::BundleT bundle = Compilation(source, options).compile();
+  fb::BundleT bundle;
+  runOnDeepStack([&] { bundle = Compilation(source, options).compile(); });
   validateBundle(bundle);
   CallCost cost = countCall(bundle);
   return {encodeBundle(bundle), makeReport(bundle, cost),
@@ -121,5 +125,8 @@ CompileResult suffuse::compile(std::string_view source,
 
 std::string suffuse::printAfter(std::string_view source, std::string_view phase,
                                 const CompileOptions &options) {
-  return Compilation(source, options).printAfter(phase);
+  std::string text;
+  runOnDeepStack(
+      [&] { text = Compilation(source, options).printAfter(phase); });
+  return text;
 }

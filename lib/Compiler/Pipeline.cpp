@@ -81,7 +81,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
                        : createTileProductsPass({options.vectorBits}));
     passes.addPass(createSplitReductionsPass());
     passes.addPass(createOutlinePreparePass());
-    passes.addPass(createFusePass());
+    passes.addPass(createFusePass({.byLocation = options.unfused}));
     break;
   case Phase::Plan:
     passes.addPass(createStartEarlyPass());

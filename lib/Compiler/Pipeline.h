@@ -34,6 +34,7 @@ struct PipelineOptions {
   unsigned vectorBits = 128;
   Phase last = Phase::Emit;
   InferPassOptions infer;
+  bool unfused = false;
 };
 
 /// Adds each phase and then its verifier.

@@ -264,7 +264,7 @@ private:
 
   Value build(NormOp op) {
     SmallVector<OpOperand *> affine;
-    for (MutableOperandRange range :
+    for (const MutableOperandRange &range :
          {op.getWeightMutable(), op.getBiasMutable()})
       if (!range.empty())
         affine.push_back(&range[0]);

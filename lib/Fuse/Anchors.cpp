@@ -76,14 +76,22 @@ struct Demand {
 };
 } // namespace
 
-Anchors::Anchors(Operation *function) {
+bool Anchors::isKeptApart(Operation *op) const {
+  return isa<FloatType>(elementOf(op->getResult(0))) && !graph::isSplat(op) &&
+         !llvm::all_of(op->getUsers(), [&](Operation *user) {
+           return mayMeet(op->getLoc(), user->getLoc());
+         });
+}
+
+Anchors::Anchors(Operation *function, bool byLocation)
+    : byLocation(byLocation) {
   DenseMap<Operation *, Demand> demands;
   function->walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
     if (!isFusible(op))
       return;
     Demand demand;
     bool isAnchor = isa<graph::ReduceOp, plan::ProductOp>(op) ||
-                    llvm::any_of(op->getUses(), needsMemory);
+                    llvm::any_of(op->getUses(), needsMemory) || isKeptApart(op);
     for (Operation *user : op->getUsers()) {
       if (isAnchor)
         break;

@@ -12,7 +12,11 @@ namespace suffuse {
 /// root of an expression whose leaves are other anchors, or buffers.
 class Anchors {
 public:
-  explicit Anchors(Operation *function);
+  /// With `byLocation`, each location's floats pass through memory to the next.
+  Anchors(Operation *function, bool byLocation);
+
+  /// Whether ops at these two places may share a kernel.
+  bool mayMeet(Location a, Location b) const { return !byLocation || a == b; }
 
   bool contains(Value value) const { return anchors.contains(value); }
   bool isLeaf(Value value) const {
@@ -31,6 +35,9 @@ public:
                              ArrayRef<AffineExpr> index) const;
 
 private:
+  bool isKeptApart(Operation *op) const;
+
+  bool byLocation;
   DenseSet<Value> anchors;
 };
 

@@ -73,8 +73,9 @@ static void dispatchAttention(graph::AttentionOp op, KernelLibrary &library) {
   op.erase();
 }
 
-static void fuse(func::FuncOp function, KernelLibrary &library) {
-  Anchors anchors(function);
+static void fuse(func::FuncOp function, KernelLibrary &library,
+                 bool byLocation) {
+  Anchors anchors(function, byLocation);
   Grouping grouping(function, anchors);
   SmallVector<Operation *> fused;
   function.walk<WalkOrder::PreOrder>([&](Operation *op) {
@@ -115,10 +116,12 @@ static void fuse(func::FuncOp function, KernelLibrary &library) {
 
 namespace {
 struct Fuse : suffuse::impl::FusePassBase<Fuse> {
+  using Base::Base;
+
   void runOnOperation() override {
     KernelLibrary library(getOperation());
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
-      fuse(function, library);
+      fuse(function, library, byLocation);
   }
 };
 } // namespace

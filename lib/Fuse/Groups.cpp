@@ -208,6 +208,7 @@ private:
   std::optional<Group> merge(const Group &earlier, const Group &later) const {
     Value anchor = later.members.back();
     if (!earlier.isOpen ||
+        !anchors.mayMeet(earlier.members.back().getLoc(), anchor.getLoc()) ||
         turns.at(earlier.members.back()) != turns.at(anchor) ||
         earlier.position->getBlock() != anchor.getParentBlock())
       return std::nullopt;

@@ -11,13 +11,14 @@ namespace suffuse::python {
 using LinkTuple = std::tuple<std::string, double, double>;
 /// `suffuse.options.Options`.
 using OptionsTuple = std::tuple<std::string, bool, bool, std::optional<int64_t>,
-                                std::vector<LinkTuple>>;
+                                std::vector<LinkTuple>, bool>;
 
 static CompileOptions toOptions(const OptionsTuple &given) {
-  const auto &[target, strict, autoLayout, memoryLimit, links] = given;
+  const auto &[target, strict, autoLayout, memoryLimit, links, unfused] = given;
   CompileOptions options{.target = target,
                          .strict = strict,
                          .autoLayout = autoLayout,
+                         .unfused = unfused,
                          .memoryLimit = memoryLimit};
   for (const auto &[axis, latency, bandwidth] : links)
     options.links.push_back({axis, latency, bandwidth});

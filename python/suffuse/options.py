@@ -23,6 +23,7 @@ class Options(NamedTuple):
     auto_layout: bool
     memory_limit: int | None
     links: list[Link]
+    unfused: bool = False
 
 
 def _check_quantity(subject: str, value: object, parse: Callable[[str], Number]) -> Number:

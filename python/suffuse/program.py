@@ -90,6 +90,7 @@ class Program:
         self._settings = calling.Settings(find_holdings(convention, "root"))
         self._rank_count = len(self.report()["bytes_sent"])
         self._shards: dict[int | None, Shards] = {}
+        self._unfused: Program | None = None
 
     def __call__(self, /, *args: Any, seed: int = 0, **kwargs: Any) -> Any:
         """Takes whole tensors as the module does, and returns what the module returns.
@@ -114,7 +115,8 @@ class Program:
         Under a launcher, `inputs` and `outputs` say what each process passes and gets: "whole"
         tensors, whole ones only on the "root", or its own "shard". `timeout` is how long a rank
         may wait for another, in seconds. `trace` is a file for each call's timeline.
-        `check_finite` stops, slowly, at the first kernel that makes a NaN or an infinity.
+        `check_finite` stops, slowly, at the first line that makes a NaN or an infinity. For that
+        it compiles again, without fusing lines; a loaded program can only name a kernel's last.
         """
         settings = calling.Settings(
             find_holdings(self._convention, inputs),
@@ -123,7 +125,20 @@ class Program:
             None if trace is None else check_path("trace", trace),
             bool(check_finite),
         )
+        if check_finite and self._source:
+            return functools.partial(self._call_unfused, self._source, settings)
         return functools.partial(self._call, settings)
+
+    def _call_unfused(
+        self, source: Source, settings: calling.Settings, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        with self._taking_turn():
+            if self._unfused is None:
+                with COMPILER_TURN:
+                    compiled = _native.compile(source.text, source.options._replace(unfused=True))
+                self._unfused = Program(*compiled, self._convention, self._weights, self._resources)
+            self._unfused._weights = self._weights
+            return self._unfused._call(settings, *args, **kwargs)
 
     def shards(self) -> Shards:
         """What this process holds of each input and output: without a launcher, all of it."""

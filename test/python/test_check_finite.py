@@ -58,3 +58,14 @@ def test_the_step_in_which_a_sampler_overflows(compile_ir):
     assert find_failure(program, [0.5] * 6) == ""
     failure = find_failure(program, [0.5] * 5 + [1e3])
     assert re.search(r"rank 1 made an infinity in kernel '\w+' \(step 4 of 8, ", failure)
+
+
+def test_an_unfused_program_names_the_very_op(compile_ir):
+    ir = f"""{HEAD}
+      %a = math.log %x : !row
+      %b = arith.addf %a, %x : !row
+      %c = math.tanh %b : !row
+      return %c : !row }}"""
+    x = [1, 2, 3, 4, -5, 6]
+    assert "program.mlir:7:" in find_failure(compile_ir(ir), x)
+    assert "program.mlir:5:" in find_failure(compile_ir(ir, "--unfused"), x)

@@ -26,7 +26,7 @@ def test_random_graphs(execute, seed):
         # A result may be what is left when larger values cancel, and then carries their errors.
         scales += [max(value.data.abs().max().item() for value in grower.pool)] * 2
 
-    whole, split = execute(graph, *results)
+    whole, split = execute(graph, *results, flags=["--unfused"] * (seed % 6 == 5))
     for result, scale, one, many in zip(results, scales, whole.outputs, split.outputs, strict=True):
         for got, want in ((one, result.data), (many, result.data), (many, one)):
             assert_near(got, want, TOLERANCE, scale, f"{result} in {split.files[0].parents[1]}")

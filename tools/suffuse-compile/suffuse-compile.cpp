@@ -7,6 +7,7 @@
 
 #include <CLI/CLI.hpp>
 #include <csignal>
+#include <cstring>
 #include <fmt/format.h>
 
 using namespace suffuse;
@@ -72,6 +73,9 @@ static int run(int argc, char **argv) {
       "--target", options.target,
       "cpu (this machine), cuda, or as in cpu:x86-64-v3, cuda:sm_90");
   addLayoutOptions(app, options);
+  app.add_flag(
+      "--unfused", options.unfused,
+      "Keep ops apart, so that suffuse-run --check-finite can name one (slow)");
   bool explains = false;
   app.add_flag("--explain", explains,
                "Print the collectives, and which rank holds what");
@@ -111,6 +115,8 @@ static int run(int argc, char **argv) {
   files.commit();
   if (explains)
     fmt::print("{}", result.explanation);
+  if (std::fflush(stdout) != 0)
+    fail("cannot print the explanation: {}", std::strerror(errno));
   return 0;
 }
 

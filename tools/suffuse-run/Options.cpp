@@ -27,8 +27,8 @@ static Number parseNumber(std::string_view flag, std::string_view text,
                           Number low, Number high) {
   text = trim(text);
   Number value{};
-  const char *last = text.data() + text.size();
-  auto [end, error] = std::from_chars(text.data(), last, value);
+  const char *first = text.data(), *last = first + text.size();
+  auto [end, error] = std::from_chars(first, last, value);
   if (error != std::errc() || end != last || !(value >= low && value <= high))
     fail("{} takes a {} from {} to {}, not '{}'", flag,
          std::is_integral_v<Number> ? "whole number" : "number", low, high,
@@ -107,7 +107,8 @@ std::optional<Options> parseOptions(int argc, const char *const *argv) {
   addPath(app, "--trace", options.trace,
           "A timeline of the last call, for Perfetto");
   app.add_flag("--check-finite", options.call.checksFinite,
-               "Stop where a NaN or an infinity is first made (slow)");
+               "Stop at the first kernel that stores a NaN or an infinity "
+               "(slow); for the very op, compile with --unfused");
   app.add_flag("--root-files", options.usesRootFiles,
                "Under a launcher, only rank 0 reads inputs and writes results");
   addNumber<int64_t>(app, "--repeat", options.repeat, 1, 1'000'000,

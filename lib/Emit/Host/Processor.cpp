@@ -30,7 +30,8 @@ FailureOr<Processor> Processor::get(StringRef name, Location loc) {
   std::unique_ptr<llvm::MCSubtargetInfo> generic(
       target->createMCSubtargetInfo(triple, "", ""));
   if (!generic->isCPUStringValid(name))
-    return emitError(loc, "unknown processor '") << name << "'";
+    return emitError(loc, "unknown processor '")
+           << name << "'; the target 'cpu' alone means this machine's";
 
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;

@@ -90,6 +90,8 @@ def _find_mutations(exported: ExportedProgram, caller: Origin) -> list[str]:
     return [
         f"{find_origin(nodes[spec.arg.name], caller)}: '{spec.target}' is changed in place, "
         "but a program cannot change its inputs, parameters or buffers"
+        + "; call .eval() on the module"
+        * str(spec.target).endswith("running_mean")
         for spec in exported.graph_signature.output_specs
         if spec.kind != OutputKind.USER_OUTPUT and spec.arg.name in nodes
     ]

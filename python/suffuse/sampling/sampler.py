@@ -116,6 +116,8 @@ class Sampler:
             raise Error(f"dtype: expected that of the latents, {latents.dtype}, given {dtype}")
         if "seed" in options or "progress" in options:
             raise Error("seed and progress belong to each call of the sampler")
+        if unknown := set(options) - set(compile.__kwdefaults__ or ()):
+            raise Error(f"{min(unknown)}: neither Sampler nor compile has such an option")
         if isinstance(time_eval, Tensor | np.ndarray):
             time_eval = time_eval.tolist()
         self._is_listed = time_eval is not None

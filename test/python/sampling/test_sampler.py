@@ -197,6 +197,7 @@ def test_memory_does_not_grow_with_the_steps():
         ({"time_eval": 1}, "time_eval: expected a list of steps, given 1"),
         ({"max_steps": 5}, "max_steps: only a rollout"),
         ({"dtype": torch.int64}, "expected a type of float, given torch.int64"),
+        ({"num_inference_steps": 3}, "num_inference_steps: neither Sampler nor compile"),
         ({"batch_axis": 0}, "expected a mesh axis or several, given 0"),
         (
             {"cond": {"gain": torch.ones(4)}, "batch_size": 2},

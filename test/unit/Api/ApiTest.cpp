@@ -6,6 +6,7 @@
 
 #include <gtest/gtest.h>
 #include <malloc.h>
+#include <sys/wait.h>
 
 #include <array>
 #include <csignal>
@@ -82,6 +83,55 @@ TEST(Api, LeavesTheHostsSignalsAlone) {
     EXPECT_TRUE(action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN)
         << number;
   }
+}
+
+TEST(Api, RefusesACallFromItsOwnCallback) {
+  Program program = load();
+  std::array<float, 4> memory = {};
+  std::span<float> all(memory);
+  auto callAgain = [&](int64_t, int64_t) { return run(program, 1) > 0; };
+  EXPECT_THROW(program.run({std::as_bytes(all.first(3))},
+                           {std::as_writable_bytes(all.last(1))},
+                           {.progress = callAgain}),
+               Error);
+  EXPECT_EQ(run(program, 1), 321);
+}
+
+TEST(Api, RefusesACallFromAForkedProcess) {
+  Program program = load();
+  pid_t child = fork();
+  if (child == 0) {
+    try {
+      Program inherited = std::move(program);
+      run(inherited, 1);
+    } catch (const Error &) {
+      _exit(0);
+    }
+    _exit(1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(run(program, 1), 321);
+}
+
+TEST(Api, CompilesALongChainFromAThreadWithASmallStack) {
+  std::string source = "!t = tensor<4xf32>\nfunc.func @main(%v0: !t) -> !t {\n";
+  for (int i = 0; i < 2048; ++i)
+    source += "%v" + std::to_string(i + 1) + " = arith.addf %v" +
+              std::to_string(i) + ", %v0 : !t\n";
+  source += "return %v2048 : !t }";
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, 256 << 10);
+  auto compileText = [](void *text) -> void * {
+    EXPECT_NO_THROW(compile(*static_cast<std::string *>(text)));
+    return nullptr;
+  };
+  pthread_t thread;
+  ASSERT_EQ(pthread_create(&thread, &attributes, compileText, &source), 0);
+  pthread_join(thread, nullptr);
+  pthread_attr_destroy(&attributes);
 }
 
 static int64_t countEntries(const char *folder) {
