@@ -5,7 +5,7 @@
 #include "lib/Bundle/Fail.h"
 #include "lib/Runtime/Cpu/HostMemory.h"
 #include "lib/Runtime/Cpu/OneDnn.h"
-#include "lib/Runtime/Cpu/Team.h"
+#include "lib/Runtime/Cpu/TaskDealer.h"
 
 #include <chrono>
 
@@ -19,7 +19,7 @@ class CpuDevice final : public Device {
 public:
   CpuDevice(const fb::BundleT &bundle, const HostCode &hostCode,
             int64_t threads)
-      : threads(threads) {
+      : threads(threads), dealer(threads) {
     setTeamSize(threads);
     if (int64_t stack = findSmallestStack(); stack < kernelStackBytes)
       fail("kernels need threads with stacks of {} KiB, but one has {} KiB; "
@@ -47,15 +47,9 @@ public:
 
   void launch(int64_t index, std::span<void *> buffers) override {
     const Kernel &kernel = kernels[index];
-    auto runShare = [&](int64_t member, int64_t members) {
-      int64_t begin = kernel.tasks * member / members;
-      int64_t end = kernel.tasks * (member + 1) / members;
-      if (begin < end)
-        kernel.function(buffers.data(), begin, end);
-    };
-    if (threads == 1 || kernel.tasks <= 1)
-      return runShare(0, 1);
-    runOnTeam(runShare);
+    dealer.run(kernel.tasks, [&](int64_t begin, int64_t end) {
+      kernel.function(buffers.data(), begin, end);
+    });
   }
 
   std::unique_ptr<LibraryCall> makeCall(const fb::MatmulT &matmul) override {
@@ -89,6 +83,7 @@ private:
   };
 
   int64_t threads;
+  TaskDealer dealer;
   std::vector<Kernel> kernels;
   OneDnn oneDnn;
 };

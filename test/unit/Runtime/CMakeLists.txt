@@ -10,7 +10,8 @@ target_compile_definitions(TriplingKernels PRIVATE FACTOR=3)
 
 suffuse_unit_test(RuntimeTests
   SOURCES BundleTest.cpp ChairTest.cpp ExchangeTest.cpp FilesTest.cpp FormatsTest.cpp
-          LibraryCallTest.cpp ProgramTest.cpp ShardingTest.cpp TestSupport.cpp ToolTest.cpp
+          LibraryCallTest.cpp ProgramTest.cpp ShardingTest.cpp TaskDealerTest.cpp
+          TestSupport.cpp ToolTest.cpp
   LINKS SuffuseRunTool nlohmann_json::nlohmann_json PNG::PNG)
 add_dependencies(RuntimeTests DoublingKernels TriplingKernels)
 target_compile_definitions(RuntimeTests PRIVATE
