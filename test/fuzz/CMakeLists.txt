@@ -1,7 +1,9 @@
 # One libFuzzer target for each reader of ours. scripts/fuzz runs them.
 
+# Not -fsanitize=fuzzer-no-link, which the precompiled header would have to share.
 foreach(library IN ITEMS Bundle Runtime GraphDialect SamplerDialect DistDialect Expand Compiler)
-  target_compile_options(Suffuse${library} PRIVATE -fsanitize=fuzzer-no-link)
+  target_compile_options(Suffuse${library} PRIVATE
+    -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp)
 endforeach()
 
 foreach(reader IN ITEMS Bundle Ir Npy Safetensors Units)
