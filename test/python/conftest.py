@@ -1,4 +1,5 @@
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -12,6 +13,11 @@ from harness.tools import BIN, Program  # noqa: E402
 
 # As shares of a result's largest value. A narrow float may be rounded once, by up to half of this.
 TOLERANCES = {"f32": 1e-5, "f64": 1e-13, "bf16": 2.0**-7, "f16": 2.0**-10}
+
+
+def pytest_configure():
+    # A shell's background jobs ignore SIGINT, and so would the tools that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_terminal_summary(terminalreporter):
