@@ -63,6 +63,7 @@ TEST(Api, GivesDiagnosticsAsValuesAndPrintsNothing) {
 TEST(Api, CompilesAndRunsOnSeveralThreadsAtOnce) {
   Program shared = load();
   std::vector<std::jthread> threads;
+  threads.reserve(4);
   for (int index = 0; index < 4; ++index)
     threads.emplace_back([&shared, index] {
       for (int round = 0; round < 3; ++round) {
