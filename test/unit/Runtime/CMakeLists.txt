@@ -37,6 +37,9 @@ target_compile_definitions(JobTests PRIVATE
 set(two_processes mpirun --allow-run-as-root --oversubscribe --bind-to none -n 2
     --mca btl tcp,self --mca btl_tcp_if_include lo $<TARGET_FILE:JobTests>)
 add_test(NAME JobTests COMMAND ${two_processes})
+# Open MPI has no frame pointers, and its leaks are told from ours by the whole stack.
+set(whole_stacks ENVIRONMENT_MODIFICATION ASAN_OPTIONS=string_append::fast_unwind_on_malloc=0)
+set_tests_properties(JobTests PROPERTIES ${whole_stacks})
 
 if(NOT TARGET SuffuseCudaHeaders)
   return()
@@ -57,7 +60,7 @@ add_cuda_runtime_test(RuntimeTestsOneGpu 1 Exchange.*:Program.*)
 add_cuda_runtime_test(RuntimeTestsTwoGpus 2 Exchange.Carries*:Exchange.Seven*)
 
 add_test(NAME JobTestsNccl COMMAND ${PROJECT_SOURCE_DIR}/scripts/with-cuda-stand-in ${two_processes})
-set_tests_properties(JobTestsNccl PROPERTIES ENVIRONMENT
+set_tests_properties(JobTestsNccl PROPERTIES ${whole_stacks} ENVIRONMENT
   "SUFFUSE_BUILD_DIR=${PROJECT_BINARY_DIR};SUFFUSE_TEST_TARGET=cuda")
 
 find_package(CUDAToolkit REQUIRED)
