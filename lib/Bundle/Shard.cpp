@@ -55,9 +55,12 @@ int64_t countShared(const Shard &a, const Shard &b) {
 
 std::vector<Shard> chunk(int64_t extent, int64_t count) {
   std::vector<Shard> shards(count);
-  int64_t size = (extent + count - 1) / count;
-  for (int64_t i = 0; i < count && i * size < extent; ++i)
-    shards[i] = {{i * size, std::min(extent, (i + 1) * size)}};
+  int64_t size = extent / count + (extent % count != 0);
+  for (int64_t i = 0, begin = 0; begin < extent; ++i) {
+    int64_t end = begin + std::min(size, extent - begin);
+    shards[i] = {{begin, end}};
+    begin = end;
+  }
   return shards;
 }
 

@@ -2,9 +2,11 @@
 
 #include "lib/Compiler/Source.h"
 #include "lib/Compiler/Pipeline.h"
+#include "lib/Expand/CheckInput.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/AsmParser/AsmParserState.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 
 using namespace suffuse;
@@ -65,14 +67,15 @@ static OwningOpRef<ModuleOp> parse(const llvm::SourceMgr &sources,
   }
   Block block;
   AsmParserState parsed;
-  if (failed(
-          parseAsmSourceFile(sources, &block, ParserConfig(&context), &parsed)))
+  ParserConfig config(&context, /*verifyAfterParse=*/false);
+  if (failed(parseAsmSourceFile(sources, &block, config, &parsed)))
     return nullptr;
   auto module =
       mlir::detail::constructContainerOpForParserIfNecessary<ModuleOp>(
           &block, &context, start);
-  if (module)
-    nameArguments(*module, parsed);
+  if (!module || failed(checkElementCounts(*module)) || failed(verify(*module)))
+    return nullptr;
+  nameArguments(*module, parsed);
   return module;
 }
 

@@ -1,5 +1,6 @@
 //===- CheckInput.cpp - Refuses what a user's program cannot contain ------===//
 
+#include "lib/Expand/CheckInput.h"
 #include "lib/Bundle/Limits.h"
 #include "lib/Expand/Expand.h"
 #include "lib/Passes.h"
@@ -14,7 +15,32 @@ namespace suffuse {
 
 using namespace suffuse;
 
-static constexpr int64_t maxElements = int64_t{1} << 40;
+static bool hasTooManyElements(Type type) {
+  constexpr int64_t maxElements = int64_t{1} << 40;
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  int64_t count = 1;
+  return tensor && llvm::any_of(tensor.getShape(), [&](int64_t extent) {
+           return extent > 0 && (llvm::MulOverflow(count, extent, count) ||
+                                 count > maxElements);
+         });
+}
+
+LogicalResult suffuse::checkElementCounts(ModuleOp module) {
+  WalkResult result = module->walk<WalkOrder::PreOrder>([](Operation *op) {
+    SmallVector<Type> types(op->getResultTypes());
+    for (Region &region : op->getRegions())
+      for (Block &block : region)
+        llvm::append_range(types, block.getArgumentTypes());
+    op->getAttrDictionary().walk([&](Type type) { types.push_back(type); });
+    const Type *type = llvm::find_if(types, hasTooManyElements);
+    if (type == types.end())
+      return WalkResult::advance();
+    emitError(op->getLoc(), "unsupported type ")
+        << *type << ": a tensor has at most 2^40 elements";
+    return WalkResult::interrupt();
+  });
+  return failure(result.wasInterrupted());
+}
 
 /// Why `type` cannot be a value's, or nothing if it can.
 static StringRef findFault(Type type) {
@@ -30,13 +56,8 @@ static StringRef findFault(Type type) {
     return "elements are f32, bf16, f16, f64, i32, i64 or i1";
   if (tensor.getRank() > maxDimensions)
     return "a tensor has at most 16 dimensions";
-  int64_t count = 1;
-  for (int64_t extent : tensor.getShape()) {
-    if (extent == 0)
-      return "a tensor has at least one element";
-    if (llvm::MulOverflow(count, extent, count) || count > maxElements)
-      return "a tensor has at most 2^40 elements";
-  }
+  if (llvm::is_contained(tensor.getShape(), 0))
+    return "a tensor has at least one element";
   return "";
 }
 
@@ -71,6 +92,8 @@ static LogicalResult checkNames(func::FuncOp entry, ArrayAttr attrs) {
 namespace {
 struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
   void runOnOperation() override {
+    if (failed(checkElementCounts(getOperation())))
+      return signalPassFailure();
     for (Operation &op : *getOperation().getBody()) {
       if (auto function = dyn_cast<func::FuncOp>(op))
         checkFunction(function);

@@ -117,6 +117,11 @@ class TestCompile:
         (folder / "in.mlir").write_text(IR.replace(old, new))
         refused(COMPILE, rf"in\.mlir:{line}:\d+: error: .*({cause})")
 
+    @pytest.mark.parametrize("shape", [f"{2**63 - 1}x4", f"{2**32}x{2**32}"])
+    def test_a_split_tensor_whose_size_overflows(self, folder, refused, shape):
+        (folder / "in.mlir").write_text(IR.replace("6x4", shape))
+        refused(COMPILE, r"in\.mlir:\d+:\d+: error: .*at most 2\^40 elements")
+
     @pytest.mark.parametrize(
         ("tensor", "cause"), [("?x4xf32", r"static|dynamic"), ("6x4xf80", "f80")]
     )
