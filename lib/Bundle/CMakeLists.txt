@@ -23,3 +23,8 @@ add_dependencies(SuffuseBundle SuffuseSchema)
 target_link_libraries(SuffuseBundle
   PUBLIC fmt::fmt
   PRIVATE nlohmann_json::nlohmann_json ${XXHASH_LIBRARY})
+if(SUFFUSE_SANITIZE)
+  # FlatBuffers' verifier accepts a vector of int64 at any multiple of 4, which x86-64 and AArch64
+  # load correctly.
+  set_source_files_properties(Format.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=alignment)
+endif()
