@@ -28,9 +28,18 @@ static void nameArguments(ModuleOp module, const AsmParserState &parsed) {
   });
 }
 
-/// The parser recurses for each bracket, and would run out of stack.
-static std::optional<size_t> findBracketTooDeep(StringRef text) {
+namespace {
+struct Excess {
+  size_t offset;
+  StringRef message;
+};
+} // namespace
+
+/// The parser recurses for each bracket, and makes room for `n` values when it
+/// reads `%x#n`. It would run out of stack, or of memory.
+static std::optional<Excess> findExcess(StringRef text) {
   constexpr int64_t maxNesting = 256;
+  constexpr size_t maxResultDigits = 6;
   int64_t depth = 0;
   for (size_t i = 0; i < text.size(); ++i) {
     if (text.substr(i).starts_with("//")) {
@@ -40,9 +49,12 @@ static std::optional<size_t> findBracketTooDeep(StringRef text) {
         i += text[i] == '\\';
     } else if (text.substr(i).starts_with("->")) {
       ++i;
+    } else if (text[i] == '#') {
+      if (text.substr(i + 1).take_while(llvm::isDigit).size() > maxResultDigits)
+        return Excess{i, "a result's number has at most 6 digits"};
     } else if (StringRef("([{<").contains(text[i])) {
       if (++depth > maxNesting)
-        return i;
+        return Excess{i, "the program nests brackets more than 256 deep"};
     } else if (StringRef(")]}>").contains(text[i]) && depth > 0) {
       --depth;
     }
@@ -58,11 +70,11 @@ static OwningOpRef<ModuleOp> parse(const llvm::SourceMgr &sources,
     emitError(UnknownLoc::get(&context)) << name << " is not IR text in UTF-8";
     return nullptr;
   }
-  if (std::optional<size_t> offset = findBracketTooDeep(text)) {
-    auto [line, column] =
-        sources.getLineAndColumn(SMLoc::getFromPointer(text.data() + *offset));
+  if (std::optional<Excess> excess = findExcess(text)) {
+    auto [line, column] = sources.getLineAndColumn(
+        SMLoc::getFromPointer(text.data() + excess->offset));
     emitError(FileLineColLoc::get(&context, name, line, column))
-        << "the program nests brackets more than 256 deep";
+        << excess->message;
     return nullptr;
   }
   Block block;

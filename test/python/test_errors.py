@@ -98,6 +98,7 @@ class TestCompile:
                 "4",
             ),
             ("%split, %gain", "%split %gain", 6, "expected"),
+            ("%split, %gain", "%split, %gain#1073741824", 6, "at most 6 digits"),
         ],
         ids=[
             "unknown_axis",
@@ -110,6 +111,7 @@ class TestCompile:
             "unsupported_op",
             "contraction_of_unequal_sizes",
             "syntax",
+            "vast_result_number",
         ],
     )
     def test_faulty_ir(self, folder, refused, old, new, line, cause):
