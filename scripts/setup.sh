@@ -57,6 +57,8 @@ need_packages() {
   fi
   say "Installing ${missing[*]}"
   local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq) sources
+  # A machine that has just started may be busy with its own upgrades.
+  apt+=(-o DPkg::Lock::Timeout=300)
   "${apt[@]}" update
   if sources=$(add_security_archive); then
     apt+=(-o "Dir::Etc::SourceParts=$sources")
