@@ -20,11 +20,11 @@ target_compile_options(SuffuseMlir INTERFACE $<$<CONFIG:Release>:-O1>
 # std::stable_sort of libstdc++ 12 calls a function that it has itself deprecated.
 target_compile_options(SuffuseMlir INTERFACE -Wno-deprecated-declarations)
 
-# Parsing MLIR's headers is most of the time that a file takes to compile.
+# MLIR's headers take so long that all targets share one precompiled copy.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
 add_library(SuffusePrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
 target_link_libraries(SuffusePrecompiled PRIVATE SuffuseMlir)
-target_precompile_headers(SuffusePrecompiled PRIVATE
+suffuse_precompile(SuffusePrecompiled
   <fmt/format.h>
   <fmt/ranges.h>
   <llvm/ADT/TypeSwitch.h>
@@ -43,11 +43,6 @@ target_precompile_headers(SuffusePrecompiled PRIVATE
   <mlir/IR/PatternMatch.h>
   <mlir/Pass/Pass.h>
   <mlir/Pass/PassManager.h>)
-
-# The precompiled header holds its own path. ccache hashes this file in its place, and the headers
-# themselves as ever, so that one cache serves all checkouts.
-file(CONFIGURE OUTPUT CMakeFiles/SuffusePrecompiled.dir/cmake_pch.hxx.pch.sum
-     CONTENT "${LLVM_VERSION}")
 
 # Gives `target` MLIR, the precompiled header and every generated header.
 add_custom_target(SuffuseGenerated)

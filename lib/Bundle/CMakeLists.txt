@@ -20,6 +20,7 @@ add_library(SuffuseBundle STATIC
   Units.cpp
   Validate.cpp)
 add_dependencies(SuffuseBundle SuffuseSchema)
+suffuse_precompile_standard(SuffuseBundle <flatbuffers/flatbuffers.h>)
 target_link_libraries(SuffuseBundle
   PUBLIC fmt::fmt
   PRIVATE nlohmann_json::nlohmann_json ${XXHASH_LIBRARY})

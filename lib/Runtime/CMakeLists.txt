@@ -40,6 +40,7 @@ add_library(SuffuseRuntime STATIC
   Terms.cpp
   Timeline.cpp
   Weights.cpp)
+suffuse_precompile_standard(SuffuseRuntime <flatbuffers/flatbuffers.h>)
 # gomp by name: OpenMP::OpenMP_CXX is libomp under clang, and would be a second
 # pool of threads beside oneDNN's.
 target_link_libraries(SuffuseRuntime

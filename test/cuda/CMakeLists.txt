@@ -36,6 +36,7 @@ add_library(SuffuseStandInCore SHARED
   Ptx/Reconvergence.cpp
   Ptx/WarpInstructions.cpp
   Ptx/WarpRunner.cpp)
+suffuse_precompile_standard(SuffuseStandInCore)
 target_link_libraries(SuffuseStandInCore
   PUBLIC SuffuseCudaHeaders fmt::fmt Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json)
@@ -67,6 +68,7 @@ endfunction()
 stand_in_library(StandInDriver libcuda.so.1
   Driver/Allocations.cpp Driver/Copies.cpp Driver/Devices.cpp Driver/Errors.cpp
   Driver/Modules.cpp Driver/Streams.cpp)
+suffuse_precompile_standard(StandInDriverObjects)
 stand_in_library(StandInNccl libnccl.so.2
   Libraries/Clique.cpp Libraries/Nccl.cpp Libraries/ProcessClique.cpp)
 stand_in_library(StandInCublasLt libcublasLt.so.13 Libraries/CublasLt.cpp)

@@ -4,6 +4,7 @@ find_package(PNG REQUIRED)
 # All but main, so that tests can link it.
 add_library(SuffuseRunTool STATIC Options.cpp PortFiles.cpp Preview.cpp Run.cpp
   TensorFiles.cpp)
+suffuse_precompile_standard(SuffuseRunTool <flatbuffers/flatbuffers.h>)
 target_compile_definitions(SuffuseRunTool PRIVATE SUFFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(SuffuseRunTool
   PUBLIC SuffuseRuntime

@@ -14,6 +14,7 @@ add_custom_command(OUTPUT ${kernels}
 add_executable(StandInTest
   CublasLtTest.cpp CudnnTest.cpp DriverTest.cpp InstructionTest.cpp KernelTest.cpp NcclTest.cpp
   StreamTest.cpp Support.cpp ${kernels})
+suffuse_precompile_standard(StandInTest <gmock/gmock.h> <random>)
 target_compile_definitions(StandInTest PRIVATE
   KERNELS_PATH="${kernels}" STAND_IN_DIR="${stand_in_dir}")
 target_link_libraries(StandInTest PRIVATE

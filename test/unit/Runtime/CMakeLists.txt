@@ -13,6 +13,7 @@ suffuse_unit_test(RuntimeTests
           LibraryCallTest.cpp ProgramTest.cpp ShardingTest.cpp TaskDealerTest.cpp
           TestSupport.cpp ToolTest.cpp
   LINKS SuffuseRunTool nlohmann_json::nlohmann_json PNG::PNG)
+suffuse_precompile_standard(RuntimeTests <flatbuffers/flatbuffers.h> <gtest/gtest.h>)
 add_dependencies(RuntimeTests DoublingKernels TriplingKernels)
 target_compile_definitions(RuntimeTests PRIVATE
   PTX_KERNELS="${CMAKE_CURRENT_SOURCE_DIR}/TestKernels.ptx"

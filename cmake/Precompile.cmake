@@ -1,0 +1,20 @@
+# Parsing headers is much of the time that a file takes to compile and to lint.
+
+# suffuse_precompile(Target <header> ...)
+function(suffuse_precompile target)
+  target_precompile_headers(${target} PRIVATE ${ARGN})
+  # A precompiled header holds its own path. ccache hashes this file in its place, and the headers
+  # themselves as ever, so that one cache serves all checkouts.
+  file(CONFIGURE OUTPUT CMakeFiles/${target}.dir/cmake_pch.hxx.pch.sum
+       CONTENT "${CMAKE_CXX_COMPILER_VERSION}")
+endfunction()
+
+# For a target without MLIR: the standard library, fmt, and any further headers named. GCC goes
+# without, so that it finds the includes that a file has forgotten.
+function(suffuse_precompile_standard target)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    suffuse_precompile(${target} <algorithm> <chrono> <filesystem> <functional> <map> <mutex>
+                       <numeric> <set> <span> <thread> <fmt/format.h> <fmt/ranges.h> ${ARGN})
+    target_compile_options(${target} PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
+  endif()
+endfunction()
