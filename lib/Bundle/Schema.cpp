@@ -120,7 +120,7 @@ int64_t getLocalBytes(const fb::PortT &port, const Mesh &mesh, int64_t rank) {
   return bytes;
 }
 
-int64_t getRowCount(const fb::TableT &table, std::optional<int64_t> steps) {
+int64_t getRowCount(const fb::StepTableT &table, std::optional<int64_t> steps) {
   return table.resizable ? steps.value_or(table.steps) : table.steps;
 }
 

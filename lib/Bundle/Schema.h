@@ -35,7 +35,7 @@ int64_t getSpanBytes(const fb::BufferT &buffer);
 int64_t getLocalBytes(const fb::PortT &port, const Mesh &mesh, int64_t rank);
 
 /// The rows of `table` in a call that asks for `steps`.
-int64_t getRowCount(const fb::TableT &table, std::optional<int64_t> steps);
+int64_t getRowCount(const fb::StepTableT &table, std::optional<int64_t> steps);
 /// Throws unless a call of `bundle` may ask for `steps`.
 void checkSteps(const fb::BundleT &bundle, std::optional<int64_t> steps);
 

@@ -366,8 +366,8 @@ private:
             "an exchange is waited for without being started");
   }
 
-  const fb::TableT &checkTableUse(int64_t index) const {
-    const fb::TableT &table = *lookUp(bundle.tables, index, "table");
+  const fb::StepTableT &checkTableUse(int64_t index) const {
+    const fb::StepTableT &table = *lookUp(bundle.tables, index, "table");
     if (table.resizable)
       requireInCall("a table that depends on the number of steps");
     return table;
@@ -378,7 +378,7 @@ private:
            countElements(buffer.shape) * getElementSize(buffer.dtype);
   }
 
-  void checkRows(const Operand &operand, const fb::TableT &table) const {
+  void checkRows(const Operand &operand, const fb::StepTableT &table) const {
     const fb::BufferT &rows = checkWritten(operand);
     require(rows.dtype == fb::DType::F64 && hasNoGaps(rows) &&
                 countElements(rows.shape) > 0 && !rows.shape.empty() &&
@@ -402,7 +402,7 @@ private:
 
   void check(const fb::LoopT &loop) {
     requireInCall("a loop");
-    const fb::TableT *outer =
+    const fb::StepTableT *outer =
         std::exchange(loopTable, &checkTableUse(loop.table_index));
     checkRows(loop.row, *loopTable);
     std::set<int64_t> startedBeforeOuter =
@@ -461,7 +461,7 @@ private:
   const fb::ProgramT &program;
 
   bool isPreparing = false;
-  const fb::TableT *loopTable = nullptr;
+  const fb::StepTableT *loopTable = nullptr;
   std::set<int64_t> started, startedBeforeLoop;
   std::string_view location;
 };

@@ -133,7 +133,7 @@ private:
   }
 
   void declare(plan::TableOp op) {
-    fb::TableT &table = add(op, bundle.tables);
+    fb::StepTableT &table = add(op, bundle.tables);
     table.symbol = op.getSymName();
     table.columns = op.getBody().front().back().getNumOperands();
     table.steps = op.getSteps();

@@ -251,7 +251,7 @@ TestBundle makeLoopBundle() {
   TestBundle::addPort(bundle.inputs, "x", split);
   TestBundle::addPort(bundle.outputs, "y", split);
   bundle.addExchange("all_gather", split, Sharding::replicated(split.shape));
-  bundle.tables.push_back(std::make_unique<fb::TableT>(fb::TableT{
+  bundle.tables.push_back(std::make_unique<fb::StepTableT>(fb::StepTableT{
       .symbol = "fillRamp", .columns = 2, .steps = 3, .resizable = true}));
 
   auto x = [] { return makeBuffer(fb::Space::Input, 0, {3}); };
