@@ -1,5 +1,12 @@
 # Parsing headers is much of the time that a file takes to compile and to lint.
 
+# CMake's own flags give the header's absolute path as a separate word, which ccache 4.7 hashes.
+# As one word, the preset can have it ignored.
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 16)
+  set(CMAKE_CXX_COMPILE_OPTIONS_USE_PCH
+      -Xclang -include-pch -Xclang <PCH_FILE> -Xclang=-include<PCH_HEADER>)
+endif()
+
 # suffuse_precompile(Target <header> ...)
 function(suffuse_precompile target)
   target_precompile_headers(${target} PRIVATE ${ARGN})
