@@ -104,6 +104,7 @@ build_sanitized() {
   export ASAN_OPTIONS=allow_user_poisoning=0:allocator_may_return_null=1
   export UBSAN_OPTIONS=print_stacktrace=1
   export LSAN_OPTIONS=suppressions=$PWD/test/leaks.supp:print_suppressions=0
+  export TSAN_OPTIONS=suppressions=$PWD/test/races.supp
 }
 
 # Makes the package importable in .venv, from python/ and the module in build/.

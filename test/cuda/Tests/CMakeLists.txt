@@ -23,9 +23,9 @@ target_link_libraries(StandInTest PRIVATE
 set_target_properties(StandInTest PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_dependencies(StandInTest cuda-stand-in)
 add_test(NAME StandInTest COMMAND StandInTest)
-# One test expects to die of a segmentation fault, which the sanitizer would make an exit.
-set_tests_properties(StandInTest PROPERTIES
-  ENVIRONMENT_MODIFICATION ASAN_OPTIONS=string_append::handle_segv=0)
+# One test expects to die of a segmentation fault, which a sanitizer would make an exit.
+set_property(TEST StandInTest PROPERTY ENVIRONMENT_MODIFICATION
+  ASAN_OPTIONS=string_append::handle_segv=0 TSAN_OPTIONS=string_append::handle_segv=0)
 
 add_test(NAME WithCudaStandIn
   COMMAND ${PROJECT_SOURCE_DIR}/scripts/with-cuda-stand-in
