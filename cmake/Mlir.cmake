@@ -15,8 +15,7 @@ target_link_libraries(SuffuseMlir INTERFACE MLIR LLVM fmt::fmt)
 # The libraries have no assertions, so their headers must not expect any. The
 # compiler's own time is spent inside them, which makes -O1 enough.
 target_compile_definitions(SuffuseMlir INTERFACE NDEBUG)
-target_compile_options(SuffuseMlir INTERFACE $<$<CONFIG:Release>:-O1>
-  "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+target_compile_options(SuffuseMlir INTERFACE $<$<CONFIG:Release>:-O1>)
 # std::stable_sort of libstdc++ 12 calls a function that it has itself deprecated.
 target_compile_options(SuffuseMlir INTERFACE -Wno-deprecated-declarations)
 

@@ -10,6 +10,8 @@ endif()
 # suffuse_precompile(Target <header> ...)
 function(suffuse_precompile target)
   target_precompile_headers(${target} PRIVATE ${ARGN})
+  target_compile_options(${target} PRIVATE
+    "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
   # A precompiled header holds its own path. ccache hashes this file in its place, and the headers
   # themselves as ever, so that one cache serves all checkouts.
   file(CONFIGURE OUTPUT CMakeFiles/${target}.dir/cmake_pch.hxx.pch.sum
@@ -22,6 +24,5 @@ function(suffuse_precompile_standard target)
   if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
     suffuse_precompile(${target} <algorithm> <chrono> <filesystem> <functional> <map> <mutex>
                        <numeric> <set> <span> <thread> <fmt/format.h> <fmt/ranges.h> ${ARGN})
-    target_compile_options(${target} PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
   endif()
 endfunction()

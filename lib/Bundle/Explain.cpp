@@ -28,7 +28,7 @@ static std::string escape(std::string_view text) {
 static std::string groupDigits(int64_t number) {
   std::string text = std::to_string(number);
   for (int64_t place = std::ssize(text) - 3; place > 0; place -= 3)
-    text.insert(place, ",");
+    text.insert(place, 1, ',');
   return text;
 }
 
