@@ -4,9 +4,10 @@ find_package(PNG REQUIRED)
 # Two builds of the same symbols, to tell apart bundles loaded in one process.
 add_library(DoublingKernels MODULE TestKernels.cpp)
 target_compile_definitions(DoublingKernels PRIVATE FACTOR=2)
-target_link_options(DoublingKernels PRIVATE LINKER:-z,nodelete)
 add_library(TriplingKernels MODULE TestKernels.cpp)
 target_compile_definitions(TriplingKernels PRIVATE FACTOR=3)
+# Copies of this pile up, so few tests load it: the thread sanitizer leaks their list at each dlopen.
+target_link_options(TriplingKernels PRIVATE LINKER:-z,nodelete)
 
 suffuse_unit_test(RuntimeTests
   SOURCES BundleTest.cpp ChairTest.cpp ExchangeTest.cpp FilesTest.cpp FormatsTest.cpp

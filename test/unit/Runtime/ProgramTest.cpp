@@ -70,13 +70,13 @@ TEST(Program, KeepsTheCodeOfDifferentBundlesApart) {
   TestBundle tripling = makeLoopBundle();
   tripling.loadCode(TRIPLING_KERNELS);
   {
-    Program first = makeLoopBundle().load(), second = tripling.load();
-    EXPECT_EQ(runOnce(first, {x}, {.steps = 1})[0], 2);
-    EXPECT_EQ(runOnce(second, {x}, {.steps = 1})[0], 3);
+    Program first = tripling.load(), second = makeLoopBundle().load();
+    EXPECT_EQ(runOnce(first, {x}, {.steps = 1})[0], 3);
+    EXPECT_EQ(runOnce(second, {x}, {.steps = 1})[0], 2);
   }
   // This reuses the descriptor of `first`, whose code cannot be unloaded.
-  Program last = tripling.load();
-  EXPECT_EQ(runOnce(last, {x}, {.steps = 1})[0], 3);
+  Program last = makeLoopBundle().load();
+  EXPECT_EQ(runOnce(last, {x}, {.steps = 1})[0], 2);
 }
 
 TEST(Program, GivesKernelsTheSeed) {
