@@ -16,7 +16,7 @@ namespace suffuse {
 
 /// Far above anything real, and low enough that no size or offset overflows.
 constexpr int64_t maxSize = int64_t{1} << 50;
-constexpr int64_t maxColumns = 1 << 16;
+constexpr int64_t maxTableColumns = 1 << 16;
 /// The limits of a CUDA launch.
 constexpr int64_t maxBlocks = INT32_MAX, maxThreadsPerBlock = 1024;
 
@@ -553,7 +553,7 @@ void validateBundle(const fb::BundleT &bundle) try {
   for (const auto &kernel : bundle.kernels)
     require(isSize(kernel->tasks), "a kernel's task count is out of range");
   for (const auto &table : bundle.tables)
-    require(table->columns >= 0 && table->columns <= maxColumns &&
+    require(table->columns >= 0 && table->columns <= maxTableColumns &&
                 table->steps >= 1 && table->steps <= maxSteps,
             "a table's size is out of range");
 

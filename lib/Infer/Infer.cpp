@@ -50,7 +50,7 @@ static void writeTypes(ArrayRef<Node> nodes) {
 
 namespace {
 /// An operand, and the type that it must have.
-struct Use {
+struct TypedUse {
   OpOperand *operand;
   Type type;
 };
@@ -58,17 +58,17 @@ struct Use {
 
 /// Gives each use its layout. Each reshard is blamed on the first use that it
 /// leads to.
-static void insertReshards(Value value, MutableArrayRef<Use> uses,
+static void insertReshards(Value value, MutableArrayRef<TypedUse> uses,
                            CostModel &model) {
-  auto getPlace = [&](const Use &use) {
+  auto getPlace = [&](const TypedUse &use) {
     return value.getParentBlock()->findAncestorOpInBlock(
         *use.operand->getOwner());
   };
-  llvm::stable_sort(uses, [&](const Use &a, const Use &b) {
+  llvm::stable_sort(uses, [&](const TypedUse &a, const TypedUse &b) {
     return getPlace(a)->isBeforeInBlock(getPlace(b));
   });
   SmallVector<Need> needs;
-  for (const Use &use : uses)
+  for (const TypedUse &use : uses)
     if (!llvm::is_contained(needs, Need{use.type}))
       needs.push_back({use.type});
   DenseMap<Type, Type> sources;
@@ -78,7 +78,7 @@ static void insertReshards(Value value, MutableArrayRef<Use> uses,
   const dist::MeshInfo &mesh = model.mesh;
   const dist::Layout &own = mesh.resolve(value.getType());
   DenseMap<Type, Value> copies = {{value.getType(), value}};
-  for (const Use &use : uses) {
+  for (const TypedUse &use : uses) {
     SmallVector<Type> missing;
     for (Type type = use.type; !copies.contains(type); type = sources.at(type))
       missing.push_back(type);
@@ -97,7 +97,7 @@ static void insertReshards(Value value, MutableArrayRef<Use> uses,
 }
 
 static void insertReshards(ArrayRef<Node> nodes, CostModel &model) {
-  llvm::MapVector<Value, SmallVector<Use, 1>> unmet;
+  llvm::MapVector<Value, SmallVector<TypedUse, 1>> unmet;
   for (const Node &node : nodes)
     for (auto [operand, type] : llvm::zip(node.operands, node.types))
       if (operand->get().getType() != type)

@@ -28,11 +28,11 @@ const Polynomial atanhTail{{0.3998841, 0.2962248},
                             0.13196750307059002}};
 
 /// x = 2^k (1 + f), exactly.
-struct Reduced {
+struct Factored {
   Expr k, f;
 };
 
-Reduced reduceNormal(const Expr &x) {
+Factored reduceNormal(const Expr &x) {
   int fractionBits = x.getFractionBits();
   Expr bits = x.asBits();
   Expr distance = bits - x.materialize(std::numbers::sqrt2 / 2).asBits();
@@ -42,7 +42,7 @@ Reduced reduceNormal(const Expr &x) {
           (bits - (k << fractionBits)).asFloat() - 1};
 }
 
-Reduced reduce(const Expr &x) {
+Factored reduce(const Expr &x) {
   int shift = x.getFractionBits();
   Expr isSubnormal = x < std::ldexp(2, -x.getBias());
   auto [k, f] = reduceNormal(select(isSubnormal, x * std::ldexp(1, shift), x));
@@ -58,7 +58,7 @@ Expr getTail(const Expr &f) {
 }
 
 /// k ln 2 + f + tail.
-Expr assemble(const Reduced &x, const Expr &tail) {
+Expr assemble(const Factored &x, const Expr &tail) {
   Constant step = ln2.splitFor(tail);
   return fma(x.k, step.high, x.f + fma(x.k, step.low, tail));
 }
@@ -83,12 +83,12 @@ Expr logToBase(const Expr &x, Constant ofTwo, Constant ofE) {
 } // namespace
 
 Expr log(const Expr &x) {
-  Reduced reduced = reduce(x);
+  Factored reduced = reduce(x);
   return withSpecialCases(x, assemble(reduced, getTail(reduced.f)));
 }
 
 Expr logOfNormal(const Expr &x) {
-  Reduced reduced = reduceNormal(x);
+  Factored reduced = reduceNormal(x);
   return assemble(reduced, getTail(reduced.f));
 }
 
@@ -125,7 +125,7 @@ Expr log1p(const Expr &x) {
   Expr sum = x + 1;
   // What rounding took from the sum, times the slope of the logarithm.
   Expr correction = (x - (sum - 1)) / sum;
-  Reduced reduced = reduceNormal(sum);
+  Factored reduced = reduceNormal(sum);
   Expr result =
       withSpecialCases(sum, assemble(reduced, getTail(reduced.f) + correction));
   return select(x == 0, x, result);

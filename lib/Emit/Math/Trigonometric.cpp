@@ -46,7 +46,7 @@ struct Angle {
 };
 
 /// The angle |x| + quarterTurns * pi/2.
-Angle reduce(const Expr &x, int quarterTurns) {
+Angle reduceAngle(const Expr &x, int quarterTurns) {
   Expr wide = abs(x).toFloat(64);
   Rounded n = roundProduct(wide, 2 * std::numbers::inv_pi, quarterTurns);
   for (double word : halfPiWords)
@@ -65,14 +65,14 @@ Expr sinOf(const Angle &angle) {
 } // namespace
 
 Expr sin(const Expr &x) {
-  Expr ofMagnitude = sinOf(reduce(x, 0));
+  Expr ofMagnitude = sinOf(reduceAngle(x, 0));
   return flipSign(ofMagnitude, x.asBits());
 }
 
-Expr cos(const Expr &x) { return sinOf(reduce(x, 1)); }
+Expr cos(const Expr &x) { return sinOf(reduceAngle(x, 1)); }
 
 Expr tan(const Expr &x) {
-  auto [quadrant, sinR, cosR] = reduce(x, 0);
+  auto [quadrant, sinR, cosR] = reduceAngle(x, 0);
   Expr isOdd = hasBits(quadrant, 1);
   Expr numerator = select(isOdd, -cosR, sinR);
   Expr ofMagnitude = numerator / select(isOdd, sinR, cosR);

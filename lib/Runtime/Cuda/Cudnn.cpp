@@ -15,7 +15,7 @@ constexpr std::array directAlgorithms = {
     CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
     CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM};
 
-static cudnnDataType_t getDataType(fb::DType dtype) {
+static cudnnDataType_t getCudnnType(fb::DType dtype) {
   return dtype == fb::DType::F32    ? CUDNN_DATA_FLOAT
          : dtype == fb::DType::BF16 ? CUDNN_DATA_BFLOAT16
                                     : CUDNN_DATA_HALF;
@@ -128,7 +128,7 @@ private:
                              api.cudnnDestroyTensorDescriptor);
     // cuDNN tells the layout from all strides, even those of a size of one.
     gpu.callFor(subject, api.cudnnSetTensorNdDescriptor, tensor.get(),
-                getDataType(buffer.dtype), sizes.size(), sizes.data(),
+                getCudnnType(buffer.dtype), sizes.size(), sizes.data(),
                 getChannelsLastStrides(sizes).data());
     return tensor;
   }
@@ -139,7 +139,7 @@ private:
     auto made = gpu.create(api.cudnnCreateFilterDescriptor,
                            api.cudnnDestroyFilterDescriptor);
     gpu.callFor(subject, api.cudnnSetFilterNdDescriptor, made.get(),
-                getDataType(buffer.dtype), CUDNN_TENSOR_NHWC, sizes.size(),
+                getCudnnType(buffer.dtype), CUDNN_TENSOR_NHWC, sizes.size(),
                 sizes.data());
     return made;
   }

@@ -21,7 +21,7 @@ namespace suffuse::runtime {
 
 constexpr std::string_view magic = "\x93NUMPY";
 /// NumPy itself stops at 10,000.
-constexpr uint32_t maxHeaderBytes = 64 << 10;
+constexpr uint32_t maxNpyHeaderBytes = 64 << 10;
 
 namespace {
 struct Header {
@@ -171,9 +171,9 @@ static Header takeHeader(std::span<const uint8_t> &file) {
   uint32_t length = 0;
   std::string_view field = take(version == 1 ? 2 : 4);
   std::memcpy(&length, field.data(), field.size());
-  if (length > maxHeaderBytes)
+  if (length > maxNpyHeaderBytes)
     fail("the .npy header has {} bytes, and the limit is {}", length,
-         maxHeaderBytes);
+         maxNpyHeaderBytes);
   Header header = HeaderParser(take(length)).parse();
   file = file.last(text.size());
   return header;

@@ -86,13 +86,14 @@ bool isPackedChannelsLast(const Tensor &tensor) {
   return true;
 }
 
-struct Problem {
+struct ConvProblem {
   Tensor input, output;
   Filter filter;
   ConvolutionDescriptor descriptor;
 
-  Problem(cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t w,
-          cudnnConvolutionDescriptor_t convolution, cudnnTensorDescriptor_t y)
+  ConvProblem(cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t w,
+              cudnnConvolutionDescriptor_t convolution,
+              cudnnTensorDescriptor_t y)
       : input(*tensors.get(x)), output(*tensors.get(y)),
         filter(*filters.get(w)), descriptor(*convolutions.get(convolution)) {
     std::vector<int64_t> sizes =
@@ -291,7 +292,7 @@ cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(
   return enterCudnn(__func__, [&] {
     getSession(handle);
     require(requestedCount > 0, "no algorithm is requested");
-    Problem problem(x, w, convolution, y);
+    ConvProblem problem(x, w, convolution, y);
     // Real cuDNN also lists those that cannot run, last and with their status.
     std::vector<cudnnConvolutionFwdAlgoPerf_t> ranking;
     for (int index = 0; index < CUDNN_CONVOLUTION_FWD_ALGO_COUNT; ++index) {
@@ -317,7 +318,7 @@ cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(
     cudnnConvolutionFwdAlgo_t algorithm, size_t *bytes) {
   return enterCudnn(__func__, [&] {
     getSession(handle);
-    if (!Problem(x, w, convolution, y).supports(algorithm))
+    if (!ConvProblem(x, w, convolution, y).supports(algorithm))
       return CUDNN_STATUS_NOT_SUPPORTED;
     deref(bytes) = getWorkspaceBytes(algorithm);
     return CUDNN_STATUS_SUCCESS;
@@ -335,7 +336,7 @@ cudnnConvolutionForward(cudnnHandle_t handle, const void *alphaPointer,
                         cudnnTensorDescriptor_t yDescriptor, void *y) {
   return enterCudnn(__func__, [&] {
     const Session &session = getSession(handle);
-    Problem problem(xDescriptor, wDescriptor, convolution, yDescriptor);
+    ConvProblem problem(xDescriptor, wDescriptor, convolution, yDescriptor);
     require(problem.supports(algorithm),
             "algorithm {} does not support these layouts, types and dilations",
             fmt::underlying(algorithm));

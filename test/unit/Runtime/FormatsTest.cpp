@@ -7,7 +7,7 @@
 
 using namespace suffuse;
 using namespace suffuse::runtime;
-using enum fb::DType;
+using fb::DType::BF16, fb::DType::F16, fb::DType::F32, fb::DType::F64;
 using Halves = std::vector<uint16_t>;
 
 template <typename To>
