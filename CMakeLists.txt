@@ -13,6 +13,15 @@ if(SUFFUSE_BUILD_COMPILER AND NOT DEFINED ENV{CXX})
 endif()
 project(Suffuse VERSION 0.1.0 LANGUAGES C CXX)
 
+# A conda environment's compiler has its own C library, which the system's headers do not fit.
+if(DEFINED ENV{CONDA_PREFIX})
+  set(conda_prefix $ENV{CONDA_PREFIX})
+  cmake_path(IS_PREFIX conda_prefix ${CMAKE_CXX_COMPILER} compiler_is_from_conda)
+  if(compiler_is_from_conda)
+    list(APPEND CMAKE_PREFIX_PATH ${conda_prefix})
+  endif()
+endif()
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)

@@ -1,6 +1,18 @@
 # Finds MLIR and defines how a library that uses it is built.
 
-find_program(SUFFUSE_LLVM_CONFIG NAMES llvm-config-22 llvm-config REQUIRED)
+function(suffuse_check_llvm_config is_valid program)
+  execute_process(COMMAND ${program} --version OUTPUT_VARIABLE version)
+  if(NOT version MATCHES "^22\\.")
+    set(${is_valid} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+# The first of this version, under either name: an environment's own comes before the system's.
+find_program(SUFFUSE_LLVM_CONFIG NAMES llvm-config-22 llvm-config NAMES_PER_DIR
+             VALIDATOR suffuse_check_llvm_config)
+if(NOT SUFFUSE_LLVM_CONFIG)
+  message(FATAL_ERROR "Suffuse needs MLIR 22, but found no llvm-config of that version")
+endif()
 execute_process(COMMAND ${SUFFUSE_LLVM_CONFIG} --prefix
                 OUTPUT_VARIABLE llvm_prefix OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(MLIR REQUIRED CONFIG HINTS ${llvm_prefix}/lib/cmake/mlir)
