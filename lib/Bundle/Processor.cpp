@@ -4,6 +4,8 @@
 
 #include "lib/Bundle/Fail.h"
 
+#include <fmt/ranges.h>
+
 #include <charconv>
 #include <map>
 #include <vector>

@@ -42,10 +42,10 @@ add_library(SuffuseRuntime STATIC
   Weights.cpp)
 suffuse_precompile_standard(SuffuseRuntime <flatbuffers/flatbuffers.h>)
 # gomp by name: OpenMP::OpenMP_CXX is libomp under clang, and would be a second
-# pool of threads beside oneDNN's.
+# pool of threads beside oneDNN's. conda-forge has only the name with the version.
 target_link_libraries(SuffuseRuntime
   PUBLIC SuffuseBundle Threads::Threads
-  PRIVATE nlohmann_json::nlohmann_json ${DNNL_LIBRARY} gomp ${XXHASH_LIBRARY}
+  PRIVATE nlohmann_json::nlohmann_json ${DNNL_LIBRARY} -l:libgomp.so.1 ${XXHASH_LIBRARY}
           ${CMAKE_DL_LIBS})
 
 # Only headers are taken from CUDA. Its libraries are loaded when a bundle needs them.

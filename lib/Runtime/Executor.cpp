@@ -5,6 +5,8 @@
 #include "lib/Bundle/Fail.h"
 #include "lib/Runtime/Stretches.h"
 
+#include <fmt/ranges.h>
+
 #include <utility>
 
 namespace suffuse::runtime {

@@ -2,6 +2,7 @@
 
 #include "lib/Runtime/Terms.h"
 
+#include <fmt/ranges.h>
 #include <xxhash.h>
 
 #include <array>

@@ -3,6 +3,7 @@
 #include "lib/Runtime/Timeline.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 namespace suffuse::runtime {

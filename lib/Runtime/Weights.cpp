@@ -5,6 +5,8 @@
 #include "lib/Bundle/Fail.h"
 #include "lib/Runtime/Formats/Convert.h"
 
+#include <fmt/ranges.h>
+
 #include <set>
 
 namespace suffuse::runtime {

@@ -5,6 +5,8 @@
 #include "lib/Bundle/Fail.h"
 #include "lib/Runtime/Formats/Tensor.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 namespace suffuse::runtime {

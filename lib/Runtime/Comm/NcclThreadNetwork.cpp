@@ -7,6 +7,8 @@
 #include "lib/Runtime/Comm/NcclCommunicator.h"
 #include "lib/Runtime/IgnoreFailure.h"
 
+#include <fmt/ranges.h>
+
 namespace suffuse::runtime {
 
 namespace {

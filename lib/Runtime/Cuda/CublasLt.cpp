@@ -8,6 +8,7 @@
 #include "lib/Runtime/Cuda/CublasLt.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace suffuse::runtime {
 

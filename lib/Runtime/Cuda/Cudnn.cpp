@@ -3,6 +3,7 @@
 #include "lib/Runtime/Cuda/Cudnn.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace suffuse::runtime {
 

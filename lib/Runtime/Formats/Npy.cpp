@@ -13,6 +13,8 @@
 #include "lib/Runtime/Parts.h"
 #include "lib/Runtime/StridedCopy.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cstring>

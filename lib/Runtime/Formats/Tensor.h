@@ -8,6 +8,7 @@
 #include "suffuse/Runtime.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cstddef>
 

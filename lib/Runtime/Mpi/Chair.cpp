@@ -3,6 +3,7 @@
 #include "lib/Runtime/Mpi/Chair.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

@@ -3,6 +3,8 @@
 #include "test/cuda/Core/Scheduler.h"
 #include "test/cuda/Core/Fault.h"
 
+#include <fmt/ranges.h>
+
 #include <cfenv>
 
 namespace suffuse::standin {

@@ -6,6 +6,8 @@
 #include "test/cuda/Ptx/Launch.h"
 #include "test/cuda/Ptx/Parser.h"
 
+#include <fmt/ranges.h>
+
 #include <cstring>
 
 using namespace suffuse::standin;

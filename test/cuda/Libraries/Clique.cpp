@@ -3,6 +3,8 @@
 #include "test/cuda/Libraries/Clique.h"
 #include "test/cuda/Core/Machine.h"
 
+#include <fmt/ranges.h>
+
 #include <set>
 
 namespace suffuse::standin {

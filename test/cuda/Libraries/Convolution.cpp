@@ -4,6 +4,8 @@
 #include "test/cuda/Core/Fault.h"
 #include "test/cuda/Core/MatrixProduct.h"
 
+#include <fmt/ranges.h>
+
 #include <array>
 #include <numeric>
 

@@ -6,6 +6,7 @@
 #include "test/cuda/Core/Tensor.h"
 
 #include <cublasLt.h>
+#include <fmt/ranges.h>
 
 #include <cstring>
 

@@ -5,6 +5,7 @@
 #include "test/cuda/Libraries/Convolution.h"
 
 #include <cudnn.h>
+#include <fmt/ranges.h>
 
 using namespace suffuse::standin;
 

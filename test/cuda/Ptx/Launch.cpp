@@ -3,6 +3,8 @@
 #include "test/cuda/Ptx/Launch.h"
 #include "test/cuda/Ptx/WarpRunner.h"
 
+#include <fmt/ranges.h>
+
 namespace suffuse::standin {
 namespace {
 

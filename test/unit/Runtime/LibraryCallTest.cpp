@@ -3,6 +3,7 @@
 #include "test/unit/Runtime/TestSupport.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <numeric>
 
