@@ -23,8 +23,9 @@ nanobind_add_module(suffuse-python NB_SUPPRESS_WARNINGS
   native/Module.cpp)
 set_target_properties(suffuse-python PROPERTIES OUTPUT_NAME _native)
 target_link_libraries(suffuse-python PRIVATE SuffuseCompiler SuffuseRuntime)
-# Triton brings its own LLVM and lld into the process, so ours are not exported.
-target_link_options(suffuse-python PRIVATE LINKER:--exclude-libs,ALL)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/native/Exports.map)
+target_link_options(suffuse-python PRIVATE LINKER:--version-script=${exports})
+set_target_properties(suffuse-python PROPERTIES LINK_DEPENDS ${exports})
 target_compile_definitions(suffuse-python PRIVATE SUFFUSE_VERSION="${PROJECT_VERSION}")
 if(SKBUILD)
   install(TARGETS suffuse-python LIBRARY DESTINATION suffuse)
