@@ -140,7 +140,9 @@ def find_anchors(file):
     return [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
-def test_the_reference_is_what_tablegen_gives(tmp_path):
+def test_the_reference_is_what_tablegen_gives(tmp_path, monkeypatch):
+    # No code of ours runs here, and a preloaded address sanitizer finds fault with mawk.
+    monkeypatch.delenv("LD_PRELOAD", raising=False)
     subprocess.run([ROOT / "scripts/reference", tmp_path], check=True)
     fresh, kept = (
         {file.name: file.read_text() for file in folder.iterdir()}
