@@ -35,6 +35,7 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-sign-compare
                     -Wno-missing-field-initializers)
+include(cmake/Exports.cmake)
 include(cmake/Precompile.cmake)
 if(SUFFUSE_SANITIZE)
   include(cmake/Sanitize.cmake)

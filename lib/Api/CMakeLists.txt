@@ -6,10 +6,14 @@ function(suffuse_public_library name file)
   add_library(Suffuse::${name} ALIAS ${target})
   set_target_properties(${target} PROPERTIES
     EXPORT_NAME ${name} OUTPUT_NAME ${file}
-    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
-    LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
   target_link_libraries(${target} PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,Suffuse${name}>)
-  target_link_options(${target} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
+  # What the headers in include/ declare.
+  suffuse_export_only(${target}
+    C suffuse[A-Z]*
+    CXX suffuse::compile* suffuse::printAfter* suffuse::runtime::findLaunch*
+        suffuse::runtime::Job::* suffuse::runtime::Port::* suffuse::runtime::Program::*
+        typeinfo?for?suffuse::*Error typeinfo?name?for?suffuse::*Error)
   target_compile_features(${target} INTERFACE cxx_std_20)
   target_include_directories(${target} INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   install(TARGETS ${target} EXPORT Suffuse)

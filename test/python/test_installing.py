@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from harness.tools import BIN, ROOT
+from suffuse import _native
 
 
 def call(*command):
@@ -33,3 +34,15 @@ def test_the_examples_build_against_it(tmp_path):
     assert call(build / "embed-cpp") == call(build / "embed-c") == "55\n"
     (runtime,) = prefix.glob("lib*/libsuffuse-runtime.so")
     assert "LLVM" not in call("ldd", runtime) + call("ldd", prefix / "bin/suffuse-run")
+    assert_shares_only_type_identifiers(*prefix.glob("lib*/libsuffuse-compiler.so"))
+
+
+def test_the_python_module_keeps_its_llvm_to_itself():
+    assert_shares_only_type_identifiers(_native.__file__)
+
+
+def assert_shares_only_type_identifiers(library):
+    symbols = call("nm", "--dynamic", "--defined-only", "--just-symbols", library).split()
+    foreign = [name for name in symbols if re.match(r"_Z[A-Z]*(4llvm|3lld|4mlir)", name)]
+    assert any("OpTrait" in name for name in foreign)
+    assert [name for name in foreign if "TypeIDResolver" not in name] == []
