@@ -12,8 +12,19 @@
 
 using namespace suffuse;
 
-/// The width of the beam times the number of nodes, within these bounds.
-static constexpr size_t effort = 1 << 16, leastWidth = 16, mostWidth = 8192;
+/// Time goes to the plans that are kept and to those that are only priced,
+/// which are most where a small program has many options for each node.
+static size_t chooseWidth(ArrayRef<Vertex *> vertices) {
+  constexpr size_t mostKept = 1 << 16, mostPriced = 1 << 20;
+  constexpr size_t leastWidth = 16, mostWidth = 8192;
+  if (vertices.empty())
+    return leastWidth;
+  size_t options = 0;
+  for (const Vertex *vertex : vertices)
+    options += vertex->options.size();
+  return std::clamp(std::min(mostKept / vertices.size(), mostPriced / options),
+                    leastWidth, mostWidth);
+}
 
 namespace {
 /// What the decided ends of a value give and want. Equal ones are one object.
@@ -115,8 +126,6 @@ public:
     for (Vertex *vertex : network.order)
       for (size_t i = 0; i < vertex->node->rule.tensors.size(); ++i)
         ++undecidedEnds[vertex->node->getValue(i)];
-    width = std::clamp(effort / std::max<size_t>(1, network.order.size()),
-                       leastWidth, mostWidth);
   }
 
   double run() {
@@ -289,7 +298,7 @@ private:
   Network &network;
   Demands demands;
   const Demand *empty = demands.getEmpty();
-  size_t width = 0, slotCount = 0;
+  size_t width = chooseWidth(network.order), slotCount = 0;
   DenseMap<Value, int64_t> undecidedEnds;
   DenseMap<Value, size_t> slotOf;
   SmallVector<size_t> freeSlots;
