@@ -1,11 +1,12 @@
 """Runs clang-tidy on the named files, but for those that have passed as they are.
 
-A pass is remembered by a hash of all that decides it: clang-tidy and its settings, the file's
-compile command, and each file that the build read for it. Paths count from the repository's root,
-so that all checkouts share what is known.
+A pass is remembered by a hash of all that decides it: clang-tidy, its settings and this script, the
+file's compile command, and each file that the build read for it. Paths count from the repository's
+root, so that all checkouts share what is known.
 
 Nearly all of a file's time goes to its headers, so the files of a folder are first checked as one
 text. If that fails, by a finding or because their names clash, each half is checked likewise.
+The price is that an unused using-declaration passes if a later file of the folder uses the name.
 """
 
 import functools
@@ -51,7 +52,7 @@ def list_inputs() -> dict[str, list[str]]:
 def list_units(wanted: set[Path]) -> list[Unit]:
     """Those that the build compiles: without the CUDA toolkit, it leaves some files out."""
     version = subprocess.check_output([TIDY, "--version"], text=True)
-    settings = version + (ROOT / ".clang-tidy").read_text()
+    settings = version + (ROOT / ".clang-tidy").read_text() + Path(__file__).read_text()
     inputs, units = list_inputs(), []
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         if (source := Path(entry["file"]).resolve()) in wanted:
