@@ -10,14 +10,15 @@ endfunction()
 # The first of this version, under either name: an environment's own comes before the system's.
 find_program(SUFFUSE_LLVM_CONFIG NAMES llvm-config-22 llvm-config NAMES_PER_DIR
              VALIDATOR suffuse_check_llvm_config)
-if(NOT SUFFUSE_LLVM_CONFIG)
-  message(FATAL_ERROR "Suffuse needs MLIR 22, but found no llvm-config of that version")
+if(SUFFUSE_LLVM_CONFIG)
+  execute_process(COMMAND ${SUFFUSE_LLVM_CONFIG} --prefix
+                  OUTPUT_VARIABLE llvm_prefix OUTPUT_STRIP_TRAILING_WHITESPACE)
+  set(mlir_hint ${llvm_prefix}/lib/cmake/mlir)
 endif()
-execute_process(COMMAND ${SUFFUSE_LLVM_CONFIG} --prefix
-                OUTPUT_VARIABLE llvm_prefix OUTPUT_STRIP_TRAILING_WHITESPACE)
-find_package(MLIR REQUIRED CONFIG HINTS ${llvm_prefix}/lib/cmake/mlir)
-if(NOT LLVM_VERSION_MAJOR EQUAL 22)
-  message(FATAL_ERROR "Suffuse needs MLIR 22, but found ${LLVM_VERSION}")
+find_package(MLIR CONFIG QUIET HINTS ${mlir_hint})
+if(NOT MLIR_FOUND OR NOT LLVM_VERSION_MAJOR EQUAL 22)
+  message(FATAL_ERROR "Suffuse needs MLIR 22. Put its llvm-config on the PATH, or set MLIR_DIR to "
+                      "its lib/cmake/mlir. MLIR_DIR is now ${MLIR_DIR}.")
 endif()
 find_program(SUFFUSE_MLIR_TBLGEN mlir-tblgen HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 
