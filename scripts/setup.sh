@@ -77,7 +77,9 @@ need_venv() {
   [[ -x .venv/bin/pip ]] || python3 -m venv .venv
   # Dependency groups came with this release of pip.
   .venv/bin/pip install --quiet 'pip>=25.1'
-  .venv/bin/pip install --quiet --group test
+  # pip would compile on one core. Like pip, pass over files that are for another Python.
+  .venv/bin/pip install --quiet --no-compile --group test
+  .venv/bin/python -m compileall -qq -j 0 .venv/lib || true
   cp pyproject.toml "$VENV_STAMP"
 }
 
