@@ -1,3 +1,13 @@
+set(stand_in_dir ${PROJECT_BINARY_DIR}/cuda-stand-in)
+set(stand_in_kernels ${CMAKE_CURRENT_BINARY_DIR}/cuda/Tests/Kernels.ptx)
+add_library(TestPaths STATIC Paths.cpp)
+target_compile_definitions(TestPaths PRIVATE
+  DOUBLING_KERNELS="$<TARGET_FILE:DoublingKernels>"
+  TRIPLING_KERNELS="$<TARGET_FILE:TriplingKernels>"
+  PTX_KERNELS="${CMAKE_CURRENT_SOURCE_DIR}/unit/Runtime/TestKernels.ptx"
+  STAND_IN="${stand_in_dir}"
+  STAND_IN_KERNELS="${stand_in_kernels}")
+
 add_subdirectory(unit)
 
 if(SUFFUSE_BUILD_COMPILER)

@@ -8,7 +8,6 @@ if(SUFFUSE_SANITIZE)
   add_compile_options(-fno-sanitize=all)
 endif()
 
-set(stand_in_dir ${PROJECT_BINARY_DIR}/cuda-stand-in)
 # The folder can be copied elsewhere.
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 

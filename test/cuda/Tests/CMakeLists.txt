@@ -5,21 +5,18 @@ if(NOT CUDAToolkit_NVCC_EXECUTABLE)
   return()
 endif()
 
-set(kernels ${CMAKE_CURRENT_BINARY_DIR}/Kernels.ptx)
-add_custom_command(OUTPUT ${kernels}
-  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ptx -arch=sm_80 -o ${kernels}
+add_custom_command(OUTPUT ${stand_in_kernels}
+  COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ptx -arch=sm_80 -o ${stand_in_kernels}
           ${CMAKE_CURRENT_SOURCE_DIR}/Kernels.cu
   DEPENDS Kernels.cu)
 
 add_executable(StandInTest
   CublasLtTest.cpp CudnnTest.cpp DriverTest.cpp InstructionTest.cpp KernelTest.cpp NcclTest.cpp
-  StreamTest.cpp Support.cpp ${kernels})
+  StreamTest.cpp Support.cpp ${stand_in_kernels})
 suffuse_precompile_standard(StandInTest <gmock/gmock.h> <random>)
-target_compile_definitions(StandInTest PRIVATE
-  KERNELS_PATH="${kernels}" STAND_IN_DIR="${stand_in_dir}")
 target_link_libraries(StandInTest PRIVATE
   StandInDriverObjects StandInNcclObjects StandInCublasLtObjects StandInCudnnObjects
-  nlohmann_json::nlohmann_json GTest::gmock_main ${CMAKE_DL_LIBS})
+  TestPaths nlohmann_json::nlohmann_json GTest::gmock_main ${CMAKE_DL_LIBS})
 set_target_properties(StandInTest PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_dependencies(StandInTest cuda-stand-in)
 add_test(NAME StandInTest COMMAND StandInTest)

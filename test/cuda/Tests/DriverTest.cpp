@@ -1,5 +1,6 @@
 //===- DriverTest.cpp - Devices, contexts, memory and settings ------------===//
 
+#include "test/Paths.h"
 #include "test/cuda/Tests/Support.h"
 
 #include <csignal>
@@ -11,8 +12,8 @@ namespace {
 
 TEST(Driver, LoadsByNameAndSharesOneCore) {
   auto find = [](const std::string &library, const char *name) {
-    void *handle =
-        dlopen((STAND_IN_DIR "/" + library).c_str(), RTLD_NOW | RTLD_LOCAL);
+    std::string path = suffuse::paths::standIn + ("/" + library);
+    void *handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     return handle ? dlsym(handle, name) : nullptr;
   };
   EXPECT_TRUE(find("libcuda.so.1", "cuMemAlloc_v2"));

@@ -2,6 +2,8 @@
 
 #include "test/cuda/Tests/Support.h"
 
+#include "test/Paths.h"
+
 #include <nlohmann/json.hpp>
 
 #include <filesystem>
@@ -81,7 +83,7 @@ CUfunction Gpu::compile(const std::string &ptx, const char *name) {
 
 CUfunction Gpu::getKernel(const char *name) {
   std::stringstream text;
-  text << std::ifstream(KERNELS_PATH).rdbuf();
+  text << std::ifstream(paths::standInKernels).rdbuf();
   return compile(text.str(), name);
 }
 

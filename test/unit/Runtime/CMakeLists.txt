@@ -9,17 +9,16 @@ target_compile_definitions(TriplingKernels PRIVATE FACTOR=3)
 # Copies of this pile up, so few tests load it: the thread sanitizer leaks their list at each dlopen.
 target_link_options(TriplingKernels PRIVATE LINKER:-z,nodelete)
 
+add_library(TestSupport STATIC TestSupport.cpp)
+target_link_libraries(TestSupport PUBLIC SuffuseRuntime TestPaths GTest::gtest)
+add_dependencies(TestSupport DoublingKernels)
+
 suffuse_unit_test(RuntimeTests
   SOURCES BundleTest.cpp ChairTest.cpp ExchangeTest.cpp FilesTest.cpp FormatsTest.cpp
-          LibraryCallTest.cpp ProgramTest.cpp ShardingTest.cpp TaskDealerTest.cpp
-          TestSupport.cpp ToolTest.cpp
-  LINKS SuffuseRunTool nlohmann_json::nlohmann_json PNG::PNG)
+          LibraryCallTest.cpp ProgramTest.cpp ShardingTest.cpp TaskDealerTest.cpp ToolTest.cpp
+  LINKS SuffuseRunTool TestSupport nlohmann_json::nlohmann_json PNG::PNG)
 suffuse_precompile_standard(RuntimeTests <flatbuffers/flatbuffers.h> <gtest/gtest.h>)
-add_dependencies(RuntimeTests DoublingKernels TriplingKernels)
-target_compile_definitions(RuntimeTests PRIVATE
-  PTX_KERNELS="${CMAKE_CURRENT_SOURCE_DIR}/TestKernels.ptx"
-  DOUBLING_KERNELS="$<TARGET_FILE:DoublingKernels>"
-  TRIPLING_KERNELS="$<TARGET_FILE:TriplingKernels>")
+add_dependencies(RuntimeTests TriplingKernels)
 
 # No sanitizer sees into oneDNN's generated code, so glibc puts a canary behind each allocation.
 if(NOT SUFFUSE_SANITIZE)
@@ -29,13 +28,9 @@ add_test(NAME RuntimeTestsAvx2 COMMAND RuntimeTests --gtest_filter=LibraryCall.*
 set_property(TEST RuntimeTests RuntimeTestsAvx2 APPEND PROPERTY ENVIRONMENT ${canaries})
 set_property(TEST RuntimeTestsAvx2 APPEND PROPERTY ENVIRONMENT DNNL_MAX_CPU_ISA=AVX2)
 
-add_executable(JobTests JobTest.cpp TestSupport.cpp)
+add_executable(JobTests JobTest.cpp)
 set_target_properties(JobTests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(JobTests PRIVATE SuffuseRuntime GTest::gtest_main)
-add_dependencies(JobTests DoublingKernels)
-target_compile_definitions(JobTests PRIVATE
-  PTX_KERNELS="${CMAKE_CURRENT_SOURCE_DIR}/TestKernels.ptx"
-  DOUBLING_KERNELS="$<TARGET_FILE:DoublingKernels>")
+target_link_libraries(JobTests PRIVATE TestSupport GTest::gtest_main)
 set(two_processes mpirun --allow-run-as-root --oversubscribe --bind-to none -n 2
     --mca btl tcp,self --mca btl_tcp_if_include lo $<TARGET_FILE:JobTests>)
 add_test(NAME JobTests COMMAND ${two_processes})
@@ -66,11 +61,6 @@ set_tests_properties(JobTestsNccl PROPERTIES ${whole_stacks} ENVIRONMENT
   "SUFFUSE_BUILD_DIR=${PROJECT_BINARY_DIR};SUFFUSE_TEST_TARGET=cuda")
 
 find_package(CUDAToolkit REQUIRED)
-suffuse_unit_test(CudaRuntimeTests
-  SOURCES CudaTest.cpp TestSupport.cpp LINKS SuffuseRuntime SuffuseCudaHeaders)
-add_dependencies(CudaRuntimeTests DoublingKernels cuda-stand-in)
-target_compile_definitions(CudaRuntimeTests PRIVATE
-  PTX_KERNELS="${CMAKE_CURRENT_SOURCE_DIR}/TestKernels.ptx"
-  DOUBLING_KERNELS="$<TARGET_FILE:DoublingKernels>"
-  PTXAS="${CUDAToolkit_BIN_DIR}/ptxas"
-  STAND_IN_DIR="${PROJECT_BINARY_DIR}/cuda-stand-in")
+suffuse_unit_test(CudaRuntimeTests SOURCES CudaTest.cpp LINKS TestSupport SuffuseCudaHeaders)
+add_dependencies(CudaRuntimeTests cuda-stand-in)
+target_compile_definitions(CudaRuntimeTests PRIVATE PTXAS="${CUDAToolkit_BIN_DIR}/ptxas")

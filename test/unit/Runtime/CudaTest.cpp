@@ -1,6 +1,7 @@
 //===- CudaTest.cpp - What only the CUDA runtime has to get right ---------===//
 
 #include "lib/Runtime/Cuda/CopyKernel.h"
+#include "test/Paths.h"
 #include "test/unit/Runtime/TestSupport.h"
 
 #include <fmt/format.h>
@@ -30,7 +31,7 @@ TEST(Cuda, TheCopyKernelAssemblesWithoutSpills) {
 // The stand-in reads its settings once, so no other test here may load it.
 TEST(Cuda, AProgramIsUsableAfterEachKindOfFailure) {
   setenv("SUFFUSE_TEST_TARGET", "cuda", 1);
-  setenv("SUFFUSE_CUDA_LIBRARY_DIR", STAND_IN_DIR, 1);
+  setenv("SUFFUSE_CUDA_LIBRARY_DIR", paths::standIn, 1);
   setenv("SUFFUSE_STAND_IN_DEVICES", "2", 1);
   setenv("SUFFUSE_STAND_IN_FAIL",
          "ncclSend:1@1,ncclRecv:3@1,cuGraphLaunch:1@1,ncclCommInitAll:4", 1);

@@ -1,5 +1,6 @@
 //===- ProgramTest.cpp - The public interface -----------------------------===//
 
+#include "test/Paths.h"
 #include "test/unit/Runtime/TestSupport.h"
 
 #include <fmt/format.h>
@@ -68,7 +69,7 @@ TEST(Program, KeepsTheCodeOfDifferentBundlesApart) {
   if (isTestingCuda())
     GTEST_SKIP() << "this is about kernels in host code";
   TestBundle tripling = makeLoopBundle();
-  tripling.loadCode(TRIPLING_KERNELS);
+  tripling.loadCode(paths::triplingKernels);
   {
     Program first = tripling.load(), second = makeLoopBundle().load();
     EXPECT_EQ(runOnce(first, {x}, {.steps = 1})[0], 3);

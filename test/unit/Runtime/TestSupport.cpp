@@ -6,6 +6,7 @@
 #include "lib/Bundle/Files.h"
 #include "lib/Bundle/Format.h"
 #include "lib/Bundle/Processor.h"
+#include "test/Paths.h"
 
 #include <numeric>
 
@@ -187,10 +188,10 @@ bool isTestingCuda() {
 TestBundle::TestBundle(const Mesh &rankMesh) {
   target = isTestingCuda() ? "cuda" : "cpu";
   device_architecture = "sm_80";
-  MappedFile file(PTX_KERNELS);
+  MappedFile file(paths::ptxKernels);
   ptx.assign(file.getBytes().begin(), file.getBytes().end());
   host_architecture = getHostArchitecture();
-  loadCode(DOUBLING_KERNELS);
+  loadCode(paths::doublingKernels);
   mesh = toSchema(rankMesh);
   for (int64_t rank = 0; rank < rankMesh.getRankCount(); ++rank) {
     programs.emplace_back(std::make_unique<fb::ProgramT>())->arena_bytes = 4096;
