@@ -1,4 +1,3 @@
-import gc
 import shutil
 import signal
 
@@ -19,11 +18,6 @@ TOLERANCES = {"f32": 1e-5, "f64": 1e-13, "bf16": 2.0**-7, "f16": 2.0**-10}
 def pytest_configure():
     # A shell's background jobs ignore SIGINT, and so would the tools that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def pytest_collection_finish():
-    # Each full collection would otherwise walk all that PyTorch and diffusers have imported.
-    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):
