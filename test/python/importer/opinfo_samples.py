@@ -97,7 +97,8 @@ def gather_samples(name, dtype):
     """One function that runs all the chosen samples of an op, and its inputs."""
     info = _opinfos()[name]
     torch.manual_seed(0)
-    samples = [each for each in info.sample_inputs("cpu", dtype) if _is_usable(each)]
+    # sample_inputs would inspect the stack, which takes as long as the test itself.
+    samples = list(filter(_is_usable, info.sample_inputs_func(info, "cpu", dtype, False)))
     # An even spread reaches more kinds of argument than the first ten would.
     count = min(len(samples), MOST_SAMPLES)
     samples = [samples[i * (len(samples) - 1) // max(count - 1, 1)] for i in range(count)]
