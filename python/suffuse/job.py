@@ -93,7 +93,8 @@ def _abort(error: JobError) -> None:
     """Exits without MPI_Finalize, which makes the launcher end the other processes."""
     if os.getpid() != _OWNER:
         return
-    print(f"suffuse: rank {rank()} gives up: {error}", file=sys.stderr, flush=True)
+    # One write, since the launcher may put another process's text before a separate newline.
+    print(f"suffuse: rank {rank()} gives up: {error}\n", end="", file=sys.stderr, flush=True)
     with suppress(OSError, ValueError):
         sys.stdout.flush()
     os._exit(1)
