@@ -14,6 +14,9 @@
 namespace suffuse {
 using namespace mlir;
 
+/// The most that a tensor has.
+inline constexpr int64_t maxElements = int64_t{1} << 40;
+
 /// A shape, or a list of dimensions.
 using Dims = SmallVector<int64_t>;
 

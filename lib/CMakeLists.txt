@@ -10,10 +10,10 @@ suffuse_library(SuffuseExpand
   LINKS SuffuseSamplerDialect SuffusePlanDialect)
 suffuse_library(SuffuseSimplify SOURCES Simplify/Hoist.cpp LINKS SuffusePlanDialect)
 suffuse_library(SuffuseInfer
-  SOURCES Infer/CostModel.cpp Infer/Infer.cpp Infer/Links.cpp Infer/Network.cpp
-          Infer/Options.cpp Infer/Partitions.cpp Infer/Problem.cpp Infer/Reasons.cpp
-          Infer/Rule.cpp Infer/RuleTable.cpp Infer/Search.cpp Infer/Solver.cpp
-          Infer/Strict.cpp Infer/VerifyRule.cpp
+  SOURCES Infer/CheckBatch.cpp Infer/CostModel.cpp Infer/Infer.cpp Infer/Links.cpp
+          Infer/Network.cpp Infer/Options.cpp Infer/Partitions.cpp Infer/Problem.cpp
+          Infer/Reasons.cpp Infer/Rule.cpp Infer/RuleTable.cpp Infer/Search.cpp
+          Infer/Solver.cpp Infer/Strict.cpp Infer/VerifyRule.cpp
   LINKS SuffusePlanDialect)
 suffuse_library(SuffuseCollect SOURCES Collect/Collect.cpp Collect/Merge.cpp LINKS SuffuseInfer)
 suffuse_library(SuffuseStage

@@ -56,6 +56,15 @@ def HoistPass : Suffuse_Pass<"graph-hoist"> {
   }];
 }
 
+def CheckBatchPass : Suffuse_Pass<"dist-check-batch"> {
+  let summary = "Refuses a program that mixes the examples of its batch";
+  let description = [{
+    The arguments that have examples come split along dimension 0, and the
+    program after `expand`. It is no part of the pipeline: it says whether a
+    program may be cut into micro-batches. Examples: test/Infer/check-batch.mlir.
+  }];
+}
+
 def MarkStagesPass : Suffuse_Pass<"dist-mark-stages"> {
   let summary = "Makes every crossing between stages explicit";
   let description = [{
@@ -189,8 +198,8 @@ def TileProductsPass : Suffuse_Pass<"plan-tile-products"> {
 def FuseBiasesPass : Suffuse_Pass<"plan-fuse-biases"> {
   let summary = "Has the GPU's library add the bias that follows a matmul";
   let description = [{
-    The two become a `plan.linear`. Activations stay in kernels. Examples:
-    test/Fuse/biases.mlir.
+    The two become a `plan.linear`, which also does the rounding of a wide
+    product. Activations stay in kernels. Examples: test/Fuse/biases.mlir.
   }];
 }
 

@@ -50,6 +50,9 @@ Value GraphBuilder::cast(Value value, Type elementType) {
   Type type = isa<RankedTensorType>(value.getType())
                   ? typeOf(value).clone(elementType)
                   : elementType;
+  if (auto widened = value.getDefiningOp<arith::ExtFOp>();
+      widened && widened.getIn().getType() == type)
+    return widened.getIn();
   if (isa<IntegerType>(from))
     return create<arith::SIToFPOp>(type, value);
   if (isa<IntegerType>(elementType))

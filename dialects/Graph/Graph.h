@@ -46,6 +46,10 @@ namespace suffuse::graph {
 /// The attribute that names an argument or a result of the entry function.
 inline constexpr StringLiteral nameAttrName = "graph.name";
 
+/// Simplifying makes a tree of any concat that has more inputs. Choosing its
+/// layout weighs them against each other, and its kernel tries each in turn.
+inline constexpr size_t maxJoined = 16;
+
 /// Whether `op` is one of the elementwise ops that kernels can compute.
 bool isElementwise(Operation *op);
 

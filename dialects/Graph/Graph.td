@@ -179,13 +179,18 @@ def Graph_GatherOp : Graph_Op<"gather",
   let summary = "Takes the elements at given indices of one dimension";
   let description = [{
     As in `numpy.take`, the dimensions of `indices` stand in the place of `dim`.
-    An index that is negative or too large gives NaN, or 0 among integers.
+    With `along`, as in `numpy.take_along_axis`, each element of the result has
+    an index of its own. An index that is negative or too large gives NaN, or 0
+    among integers.
+
+    Constraints: with `along`, the indices have the input's shape, but for `dim`.
   }];
   let arguments = (ins Suffuse_Tensor:$input,
-    StaticShapeTensorOf<[I32, I64]>:$indices, I64Attr:$dim);
+    StaticShapeTensorOf<[I32, I64]>:$indices, I64Attr:$dim, UnitAttr:$along);
   let results = (outs Suffuse_Tensor:$result);
   let assemblyFormat = [{
-    $input `,` $indices `dim` $dim attr-dict `:` functional-type(operands, results)
+    (`along` $along^)? $input `,` $indices `dim` $dim attr-dict `:`
+    functional-type(operands, results)
   }];
 }
 
@@ -221,6 +226,32 @@ def Graph_ReduceOp : Graph_Op<"reduce",
     $kind $input `dims` $dims attr-dict `:` type($input) `->` type($result)
   }];
   let hasFolder = 1;
+}
+
+def Graph_ScatterOp : Graph_Op<"scatter",
+    [Pure, AllElementTypesMatch<["input", "updates", "result"]>,
+     AllShapesMatch<["input", "result"]>]> {
+  let summary = "`input`, with updates at given indices of one dimension";
+  let description = [{
+    `indices` names the destination of each update: one for each position along
+    `dim`, or one for each element. The updates of a destination are applied in
+    their order, so the last one to `replace` it stays, and a sum has the same
+    bits on every mesh and target. An update whose index is negative or too
+    large is dropped. `max` and `min` pass a NaN on.
+
+    Constraints: the updates have the input's shape, but for `dim`; only
+    `replace` takes bools.
+  }];
+  let arguments = (ins Graph_Update:$kind, Suffuse_Tensor:$input,
+    StaticShapeTensorOf<[I64]>:$indices, Suffuse_Tensor:$updates, I64Attr:$dim);
+  let results = (outs Suffuse_Tensor:$result);
+  let assemblyFormat = [{
+    $kind $input `,` $indices `,` $updates `dim` $dim attr-dict `:`
+    functional-type(operands, results)
+  }];
+  let extraClassDeclaration = [{
+    bool hasIndexForEach() { return rankOf(getIndices()) > 1; }
+  }];
 }
 
 def Graph_MomentsOp : Graph_Op<"moments", [Pure]> {
@@ -263,12 +294,14 @@ def Graph_NormOp : Graph_Op<"norm", [Pure, AttrSizedOperandSegments]> {
 }
 
 def Graph_MatmulOp : Graph_Op<"matmul",
-    [Pure, SameOperandsAndResultElementType]> {
+    [Pure, AllElementTypesMatch<["lhs", "rhs"]>]> {
   let summary = "Multiplies matrices";
   let description = [{
-    `[..., m, k]` times `[k, n]` or `[..., k, n]` gives `[..., m, n]`.
+    `[..., m, k]` times `[k, n]` or `[..., k, n]` gives `[..., m, n]`. Narrow
+    floats are summed in f32, and an f32 result is that sum before its rounding.
 
-    Constraints: the contracted extents are equal, and so are the leading ones.
+    Constraints: the contracted extents are equal, and so are the leading ones;
+    the result has the operands' type, or is f32 if they are narrow.
   }];
   let arguments = (ins Suffuse_FloatTensor:$lhs, Suffuse_FloatTensor:$rhs);
   let results = (outs Suffuse_FloatTensor:$result);

@@ -13,6 +13,8 @@ class Suffuse_Enum<string name, string summary, list<string> cases>
 let cppNamespace = "::suffuse::graph" in {
 def Graph_Reduction : Suffuse_Enum<"Reduction", "how elements combine",
                                    ["Sum", "Mean", "Max", "Min", "Moments"]>;
+def Graph_Update : Suffuse_Enum<"Update", "what an update does to an element",
+                                ["Replace", "Sum", "Product", "Max", "Min"]>;
 def Graph_NormKind : Suffuse_Enum<"NormKind", "what a norm normalises",
                                   ["Rms", "Layer", "Group"]>;
 def Graph_Distribution : Suffuse_Enum<"Distribution", "a distribution",

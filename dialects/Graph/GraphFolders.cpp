@@ -64,6 +64,54 @@ OpFoldResult ReduceOp::fold(FoldAdaptor) {
   return getInput().getType() == getType() ? getInput() : Value();
 }
 
+static DenseElementsAttr count(IotaOp op) {
+  Dims divisors = computeSuffixProduct(shapeOf(op));
+  SmallVector<APInt> values;
+  for (int64_t i = 0; i < countOf(op); ++i) {
+    APInt &value = values.emplace_back(64, 0);
+    for (auto [index, stride] :
+         llvm::zip(delinearize(i, divisors), op.getStrides()))
+      value += APInt(64, stride, /*isSigned=*/true) * index;
+    value = value.trunc(elementOf(op).getIntOrFloatBitWidth());
+  }
+  return DenseElementsAttr::get(op.getType(), values);
+}
+
+/// Null if `value` is large, or takes more than `budget` ops.
+static DenseElementsAttr evaluate(Value value, int64_t &budget) {
+  constexpr int64_t maxEvaluated = 1 << 14;
+  Operation *op = value.getDefiningOp();
+  if (!op || --budget < 0 || countOf(value) > maxEvaluated ||
+      !isa<IntegerType>(elementOf(value)) || typeOf(value).getEncoding())
+    return {};
+  if (DenseElementsAttr constant; matchPattern(value, m_Constant(&constant)))
+    return constant;
+  if (auto iota = dyn_cast<IotaOp>(op))
+    return count(iota);
+  if (!isElementwise(op) && !isa<ReshapeOp>(op))
+    return {};
+  SmallVector<Attribute> operands;
+  for (Value operand : op->getOperands())
+    if (!operands.emplace_back(evaluate(operand, budget)))
+      return {};
+  if (isa<ReshapeOp>(op))
+    return cast<DenseElementsAttr>(operands[0]).reshape(typeOf(value));
+
+  // A folder may change its op.
+  OwningOpRef<Operation *> copy = op->clone();
+  SmallVector<OpFoldResult> folded;
+  if (failed(copy.get()->fold(operands, folded)) || folded.empty())
+    return {};
+  if (auto same = dyn_cast<Value>(folded[0]))
+    return evaluate(same, budget);
+  return dyn_cast<DenseElementsAttr>(cast<Attribute>(folded[0]));
+}
+
+static DenseElementsAttr evaluate(Value value) {
+  int64_t budget = 64;
+  return evaluate(value, budget);
+}
+
 namespace {
 /// Computes before broadcasting rather than after, where all operands are
 /// broadcast alike: `1 + scale` is then worked out once for each channel.
@@ -116,8 +164,7 @@ struct EvaluateIndices : OpRewritePattern<GatherOp> {
     Value indices = op.getIndices();
     if (isa_and_nonnull<arith::ConstantOp, IotaOp>(indices.getDefiningOp()))
       return failure();
-    int64_t budget = 64;
-    DenseElementsAttr known = evaluate(indices, budget);
+    DenseElementsAttr known = evaluate(indices);
     if (!known)
       return failure();
     Value constant = arith::ConstantOp::create(rewriter, op.getLoc(), known);
@@ -125,53 +172,43 @@ struct EvaluateIndices : OpRewritePattern<GatherOp> {
                              [&] { op.getIndicesMutable().assign(constant); });
     return success();
   }
+};
 
-  static DenseElementsAttr count(IotaOp op) {
-    Dims divisors = computeSuffixProduct(shapeOf(op));
-    SmallVector<APInt> values;
-    for (int64_t i = 0; i < countOf(op); ++i) {
-      APInt &value = values.emplace_back(64, 0);
-      for (auto [index, stride] :
-           llvm::zip(delinearize(i, divisors), op.getStrides()))
-        value += APInt(64, stride, /*isSigned=*/true) * index;
-      value = value.trunc(elementOf(op).getIntOrFloatBitWidth());
-    }
-    return DenseElementsAttr::get(op.getType(), values);
+/// Drops a check that is known to hold, as that of such indices may be.
+struct EvaluateCheck : OpRewritePattern<CheckOp> {
+  using OpRewritePattern::OpRewritePattern;
+
+  LogicalResult matchAndRewrite(CheckOp op,
+                                PatternRewriter &rewriter) const override {
+    DenseElementsAttr known = evaluate(op.getHolds());
+    if (!known || llvm::is_contained(known.getValues<bool>(), false))
+      return failure();
+    rewriter.eraseOp(op);
+    return success();
   }
+};
 
-  /// Null if `value` is large, or takes more than `budget` ops.
-  static DenseElementsAttr evaluate(Value value, int64_t &budget) {
-    constexpr int64_t maxElements = 1 << 14;
-    Operation *op = value.getDefiningOp();
-    if (!op || --budget < 0 || countOf(value) > maxElements ||
-        !isa<IntegerType>(elementOf(value)) || typeOf(value).getEncoding())
-      return {};
-    if (DenseElementsAttr constant; matchPattern(value, m_Constant(&constant)))
-      return constant;
-    if (auto iota = dyn_cast<IotaOp>(op))
-      return count(iota);
-    if (!isElementwise(op) && !isa<ReshapeOp>(op))
-      return {};
-    SmallVector<Attribute> operands;
-    for (Value operand : op->getOperands())
-      if (!operands.emplace_back(evaluate(operand, budget)))
-        return {};
-    if (isa<ReshapeOp>(op))
-      return cast<DenseElementsAttr>(operands[0]).reshape(typeOf(value));
+struct SplitLongConcat : OpRewritePattern<ConcatOp> {
+  using OpRewritePattern::OpRewritePattern;
 
-    // A folder may change its op.
-    OwningOpRef<Operation *> copy = op->clone();
-    SmallVector<OpFoldResult> folded;
-    if (failed(copy.get()->fold(operands, folded)) || folded.empty())
-      return {};
-    if (auto same = dyn_cast<Value>(folded[0]))
-      return evaluate(same, budget);
-    return dyn_cast<DenseElementsAttr>(cast<Attribute>(folded[0]));
+  LogicalResult matchAndRewrite(ConcatOp op,
+                                PatternRewriter &rewriter) const override {
+    ValueRange inputs = op.getInputs();
+    if (inputs.size() <= maxJoined || op.getType().getEncoding())
+      return failure();
+    GraphBuilder b(rewriter, op.getLoc());
+    SmallVector<Value> joins;
+    for (size_t first = 0; first < inputs.size(); first += maxJoined)
+      joins.push_back(b.concat(inputs.drop_front(first).take_front(maxJoined),
+                               op.getDim()));
+    rewriter.replaceOp(op, b.concat(joins, op.getDim()));
+    return success();
   }
 };
 } // namespace
 
 void GraphDialect::getCanonicalizationPatterns(
     RewritePatternSet &patterns) const {
-  patterns.add<ComputeBeforeBroadcast, EvaluateIndices>(getContext());
+  patterns.add<ComputeBeforeBroadcast, EvaluateIndices, EvaluateCheck,
+               SplitLongConcat>(getContext());
 }

@@ -9,7 +9,7 @@
 using namespace suffuse;
 using namespace suffuse::graph;
 
-/// Keeps products of attributes and extents far from overflow.
+/// Keeps products of a convolution's attributes and extents from overflow.
 static constexpr int64_t maxGeometry = int64_t{1} << 30;
 
 static std::string toString(ArrayRef<int64_t> values) {
@@ -28,7 +28,7 @@ static LogicalResult verifyShape(Operation *op, StringRef role, Value value,
 /// Checks that `list` has `size` entries, each in [least, most].
 static LogicalResult verifyList(Operation *op, StringRef name,
                                 ArrayRef<int64_t> list, int64_t size,
-                                int64_t least, int64_t most = maxGeometry) {
+                                int64_t least, int64_t most = maxElements) {
   if (std::ssize(list) != size)
     return op->emitOpError() << "expects " << size << " entries in " << name
                              << ", but got " << toString(list);
@@ -57,9 +57,23 @@ static LogicalResult verifySameRank(Operation *op, Value input) {
          << rankOf(input) << " to " << rankOf(op->getResult(0));
 }
 
+/// Checks that `value` has the shape of the first operand, but for `dim`.
+static LogicalResult verifyLikeInput(Operation *op, StringRef role, Value value,
+                                     int64_t dim) {
+  Dims expected(shapeOf(op->getOperand(0)));
+  if (dim < rankOf(value))
+    expected[dim] = shapeOf(value)[dim];
+  return verifyShape(op, role, value, expected);
+}
+
 static LogicalResult verifyReadsInside(Operation *op, int64_t dim,
                                        Window window) {
-  int64_t last = window.getFirst(shapeOf(op->getResult(0))[dim] - 1);
+  int64_t count = shapeOf(op->getResult(0))[dim];
+  if (count - 1 > (int64_t{1} << 62) / window.numerator)
+    return op->emitOpError("cannot take ")
+           << count << " steps of " << window.numerator << " along dimension "
+           << dim << ": their product is at most 2^62";
+  int64_t last = window.getFirst(count - 1);
   int64_t extent = shapeOf(op->getOperand(0))[dim];
   if (last < extent)
     return success();
@@ -72,9 +86,8 @@ LogicalResult WeightOp::verify() {
 }
 
 LogicalResult IotaOp::verify() {
-  int64_t limit = int64_t{1} << 40;
-  return verifyList(*this, "strides", getStrides(), rankOf(*this), -limit,
-                    limit);
+  return verifyList(*this, "strides", getStrides(), rankOf(*this),
+                    -maxElements);
 }
 
 LogicalResult ReshapeOp::verify() {
@@ -122,13 +135,13 @@ LogicalResult ResizeOp::verify() {
   int64_t rank = rankOf(*this);
   if (failed(verifySameRank(*this, getInput())))
     return failure();
-  if (!getNumerators())
-    return success();
   ArrayRef<int64_t> none;
-  if (failed(verifyList(*this, "numerators", *getNumerators(), rank, 1)) ||
-      failed(verifyList(*this, "denominators", getDenominators().value_or(none),
-                        rank, 1)) ||
-      failed(verifyList(*this, "phases", getPhases().value_or(none), rank, 0)))
+  if (getNumerators() &&
+      (failed(verifyList(*this, "numerators", *getNumerators(), rank, 1)) ||
+       failed(verifyList(*this, "denominators",
+                         getDenominators().value_or(none), rank, 1)) ||
+       failed(
+           verifyList(*this, "phases", getPhases().value_or(none), rank, 0))))
     return failure();
   for (int64_t dim = 0; dim < rank; ++dim)
     if (failed(verifyReadsInside(*this, dim, getWindow(dim))))
@@ -144,10 +157,26 @@ LogicalResult GatherOp::verify() {
   ArrayRef<int64_t> input = shapeOf(getInput());
   if (getDim() >= input.size())
     return emitOpError("has no dimension ") << getDimAttr().getInt();
+  if (getAlong())
+    return success(
+        succeeded(verifyLikeInput(*this, "indices", getIndices(), getDim())) &&
+        succeeded(verifyShape(*this, "result", *this, shapeOf(getIndices()))));
   Dims expected(input.take_front(getDim()));
   llvm::append_range(expected, shapeOf(getIndices()));
   llvm::append_range(expected, input.drop_front(getDim() + 1));
   return verifyShape(*this, "result", *this, expected);
+}
+
+LogicalResult ScatterOp::verify() {
+  if (getDim() >= rankOf(*this))
+    return emitOpError("has no dimension ") << getDimAttr().getInt();
+  if (getKind() != Update::Replace && elementOf(*this).isInteger(1))
+    return emitOpError("can only replace bools; cast them first");
+  if (failed(verifyLikeInput(*this, "updates", getUpdates(), getDim())))
+    return failure();
+  ArrayRef<int64_t> updates = shapeOf(getUpdates());
+  return verifyShape(*this, "indices", getIndices(),
+                     hasIndexForEach() ? updates : updates.slice(getDim(), 1));
 }
 
 LogicalResult ConcatOp::verify() {
@@ -237,6 +266,9 @@ LogicalResult MatmulOp::verify() {
       (rhs.size() > 2 && lhs.drop_back(2) != rhs.drop_back(2)))
     return emitOpError("cannot multiply ")
            << toString(lhs) << " by " << toString(rhs);
+  Type factor = elementOf(getLhs()), sum = elementOf(*this);
+  if (sum != factor && !(isNarrowFloat(factor) && sum.isF32()))
+    return emitOpError("cannot give ") << sum << " from " << factor;
   Dims expected(lhs);
   expected.back() = rhs.back();
   return verifyShape(*this, "result", *this, expected);
@@ -255,10 +287,13 @@ LogicalResult ConvOp::verify() {
            << toString(filter) << " to " << input[1] << " channels";
 
   ConvGeometry geometry = getGeometry();
-  if (failed(verifyList(*this, "stride", geometry.strides, spatial, 1)) ||
-      failed(verifyList(*this, "dilation", geometry.dilations, spatial, 1)) ||
-      failed(verifyList(*this, "pad", geometry.padLow, spatial, 0)) ||
-      failed(verifyList(*this, "pad", geometry.padHigh, spatial, 0)))
+  auto isFaulty = [&](StringRef name, ArrayRef<int64_t> list, int64_t least) {
+    return failed(verifyList(*this, name, list, spatial, least, maxGeometry));
+  };
+  if (isFaulty("stride", geometry.strides, 1) ||
+      isFaulty("dilation", geometry.dilations, 1) ||
+      isFaulty("pad", geometry.padLow, 0) ||
+      isFaulty("pad", geometry.padHigh, 0))
     return failure();
 
   Dims expected = {input[0], filter[0]};

@@ -93,7 +93,7 @@ static LogicalResult verifyKernelCall(SymbolTableCollection &symbols,
                                       Operation *op, FlatSymbolRefAttr name,
                                       TypeRange types) {
   Operation *kernel = symbols.lookupNearestSymbolFrom(op, name);
-  if (!isa_and_nonnull<KernelOp, AttentionOp>(kernel))
+  if (!isa_and_nonnull<KernelOp, AttentionOp, ScatterOp>(kernel))
     return op->emitOpError("expects ") << name << " to be a kernel";
   SmallVector<Type> flat = llvm::map_to_vector(types, [](Type type) -> Type {
     auto shaped = cast<ShapedType>(type);

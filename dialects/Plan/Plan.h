@@ -25,7 +25,7 @@ inline bool isComputation(Operation *op) {
   return isa<DispatchOp, LinearOp, graph::MatmulOp, graph::ConvOp>(op);
 }
 
-/// The flat buffers that a `plan.kernel` or a `plan.attention` takes.
+/// The flat buffers that a kernel of any kind takes.
 SmallVector<MemRefType> getBufferTypes(Operation *kernel);
 
 } // namespace suffuse::plan

@@ -150,6 +150,28 @@ def Plan_AttentionOp : Plan_Op<"attention", [Symbol, InModule]> {
   }];
 }
 
+def Plan_ScatterOp : Plan_Op<"scatter", [Symbol, InModule]> {
+  let summary = "The kernel of a `graph.scatter`";
+  let description = [{
+    `input` is `[slabs, rows, columns]`, and an index names a row. `indices` is
+    `[updates]` or `[slabs, updates, columns]`. The kernel takes these two, the
+    updates and the result, all row-major. It is dispatched and launched like a
+    `plan.kernel`.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, Graph_Update:$kind,
+    TypeAttrOf<MemRefRankOf<[AnyType], [3]>>:$input,
+    TypeAttrOf<MemRefRankOf<[I64], [1, 3]>>:$indices,
+    OptionalAttr<I64Attr>:$tasks, OptionalAttr<I64Attr>:$threads);
+  let assemblyFormat = [{
+    $sym_name $kind `(` $input `,` $indices `)` (`tasks` $tasks^)?
+    (`threads` $threads^)? attr-dict
+  }];
+  let extraClassDeclaration = [{
+    bool hasIndexForEach() { return getIndices().getRank() == 3; }
+    int64_t countUpdates() { return getIndices().getDimSize(hasIndexForEach()); }
+  }];
+}
+
 def Plan_YieldOp : Plan_Op<"yield", [Pure, Terminator]> {
   let summary = "Ends a region";
   let arguments = (ins Variadic<AnyType>:$values);
@@ -178,7 +200,8 @@ def Plan_AliasOp : Plan_Op<"alias", [Pure, SameOperandsAndResultElementType]> {
   let hasVerifier = 1;
 }
 
-def Plan_LinearOp : Plan_Op<"linear", [Pure, SameOperandsAndResultElementType]> {
+def Plan_LinearOp : Plan_Op<"linear",
+    [Pure, AllElementTypesMatch<["bias", "result"]>]> {
   let summary = "A `graph.matmul` whose library call adds `bias` to each row";
   let arguments = (ins Suffuse_Tensor:$lhs, Suffuse_Tensor:$rhs,
                        Suffuse_Tensor:$bias);

@@ -5,22 +5,35 @@
 using namespace suffuse;
 using namespace suffuse::plan;
 
+static SmallVector<MemRefType> getShapedTypes(AttentionOp op) {
+  SmallVector<MemRefType> types = {op.getQuery(), op.getKey(), op.getValue()};
+  if (op.getMask())
+    types.push_back(*op.getMask());
+  if (op.getUpto())
+    types.push_back(MemRefType::get(op.getQuery().getDimSize(2),
+                                    IntegerType::get(op.getContext(), 64)));
+  if (op.getState())
+    types.push_back(*op.getState());
+  types.push_back(op.getOutput());
+  return types;
+}
+
+static SmallVector<MemRefType> getShapedTypes(ScatterOp op) {
+  MemRefType input = op.getInput();
+  Dims updates(input.getShape());
+  updates[1] = op.countUpdates();
+  return {input, op.getIndices(),
+          MemRefType::get(updates, input.getElementType()), input};
+}
+
 SmallVector<MemRefType> plan::getBufferTypes(Operation *kernel) {
-  auto attention = dyn_cast<AttentionOp>(kernel);
-  if (!attention)
+  if (isa<KernelOp>(kernel))
     return llvm::map_to_vector(kernel->getRegion(0).getArgumentTypes(),
                                llvm::CastTo<MemRefType>);
-  SmallVector<MemRefType> types = {attention.getQuery(), attention.getKey(),
-                                   attention.getValue()};
-  if (attention.getMask())
-    types.push_back(*attention.getMask());
-  if (attention.getUpto())
-    types.push_back(
-        MemRefType::get(attention.getQuery().getDimSize(2),
-                        IntegerType::get(kernel->getContext(), 64)));
-  if (attention.getState())
-    types.push_back(*attention.getState());
-  types.push_back(attention.getOutput());
+  auto scatter = dyn_cast<ScatterOp>(kernel);
+  SmallVector<MemRefType> types =
+      scatter ? getShapedTypes(scatter)
+              : getShapedTypes(cast<AttentionOp>(kernel));
   for (MemRefType &type : types)
     type = MemRefType::get(type.getNumElements(), type.getElementType());
   return types;
@@ -84,6 +97,8 @@ LogicalResult MultiplyOp::verify() {
   if (*llvm::min_element(getRegisters()) < 1 || rows % getRegisters()[0] != 0 ||
       getTile()[2] % getRegisters()[1] != 0)
     return emitOpError("expects the registers to divide the tile");
+  if (getWinograd() != bool(getTaps()))
+    return emitOpError("takes taps exactly if it uses Winograd's method");
   return success();
 }
 

@@ -29,13 +29,15 @@ def Plan_ProductOp : Plan_Op<"product", [Pure]> {
     A plain filter is [inputs, outputs], or if `transposed`, [outputs, inputs,
     window height, window width]. A `packed` one is [panel of register channels,
     window depth, chunk, window height, window width, input channel, output
-    channel], with a window of 4 x 4 transformed values for `winograd`.
+    channel], with a window of 4 x 4 transformed values for `winograd`. That
+    method turns infinities into NaN, so results that are not finite are summed
+    again from `taps`, the convolution's own filter.
   }];
   let arguments = !con((ins Suffuse_Tensor:$input, Suffuse_Tensor:$filter,
-    I64Attr:$channel_dim, DenseI64ArrayAttr:$extents), Plan_Scheme);
+    Optional<Suffuse_Tensor>:$taps, I64Attr:$channel_dim, DenseI64ArrayAttr:$extents), Plan_Scheme);
   let results = (outs Suffuse_Tensor:$result);
   let assemblyFormat =
-    "$input `,` $filter attr-dict `:` functional-type(operands, results)";
+    "operands attr-dict `:` functional-type(operands, results)";
   let extraClassDeclaration = [{
     /// Whether several tasks need the same element of the input.
     bool rereadsInput();
@@ -52,12 +54,13 @@ def Plan_MultiplyOp : Plan_Op<"multiply",
 
     Constraints: it is the first op of a kernel with five parallel dimensions and
     no swept ones; each list has an entry for each dimension that it describes;
-    the registers divide the tile.
+    the registers divide the tile; `taps` come with `winograd`.
   }];
-  let arguments = !con((ins Plan_Buffer:$filter), Plan_Scheme);
+  let arguments = !con((ins Plan_Buffer:$filter, Optional<Plan_Buffer>:$taps),
+                       Plan_Scheme);
   let results = (outs F32:$result);
   let regions = (region SizedRegion<1>:$input);
-  let assemblyFormat = "$filter attr-dict `:` type($filter) $input";
+  let assemblyFormat = "operands attr-dict `:` type(operands) $input";
   let extraClassDeclaration = [{
     /// A filter of so many stays in a core's own cache from task to task.
     static constexpr int64_t cachedFilterFloats = 40 << 10;

@@ -31,6 +31,8 @@ static std::optional<double> getNumber(Attribute attr) {
 static std::string spell(Attribute attr) {
   if (std::optional<double> number = getNumber(attr))
     return fmt::to_string(*number);
+  if (isa<UnitAttr>(attr))
+    return "null";
   std::string text;
   llvm::raw_string_ostream(text) << attr;
   return text;
@@ -88,6 +90,8 @@ public:
   }
 
   double getNumber(StringRef key, double usual, Range range) {
+    require(!isNull(key),
+            fmt::format("{} must be a number, but is null", key.str()));
     return findNumber(key, range).value_or(usual);
   }
 
@@ -104,7 +108,7 @@ public:
   template <typename Result = size_t>
   Result choose(StringRef key, ArrayRef<std::string_view> names,
                 Result usual = {}) {
-    if (!has(key))
+    if (!has(key) && !isNull(key))
       return usual;
     auto name = entries.getAs<StringAttr>(key);
     const auto *found =
@@ -179,8 +183,9 @@ static std::optional<double> findMu(Keys &keys) {
 static void readFlowMatch(Keys &keys, DiffusersConfig &config) {
   keys.requireOff({"use_karras_sigmas", "use_exponential_sigmas",
                    "use_beta_sigmas", "invert_sigmas", "stochastic_sampling"});
-  config.shiftTerminal = keys.getNumber("shift_terminal", 0, {0, 1});
+  config.shiftTerminal = keys.findNumber("shift_terminal", {0, 1}).value_or(0);
   config.hasEvenSigmas = keys.getFlag("even_sigmas");
+  config.lowestSigma = keys.findNumber("lowest_sigma", {0, 1});
   config.isDynamic = keys.getFlag("use_dynamic_shifting");
   if (!config.isDynamic) {
     config.shift = keys.getNumber("shift", 1, positive);
@@ -188,7 +193,10 @@ static void readFlowMatch(Keys &keys, DiffusersConfig &config) {
   }
   std::optional<double> mu = findMu(keys);
   keys.require(mu.has_value(),
-               "use_dynamic_shifting needs mu or image_seq_len");
+               fmt::format("use_dynamic_shifting needs mu or image_seq_len, "
+                           "and {}",
+                           DiffusersConfig::evenSigmasAdvice));
+  config.lacksSpacing = keys.has("image_seq_len") && !keys.has("even_sigmas");
   bool isLinear =
       keys.choose("time_shift_type", {"exponential", "linear"}) == 1;
   config.shift = isLinear ? mu.value_or(1) : std::exp(mu.value_or(0));
@@ -282,7 +290,10 @@ static void readMultistep(Keys &keys, DiffusersConfig &config) {
   config.shift = keys.getNumber("flow_shift", 1, positive);
   if (keys.getFlag("use_dynamic_shifting")) {
     keys.choose("time_shift_type", {"exponential"});
-    if (std::optional<double> mu = findMu(keys))
+    std::optional<double> mu = findMu(keys);
+    keys.require(mu || !isUniPc,
+                 "use_dynamic_shifting needs mu or image_seq_len");
+    if (mu)
       config.shift = std::exp(*mu);
   }
 
@@ -300,8 +311,9 @@ static void readMultistep(Keys &keys, DiffusersConfig &config) {
   keys.requireOff({"use_lu_lambdas"});
   keys.requireOff({"lambda_min_clipped"}, -HUGE_VAL);
   // Only the learned ones would change anything.
-  keys.choose("variance_type", {"fixed_small", "fixed_small_log", "fixed_large",
-                                "fixed_large_log"});
+  if (keys.has("variance_type"))
+    keys.choose("variance_type", {"fixed_small", "fixed_small_log",
+                                  "fixed_large", "fixed_large_log"});
   config.takesEulerLast = keys.getFlag("euler_at_final");
   config.isSde =
       keys.choose("algorithm_type", {"dpmsolver++", "sde-dpmsolver++"}) == 1;

@@ -14,6 +14,11 @@ struct DiffusersConfig {
   enum class Spacing { Linspace, Leading, Trailing };
   enum class Target { Epsilon, Sample, Velocity, Flow };
 
+  static constexpr std::string_view evenSigmasAdvice =
+      "even_sigmas: true if the pipeline passes sigmas from 1 to 1/steps, as "
+      "Flux's and Qwen-Image's do, and false if it passes none, as Stable "
+      "Diffusion 3's does";
+
   /// Reports the first key that is at fault or that we do not implement.
   static std::optional<DiffusersConfig>
   read(DictionaryAttr entries, function_ref<InFlightDiagnostic()> emitError);
@@ -43,6 +48,10 @@ struct DiffusersConfig {
   double shift = 1;
   double shiftTerminal = 0;
   bool isDynamic = false, hasEvenSigmas = false;
+  /// Where the spacing ends, before the shift. `set_shift` leaves it as it was.
+  std::optional<double> lowestSigma;
+  /// Whether it follows a pipeline, but does not say what sigmas that passes.
+  bool lacksSpacing = false;
 
   std::optional<double> clipRange;
   bool endsWithFullSignal = true, hasLargeVariance = false;

@@ -97,8 +97,13 @@ LogicalResult TimestepsOp::verify() {
   if (steps < 1)
     return emitOpError("needs at least one step, but got ") << steps;
   int64_t most = maxSteps;
-  if (auto diffusers = dyn_cast<DiffusersAttr>(getScheduler()))
-    most = diffusers.read().getMostSteps().value_or(most);
+  if (auto diffusers = dyn_cast<DiffusersAttr>(getScheduler())) {
+    DiffusersConfig config = diffusers.read();
+    if (config.lacksSpacing && !getSigmas())
+      return emitOpError("needs, beside image_seq_len, ")
+             << StringRef(DiffusersConfig::evenSigmasAdvice);
+    most = config.getMostSteps().value_or(most);
+  }
   if (steps > most)
     return emitOpError("takes at most ") << most << " steps, but got " << steps;
   if (getSigmas() && !isFlowMatching(getScheduler()))

@@ -84,6 +84,11 @@ CompileResult compile(std::string_view source,
 std::string printAfter(std::string_view source, std::string_view phase,
                        const CompileOptions &options = {});
 
+/// Throws a `CompileError` at the op, if the result for one example depends on
+/// another. The arguments that have examples are those that a layout splits,
+/// along dimension 0 and best with one example for each rank.
+void checkBatch(std::string_view source);
+
 } // namespace suffuse
 
 #endif // SUFFUSE_COMPILER_H

@@ -46,7 +46,7 @@ public:
 struct Meeting {
   /// What all are about to do, as in "start a call".
   std::string purpose;
-  /// Names, as in "the seed", with the values that all must have.
+  /// Names, as in "the seed", with values. All who have a name must agree.
   std::vector<std::pair<std::string, std::string>> terms;
   /// Any bytes. Rank 0 gets those of all, and so do the others if they share.
   std::string note;

@@ -56,11 +56,11 @@ struct Part {
 
 /// What the processes of a job pass for a tensor. All must say the same.
 enum class Holding : uint8_t {
-  /// Each has it whole. As inputs, they must be equal.
+  /// Each has it whole. Inputs that are not equal fail the call.
   Whole,
   /// Rank 0 has it whole, and the others' bytes are ignored.
   Root,
-  /// Each has its own `Part`.
+  /// Each has its own `Part`. Inputs must be equal where their parts overlap.
   Part,
 };
 
@@ -92,10 +92,14 @@ struct BasicTensor {
 using InputTensor = BasicTensor<const std::byte>;
 using OutputTensor = BasicTensor<std::byte>;
 
-/// The value of a weight, in host memory.
+/// The value of a weight.
 struct WeightTensor {
   Port port;
+  /// In host memory.
   std::span<const std::byte> bytes;
+  /// In place of `bytes`: fills memory with them, on any thread and perhaps
+  /// more than once, until `setWeights` returns.
+  std::function<void(std::span<std::byte>)> read = nullptr;
 };
 
 struct LoadOptions {
@@ -164,7 +168,7 @@ public:
 
   /// Reads a safetensors file and computes all that depends on weights alone.
   /// Needed before `run` unless there are no weights, and may be repeated. The
-  /// file stays mapped: replace it if you must, but do not write into it.
+  /// ranks keep what they need, so the file may change afterwards.
   void loadWeights(const std::filesystem::path &path);
   /// The same from memory, which ranks may read in place: keep it alive and
   /// unchanged until other weights have replaced these.

@@ -11,7 +11,7 @@ add_custom_target(SuffuseSchema DEPENDS Bundle_generated.h)
 
 add_library(SuffuseBundle STATIC
   Explain.cpp
-  Files.cpp
+  FileNames.cpp Files.cpp
   Format.cpp
   Processor.cpp
   Report.cpp

@@ -1,4 +1,4 @@
-//===- Files.cpp - Reads whole files, and writes them whole or not at all -===//
+//===- Files.cpp - Reads files, and writes them whole or not at all -------===//
 
 #include "lib/Bundle/Files.h"
 
@@ -6,11 +6,11 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <random>
@@ -40,44 +40,61 @@ bool FileDescriptor::write(std::span<const uint8_t> bytes) const {
   return true;
 }
 
-MappedFile::MappedFile(const fs::path &path) {
-  FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+InputFile::InputFile(const fs::path &path)
+    : path(path), file(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
   struct stat status{};
   if (file.get() < 0 || fstat(file.get(), &status) != 0)
     failTo("read", path);
   if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode))
     fail("cannot read '{}': it is a device, not a file", path.string());
-
-  if (S_ISREG(status.st_mode) && status.st_size > 0) {
-    void *start =
-        mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
-    if (start == MAP_FAILED)
-      failTo("read", path);
-    bytes = {static_cast<const uint8_t *>(start),
-             static_cast<size_t>(status.st_size)};
+  size = status.st_size;
+  modified = status.st_mtim;
+  if (S_ISREG(status.st_mode) && size > 0)
     return;
-  }
+
+  contents.emplace();
   std::array<uint8_t, 1 << 16> block;
-  while (ssize_t count = read(file.get(), block.data(), block.size())) {
+  while (ssize_t count = ::read(file.get(), block.data(), block.size())) {
     if (count < 0)
       failTo("read", path);
-    copy.insert(copy.end(), block.begin(), block.begin() + count);
+    contents->insert(contents->end(), block.begin(), block.begin() + count);
   }
-  bytes = copy;
+  size = std::ssize(*contents);
 }
 
-MappedFile::~MappedFile() {
-  if (bytes.data() != copy.data())
-    munmap(const_cast<uint8_t *>(bytes.data()), bytes.size());
-}
+InputFile::InputFile(std::span<const uint8_t> bytes)
+    : file(-1), size(std::ssize(bytes)),
+      contents(std::in_place, bytes.begin(), bytes.end()) {}
 
-void MappedFile::release(std::span<const std::byte> part) const {
-  if (bytes.data() == copy.data() || part.empty())
+void InputFile::read(int64_t offset, std::span<std::byte> target) const {
+  if (contents) {
+    std::ranges::copy(
+        std::as_bytes(std::span(*contents)).subspan(offset, target.size()),
+        target.begin());
     return;
-  size_t begin = part.data() - std::as_bytes(bytes).data();
-  size_t intoPage = begin % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<uint8_t *>(bytes.data()) + begin - intoPage,
-          part.size() + intoPage, MADV_DONTNEED);
+  }
+  for (ssize_t count = 1; count > 0 && !target.empty(); offset += count) {
+    count = pread(file.get(), target.data(), target.size(), offset);
+    if (count < 0)
+      failTo("read", path);
+    target = target.subspan(count);
+  }
+  // A write changes the time first, so this sees any that the read could have.
+  struct stat status{};
+  if (fstat(file.get(), &status) != 0)
+    failTo("read", path);
+  if (!target.empty() || status.st_size != size ||
+      status.st_mtim.tv_sec != modified.tv_sec ||
+      status.st_mtim.tv_nsec != modified.tv_nsec)
+    fail("cannot read '{}': it has been written to since it was opened; load "
+         "it again",
+         path.string());
+}
+
+std::vector<uint8_t> InputFile::readFirst(int64_t count) const {
+  std::vector<uint8_t> bytes(std::min(count, size));
+  read(0, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
 }
 
 /// The regular file, existing or not, that `path` leads to. There is none for a

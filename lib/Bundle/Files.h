@@ -1,9 +1,10 @@
-//===- Files.h - Reads whole files, and writes them whole or not at all ---===//
+//===- Files.h - Reads files, and writes them whole or not at all ---------===//
 
 #ifndef SUFFUSE_LIB_BUNDLE_FILES_H
 #define SUFFUSE_LIB_BUNDLE_FILES_H
 
 #include <cstdint>
+#include <ctime>
 #include <filesystem>
 #include <optional>
 #include <span>
@@ -27,21 +28,27 @@ private:
   int descriptor;
 };
 
-/// The contents of a file: mapped, or read where it is a pipe.
-class MappedFile {
+/// A file that stays open, so that replacing or removing it changes nothing. It
+/// is read and not mapped, since someone may also write into it.
+class InputFile {
 public:
-  explicit MappedFile(const std::filesystem::path &path);
-  MappedFile(const MappedFile &) = delete;
-  MappedFile &operator=(const MappedFile &) = delete;
-  ~MappedFile();
+  /// A pipe is read whole at once.
+  explicit InputFile(const std::filesystem::path &path);
+  explicit InputFile(std::span<const uint8_t> bytes);
 
-  std::span<const uint8_t> getBytes() const { return bytes; }
-  /// Takes `part` out of the process's resident memory until it is next read.
-  void release(std::span<const std::byte> part) const;
+  int64_t getSize() const { return size; }
+  /// Throws if the file has changed since it was opened. Threads may share it.
+  void read(int64_t offset, std::span<std::byte> target) const;
+  /// The first `count` bytes, or all if there are fewer.
+  std::vector<uint8_t> readFirst(int64_t count = INT64_MAX) const;
 
 private:
-  std::span<const uint8_t> bytes;
-  std::vector<uint8_t> copy;
+  std::filesystem::path path;
+  FileDescriptor file;
+  int64_t size = 0;
+  timespec modified{};
+  /// What a pipe has given.
+  std::optional<std::vector<uint8_t>> contents;
 };
 
 /// Several files that appear together. Each is written under a temporary name

@@ -44,6 +44,16 @@ std::vector<uint8_t> encodeBundle(const fb::BundleT &bundle) {
   return bytes;
 }
 
+std::vector<uint8_t> readBundle(const InputFile &file) {
+  std::vector<uint8_t> first = file.readFirst(sizeof(Header));
+  if (first.size() < magic.size() ||
+      !std::ranges::equal(std::span(first).first(magic.size()), magic))
+    return first;
+  if (file.getSize() >= FLATBUFFERS_MAX_BUFFER_SIZE)
+    fail("the bundle is malformed: it is larger than 2 GiB");
+  return file.readFirst();
+}
+
 static std::span<const uint8_t> findPayload(std::span<const uint8_t> bytes) {
   refuseLfsPointer(bytes);
   if (bytes.empty())

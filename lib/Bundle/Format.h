@@ -10,6 +10,7 @@
 #define SUFFUSE_LIB_BUNDLE_FORMAT_H
 
 #include "lib/Bundle/Bundle_generated.h"
+#include "lib/Bundle/Files.h"
 
 #include <cstdint>
 #include <memory>
@@ -19,6 +20,9 @@
 namespace suffuse {
 
 std::vector<uint8_t> encodeBundle(const fb::BundleT &bundle);
+
+/// What `decodeBundle` needs of a file, which is little if it is no bundle.
+std::vector<uint8_t> readBundle(const InputFile &file);
 
 /// Throws unless `bytes` are a whole, unaltered and consistent bundle that this
 /// processor can run.

@@ -242,8 +242,10 @@ private:
     const fb::BufferT &lhs = checkRead(matmul.lhs),
                       &rhs = checkRead(matmul.rhs),
                       &result = checkWritten(matmul.result);
+    checkLibraryType(rhs, lhs.dtype);
+    if (result.dtype != fb::DType::F32)
+      checkLibraryType(lhs, result.dtype);
     for (const fb::BufferT *buffer : {&lhs, &rhs, &result}) {
-      checkLibraryType(*buffer, result.dtype);
       require(buffer->shape.size() == 3,
               "a matmul needs buffers of three dimensions");
       require(isDense(*buffer, {0, 1, 2}) ||

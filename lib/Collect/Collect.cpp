@@ -52,11 +52,15 @@ static void shareMoments(graph::NormOp op, const dist::MeshInfo &mesh) {
 static void widenPartial(Operation *op, const dist::MeshInfo &mesh) {
   OpBuilder builder(op);
   graph::GraphBuilder b(builder, op->getLoc());
-  if (!mesh.resolve(op->getResult(0).getType()).isPartial())
+  Value result = op->getResult(0);
+  if (!mesh.resolve(result.getType()).isPartial() ||
+      !isNarrowFloat(elementOf(result)))
     return;
-  Value wide = b.recreateWide(op);
-  if (!wide)
-    return;
+  // No library gives the wide sums of a narrow convolution.
+  Value wide = isa<graph::ConvOp>(op)
+                   ? b.recreateWide(op)
+                   : b.recreate(op, op->getOperands(),
+                                typeOf(result).clone(builder.getF32Type()));
   for (Operation *reshard : llvm::make_early_inc_range(op->getUsers())) {
     Value narrow = reshard->getResult(0);
     builder.setInsertionPoint(reshard);

@@ -63,6 +63,13 @@ public:
     return text;
   }
 
+  void checkBatch() {
+    runUntil(Phase::Simplify);
+    PassManager passes(module.getContext());
+    passes.addPass(createCheckBatchPass());
+    source.check(passes.run(module));
+  }
+
   fb::BundleT compile() {
     runUntil(Phase::Emit);
     fb::BundleT bundle = writeBundle(module);
@@ -129,4 +136,8 @@ std::string suffuse::printAfter(std::string_view source, std::string_view phase,
   runOnDeepStack(
       [&] { text = Compilation(source, options).printAfter(phase); });
   return text;
+}
+
+void suffuse::checkBatch(std::string_view source) {
+  runOnDeepStack([&] { Compilation(source, {}).checkBatch(); });
 }

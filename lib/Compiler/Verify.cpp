@@ -31,7 +31,7 @@ static std::optional<Phase> getRemover(Operation *op) {
       isa<graph::WeightOp, graph::NormOp, graph::MomentsOp, graph::TakeRowsOp>(
           op))
     return Phase::Localise;
-  if (isFusible(op) || isa<graph::AttentionOp>(op))
+  if (isFusible(op) || isa<graph::AttentionOp, graph::ScatterOp>(op))
     return Phase::Fuse;
   if (hasTensors(op) || isa<graph::GraphDialect>(op->getDialect()))
     return Phase::Plan;

@@ -10,6 +10,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/Path.h"
 
 #include <fmt/format.h>
 
@@ -28,12 +29,16 @@ static fb::DType getDType(Type type) {
   return element.isInteger(32) ? fb::DType::I32 : fb::DType::I64;
 }
 
-/// The line that the op was written on, rather than that of a call to it.
+/// The line that the op was written on, rather than that of a call to it. A
+/// bundle is shared, so it does not name the folders of this machine.
 static std::string describe(Location loc) {
   auto line = loc->findInstanceOf<FileLineColLoc>();
-  return line ? fmt::format("{}:{}:{}", line.getFilename().str(),
-                            line.getLine(), line.getColumn())
-              : "an unknown place";
+  if (!line)
+    return "an unknown place";
+  StringRef file = line.getFilename();
+  if (llvm::sys::path::is_absolute(file))
+    file = llvm::sys::path::filename(file);
+  return fmt::format("{}:{}:{}", file.str(), line.getLine(), line.getColumn());
 }
 
 template <typename T>
@@ -54,7 +59,7 @@ public:
           .Case([&](dist::OutputOp port) { declarePort(port, bundle.outputs); })
           .Case([&](dist::WeightOp port) { declarePort(port, bundle.weights); })
           .Case<dist::RouteOp, plan::ConstantOp, plan::KernelOp,
-                plan::AttentionOp, plan::TableOp>(
+                plan::AttentionOp, plan::ScatterOp, plan::TableOp>(
               [&](auto concrete) { declare(concrete); });
     for (func::FuncOp function : module.getOps<func::FuncOp>())
       writeProgram(function);
@@ -124,6 +129,7 @@ private:
           return llvm::any_of(buffer.getUsers(), llvm::IsaPred<plan::StoreOp>);
         });
   }
+  void declare(plan::ScatterOp op) { declareKernel(op).results = 1; }
   void declare(plan::AttentionOp op) {
     fb::KernelT &kernel = declareKernel(op);
     kernel.results = 1;

@@ -84,6 +84,18 @@ void ExprEmitter::forEachTask(function_ref<void(Expr)> inside) {
   });
 }
 
+void ExprEmitter::emitIf(Expr condition, function_ref<void()> then,
+                         function_ref<void()> otherwise) {
+  auto branch = scf::IfOp::create(b, condition.getValue(), bool(otherwise));
+  OpBuilder::InsertionGuard restore(b);
+  b.setInsertionPoint(branch.thenYield());
+  then();
+  if (otherwise) {
+    b.setInsertionPoint(branch.elseYield());
+    otherwise();
+  }
+}
+
 Expr ExprEmitter::load(Value buffer, Expr offset) {
   auto offsets = dyn_cast<VectorType>(offset.getValue().getType());
   if (!offsets)
@@ -108,8 +120,8 @@ Expr ExprEmitter::getZeros(int64_t count) {
 }
 
 Expr ExprEmitter::read(Value buffer, Expr offset, int64_t count) {
-  return wrap(vector::LoadOp::create(b, VectorType::get(count, b.getF32Type()),
-                                     buffer, toIndex(offset)));
+  auto type = VectorType::get(count, getElementTypeOrSelf(buffer));
+  return wrap(vector::LoadOp::create(b, type, buffer, toIndex(offset)));
 }
 
 void ExprEmitter::write(Value buffer, Expr offset, Expr vector) {

@@ -6,6 +6,8 @@
 #include "dialects/Common.h"
 #include "lib/Emit/Math/Expr.h"
 
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+
 namespace suffuse {
 
 /// Numbers are i64 and f32, as scalars or as vectors.
@@ -33,13 +35,21 @@ protected:
   void forEach(Expr end, int64_t step, function_ref<void(Expr)> inside);
   /// Loops over the range that a CPU kernel is called with.
   void forEachTask(function_ref<void(Expr)> inside);
+  /// On a GPU: the number of the thread or of its block.
+  template <typename OpTy>
+  Expr getId() {
+    return wrap(OpTy::create(b, gpu::Dimension::x))
+        .template cast<arith::IndexCastOp>(b.getI64Type());
+  }
+  void emitIf(Expr condition, function_ref<void()> then,
+              function_ref<void()> otherwise = nullptr);
 
   /// The element, or for a vector of offsets the elements, as they are stored.
   Expr load(Value buffer, Expr offset);
   /// Stack memory for floats, which starts on a cache line.
   Value allocate(int64_t floats);
   Expr getZeros(int64_t count);
-  /// `count` neighbouring floats, as a vector.
+  /// `count` neighbouring elements, as a vector.
   Expr read(Value buffer, Expr offset, int64_t count);
   void write(Value buffer, Expr offset, Expr vector);
   /// Takes as many vectors as each has lanes, which is a power of two.

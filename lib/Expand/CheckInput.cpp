@@ -16,7 +16,6 @@ namespace suffuse {
 using namespace suffuse;
 
 static bool hasTooManyElements(Type type) {
-  constexpr int64_t maxElements = int64_t{1} << 40;
   auto tensor = dyn_cast<RankedTensorType>(type);
   int64_t count = 1;
   return tensor && llvm::any_of(tensor.getShape(), [&](int64_t extent) {

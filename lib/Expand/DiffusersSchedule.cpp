@@ -72,6 +72,8 @@ Term DiffusersSchedule::getFlowSigma(Term index) {
     Term lowest = 1.0 / config.trainSteps;
     if (config.hasEvenSigmas)
       lowest = 1 / table.steps;
+    else if (config.lowestSigma)
+      lowest = *config.lowestSigma;
     // So a static shift acts twice on the low end, as in diffusers.
     else if (!config.isDynamic)
       lowest = warp(1.0 / config.trainSteps, config.shift);
@@ -89,6 +91,13 @@ Term DiffusersSchedule::getSigmaOfStep(Term index) {
   Term steps = table.steps;
   if (config.kind == Config::Kind::FlowMatch)
     return getFlowSigma(index);
+  if (config.hasFlowSigmas && config.kind == Config::Kind::UniPc) {
+    // It starts just below 1, where the signal's logarithm is finite.
+    constexpr double margin = 1e-6;
+    Term sigma = warp(linspace(1, 1.0 / config.trainSteps, steps + 1, index),
+                      config.shift);
+    return select(equal(index, 0), sigma - margin, sigma);
+  }
   if (config.hasFlowSigmas)
     return warp(
         1 - linspace(1, 1.0 / config.trainSteps, steps + 1, steps - index),

@@ -75,7 +75,6 @@ public:
 
 private:
   void checkTimes(Operation *op) {
-
     auto timesteps = dyn_cast<sampler::TimestepsOp>(op);
     if (Value sigmas = timesteps ? timesteps.getSigmas() : Value()) {
       requireFalling(b, sigmas, "sigmas", 1, 0);
@@ -92,8 +91,8 @@ private:
         .Case<sampler::FirstTimeOp, sampler::ScheduleOp, sampler::NoiseOp,
               sampler::SampleTimeOp, sampler::LossWeightOp,
               sampler::InitLatentsOp, sampler::AddNoiseOp,
-              sampler::CoefficientOp, sampler::DenoiserOp, graph::ReduceOp>(
-            [&](auto concrete) { return expand(concrete); })
+              sampler::CoefficientOp, sampler::DenoiserOp, graph::ReduceOp,
+              graph::ScatterOp>([&](auto concrete) { return expand(concrete); })
         .Default(Value());
   }
 
@@ -195,6 +194,12 @@ private:
                            b.widen(op.getInput()), op.getDims());
     int64_t terms = countOf(op.getInput()) / countOf(op);
     return isMean ? b.div(total, b.constant(terms, total)) : total;
+  }
+
+  /// Narrow updates are combined in f32, and rounded once.
+  Value expand(graph::ScatterOp op) {
+    return op.getKind() == graph::Update::Replace ? Value()
+                                                  : b.recreateWide(op);
   }
 
   Value scaleSamples(Value tensor, Value factors) {

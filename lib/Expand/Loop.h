@@ -33,7 +33,8 @@ public:
   Value callModel(Value x, ArrayRef<Term> times);
   /// This step's normal noise, recorded or drawn.
   Value getNoise();
-  /// The table's `scalar`, as a tensor with the type of `like`.
+  /// The table's `scalar`, as a tensor of one f64 or with the type of `like`.
+  Value read(Term scalar);
   Value read(Term scalar, Value like);
   /// The sum of tensors, each times a scalar of the table.
   Value combine(ArrayRef<std::pair<Value, Term>> terms);
@@ -49,7 +50,6 @@ private:
   void checkSteps();
   StepState buildStep(const StepState &state);
   StepState buildStepUnlessSkipped(const StepState &state);
-  Value read(Term scalar);
   Value put(Value stack, Value value, Term slot);
 
   Value row;

@@ -83,8 +83,20 @@ private:
     Term isActive = (level >= churn.low) & (level <= churn.high);
     Term deviation =
         select(isActive & unequal(t, 0), sqrt(variance) * churn.noise, 0);
-    return {b.add(x, loop.combine({{loop.getNoise(), deviation}})),
-            select(isActive, earlier, t)};
+    Term time = select(isActive, earlier, t);
+    // The verifier knows how far the other levels reach.
+    if (churn.levelInverse ||
+        (churn.isInSigma && isa<sampler::CustomAttr>(loop.op.getScheduler())))
+      requireReachable(time + deviation, level, raised);
+    return {b.add(x, loop.combine({{loop.getNoise(), deviation}})), time};
+  }
+
+  void requireReachable(Term outcome, Term level, Term raised) {
+    auto read = [&](Term scalar) { return Term(b, loop.read(scalar)); };
+    require(b, abs(read(outcome)) < HUGE_VAL,
+            "churn raises the noise level from {} to {}, which no time has; "
+            "lower S_max or S_churn",
+            {read(level), read(raised)});
   }
 
   /// dx/dt.

@@ -86,15 +86,15 @@ public:
   void visit(Operation *op) {
     if (isa<CheckOp, dist::StageOp>(op))
       return growAll(op);
-    Value result =
-        TypeSwitch<Operation *, Value>(op)
-            .Case<ReshapeOp, TransposeOp, BroadcastOp, SliceOp, ResizeOp,
-                  ReverseOp, GatherOp, ConcatOp, ReduceOp, NormOp, MomentsOp,
-                  MatmulOp, ConvOp, AttentionOp, PutRowsOp, dist::ConstrainOp>(
-                [&](auto concrete) { return build(concrete); })
-            .Default([&](Operation *) {
-              return isElementwise(op) ? grow(op) : Value();
-            });
+    Value result = TypeSwitch<Operation *, Value>(op)
+                       .Case<ReshapeOp, TransposeOp, BroadcastOp, SliceOp,
+                             ResizeOp, ReverseOp, GatherOp, ScatterOp, ConcatOp,
+                             ReduceOp, NormOp, MomentsOp, MatmulOp, ConvOp,
+                             AttentionOp, PutRowsOp, dist::ConstrainOp>(
+                           [&](auto concrete) { return build(concrete); })
+                       .Default([&](Operation *) {
+                         return isElementwise(op) ? grow(op) : Value();
+                       });
     bind(op->getResult(0), result ? result : unroll(op));
   }
 
@@ -212,6 +212,10 @@ private:
 
   Value build(GatherOp op) {
     int64_t dim = op.getDim();
+    if (op.getAlong())
+      return b.create<GatherOp>(getStackedType(op), getStacked(op.getInput()),
+                                getStacked(op.getIndices()), dim + 1,
+                                /*along=*/true);
     if (!varies(op.getIndices())) {
       if (dim > 0)
         return growExcept(op, &op.getIndicesMutable());
@@ -231,6 +235,20 @@ private:
     return b.transpose(
         b.create<GatherOp>(typeOf(op).clone(shape), input, indices, dim),
         order);
+  }
+
+  Value build(ScatterOp op) {
+    int64_t dim = op.getDim() + 1;
+    Value updates = getStacked(op.getUpdates());
+    Value indices = getShared(op.getIndices());
+    if (op.hasIndexForEach())
+      indices = getStacked(op.getIndices());
+    else if (varies(op.getIndices()))
+      indices =
+          b.broadcast(getStacked(op.getIndices()), shapeOf(updates), {0, dim});
+    return b.create<ScatterOp>(getStackedType(op), op.getKind(),
+                               getStacked(op.getInput()), indices, updates,
+                               dim);
   }
 
   /// The examples' inputs end to end, and indices into that.

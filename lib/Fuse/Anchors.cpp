@@ -49,8 +49,12 @@ static bool isWork(Operation *op) {
 
 static bool needsMemory(OpOperand &use) {
   Operation *user = use.getOwner();
+  // A long join goes level by level, or each element would try all inputs.
+  if (auto part = use.get().getDefiningOp<graph::ConcatOp>();
+      part && isa<graph::ConcatOp>(user))
+    return part.getInputs().size() == graph::maxJoined;
   if (auto product = dyn_cast<plan::ProductOp>(user))
-    return &use == &product.getFilterMutable() || product.rereadsInput();
+    return &use != &product.getInputMutable() || product.rereadsInput();
   return !isFusible(user) ||
          (isa<graph::GatherOp>(user) && use.getOperandNumber() == 0);
 }
@@ -131,7 +135,8 @@ SmallVector<Anchors::Read> Anchors::getReads(Value anchor,
     IndexSpace inner(space.context, shapeOf(input));
     reads = isLeaf(input) ? SmallVector<Read>{{input}}
                           : getReads(input, inner, inner.getPoint());
-    reads.push_back({product.getFilter()});
+    for (Value filter : product->getOperands().drop_front())
+      reads.push_back({filter});
     for (Read &read : reads)
       read.offset = AffineExpr();
     return reads;

@@ -4,11 +4,12 @@
 //  2. Gather them in groups that share an iteration space (Groups.h).
 //  3. Describe each group as a kernel (KernelBuilder.h), unless an equal one
 //     exists, in this function or another.
-//  4. Put dispatches and aliases in place of all fusible ops. Attention is a
-//     kernel by itself.
+//  4. Put dispatches and aliases in place of all fusible ops. Attention and
+//     scatters are kernels by themselves.
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Graph/Builder.h"
 #include "lib/Fuse/KernelBuilder.h"
 #include "lib/Passes.h"
 
@@ -50,27 +51,49 @@ private:
 };
 } // namespace
 
-static void dispatchAttention(graph::AttentionOp op, KernelLibrary &library) {
+static Operation *describeKernel(graph::AttentionOp op) {
   auto describe = [](Value value) {
     return value ? TypeAttr::get(plan::getBufferType(
                        elementOf(value), shapeOf(value), plan::getOrder(value)))
                  : TypeAttr();
   };
   OpBuilder builder(op.getContext());
-  Operation *kernel = plan::AttentionOp::create(
+  return plan::AttentionOp::create(
       builder, op.getLoc(), builder.getStringAttr(""), describe(op.getQuery()),
       describe(op.getKey()), describe(op.getValue()), describe(op.getMask()),
       op.getUpto() ? builder.getUnitAttr() : UnitAttr(),
       describe(op.getState()), describe(op), op.getScaleAttr(),
       /*tasks=*/nullptr, /*threads=*/nullptr);
-  builder.setInsertionPoint(op);
-  auto dispatch = plan::DispatchOp::create(
-      builder, op.getLoc(), op.getType(),
-      library.add(kernel, op->getParentOfType<func::FuncOp>()),
-      op.getOperands());
-  plan::setOrder(dispatch.getResult(0), plan::getOrder(op));
-  op->replaceAllUsesWith(dispatch);
-  op.erase();
+}
+
+static Operation *describeKernel(graph::ScatterOp op) {
+  auto describe = [dim = op.getDim()](Value value) {
+    ArrayRef<int64_t> shape = shapeOf(value);
+    return MemRefType::get({product(shape.take_front(dim)), shape[dim],
+                            product(shape.drop_front(dim + 1))},
+                           elementOf(value));
+  };
+  Value indices = op.getIndices();
+  OpBuilder builder(op.getContext());
+  return plan::ScatterOp::create(
+      builder, op.getLoc(), "", op.getKind(), describe(op),
+      op.hasIndexForEach()
+          ? describe(indices)
+          : MemRefType::get(shapeOf(indices), elementOf(indices)),
+      /*tasks=*/nullptr, /*threads=*/nullptr);
+}
+
+/// For an op that is a kernel by itself.
+template <typename OpTy>
+static void dispatchEach(func::FuncOp function, KernelLibrary &library) {
+  graph::replaceEach<OpTy>(function, [&](graph::GraphBuilder &b, OpTy op) {
+    Value result = b.create<plan::DispatchOp>(
+                        op.getType(), library.add(describeKernel(op), function),
+                        op.getOperands())
+                       .getResult(0);
+    plan::setOrder(result, plan::getOrder(op));
+    return result;
+  });
 }
 
 static void fuse(func::FuncOp function, KernelLibrary &library,
@@ -111,7 +134,8 @@ static void fuse(func::FuncOp function, KernelLibrary &library,
   }
   for (Operation *op : llvm::reverse(fused))
     op->erase();
-  function.walk([&](graph::AttentionOp op) { dispatchAttention(op, library); });
+  dispatchEach<graph::AttentionOp>(function, library);
+  dispatchEach<graph::ScatterOp>(function, library);
 }
 
 namespace {

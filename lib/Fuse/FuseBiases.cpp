@@ -4,11 +4,19 @@
 // projection and attention. Activations stay in our kernels, whose error is
 // known and is the CPU's.
 //
+// The library rounds once, after the bias. That is what a wide product, a sum
+// and a cast ask for, so it takes the cast too. A narrow product and a sum ask
+// for two roundings. Leaving one out is allowed in bf16, but in f16 it would
+// decide what overflows.
+//
 //===----------------------------------------------------------------------===//
 
 #include "dialects/Graph/Builder.h"
 #include "dialects/Plan/MemoryOrder.h"
 #include "lib/Passes.h"
+
+#include "mlir/IR/PatternMatch.h"
+#include "mlir/Transforms/RegionUtils.h"
 
 namespace suffuse {
 #define GEN_PASS_DEF_FUSEBIASESPASS
@@ -29,23 +37,44 @@ static Value findRow(Value value) {
   return isRow ? row : Value();
 }
 
-static void fuseBias(MatmulOp op) {
-  if (!op->hasOneUse() || countOf(op.getLhs()) == 0 || rankOf(op.getRhs()) != 2)
+/// The only user of `value`, if that is an `OpTy` that could take its place.
+template <typename OpTy>
+static OpTy findFollower(Value value) {
+  auto user = value.hasOneUse() ? dyn_cast<OpTy>(*value.user_begin()) : OpTy();
+  bool fits = user && user->getBlock() == value.getParentBlock() &&
+              plan::isSameOrder(shapeOf(value), plan::getOrder(user),
+                                plan::getOrder(value));
+  return fits ? user : OpTy();
+}
+
+static void fuseEpilogue(MatmulOp op) {
+  SmallVector<Operation *> fused = {op};
+  Value bias;
+  if (auto sum = findFollower<arith::AddFOp>(op);
+      sum && rankOf(op.getRhs()) == 2 && !elementOf(op).isF16())
+    if ((bias = findRow(sum.getLhs() == op ? sum.getRhs() : sum.getLhs())))
+      fused.push_back(sum);
+
+  Type narrow = elementOf(op.getLhs());
+  auto widened = bias ? bias.getDefiningOp<arith::ExtFOp>() : arith::ExtFOp();
+  if (auto cast = findFollower<arith::TruncFOp>(fused.back()->getResult(0));
+      cast && elementOf(cast) == narrow &&
+      (!bias || (widened && elementOf(widened.getIn()) == narrow))) {
+    bias = bias ? widened.getIn() : Value();
+    fused.push_back(cast);
+  }
+  if (fused.size() == 1)
     return;
-  auto sum = dyn_cast<arith::AddFOp>(*op->user_begin());
-  if (!sum || sum->getBlock() != op->getBlock() ||
-      !plan::isSameOrder(shapeOf(op), plan::getOrder(sum), plan::getOrder(op)))
-    return;
-  Value bias = findRow(sum.getLhs() == op ? sum.getRhs() : sum.getLhs());
-  if (!bias)
-    return;
-  OpBuilder builder(sum);
-  sum.replaceAllUsesWith(plan::LinearOp::create(builder, op.getLoc(),
-                                                op.getType(), op.getLhs(),
-                                                op.getRhs(), bias)
-                             .getResult());
-  sum.erase();
-  op.erase();
+
+  OpBuilder builder(fused.back());
+  GraphBuilder b(builder, op.getLoc());
+  Value result = fused.back()->getResult(0);
+  result.replaceAllUsesWith(
+      bias ? b.create<plan::LinearOp>(result.getType(), op.getLhs(),
+                                      op.getRhs(), bias)
+           : b.recreate(op, op->getOperands(), result.getType()));
+  for (Operation *each : llvm::reverse(fused))
+    each->erase();
 }
 
 namespace {
@@ -53,7 +82,10 @@ struct FuseBiases : suffuse::impl::FuseBiasesPassBase<FuseBiases> {
   void runOnOperation() override {
     SmallVector<MatmulOp> products;
     getOperation().walk([&](MatmulOp op) { products.push_back(op); });
-    llvm::for_each(products, fuseBias);
+    llvm::for_each(products, fuseEpilogue);
+    // A bias that is left widened would be prepared for nothing.
+    IRRewriter rewriter(&getContext());
+    std::ignore = runRegionDCE(rewriter, getOperation()->getRegions());
   }
 };
 } // namespace

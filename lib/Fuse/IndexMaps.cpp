@@ -75,9 +75,10 @@ Index IndexSpace::getOperandIndex(OpOperand &operand,
           source[dim] = shape[dim] - 1 - source[dim];
       })
       .Case([&](GatherOp op) {
-        size_t dim = op.getDim(), count = rankOf(op.getIndices());
+        size_t dim = op.getDim();
+        size_t count = op.getAlong() ? 1 : rankOf(op.getIndices());
         if (&operand == &op.getIndicesMutable()) {
-          source.assign(index.slice(dim, count));
+          source.assign(op.getAlong() ? index : index.slice(dim, count));
           return;
         }
         llvm::copy(index.take_front(dim), source.begin());

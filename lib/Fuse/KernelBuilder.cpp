@@ -52,11 +52,12 @@ private:
 
   void createProductKernel(plan::ProductOp op) {
     beginKernel(op.getExtents(), {}, /*isRowwise=*/false);
+    Value filter = getBuffer(op.getFilter());
     auto multiply = b.create<plan::MultiplyOp>(
-        getBuffer(op.getFilter()), op.getInputExtents(), op.getWindow(),
-        op.getStrides(), op.getDilations(), op.getPadLow(), op.getTile(),
-        op.getRegisters(), op.getChunk(), op.getTransposed(), op.getPacked(),
-        op.getWinograd());
+        filter, op.getTaps() ? getBuffer(op.getTaps()) : Value(),
+        op.getInputExtents(), op.getWindow(), op.getStrides(),
+        op.getDilations(), op.getPadLow(), op.getTile(), op.getRegisters(),
+        op.getChunk(), op.getTransposed(), op.getPacked(), op.getWinograd());
     builder.createBlock(&multiply.getInput());
     space.extents.assign(op.getInputExtents());
     b.create<plan::YieldOp>(evaluate(

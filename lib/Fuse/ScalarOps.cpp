@@ -39,13 +39,21 @@ static Value buildSafeDivision(GraphBuilder &b, Operation *op, Value x,
   return b.recreate(op, {x, divisor}, x.getType());
 }
 
-Value suffuse::buildScalarOp(GraphBuilder &b, Operation *op,
-                             ArrayRef<Value> operands) {
+/// Whether the result of `op` fits in any type that its operands fit in.
+static bool isExact(Operation *op) {
+  return isa<arith::NegFOp, arith::SelectOp, arith::MaximumFOp,
+             arith::MinimumFOp, arith::MaxNumFOp, arith::MinNumFOp,
+             math::AbsFOp, math::CopySignOp, math::FloorOp, math::CeilOp,
+             math::RoundEvenOp>(op);
+}
+
+static Value buildUnrounded(GraphBuilder &b, Operation *op,
+                            ArrayRef<Value> operands) {
   Type element = elementOf(op->getResult(0));
   if (isa<arith::ExtFOp, arith::TruncFOp>(op))
-    return b.widen(b.cast(operands[0], element));
+    return b.cast(operands[0], element);
   if (isa<arith::SIToFPOp, arith::UIToFPOp>(op))
-    return b.widen(b.recreate(op, operands, element));
+    return b.recreate(op, operands, element);
   if (isa<arith::DivSIOp, arith::RemSIOp>(op))
     return buildSafeDivision(b, op, operands[0], operands[1]);
 
@@ -63,4 +71,11 @@ Value suffuse::buildScalarOp(GraphBuilder &b, Operation *op,
   Value scalar = b.recreate(op, operands, getComputeType(element));
   scalar.getDefiningOp()->setDiscardableAttrs(ArrayRef<NamedAttribute>());
   return scalar;
+}
+
+Value suffuse::buildScalarOp(GraphBuilder &b, Operation *op,
+                             ArrayRef<Value> operands) {
+  Value scalar = buildUnrounded(b, op, operands);
+  return isExact(op) ? scalar
+                     : b.widen(b.cast(scalar, elementOf(op->getResult(0))));
 }

@@ -1,7 +1,8 @@
 //===- ScalarOps.h - Elementwise ops on one element -----------------------===//
 //
-// Inside a kernel a narrow float is an f32. It is rounded where it is stored
-// and where the program casts to it, and nowhere else.
+// Inside a kernel a narrow float is an f32 that its own type could hold. Each
+// op rounds its result, as in eager PyTorch, so a value is the same number to
+// every reader, whatever is fused or stored.
 //
 //===----------------------------------------------------------------------===//
 

@@ -167,7 +167,8 @@ private:
     if (shape.isPacked)
       filter = getPacked(filter, op->getLoc(), shape, *tiling);
     Value result = b.create<plan::ProductOp>(
-        op->getResult(0).getType(), op->getOperand(0), filter, channelDim,
+        op->getResult(0).getType(), op->getOperand(0), filter,
+        shape.isWinograd ? op->getOperand(1) : Value(), channelDim,
         shape.output, shape.input, shape.window, shape.strides, shape.dilations,
         shape.padLow, Dims{tiling->height, tiling->width, tiling->channels},
         Dims{tiling->registerPixels, tiling->registerChannels}, tiling->chunk,

@@ -35,6 +35,13 @@ static void copyFreeOpsForEachUse(func::FuncOp function) {
   });
 }
 
+/// Whether the program asks for a split, or for a value on a root.
+static bool namesAnAxis(ArrayRef<Node> nodes, const dist::MeshInfo &mesh) {
+  return llvm::any_of(nodes, [&](const Node &node) {
+    return node.isPinned() && !mesh.resolve(node.types[0]).isReplicated();
+  });
+}
+
 static void writeTypes(ArrayRef<Node> nodes) {
   for (const Node &node : nodes) {
     for (auto [result, type] :
@@ -142,8 +149,7 @@ struct Infer : suffuse::impl::InferPassBase<Infer> {
     CostSettings settings{.links = *figures,
                           .workRate = workRate,
                           .memoryPrice = memoryPrice,
-                          .isStrict = strict,
-                          .isAuto = autoLayout};
+                          .isStrict = strict};
     if (dist::PipelineOp pipeline = dist::findPipeline(module))
       settings.stageAxis = mesh.findAxes(pipeline.getAxisAttr()).front();
 
@@ -151,6 +157,8 @@ struct Infer : suffuse::impl::InferPassBase<Infer> {
     for (func::FuncOp function : module.getOps<func::FuncOp>()) {
       copyFreeOpsForEachUse(function);
       std::vector<Node> nodes = findNodes(function, mesh);
+      // With nothing split, every rank would do all of the work.
+      settings.isAuto = autoLayout || (!strict && !namesAnAxis(nodes, mesh));
       CostModel model(mesh, settings, nodes);
       solveLayouts(nodes, model);
       writeTypes(nodes);

@@ -197,6 +197,12 @@ static std::optional<Binding> findReach(GatherOp op) {
 /// Known indices, as a resize has, need only a halo. Others need all the input.
 static void describe(GatherOp op, RuleBuilder &rule) {
   int64_t first = op.getDim(), count = rankOf(op.getIndices());
+  if (op.getAlong()) {
+    for (int64_t dim = 0; dim < count; ++dim)
+      rule.addParallel(dim, {{dim == first ? nullptr : rule.operand(), dim},
+                             {rule.operand(1), dim}});
+    return;
+  }
   std::optional<Binding> reach = findReach(op);
   for (int64_t dim = 0; dim < rankOf(op); ++dim) {
     if (dim == first && reach) {
@@ -208,6 +214,20 @@ static void describe(GatherOp op, RuleBuilder &rule) {
     } else {
       rule.addParallel(dim,
                        {{rule.operand(), dim < first ? dim : dim - count + 1}});
+    }
+  }
+}
+
+/// A rank that has some of the destinations looks at all updates for them.
+static void describe(ScatterOp op, RuleBuilder &rule) {
+  RuleTensor *indices = op.hasIndexForEach() ? rule.operand(1) : nullptr;
+  for (int64_t dim = 0; dim < rankOf(op); ++dim) {
+    if (dim == op.getDim()) {
+      rule.addParallel(dim, {{rule.operand(), dim}});
+      rule.factors.back().isContiguous = true;
+    } else {
+      rule.addParallel(
+          dim, {{rule.operand(), dim}, {indices, dim}, {rule.operand(2), dim}});
     }
   }
 }
@@ -389,8 +409,8 @@ std::optional<Rule> suffuse::getRule(Operation *op) {
   }
   return TypeSwitch<Operation *, std::optional<Rule>>(op)
       .Case<IotaOp, BroadcastOp, TransposeOp, ReshapeOp, SliceOp, ResizeOp,
-            ReverseOp, GatherOp, AttentionOp, ConcatOp, ReduceOp, NormOp,
-            MomentsOp, MatmulOp, ConvOp, TakeRowsOp, PutRowsOp>(
+            ReverseOp, GatherOp, ScatterOp, AttentionOp, ConcatOp, ReduceOp,
+            NormOp, MomentsOp, MatmulOp, ConvOp, TakeRowsOp, PutRowsOp>(
           [](auto concrete) -> Rule {
             RuleBuilder rule(concrete);
             describe(concrete, rule);

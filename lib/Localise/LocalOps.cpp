@@ -73,15 +73,8 @@ struct LocalOpBuilder {
         sum, getNumber(first, elementOf(op), type.getShape()));
   }
 
-  Value build(GatherOp op) {
-    int64_t dim = op.getDim();
-    Value indices = operands[1];
-    if (shapeOf(operands[0])[dim] != shapeOf(op.getInput())[dim])
-      indices = b.create<arith::SubIOp>(
-          indices, getNumber(view.getStart(op.getInput(), dim),
-                             elementOf(indices), shapeOf(indices)));
-    return b.recreate(op, {operands[0], indices}, type);
-  }
+  Value build(GatherOp op) { return withLocalIndices(op); }
+  Value build(ScatterOp op) { return withLocalIndices(op); }
 
   /// With no runs to keep apart any more, a gather does the same.
   Value build(TakeRowsOp op) {
@@ -158,6 +151,19 @@ struct LocalOpBuilder {
     return window;
   }
 
+  /// The op, with indices that count from the start of the rank's shard.
+  template <typename OpTy>
+  Value withLocalIndices(OpTy op) {
+    int64_t dim = op.getDim();
+    SmallVector<Value> local(operands);
+    Value &indices = local[op.getIndicesMutable().getOperandNumber()];
+    if (shapeOf(operands[0])[dim] != shapeOf(op.getInput())[dim])
+      indices = b.create<arith::SubIOp>(
+          indices, getNumber(view.getStart(op.getInput(), dim),
+                             elementOf(indices), shapeOf(indices)));
+    return b.recreate(op, local, type);
+  }
+
   template <typename OpTy>
   Value withLocalGroups(OpTy op) {
     auto local = build(op.getOperation()).template getDefiningOp<OpTy>();
@@ -194,7 +200,7 @@ struct LocalOpBuilder {
 bool suffuse::dependsOnPosition(Operation *op, const dist::MeshInfo &mesh) {
   auto slice = dyn_cast<SliceOp>(op);
   if (!slice)
-    return isa<IotaOp, GatherOp, ResizeOp, ConvOp>(op);
+    return isa<IotaOp, GatherOp, ScatterOp, ResizeOp, ConvOp>(op);
   const Sharding &result = mesh.resolve(slice.getType());
   for (auto [dim, split] : llvm::enumerate(result.dims))
     if (!split.axes.empty() && slice.getWindow(dim) != Window())
@@ -208,7 +214,8 @@ Value suffuse::buildLocalOp(GraphBuilder &b, RankView &view, Operation *op,
                          view.getType(op->getResult(0).getType())};
   auto build = [&](auto concrete) { return builder.build(concrete); };
   return TypeSwitch<Operation *, Value>(op)
-      .Case<arith::ConstantOp, IotaOp, GatherOp, SliceOp, ResizeOp, ConcatOp,
-            ReduceOp, MomentsOp, NormOp, MatmulOp, ConvOp, TakeRowsOp>(build)
+      .Case<arith::ConstantOp, IotaOp, GatherOp, ScatterOp, SliceOp, ResizeOp,
+            ConcatOp, ReduceOp, MomentsOp, NormOp, MatmulOp, ConvOp,
+            TakeRowsOp>(build)
       .Default(build);
 }

@@ -60,8 +60,8 @@ public:
     for (Operation &op : block)
       TypeSwitch<Operation *>(&op)
           .Case<BroadcastOp, TransposeOp, ReshapeOp, ReduceOp, ConvOp, MatmulOp,
-                GatherOp, AttentionOp, LoopOp, IfOp, PutRowsOp, CheckOp,
-                dist::ExchangeOp, dist::WriteOp>(
+                GatherOp, ScatterOp, AttentionOp, LoopOp, IfOp, PutRowsOp,
+                CheckOp, dist::ExchangeOp, dist::WriteOp>(
               [&](auto concrete) { visit(concrete); })
           .Default([&](Operation *) {
             if (isElementwise(&op) || isSplat(&op) ||
@@ -178,7 +178,7 @@ private:
 
   void visit(GatherOp op) {
     Dims order = getSettledOrder(op.getInput());
-    if (rankOf(op.getIndices()) == 1)
+    if (op.getAlong() || rankOf(op.getIndices()) == 1)
       setOrder(op, order);
   }
 
@@ -187,7 +187,11 @@ private:
     for (OpOperand &use : op->getOpOperands())
       if (getSettledOrder(use.get()).back() != rankOf(use.get()) - 1)
         require(use, getRowMajor(use.get()));
-    setOrder(op, getOrder(op.getQuery()));
+    // Queries of depth 1 may have that dimension anywhere.
+    Dims order = getOrder(op.getQuery());
+    llvm::erase(order, 3);
+    order.push_back(3);
+    setOrder(op, order);
   }
 
   void visit(LoopOp op) {
@@ -222,6 +226,7 @@ private:
       require(use, getRowMajor(use.get()));
   }
 
+  void visit(ScatterOp op) { requireRowMajor(op); }
   void visit(PutRowsOp op) { requireRowMajor(op); }
   void visit(CheckOp op) { requireRowMajor(op); }
 

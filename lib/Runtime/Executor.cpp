@@ -78,8 +78,13 @@ Executor::Block Executor::resolveAll(InstructionSpan instructions) {
   Block block;
   for (const auto &instruction : instructions) {
     try {
-      Action action = visitAction(
-          *instruction, [&](const auto &found) { return resolve(found); });
+      Action action =
+          visitAction(*instruction, [&]<typename Found>(const Found &found) {
+            if constexpr (std::is_same_v<Found, fb::CheckT>)
+              return resolve(found, instruction->location);
+            else
+              return resolve(found);
+          });
       block.emplace_back(
           [this, &stored = *instruction, action = std::move(action)] {
             isObserved() ? observe(stored, action) : action();
@@ -307,9 +312,10 @@ Executor::Action Executor::resolve(const fb::PutRowsT &put) {
   };
 }
 
-Executor::Action Executor::resolve(const fb::CheckT &check) {
+Executor::Action Executor::resolve(const fb::CheckT &check,
+                                   const std::string &location) {
   return
-      [this, &check, at = memory.track({check.holds.get()}),
+      [this, &check, &location, at = memory.track({check.holds.get()}),
        shownAt = memory.track(getPointers(check.shown)),
        holds = std::vector<std::byte>(getSpanBytes(*check.holds))]() mutable {
         device.copy(holds.data(), asBytes(at[0]), StridedCopy(holds.size()));
@@ -321,7 +327,7 @@ Executor::Action Executor::resolve(const fb::CheckT &check) {
           device.copy(asBytes(&values[i]),
                       asBytes(shownAt[i]) + breach * sizeof(double),
                       StridedCopy(sizeof(double)));
-        fail("{}", fillIn(check.message, values));
+        fail("{} ({})", fillIn(check.message, values), location);
       };
 }
 
@@ -329,8 +335,7 @@ Executor::Action Executor::resolve(const fb::CheckT &check) {
 // Running
 //===----------------------------------------------------------------------===//
 
-void Executor::prepare(std::span<const TensorView> weights,
-                       std::stop_token stop) {
+void Executor::prepare(WeightReader &weights, std::stop_token stop) {
   setLimit({.stop = std::move(stop)});
   timeline = nullptr;
   finiteCheck.reset();

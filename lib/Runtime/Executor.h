@@ -42,7 +42,7 @@ public:
   Executor &operator=(const Executor &) = delete;
 
   /// Takes one tensor for each of `Bundle.weights`, which must stay alive.
-  void prepare(std::span<const TensorView> weights, std::stop_token stop);
+  void prepare(WeightReader &weights, std::stop_token stop);
   /// Returns the device's seconds, without placing inputs and outputs.
   double run(const Call &call, std::stop_token stop);
 
@@ -74,7 +74,7 @@ private:
   Action resolve(const fb::LoopT &loop);
   Action resolve(const fb::IfT &branch);
   Action resolve(const fb::PutRowsT &put);
-  Action resolve(const fb::CheckT &check);
+  Action resolve(const fb::CheckT &check, const std::string &location);
   Block resolveStep(const fb::LoopT &loop);
   Action resolveLibraryCall(std::unique_ptr<LibraryCall> owned,
                             std::vector<const fb::BufferT *> buffers,

@@ -111,12 +111,26 @@ void LocalRanks::checkForAlarm() const {
     job->checkForAlarm();
 }
 
-void LocalRanks::prepare(std::span<const TensorView> weights) {
+void LocalRanks::prepare(WeightReader &weights) {
   threads.run(
       [&](int64_t index, std::stop_token stop) {
         ranks[index]->executor->prepare(weights, std::move(stop));
       },
       [&] { checkForAlarm(); });
+}
+
+std::vector<std::byte> LocalRanks::copyToHost(const InputTensor &tensor) {
+  std::vector<std::byte> bytes(tensor.bytes.size());
+  std::unique_ptr<Loan> loan = target.borrow(std::vector{tensor});
+  threads.run([&](int64_t index, const auto &) {
+    if (index != 0)
+      return;
+    Device &device = *ranks.front()->device;
+    loan->await(device);
+    device.copy(bytes.data(), tensor.bytes.data(), StridedCopy(bytes.size()));
+    device.synchronize();
+  });
+  return bytes;
 }
 
 static std::vector<InputTensor> findGpuTensors(const Call &call) {

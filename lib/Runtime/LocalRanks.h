@@ -36,7 +36,9 @@ public:
   /// must do so, and then open the network again.
   void abandonNetwork();
 
-  void prepare(std::span<const TensorView> weights);
+  void prepare(WeightReader &weights);
+  /// The bytes of a tensor on a GPU, after the work that is queued for it.
+  std::vector<std::byte> copyToHost(const InputTensor &tensor);
   /// Calls `options.progress` on this thread. Returns a value for each rank.
   std::vector<RankCounters> run(std::span<const InputTensor> inputs,
                                 std::span<const OutputTensor> outputs,

@@ -2,7 +2,6 @@
 
 #include "lib/Runtime/Placement.h"
 
-#include "lib/Runtime/Formats/Convert.h"
 #include "lib/Runtime/Parts.h"
 
 namespace suffuse::runtime {
@@ -11,6 +10,7 @@ Placement::Placement(Device &device, const fb::PortT &port, const Mesh &mesh,
                      int64_t rank, std::vector<Piece> pieces)
     : device(&device), dtype(port.dtype),
       localBytes(getLocalBytes(port, mesh, rank)),
+      wholeBytes(countElements(port.sharding->shape) * getElementSize(dtype)),
       whole{getRowMajorStrides(port.sharding->shape), std::move(pieces)} {
   std::vector<int64_t> shape = findPart(port, mesh, rank).shape;
   local = {getRowMajorStrides(shape), listPieces(makeWholePart(shape))};
@@ -49,31 +49,29 @@ std::byte *Placement::getOwnMemory() {
   return ownMemory.get();
 }
 
-const std::byte *Placement::read(const std::byte *given, Holding holding,
-                                 fb::DType storedType) {
-  const View &view = getView(holding);
-  if (storedType != dtype) {
-    readConverted(given, view, storedType);
-    return getOwnMemory();
-  }
-  if (std::optional<int64_t> offset = findInPlace(given, view))
-    return given + *offset;
+const std::byte *Placement::copyIn(const std::byte *given, const View &view) {
   for (const Piece &piece : view.pieces)
     device->copy(getOwnMemory(), given,
                  {piece, view.strides, local.strides, getElementSize(dtype)});
   return getOwnMemory();
 }
 
-void Placement::readConverted(const std::byte *given, const View &view,
-                              fb::DType storedType) {
-  int64_t storedSize = getElementSize(storedType);
-  std::vector<std::byte> stored(localBytes / getElementSize(dtype) *
-                                storedSize);
-  for (const Piece &piece : view.pieces)
-    StridedCopy(piece, view.strides, local.strides, storedSize)
-        .run(stored.data(), given);
-  std::vector<std::byte> converted = convertFloats(stored, storedType, dtype);
-  device->copy(getOwnMemory(), converted.data(), StridedCopy(localBytes));
+const std::byte *Placement::read(const std::byte *given, Holding holding) {
+  std::optional<int64_t> offset = findInPlace(given, getView(holding));
+  return offset ? given + *offset : copyIn(given, getView(holding));
+}
+
+const std::byte *Placement::read(WeightReader &reader, size_t index) {
+  kept.reset();
+  if (localBytes == 0)
+    return getOwnMemory();
+  std::shared_ptr<const std::byte> given = reader.read(index);
+  std::optional<int64_t> offset = findInPlace(given.get(), whole);
+  if (!offset || (localBytes < wholeBytes && !reader.isFreeToHold(index)))
+    return copyIn(given.get(), whole);
+  ownMemory.reset();
+  kept = std::move(given);
+  return kept.get() + *offset;
 }
 
 std::byte *Placement::reserve(std::byte *given, Holding holding) {

@@ -4,7 +4,7 @@
 #define SUFFUSE_LIB_RUNTIME_PLACEMENT_H
 
 #include "lib/Runtime/Device.h"
-#include "suffuse/Runtime.h"
+#include "lib/Runtime/Weights.h"
 
 namespace suffuse::runtime {
 
@@ -20,9 +20,10 @@ public:
   static Placement forWriting(Device &device, const fb::PortT &port,
                               const Mesh &mesh, int64_t rank);
 
-  /// Returns the address of the part. `given` is converted from `storedType`.
-  const std::byte *read(const std::byte *given, Holding holding,
-                        fb::DType storedType);
+  /// Returns the address of the part.
+  const std::byte *read(const std::byte *given, Holding holding);
+  /// The same for a weight, which it keeps if the rank reads it in place.
+  const std::byte *read(WeightReader &reader, size_t index);
   /// Returns where the rank writes its part, before `deliver`.
   std::byte *reserve(std::byte *given, Holding holding);
   void deliver(std::byte *given, Holding holding);
@@ -45,14 +46,14 @@ private:
   std::optional<int64_t> findInPlace(const std::byte *given,
                                      const View &view) const;
   std::byte *getOwnMemory();
-  void readConverted(const std::byte *given, const View &view,
-                     fb::DType storedType);
+  const std::byte *copyIn(const std::byte *given, const View &view);
 
   Device *device;
   fb::DType dtype;
-  int64_t localBytes;
+  int64_t localBytes, wholeBytes;
   View whole, local;
   Allocation ownMemory;
+  std::shared_ptr<const std::byte> kept;
 };
 
 } // namespace suffuse::runtime

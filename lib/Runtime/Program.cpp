@@ -149,6 +149,9 @@ struct Program::Impl {
         fail("the bundle has {} rank{}, but {} processes were started; start "
              "one for each rank, or set SUFFUSE_MPI=0 to run each alone",
              count, count == 1 ? "" : "s", job->getSize());
+      Mesh mesh = fromSchema(*bundle->mesh);
+      for (const auto &port : bundle->inputs)
+        sharedBoxes.push_back(findSharedBoxes(*port, mesh, job->getRank()));
     }
     signature = makeSignature(*bundle, job);
     weights = dropRepeatedNames(listPorts(bundle->weights));
@@ -162,23 +165,33 @@ struct Program::Impl {
       throw;
     }
     if (weights.empty())
-      prepare({}, nullptr);
+      prepare(readWeights({}));
     meet({"finish loading a bundle"});
   }
 
-  /// `file` holds the tensors, if any does.
-  void prepare(std::span<const TensorView> tensors,
-               std::unique_ptr<MappedFile> file) {
+  WeightReader readWeights(const Checkpoint &checkpoint) const {
+    return {*bundle, checkpoint, /*ranksShare=*/!job};
+  }
+
+  void prepare(WeightReader reader) {
     if (job)
-      meet({"load weights", listWeightTerms(*bundle, tensors)});
+      meet({"load weights", listWeightTerms(*bundle, reader)});
     isPrepared = false;
-    weightsFile = std::move(file);
-    ranks->prepare(tensors);
-    // Most have been packed, and are not read again.
-    if (weightsFile)
-      weightsFile->release(std::as_bytes(weightsFile->getBytes()));
+    ranks->prepare(reader);
     meet({"finish loading weights"});
     isPrepared = true;
+  }
+
+  /// Covers all that other processes hold too.
+  Terms hashInput(size_t index, InputTensor input) {
+    if (input.holding == Holding::Root ||
+        (input.holding == Holding::Part && sharedBoxes[index].empty()))
+      return {};
+    std::vector<std::byte> copy;
+    if (input.gpu)
+      input.bytes = copy = ranks->copyToHost(input);
+    return listInputTerms(*bundle->inputs[index], input,
+                          signature.inputParts[index], sharedBoxes[index]);
   }
 
   std::vector<RankCounters> run(std::span<const InputTensor> inputs,
@@ -194,8 +207,11 @@ struct Program::Impl {
     if (!job)
       return ranks->run(markWhole(inputs), markWhole(outputs), options);
 
+    Terms terms = listCallTerms(*bundle, inputs, outputs, options);
+    for (size_t i = 0; i < inputs.size(); ++i)
+      std::ranges::move(hashInput(i, inputs[i]), std::back_inserter(terms));
     meet({.purpose = "start a call",
-          .terms = listCallTerms(*bundle, inputs, outputs, options),
+          .terms = std::move(terms),
           .timeout = options.timeout});
     RankCounters own = std::move(ranks->run(inputs, outputs, options).front());
     std::vector<std::string> notes;
@@ -222,7 +238,8 @@ struct Program::Impl {
   std::unique_ptr<fb::BundleT> bundle;
   CallSignature signature;
   std::vector<Port> weights;
-  std::unique_ptr<MappedFile> weightsFile;
+  /// For each input, in a job.
+  std::vector<std::vector<Piece>> sharedBoxes;
   bool isPrepared = false;
   std::mutex turn;
   std::optional<LocalRanks> ranks;
@@ -246,9 +263,11 @@ Program Program::fromFile(const std::filesystem::path &path,
                           const LoadOptions &options) {
   auto impl = std::make_unique<Impl>(options.job);
   impl->operate([&] {
-    MappedFile file(path);
-    impl->load(blameFile(path, [&] { return decodeBundle(file.getBytes()); }),
-               file.getBytes(), options);
+    InputFile file(path);
+    std::vector<uint8_t> bytes =
+        blameFile(path, [&] { return readBundle(file); });
+    impl->load(blameFile(path, [&] { return decodeBundle(bytes); }), bytes,
+               options);
   });
   return Program(std::move(impl));
 }
@@ -281,28 +300,24 @@ const std::vector<Part> &Program::getOutputParts() const {
 
 void Program::loadWeights(const std::filesystem::path &path) {
   impl->operate([&] {
-    auto file = std::make_unique<MappedFile>(path);
-    std::vector<TensorView> tensors = blameFile(path, [&] {
-      return findWeights(*impl->bundle, parseSafetensors(file->getBytes()));
-    });
-    for (TensorView &tensor : tensors)
-      tensor.file = file.get();
-    impl->prepare(tensors, std::move(file));
+    auto file = std::make_shared<InputFile>(path);
+    impl->prepare(blameFile(
+        path, [&] { return impl->readWeights(openSafetensors(file)); }));
   });
 }
 
 void Program::setWeights(const std::vector<WeightTensor> &weights) {
   impl->operate([&] {
     Checkpoint checkpoint;
-    for (const auto &[port, bytes] : weights) {
-      if (std::ssize(bytes) != port.getByteCount())
+    for (const auto &[port, bytes, read] : weights) {
+      if (!read && std::ssize(bytes) != port.getByteCount())
         fail("weight '{}' takes {} bytes, but was given {}", port.name,
              port.getByteCount(), bytes.size());
       fb::DType dtype = getDType(port);
-      checkpoint[port.name] = {dtype, std::string(getName(dtype)), port.shape,
-                               bytes};
+      checkpoint.tensors[port.name] = {dtype, std::string(getName(dtype)),
+                                       port.shape, bytes, read};
     }
-    impl->prepare(findWeights(*impl->bundle, checkpoint), nullptr);
+    impl->prepare(impl->readWeights(checkpoint));
   });
 }
 

@@ -5,7 +5,7 @@
 namespace suffuse::runtime {
 
 RankMemory::RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device)
-    : bundle(bundle), device(device), inputBases(bundle.inputs.size()),
+    : device(device), inputBases(bundle.inputs.size()),
       outputBases(bundle.outputs.size()), weightBases(bundle.weights.size()) {
   Mesh mesh = fromSchema(*bundle.mesh);
   for (const auto &port : bundle.inputs)
@@ -74,14 +74,9 @@ void RankMemory::updateAddresses() {
   addressVersion += hasMoved;
 }
 
-void RankMemory::placeWeights(std::span<const TensorView> tensors) {
-  for (size_t i = 0; i < weights.size(); ++i) {
-    const auto &[dtype, bytes, file] = tensors[i];
-    weightBases[i] = weights[i].read(bytes.data(), Holding::Whole, dtype);
-    // Copying out some columns has touched the pages of all.
-    if (file)
-      file->release(bytes);
-  }
+void RankMemory::placeWeights(WeightReader &reader) {
+  for (size_t i = 0; i < weights.size(); ++i)
+    weightBases[i] = weights[i].read(reader, i);
   updateAddresses();
 }
 
@@ -90,8 +85,7 @@ void RankMemory::placeCall(std::span<const InputTensor> givenInputs,
                            uint64_t callSeed) {
   for (size_t i = 0; i < inputs.size(); ++i)
     inputBases[i] =
-        inputs[i].read(givenInputs[i].bytes.data(), givenInputs[i].holding,
-                       bundle.inputs[i]->dtype);
+        inputs[i].read(givenInputs[i].bytes.data(), givenInputs[i].holding);
   for (size_t i = 0; i < outputs.size(); ++i)
     outputBases[i] = outputs[i].reserve(givenOutputs[i].bytes.data(),
                                         givenOutputs[i].holding);

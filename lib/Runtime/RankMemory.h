@@ -3,7 +3,6 @@
 #ifndef SUFFUSE_LIB_RUNTIME_RANKMEMORY_H
 #define SUFFUSE_LIB_RUNTIME_RANKMEMORY_H
 
-#include "lib/Runtime/Formats/Tensor.h"
 #include "lib/Runtime/Placement.h"
 #include "suffuse/Runtime.h"
 
@@ -29,8 +28,7 @@ public:
   /// Eight bytes of zeros.
   const std::byte *getZero() const { return zero; }
 
-  /// Takes one tensor for each of `Bundle.weights`.
-  void placeWeights(std::span<const TensorView> tensors);
+  void placeWeights(WeightReader &reader);
   void placeCall(std::span<const InputTensor> givenInputs,
                  std::span<const OutputTensor> givenOutputs, uint64_t callSeed);
   /// They are complete when this returns.
@@ -47,7 +45,6 @@ private:
   const std::byte *getBase(const fb::BufferT &buffer) const;
   void updateAddresses();
 
-  const fb::BundleT &bundle;
   Device &device;
   std::vector<Placement> inputs, outputs, weights;
   Allocation arena, seed;

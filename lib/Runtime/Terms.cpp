@@ -2,10 +2,14 @@
 
 #include "lib/Runtime/Terms.h"
 
+#include "lib/Runtime/Parts.h"
+#include "lib/Runtime/StridedCopy.h"
+
 #include <fmt/ranges.h>
 #include <xxhash.h>
 
 #include <array>
+#include <set>
 
 namespace suffuse::runtime {
 
@@ -13,17 +17,65 @@ std::string hashBytes(std::span<const std::byte> bytes) {
   return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
 }
 
-Terms listWeightTerms(const fb::BundleT &bundle,
-                      std::span<const TensorView> weights) {
-  constexpr size_t sampleBytes = 256;
+Terms listWeightTerms(const fb::BundleT &bundle, WeightReader &weights) {
   Terms terms;
-  for (size_t i = 0; i < weights.size(); ++i) {
-    std::span<const std::byte> bytes = weights[i].bytes;
-    terms.emplace_back(
-        fmt::format("the hash of weight '{}'", bundle.weights[i]->name),
-        hashBytes(bytes.first(std::min(bytes.size(), sampleBytes))));
-    if (weights[i].file)
-      weights[i].file->release(bytes);
+  for (size_t i = 0; i < bundle.weights.size(); ++i) {
+    const fb::PortT &port = *bundle.weights[i];
+    size_t bytes =
+        countElements(port.sharding->shape) * getElementSize(port.dtype);
+    terms.emplace_back(fmt::format("the hash of weight '{}'", port.name),
+                       hashBytes({weights.read(i).get(), bytes}));
+  }
+  return terms;
+}
+
+std::vector<Piece> findSharedBoxes(const fb::PortT &port, const Mesh &mesh,
+                                   int64_t rank) {
+  Sharding sharding = fromSchema(*port.sharding);
+  auto overlaps = [](const Partition &partition) {
+    int64_t indices = 0;
+    for (const Shard &shard : partition.shards)
+      indices += sizeOf(shard);
+    return indices > sizeOf(unite(partition.shards));
+  };
+  std::vector<int64_t> named = sharding.rootAxes;
+  for (const Partition &partition : sharding.dims)
+    named.insert(named.end(), partition.axes.begin(), partition.axes.end());
+  if (mesh.getSize(named) == mesh.getRankCount() &&
+      std::ranges::none_of(sharding.dims, overlaps))
+    return {};
+
+  Part part = findPart(port, mesh, rank);
+  for (size_t dim = 0; dim < sharding.dims.size(); ++dim) {
+    std::set<int64_t> cuts;
+    for (const Shard &shard : sharding.dims[dim].shards)
+      for (Interval interval : shard)
+        cuts.insert({interval.begin, interval.end});
+    for (auto [begin, end] : std::exchange(part.ranges[dim], {}))
+      for (auto cut = cuts.find(begin); *cut < end; ++cut)
+        part.ranges[dim].emplace_back(*cut, *std::next(cut));
+  }
+  return listPieces(part);
+}
+
+Terms listInputTerms(const fb::PortT &port, const InputTensor &input,
+                     const Part &part, std::span<const Piece> sharedBoxes) {
+  std::string name = fmt::format("the hash of input '{}'", port.name);
+  if (input.holding == Holding::Whole)
+    return {{name, hashBytes(input.bytes)}};
+  Terms terms;
+  for (Piece box : sharedBoxes) {
+    std::string place = box.shape == port.sharding->shape
+                            ? name
+                            : fmt::format("{} from [{}] on", name,
+                                          fmt::join(box.sourceStart, ", "));
+    box.sourceStart =
+        std::exchange(box.targetStart, std::vector<int64_t>(box.shape.size()));
+    StridedCopy plan(box, getRowMajorStrides(part.shape),
+                     getRowMajorStrides(box.shape), getElementSize(port.dtype));
+    std::vector<std::byte> bytes(plan.getByteCount());
+    plan.run(bytes.data(), input.bytes.data());
+    terms.emplace_back(place, hashBytes(bytes));
   }
   return terms;
 }

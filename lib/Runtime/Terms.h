@@ -3,8 +3,7 @@
 #ifndef SUFFUSE_LIB_RUNTIME_TERMS_H
 #define SUFFUSE_LIB_RUNTIME_TERMS_H
 
-#include "lib/Runtime/Formats/Tensor.h"
-#include "suffuse/Runtime.h"
+#include "lib/Runtime/Weights.h"
 
 namespace suffuse::runtime {
 
@@ -13,11 +12,18 @@ using Terms = decltype(Meeting::terms);
 /// Sixteen hexadecimal digits.
 std::string hashBytes(std::span<const std::byte> bytes);
 
-/// Looks only at the start of each weight, since a rank reads no more of a
-/// checkpoint than it needs. That tells apart two checkpoints, and two models
-/// that were initialised at random.
-Terms listWeightTerms(const fb::BundleT &bundle,
-                      std::span<const TensorView> weights);
+/// Covers all of each weight, since ranks that each had their own part of
+/// another checkpoint would mix two models.
+Terms listWeightTerms(const fb::BundleT &bundle, WeightReader &weights);
+
+/// The part of an input that `rank` holds, in boxes of which every rank holds
+/// all or nothing. None if no two ranks hold the same element.
+std::vector<Piece> findSharedBoxes(const fb::PortT &port, const Mesh &mesh,
+                                   int64_t rank);
+
+/// Of an input that is not the root's alone, in host memory.
+Terms listInputTerms(const fb::PortT &port, const InputTensor &input,
+                     const Part &part, std::span<const Piece> sharedBoxes);
 
 Terms listCallTerms(const fb::BundleT &bundle,
                     std::span<const InputTensor> inputs,

@@ -1,8 +1,9 @@
-//===- Weights.cpp - Finds a program's weights in a checkpoint ------------===//
+//===- Weights.cpp - Takes a program's weights from a checkpoint ----------===//
 
 #include "lib/Runtime/Weights.h"
 
 #include "lib/Bundle/Fail.h"
+#include "lib/Runtime/Cpu/HostMemory.h"
 #include "lib/Runtime/Formats/Convert.h"
 
 #include <fmt/ranges.h>
@@ -17,32 +18,82 @@ static bool fits(const StoredTensor &tensor, const fb::PortT &port) {
           (isFloat(*tensor.dtype) && isFloat(port.dtype)));
 }
 
-std::vector<TensorView> findWeights(const fb::BundleT &bundle,
-                                    const Checkpoint &checkpoint) {
-  std::vector<TensorView> weights;
-  // Sets, since a weight may be listed once for each of its shardings.
+/// Says what a file with other names has instead.
+static std::string describeUnused(const std::vector<std::string> &keys) {
+  constexpr size_t mostShown = 20;
+  size_t shown = std::min(keys.size(), mostShown);
+  std::string text =
+      fmt::format("unused key{} '{}'", keys.size() == 1 ? "" : "s",
+                  fmt::join(std::span(keys).first(shown), "', '"));
+  return shown == keys.size()
+             ? text
+             : fmt::format("{} and {} more", text, keys.size() - shown);
+}
+
+WeightReader::WeightReader(const fb::BundleT &bundle,
+                           const Checkpoint &checkpoint, bool ranksShare)
+    : bundle(bundle), ranksShare(ranksShare) {
   std::set<std::string> missing, problems;
   for (const auto &port : bundle.weights) {
-    auto entry = checkpoint.find(port->name);
-    if (entry == checkpoint.end()) {
+    auto entry = checkpoint.tensors.find(port->name);
+    if (entry == checkpoint.tensors.end()) {
       missing.insert(fmt::format("'{}'", port->name));
-    } else if (const StoredTensor &tensor = entry->second;
-               fits(tensor, *port)) {
-      weights.push_back({*tensor.dtype, tensor.bytes});
-    } else {
+      continue;
+    }
+    const StoredTensor &tensor = entries[port->name].stored = entry->second;
+    if (!fits(tensor, *port))
       problems.insert(fmt::format(
           "weight '{}' should be {}, but is {}", port->name,
           describeTensor(getName(port->dtype), port->sharding->shape),
           describeTensor(tensor.typeName, tensor.shape)));
-    }
   }
+  std::vector<std::string> unused;
+  for (const auto &[key, tensor] : checkpoint.tensors)
+    if (!entries.contains(key))
+      unused.push_back(key);
   if (!missing.empty())
-    problems.insert(fmt::format("missing weight{} {}",
-                                missing.size() == 1 ? "" : "s",
-                                fmt::join(missing, ", ")));
+    problems.insert(
+        fmt::format("missing weight{} {}{}", missing.size() == 1 ? "" : "s",
+                    fmt::join(missing, ", "),
+                    unused.empty() ? "" : "; " + describeUnused(unused)));
   if (!problems.empty())
     fail("{}", fmt::join(problems, "; "));
-  return weights;
+}
+
+std::shared_ptr<const std::byte> WeightReader::read(size_t index) {
+  const fb::PortT &port = *bundle.weights[index];
+  auto &[stored, mutex, held] = entries.at(port.name);
+  std::scoped_lock lock(mutex);
+  std::shared_ptr<const std::byte> value = held.lock();
+  if (value)
+    return value;
+
+  size_t size = countElements(stored.shape) * getElementSize(*stored.dtype);
+  if (stored.read) {
+    Allocation memory = allocateHostMemory(size);
+    stored.read({memory.get(), size});
+    value = std::move(memory);
+  } else {
+    // The caller keeps it alive.
+    value = {std::shared_ptr<void>(), stored.bytes.data()};
+  }
+  if (stored.dtype != port.dtype) {
+    try {
+      auto converted = std::make_shared<std::vector<std::byte>>(
+          convertFloats({value.get(), size}, *stored.dtype, port.dtype));
+      value = {converted, converted->data()};
+    } catch (const Error &error) {
+      fail("weight '{}': {}", port.name, error.what());
+    }
+  }
+  held = value;
+  return value;
+}
+
+bool WeightReader::isFreeToHold(size_t index) const {
+  const fb::PortT &port = *bundle.weights[index];
+  const StoredTensor &stored = entries.at(port.name).stored;
+  return ranksShare || (!stored.read && stored.dtype == port.dtype);
 }
 
 } // namespace suffuse::runtime

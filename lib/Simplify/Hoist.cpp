@@ -21,6 +21,9 @@ using namespace suffuse;
 static constexpr int64_t maxProductGrowth = 8;
 
 static bool isWorthHoisting(Operation *op) {
+  // A loop has at least one step, but a branch may never be taken.
+  if (isa<graph::CheckOp>(op))
+    return isa<graph::LoopOp>(op->getParentOp());
   if (!isPure(op) || op->hasTrait<OpTrait::IsTerminator>() ||
       isa<graph::IfOp>(op))
     return false;

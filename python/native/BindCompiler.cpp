@@ -45,6 +45,7 @@ static std::string printText(const std::string &source,
 void bindCompiler(nb::module_ &module) {
   module.def("compile", compileText);
   module.def("print_after", printText);
+  module.def("check_batch", checkBatch, nb::call_guard<ReleasedGil>());
   module.def("parse_bytes", parseBytes);
   module.def("parse_latency", parseLatency);
   module.def("parse_bandwidth", parseBandwidth);

@@ -1,9 +1,11 @@
 //===- BindFiles.cpp - Bundles and checkpoints, without running them ------===//
 
 #include "lib/Bundle/Explain.h"
+#include "lib/Bundle/FileNames.h"
 #include "lib/Bundle/Files.h"
 #include "lib/Bundle/Format.h"
 #include "lib/Runtime/Formats/Safetensors.h"
+#include "lib/Runtime/Instructions.h"
 #include "python/native/Bindings.h"
 
 namespace suffuse::python {
@@ -25,13 +27,36 @@ static auto describeBundle(const Bytes<const uint8_t> &bytes) {
                     explain(*bundle, cost));
 }
 
-static auto indexCheckpoint(const Bytes<const uint8_t> &bytes) {
-  std::span<const uint8_t> file = getSpan(bytes);
-  std::vector<std::pair<PortTuple, int64_t>> entries;
-  for (const auto &[name, tensor] : runtime::parseSafetensors(file))
-    entries.emplace_back(PortTuple(name, tensor.typeName, tensor.shape),
-                         tensor.bytes.data() - std::as_bytes(file).data());
-  return entries;
+static bool drawsNoise(const Bytes<const uint8_t> &bytes) {
+  std::unique_ptr<fb::BundleT> bundle = decodeBundle(getSpan(bytes));
+  bool readsSeed = false;
+  for (const auto &program : bundle->programs)
+    runtime::forEachAction<fb::LaunchT>(
+        program->call, [&](const fb::LaunchT &launch) {
+          for (const auto &buffer : launch.buffers)
+            readsSeed |= buffer->space == fb::Space::Seed;
+        });
+  return readsSeed;
+}
+
+static nb::bytes readBundleFile(const std::filesystem::path &path) {
+  std::vector<uint8_t> bytes = readBundle(InputFile(path));
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+static auto openCheckpoint(const std::filesystem::path &path) {
+  auto [tensors, metadata] =
+      runtime::openSafetensors(std::make_shared<InputFile>(path));
+  return std::pair(tensors, metadata);
+}
+
+static void readInto(const runtime::StoredTensor &tensor,
+                     const Bytes<uint8_t> &bytes) {
+  if (!tensor.dtype || bytes.size() != countElements(tensor.shape) *
+                                           getElementSize(*tensor.dtype))
+    throw Error("a tensor cannot be read into memory of another size");
+  ReleasedGil released;
+  tensor.read(std::as_writable_bytes(getSpan(bytes)));
 }
 
 static void
@@ -44,8 +69,18 @@ writeFiles(const std::map<std::filesystem::path, Bytes<const uint8_t>> &files) {
 }
 
 void bindFiles(nb::module_ &module) {
+  nb::class_<runtime::StoredTensor>(module, "StoredTensor")
+      .def_ro("dtype", &runtime::StoredTensor::typeName)
+      .def_ro("shape", &runtime::StoredTensor::shape)
+      .def("read_into", readInto, nb::arg("bytes").noconvert());
   module.def("describe_bundle", describeBundle);
-  module.def("index_checkpoint", indexCheckpoint);
+  module.def("draws_noise", drawsNoise);
+  module.def("read_bundle", readBundleFile);
+  module.def("open_checkpoint", openCheckpoint);
+  module.def("check_ending",
+             [](const std::filesystem::path &path, const std::string &ending) {
+               checkEnding(path, ending);
+             });
   module.def("write_files", writeFiles);
 }
 

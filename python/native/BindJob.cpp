@@ -44,6 +44,18 @@ void bindJob(nb::module_ &module) {
                 self.job->shareFailure(problem, Seconds(timeout)).what());
           },
           WithoutGil())
+      .def(
+          "broadcast",
+          [](JobHandle self, const std::string &purpose,
+             const std::string &note, double timeout) {
+            return self.job
+                ->meet({.purpose = purpose,
+                        .note = note,
+                        .sharesNotes = true,
+                        .timeout = Seconds(timeout)})
+                .front();
+          },
+          WithoutGil())
       .def("leave", [](JobHandle self) { self.job->leave(); }, WithoutGil());
   module.def(
       "join",

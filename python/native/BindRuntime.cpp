@@ -1,9 +1,11 @@
 //===- BindRuntime.cpp - A running program, for Python --------------------===//
 
 #include "lib/Bundle/Fail.h"
-#include "lib/Runtime/Formats/Tensor.h"
+#include "lib/Runtime/Formats/Safetensors.h"
 #include "python/native/Bindings.h"
 #include "suffuse/Runtime.h"
+
+#include <nanobind/stl/variant.h>
 
 #include <unistd.h>
 
@@ -20,7 +22,9 @@ static bool watch(nb::handle progress, int64_t stepsDone, int64_t steps) {
   return progress.is_none() || nb::cast<bool>(progress(stepsDone, steps));
 }
 
-using LentWeight = std::pair<PortTuple, Bytes<const uint8_t>>;
+using LentWeight =
+    std::pair<PortTuple, std::variant<const runtime::StoredTensor *,
+                                      Bytes<const uint8_t>>>;
 
 static runtime::DType findDType(std::string_view name) {
   for (fb::DType dtype : fb::EnumValuesDType())
@@ -88,10 +92,13 @@ public:
 
   void setWeights(std::vector<LentWeight> lent) {
     std::vector<runtime::WeightTensor> weights;
-    for (const auto &[port, bytes] : lent) {
+    for (const auto &[port, value] : lent) {
       const auto &[name, typeName, shape] = port;
-      weights.push_back(
-          {{name, findDType(typeName), shape}, std::as_bytes(getSpan(bytes))});
+      weights.push_back({{name, findDType(typeName), shape}});
+      if (const auto *bytes = std::get_if<Bytes<const uint8_t>>(&value))
+        weights.back().bytes = std::as_bytes(getSpan(*bytes));
+      else
+        weights.back().read = std::get<0>(value)->read;
     }
     {
       ReleasedGil released;

@@ -7,7 +7,14 @@
 using namespace suffuse;
 
 void read(std::span<const uint8_t> bytes) {
-  for (const auto &[name, tensor] : runtime::parseSafetensors(bytes))
-    if (tensor.dtype && runtime::isFloat(*tensor.dtype))
-      runtime::convertFloats(tensor.bytes, *tensor.dtype, fb::DType::F16);
+  runtime::Checkpoint checkpoint =
+      runtime::openSafetensors(std::make_shared<InputFile>(bytes));
+  for (const auto &[name, tensor] : checkpoint.tensors) {
+    if (!tensor.dtype || !runtime::isFloat(*tensor.dtype))
+      continue;
+    std::vector<std::byte> elements(countElements(tensor.shape) *
+                                    getElementSize(*tensor.dtype));
+    tensor.read(elements);
+    runtime::convertFloats(elements, *tensor.dtype, fb::DType::F16);
+  }
 }

@@ -1,6 +1,7 @@
 //===- suffuse-compile.cpp - Compiles IR to a bundle ----------------------===//
 
 #include "lib/Bundle/Fail.h"
+#include "lib/Bundle/FileNames.h"
 #include "lib/Bundle/Files.h"
 #include "lib/Bundle/Units.h"
 #include "suffuse/Compiler.h"
@@ -87,9 +88,9 @@ static int run(int argc, char **argv) {
     return app.exit(request);
   }
 
-  MappedFile file(options.sourceName);
-  refuseLfsPointer(file.getBytes());
-  std::string source(file.getBytes().begin(), file.getBytes().end());
+  std::vector<uint8_t> text = InputFile(options.sourceName).readFirst();
+  refuseLfsPointer(text);
+  std::string source(text.begin(), text.end());
   for (const std::string &output : {bundlePath, reportPath})
     if (std::error_code ignored;
         std::filesystem::equivalent(output, options.sourceName, ignored))
@@ -99,6 +100,8 @@ static int run(int argc, char **argv) {
                                  std::filesystem::weakly_canonical(
                                      std::filesystem::absolute(bundlePath)))
     fail("the bundle and the report cannot both be {}", reportPath);
+  checkEnding(bundlePath, ".sfb");
+  checkEnding(reportPath, ".json");
 
   CompileResult result;
   try {

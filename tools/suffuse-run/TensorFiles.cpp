@@ -3,6 +3,7 @@
 #include "tools/suffuse-run/TensorFiles.h"
 
 #include "lib/Bundle/Fail.h"
+#include "lib/Bundle/FileNames.h"
 #include "lib/Runtime/Formats/Npy.h"
 #include "lib/Runtime/Parts.h"
 
@@ -35,7 +36,7 @@ std::vector<HeldTensor> readInputs(const Program &program,
     return tensors;
   for (size_t i = 0; i < files.size(); ++i) {
     const Port &port = program.getInputs()[i];
-    MappedFile file(*files[i]);
+    InputFile file(*files[i]);
     try {
       tensors[i].bytes =
           readNpyPart(file, getDType(port), port.shape,
@@ -87,7 +88,8 @@ void Destinations::checkPaths(const PortFiles &inputs) const {
   std::map<fs::path, std::string_view> roles = {
       {identify(options.bundle), "the bundle"},
       {identify(getWeightsPath(options)), "the weights"}};
-  auto claim = [&](const std::optional<std::string> &path) {
+  auto claim = [&](const std::optional<std::string> &path,
+                   std::string_view ending) {
     if (!path)
       return;
     checkWritable(*path);
@@ -96,13 +98,16 @@ void Destinations::checkPaths(const PortFiles &inputs) const {
     auto [entry, isNew] = roles.emplace(identify(*path), "another output");
     if (!isNew)
       fail("cannot write '{}': that file is also {}", *path, entry->second);
+    checkEnding(*path, ending);
   };
-  std::ranges::for_each(files, claim);
+  for (const std::optional<std::string> &path : files)
+    claim(path, ".npy");
   // A result may take the place of an input, but nothing else may.
   for (const std::optional<std::string> &path : inputs)
     roles.emplace(identify(*path), "an input");
-  for (const auto &path : {options.png, options.report, options.trace})
-    claim(path);
+  claim(options.png, ".png");
+  claim(options.report, ".json");
+  claim(options.trace, ".json");
 }
 
 std::vector<Destinations::Draft>

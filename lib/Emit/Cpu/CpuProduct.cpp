@@ -12,6 +12,9 @@
 // Then it runs the epilogue on the sums. The pixels of a tile are a dilation
 // apart, so that nothing but their coordinates knows of it.
 //
+// Winograd's method subtracts an infinity from itself. So where it gives a
+// result that is not finite, the task sums its windows again, directly.
+//
 //===----------------------------------------------------------------------===//
 
 #include "lib/Emit/Cpu/CpuProduct.h"
@@ -41,8 +44,7 @@ public:
         planes(op.getWinograd() ? winogradPlanes : 1),
         input(makeSide(op.getInput().front(), op.getInputExtents())),
         output(makeSide(kernel.getBody().front(), kernel.getParallel())),
-        filter(body.getArgument(
-            cast<BlockArgument>(op.getFilter()).getArgNumber())),
+        filter(getBuffer(op.getFilter())),
         chunks(countParts(input.extents[4], chunk)), steps(window[0] * chunks) {
     output.height = op.getTile()[0];
     output.width = op.getTile()[1];
@@ -63,6 +65,7 @@ public:
     if (op.getWinograd()) {
       factors = allocate(planes * factorStride);
       results = allocate(panels * output.getPixels() * columns);
+      flaws = allocate(lanes);
     }
     if (!isPacked())
       slabs = allocate(getSlabFloats() * (keepsSlabs() ? countSlabs() : 1));
@@ -80,7 +83,10 @@ public:
         Expr number = task * steps + step;
         emitStep(locate(number), locate(number + 1), step);
       });
-      emitEpilogue(locate(task * steps));
+      Place first = locate(task * steps);
+      if (op.getWinograd())
+        emitIf(transformSums(first), [&] { sumDirectly(task); });
+      emitEpilogue(first);
     });
     func::ReturnOp::create(b);
   }
@@ -114,6 +120,10 @@ private:
       if (passesThroughMemory(&inner))
         side.prefetched.push_back(&inner);
     return side;
+  }
+
+  Value getBuffer(Value argument) {
+    return body.getArgument(cast<BlockArgument>(argument).getArgNumber());
   }
 
   bool isPacked() { return op.getPacked(); }
@@ -264,8 +274,6 @@ private:
   }
 
   void emitEpilogue(const Place &place) {
-    if (op.getWinograd())
-      transformSums(place);
     auto finish = [&](Expr pixel, Expr channel) {
       Expr offset = takeDigit(channel, columns);
       offset = offset + pixel * columns;
@@ -531,7 +539,10 @@ private:
     });
   }
 
-  void transformSums(const Place &place) {
+  /// Returns whether a result may not be finite.
+  Expr transformSums(const Place &place) {
+    Expr origin = getInteger(0);
+    write(flaws, origin, getZeros(lanes));
     forEach(countPanels(place), 1, [&](Expr panel) {
       forEachSquare(output.width, [&](Expr number, Expr corner) {
         forEach(getInteger(columns), lanes, [&](Expr channel) {
@@ -546,20 +557,61 @@ private:
           Expr to = (panel * output.getPixels() + corner) * columns + channel;
           for (auto [i, sum] : llvm::enumerate(square))
             write(results, to + (i / 2 * output.width + i % 2) * columns, sum);
+          Expr total = (square[0] + square[1]) + (square[2] + square[3]);
+          write(flaws, origin, fma(total, 0.0, read(flaws, origin, lanes)));
         });
       });
     });
+    return wrap(vector::ReductionOp::create(
+        b, vector::CombiningKind::OR,
+        (read(flaws, origin, lanes) != 0.0).getValue()));
   }
 
-  void emitIf(Expr condition, function_ref<void()> then,
-              function_ref<void()> otherwise) {
-    auto branch = [&](function_ref<void()> inside) {
-      return [&, inside](OpBuilder &, Location) {
-        inside();
-        scf::YieldOp::create(b);
-      };
-    };
-    scf::IfOp::create(b, condition.getValue(), branch(then), branch(otherwise));
+  /// Replaces the results that are not finite. `sums` is free by now.
+  void sumDirectly(Expr task) {
+    Expr count =
+        countPanels(locate(task * steps)) * (output.getPixels() * columns);
+    forEach(count, lanes, [&](Expr i) { write(sums, i, getZeros(lanes)); });
+    forEach(getInteger(steps), 1, [&](Expr step) {
+      Place place = locate(task * steps + step);
+      fillPatch(place);
+      forEach(countChannels(output, place.output[4]), lanes, [&](Expr channel) {
+        forEach(countChannels(input, place.input[4]) * getTaps(), 1,
+                [&](Expr term) { addTerm(place, channel, term); });
+      });
+    });
+    forEach(count, lanes, [&](Expr i) {
+      Expr fast = read(results, i, lanes);
+      write(results, i, select(fast - fast == 0.0, fast, read(sums, i, lanes)));
+    });
+  }
+
+  /// Adds one tap of one input to a vector of the channels of every pixel.
+  void addTerm(const Place &place, Expr channel, Expr term) {
+    Expr tap = takeDigit(term, getTaps());
+    Expr lane = wrap(
+        arith::ConstantOp::create(b, b.getI64VectorAttr(dimRange(0, lanes))));
+    Expr outputs = (lane + spread(place.output[4] + channel, lane))
+                       .apply<arith::MinSIOp>(output.extents[4] - 1);
+    Expr depth = place.slab.apply<arith::DivUIOp>(chunks);
+    Expr within =
+        ((place.input[4] + term) * window[0] + depth) * getTaps() + tap;
+    Expr weights = load(getBuffer(op.getTaps()),
+                        outputs * (input.extents[4] * product(window)) +
+                            spread(within, lane));
+
+    Expr corner = takeDigit(tap, window[2]);
+    corner = corner + tap * input.width;
+    Expr start = takeDigit(channel, columns);
+    start = start + channel * (output.getPixels() * columns);
+    forEach(getInteger(output.height), 1, [&](Expr row) {
+      forEach(getInteger(output.width), 1, [&](Expr column) {
+        Expr pixel = corner + row * input.width + column;
+        Expr number = spread(load(patch, pixel * pixelStride + term), weights);
+        Expr offset = start + (row * output.width + column) * columns;
+        write(sums, offset, fma(weights, number, read(sums, offset, lanes)));
+      });
+    });
   }
 
   plan::MultiplyOp op;
@@ -577,6 +629,8 @@ private:
   int64_t pixelStride = 0, factorStride = 0, sumStride = 0;
   /// `factors` and `results` are the transforms of `patch` and `sums`.
   Value patch, factors, sums, results;
+  /// A vector that is 0 while all results are finite.
+  Value flaws;
   /// Parts of a plain filter, and for a vector of outputs what they are made
   /// of.
   Value slabs, taps;

@@ -12,6 +12,7 @@
 #include "lib/Emit/Cpu/CpuProduct.h"
 #include "lib/Emit/Host/Host.h"
 #include "lib/Emit/LaneEmitter.h"
+#include "lib/Emit/Scatter.h"
 #include "lib/Passes.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -219,9 +220,12 @@ struct EmitCpu : suffuse::impl::EmitCpuPassBase<EmitCpu> {
 
   void runOnOperation() override {
     Type index = IndexType::get(&getContext());
+    auto createFunction = [&](Operation *kernel) {
+      return createHostFunction(kernel, getStorageTypes(kernel),
+                                {index, index});
+    };
     for (plan::KernelOp kernel : getOperation().getOps<plan::KernelOp>()) {
-      func::FuncOp function =
-          createHostFunction(kernel, getStorageTypes(kernel), {index, index});
+      func::FuncOp function = createFunction(kernel);
       if (auto multiply =
               dyn_cast<plan::MultiplyOp>(kernel.getBody().front().front())) {
         emitCpuProduct(multiply, function.front(), vectorBits);
@@ -232,11 +236,9 @@ struct EmitCpu : suffuse::impl::EmitCpuPassBase<EmitCpu> {
       emitter.emit(range[0], range[1]);
     }
     for (plan::AttentionOp kernel : getOperation().getOps<plan::AttentionOp>())
-      emitCpuAttention(
-          kernel,
-          createHostFunction(kernel, getStorageTypes(kernel), {index, index})
-              .front(),
-          vectorBits);
+      emitCpuAttention(kernel, createFunction(kernel).front(), vectorBits);
+    for (plan::ScatterOp kernel : getOperation().getOps<plan::ScatterOp>())
+      emitCpuScatter(kernel, createFunction(kernel).front(), vectorBits);
   }
 };
 } // namespace

@@ -70,12 +70,6 @@ public:
   }
 
 private:
-  template <typename OpTy>
-  Expr getId() {
-    return wrap(OpTy::create(b, gpu::Dimension::x))
-        .template cast<arith::IndexCastOp>(b.getI64Type());
-  }
-
   /// The part of a matrix from `row` and `column` on.
   struct Part {
     Matrix matrix;

@@ -12,6 +12,7 @@
 #include "lib/Emit/Cuda/Gpu.h"
 #include "lib/Emit/Cuda/TeamReduction.h"
 #include "lib/Emit/LaneEmitter.h"
+#include "lib/Emit/Scatter.h"
 #include "lib/Passes.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -261,6 +262,11 @@ static void emitBody(plan::AttentionOp kernel, gpu::GPUFuncOp function,
   emitCudaAttention(kernel, function.front(), alignments);
 }
 
+static void emitBody(plan::ScatterOp kernel, gpu::GPUFuncOp function,
+                     ArrayRef<int64_t>) {
+  emitCudaScatter(kernel, function.front());
+}
+
 template <typename OpTy>
 static LogicalResult emitKernel(Operation *device, OpTy kernel,
                                 Dims alignments) {
@@ -273,8 +279,13 @@ static LogicalResult emitKernel(Operation *device, OpTy kernel,
   for (auto [i, bytes] : llvm::enumerate(alignments)) {
     function.setArgAttr(i, LLVM::LLVMDialect::getNoAliasAttrName(),
                         builder.getUnitAttr());
+    // LLVM may widen a load up to the next multiple of the alignment, so the
+    // buffer has to end on one.
+    auto buffer = cast<MemRefType>(types[i]);
+    int64_t size =
+        buffer.getNumElements() * getElementBytes(buffer.getElementType());
     function.setArgAttr(i, LLVM::LLVMDialect::getAlignAttrName(),
-                        builder.getI64IntegerAttr(bytes));
+                        builder.getI64IntegerAttr(std::gcd(bytes, size)));
   }
   emitBody(kernel, function, alignments);
   function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(),
@@ -295,12 +306,14 @@ struct EmitCuda : suffuse::impl::EmitCudaPassBase<EmitCuda> {
     DenseMap<StringAttr, Dims> alignments = findAlignments(getOperation());
     Operation *device = getDeviceModule(getOperation());
     for (Operation &op : *getOperation().getBody())
-      TypeSwitch<Operation *>(&op).Case<plan::KernelOp, plan::AttentionOp>(
-          [&](auto kernel) {
-            if (failed(emitKernel(device, kernel,
-                                  alignments.lookup(kernel.getSymNameAttr()))))
-              signalPassFailure();
-          });
+      TypeSwitch<Operation *>(&op)
+          .Case<plan::KernelOp, plan::AttentionOp, plan::ScatterOp>(
+              [&](auto kernel) {
+                if (failed(
+                        emitKernel(device, kernel,
+                                   alignments.lookup(kernel.getSymNameAttr()))))
+                  signalPassFailure();
+              });
   }
 };
 } // namespace

@@ -24,11 +24,10 @@ struct Need {
 static Need findNeed(const fb::BundleT &bundle,
                      std::span<const int64_t> ranks) {
   Need need;
-  // Weights can stay in their file. What is prepared from them is in the arena.
   for (int64_t rank : ranks)
     need.arenas += bundle.programs[bundle.ranks[rank]->program]->arena_bytes;
   Mesh mesh = fromSchema(*bundle.mesh);
-  for (const auto *ports : {&bundle.inputs, &bundle.outputs}) {
+  for (const auto *ports : {&bundle.inputs, &bundle.outputs, &bundle.weights}) {
     for (const auto &port : *ports) {
       double parts = 0;
       for (int64_t rank : ranks)
@@ -80,7 +79,7 @@ void checkHostMemory(const fb::BundleT &bundle,
     auto [arenas, ports] = findNeed(bundle, ranks);
     if (arenas + ports > limit)
       fail("out of memory: {} rank{} at least {} ({} of activations and "
-           "prepared weights, {} of inputs and outputs), and {} {}",
+           "prepared weights, {} of inputs, outputs and weights), and {} {}",
            ranks.size(), ranks.size() == 1 ? " needs" : "s need",
            describeSize(arenas + ports), describeSize(arenas),
            describeSize(ports), source, describeSize(limit));

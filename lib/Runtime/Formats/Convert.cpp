@@ -2,12 +2,16 @@
 
 #include "lib/Runtime/Formats/Convert.h"
 
+#include "lib/Bundle/Fail.h"
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
 
 namespace suffuse::runtime {
+
+constexpr double maxF16 = 65504;
 
 /// For exponents in the normal range of a double.
 static double getPowerOfTwo(int exponent) {
@@ -76,7 +80,12 @@ std::vector<std::byte> convertFloats(std::span<const std::byte> source,
     visitFloat(to, [&]<typename To>(To) {
       for (size_t i = 0; i < count; ++i) {
         std::memcpy(&value, &source[i * sizeof(From)], sizeof(From));
-        auto converted = static_cast<To>(static_cast<double>(value));
+        auto exact = static_cast<double>(value);
+        auto converted = static_cast<To>(exact);
+        // No type overflows before f16 does.
+        if (std::abs(exact) > maxF16 && std::isfinite(exact) &&
+            std::isinf(static_cast<double>(converted)))
+          fail("the value {:g} is too large for {}", exact, getName(to));
         std::memcpy(&target[i * sizeof(To)], &converted, sizeof(To));
       }
     });

@@ -12,6 +12,7 @@ namespace suffuse::runtime {
 bool isFloat(fb::DType dtype);
 
 /// Rounds once, to the nearest value with ties to even. Both types are floats.
+/// Throws if a finite value would become infinite.
 std::vector<std::byte> convertFloats(std::span<const std::byte> source,
                                      fb::DType from, fb::DType to);
 

@@ -18,6 +18,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <utility>
 
 namespace suffuse::runtime {
 
@@ -137,16 +138,87 @@ static std::string getTypeCode(fb::DType dtype) {
   return fmt::format("{}{}", kind, getElementSize(dtype));
 }
 
-static std::optional<fb::DType> findDType(std::string_view descr) {
-  if (descr.find_first_of("<>|=") == 0)
-    descr.remove_prefix(1);
-  for (fb::DType dtype : fb::EnumValuesDType())
-    if (dtype == getFileType(dtype) && descr == getTypeCode(dtype))
-      return dtype;
-  return std::nullopt;
+namespace {
+/// A type of NumPy's that holds real numbers.
+struct StoredType {
+  /// 'b', 'i', 'u' or 'f'.
+  char kind;
+  int64_t size;
+
+  static std::optional<StoredType> find(std::string_view descr) {
+    if (descr.find_first_of("<>|=") == 0)
+      descr.remove_prefix(1);
+    for (std::string_view code : {"b1", "i1", "i2", "i4", "i8", "u1", "u2",
+                                  "u4", "u8", "f2", "f4", "f8"})
+      if (descr == code)
+        return StoredType{code[0], code[1] - '0'};
+    return std::nullopt;
+  }
+
+  std::string getName() const {
+    return kind == 'b' ? "bool" : fmt::format("{}{}", kind, 8 * size);
+  }
+
+  /// A float takes the integers of a type whose every value it holds.
+  bool convertsTo(fb::DType dtype) const {
+    if (kind == 'f')
+      return isFloat(dtype);
+    if (kind == 'b' || dtype == fb::DType::Bool)
+      return kind == 'b';
+    return !isFloat(dtype) || size < getElementSize(dtype);
+  }
+};
+} // namespace
+
+template <typename Number>
+static void append(std::vector<std::byte> &bytes, Number number) {
+  std::span<const std::byte> own = std::as_bytes(std::span(&number, 1));
+  bytes.insert(bytes.end(), own.begin(), own.end());
 }
 
-/// Leaves the elements in `file`.
+static std::vector<std::byte> convertIntegers(std::span<const std::byte> source,
+                                              StoredType from, fb::DType to) {
+  std::vector<std::byte> target;
+  int64_t spareBits = 64 - 8 * from.size;
+  for (size_t i = 0; i < source.size(); i += from.size) {
+    uint64_t bits = 0;
+    std::memcpy(&bits, &source[i], from.size);
+    int64_t value = from.kind == 'i'
+                        ? static_cast<int64_t>(bits << spareBits) >> spareBits
+                        : static_cast<int64_t>(bits);
+    // NumPy takes any byte but 0 as true, and kernels only 1.
+    if (from.kind == 'b')
+      value = value != 0;
+    if (from.kind == 'u' && value < 0)
+      fail("the value {} is too large for {}", bits, getName(to));
+    if (to == fb::DType::I32 && !std::in_range<int32_t>(value))
+      fail("the value {} is too large for i32", value);
+
+    if (isFloat(to))
+      append(target, static_cast<double>(value));
+    else if (to == fb::DType::I64)
+      append(target, value);
+    else if (to == fb::DType::I32)
+      append(target, static_cast<int32_t>(value));
+    else
+      append(target, static_cast<uint8_t>(value));
+  }
+  return isFloat(to) ? convertFloats(target, fb::DType::F64, to) : target;
+}
+
+static std::vector<std::byte> convert(std::vector<std::byte> elements,
+                                      StoredType from, fb::DType to) {
+  if (from.kind != 'f')
+    return convertIntegers(elements, from, to);
+  fb::DType stored = from.size == 2   ? fb::DType::F16
+                     : from.size == 4 ? fb::DType::F32
+                                      : fb::DType::F64;
+  if (stored == to)
+    return elements;
+  return convertFloats(elements, stored, to);
+}
+
+/// Leaves in `file` what follows the header.
 static Header takeHeader(std::span<const uint8_t> &file) {
   refuseLfsPointer(file);
   std::string_view text(reinterpret_cast<const char *>(file.data()),
@@ -182,43 +254,42 @@ static Header takeHeader(std::span<const uint8_t> &file) {
 }
 
 /// Runs `plan`, whose loops are in the order of its source, a slab at a time.
-static void copyInSlabs(const StridedCopy &plan, std::byte *target,
-                        const std::byte *source, const MappedFile *mapping) {
+static void readInSlabs(const StridedCopy &plan, std::byte *target,
+                        const InputFile &file, int64_t start) {
   constexpr int64_t slabBytes = 1 << 20;
   int64_t reach = plan.getRunBytes();
   for (const StridedCopy::Loop &loop : plan.getLoops())
     reach += (loop.count - 1) * loop.sourceStride;
-  if (reach <= slabBytes || !mapping) {
-    plan.run(target, source);
-    if (mapping)
-      mapping->release(std::span(source + plan.getSourceOffset(), reach));
+  if (reach <= slabBytes) {
+    std::vector<std::byte> slab(reach);
+    file.read(start + plan.getSourceOffset(), slab);
+    plan.getReverse().withTargetAt(0).getReverse().run(target, slab.data());
     return;
   }
   int64_t slabs = std::min(plan.getOuterCount(), reach / slabBytes + 1);
   for (int64_t i = 0; i < slabs; ++i)
-    copyInSlabs(plan.getPart(i, slabs), target, source, mapping);
+    readInSlabs(plan.getPart(i, slabs), target, file, start);
 }
 
-static std::vector<std::byte>
-decodePart(std::span<const uint8_t> file, const MappedFile *mapping,
-           fb::DType dtype, std::span<const int64_t> shape, const Part &part) {
-  Header header = takeHeader(file);
-  std::optional<fb::DType> stored = findDType(header.descr);
-  fb::DType wanted = getFileType(dtype);
-  bool narrows = stored == fb::DType::F64 && wanted == fb::DType::F32;
-  if ((stored != wanted && !narrows) ||
+std::vector<std::byte> readNpyPart(const InputFile &file, fb::DType dtype,
+                                   std::span<const int64_t> shape,
+                                   const Part &part) {
+  std::vector<uint8_t> first = file.readFirst(2 * maxNpyHeaderBytes);
+  std::span<const uint8_t> rest = first;
+  Header header = takeHeader(rest);
+  int64_t start = std::ssize(first) - std::ssize(rest);
+  std::optional<StoredType> stored = StoredType::find(header.descr);
+  if (!stored || !stored->convertsTo(dtype) ||
       !std::ranges::equal(header.shape, shape))
     fail("expected {}, but the file holds {}",
-         describeTensor(getName(wanted), shape),
-         describeTensor(stored ? std::string(getName(*stored))
+         describeTensor(getName(getFileType(dtype)), shape),
+         describeTensor(stored ? stored->getName()
                                : fmt::format("'{}'", header.descr),
                         header.shape));
-
-  int64_t size = getElementSize(*stored), bytes = countElements(shape) * size;
-  if (std::ssize(file) != bytes)
+  int64_t size = stored->size, bytes = countElements(shape) * size;
+  if (int64_t held = file.getSize() - start; held != bytes)
     fail("the file is {}: its array takes {} bytes, but {} follow the header",
-         std::ssize(file) < bytes ? "truncated" : "too long", bytes,
-         file.size());
+         held < bytes ? "truncated" : "too long", bytes, held);
 
   std::vector<int64_t> strides = getRowMajorStrides(shape);
   if (header.isFortranOrder) {
@@ -229,33 +300,16 @@ decodePart(std::span<const uint8_t> file, const MappedFile *mapping,
   for (Piece &piece : listPieces(part)) {
     // A copy follows the order of its target, so this is planned backwards.
     std::swap(piece.sourceStart, piece.targetStart);
-    copyInSlabs(
+    readInSlabs(
         StridedCopy(piece, getRowMajorStrides(part.shape), strides, size)
             .getReverse(),
-        elements.data(), std::as_bytes(file).data(), mapping);
+        elements.data(), file, start);
   }
 
   if (header.descr.starts_with('>'))
-    for (auto start = elements.begin(); start != elements.end(); start += size)
-      std::reverse(start, start + size);
-  // NumPy takes any byte but 0 as true, and kernels only 1.
-  if (dtype == fb::DType::Bool)
-    for (std::byte &element : elements)
-      element = std::min(element, std::byte{1});
-  if (stored != dtype)
-    return convertFloats(elements, *stored, dtype);
-  return elements;
-}
-
-std::vector<std::byte> decodeNpy(std::span<const uint8_t> file, fb::DType dtype,
-                                 std::span<const int64_t> shape) {
-  return decodePart(file, nullptr, dtype, shape, makeWholePart(shape));
-}
-
-std::vector<std::byte> readNpyPart(const MappedFile &file, fb::DType dtype,
-                                   std::span<const int64_t> shape,
-                                   const Part &part) {
-  return decodePart(file.getBytes(), &file, dtype, shape, part);
+    for (auto at = elements.begin(); at != elements.end(); at += size)
+      std::reverse(at, at + size);
+  return convert(std::move(elements), *stored, dtype);
 }
 
 std::vector<uint8_t> encodeNpyHeader(fb::DType dtype,

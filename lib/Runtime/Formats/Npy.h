@@ -12,13 +12,10 @@
 
 namespace suffuse::runtime {
 
-/// The elements in row-major order and this machine's byte order. The file must
-/// have this shape and type, except that float64 is narrowed to float32.
-std::vector<std::byte> decodeNpy(std::span<const uint8_t> file, fb::DType dtype,
-                                 std::span<const int64_t> shape);
-
-/// The same for one part. Little of the file is resident at any time.
-std::vector<std::byte> readNpyPart(const MappedFile &file, fb::DType dtype,
+/// The elements of one part, in row-major order, this machine's byte order and
+/// `dtype`. The file must have `shape`. Its floats are rounded, and its
+/// integers must fit exactly. Little of it is in memory at any time.
+std::vector<std::byte> readNpyPart(const InputFile &file, fb::DType dtype,
                                    std::span<const int64_t> shape,
                                    const Part &part);
 

@@ -29,25 +29,27 @@ static std::optional<fb::DType> findDType(const std::string &name) {
   return std::nullopt;
 }
 
-static std::string_view findHeader(std::span<const uint8_t> file) {
-  refuseLfsPointer(file);
-  std::string_view text(reinterpret_cast<const char *>(file.data()),
-                        file.size());
+static std::string readHeader(const InputFile &file) {
+  std::vector<uint8_t> first = file.readFirst(4096);
+  refuseLfsPointer(first);
+  std::string text(first.begin(), first.end());
   uint64_t length = 0;
   if (text.size() > sizeof length)
     std::memcpy(&length, text.data(), sizeof length);
   if (length > 0 && length <= maxHeaderBytes && text[sizeof length] == '{') {
-    if (length > text.size() - sizeof length)
+    if (length > file.getSize() - sizeof length)
       fail("the file is truncated: it ends inside its header");
-    return text.substr(sizeof length, length);
+    std::string header(length, ' ');
+    file.read(sizeof length, std::as_writable_bytes(std::span(header)));
+    return header;
   }
 
   // torch.save writes a zip archive around a pickle, or in old versions a bare
   // one.
-  if (text.starts_with("PK\x03\x04") || isPickle(file))
+  if (text.starts_with("PK\x03\x04") || isPickle(first))
     fail("this is a pickle or a zip archive, as torch.save writes, not a "
          "safetensors file; convert it with safetensors.torch.save_file");
-  if (text.substr(0, 4096).find("\"weight_map\"") != std::string_view::npos)
+  if (text.find("\"weight_map\"") != std::string::npos)
     fail("this is the index of a sharded checkpoint, not a safetensors file; "
          "join the shards with suffuse.load(bundle, index).save(bundle)");
   if (length > maxHeaderBytes && text[sizeof length] == '{')
@@ -70,8 +72,18 @@ static std::optional<std::vector<int64_t>> getSizes(const Json &entry,
   return sizes;
 }
 
-static StoredTensor parseEntry(const std::string &name, const Json &entry,
-                               std::span<const std::byte> data) {
+namespace {
+/// Where a tensor lies, after the header.
+struct Extent {
+  int64_t begin, end;
+  std::string name;
+
+  auto operator<=>(const Extent &) const = default;
+};
+} // namespace
+
+static std::pair<StoredTensor, Extent>
+parseEntry(const std::string &name, const Json &entry, int64_t dataBytes) {
   auto type = entry.find("dtype");
   auto shape = getSizes(entry, "shape");
   auto offsets = getSizes(entry, "data_offsets");
@@ -81,48 +93,54 @@ static StoredTensor parseEntry(const std::string &name, const Json &entry,
          "ascending data_offsets",
          name);
   int64_t begin = offsets->front(), end = offsets->back();
-  if (end > std::ssize(data))
+  if (end > dataBytes)
     fail("the file is truncated: tensor '{}' ends at byte {} of {}", name, end,
-         data.size());
+         dataBytes);
 
-  StoredTensor tensor{findDType(*type), *type, *shape,
-                      data.subspan(begin, end - begin)};
-  if (!tensor.dtype)
-    return tensor;
-  tensor.typeName = getName(*tensor.dtype);
-  if (getDeclaredBytes(*shape, getElementSize(*tensor.dtype)) != end - begin)
-    fail("the header is damaged: tensor '{}' is {} but has {} bytes", name,
-         describeTensor(tensor.typeName, *shape), end - begin);
-  return tensor;
+  StoredTensor tensor{findDType(*type), *type, *shape};
+  if (tensor.dtype) {
+    tensor.typeName = getName(*tensor.dtype);
+    if (getDeclaredBytes(*shape, getElementSize(*tensor.dtype)) != end - begin)
+      fail("the header is damaged: tensor '{}' is {} but has {} bytes", name,
+           describeTensor(tensor.typeName, *shape), end - begin);
+  }
+  return {tensor, {begin, end, name}};
 }
 
 /// A damaged offset would otherwise yield some other tensor's values.
-static void checkDisjoint(const Checkpoint &checkpoint) {
-  std::vector<const Checkpoint::value_type *> entries;
-  for (const auto &entry : checkpoint)
-    if (!entry.second.bytes.empty())
-      entries.push_back(&entry);
-  std::ranges::sort(entries, {}, [](const auto *entry) {
-    return entry->second.bytes.data();
-  });
-  for (size_t i = 1; i < entries.size(); ++i)
-    if (entries[i - 1]->second.bytes.end() > entries[i]->second.bytes.begin())
+static void checkDisjoint(std::vector<Extent> extents) {
+  std::erase_if(extents, [](const Extent &at) { return at.begin == at.end; });
+  std::ranges::sort(extents);
+  for (size_t i = 1; i < extents.size(); ++i)
+    if (extents[i - 1].end > extents[i].begin)
       fail("the header is damaged: tensors '{}' and '{}' overlap",
-           entries[i - 1]->first, entries[i]->first);
+           extents[i - 1].name, extents[i].name);
 }
 
-Checkpoint parseSafetensors(std::span<const uint8_t> file) {
-  std::string_view text = findHeader(file);
+Checkpoint openSafetensors(const std::shared_ptr<const InputFile> &file) {
+  std::string text = readHeader(*file);
   Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object())
     fail("the header is damaged: it is not a JSON object");
 
-  auto data = std::as_bytes(file.subspan(sizeof(uint64_t) + text.size()));
+  int64_t start = sizeof(uint64_t) + text.size();
   Checkpoint checkpoint;
-  for (const auto &[name, entry] : header.items())
-    if (name != "__metadata__")
-      checkpoint.emplace(name, parseEntry(name, entry, data));
-  checkDisjoint(checkpoint);
+  std::vector<Extent> extents;
+  for (const auto &[name, entry] : header.items()) {
+    if (name == "__metadata__") {
+      for (const auto &[key, value] : entry.items())
+        if (value.is_string())
+          checkpoint.metadata[key] = value;
+      continue;
+    }
+    auto [tensor, extent] = parseEntry(name, entry, file->getSize() - start);
+    tensor.read = [file, at = start + extent.begin](std::span<std::byte> into) {
+      file->read(at, into);
+    };
+    checkpoint.tensors.emplace(name, std::move(tensor));
+    extents.push_back(std::move(extent));
+  }
+  checkDisjoint(std::move(extents));
   return checkpoint;
 }
 

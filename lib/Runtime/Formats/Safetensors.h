@@ -14,13 +14,18 @@ struct StoredTensor {
   std::optional<fb::DType> dtype;
   std::string typeName;
   std::vector<int64_t> shape;
+  /// As in `WeightTensor`.
   std::span<const std::byte> bytes;
+  std::function<void(std::span<std::byte>)> read;
 };
 
-using Checkpoint = std::map<std::string, StoredTensor>;
+struct Checkpoint {
+  std::map<std::string, StoredTensor> tensors;
+  std::map<std::string, std::string> metadata;
+};
 
-/// Reads the header alone. The tensors point into `file`.
-Checkpoint parseSafetensors(std::span<const uint8_t> file);
+/// Reads the header alone. The tensors keep the file open, to `read` from it.
+Checkpoint openSafetensors(const std::shared_ptr<const InputFile> &file);
 
 } // namespace suffuse::runtime
 

@@ -25,8 +25,6 @@ inline fb::DType getDType(const Port &port) {
 struct TensorView {
   fb::DType dtype;
   std::span<const std::byte> bytes;
-  /// The file that they lie in, if they do.
-  const MappedFile *file = nullptr;
 };
 
 /// A pickle opens with its protocol number.

@@ -80,6 +80,9 @@ Verdict Chair::judgeArrivals() {
   return verdict;
 }
 
+/// By rank.
+using Values = std::map<int64_t, std::string_view>;
+
 namespace {
 struct Party {
   std::string value;
@@ -88,11 +91,11 @@ struct Party {
 } // namespace
 
 /// The ranks that hold each value: the most first, and then the lowest.
-static std::vector<Party> findParties(int64_t size, const auto &getValue) {
+static std::vector<Party> findParties(const Values &values) {
   std::vector<Party> parties;
   std::map<std::string, size_t> positions;
-  for (int64_t rank = 0; rank < size; ++rank) {
-    auto [entry, isNew] = positions.emplace(getValue(rank), parties.size());
+  for (const auto &[rank, value] : values) {
+    auto [entry, isNew] = positions.emplace(value, parties.size());
     if (isNew)
       parties.push_back({entry->first, {}});
     parties[entry->second].ranks.push_back(rank);
@@ -104,28 +107,31 @@ static std::vector<Party> findParties(int64_t size, const auto &getValue) {
 }
 
 std::optional<std::string> Chair::findDisagreement() const {
-  auto getMeeting = [&](int64_t rank) -> const Meeting & {
-    return seats[rank].arrival->meeting;
-  };
-  std::vector<Party> parties =
-      findParties(std::ssize(seats),
-                  [&](int64_t rank) { return getMeeting(rank).purpose; });
+  Values purposes;
+  for (int64_t rank = 0; rank < std::ssize(seats); ++rank)
+    purposes[rank] = seats[rank].arrival->meeting.purpose;
+  std::vector<Party> parties = findParties(purposes);
   if (parties.size() > 1)
     return fmt::format("{} came to {}, but {} to {}",
                        nameRanks(parties.back().ranks), parties.back().value,
                        nameRanks(parties.front().ranks), parties.front().value);
 
-  for (size_t i = 0; i < getMeeting(0).terms.size(); ++i) {
-    parties = findParties(std::ssize(seats), [&](int64_t rank) {
-      const auto &terms = getMeeting(rank).terms;
-      return i < terms.size() ? terms[i].second : "none";
-    });
-    if (parties.size() > 1)
-      return fmt::format("{} is {} on {}, but {} on {}",
-                         getMeeting(0).terms[i].first, parties.back().value,
-                         nameRanks(parties.back().ranks), parties.front().value,
-                         nameRanks(parties.front().ranks));
+  std::vector<std::string_view> names;
+  std::map<std::string_view, Values> valuesOf;
+  for (int64_t rank = 0; rank < std::ssize(seats); ++rank) {
+    for (const auto &[name, value] : seats[rank].arrival->meeting.terms) {
+      auto [entry, isNew] = valuesOf.try_emplace(name);
+      if (isNew)
+        names.push_back(name);
+      entry->second[rank] = value;
+    }
   }
+  for (std::string_view name : names)
+    if (parties = findParties(valuesOf[name]); parties.size() > 1)
+      return fmt::format("{} is {} on {}, but {} on {}", name,
+                         parties.back().value, nameRanks(parties.back().ranks),
+                         parties.front().value,
+                         nameRanks(parties.front().ranks));
   return std::nullopt;
 }
 

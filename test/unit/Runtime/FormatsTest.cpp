@@ -3,6 +3,7 @@
 #include "lib/Runtime/Formats/Convert.h"
 #include "lib/Runtime/Formats/Npy.h"
 #include "lib/Runtime/Formats/Safetensors.h"
+#include "lib/Runtime/Parts.h"
 #include "test/unit/Runtime/TestSupport.h"
 
 using namespace suffuse;
@@ -17,15 +18,22 @@ static std::vector<To> convert(const auto &values, fb::DType from,
 }
 
 TEST(Convert, RoundsToNearestEven) {
-  EXPECT_EQ(convert<uint16_t>(Floats{1, -2, 65519, 65520, 1e30, 0x1p-24,
-                                     0x1p-25, 0x1.002p0, 0x1.006p0, -0.0},
-                              F32, F16),
-            (Halves{0x3c00, 0xc000, 0x7bff, 0x7c00, 0x7c00, 1, 0, 0x3c00,
-                    0x3c02, 0x8000}));
+  EXPECT_EQ(
+      convert<uint16_t>(Floats{1, -2, 65519, INFINITY, 0x1p-24, 0x1p-25,
+                               0x1.002p0, 0x1.006p0, -0.0},
+                        F32, F16),
+      (Halves{0x3c00, 0xc000, 0x7bff, 0x7c00, 1, 0, 0x3c00, 0x3c02, 0x8000}));
   // By way of f32, the last would be a tie and round down.
-  EXPECT_EQ(convert<uint16_t>(std::vector{0x1.01p0, 1e300, 0x1.0100000001p0},
-                              F64, BF16),
-            (Halves{0x3f80, 0x7f80, 0x3f81}));
+  EXPECT_EQ(
+      convert<uint16_t>(std::vector{0x1.01p0, 0x1.0100000001p0}, F64, BF16),
+      (Halves{0x3f80, 0x3f81}));
+}
+
+TEST(Convert, RefusesAValueThatWouldOverflow) {
+  EXPECT_FAILS(convert<uint16_t>(Floats{1, -65520}, F32, F16),
+               "the value -65520 is too large for f16");
+  EXPECT_FAILS(convert<uint16_t>(std::vector{1e300}, F64, BF16), "for bf16");
+  EXPECT_FAILS(convert<float>(std::vector{1e39}, F64, F32), "for f32");
 }
 
 TEST(Convert, EveryNarrowValueSurvivesWidening) {
@@ -49,6 +57,15 @@ static Bytes makeNpy(uint8_t version, std::string_view header,
   file.insert(file.end(), header.begin(), header.end());
   file.insert(file.end(), data.begin(), data.end());
   return file;
+}
+
+static std::vector<std::byte> decodeNpy(const Bytes &file, fb::DType dtype,
+                                        const Shape &shape) {
+  return readNpyPart(InputFile(file), dtype, shape, makeWholePart(shape));
+}
+
+static Checkpoint parseSafetensors(const Bytes &file) {
+  return openSafetensors(std::make_shared<InputFile>(file));
 }
 
 static Floats readMatrix(const Bytes &file) {
@@ -116,12 +133,15 @@ TEST(Safetensors, ReadsPastMetadataAndUnknownTypes) {
     "a": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]},
     "b": {"dtype": "BF16", "shape": [1, 2], "data_offsets": [1, 5]}}  )",
                                {9, 1, 2, 3, 4});
-  Checkpoint checkpoint = parseSafetensors(file);
-  ASSERT_EQ(checkpoint.size(), 2);
-  EXPECT_FALSE(checkpoint["a"].dtype);
-  EXPECT_EQ(checkpoint["b"].dtype, BF16);
-  EXPECT_EQ(checkpoint["b"].shape, (Shape{1, 2}));
-  EXPECT_EQ(copyAs<uint8_t>(checkpoint["b"].bytes), (Bytes{1, 2, 3, 4}));
+  auto [tensors, metadata] = parseSafetensors(file);
+  EXPECT_EQ(metadata["format"], "pt");
+  ASSERT_EQ(tensors.size(), 2);
+  EXPECT_FALSE(tensors["a"].dtype);
+  EXPECT_EQ(tensors["b"].dtype, BF16);
+  EXPECT_EQ(tensors["b"].shape, (Shape{1, 2}));
+  Bytes elements(4);
+  tensors["b"].read(std::as_writable_bytes(std::span(elements)));
+  EXPECT_EQ(elements, (Bytes{1, 2, 3, 4}));
 }
 
 TEST(Safetensors, NamesWhatIsWrong) {

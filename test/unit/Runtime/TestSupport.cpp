@@ -127,7 +127,7 @@ std::string TempFolder::write(std::string_view name, const Bytes &bytes) const {
 }
 
 Bytes TempFolder::read(std::string_view name) const {
-  return copyAs<uint8_t>(MappedFile(path / name).getBytes());
+  return InputFile(path / name).readFirst();
 }
 
 std::vector<std::string> TempFolder::list() const {
@@ -188,8 +188,8 @@ bool isTestingCuda() {
 TestBundle::TestBundle(const Mesh &rankMesh) {
   target = isTestingCuda() ? "cuda" : "cpu";
   device_architecture = "sm_80";
-  MappedFile file(paths::ptxKernels);
-  ptx.assign(file.getBytes().begin(), file.getBytes().end());
+  std::vector<uint8_t> text = InputFile(paths::ptxKernels).readFirst();
+  ptx.assign(text.begin(), text.end());
   host_architecture = getHostArchitecture();
   loadCode(paths::doublingKernels);
   mesh = toSchema(rankMesh);
@@ -234,7 +234,7 @@ void TestBundle::appendLaunch(InstructionList &list, std::string symbol,
 }
 
 void TestBundle::loadCode(const char *path) {
-  host_code = copyAs<uint8_t>(MappedFile(path).getBytes());
+  host_code = InputFile(path).readFirst();
 }
 
 Program TestBundle::load(int64_t threads) const {

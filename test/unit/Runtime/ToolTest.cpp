@@ -2,6 +2,7 @@
 
 #include "lib/Bundle/Format.h"
 #include "lib/Runtime/Formats/Npy.h"
+#include "lib/Runtime/Parts.h"
 #include "test/unit/Runtime/TestSupport.h"
 #include "tools/suffuse-run/PortFiles.h"
 #include "tools/suffuse-run/Preview.h"
@@ -70,7 +71,8 @@ protected:
 TEST_F(ToolRun, WritesTheResultAndAReportThatMatchesTheCounters) {
   run({"--steps=2", "--repeat=3", "--report", folder / "r.json"});
   EXPECT_EQ(
-      copyAs<float>(decodeNpy(folder.read("y.npy"), fb::DType::F32, shape)),
+      copyAs<float>(readNpyPart(InputFile(folder / "y.npy"), fb::DType::F32,
+                                shape, makeWholePart(shape))),
       (Floats{3, 5, 7, 9, 11, 13}));
   auto report = nlohmann::json::parse(folder.read("r.json"));
   EXPECT_EQ(report["bytes_sent"], (Shape{36, 36}));

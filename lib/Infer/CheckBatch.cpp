@@ -1,0 +1,198 @@
+//===- CheckBatch.cpp - Proves that the examples of a batch stay apart ----===//
+//
+// Micro-batches are right only if no example's result depends on another. The
+// program comes with its whole batch, split so that each rank has one example.
+// That split is followed through the rules, with no search. An op for which a
+// rank would need more than it has mixes examples, and so does a result that
+// ends up on other ranks than its example began on.
+//
+//===----------------------------------------------------------------------===//
+
+#include "dialects/Dist/Require.h"
+#include "lib/Infer/Rule.h"
+#include "lib/Passes.h"
+
+#include <fmt/ranges.h>
+
+#include <set>
+
+namespace suffuse {
+#define GEN_PASS_DEF_CHECKBATCHPASS
+#include "lib/Passes.h.inc"
+} // namespace suffuse
+
+using namespace suffuse;
+using dist::Layout;
+
+namespace {
+/// A value that depends on the examples.
+struct Batched {
+  Layout layout;
+  /// The names of the arguments that it comes from.
+  std::set<std::string_view> sources;
+};
+
+class BatchChecker {
+public:
+  explicit BatchChecker(const dist::MeshInfo &mesh) : mesh(mesh) {}
+
+  LogicalResult check(func::FuncOp function) {
+    Partition examples;
+    for (BlockArgument argument : function.getArguments()) {
+      unsigned index = argument.getArgNumber();
+      auto layout = function.getArgAttrOfType<dist::LayoutAttr>(
+          index, dist::layoutAttrName);
+      if (!layout || rankOf(argument) == 0)
+        continue;
+      Batched &batch = batched[argument];
+      batch.layout = mesh.resolve(layout, shapeOf(argument));
+      if (auto name =
+              function.getArgAttrOfType<StringAttr>(index, graph::nameAttrName))
+        batch.sources.insert(name.strref());
+      examples = batch.layout.dims.front();
+    }
+    if (failed(visit(function.front())))
+      return failure();
+    for (Value result : function.front().back().getOperands())
+      if (const Batched *batch = find(result);
+          batch && batch->layout.dims.front() != examples)
+        return refuse(result.getLoc(), result);
+    return success();
+  }
+
+private:
+  const Batched *find(Value value) const {
+    auto entry = batched.find(value);
+    return entry == batched.end() ? nullptr : &entry->second;
+  }
+
+  std::set<std::string_view> findSources(ValueRange values) const {
+    std::set<std::string_view> sources;
+    for (Value value : values)
+      if (const Batched *batch = find(value))
+        sources.insert(batch->sources.begin(), batch->sources.end());
+    return sources;
+  }
+
+  LogicalResult refuse(Location loc, ValueRange values) const {
+    return emitError(loc, fmt::format("this mixes the examples of '{}'",
+                                      fmt::join(findSources(values), "', '")));
+  }
+
+  /// For control flow, which must keep each example in one place.
+  LogicalResult pass(ValueRange from, ValueRange to) {
+    for (auto [source, target] : llvm::zip(from, to)) {
+      const Batched *batch = find(source);
+      if (batch &&
+          batched.try_emplace(target, Batched(*batch)).first->second.layout !=
+              find(source)->layout)
+        return refuse(source.getLoc(), source);
+    }
+    return success();
+  }
+
+  LogicalResult visit(Block &block) {
+    return success(llvm::all_of(block.without_terminator(), [&](Operation &op) {
+      return succeeded(visit(&op));
+    }));
+  }
+
+  LogicalResult visit(graph::LoopOp loop) {
+    if (failed(pass(loop.getInits(), loop.getCarried())))
+      return failure();
+    // What starts as zeros may hold examples from the next step on.
+    for (size_t known = 0;
+         std::exchange(known, batched.size()) < batched.size();)
+      if (failed(visit(loop.getBody().front())) ||
+          failed(pass(loop.getYield()->getOperands(), loop.getCarried())))
+        return failure();
+    return pass(loop.getCarried(), loop.getResults());
+  }
+
+  LogicalResult visit(Operation *op) {
+    if (auto loop = dyn_cast<graph::LoopOp>(op))
+      return visit(loop);
+    if (isa<graph::IfOp>(op))
+      return success(llvm::all_of(op->getRegions(), [&](Region &side) {
+        return succeeded(visit(side.front())) &&
+               succeeded(
+                   pass(side.front().back().getOperands(), op->getResults()));
+      }));
+    if (isa<graph::CheckOp>(op) ||
+        llvm::none_of(op->getOperands(), [&](Value x) { return find(x); }))
+      return success();
+
+    std::optional<Layout> layout = follow(op);
+    if (!layout)
+      return refuse(op->getLoc(), op->getOperands());
+    Batched result{*layout, findSources(op->getOperands())};
+    batched[op->getResult(0)] = std::move(result);
+    return success();
+  }
+
+  /// The layout of the result, if each rank can compute its part alone.
+  std::optional<Layout> follow(Operation *op) const {
+    std::optional<Rule> rule = getRule(op);
+    if (!rule)
+      return std::nullopt;
+    OpOperand &first = *llvm::find_if(
+        op->getOpOperands(), [&](OpOperand &use) { return find(use.get()); });
+    for (Choice choice : rule->adopt(mesh, rule->getReplicated(),
+                                     rule->tensors[first.getOperandNumber()],
+                                     find(first.get())->layout)) {
+      if (auto concat = dyn_cast<graph::ConcatOp>(op))
+        joinSegments(concat, *find(first.get()), choice);
+      auto isAtHand = [&](OpOperand &use) {
+        const Batched *batch = find(use.get());
+        return !batch ||
+               isLocal(mesh, batch->layout,
+                       rule->getLayout(choice,
+                                       rule->tensors[use.getOperandNumber()]));
+      };
+      if (!rule->getAxes(choice, Factor::Parallel).empty() &&
+          rule->getAxes(choice, Factor::Circulated).empty() &&
+          llvm::all_of(op->getOpOperands(), isAtHand))
+        return rule->getLayout(choice, rule->tensors.back());
+    }
+    return std::nullopt;
+  }
+
+  /// Batches may be joined end to end, as a model's own guidance does. An input
+  /// that the examples share counts as a batch if it has the length of one.
+  void joinSegments(graph::ConcatOp op, const Batched &model,
+                    Choice &choice) const {
+    int64_t dim = op.getDim(), start = 0;
+    Partition joined = model.layout.dims[dim];
+    if (joined.axes.empty())
+      return;
+    joined.shards.assign(joined.shards.size(), {});
+    for (Value input : op.getInputs()) {
+      const Layout &own = find(input) ? find(input)->layout : model.layout;
+      if (own.shape[dim] != shapeOf(input)[dim] || own.dims[dim].axes.empty()) {
+        choice.factors[dim] = Partition::whole(shapeOf(op)[dim]);
+        return;
+      }
+      for (auto [shard, part] : llvm::zip(joined.shards, own.dims[dim].shards))
+        for (Interval interval : part)
+          shard.append({start + interval.begin, start + interval.end});
+      start += own.shape[dim];
+    }
+    choice.factors[dim] = joined;
+  }
+
+  const dist::MeshInfo &mesh;
+  DenseMap<Value, Batched> batched;
+};
+
+struct CheckBatch : suffuse::impl::CheckBatchPassBase<CheckBatch> {
+  void runOnOperation() override {
+    if (failed(dist::requireMesh(getOperation())))
+      return signalPassFailure();
+    dist::MeshInfo mesh = dist::MeshInfo::of(getOperation());
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      if (failed(BatchChecker(mesh).check(function)))
+        signalPassFailure();
+    markAllAnalysesPreserved();
+  }
+};
+} // namespace
