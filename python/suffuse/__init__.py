@@ -10,8 +10,10 @@ from suffuse.constraining import constrain
 from suffuse.errors import Error, JobError
 from suffuse.program import Program, load
 from suffuse.sampling.flow import sde_step_with_logprob
-from suffuse.sampling.loop import Rollout, guide, sample
+from suffuse.sampling.guidance import guide
+from suffuse.sampling.loop import sample
 from suffuse.sampling.mapping import map, map_axes
+from suffuse.sampling.rollout import Rollout
 from suffuse.sampling.sampler import Sampler
 from suffuse.sampling.schedulers import DiffusersScheduler, DomainParallel, Scheduler
 from suffuse.sampling.solvers import Solver

@@ -1,7 +1,6 @@
 """The compiler and the runtime. A tensor here is contiguous bytes, on the CPU unless noted."""
 
 from collections.abc import Callable, Mapping, Sequence
-from mmap import mmap
 from pathlib import Path
 from typing import TypeAlias
 
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from suffuse.options import Options
 
-_Bytes: TypeAlias = bytes | mmap | Tensor
+_Bytes: TypeAlias = bytes | Tensor
 # A name, an element type such as "f32", and a shape.
 _Port: TypeAlias = tuple[str, str, list[int]]
 # For each dimension its ranges, and the shape that they make up.
@@ -21,14 +20,32 @@ def compile(source: str, options: Options, /) -> tuple[bytes, str, str]:
     """Returns the bundle, its report as JSON, and its explanation."""
 
 def print_after(source: str, phase: str, options: Options, /) -> str: ...
+def check_batch(source: str, /) -> None:
+    """Refuses a program that mixes the examples which its arguments' layouts keep apart."""
+
 def parse_bytes(text: str, /) -> int: ...
 def parse_latency(text: str, /) -> float: ...
 def parse_bandwidth(text: str, /) -> float: ...
 def describe_bundle(bundle: _Bytes, /) -> tuple[list[_Port], list[_Port], list[_Port], str, str]:
     """Validates a bundle, and returns its inputs, outputs, weights, report and explanation."""
 
-def index_checkpoint(file: _Bytes, /) -> list[tuple[_Port, int]]:
-    """Validates a safetensors file, and returns each tensor with its offset in the file."""
+def draws_noise(bundle: _Bytes, /) -> bool: ...
+def read_bundle(path: Path, /) -> bytes: ...
+
+class StoredTensor:
+    """A tensor in an open file. Reading fails if the file has changed since."""
+
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> list[int]: ...
+    def read_into(self, bytes: Tensor) -> None: ...
+
+def open_checkpoint(path: Path, /) -> tuple[dict[str, StoredTensor], dict[str, str]]:
+    """Validates a safetensors file's header, and returns its tensors and its metadata."""
+
+def check_ending(path: Path, ending: str, /) -> None:
+    """Refuses a name that promises another format than that of `ending`."""
 
 def write_files(files: Mapping[Path, _Bytes], /) -> None:
     """Writes all of the files whole, or none."""
@@ -47,6 +64,9 @@ class Job:
     """As in suffuse/Job.h."""
 
     def share_failure(self, problem: str, timeout: float, /) -> str: ...
+    def broadcast(self, purpose: str, note: str, timeout: float, /) -> str:
+        """Meets the other processes, and returns the note of rank 0."""
+
     def leave(self) -> None: ...
 
 class Runtime:
@@ -65,7 +85,7 @@ class Runtime:
     def inputs(self) -> list[str]: ...
     @property
     def outputs(self) -> list[_Port]: ...
-    def set_weights(self, weights: Sequence[tuple[_Port, Tensor]], /) -> None:
+    def set_weights(self, weights: Sequence[tuple[_Port, Tensor | StoredTensor]], /) -> None:
         """Keeps the tensors, and reads some of them in place."""
 
     def run(

@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from suffuse.checks import check_integer
 from suffuse.emitting import emit, separate, spell_types, trace_body
 from suffuse.errors import Error, blaming
-from suffuse.exporting import Wrapper
+from suffuse.exporting import Example, list_inputs
 from suffuse.importer.ir.printer import quote
 from suffuse.nesting import Paths, find_batches, find_mapped, flatten, unflatten
-from suffuse.structure import Node, Place, name_place
+from suffuse.structure import Node, Place, build, name_place
 from suffuse.tensors import TensorType, describe, find_device
+from suffuse.tracing.wrapper import Wrapper
 
 
 def emit_map(
@@ -42,7 +43,7 @@ def emit_map(
     examples = [TensorType(each.dtype, tuple(each.shape[1:])) for each in inputs]
     device = find_device({name_place(place): batch for place, batch in batches.items()})
     body = trace_body(apply, [TensorType(torch.int64, ()), *examples], device)
-    results = [TensorType(each.dtype, (count, *each.shape)) for each in body.yields]
+    results = [TensorType(each.dtype, (count, *each.shape)) for each in body.results]
     words = [
         "sampler.map (",
         *separate(inputs),
@@ -50,7 +51,20 @@ def emit_map(
         " interleaved" if is_interleaved else "",
         f" : ({spell_types(*inputs)}) -> ({spell_types(*results)})",
     ]
-    return unflatten(nodes[0], emit(words, results, body, body.yields[0].device))
+    return unflatten(nodes[0], emit(words, results, body, body.results[0].device))
+
+
+def find_batched_inputs(example: Example, unmapped: Paths) -> list[object]:
+    """The names of those that micro-batches cut up."""
+    slots = {slot.port: slot for slot in list_inputs(example)}
+    made = {
+        port: torch.empty(slot.type.shape, dtype=slot.type.dtype, device="meta")
+        for port, slot in slots.items()
+    }
+    arguments = {n: build(node, lambda s: made[s.port]) for n, node in example.arguments.items()}
+    node, leaves = flatten(arguments, "arguments")
+    ports = dict(zip(leaves, slots, strict=True))
+    return [ports[place] for place in find_mapped(node, leaves, unmapped) if len(leaves[place]) > 1]
 
 
 def in_micro_batches(

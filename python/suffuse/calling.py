@@ -1,5 +1,6 @@
 """Hands the tensors of one call to the runtime, by DLPack."""
 
+import hashlib
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from suffuse import _native, job
+from suffuse.meta import has_values
 from suffuse.progress import Progress, reporting
 from suffuse.shards import HOLDINGS, Holding
 from suffuse.tensors import DTYPES, as_bytes
@@ -36,24 +38,39 @@ class Settings:
 
 @dataclass(frozen=True)
 class Call:
-    # Those that only rank 0 holds may be missing elsewhere.
+    # Those that only rank 0 holds may be missing elsewhere, and are ignored there.
     inputs: Mapping[str, Tensor]
+    ignored: set[object]
     device: torch.device
-    seed: int
+    seed: int | None
+    generator: torch.Generator | None
     steps: int | None
     progress: Progress
     settings: Settings
 
+    def find_digest(self, bundle: bytes) -> str | None:
+        """Equal in all processes that make this call. None if they are not given it whole."""
+        holdings, tensors = self.settings.inputs, self.inputs.values()
+        if "shard" in holdings.values() or len(tensors) < len(holdings):
+            return None
+        if not all(map(has_values, tensors)):
+            return None
+        seed = self.generator.initial_seed() if self.generator else self.seed
+        digest = hashlib.sha256(repr((seed, self.steps)).encode() + bundle)
+        for name in sorted(self.inputs):
+            digest.update(as_bytes(self.inputs[name]).cpu().numpy().data)
+        return digest.hexdigest()
+
 
 def call(
-    runtime: _native.Runtime, given: Call, output_shapes: Sequence[Sequence[int]]
+    runtime: _native.Runtime, given: Call, seed: int, output_shapes: Sequence[Sequence[int]]
 ) -> tuple[list[Tensor], bytes]:
     """Returns the runtime's outputs and the trace.
 
     The outputs are on the call's device if the ranks can reach it, or else on the CPU.
     """
     settings, device = given.settings, given.device
-    tensors = [given.inputs.get(name, _NOTHING) for name in runtime.inputs]
+    tensors = [_NOTHING if name in given.ignored else given.inputs[name] for name in runtime.inputs]
     with ExitStack() as stack:
         if device.type == runtime.target == "cuda":
             # PyTorch exports only tensors of its current device.
@@ -71,7 +88,7 @@ def call(
             [(_export(t), holding) for t, holding in zip(tensors, holdings, strict=True)],
             [(_export(output), HOLDINGS.index(settings.outputs)) for output in outputs],
             stream,
-            given.seed,
+            seed,
             given.steps,
             timeout=job.check_timeout(settings.timeout),
             traces=settings.trace is not None,

@@ -1,8 +1,7 @@
 """Reads and writes safetensors checkpoints."""
 
 import json
-import math
-import mmap
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,46 +10,42 @@ import torch
 from torch import Tensor
 
 from suffuse import _native
+from suffuse._native import StoredTensor
 from suffuse.errors import Error
-from suffuse.files import map_file, parse_json, read_json, reading
+from suffuse.files import check_file, read_json, reading
 from suffuse.tensors import DTYPE_NAMES, DTYPES, as_bytes
 
 _METADATA = "__metadata__"
 _PICKLES = (".bin", ".ckpt", ".pt", ".pth")
-
-
-@dataclass(frozen=True)
-class Unreadable:
-    """A tensor of a type that no program has, which matters only if it is needed."""
-
-    dtype: str
+# What `from_pretrained` looks for without a variant, in the order of each library.
+_PLAIN_NAMES = (
+    "diffusion_pytorch_model.safetensors.index.json",
+    "diffusion_pytorch_model.safetensors",
+    "model.safetensors",
+    "model.safetensors.index.json",
+)
+_PLAIN_PICKLE = re.compile(r"(diffusion_)?pytorch_model(-\d+-of-\d+)?\.bin")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    # Views of the mapped files, so nothing is read before it is used.
-    tensors: dict[str, Tensor | Unreadable]
+    # Nothing is read before it is used.
+    tensors: dict[str, StoredTensor]
     metadata: dict[str, str] = field(default_factory=dict)
 
 
-def _view(file: mmap.mmap, type_name: str, shape: list[int], offset: int) -> Tensor | Unreadable:
-    if (dtype := DTYPES.get(type_name)) is None:
-        return Unreadable(type_name)
-    if (count := math.prod(shape)) == 0:
-        return torch.empty(shape, dtype=dtype, device="cpu")
-    if offset % dtype.itemsize:
-        aligned = bytearray(file[offset : offset + count * dtype.itemsize])
-        return torch.frombuffer(aligned, dtype=dtype).view(shape)
-    return torch.frombuffer(file, dtype=dtype, count=count, offset=offset).view(shape)
+def load(value: Tensor | StoredTensor) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    tensor = torch.empty(value.shape, dtype=DTYPES[value.dtype], device="cpu")
+    value.read_into(as_bytes(tensor))
+    return tensor
 
 
 def read_file(path: Path) -> Checkpoint:
     with reading(path):
-        file = map_file(path)
-        entries = _native.index_checkpoint(file)
-        metadata = parse_json(file[8 : 8 + int.from_bytes(file[:8], "little")]).get(_METADATA)
-    tensors = {name: _view(file, dtype, shape, offset) for (name, dtype, shape), offset in entries}
-    return Checkpoint(tensors, metadata if isinstance(metadata, dict) else {})
+        check_file(path)
+        return Checkpoint(*_native.open_checkpoint(path))
 
 
 def _is_file_name(name: object) -> bool:
@@ -71,18 +66,33 @@ def _read_shards(index: Path) -> Checkpoint:
     return Checkpoint({name: contents[shard][name] for name, shard in shards.items()})
 
 
+def _is_variant(path: Path) -> bool:
+    return bool(
+        re.fullmatch(r"(diffusion_pytorch_)?model\.\w+\.safetensors(\.index\.json)?", path.name)
+    )
+
+
 def _find_in(folder: Path) -> Path:
     def find(pattern: str) -> list[Path]:
         # macOS leaves a hidden twin beside each file that it copies.
         return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
 
+    for name in _PLAIN_NAMES:
+        if (folder / name).exists():
+            return folder / name
     shards = find("*-*-of-*.safetensors")
     found = find("*.safetensors.index*.json")
     found += [path for path in find("*.safetensors") if path not in shards]
-    if shards and not found:
+    # A variant does not stand in for plain weights that cannot be read.
+    plain_shards = [path for path in shards if path.name.count(".") == 1]
+    if shards and (not found or (plain_shards and all(map(_is_variant, found)))):
         raise Error(f"it has shards such as {shards[0].name}, but their index is missing")
     # Reading one of these says what it is, and how to convert it.
-    found = found or [path for path in find("*") if path.suffix in _PICKLES][:1]
+    pickles = [path for path in find("*") if path.suffix in _PICKLES]
+    plain_pickles = [path for path in pickles if _PLAIN_PICKLE.fullmatch(path.name)]
+    if plain_pickles and all(map(_is_variant, found)):
+        return plain_pickles[0]
+    found = found or pickles[:1]
     if len(found) != 1:
         raise Error(
             "expected a folder with one safetensors file or one index, "

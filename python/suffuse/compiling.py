@@ -1,28 +1,63 @@
 """From a module to a program."""
 
+import functools
 import math
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from torch import nn
 
 from suffuse import _native, importer
-from suffuse.batching import in_micro_batches
+from suffuse.batching import find_batched_inputs, in_micro_batches
 from suffuse.checks import check_devices, check_threads, check_word
-from suffuse.errors import Error, blaming
-from suffuse.exporting import capture_example, export, make_convention
-from suffuse.layouts import check_mesh, check_ranks, find_layouts, find_weight_layouts
+from suffuse.errors import Error, blaming, tidying_diagnostics
+from suffuse.exporting import (
+    Example,
+    Trace,
+    capture_example,
+    export,
+    list_inputs,
+    make_convention,
+    plainly,
+)
+from suffuse.importer.origin import Origin
+from suffuse.layouts import Layout, check_mesh, check_ranks, find_layouts, find_weight_layouts
+from suffuse.mixing import check_examples_apart
 from suffuse.options import Options, check_links, check_memory_limit, check_strict
 from suffuse.program import COMPILER_TURN, Program, Resources, Source
 from suffuse.stages import Stages, check_stages, checking_boundaries
+from suffuse.tracing.guards import Guards
+from suffuse.tracing.wrapper import find_model
 from suffuse.weights import Weights
 
 
-def _tidy(diagnostics: str) -> str:
-    """Drops what only helps those who write IR: columns, carets and advice in its syntax."""
-    kept = re.sub(r"\n\^$|\n.*: note: or, in IR, .*", "", diagnostics, flags=re.MULTILINE)
-    return re.sub(r"(:\d+):1: (?:error: |(?=note: ))", r"\1: ", kept)
+def _capture(
+    example: Example,
+    layouts: Mapping[Any, Layout],
+    placement: importer.Placement,
+    caller: Origin,
+    module: nn.Module,
+) -> tuple[Trace, importer.Imported]:
+    stages, traced = placement.stages, module
+    if stages and stages.micro_batch:
+        batch_axes = next((layout[0] for layout in layouts.values() if layout), ())
+        names = list(example.arguments)
+        traced = in_micro_batches(module, names, stages.micro_batch, batch_axes, stages.unmapped)
+    ports = [str(slot.port) for slot in list_inputs(example)]
+    inputs = [importer.InputSpec(name, layouts.get(name)) for name in ports]
+    with plainly(module):
+        with checking_boundaries(stages, module):
+            trace = export(traced, example)
+        return trace, importer.import_program(trace.program, inputs, placement, caller)
+
+
+def _is_captured_as(
+    text: str, capture: Callable[[nn.Module], tuple[Trace, importer.Imported]], module: nn.Module
+) -> bool:
+    try:
+        return capture(module)[1].text == text
+    except Error:
+        return False
 
 
 def compile(
@@ -73,22 +108,20 @@ def compile(
         raise Error(f"devices: expected None, as the target is {target!r}, given {gpus}")
     if not gpus and target.startswith("cuda") and math.prod(sizes.values()) == 1:
         gpus = [device.index for device in example.devices.values() if device.type == "cuda"][:1]
-    traced = module
-    if stages and stages.micro_batch:
-        batch_axes = next((layout[0] for layout in found.values() if layout), ())
-        traced = in_micro_batches(
-            module, list(example.arguments), stages.micro_batch, batch_axes, stages.unmapped
-        )
+    capture = functools.partial(_capture, example, found, placement, caller)
     with COMPILER_TURN:
-        with checking_boundaries(stages, module):
-            exported, names = export(traced, example)
-        inputs = [importer.InputSpec(name, found.get(name)) for name in names]
-        imported = importer.import_program(exported, inputs, placement, caller)
-        try:
+        trace, imported = capture(module)
+        if stages and stages.micro_batch:
+            with blaming("stages: micro_batch"):
+                check_examples_apart(module, example, find_batched_inputs(example, stages.unmapped))
+        with tidying_diagnostics():
             bundle, report, explanation = _native.compile(imported.text, options)
-        except Error as error:
-            raise Error(_tidy(str(error))) from None
-    convention = make_convention(example, exported, imported.outputs)
-    weights = Weights.of_module(module, imported.weights)
-    source, resources = Source(imported.text, options), Resources(threads, gpus)
+        weights = Weights.of_module(find_model(module), imported.weights)
+        constants = {
+            name: (imported.weights[name], copy) for name, copy in weights.list_constants()
+        }
+        is_unchanged = functools.partial(_is_captured_as, imported.text, capture)
+        guards = Guards(module, trace.written, constants, is_unchanged)
+    convention = make_convention(module, example, trace, imported)
+    source, resources = Source(imported.text, options, guards), Resources(threads, gpus)
     return Program(bundle, report, explanation, convention, weights, resources, source)

@@ -1,7 +1,7 @@
 """How a program is called: the parameters of `forward`, its arguments and its result."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -22,6 +22,10 @@ class Convention:
     # The arguments that a call may leave out, since their defaults are what was compiled.
     optional: list[str]
     result: Node
+    # Those that `forward` takes as `**kwargs`, if their order matters.
+    ordered_keywords: list[str] = field(default_factory=list)
+    # For each output, the inputs that would get gradients from it. None if that is not known.
+    sources: list[list[str]] | None = None
 
     @staticmethod
     def of_ports(inputs: Mapping[str, TensorType], outputs: Sequence[TensorType]) -> "Convention":
@@ -53,6 +57,8 @@ class Convention:
             if name not in values:
                 expected = structure.describe_node(self.arguments[name])
                 raise refuse(f"argument '{name}' ({expected}) is missing")
+        keywords = [name for name in kwargs if name in self.ordered_keywords]
+        structure.check_order("the keywords", self.ordered_keywords, keywords)
         return {
             slot.port: tensor
             for name, value in values.items()
@@ -65,6 +71,8 @@ class Convention:
             "arguments": {name: structure.encode(node) for name, node in self.arguments.items()},
             "optional": self.optional,
             "result": structure.encode(self.result),
+            "ordered_keywords": self.ordered_keywords,
+            "sources": self.sources,
         }
 
     @staticmethod
@@ -72,7 +80,8 @@ class Convention:
         arguments = {name: structure.decode(node) for name, node in data["arguments"].items()}
         positional = [name for name in data["positional"] if name in arguments]
         result = structure.decode(data["result"])
-        return Convention(positional, arguments, list(data["optional"]), result)
+        keywords, sources = list(data.get("ordered_keywords", [])), data.get("sources")
+        return Convention(positional, arguments, list(data["optional"]), result, keywords, sources)
 
 
 def name_positions(signature: Signature, count: int) -> list[str]:

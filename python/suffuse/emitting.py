@@ -4,17 +4,15 @@ The exported graph stays flat. The body of an op is what was traced since its ar
 """
 
 import json
-import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from suffuse.errors import Error
 from suffuse.tensors import DTYPE_NAMES, DTYPES, TensorType
+from suffuse.tracing.repeats import Call, trace_repeatable
 
 # The text of an op, with its operands in their places.
 Words = list[str | Tensor]
@@ -40,12 +38,6 @@ def _make_results(anchor: Tensor, operands: Sequence[Tensor], recipe: str) -> li
 EMIT = torch.ops.suffuse.emit.default
 
 
-@dataclass(frozen=True)
-class Body:
-    arguments: list[Tensor]
-    yields: list[Tensor]
-
-
 def _name_element(dtype: torch.dtype) -> str:
     if dtype not in DTYPE_NAMES:
         raise Error(f"expected a tensor of {', '.join(DTYPE_NAMES.values())}, given {dtype}")
@@ -68,7 +60,7 @@ def separate(tensors: Sequence[Tensor]) -> Words:
 def emit(
     words: Sequence[str | Tensor],
     results: Sequence[Tensor | TensorType],
-    body: Body | None = None,
+    body: Call | None = None,
     device: torch.device | None = None,
     kind: Kind = "op",
 ) -> list[Tensor]:
@@ -78,60 +70,38 @@ def emit(
         "{}" if isinstance(word, Tensor) else word.replace("{", "{{").replace("}", "}}")
         for word in words
     )
-    body = body or Body([], [])
+    body = body or Call([], [])
     recipe = {
         "kind": kind,
         "text": text,
         "results": [(_name_element(each.dtype), tuple(each.shape)) for each in results],
         "arguments": len(body.arguments),
-        "yields": len(body.yields),
+        "yields": len(body.results),
     }
     if device is None:
         tensors = [each for each in (*results, *operands) if isinstance(each, Tensor)]
         device = next((each.device for each in tensors if each.device.type != "cpu"), None)
     anchor = torch.empty(0, device=device)
     made: list[Tensor] = _emit(
-        anchor, [*operands, *body.arguments, *body.yields], json.dumps(recipe)
+        anchor, [*operands, *body.arguments, *body.results], json.dumps(recipe)
     )
     return made
-
-
-class _Watcher(TorchFunctionMode):
-    """Notes the tensors that are made, without keeping them alive."""
-
-    def __init__(self) -> None:
-        self.made: list[weakref.ref[Tensor]] = []
-
-    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        for each in result if isinstance(result, tuple | list) else [result]:
-            if isinstance(each, Tensor) and not (args and each is args[0]):
-                self.made.append(weakref.ref(each))
-        return result
 
 
 def trace_body(
     function: Callable[..., Sequence[Tensor]],
     arguments: Sequence[Tensor | TensorType],
     device: torch.device | None = None,
-) -> Body:
-    """The body serves for every call, so a function that keeps a tensor is traced again.
+) -> Call:
+    """The body serves for every call. A table that the first has cached stands outside it."""
 
-    A table that it has cached then stands outside the body. If it reads something that came from
-    the first call's arguments, the importer refuses that.
-    """
-
-    def trace() -> tuple[Body, bool]:
+    def call() -> Call:
         made = emit([], arguments, device=device, kind="arguments")
         # The function gets copies, which it may change or keep.
-        with _Watcher() as watcher:
-            results = function(*(each.clone() for each in made))
-        yields = [each.clone() for each in results]
-        del results
-        return Body(made, yields), any(each() is not None for each in watcher.made)
+        results = function(*(each.clone() for each in made))
+        return Call(made, [each.clone() for each in results])
 
-    body, has_kept = trace()
-    return trace()[0] if has_kept else body
+    return trace_repeatable(call, {"call": function}, is_first_kept=False)
 
 
 def emit_formula(formula: Callable[[Tensor], Tensor | float]) -> Tensor:

@@ -1,5 +1,6 @@
 """How the package reports a failure."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,6 +18,10 @@ class JobError(Error):
     __module__ = "suffuse"
 
 
+class TraceError(Error):
+    """A module cannot be captured. The message begins with the line at fault, if there is one."""
+
+
 @contextmanager
 def blaming(subject: object) -> Iterator[None]:
     """Starts the message of any `Error` with `subject`."""
@@ -24,3 +29,13 @@ def blaming(subject: object) -> Iterator[None]:
         yield
     except Error as error:
         raise Error(f"{subject}: {error}") from None
+
+
+@contextmanager
+def tidying_diagnostics() -> Iterator[None]:
+    """Drops what only helps those who write IR: columns, carets and advice in its syntax."""
+    try:
+        yield
+    except Error as error:
+        kept = re.sub(r"\n\^$|\n.*: note: or, in IR, .*", "", str(error), flags=re.MULTILINE)
+        raise Error(re.sub(r"(:\d+):1: (?:error: |(?=note: ))", r"\1: ", kept)) from None

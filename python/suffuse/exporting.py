@@ -2,26 +2,44 @@
 
 import inspect
 import itertools
+import logging
 import re
 import traceback
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from suffuse import structure
 from suffuse.convention import Convention, capture_defaults, name_positions
-from suffuse.errors import Error
-from suffuse.importer import ConstantOutput, ResultOutput, keeping_all_frames
+from suffuse.errors import Error, TraceError
+from suffuse.importer import Imported, keeping_all_frames
 from suffuse.meta import fake_meta_weights, make_fake
-from suffuse.structure import Node, Place, Slot
+from suffuse.nesting import flatten
+from suffuse.structure import Container, Node, Place, Slot
 from suffuse.tensors import TensorType, describe
+from suffuse.tracing.bytecode import find_uses
+from suffuse.tracing.calls import TorchCall, Watcher
+from suffuse.tracing.guards import keeping_numbers
+from suffuse.tracing.repeats import NO_STATE, Call, recording, trace_repeatable
+from suffuse.tracing.state import State
+from suffuse.tracing.wrapper import Wrapper, find_model, find_roots
+
+AUTOCAST_DEVICES = ("cpu", "cuda")
+# These print what they are about to raise.
+_LOGGERS = ("torch._subclasses.fake_tensor", "torch.fx.experimental.symbolic_shapes")
+
+
+# For the trace that is under way, if there is one.
+_deferred: list[dict[Hashable, Callable[[], None]]] = []
 
 
 @dataclass(frozen=True)
@@ -33,33 +51,21 @@ class Example:
     arguments: dict[str, Node]
     positional: int
     devices: dict[Any, torch.device]
+    # By the type of device, for those where the caller has it on.
+    autocast: dict[str, torch.dtype]
 
 
-class Wrapper(nn.Module):
-    """A function that calls `model`, with the model's weights under their own names."""
+@dataclass
+class Trace:
+    """What a call of a module has done."""
 
-    function: Callable[..., Any]
-
-    def __init__(self, function: Callable[..., Any], model: object = None) -> None:
-        super().__init__()
-        attributes = vars(model) if isinstance(model, nn.Module) else {}
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            # Export undoes what tracing sets on the modules that it knows, but not on this one.
-            before = dict(attributes)
-            try:
-                return function(*args, **kwargs)
-            finally:
-                attributes.clear()
-                attributes.update(before)
-
-        self.__dict__["function"] = call
-        if isinstance(model, nn.Module):
-            for table in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
-                self.__dict__[table] = model.__dict__[table]
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+    # With the tensors of the arguments as its inputs, and those of the result as its outputs.
+    program: ExportedProgram = field(init=False)
+    result: Node = field(init=False)
+    # The dicts among the arguments that it has gone through in their order.
+    ordered: list[Container] = field(default_factory=list)
+    # The paths of the Python state that it has changed, which is as it was again.
+    written: list[str] = field(default_factory=list)
 
 
 def capture_example(module: object, args: object, kwargs: object) -> Example:
@@ -91,7 +97,9 @@ def capture_example(module: object, args: object, kwargs: object) -> Example:
 
     values = {**dict(zip(name_positions(signature, len(args)), args, strict=False)), **kwargs}
     arguments = {name: structure.capture(v, (name,), make_slot) for name, v in values.items()}
-    return Example(signature, arguments, len(args), devices)
+    casting = filter(torch.is_autocast_enabled, AUTOCAST_DEVICES)
+    autocast = {device: torch.get_autocast_dtype(device) for device in casting}
+    return Example(signature, arguments, len(args), devices, autocast)
 
 
 def _locate(error: Exception) -> str:
@@ -105,60 +113,152 @@ def _locate(error: Exception) -> str:
     return ""
 
 
-def export(module: nn.Module, example: Example) -> tuple[ExportedProgram, list[str]]:
-    """Also returns the names of the inputs, in the order of the graph's placeholders."""
-    weight = next(itertools.chain(module.parameters(), module.buffers()), None)
-    names: dict[int, str] = {}
-    mode = FakeTensorMode(allow_non_fake_inputs=True)
+def _explain(error: Exception, module: nn.Module) -> TraceError:
+    if isinstance(error, TraceError):
+        return error
+    cause = str(error)
+    if isinstance(error, GuardOnDataDependentSymNode):
+        cause = (
+            "a branch or a size depends on the values of a tensor, which are not known until "
+            "the program runs; use torch.where or torch.cond"
+        )
+    if not isinstance(error, Error):
+        cause = f"torch.export cannot trace {type(find_model(module)).__name__}: {cause}"
+    return TraceError("\n".join([_locate(error) + cause, *getattr(error, "__notes__", [])]))
 
-    # Only types matter. Fresh tensors keep the example's strides and aliases out of the graph.
-    def make_tensor(slot: Slot) -> Tensor:
-        device = example.devices[slot.port] if weight is None else weight.device
-        tensor = make_fake(mode, slot.type.shape, slot.type.dtype, device)
-        names[id(tensor)] = str(slot.port)
-        return tensor
 
+@contextmanager
+def _explaining(module: nn.Module) -> Iterator[None]:
     try:
-        values = [(name, structure.build(n, make_tensor)) for name, n in example.arguments.items()]
-        args = tuple(value for _, value in values[: example.positional])
-        # Export may put keywords in the order of the signature, so they start out in it.
-        order = {name: index for index, name in enumerate(example.signature.parameters)}
-        named = sorted(values[example.positional :], key=lambda x: order.get(x[0], len(order)))
-        with torch.no_grad(), keeping_all_frames(), fake_meta_weights(mode, module):
-            exported = torch.export.export(module, args, dict(named), strict=False)
-    except Error as error:
-        raise Error(f"{_locate(error)}{error}") from None
+        yield
     except Exception as error:
+        raise _explain(error, module) from None
+
+
+@contextmanager
+def plainly(module: nn.Module) -> Iterator[None]:
+    """For tracing and importing: without logs, the caller's autocast, or a change to `module`."""
+    with ExitStack() as stack:
+        stack.enter_context(keeping_numbers(State(find_roots(module))))
+        for name in _LOGGERS:
+            stack.enter_context(mock.patch.object(logging.getLogger(name), "disabled", True))
+        for device in filter(torch.is_autocast_enabled, AUTOCAST_DEVICES):
+            stack.enter_context(torch.autocast(device, enabled=False))
+        yield
+
+
+def _refuse_global_hooks() -> None:
+    hooks = nn.modules.module
+    if hooks._global_forward_hooks or hooks._global_forward_pre_hooks:
         raise Error(
-            f"{_locate(error)}torch.export cannot trace {type(module).__name__}: {error}"
-        ) from error
-    leaves = pytree.tree_leaves((args, dict(named)))
-    return exported, [names[id(leaf)] for leaf in leaves if isinstance(leaf, Tensor)]
+            "a forward hook is registered for all modules, and would also act on those that "
+            "tracing adds; register it on the model's own modules"
+        )
+
+
+def after_tracing(key: Hashable, check: Callable[[], None]) -> None:
+    """Puts off a check that needs real tensors. Those with equal keys are one."""
+    for checks in _deferred[-1:]:
+        checks[key] = check
+
+
+@contextmanager
+def _deferring() -> Iterator[None]:
+    _deferred.append({})
+    try:
+        yield
+    finally:
+        checks = _deferred.pop()
+    for check in checks.values():
+        check()
+
+
+def list_inputs(example: Example) -> list[Slot]:
+    return [slot for node in example.arguments.values() for slot in structure.find_slots(node)]
+
+
+def _call(module: nn.Module, example: Example, trace: Trace, tensors: Sequence[Tensor]) -> Call:
+    by_port = dict(zip((slot.port for slot in list_inputs(example)), tensors, strict=True))
+    values = [
+        (name, structure.build(node, lambda slot: by_port[slot.port], trace.ordered.append))
+        for name, node in example.arguments.items()
+    ]
+    args = [value for _, value in values[: example.positional]]
+    with ExitStack() as stack:
+        for device, dtype in example.autocast.items():
+            stack.enter_context(torch.autocast(device, dtype))
+        returned = module(*args, **dict(values[example.positional :]))
+    node, results = flatten(returned, "result")
+    if vars(trace).setdefault("result", node) != node:
+        raise Error(f"the next call gives another kind of result, but {NO_STATE}")
+    return Call(list(tensors), list(results.values()))
+
+
+def export(module: nn.Module, example: Example, log: list[TorchCall] | None = None) -> Trace:
+    """Leaves the Python state that `module` reaches as it was. `log` gets its calls of PyTorch."""
+    _refuse_global_hooks()
+    model, roots, trace = find_model(module), find_roots(module), Trace()
+    weight = next(itertools.chain(model.parameters(), model.buffers()), None)
+    mode = FakeTensorMode(allow_non_fake_inputs=True)
+    # Only types matter. Fresh tensors keep the example's strides and aliases out of the graph.
+    inputs = tuple(
+        make_fake(mode, s.type, example.devices[s.port] if weight is None else weight.device)
+        for s in list_inputs(example)
+    )
+
+    def trace_calls(*tensors: Tensor) -> list[Tensor]:
+        # A second call gets tensors that can be told from the first's.
+        given = itertools.chain([tensors], iter(lambda: [x.clone() for x in tensors], None))
+
+        def call() -> Call:
+            return _call(module, example, trace, next(given))
+
+        # Export prints its graph if it sees some failures, so it gets to see only ours.
+        with _explaining(module), recording(roots) as before:
+            try:
+                with Watcher(log):
+                    # A call of one of our own wrappers starts from the state that it had here.
+                    is_ours = isinstance(module, Wrapper)
+                    made = call() if is_ours else trace_repeatable(call, roots, is_first_kept=True)
+                trace.written = list(before.find_written(State(roots)))
+            finally:
+                before.restore()
+        return made.results
+
+    with (
+        _deferring(),
+        _explaining(module),
+        torch.no_grad(),
+        keeping_all_frames(),
+        fake_meta_weights(mode, model),
+    ):
+        trace.program = torch.export.export(Wrapper(trace_calls, model), inputs, strict=False)
+    return trace
+
+
+def _find_ordered_keywords(module: nn.Module, example: Example) -> list[str]:
+    """The arguments that `forward` takes as `**kwargs`, if it goes through those in order."""
+    code = getattr(inspect.unwrap(module.forward), "__code__", None)
+    parameters = example.signature.parameters
+    rest = [name for name, each in parameters.items() if each.kind == each.VAR_KEYWORD]
+    if code is None or find_uses(code).iterated.isdisjoint(rest):
+        return []
+    named = list(example.arguments)[example.positional :]
+    return [name for name in named if name not in parameters]
 
 
 def make_convention(
-    example: Example, exported: ExportedProgram, outputs: Sequence[ResultOutput | ConstantOutput]
+    module: nn.Module, example: Example, trace: Trace, imported: Imported
 ) -> Convention:
     defaults = capture_defaults(example.signature)
-    arguments = example.arguments | {
-        n: d for n, d in defaults.items() if n not in example.arguments
-    }
+    arguments = {
+        name: structure.mark_ordered(node, trace.ordered)
+        for name, node in example.arguments.items()
+    } | {name: node for name, node in defaults.items() if name not in example.arguments}
     optional = [name for name, default in defaults.items() if arguments[name] == default]
     positions = name_positions(example.signature, example.positional)
     positional = list(itertools.takewhile(arguments.__contains__, positions))
-
-    # Output classes look at what they are given, so a tensor stands in for each result.
-    leaves: list[object] = []
-    indices: dict[int, int] = {}
-    for output in outputs:
-        if isinstance(output, ResultOutput):
-            leaves.append(torch.empty(0, dtype=output.dtype, device="meta"))
-            indices[id(leaves[-1])] = output.index
-        else:
-            leaves.append(output.value)
-    result = structure.capture(
-        pytree.tree_unflatten(leaves, exported.call_spec.out_spec),
-        ("result",),
-        lambda tensor, _: Slot(indices.get(id(tensor)), TensorType.of(tensor)),
-    )
-    return Convention(positional, arguments, optional, result)
+    ports: dict[object, int | None] = dict(enumerate(imported.outputs))
+    result = structure.map_slots(trace.result, lambda slot: Slot(ports[slot.port], slot.type))
+    keywords = _find_ordered_keywords(module, example)
+    return Convention(positional, arguments, optional, result, keywords, imported.sources)

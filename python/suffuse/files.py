@@ -1,7 +1,6 @@
 """Reads files, and names the file in each failure."""
 
 import json
-import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,16 +22,20 @@ def reading(path: Path) -> Iterator[None]:
         raise Error(f"cannot read '{path}': {error.strerror}") from None
 
 
-def map_file(path: Path) -> mmap.mmap:
-    if path.exists() and not (path.is_file() and path.stat().st_size):
+def check_file(path: Path) -> None:
+    """Opening a pipe would wait for a writer."""
+    if not path.stat().st_size or not path.is_file():
         raise Error("it is empty, or not a file")
-    with path.open("rb") as file:
-        # Private and writable, as PyTorch has no read-only tensors.
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
 
 
-def parse_json(data: bytes) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     """A JSON object, which may start with a byte-order mark."""
+    check_file(path)
+    if (size := path.stat().st_size) > _MAX_JSON_BYTES:
+        raise Error(f"expected JSON of at most {_MAX_JSON_BYTES} bytes, given {size}")
+    data = path.read_bytes()
+    if data.startswith(b"version https://git-lfs"):
+        raise Error("this is a Git LFS pointer; fetch the real file with 'git lfs pull'")
     try:
         value = json.loads(data)
     except ValueError as error:
@@ -42,13 +45,3 @@ def parse_json(data: bytes) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise Error("expected a JSON object, in braces")
     return value
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    with map_file(path) as file:
-        if len(file) > _MAX_JSON_BYTES:
-            raise Error(f"expected JSON of at most {_MAX_JSON_BYTES} bytes, given {len(file)}")
-        data = file[:]
-    if data.startswith(b"version https://git-lfs"):
-        raise Error("this is a Git LFS pointer; fetch the real file with 'git lfs pull'")
-    return parse_json(data)

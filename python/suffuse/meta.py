@@ -12,17 +12,18 @@ import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
+from suffuse.tensors import TensorType
+
 
 def has_values(tensor: Tensor) -> bool:
     return not tensor.is_meta and not isinstance(tensor, FakeTensor)
 
 
-def make_fake(
-    mode: FakeTensorMode, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
-) -> Tensor:
+def make_fake(mode: FakeTensorMode, like: Tensor | TensorType, device: torch.device) -> Tensor:
     """A tensor that has no memory, and claims to be on `device` or, for meta, on the CPU."""
     with mode:
-        return torch.empty(shape, dtype=dtype, device="cpu" if device.type == "meta" else device)
+        claimed = "cpu" if device.type == "meta" else device
+        return torch.empty(like.shape, dtype=like.dtype, device=claimed)
 
 
 @contextmanager
@@ -38,7 +39,7 @@ def fake_meta_weights(mode: FakeTensorMode, module: nn.Module) -> Iterator[None]
     fakes: dict[int, Tensor] = {}
     try:
         for table, name, tensor in swapped:
-            fake = make_fake(mode, tensor.shape, tensor.dtype, tensor.device)
+            fake = make_fake(mode, tensor, tensor.device)
             if isinstance(tensor, nn.Parameter):
                 fake = nn.Parameter(fake, requires_grad=False)
             table[name] = fakes.setdefault(id(tensor), fake)

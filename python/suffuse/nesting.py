@@ -7,7 +7,7 @@ from torch import Tensor
 
 from suffuse import structure
 from suffuse.errors import Error
-from suffuse.structure import Constant, Container, Node, Place, Slot, describe_node, name_place
+from suffuse.structure import Container, Node, Place, Slot, name_place
 from suffuse.tensors import TensorType, describe
 
 # Keys from the root, in a tuple or joined by dots.
@@ -28,20 +28,12 @@ def unflatten(node: Node, leaves: Sequence[Any]) -> Any:
     return structure.build(node, lambda slot: leaves[cast(int, slot.port)])
 
 
-def check_alike(node: Node, other: Node, place: Place) -> None:
-    """Refuses `other` if it differs from `node` in more than the values of its tensors."""
+def are_alike(node: Node, other: Node) -> bool:
+    """Whether they differ in no more than the values of their tensors."""
     if isinstance(node, Container) and isinstance(other, Container):
-        if node.items.keys() == other.items.keys():
-            for key, item in node.items.items():
-                check_alike(item, other.items[key], (*place, key))
-            return
-    elif getattr(node, "type", node) == getattr(other, "type", other):
-        return
-    wanted, given = (
-        repr(each.value) if isinstance(each, Constant) else describe_node(each)
-        for each in (node, other)
-    )
-    raise Error(f"{name_place(place)}: expected {wanted}, as in the other branch, given {given}")
+        have_same_keys = node.items.keys() == other.items.keys()
+        return have_same_keys and all(are_alike(v, other.items[k]) for k, v in node.items.items())
+    return getattr(node, "type", node) == getattr(other, "type", other)
 
 
 def _has_path(node: Node, keys: Sequence[str]) -> bool:

@@ -5,28 +5,24 @@ import json
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
-from suffuse import _native, calling, checkpoints, job, saving, structure
-from suffuse.checks import (
-    check_devices,
-    check_integer,
-    check_path,
-    check_steps,
-    check_threads,
-    check_word,
-)
+from suffuse import _native, calling, checkpoints, job, saving, turns
+from suffuse.checks import check_devices, check_path, check_steps, check_threads, check_word
 from suffuse.convention import Convention
 from suffuse.errors import Error
 from suffuse.options import Options
-from suffuse.shards import Holding, Shards, as_complex, check_holding, expect_shards, find_holdings
+from suffuse.results import build_result
+from suffuse.seeds import check_seed, draw_seed
+from suffuse.shards import Holding, Shards, check_holding, expect_shards, find_holdings
 from suffuse.tensors import DTYPE_NAMES, as_bytes, describe, find_device
-from suffuse.weights import Weights
+from suffuse.tracing.guards import Guards
+from suffuse.weights import Value, Weights
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -38,6 +34,7 @@ COMPILER_TURN = threading.RLock()
 class Source:
     text: str
     options: Options
+    guards: Guards
 
 
 @dataclass(frozen=True)
@@ -48,18 +45,20 @@ class Resources:
     devices: list[int]
 
 
-def _update(weights: Weights, state_dict: object, buffers: object) -> Weights:
+def _list_sources(state_dict: object, buffers: object) -> list[Mapping[Any, object]]:
     if not isinstance(buffers, Mapping | None):
         raise Error(f"buffers: expected a dict of tensors, given {describe(buffers)}")
-    lent = dict(buffers or {})
-    mapped = {}
-    if isinstance(state_dict, Mapping):
-        lent = {**state_dict, **lent}
-    elif isinstance(state_dict, str | os.PathLike):
-        mapped = checkpoints.read(check_path("state_dict", state_dict)).tensors
-    else:
+    if isinstance(state_dict, str | os.PathLike):
+        state_dict = checkpoints.read(check_path("state_dict", state_dict)).tensors
+    if not isinstance(state_dict, Mapping):
         raise Error(f"state_dict: expected a dict or a path, given {describe(state_dict)}")
-    return weights.update(lent, mapped)
+    return [buffers or {}, state_dict]
+
+
+def _lend(name: str, value: Value) -> tuple[tuple[str, str, list[int]], Value]:
+    if isinstance(value, Tensor):
+        return (name, DTYPE_NAMES[value.dtype], list(value.shape)), as_bytes(value)
+    return (name, value.dtype, value.shape), value
 
 
 class Program:
@@ -83,7 +82,8 @@ class Program:
         self._resources = resources
         self._source = source
         self._turn = threading.RLock()
-        self._is_busy = False
+        self._entered_threads: set[int] = set()
+        self._draws_noise = _native.draws_noise(bundle)
         # Started on first use, so that compiling needs no weights, no arena and no GPU.
         self._runtime: _native.Runtime | None = None
         self._prepared: Weights | None = None
@@ -92,14 +92,14 @@ class Program:
         self._shards: dict[int | None, Shards] = {}
         self._unfused: Program | None = None
 
-    def __call__(self, /, *args: Any, seed: int = 0, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes whole tensors as the module does, and returns what the module returns.
 
-        `seed` decides all noise. A sampling loop whose length is left open also takes `steps`.
-        `progress` is True for a bar, or a function of the steps done and of all steps, which
-        cancels the call by returning False.
+        `seed` decides all noise. Without it, one is drawn from `generator`, or else from PyTorch's
+        own. A sampling loop whose length is left open also takes `steps`. `progress` is True for a
+        bar, or a function of the steps done and of all steps, which cancels by returning False.
         """
-        return self._call(self._settings, *args, seed=seed, **kwargs)
+        return self._call(self._settings, *args, **kwargs)
 
     def using(
         self,
@@ -125,6 +125,8 @@ class Program:
             None if trace is None else check_path("trace", trace),
             bool(check_finite),
         )
+        if settings.trace:
+            _native.check_ending(settings.trace, ".json")
         if check_finite and self._source:
             return functools.partial(self._call_unfused, self._source, settings)
         return functools.partial(self._call, settings)
@@ -132,12 +134,16 @@ class Program:
     def _call_unfused(
         self, source: Source, settings: calling.Settings, /, *args: Any, **kwargs: Any
     ) -> Any:
-        with self._taking_turn():
-            if self._unfused is None:
-                with COMPILER_TURN:
-                    compiled = _native.compile(source.text, source.options._replace(unfused=True))
-                self._unfused = Program(*compiled, self._convention, self._weights, self._resources)
-            self._unfused._weights = self._weights
+        with self._entering():
+            with self._turn:
+                if self._unfused is None:
+                    options = source.options._replace(unfused=True)
+                    with COMPILER_TURN:
+                        compiled = _native.compile(source.text, options)
+                    parts = self._convention, self._weights, self._resources
+                    self._unfused = Program(*compiled, *parts)
+                with self._unfused._turn:
+                    self._unfused._weights = self._weights
             return self._unfused._call(settings, *args, **kwargs)
 
     def shards(self) -> Shards:
@@ -157,25 +163,32 @@ class Program:
         return self._rank_count > 1 and job.size() > 1
 
     @contextmanager
-    def _taking_turn(self) -> Iterator[None]:
-        with self._turn:
-            # Only the thread that has the turn gets this far, and it would wait for itself.
-            if self._is_busy:
-                raise Error("a program cannot be called or updated from within its own call")
-            try:
-                self._is_busy = True
-                yield
-            finally:
-                self._is_busy = False
+    def _entering(self) -> Iterator[None]:
+        thread = threading.get_ident()
+        if thread in self._entered_threads:
+            raise Error("a program cannot be called or updated from within its own call")
+        try:
+            self._entered_threads.add(thread)
+            yield
+        finally:
+            self._entered_threads.discard(thread)
 
-    def _together(self, timeout: float | None = None) -> AbstractContextManager[None]:
-        joined = job.join() if self._is_spread() else None
-        return job.failing_together(joined, job.check_timeout(timeout))
+    @contextmanager
+    def _together(self, timeout: float | None = None) -> Iterator[None]:
+        """Goes before the program's own turn, since a thread may wait here for another."""
+        with turns.taking_turn() if self._is_spread() else nullcontext():
+            joined = job.join() if self._is_spread() else None
+            with job.failing_together(joined, job.check_timeout(timeout)):
+                yield
 
     def _bind(
         self, settings: calling.Settings, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> calling.Call:
-        seed = check_integer("seed", kwargs.pop("seed"), 0, 2**64 - 1)
+        # A module may have a parameter of that name, which was compiled as None.
+        is_ours = "generator" not in self._convention.arguments
+        is_ours |= isinstance(kwargs.get("generator"), torch.Generator)
+        generator = kwargs.pop("generator", None) if is_ours else None
+        seed = check_seed(kwargs.pop("seed", None), generator)
         steps = None
         if "steps" in kwargs and "steps" not in self._convention.arguments:
             steps = check_steps(kwargs.pop("steps"))
@@ -193,33 +206,41 @@ class Program:
                 progress = progress if callable(progress) else False
         needs_none = bool(ignored) and len(ignored) == len(settings.inputs)
         inputs = {} if needs_none and not args and not kwargs else convention.bind(args, kwargs)
-        used = {name: tensor for name, tensor in inputs.items() if name not in ignored}
-        return calling.Call(used, find_device(inputs), seed, steps, progress, settings)
+        device = find_device(inputs)
+        return calling.Call(inputs, ignored, device, seed, generator, steps, progress, settings)
 
-    def _call(self, settings: calling.Settings, /, *args: Any, seed: int = 0, **kwargs: Any) -> Any:
+    def _agree_on_seed(self, call: calling.Call) -> int:
+        """Under a launcher, this also waits for the other processes to make the same call."""
+        seed = call.seed
+        if seed is None:
+            seed = draw_seed(call.generator) if self._draws_noise else 0
+        if not self._is_spread() or not (joined := job.join()):
+            return seed
+        find_digest = functools.cache(functools.partial(call.find_digest, self._bundle))
+        roots = turns.await_call(
+            joined, seed, find_digest, job.check_timeout(call.settings.timeout)
+        )
+        return roots if call.seed is None else seed
+
+    def _call(self, settings: calling.Settings, /, *args: Any, **kwargs: Any) -> Any:
         is_root = not self._is_spread() or job.rank() == 0
         has_result = is_root or settings.outputs != "root"
-        with self._taking_turn(), self._together(settings.timeout):
-            call = self._bind(settings, args, kwargs | {"seed": seed})
-            runtime = self._start()
-            shapes: list[Sequence[int]] = [shape for _, _, shape in runtime.outputs]
-            if not has_result:
-                shapes = [[0]] * len(shapes)
-            elif self._is_spread() and settings.outputs == "shard":
-                shapes = [shard.shape for shard in self.shards().outputs]
-            outputs, trace = calling.call(runtime, call, shapes)
+        with self._entering(), self._together(settings.timeout):
+            call = self._bind(settings, args, kwargs)
+            seed = self._agree_on_seed(call)
+            with self._turn:
+                runtime = self._start()
+                shapes: list[Sequence[int]] = [shape for _, _, shape in runtime.outputs]
+                if not has_result:
+                    shapes = [[0]] * len(shapes)
+                elif self._is_spread() and settings.outputs == "shard":
+                    shapes = [shard.shape for shard in self.shards().outputs]
+                outputs, trace = calling.call(runtime, call, seed, shapes)
         if settings.trace and is_root:
             _native.write_files({settings.trace: trace})
-
-        def get_result(slot: structure.Slot) -> Tensor:
-            if not isinstance(slot.port, int):
-                return torch.empty(slot.type.shape, dtype=slot.type.dtype, device=call.device)
-            output = outputs[slot.port]
-            if slot.type.dtype.is_complex:
-                output = as_complex(output)
-            return output.to(call.device, slot.type.dtype)
-
-        return structure.build(self._convention.result, get_result) if has_result else None
+        if not has_result:
+            return None
+        return build_result(self._convention, call.inputs, outputs, call.device)
 
     def report(self) -> dict[str, Any]:
         """What one call costs: bytes sent, flops, collectives, kernels and peak bytes."""
@@ -249,23 +270,31 @@ class Program:
         """Replaces the weights, and compiles nothing. A refusal leaves the old ones in place.
 
         Takes a state dict, a safetensors file, the index of a sharded checkpoint, or the folder of
-        either. Non-persistent buffers keep their values, unless `buffers` has new ones.
+        either. Non-persistent buffers keep their values, unless `buffers` has new ones. It refuses
+        if the module has changed in anything else that decides what it computes.
         """
-        with self._taking_turn():
-            if self._runtime is None:
-                self._weights = _update(self._weights, state_dict, buffers)
-                return
-            old = self._weights
+        with self._entering():
+            is_started, old = self._runtime is not None, self._weights
             try:
-                with self._together():
-                    self._weights = _update(old, state_dict, buffers)
-                    self._start()
+                with self._together() if is_started else nullcontext(), self._turn:
+                    old = self._weights
+                    self._weights = self._update(_list_sources(state_dict, buffers))
+                    if is_started:
+                        self._start()
             except BaseException:
                 self._weights = old
                 # Some processes came further than others, so all begin again.
                 if self._is_spread():
                     self._prepared = None
                 raise
+
+    def _update(self, sources: Sequence[Mapping[Any, object]]) -> Weights:
+        old, new = self._weights.values, self._weights.update(*sources)
+        if self._source:
+            replaced = [name for name, value in new.values.items() if value is not old.get(name)]
+            with COMPILER_TURN:
+                self._source.guards.check(old, {*replaced})
+        return new
 
     def save(self, path: PathLike) -> None:
         """Writes the bundle, and its weights beside it as .safetensors: both whole, or neither."""
@@ -284,12 +313,8 @@ class Program:
             self._runtime = _native.Runtime(self._bundle, threads, devices, joined)
         if self._prepared is not self._weights and self._weights.types:
             self._prepared = None
-            self._runtime.set_weights(
-                [
-                    ((name, DTYPE_NAMES[value.dtype], list(value.shape)), as_bytes(value))
-                    for name, value in self._weights.values.items()
-                ]
-            )
+            values = self._weights.values
+            self._runtime.set_weights([_lend(name, value) for name, value in values.items()])
             self._prepared = self._weights
         return self._runtime
 

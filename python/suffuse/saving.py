@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from suffuse import _native, checkpoints, structure
 from suffuse.convention import Convention
 from suffuse.errors import Error
-from suffuse.files import map_file, reading
+from suffuse.files import check_file, reading
 from suffuse.tensors import TensorType
+from suffuse.weight_views import View
 from suffuse.weights import Weights
 
 _KEY = "suffuse"
@@ -44,24 +45,32 @@ def _is_replaceable(weights: Path) -> bool:
 
 def write(path: Path, bundle: bytes, convention: Convention, weights: Weights) -> None:
     beside = find_weights(path)
+    _native.check_ending(path, ".sfb")
     if not _is_replaceable(beside):
         raise Error(
             f"saving '{path}' would replace '{beside}', which Suffuse did not write; "
             "choose another name, or remove that file"
         )
-    note = {"version": _VERSION, "convention": convention.encode(), "keys": weights.keys}
+    note = {
+        "version": _VERSION,
+        "convention": convention.encode(),
+        "keys": weights.keys,
+        "views": {name: asdict(view) for name, view in weights.views.items()},
+    }
     # Loaders of the Hugging Face libraries ask for the format.
     metadata = {"format": "pt", _KEY: json.dumps(note)}
-    _native.write_files({path: bundle, beside: checkpoints.encode(weights.values, metadata)})
+    values = {name: checkpoints.load(value) for name, value in weights.values.items()}
+    _native.write_files({path: bundle, beside: checkpoints.encode(values, metadata)})
 
 
-def _read_note(text: str) -> tuple[Convention, dict[str, list[str]]]:
+def _read_note(text: str) -> tuple[Convention, dict[str, list[str]], dict[str, View]]:
     try:
         note = json.loads(text)
         if note["version"] != _VERSION:
             raise Error(f"it has format {note['version']}, and this package reads {_VERSION}")
         keys = {name: list(map(str, keys)) for name, keys in note["keys"].items()}
-        return Convention.decode(note["convention"]), keys
+        views = {name: View.decode(view) for name, view in note.get("views", {}).items()}
+        return Convention.decode(note["convention"]), keys, views
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Error("its record of how to call the program is damaged") from None
 
@@ -82,7 +91,8 @@ def _by_name(ports: Sequence[tuple[str, str, list[int]]]) -> dict[str, TensorTyp
 
 def read(path: Path, needs_weights: bool) -> Saved:
     with reading(path):
-        bundle = map_file(path)[:]
+        check_file(path)
+        bundle = _native.read_bundle(path)
         input_ports, output_ports, weight_ports, report, explanation = _native.describe_bundle(
             bundle
         )
@@ -96,11 +106,12 @@ def read(path: Path, needs_weights: bool) -> Saved:
     with reading(beside):
         convention = Convention.of_ports(inputs, outputs)
         keys: dict[str, list[str]] = {}
+        views: dict[str, View] = {}
         if is_ours:
-            convention, keys = _read_note(stored.metadata[_KEY])
+            convention, keys, views = _read_note(stored.metadata[_KEY])
         if not _fits(convention, inputs, len(outputs)):
             raise Error(f"it was saved with another program than {path}")
-        weights = Weights(types, {}, {name: keys.get(name, [name]) for name in types})
+        weights = Weights(types, {}, {name: keys.get(name, [name]) for name in types}, views)
         if is_ours or needs_weights:
-            weights = weights.update({}, stored.tensors, may_leave_gaps=is_ours)
+            weights = weights.update(stored.tensors, may_leave_gaps=is_ours)
     return Saved(bundle, report, explanation, convention, weights)

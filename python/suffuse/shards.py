@@ -11,7 +11,7 @@ from torch import Tensor
 from suffuse import _native, structure
 from suffuse.convention import Convention
 from suffuse.errors import Error
-from suffuse.structure import Container, Node, Slot
+from suffuse.structure import Slot
 
 # In the order of the runtime's `Holding`.
 Holding: TypeAlias = Literal["whole", "root", "shard"]
@@ -78,17 +78,15 @@ def find_holdings(convention: Convention, given: object) -> dict[object, Holding
 def expect_shards(convention: Convention, shards: Mapping[str, Shard]) -> Convention:
     """The convention under which these inputs are passed as shards."""
 
-    def resize(node: Node) -> Node:
-        if isinstance(node, Container):
-            return replace(node, items={key: resize(item) for key, item in node.items.items()})
-        if isinstance(node, Slot) and isinstance(node.port, str) and node.port in shards:
-            shape = shards[node.port].shape
-            # A complex tensor is real to the runtime, with one more dimension.
-            shape = shape[: max(len(shape) - node.type.dtype.is_complex, 0 in shape)]
-            return Slot(node.port, replace(node.type, shape=shape))
-        return node
+    def resize(slot: Slot) -> Slot:
+        if not isinstance(slot.port, str) or slot.port not in shards:
+            return slot
+        shape = shards[slot.port].shape
+        # A complex tensor is real to the runtime, with one more dimension.
+        shape = shape[: max(len(shape) - slot.type.dtype.is_complex, 0 in shape)]
+        return Slot(slot.port, replace(slot.type, shape=shape))
 
-    arguments = {name: resize(node) for name, node in convention.arguments.items()}
+    arguments = {n: structure.map_slots(node, resize) for n, node in convention.arguments.items()}
     return replace(convention, arguments=arguments)
 
 

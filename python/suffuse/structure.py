@@ -4,12 +4,12 @@ import dataclasses
 import importlib
 import sys
 from collections import OrderedDict, namedtuple
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
-from torch import Tensor
+from torch import SymBool, SymFloat, SymInt, Tensor
 
 from suffuse.checks import check_depth
 from suffuse.errors import Error
@@ -51,6 +51,10 @@ class Container:
     # As "module:name". The class itself is known only to the process that compiled.
     class_name: str = ""
     cls: Any = field(default=None, compare=False)
+    # What a named tuple has besides its fields.
+    attributes: dict[str, Scalar] = field(default_factory=dict)
+    # For a dict among the arguments: whether the order of its keys matters.
+    is_ordered: bool = field(default=False, compare=False)
 
 
 Node: TypeAlias = Slot | Constant | Container
@@ -80,6 +84,8 @@ def capture(value: object, place: Place, make_slot: Callable[[Tensor, Place], Sl
         return make_slot(value, place)
     if value is None or isinstance(value, int | float | str):
         return Constant(value)
+    if isinstance(value, SymInt | SymFloat | SymBool):
+        raise Error("cannot compile the module: it returns `.item()`; return the tensor")
     opened = open_container(value)
     if opened is None:
         raise Error(
@@ -90,7 +96,9 @@ def capture(value: object, place: Place, make_slot: Callable[[Tensor, Place], Sl
     kind, items = opened
     cls = type(value)
     nodes = {key: capture(item, (*place, key), make_slot) for key, item in items.items()}
-    return Container(kind, nodes, f"{cls.__module__}:{cls.__qualname__}", cls)
+    own = getattr(value, "__dict__", {}) if kind == "namedtuple" else {}
+    attributes = {name: each for name, each in own.items() if isinstance(each, Scalar)}
+    return Container(kind, nodes, f"{cls.__module__}:{cls.__qualname__}", cls, attributes)
 
 
 def find_slots(node: Node) -> Iterator[Slot]:
@@ -99,6 +107,27 @@ def find_slots(node: Node) -> Iterator[Slot]:
     elif isinstance(node, Container):
         for item in node.items.values():
             yield from find_slots(item)
+
+
+def map_slots(node: Node, change: Callable[[Slot], Slot]) -> Node:
+    if isinstance(node, Container):
+        return replace(node, items={k: map_slots(item, change) for k, item in node.items.items()})
+    return change(node) if isinstance(node, Slot) else node
+
+
+def mark_ordered(node: Node, ordered: Sequence[Container]) -> Node:
+    if not isinstance(node, Container):
+        return node
+    items = {key: mark_ordered(item, ordered) for key, item in node.items.items()}
+    return replace(node, items=items, is_ordered=any(node is each for each in ordered))
+
+
+def check_order(subject: str, wanted: Sequence[object], given: Sequence[object]) -> None:
+    if list(given) != list(wanted):
+        raise Error(
+            f"{subject}: expected the order {list(wanted)}, in which the module went through them "
+            f"when it was compiled, given {list(given)}"
+        )
 
 
 def describe_node(node: Node) -> str:
@@ -125,6 +154,8 @@ def match(node: Node, value: object, place: Place) -> Iterator[tuple[Slot, Tenso
     elif opened := open_container(value):
         kind, items = opened
         if items.keys() == node.items.keys():
+            if node.is_ordered:
+                check_order(f"the keys of '{name_place(place)}'", list(node.items), list(items))
             for key, item in node.items.items():
                 yield from match(item, items[key], (*place, key))
             return
@@ -163,24 +194,41 @@ def _find_class(node: Container) -> Any:
     return cls if fits else Record
 
 
-def build(node: Node, get_tensor: Callable[[Slot], Tensor]) -> Any:
-    """A value with the structure of `node`."""
+def _watch_order(cls: Any, note: Callable[[], object]) -> Any:
+    """A subclass of a dict that says when it is iterated."""
+
+    def watched(name: str) -> Callable[[Any], Any]:
+        return lambda self: (note(), getattr(cls, name)(self))[1]
+
+    ways = ("__iter__", "__reversed__", "keys", "values", "items", "copy", "popitem")
+    return type(cls.__name__, (cls,), {name: watched(name) for name in ways})
+
+
+def build(
+    node: Node,
+    get_tensor: Callable[[Slot], Tensor],
+    on_iteration: Callable[[Container], object] | None = None,
+) -> Any:
+    """A value with the structure of `node`. Its dicts call `on_iteration` with their nodes."""
     if isinstance(node, Slot):
         return get_tensor(node)
     if isinstance(node, Constant):
         return node.value
-    items = {key: build(item, get_tensor) for key, item in node.items.items()}
+    items = {key: build(item, get_tensor, on_iteration) for key, item in node.items.items()}
     if node.kind == "tuple":
         return tuple(items.values())
     if node.kind == "list":
         return list(items.values())
     if node.kind == "dict":
-        return OrderedDict(items) if node.class_name == "collections:OrderedDict" else items
+        cls = OrderedDict if node.class_name == "collections:OrderedDict" else dict
+        return (_watch_order(cls, lambda: on_iteration(node)) if on_iteration else cls)(items)
     cls = node.cls or _find_class(node)
     if node.kind == "dataclass":
         return cls(**items)
     # Those of torch.return_types take one sequence.
-    return getattr(cls, "_make", cls)(tuple(items.values()))
+    record = getattr(cls, "_make", cls)(tuple(items.values()))
+    getattr(record, "__dict__", {}).update(node.attributes)
+    return record
 
 
 def encode(node: Node) -> dict[str, Any]:
@@ -189,7 +237,8 @@ def encode(node: Node) -> dict[str, Any]:
     if isinstance(node, Constant):
         return {"value": node.value}
     items = [[key, encode(item)] for key, item in node.items.items()]
-    return {"kind": node.kind, "class": node.class_name, "items": items}
+    marks = {"attributes": node.attributes, "ordered": node.is_ordered}
+    return {"kind": node.kind, "class": node.class_name, "items": items, **marks}
 
 
 def decode(data: dict[str, Any]) -> Node:
@@ -199,4 +248,5 @@ def decode(data: dict[str, Any]) -> Node:
     if "value" in data:
         return Constant(data["value"])
     items = {key: decode(item) for key, item in data["items"]}
-    return Container(data["kind"], items, str(data["class"]))
+    attributes, is_ordered = dict(data.get("attributes", {})), bool(data.get("ordered"))
+    return Container(data["kind"], items, str(data["class"]), None, attributes, is_ordered)

@@ -66,12 +66,16 @@ def describe(value: object) -> str:
     return f"an object of type {type(value).__name__}"
 
 
+def find_reach(tensor: Tensor) -> int:
+    """How many elements of memory lie from its first to its last."""
+    return 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+
+
 def check_readable(subject: str, tensor: Tensor) -> None:
     """Refuses a tensor whose elements are not in memory, which it would be fatal to read."""
     try:
         storage = tensor.untyped_storage()
-        reach = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-        end = (tensor.storage_offset() + reach + 1) * tensor.element_size()
+        end = (tensor.storage_offset() + find_reach(tensor)) * tensor.element_size()
         is_readable = storage.device.type != "meta" and (
             tensor.numel() == 0 or (storage.nbytes() >= end and storage.data_ptr() != 0)
         )
@@ -82,9 +86,21 @@ def check_readable(subject: str, tensor: Tensor) -> None:
         raise Error(f"{subject}: expected a tensor with values, given {given}")
 
 
+def find_memory(tensor: Tensor) -> object:
+    """What is equal for a tensor and all its views. None for one with no plain memory."""
+    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and is_dense(tensor)
+    address = tensor.untyped_storage().data_ptr() if is_plain and not tensor.is_meta else 0
+    return (tensor.device, address) if address else None
+
+
 def as_real(tensor: Tensor) -> Tensor:
     tensor = tensor.detach().resolve_conj().resolve_neg()
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def are_equal(a: Tensor, b: Tensor) -> bool:
+    """Where a NaN equals a NaN."""
+    return a.shape == b.shape and bool(((a == b) | (a.isnan() & b.isnan())).all())
 
 
 def as_bytes(tensor: Tensor) -> Tensor:

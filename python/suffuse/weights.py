@@ -1,31 +1,83 @@
 """The weights that a program needs, and the values that it has for them."""
 
 import itertools
+import re
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
-from suffuse.checkpoints import Unreadable
+from suffuse._native import StoredTensor
+from suffuse.checkpoints import load
 from suffuse.errors import Error
 from suffuse.meta import has_values
-from suffuse.tensors import TensorType, as_real, check_readable, describe, is_dense
+from suffuse.tensors import (
+    DTYPES,
+    TensorType,
+    are_equal,
+    as_real,
+    check_readable,
+    describe,
+    is_dense,
+    name_dtype,
+)
+from suffuse.weight_views import View, find_views
+
+Value: TypeAlias = Tensor | StoredTensor
 
 
-def _copy(name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+def _is_narrower(dtype: torch.dtype, than: torch.dtype) -> bool:
+    return dtype.is_floating_point and torch.finfo(dtype).max < torch.finfo(than).max
+
+
+def _convert(name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """A copy, in which no number has become an infinity."""
     check_readable(f"weight '{name}'", tensor)
-    return as_real(tensor).to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
+    real = as_real(tensor)
+    copy = real.to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
+    if _is_narrower(dtype, real.dtype) and copy.isinf().any():
+        for lost in real.cpu()[copy.isinf() & real.isfinite().cpu()][:1]:
+            raise Error(f"weight '{name}': {lost.item():g} does not fit in {name_dtype(dtype)}")
+    return copy
 
 
-def _fits(value: object, wanted: TensorType) -> bool:
+def _find_type(value: object) -> TensorType | None:
+    if isinstance(value, StoredTensor):
+        return TensorType.of_port(value.dtype, value.shape) if value.dtype in DTYPES else None
     if not isinstance(value, Tensor) or not is_dense(value):
-        return False
-    shape = (*value.shape, 2) if value.is_complex() else tuple(value.shape)
-    converts = wanted.dtype.is_floating_point and (value.is_floating_point() or value.is_complex())
-    return shape == wanted.shape and (value.dtype == wanted.dtype or converts)
+        return None
+    return TensorType(value.dtype.to_real(), (*value.shape, *[2] * value.is_complex()))
+
+
+def _check_type(key: str, value: object, wanted: TensorType) -> Value:
+    type_ = _find_type(value)
+    if isinstance(value, Value) and type_ and type_.shape == wanted.shape:
+        are_floats = type_.dtype.is_floating_point and wanted.dtype.is_floating_point
+        if type_.dtype == wanted.dtype or (are_floats and type_.dtype.itemsize > 1):
+            return value
+    given = str(type_ or value.dtype) if isinstance(value, StoredTensor) else describe(value)
+    if wanted.dtype.is_floating_point and re.search(r"(float|int|^F|^I|^U)8", given):
+        given += "; 8-bit weights mean nothing without their scales, so dequantise them first"
+    raise Error(f"weight '{key}': expected {wanted}, given {given}")
+
+
+def _take(source: Mapping[Any, object], keys: list[str], wanted: TensorType) -> Value:
+    """The one value that `source` has under `keys`. That of a file stays there."""
+    key, *others = keys
+    value = _check_type(key, source[key], wanted)
+    taken: Value = value
+    if isinstance(value, Tensor):
+        taken = _convert(key, value, wanted.dtype)
+    elif _is_narrower(wanted.dtype, DTYPES[value.dtype]):
+        _convert(key, load(value), wanted.dtype)
+    for other in (each for each in others if source[each] is not value):
+        twin = _convert(other, load(_check_type(other, source[other], wanted)), wanted.dtype)
+        if not are_equal(twin, load(taken).to(wanted.dtype)):
+            raise Error(f"the weights '{key}' and '{other}' are tied, but their values differ")
+    return taken
 
 
 def _list_names(names: list[str], most: int = 20) -> str:
@@ -69,18 +121,31 @@ def _find_keys(module: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, li
 @dataclass(frozen=True)
 class Weights:
     types: dict[str, TensorType]
-    # Real, contiguous and on the CPU. Nothing else writes to them, since the runtime reads some in
-    # place and keeps what it computed from others. A module on the meta device leaves gaps.
-    values: dict[str, Tensor]
-    # Each weight's keys in a state dict: several if it is tied, and none for a constant or a
-    # non-persistent buffer.
+    # Real, contiguous and on the CPU, or in a file. Nothing else writes to them, since the runtime
+    # reads some in place and keeps what it computed from others. The meta device leaves gaps.
+    values: dict[str, Value]
+    # Each weight's keys in a state dict: several if it is tied, and none for a constant, a view or
+    # a non-persistent buffer.
     keys: dict[str, list[str]]
+    views: dict[str, View] = field(default_factory=dict)
 
     @staticmethod
     def of_module(module: nn.Module, tensors: Mapping[str, Tensor]) -> "Weights":
         types = {name: TensorType.of(as_real(tensor)) for name, tensor in tensors.items()}
-        values = {n: _copy(n, t, types[n].dtype) for n, t in tensors.items() if has_values(t)}
-        return Weights(types, values, _find_keys(module, tensors))
+        values: dict[str, Value] = {
+            name: _convert(name, tensor, types[name].dtype)
+            for name, tensor in tensors.items()
+            if has_values(tensor)
+        }
+        keys = _find_keys(module, tensors)
+        unkeyed = {name: tensor for name, tensor in tensors.items() if not keys[name]}
+        return Weights(types, values, keys, find_views(unkeyed, module.state_dict(keep_vars=True)))
+
+    def list_constants(self) -> Iterator[tuple[str, Tensor]]:
+        """The values that no state dict would replace."""
+        for name, value in self.values.items():
+            if not self.keys[name] and name not in self.views:
+                yield name, load(value)
 
     def check_complete(self) -> None:
         if missing := [name for name in self.types if name not in self.values]:
@@ -89,38 +154,52 @@ class Weights:
                 "give them to update_weights"
             )
 
-    def update(
-        self, lent: Mapping[Any, object], mapped: Mapping[str, object], may_leave_gaps: bool = False
-    ) -> "Weights":
-        """Takes a caller's tensors, which it copies, and those of a file, which it need not."""
-        values = dict(self.values)
-        is_ignored = bool(self.types and (lent or mapped))
+    def _find(self, name: str, sources: list[Mapping[Any, object]]) -> Value | None:
+        wanted = self.types[name]
+        for source in sources:
+            if keys := [key for key in dict.fromkeys([name, *self.keys[name]]) if key in source]:
+                value = _take(source, keys, wanted)
+                # A constant outlasts the next update, and so perhaps its file.
+                return value if self.keys[name] else load(value).to(wanted.dtype)
+        view = self.views.get(name)
+        for source in sources:
+            if view and view.key in source:
+                base = _take(source, [view.key], TensorType(wanted.dtype, (*view.base_shape,)))
+                return _convert(name, view.take(load(base), wanted.shape), wanted.dtype)
+        return None
+
+    def _list_missing(self, missing: list[str], given: list[object]) -> Iterator[str]:
+        shown = [self.views[name].key if name in self.views else name for name in missing]
+        yield f"missing weight{'s' * (len(missing) > 1)} {_list_names(shown)}"
+        used = {*self.types, *itertools.chain(*self.keys.values())}
+        used |= {view.key for view in self.views.values()}
+        if unused := [str(key) for key in given if key not in used]:
+            yield f"unused key{'s' * (len(unused) > 1)} {_list_names(unused)}"
+        if absent := [name for name in missing if not self.keys[name] and name not in self.views]:
+            yield f"no state dict holds {_list_names(absent)}, so pass them as buffers="
+
+    def update(self, *sources: Mapping[Any, object], may_leave_gaps: bool = False) -> "Weights":
+        """Takes each weight from the first of `sources` that has it. Tensors are copied."""
+        found: dict[str, Value] = {}
         missing: list[str] = []
         problems: list[str] = []
-        for name, wanted in self.types.items():
-            sources = itertools.product((lent, mapped), (name, *self.keys[name]))
-            source, key = next(((s, k) for s, k in sources if k in s), (None, name))
-            if source is None:
-                if not may_leave_gaps and (self.keys[name] or name not in values):
-                    missing.append(name)
+        for name in self.types:
+            try:
+                value = self._find(name, list(sources))
+            except Error as error:
+                problems.append(str(error))
                 continue
-            value, is_ignored = source[key], False
-            if not isinstance(value, Tensor) or not _fits(value, wanted):
-                given = value.dtype if isinstance(value, Unreadable) else describe(value)
-                problems.append(f"weight '{key}': expected {wanted}, given {given}")
-            else:
-                values[name] = _copy(key, value, wanted.dtype) if source is lent else value
-        if missing:
-            problems.append(f"missing weight{'s' * (len(missing) > 1)} {_list_names(missing)}")
-        if missing and is_ignored:
-            problems.append(f"the given keys are {_list_names([*map(str, [*lent, *mapped])], 3)}")
-        if absent := [name for name in missing if not self.keys[name]]:
-            problems.append(f"no state dict holds {_list_names(absent)}, so pass them as buffers=")
+            if value is not None:
+                found[name] = value
+            elif self.keys[name] or name in self.views or name not in self.values:
+                missing.append(name)
+        if missing and not may_leave_gaps:
+            problems += self._list_missing(missing, list(itertools.chain(*sources)))
         if problems:
             raise Error("\n".join(problems))
-        if is_ignored:
+        if self.types and any(sources) and not found:
             raise Error(
                 "none of these keys names a weight of the program; a model that is reached "
                 "through a function is compiled in, so make it a submodule of a torch.nn.Module"
             )
-        return replace(self, values=values)
+        return replace(self, values=self.values | found)

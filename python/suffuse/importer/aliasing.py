@@ -1,7 +1,7 @@
 """Finds changes in place that would mean something else in a compiled program."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import torch
 from torch._ops import OpOverload
@@ -44,6 +44,15 @@ def find_stale_reads(graph: Graph) -> Iterator[Node]:
             copies[copy].add(copy)
         for storage in map(_find_storage, _find_written(node)):
             stale |= copies.get(storage, set()) - {storage}
+
+
+def find_writes_to_constants(graph: Graph, constants: Collection[str]) -> Iterator[Node]:
+    """The ops that change one of the placeholders named, which are plain tensors of the user's."""
+    placeholders = graph.find_nodes(op="placeholder")
+    storages = {_find_storage(node) for node in placeholders if node.name in constants} - {None}
+    for node in graph.nodes:
+        if not storages.isdisjoint(map(_find_storage, _find_written(node))):
+            yield node
 
 
 def find_writes_out_of_bodies(graph: Graph) -> Iterator[Node]:

@@ -27,30 +27,18 @@ class Placement:
     ranks: Sequence[int] = ()
     weights: Mapping[str, Layout] = field(default_factory=dict)
     stages: Stages | None = None
-
-
-@dataclass(frozen=True)
-class ResultOutput:
-    """An output that the program computes."""
-
-    index: int
-    # A complex result is real in the IR, with a last dimension of 2 as from `view_as_real`.
-    dtype: torch.dtype
-
-
-@dataclass(frozen=True)
-class ConstantOutput:
-    """An output known without running: None, a number, a string or a tensor with no elements."""
-
-    value: object
+    # False for a mesh that is not the one which the module's constraints speak of.
+    heeds_constraints: bool = True
 
 
 @dataclass(frozen=True)
 class Imported:
-    """A module as IR. Complex inputs and weights are real there, as from `view_as_real`."""
+    """A module as IR. Complex inputs, results and weights are real there, as by `view_as_real`."""
 
     text: str
     # The module's own tensor for each `graph.weight`, by name. It may be complex, or meta.
     weights: dict[str, torch.Tensor]
-    # One entry for each leaf of the module's output.
-    outputs: list[ResultOutput | ConstantOutput]
+    # For each tensor that the module returns, its result's index, or None if it has no elements.
+    outputs: list[int | None]
+    # For each result, the names of the inputs that it would pass gradients to.
+    sources: list[list[str]]

@@ -16,12 +16,15 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_on
 import suffuse.importer.ops  # noqa: F401  It fills the table.
 from suffuse.constraining import CONSTRAIN
 from suffuse.errors import Error
+from suffuse.importer.assertions import ASSERTIONS, lower_assertion
 from suffuse.importer.constraints import lower_constraint
 from suffuse.importer.decompose import find_decomposition, trace
+from suffuse.importer.ir import checks
 from suffuse.importer.ir.pair import Pair
 from suffuse.importer.ir.printer import reachable
 from suffuse.importer.ir.value import (
     ELEMENT_TYPES,
+    Effect,
     UnsupportedError,
     Value,
     cast,
@@ -30,7 +33,7 @@ from suffuse.importer.ir.value import (
     where,
 )
 from suffuse.importer.ir.views import reshape
-from suffuse.importer.items import Item, compute_item
+from suffuse.importer.items import SYMBOLIC_TYPES, Item, compute_item
 from suffuse.importer.origin import Origin, find_origin
 from suffuse.importer.stages import StageTracker
 from suffuse.importer.table import COMPLEX_TABLE, TABLE, Entry, Expected
@@ -43,7 +46,7 @@ UNTYPED = object()
 
 def find_fault(example: object) -> str | None:
     """Why the IR cannot hold something like `example`, if it cannot."""
-    if isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool):
+    if type(example) in SYMBOLIC_TYPES:
         return "turns data into a Python number"
     if not isinstance(example, torch.Tensor):
         return None
@@ -82,7 +85,7 @@ def bind(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[l
 def _live_nodes(module: GraphModule) -> list[Node]:
     live: set[Node] = set()
     for node in reversed(module.graph.nodes):
-        if node in live or node.op == "output":
+        if node in live or node.op == "output" or node.target in ASSERTIONS:
             live.update([node, *node.all_input_nodes])
     return [node for node in module.graph.nodes if node in live]
 
@@ -142,12 +145,14 @@ class Translator:
         self._caller = caller
         # Each message once, in the order of the program.
         self.refusals: dict[str, None] = {}
+        self.effects: list[Effect] = []
         self._decompositions: dict[str, GraphModule] = {}
         self._decomposing: list[object] = []
 
     def translate(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
         """The outputs of a graph of the user's, in which refusals are noted and not raised."""
-        return self._walk(module, inputs, self._lower_or_note)
+        with checks.collecting(self.effects):
+            return self._walk(module, inputs, self._lower_or_note)
 
     def _walk(self, module: GraphModule, inputs: Sequence[Any], lower: Callable[..., Any]) -> Any:
         values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
@@ -172,11 +177,13 @@ class Translator:
         origin = find_origin(node, self._caller)
         try:
             if not any(leaf is UNTYPED for leaf in tree_leaves((args, kwargs))):
+                known = len(self.effects)
                 result = self._lower(node, *self._stages.enter(node, (args, kwargs)))
                 self._stages.name(node, _parts(result))
-                return _locate(result, origin)
+                _locate([*_parts(result), *self.effects[known:]], origin)
+                return result
             # What led here is reported already, so speak only of an op that could never work.
-            is_known = str(node.target) in TABLE or node.target is CONSTRAIN
+            is_known = str(node.target) in TABLE or node.target in (CONSTRAIN, *ASSERTIONS)
             if isinstance(node.target, OpOverload) and not is_known:
                 self._require_decomposition(node.target)
         except UnsupportedError as error:
@@ -196,8 +203,10 @@ class Translator:
 
     def _lower(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
         op, example = node.target, node.meta.get("val")
-        if isinstance(example, torch.SymInt | torch.SymFloat):
-            return compute_item(op, args, isinstance(example, torch.SymFloat))
+        if op in ASSERTIONS:
+            return lower_assertion(*args)
+        if dtype := SYMBOLIC_TYPES.get(type(example)):
+            return compute_item(op, args, dtype)
         for fault in filter(None, map(find_fault, tree_leaves(example))):
             raise UnsupportedError(f"its result {fault}")
         if op is torch.ops.higher_order.cond:
@@ -231,12 +240,16 @@ class Translator:
 
     def _lower_cond(self, flag: Any, yes: GraphModule, no: GraphModule, operands: Any) -> Any:
         """Both branches are pure, so both run and the flag selects."""
+        flag = flag.value if isinstance(flag, Item) else flag
         if not isinstance(flag, Value):
-            return self.translate(yes if flag else no, operands)
+            return self._walk(yes if flag else no, operands, self._lower_or_note)
         condition = cast(reshape(flag, ()), torch.bool)
-        branches = list(
-            zip(self.translate(yes, operands), self.translate(no, operands), strict=True)
-        )
+
+        def translate(branch: GraphModule, is_skipped: Value) -> Any:
+            with checks.unless(is_skipped):
+                return self._walk(branch, operands, self._lower_or_note)
+
+        branches = list(zip(translate(yes, ~condition), translate(no, condition), strict=True))
         if not all(isinstance(result, Value) for pair in branches for result in pair):
             raise UnsupportedError("its branches must give real tensors")
         return [where(condition, *pair) for pair in branches]
@@ -256,8 +269,11 @@ class Translator:
         if key not in self._decompositions:
             self._decompositions[key] = trace(decomposition, leaves, tree)
         self._decomposing.append(op)
+        # An op that is given no integers makes its own indices, which are in range.
+        is_given_floats = all(x.dtype.to_real().is_floating_point for x in tensors)
         try:
-            return self._walk(self._decompositions[key], tensors, self._lower_step)
+            with checks.unless(is_given_floats):
+                return self._walk(self._decompositions[key], tensors, self._lower_step)
         finally:
             self._decomposing.pop()
 
@@ -268,8 +284,7 @@ def _name(node: Node) -> str:
     return str(getattr(node.target, "__name__", node.target))
 
 
-def _locate(result: Any, origin: Origin) -> Any:
+def _locate(made: Sequence[Value], origin: Origin) -> None:
     location = origin.location
-    for value in reachable(_parts(result), lambda value: value.location is None):
+    for value in reachable(made, lambda value: value.location is None):
         value.location = location
-    return result

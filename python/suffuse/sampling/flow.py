@@ -10,10 +10,18 @@ from suffuse.checks import check_name
 from suffuse.emitting import Words, emit, is_exporting, spell_types
 from suffuse.errors import Error
 from suffuse.sampling.attributes import as_numbers, spell, verify
-from suffuse.sampling.running import check_tensor, draw_seed, run
+from suffuse.sampling.rollout import Rollout
+from suffuse.sampling.running import check_tensor, run
 from suffuse.sampling.schedulers import Schedule
 from suffuse.sampling.solvers import FLOW_STEPS
 from suffuse.tensors import TensorType, describe
+
+_DEFAULT_SETTINGS = {
+    "sde_type": "flow_sde",
+    "noise_level": 0.7,
+    "diffusion_clip": False,
+    "diffusion_clip_value": 0.45,
+}
 
 
 class _Step(NamedTuple):
@@ -97,19 +105,32 @@ def _check_inputs(scheduler: object, timestep: object, fields: dict[str, object]
     return [sigmas, timesteps, timestep.reshape(() if timestep.numel() == 1 else -1), x, *others]
 
 
+def _complete_settings(scheduler: object, **given: object) -> dict[str, object]:
+    own = vars(scheduler) if isinstance(scheduler, Rollout) else {}
+    if isinstance(scheduler, Rollout) and not own and given["noise_level"] is None:
+        raise Error(
+            "noise_level: this rollout was put together from tensors, or saved by an earlier "
+            "release, and does not know its solver; pass the solver's settings"
+        )
+    return {
+        name: own.get(name, _DEFAULT_SETTINGS[name]) if value is None else value
+        for name, value in given.items()
+    }
+
+
 def sde_step_with_logprob(
     scheduler: Any,
     model_output: Tensor,
     timestep: Tensor | float,
     sample: Tensor,
-    noise_level: float = 0.7,
+    noise_level: float | None = None,
     prev_sample: Tensor | None = None,
     generator: torch.Generator | None = None,
-    sde_type: str = "flow_sde",
+    sde_type: str | None = None,
     deterministic: bool = False,
     return_sqrt_dt_and_std_dev_t: bool = False,
-    diffusion_clip: bool = False,
-    diffusion_clip_value: float = 0.45,
+    diffusion_clip: bool | None = None,
+    diffusion_clip_value: float | None = None,
 ) -> Sequence[Tensor]:
     """One step of a flow from `sample`, or the score of the step to `prev_sample`.
 
@@ -117,15 +138,23 @@ def sde_step_with_logprob(
     Gives (prev_sample, log_prob, mean, std_dev_t * sqrt(-dt), sigma, sigma_max) in float32, or with
     `return_sqrt_dt_and_std_dev_t` those two factors apart. The first three have gradients with
     respect to `model_output` and `sample`; in log_prob, prev_sample is a constant.
+
+    Settings that are left out are those of the rollout, or else "flow_sde" at a noise level of 0.7.
     """
-    options = {
-        "noise_level": noise_level,
+    settings = _complete_settings(
+        scheduler,
+        sde_type=sde_type,
+        noise_level=noise_level,
+        diffusion_clip=diffusion_clip,
+        diffusion_clip_value=diffusion_clip_value,
+    )
+    sde_type = check_name("sde_type", settings.pop("sde_type"), FLOW_STEPS)
+    options = settings | {
         "deterministic": bool(deterministic),
-        "diffusion_clip": bool(diffusion_clip),
-        "diffusion_clip_value": diffusion_clip_value,
+        "diffusion_clip": bool(settings["diffusion_clip"]),
     }
     parameters = ", ".join(f"{key} = {spell(value, key)}" for key, value in options.items())
-    attribute = f"#sampler.{check_name('sde_type', sde_type, FLOW_STEPS)}<{parameters}>"
+    attribute = f"#sampler.{sde_type}<{parameters}>"
     verify(sde_type, attribute)
     fields: dict[str, object] = {"sample": sample, "model_output": model_output}
     origin = "deterministic" if deterministic else "drawn" if prev_sample is None else "given"
@@ -142,8 +171,7 @@ def sde_step_with_logprob(
         return step._replace(**unused)  # type: ignore[arg-type]
 
     with torch.no_grad():
-        get_seed = (lambda: draw_seed(generator)) if origin == "drawn" else int
-        step = _Step(*run((attribute, has_gradient), emit_wanted, tensors, get_seed))
+        step = _Step(*run((attribute, has_gradient), emit_wanted, tensors, generator))
     main = step.prev_sample, step.log_prob, step.mean
     if has_gradient:
         main = _Differentiable.apply(sample, model_output, [step], origin)

@@ -1,36 +1,23 @@
-"""The sampling loop and guidance, for use inside a compiled module."""
+"""The sampling loop, for use inside a compiled module."""
 
-import numbers
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from suffuse.checks import MAX_STEPS, check_integer, check_name, check_steps
 from suffuse.constraining import constrain
-from suffuse.emitting import HANDLE, Words, emit, separate, spell_types, trace_body
+from suffuse.emitting import HANDLE, Words, emit, spell_types, trace_body
 from suffuse.errors import Error, blaming
-from suffuse.nesting import check_alike, flatten, unflatten
-from suffuse.sampling.attributes import spell
+from suffuse.sampling.rollout import Rollout
 from suffuse.sampling.running import check_tensor, require_tracing
 from suffuse.sampling.schedulers import DiffusersScheduler, Schedule, Scheduler, as_scheduler
 from suffuse.sampling.solvers import FLOW_STEPS, Denoiser, OwnStep, Solver, as_solver
 from suffuse.tensors import TensorType, describe
 
 
-class Rollout(NamedTuple):
-    """It also serves as the scheduler of `sde_step_with_logprob`."""
-
-    # [batch, steps + 1, ...]: before the first step, and after each.
-    latents: Tensor
-    # [batch, steps]
-    log_probs: Tensor
-    timesteps: Tensor
-    sigmas: Tensor
-
-
-def _unwrap(output: object, like: Tensor | None = None) -> Tensor:
+def unwrap_prediction(output: object, like: Tensor | None = None) -> Tensor:
     """A model's prediction, which diffusers' models put first in a tuple or a record."""
     prediction = getattr(output, "sample", output)
     if isinstance(prediction, tuple | list) and prediction:
@@ -152,7 +139,7 @@ def sample(
     check_name("denoising_type", denoising_type, ("ode", "sde"))
 
     def predict(x: Tensor, t: Tensor) -> Tensor:
-        return place(_unwrap(model(place(x), t), x))
+        return place(unwrap_prediction(model(place(x), t), x))
 
     if isinstance(scheduler, Scheduler):
         predicts, solver = predicts or "x0", solver or "heun"
@@ -174,7 +161,9 @@ def sample(
         )
         own, meaning = chosen, ""
         words.append(", #sampler.own_step")
-        body = trace_body(lambda x, t, end: [_unwrap(own(denoiser, x, t, end), x)], [x, time, time])
+        body = trace_body(
+            lambda x, t, end: [unwrap_prediction(own(denoiser, x, t, end), x)], [x, time, time]
+        )
 
     words += [" over ", times, " from ", x]
     if start_step is not None:
@@ -187,67 +176,22 @@ def sample(
 
     batch, *rest = x.shape
     kept: list[TensorType] = []
-    is_rollout = isinstance(chosen, Solver) and chosen.name in FLOW_STEPS and time_eval is None
-    if max_steps is not None and not is_rollout:
+    is_flow = isinstance(chosen, Solver) and chosen.name in FLOW_STEPS
+    flow = chosen if isinstance(chosen, Solver) and is_flow and time_eval is None else None
+    if max_steps is not None and not flow:
         raise Error("max_steps: only a rollout has a limit on its steps")
     room = steps if max_steps is None else check_integer("max_steps", max_steps, steps, MAX_STEPS)
     if time_eval is not None:
         wanted = _check_time_eval(time_eval, steps)
         words.append(f" time_eval {wanted}")
         kept = [TensorType(x.dtype, (batch, len(wanted), *rest))]
-    elif is_rollout:
+    elif flow:
         kept = [
             TensorType(x.dtype, (batch, room + 1, *rest)),
             TensorType(torch.float32, (batch, room)),
         ]
     words.append(f" : {spell_types(x)}" + (f" -> {spell_types(*kept)}" if kept else ""))
     results = emit(words, [x, *kept], body)
-    if not is_rollout:
+    if not flow:
         return results[-1]
-    return Rollout(results[1], results[2], *_read_schedule(scheduler, times, room))
-
-
-def as_factor(name: str, value: object) -> Tensor:
-    if isinstance(value, bool) or not isinstance(value, Tensor | numbers.Real):
-        raise Error(f"{name}: expected a number or a tensor, given {describe(value)}")
-    return torch.as_tensor(value, dtype=torch.float32)
-
-
-def guide(
-    model: Callable[[Any], Any],
-    cond: object,
-    uncond: object,
-    scale: Tensor | float,
-    *,
-    rescale: Tensor | float | None = None,
-    axis: str | None = None,
-) -> Tensor:
-    """Classifier-free guidance: u + scale * (c - u), for c = model(cond) and u = model(uncond).
-
-    The two run as one batch, or one on each rank of the mesh axis `axis`. What they share, such as
-    the latents, `model` takes from its closure. `cond` and `uncond` may nest alike.
-    """
-    require_tracing("guide")
-    if not isinstance(axis, str | None):
-        raise Error(f"the axis of guidance: expected a mesh axis, given {describe(axis)}")
-    node, leaves = flatten(cond, "cond")
-    tensors = list(leaves.values())
-    other, others = flatten(uncond, "uncond")
-    check_alike(node, other, ("uncond",))
-    opposites = [others["uncond", *place[1:]] for place in leaves]
-    if not tensors:
-        raise Error("cond: expected a tensor that differs between the branches, given none")
-    body = trace_body(lambda *parts: [_unwrap(model(unflatten(node, parts)))], tensors)
-
-    factors = [as_factor("scale", scale)]
-    words = ["sampler.guidance (", *separate(opposites), "), (", *separate(tensors), ") scale "]
-    words.append(factors[0])
-    if rescale is not None:
-        factors.append(as_factor("rescale", rescale))
-        words += [" rescale ", factors[1]]
-    types = spell_types(*tensors)
-    words += [
-        "" if axis is None else f" over {spell(axis)}",
-        f" : ({types}), ({types}), {spell_types(*factors)} -> {spell_types(*body.yields)}",
-    ]
-    return emit(words, body.yields, body)[0]
+    return Rollout(results[1], results[2], *_read_schedule(scheduler, times, room)).made_by(flow)

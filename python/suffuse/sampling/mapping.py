@@ -4,18 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from torch import Tensor
+from torch import Generator, Tensor
 
 from suffuse.batching import emit_map
 from suffuse.compiling import compile
 from suffuse.emitting import is_exporting
 from suffuse.errors import Error
-from suffuse.exporting import Wrapper
 from suffuse.nesting import Paths, find_mapped, flatten, unflatten
 from suffuse.progress import Progress
 from suffuse.sampling.running import check_tensor
 from suffuse.structure import Constant, Container, Node, Place, name_place
 from suffuse.tensors import describe
+from suffuse.tracing.wrapper import Wrapper
 
 
 def map_axes(x: object, unmapped: Paths = ()) -> Any:
@@ -54,6 +54,7 @@ def map(
     unmapped: Paths = (),
     interleaved: bool = False,
     seed: int | None = None,
+    generator: Generator | None = None,
     progress: Progress = False,
     **options: Any,
 ) -> Any:
@@ -80,9 +81,9 @@ def map(
         return emit_map(apply, batches, count, batch_size, axes, interleaved)
 
     if is_exporting():
-        if options or seed is not None or progress:
-            given = [*options, "seed" if seed is not None else "progress"][0]
-            raise Error(f"{given}: inside a compiled module, that is the program's to choose")
+        settings = {"seed": seed, "generator": generator, "progress": progress or None}
+        for name in [*options, *(name for name, value in settings.items() if value is not None)]:
+            raise Error(f"{name}: inside a compiled module, that is the program's to choose")
         return trace(everything, axis)
 
     # Flat lists go in and out, so that `torch.export` need not know the user's classes.
@@ -98,5 +99,5 @@ def map(
         return list(stacked.values())
 
     program = compile(Wrapper(trace_flat, f), list(everything.values()), **options)
-    stacked = program(*everything.values(), seed=seed or 0, progress=progress)
+    stacked = program(*everything.values(), seed=seed, generator=generator, progress=progress)
     return unflatten(results[0], stacked)

@@ -11,9 +11,9 @@ from torch import Tensor
 from suffuse.compiling import compile
 from suffuse.emitting import is_exporting
 from suffuse.errors import Error
-from suffuse.exporting import Wrapper
 from suffuse.program import Program
 from suffuse.tensors import TensorType, describe, find_device
+from suffuse.tracing.wrapper import Wrapper
 
 
 def require_tracing(name: str) -> None:
@@ -30,14 +30,6 @@ def check_tensor(name: str, value: object) -> Tensor:
     if value.numel() == 0:
         raise Error(f"{name}: expected a batch that is not empty, given {describe(value)}")
     return value
-
-
-def draw_seed(generator: torch.Generator | None) -> int:
-    """Moves the generator on, or else PyTorch's own, so that each call has other noise."""
-    if not isinstance(generator, torch.Generator | None):
-        raise Error(f"generator: expected a torch.Generator, given {describe(generator)}")
-    device = generator.device if generator else "cpu"
-    return int(torch.randint(2**63 - 1, (), generator=generator, device=device))
 
 
 @dataclass(frozen=True)
@@ -60,7 +52,7 @@ def run(
     key: Hashable,
     function: Callable[..., Any],
     tensors: Sequence[Tensor],
-    get_seed: Callable[[], int] = int,
+    generator: torch.Generator | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Any:
     """`function(*tensors)`: as part of the module being traced, or else compiled by itself.
@@ -69,8 +61,6 @@ def run(
     """
     if is_exporting():
         return function(*tensors)
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        raise Error("this gives no gradients, but an argument requires them; detach it")
     device = find_device({str(i): tensor for i, tensor in enumerate(tensors)})
     task = _Task(key, tuple(map(TensorType.of, tensors)), device, function, options or {})
-    return _compile(task)(*tensors, seed=get_seed())
+    return _compile(task)(*tensors, generator=generator)

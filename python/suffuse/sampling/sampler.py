@@ -1,7 +1,7 @@
 """A model, a scheduler and a solver as one compiled program."""
 
 import copy
-import itertools
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,24 +10,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from suffuse.batching import emit_map
 from suffuse.checks import MAX_STEPS, check_integer, check_steps
 from suffuse.compiling import compile
-from suffuse.errors import Error
-from suffuse.exporting import Wrapper
-from suffuse.nesting import Paths, find_batches, find_mapped, flatten, unflatten
+from suffuse.errors import Error, TraceError
+from suffuse.nesting import Paths
+from suffuse.program import COMPILER_TURN, Program
 from suffuse.progress import Progress
 from suffuse.sampling.attributes import as_numbers
-from suffuse.sampling.loop import Rollout, as_factor, check_shape, complete_rollout, guide, sample
+from suffuse.sampling.guidance import as_factor
+from suffuse.sampling.loop import check_shape
+from suffuse.sampling.recipe import SCHEDULE_INPUTS, MicroBatches, Recipe, overlay
+from suffuse.sampling.rollout import Rollout
 from suffuse.sampling.running import check_tensor
 from suffuse.sampling.schedulers import DomainParallel, as_scheduler
 from suffuse.sampling.solvers import OwnStep, Solver, as_solver
 from suffuse.stages import Stages
-from suffuse.structure import Place
 from suffuse.tensors import describe
-
-# All samples of a batch have the same.
-_SCHEDULE_INPUTS = ("time_steps", "sigmas")
+from suffuse.tracing.wrapper import Wrapper
 
 
 def _as_input(name: str, value: Any) -> Any:
@@ -37,16 +36,24 @@ def _as_input(name: str, value: Any) -> Any:
         return dict(value)
     if name == "start_step":
         return torch.tensor(check_integer(name, value, 0, MAX_STEPS))
-    if name in _SCHEDULE_INPUTS:
+    if name in SCHEDULE_INPUTS:
         return check_tensor(name, as_numbers(name, value, torch.float64))
     return check_tensor(name, value) if name == "latents" else as_factor(name, value)
 
 
-def _replace(old: Any, new: Any) -> Any:
-    """`new`, with whatever keys its dicts leave out as in `old`."""
-    if not isinstance(old, Mapping) or not isinstance(new, Mapping):
-        return new
-    return {**old, **{key: _replace(old.get(key), value) for key, value in new.items()}}
+def _find_main_dtype(weights: Sequence[Tensor]) -> torch.dtype | None:
+    """A model in half precision may keep a few weights in f32."""
+    counts: Counter[torch.dtype] = Counter()
+    for weight in weights:
+        counts[weight.dtype] += weight.numel()
+    return max(counts, key=counts.__getitem__, default=None)
+
+
+def _compile(recipe: Recipe, inputs: Mapping[str, Any], options: Mapping[str, Any]) -> Program:
+    program = compile(Wrapper(recipe.trace, recipe.model), (), inputs, **options)
+    with COMPILER_TURN:
+        recipe.check_examples_apart(inputs)
+    return program
 
 
 class Sampler:
@@ -114,24 +121,23 @@ class Sampler:
         self._steps = steps if has_given_times else check_steps(steps)
         if latents is not None and dtype not in (None, latents.dtype):
             raise Error(f"dtype: expected that of the latents, {latents.dtype}, given {dtype}")
-        if "seed" in options or "progress" in options:
-            raise Error("seed and progress belong to each call of the sampler")
+        if options.keys() & {"seed", "generator", "progress"}:
+            raise Error("seed, generator and progress belong to each call of the sampler")
         if unknown := set(options) - set(compile.__kwdefaults__ or ()):
             raise Error(f"{min(unknown)}: neither Sampler nor compile has such an option")
         if isinstance(time_eval, Tensor | np.ndarray):
             time_eval = time_eval.tolist()
         self._is_listed = time_eval is not None
 
-        self._model, self._guidance_axis = model, guidance_axis
-        self._shape = check_shape(shape if latents is None else latents.shape)
-        weights = model.parameters() if isinstance(model, nn.Module) else ()
-        like = next(
-            itertools.chain((w for w in weights if w.is_floating_point()), [torch.ones(())])
-        )
+        parameters = model.parameters() if isinstance(model, nn.Module) else ()
+        weights = [weight for weight in parameters if weight.is_floating_point()]
+        like, main_dtype = weights[0] if weights else torch.ones(()), _find_main_dtype(weights)
+        dtype = latents.dtype if latents is not None else dtype or main_dtype or like.dtype
+        extents = check_shape(shape if latents is None else latents.shape)
         scheduler = as_scheduler(scheduler)
         if isinstance(scheduler, DomainParallel):
             options.setdefault("mesh", scheduler.mesh)
-        self._settings: dict[str, Any] = {
+        settings = {
             "scheduler": scheduler,
             "steps": self._steps,
             "solver": as_solver(solver or "heun", solver_options)
@@ -142,7 +148,7 @@ class Sampler:
             "time_eval": time_eval,
             "max_steps": max_steps,
             "layout": layout,
-            "dtype": dtype or like.dtype,
+            "dtype": dtype,
             "device": None if like.is_meta else like.device,
         }
 
@@ -158,71 +164,16 @@ class Sampler:
         if unmapped and not is_mapped:
             raise Error("unmapped: nothing is mapped without batch_size or batch_axis")
 
-        def trace(**inputs: Any) -> Any:
-            if not is_mapped:
-                return self._trace(self._shape, **inputs)
-            return self._trace_in_batches(inputs, batch_size, batch_axis, unmapped, interleaved)
-
-        self.program = compile(Wrapper(trace, model), (), self._inputs, **options)
+        batches = MicroBatches(batch_size, batch_axis, unmapped, interleaved) if is_mapped else None
+        recipe = Recipe(model, extents, settings, guidance_axis, batches)
+        try:
+            self.program = _compile(recipe, self._inputs, options)
+        except TraceError:
+            if main_dtype in (None, dtype):
+                raise
+            # A model that does not convert the latents itself gets them in the type of its weights.
+            self.program = _compile(replace(recipe, model_dtype=main_dtype), self._inputs, options)
         self._call: Callable[..., Any] = self.program
-
-    def _trace(
-        self,
-        shape: tuple[int, ...],
-        latents: Tensor | None = None,
-        cond: Mapping[str, Any] | None = None,
-        uncond: Mapping[str, Any] | None = None,
-        guidance_scale: Tensor | float = 1,
-        guidance_rescale: Tensor | None = None,
-        **schedule: Any,
-    ) -> Tensor | Rollout:
-        keywords = dict(cond or {})
-
-        def predict(x: Tensor, t: Tensor) -> Any:
-            if uncond is None:
-                return self._model(x, t, **keywords)
-            differing = {name: keywords[name] for name in uncond}
-            return guide(
-                lambda own: self._model(x, t, **keywords | own),
-                differing,
-                _replace(differing, uncond),
-                guidance_scale,
-                rescale=guidance_rescale,
-                axis=self._guidance_axis,
-            )
-
-        return sample(predict, shape if latents is None else latents, **schedule, **self._settings)
-
-    def _trace_in_batches(
-        self,
-        inputs: dict[str, Any],
-        batch_size: int | None,
-        axis: str | Sequence[str] | None,
-        unmapped: Paths,
-        is_interleaved: bool,
-    ) -> Tensor | Rollout:
-        """The model is traced for a batch of one, which the compiler widens."""
-        count = self._shape[0]
-        node, leaves = flatten(inputs, "inputs")
-        mapped = find_mapped(node, leaves, unmapped)
-        batches = find_batches(
-            {p: leaves[p] for p in mapped if p[1] not in _SCHEDULE_INPUTS}, count
-        )
-
-        def trace_one(parts: dict[Place, Tensor]) -> list[Tensor]:
-            own = unflatten(node, [parts.get(place, leaf) for place, leaf in leaves.items()])
-            result = self._trace((1, *self._shape[1:]), **own)
-            return [result] if isinstance(result, Tensor) else [result.latents, result.log_probs]
-
-        stacks = emit_map(trace_one, batches, count, batch_size, axis, is_interleaved)
-        results: list[Tensor] = [stack.squeeze(1) for stack in stacks]
-        if len(results) == 1:
-            return results[0]
-        latents, log_probs = results
-        given = map(inputs.get, _SCHEDULE_INPUTS)
-        return complete_rollout(
-            latents, log_probs, self._settings["scheduler"], self._steps, *given
-        )
 
     def using(self, **settings: Any) -> "Sampler":
         """This sampler, with calls that have the settings of `Program.using`."""
@@ -231,12 +182,19 @@ class Sampler:
         return other
 
     def __call__(
-        self, *, seed: int = 0, steps: int | None = None, progress: Progress = None, **inputs: Any
+        self,
+        *,
+        seed: int | None = None,
+        generator: torch.Generator | None = None,
+        steps: int | None = None,
+        progress: Progress = None,
+        **inputs: Any,
     ) -> Any:
         """The samples, a list of them for the steps in `time_eval`, or a `Rollout`.
 
-        `progress` is a bool for a bar, which a terminal gets by default, or a function of the steps
-        done and of all steps, which cancels the call by returning False.
+        Without a `seed`, one is drawn from `generator` or from PyTorch's own. `progress` is a bool
+        for a bar, which a terminal gets by default, or a function of the steps done and of all
+        steps, which cancels the call by returning False.
         """
         values = dict(self._inputs)
         for name, value in inputs.items():
@@ -246,20 +204,19 @@ class Sampler:
                     + ", ".join(["steps"] * (self._steps is not None) + list(values))
                 )
             value = _as_input(name, value)
-            values[name] = _replace(values[name], value)
+            values[name] = overlay(values[name], value)
         if steps is not None:
             values["steps"] = steps = check_steps(steps)
-        result = self._call(seed=seed, progress=progress, **values)
+        result = self._call(seed=seed, generator=generator, progress=progress, **values)
         if self._is_listed and result is not None:
             return list(result.unbind(1))
         if not isinstance(result, Rollout):
             return result
         start = int(values.get("start_step", 0))
         end = steps or self._steps or len(result.timesteps)
-        latents, log_probs, timesteps, sigmas = result
-        return Rollout(
-            latents[:, start : end + 1],
-            log_probs[:, start:end],
-            timesteps[start:end],
-            sigmas[start : end + 1],
+        return result._replace(
+            latents=result.latents[:, start : end + 1],
+            log_probs=result.log_probs[:, start:end],
+            timesteps=result.timesteps[start:end],
+            sigmas=result.sigmas[start : end + 1],
         )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,10 +13,19 @@ from suffuse.checks import check_integer, check_name, check_path, check_steps
 from suffuse.constraining import constrain
 from suffuse.emitting import HANDLE, Words, emit, spell_types
 from suffuse.errors import Error
+from suffuse.exporting import after_tracing
 from suffuse.files import read_json, reading
 from suffuse.layouts import check_mesh
-from suffuse.sampling.attributes import Named, spell, verify
-from suffuse.sampling.running import check_tensor, draw_seed, run
+from suffuse.sampling.attributes import Named, verify
+from suffuse.sampling.configs import (
+    PIPELINE_OPTIONS,
+    apply_options,
+    read_live_config,
+    read_live_shift,
+    spell_config,
+)
+from suffuse.sampling.conformity import check_conformity
+from suffuse.sampling.running import check_tensor, run
 from suffuse.tensors import TensorType, describe
 
 _NAMES = ("edm", "edm_log_uniform", "student_t_edm", "ve", "vp", "iddpm", "custom")
@@ -81,14 +91,14 @@ class Scheduler(Schedule):
         key: Hashable,
         function: Callable[..., Tensor],
         tensors: Mapping[str, object],
-        get_seed: Callable[[], int] = int,
+        generator: torch.Generator | None = None,
     ) -> Tensor:
         checked = [check_tensor(name, value) for name, value in tensors.items()]
         for name, tensor in zip(tensors, checked, strict=True):
             if not tensor.is_floating_point() or (name == "t" and tensor.ndim != 1):
                 wanted = "a float for each sample" if name == "t" else "floats"
                 raise Error(f"{name}: expected {wanted}, given {describe(tensor)}")
-        result: Tensor = run((self, key), function, checked, get_seed, self._options)
+        result: Tensor = run((self, key), function, checked, generator, self._options)
         return result
 
     def timesteps(self, steps: int) -> Tensor:
@@ -126,7 +136,7 @@ class Scheduler(Schedule):
             words = ["sampler.sample_time ", *self.spell(), f" -> {spell_types(result)}"]
             return emit(words, [result])[0]
 
-        return self._run(("sample_time", result), draw, {}, lambda: draw_seed(generator))
+        return self._run(("sample_time", result), draw, {}, generator)
 
     def loss_weight(self, t: Tensor) -> Tensor:
         """[batch], or [batch, channels] if `sigma_data` is a list."""
@@ -158,7 +168,7 @@ class Scheduler(Schedule):
         def draw(t: Tensor) -> Tensor:
             return self.place(self.emit_latents(TensorType(t.dtype, (*t.shape, *extents)), t))
 
-        return self._run(("init_latents", extents), draw, {"t": t}, lambda: draw_seed(generator))
+        return self._run(("init_latents", extents), draw, {"t": t}, generator)
 
     def add_noise(
         self, x0: Tensor, t: Tensor, *, generator: torch.Generator | None = None
@@ -169,7 +179,7 @@ class Scheduler(Schedule):
             words = ["sampler.add_noise ", *self.spell(), ", ", self.place(x0), ", ", t]
             return emit([*words, f" : {spell_types(x0, t)}"], [x0])[0]
 
-        return self._run("add_noise", draw, {"x0": x0, "t": t}, lambda: draw_seed(generator))
+        return self._run("add_noise", draw, {"x0": x0, "t": t}, generator)
 
     def get_denoiser(
         self,
@@ -237,39 +247,40 @@ class DiffusersScheduler(Schedule):
     """One of diffusers' schedulers: the object, its config, or the file or folder that has that.
 
     `options` replace keys of the config, or are what a pipeline passes: `eta`, `mu` or
-    `image_seq_len`, and `even_sigmas` for the sigmas that Flux gives.
+    `image_seq_len`, and `even_sigmas` for the sigmas that Flux gives. Compiling checks that an
+    object steps as our version of it does.
     """
 
     def __init__(self, config: object, **options: Any) -> None:
+        self._check_object: Callable[[], None] | None = None
         if isinstance(config, str | os.PathLike):
             path = _find_config(check_path("config", config))
             with reading(path):
                 self._configure(read_json(path), options)
-            return
-        if not isinstance(config, Mapping) and hasattr(config, "config"):
-            # A config names the class that it was first made for, and misses `set_shift`.
-            live = {"_class_name": type(config).__name__, "shift": vars(config).get("_shift")}
-            config = {**config.config, **{k: v for k, v in live.items() if v is not None}}
-        if not isinstance(config, Mapping):
+        elif isinstance(config, Mapping):
+            self._configure(config, options)
+        elif isinstance(getattr(config, "config", None), Mapping):
+            live = read_live_config(config)
+            live |= read_live_shift(config, live)
+            if is_rebuilt := any(key not in PIPELINE_OPTIONS for key in options):
+                live.pop("lowest_sigma", None)
+            self._configure(live, options)
+            self._check_object = partial(check_conformity, config, self.config, is_rebuilt)
+        else:
             raise Error(f"expected a scheduler or its config, given {describe(config)}")
-        self._configure(config, options)
 
     def _configure(self, config: Mapping[str, Any], options: Mapping[str, Any]) -> None:
-        self.config = {**config, **options}
+        self.config = apply_options(config, options)
         given = [key for key, value in options.items() if value is not None]
-        entries = [f"_options = {spell(given)}"] if given else []
-        for key, value in self.config.items():
-            is_note = str(key).startswith("_") and key != "_class_name"
-            if not is_note:
-                spelling = "unit" if value is None else spell(value, key)
-                entries.append(f"{spell(str(key))} = {spelling}")
-        self._attribute = f"#sampler.diffusers<{{{', '.join(entries)}}}>"
+        self._attribute = spell_config(self.config, given)
         verify(str(self.config.get("_class_name", "scheduler")), self._attribute)
 
     def __repr__(self) -> str:
         return f"DiffusersScheduler({self.config!r})"
 
     def spell(self) -> Words:
+        if self._check_object:
+            after_tracing(self, self._check_object)
         return [self._attribute]
 
     def timesteps(self, steps: int) -> Tensor:

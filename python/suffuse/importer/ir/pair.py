@@ -1,5 +1,6 @@
 """Complex tensors, which the IR holds as two real ones."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -20,6 +21,10 @@ class Pair:
     @property
     def dtype(self) -> torch.dtype:
         return self.real.dtype.to_complex()
+
+    def map(self, function: Callable[..., Value], *arguments: object) -> "Pair":
+        """`function(part, *arguments)` for each part."""
+        return Pair(function(self.real, *arguments), function(self.imag, *arguments))
 
 
 def unpack(x: Value) -> Pair:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from suffuse.errors import Error
 from suffuse.importer.interface import InputSpec, Placement
 from suffuse.importer.ir.compound import Argument, Compound, Function, Result
-from suffuse.importer.ir.value import Value
+from suffuse.importer.ir.value import Effect, Value
 from suffuse.layouts import Layout
 from suffuse.stages import Stages
 
 _ESCAPE = (
-    "cannot compile the module: a tensor from one call of the model, solver or mapped function is "
-    "used in the next, or after them; they cannot keep state, and give only what they return"
+    "cannot compile the module: a tensor from a call of the model, solver or mapped function is "
+    "used after them; they cannot keep state, and give only what they return"
 )
 
 
@@ -76,6 +76,9 @@ class _Writer:
         for value in values:
             if isinstance(value, Result):
                 self.names[value] = f"{self.get_name(value.operands[0])}#{value.index}"
+                continue
+            if isinstance(value, Effect):
+                lines.append(f"  {self._spell(value)} {self._locate(value)}")
                 continue
             name = self.names[value] = f"%{next(self._numbers)}"
             if isinstance(value, Argument):
@@ -149,11 +152,12 @@ def print_module(
     placement: Placement,
     arguments: Mapping[Value, InputSpec],
     results: Sequence[Value],
+    effects: Sequence[Effect],
     location: str,
 ) -> str:
     """`location` is for all that no op of the user's made."""
     writer = _Writer(location, {value: f"%arg{i}" for i, value in enumerate(arguments)})
-    body = writer.write(reachable(results, lambda value: value not in arguments))
+    body = writer.write(reachable([*results, *effects], lambda value: value not in arguments))
     names = writer.names
     parameters = ", ".join(
         f"{names[value]}: {value.type} {_attributes(spec)} loc({quote(spec.name)}({location}))"

@@ -21,6 +21,20 @@ def reduce(kind: str, x: Value, dims: Iterable[int]) -> Value:
     return emit(op, [x], shape, x.dtype)
 
 
+def scatter(kind: str, x: Value, dim: int, indices: Value, updates: Value) -> Value:
+    """`kind` is replace, sum, product, max or min. An update whose index is -1 is dropped.
+
+    There is an index for each position of the updates along `dim`, or for each of them.
+    """
+    if updates.size == 0:
+        return x
+    if x.dtype in (torch.bool, *SMALL_INTEGERS):
+        wide = scatter(kind, cast(x, torch.int32), dim, indices, cast(updates, torch.int32))
+        return cast(wide, x.dtype)
+    op = f"graph.scatter {kind} {{0}}, {{1}}, {{2}} dim {dim} : {{signature}}"
+    return emit(op, [x, cast(indices, torch.int64), cast(updates, x.dtype)], x.shape, x.dtype)
+
+
 def restore(reduced: Value, x: Value, dims: Iterable[int]) -> Value:
     """Repeats a reduction of `x` along the dimensions that it dropped."""
     return broadcast(reduced, x.shape, sorted(set(range(x.rank)) - set(dims)))

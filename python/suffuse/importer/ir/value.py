@@ -128,6 +128,11 @@ class Value:
         return _compare("oge", "sge", self, other)
 
 
+@dataclass(eq=False)
+class Effect(Value):
+    """An op that has no result."""
+
+
 Operand = Value | Number
 
 

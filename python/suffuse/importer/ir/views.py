@@ -112,6 +112,14 @@ def gather(x: Value, dim: int, indices: Value) -> Value:
     return emit(op, [x, indices], replaced(x.shape, dim, *indices.shape), x.dtype)
 
 
+def gather_along(x: Value, dim: int, indices: Value) -> Value:
+    """As `torch.gather`, with the same answer to such an index."""
+    for other in range(x.rank):
+        x = x if other == dim else narrow(x, other, 0, indices.shape[other])
+    op = f"graph.gather along {{0}}, {{1}} dim {dim} : {{signature}}"
+    return emit(op, [x, indices], indices.shape, x.dtype)
+
+
 def take(x: Value, dim: int, indices: Sequence[int]) -> Value:
     """Gathers at known indices, by a view that keeps a split dimension local if there is one."""
     count, start = len(indices), indices[0]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
+from suffuse.importer.ir.checks import require
 from suffuse.importer.ir.value import Operand, Value, cast, where, widened
 from suffuse.importer.table import Expected, lowers
 
@@ -21,9 +22,17 @@ def axes(x: Value, dims: Dims) -> list[int]:
     return sorted(dim % x.rank for dim in listed) if x.rank else []
 
 
+def checked(index: Value, extent: int, least: int = 0) -> Value:
+    """`index`, of which a call fails unless it lies in [least, extent)."""
+    wide = cast(index, torch.int64)
+    message = f"index {{}} is out of range for a dimension of size {extent}"
+    require((wide >= least) & (wide < extent), message, wide)
+    return index
+
+
 def from_end(index: Value, extent: int) -> Value:
-    """Counts negative indices from the end."""
-    index = cast(index, torch.int64)
+    """As `checked`, but negative indices count from the end."""
+    index = cast(checked(index, extent, -extent), torch.int64)
     return where(index < 0, index + extent, index)
 
 
@@ -45,8 +54,12 @@ def common_type(a: Operand, b: Operand) -> torch.dtype:
 
 
 def wide(out: Expected, *operands: Operand) -> list[Value]:
-    """The operands in the type that PyTorch computes the result in."""
-    return [cast(x, widened(out.dtype)) for x in operands]
+    """The operands in the type that PyTorch computes the result in.
+
+    A tensor is promoted to the result's type first, while a single number keeps its digits.
+    """
+    own = (cast(x, out.dtype) if isinstance(x, Value) and x.rank else x for x in operands)
+    return [cast(x, widened(out.dtype)) for x in own]
 
 
 def promoted(out: Expected, *operands: Operand) -> list[Value]:

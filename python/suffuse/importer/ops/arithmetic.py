@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import torch
 
+from suffuse.importer.ir.checks import require
 from suffuse.importer.ir.value import (
     Operand,
     UnsupportedError,
@@ -173,17 +174,27 @@ def round_to_even(out: Expected, x: Value, decimals: int = 0) -> Value:
     return apply("math.roundeven", x * unit) / unit if decimals else apply("math.roundeven", x)
 
 
-_HUGE_QUOTIENT = "NaN in f64 where the quotient passes 2^300"
+_HUGE_QUOTIENT = "a call fails in f64 where the quotient passes 2^300"
+_TOO_LARGE = "a remainder cannot be taken where the quotient passes 2^300"
+
+
+def _divide_integers(op: str, a: Value, b: Value) -> Value:
+    if not b.splat:
+        require(unequal(b, 0), "integer division by zero")
+    return apply(f"arith.{op}", a, b)
 
 
 @formula("fmod.Tensor,Scalar", limits=_HUGE_QUOTIENT)
 def truncated_remainder(a: Value, b: Value) -> Value:
     if not a.is_float:
-        return apply("arith.remsi", a, b)
+        return _divide_integers("remsi", a, b)
     rest, divisor = abs(cast(a, torch.float64)), abs(cast(b, torch.float64))
     # Each round is exact and removes 52 bits of the quotient, which has at most 277 in f32.
     for _ in range(6):
         rest = apply("math.fma", -apply("math.roundeven", rest / divisor), divisor, rest)
+    if a.dtype == torch.float64:
+        is_defined = (abs(a) < math.inf) & (divisor > 0)
+        require((abs(rest) < divisor) | (abs(a) < divisor) | ~is_defined, _TOO_LARGE)
     rest = where(abs(rest) < divisor, where(rest < 0, rest + divisor, rest), math.nan)
     return where(abs(a) < abs(b), a, copy_sign(cast(rest, a.dtype), a))
 
@@ -215,7 +226,7 @@ def divide(out: Expected, a: Operand, b: Operand, rounding_mode: str | None = No
         return floor_divide(*wide(out, a, b))
     a, b = promoted(out, a, b)
     if rounding_mode == "trunc":
-        return truncate(a / b) if a.is_float else apply("arith.divsi", a, b)
+        return truncate(a / b) if a.is_float else _divide_integers("divsi", a, b)
     return a / b
 
 

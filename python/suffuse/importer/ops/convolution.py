@@ -1,12 +1,14 @@
 """Convolution."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 
 from suffuse.importer.ir import views
-from suffuse.importer.ir.value import UnsupportedError, Value, cast, emit
+from suffuse.importer.ir.value import UnsupportedError, Value, broadcast, emit, full
 from suffuse.importer.ops.arguments import per_dim
 from suffuse.importer.table import Expected, lowers
 
@@ -25,17 +27,19 @@ def _correlate(
 ) -> Value:
     if not x.is_float or x.dtype == torch.float64:
         raise UnsupportedError(f"convolution works in {_NOT_F64}, not in {x.dtype}")
+    operands = [x, weight] if bias is None else [x, weight, bias]
+    for other in {each.dtype for each in operands} - {x.dtype}:
+        raise UnsupportedError(f"its input is {x.dtype}, but its weights are {other}")
     extents = [
         (x.shape[2 + i] + low[i] + high[i] - dilations[i] * (size - 1) - 1) // strides[i] + 1
         for i, size in enumerate(weight.shape[2:])
     ]
-    operands = [x, weight] if bias is None else [x, weight, bias]
     op = (
         f"graph.conv {{0}}, {{1}}{'' if bias is None else ' bias {2}'} stride {strides} "
         f"dilation {dilations} pad {low} {high} : {{signature}}"
     )
     shape = (x.shape[0], weight.shape[0], *extents)
-    return emit(op, [cast(each, x.dtype) for each in operands], shape, x.dtype)
+    return emit(op, operands, shape, x.dtype)
 
 
 def _with_batch(x: Value, weight: Value) -> Value:
@@ -64,20 +68,68 @@ def convolve(
     return views.reshape(result, out.shape)
 
 
-def _phase_filters(weight: Value, strides: list[int], dilations: list[int], groups: int) -> Value:
+@dataclass(frozen=True)
+class _Phases:
+    """Along one dimension, neighbouring phases of the stride that read the input alike."""
+
+    # For each phase, the taps that reach it, from the earliest input on.
+    taps: list[list[int]]
+    dilation: int
+    # How far before its own position the earliest input lies.
+    reach: int
+
+
+def _find_phases(size: int, stride: int, dilation: int) -> list[_Phases]:
+    """Filling up a phase with taps of zero would carry a NaN beyond its window."""
+
+    def describe(taps: list[int]) -> tuple[int, int]:
+        return len(taps), max(taps, default=0) * dilation // stride
+
+    by_phase: list[list[int]] = [[] for _ in range(stride)]
+    for tap in reversed(range(size)):
+        by_phase[tap * dilation % stride].append(tap)
+    return [
+        _Phases(list(alike), dilation // math.gcd(stride, dilation), reach)
+        for (_, reach), alike in itertools.groupby(by_phase, describe)
+    ]
+
+
+def _phase_filters(weight: Value, phases: Sequence[_Phases], groups: int) -> Value:
     """From [inputs, outputs / groups, ...] to [outputs * phases, inputs / groups, ...]."""
-    count, taps = len(strides), []
-    for dim, (stride, dilation) in enumerate(zip(strides, dilations, strict=True), 2):
-        weight = views.spread(weight, dim, dilation)
-        weight = views.pad(weight, dim, 0, -weight.shape[dim] % stride)
-        taps.append(weight.shape[dim] // stride)
+    pairs = []
+    for dim, each in enumerate(phases, 2):
+        weight = views.take(weight, dim, [tap for taps in each.taps for tap in taps])
+        pairs += [len(each.taps), len(each.taps[0])]
     inputs, outputs = weight.shape[0] // groups, weight.shape[1]
-    pairs = [extent for pair in zip(taps, strides, strict=True) for extent in pair]
     weight = views.reshape(weight, [groups, inputs, outputs, *pairs])
-    tap_dims = range(3, 3 + 2 * count, 2)
-    weight = views.transpose(weight, [0, 2, *(dim + 1 for dim in tap_dims), 1, *tap_dims])
-    weight = views.reshape(weight, [groups * outputs * math.prod(strides), inputs, *taps])
-    return views.reverse(weight, range(2, 2 + count))
+    phase_dims = range(3, weight.rank, 2)
+    weight = views.transpose(weight, [0, 2, *phase_dims, 1, *(dim + 1 for dim in phase_dims)])
+    return views.reshape(weight, [groups * outputs * math.prod(pairs[::2]), inputs, *pairs[1::2]])
+
+
+def _convolve_phases(
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    groups: int,
+    phases: Sequence[_Phases],
+    coarse: Sequence[int],
+) -> Value:
+    """Gives [batch, channels, *phases, *coarse]."""
+    shape = [x.shape[0], weight.shape[1] * groups, *(len(each.taps) for each in phases), *coarse]
+    if not all(each.taps[0] for each in phases):
+        return full(shape, 0, x.dtype) if bias is None else broadcast(bias, shape, [1])
+    filters = _phase_filters(weight, phases, groups)
+    low, dilations = [each.reach for each in phases], [each.dilation for each in phases]
+    high = [
+        max(coarse[i] - x.shape[2 + i] - low[i] + (size - 1) * dilations[i], 0)
+        for i, size in enumerate(filters.shape[2:])
+    ]
+    bias = None if bias is None else views.resize(bias, filters.shape[:1])
+    result = _correlate(x, filters, bias, [1] * len(phases), dilations, low, high)
+    for dim, extent in enumerate(coarse, 2):
+        result = views.narrow(result, dim, 0, extent)
+    return views.reshape(result, shape)
 
 
 @lowers("conv_transpose1d conv_transpose2d.input conv_transpose3d.input", limits=_NOT_F64)
@@ -95,16 +147,18 @@ def convolve_transposed(
     """Each phase of the stride is a plain convolution; their results are interleaved."""
     count, x = weight.rank - 2, _with_batch(x, weight)
     strides, padding, extents = per_dim(strides, count), per_dim(padding, count), out.shape[-count:]
-    filters = _phase_filters(weight, strides, per_dim(dilations, count), groups)
-    low = [taps - 1 for taps in filters.shape[2:]]
-    high = [
-        max(-(-(padding[i] + extents[i]) // strides[i]) - x.shape[2 + i], 0) for i in range(count)
+    sizes = zip(weight.shape[2:], strides, per_dim(dilations, count), strict=True)
+    by_dim = [_find_phases(*each) for each in sizes]
+    coarse = [
+        max(-(-(padding[i] + extents[i]) // strides[i]), x.shape[2 + i]) for i in range(count)
     ]
-    bias = None if bias is None else views.resize(bias, filters.shape[:1])
-    phases = _correlate(x, filters, bias, [1] * count, [1] * count, low, high)
 
-    leading, coarse = (x.shape[0], out.shape[-count - 1]), phases.shape[2:]
-    result = views.reshape(phases, [*leading, *strides, *coarse])
+    def join(*chosen: _Phases) -> Value:
+        if len(chosen) == count:
+            return _convolve_phases(x, weight, bias, groups, chosen, coarse)
+        return views.concat([join(*chosen, each) for each in by_dim[len(chosen)]], 2 + len(chosen))
+
+    result, leading = join(), (x.shape[0], out.shape[-count - 1])
     order = [dim for i in range(count) for dim in (2 + count + i, 2 + i)]
     result = views.transpose(result, [0, 1, *order])
     result = views.reshape(result, [*leading, *(coarse[i] * strides[i] for i in range(count))])

@@ -8,14 +8,17 @@ import numpy as np
 import torch
 
 from suffuse.importer.ir import views
-from suffuse.importer.ir.reductions import reduce
+from suffuse.importer.ir.checks import require
+from suffuse.importer.ir.reductions import reduce, scatter
 from suffuse.importer.ir.value import (
+    Number,
     Operand,
     UnsupportedError,
     Value,
     broadcast,
     cast,
     equal,
+    full,
     highest,
     iota,
     lowest,
@@ -24,42 +27,38 @@ from suffuse.importer.ir.value import (
     where,
     widen,
 )
-from suffuse.importer.ops.arguments import axis, from_end
+from suffuse.importer.ops.arguments import axis, checked, from_end
 from suffuse.importer.ops.arithmetic import floor_divide
-from suffuse.importer.ops.reductions import product, scan
+from suffuse.importer.ops.ordering import count_passed
+from suffuse.importer.ops.reductions import scan
 from suffuse.importer.table import Expected, lowers
 
 _MASK_TYPES = torch.bool, torch.uint8
-_QUADRATIC = "compares every index with every destination"
 
 
 @lowers("embedding")
 def embedding(out: Expected, table: Value, indices: Value, *_: object) -> Value:
-    return views.gather(table, 0, indices)
+    return views.gather(table, 0, checked(indices, table.shape[0]))
 
 
 def _at_least_1d(x: Value) -> Value:
     return views.reshape(x, x.shape or (1,))
 
 
+def _along(x: Value, dim: int, indices: Value) -> tuple[Value, int, Value]:
+    """The usual arguments, with at least one dimension, and indices that are checked."""
+    x, dim = _at_least_1d(x), axis(x, dim)
+    return x, dim, checked(_at_least_1d(indices), x.shape[dim])
+
+
 @lowers("index_select", by_parts=True)
 def index_select(out: Expected, x: Value, dim: int, indices: Value) -> Value:
-    return views.reshape(views.gather(_at_least_1d(x), axis(x, dim), indices), out.shape)
-
-
-def take_along(x: Value, dim: int, indices: Value) -> Value:
-    """As `torch.gather`."""
-    strides = [math.prod(x.shape[each + 1 :]) for each in range(x.rank)]
-    indices = cast(indices, torch.int64)
-    flat = iota(indices.shape, views.replaced(strides, dim, 0)) + indices * strides[dim]
-    flat = where((indices >= 0) & (indices < x.shape[dim]), flat, -1)
-    return views.gather(views.reshape(x, [x.size]), 0, flat)
+    return views.reshape(views.gather(*_along(x, dim, indices)), out.shape)
 
 
 @lowers("gather", by_parts=True)
 def gather(out: Expected, x: Value, dim: int, indices: Value, **_: object) -> Value:
-    taken = take_along(_at_least_1d(x), axis(x, dim), _at_least_1d(indices))
-    return views.reshape(taken, out.shape)
+    return views.reshape(views.gather_along(*_along(x, dim, indices)), out.shape)
 
 
 class _Indexed:
@@ -81,8 +80,7 @@ class _Indexed:
         wrapped = [from_end(index, x.shape[dim]) for dim, index in given.items()]
         self.index = wrapped[0]
         for dim, index in zip(dims[1:], wrapped[1:], strict=True):
-            inside = (index >= 0) & (index < x.shape[dim])
-            self.index = where(inside, self.index * x.shape[dim] + index, -1)
+            self.index = self.index * x.shape[dim] + index
 
 
 @lowers("index.Tensor _unsafe_index.Tensor", by_parts=True)
@@ -96,17 +94,6 @@ def take(out: Expected, x: Value, indices: Value) -> Value:
     return index(out, views.reshape(x, [x.size]), [indices])
 
 
-def _hits(extent: int, dim: int, indices: Value) -> Value:
-    """Whether the index at `dim + 1` names the destination at `dim`."""
-    shape = views.replaced(indices.shape, dim, extent, indices.shape[dim])
-    return equal(views.unsqueeze(cast(indices, torch.int64), dim), positions(shape, dim))
-
-
-def _last_writers(hits: Value, dim: int) -> Value:
-    """For each destination, the last index that names it, or -1."""
-    return reduce("max", where(hits, positions(hits.shape, dim + 1), -1), [dim + 1])
-
-
 def _put_under_mask(x: Value, dim: int, mask: Value, update: Value, accumulate: bool) -> Value:
     trailing = x.rank - dim - mask.rank
     if update.size != math.prod(update.shape[update.rank - min(trailing, update.rank) :]):
@@ -116,7 +103,7 @@ def _put_under_mask(x: Value, dim: int, mask: Value, update: Value, accumulate: 
     return where(mask, x + update if accumulate else update, x)
 
 
-@lowers("index_put _unsafe_index_put", limits=f"{_QUADRATIC}; one value for all under a mask")
+@lowers("index_put _unsafe_index_put", limits="one value for all under a mask")
 def index_put(
     out: Expected, x: Value, indices: Sequence[Value | None], updates: Value, accumulate: bool
 ) -> Value:
@@ -131,22 +118,33 @@ def index_put(
     shape = views.replaced(merged.shape, dim, *indexed.index.shape)
     updates = views.reshape(updates, updates.shape[max(updates.rank - len(shape), 0) :])
     updates = views.reshape(broadcast(updates, shape), views.replaced(merged.shape, dim, count))
-    hits = _hits(merged.shape[dim], 0, views.reshape(indexed.index, [count]))
-    if accumulate:
-        shape = views.replaced(merged.shape, dim, *hits.shape)
-        terms = where(broadcast(hits, shape, [dim, dim + 1]), views.unsqueeze(updates, dim), 0)
-        merged = merged + reduce("sum", terms, [dim + 1])
-    else:
-        writers = _last_writers(hits, 0)
-        written = views.along(writers >= 0, dim, merged.shape)
-        merged = where(written, views.gather(updates, dim, writers), merged)
+    kind = "sum" if accumulate else "replace"
+    merged = scatter(kind, merged, dim, views.reshape(indexed.index, [count]), updates)
     unmerged = views.reshape(merged, [x.shape[each] for each in indexed.order])
     return views.transpose(unmerged, np.argsort(indexed.order).tolist())
 
 
-def _fit(x: Value, dim: int, indices: Value, source: Operand) -> tuple[Value, Value]:
-    """The hits and the updates of a scatter, with the extents of `x` in other dimensions."""
-    indices, source = _at_least_1d(indices), cast(source, x.dtype)
+def _combine(
+    kind: str, x: Value, dim: int, indices: Value, updates: Value, include_self: bool = True
+) -> Value:
+    """`kind` is one of PyTorch's reductions."""
+    x = widen(x)
+    start, ones = x, full(updates.shape, 1, torch.int64)
+    if not include_self:
+        neutral = {"prod": 1, "amax": lowest(x.dtype), "amin": highest(x.dtype)}.get(kind, 0)
+        start = scatter("replace", x, dim, indices, full(updates.shape, neutral, x.dtype))
+    how = {"prod": "product", "amax": "max", "amin": "min"}.get(kind, "sum")
+    total = scatter(how, start, dim, indices, updates)
+    if kind != "mean":
+        return total
+    counts = scatter("sum", full(x.shape, include_self, torch.int64), dim, indices, ones)
+    divisor = cast(maximum(counts, 1), x.dtype)
+    return total / divisor if x.is_float else floor_divide(total, divisor)
+
+
+def _fit(x: Value, dim: int, indices: Value, source: Operand) -> tuple[Value, int, Value, Value]:
+    """Gives the indices and the updates of a scatter the extents of `x` in other dimensions."""
+    (x, dim, indices), source = _along(x, dim, indices), cast(source, x.dtype)
     source = source if source.rank else broadcast(source, indices.shape)
     for each in range(x.rank):
         source = views.narrow(source, each, 0, indices.shape[each])
@@ -154,11 +152,11 @@ def _fit(x: Value, dim: int, indices: Value, source: Operand) -> tuple[Value, Va
             missing = x.shape[each] - indices.shape[each]
             source = views.pad(source, each, 0, missing)
             indices = views.pad(indices, each, 0, missing, -1)
-    return _hits(x.shape[dim], dim, indices), source
+    return x, dim, indices, source
 
 
-@lowers("scatter.src,value,reduce,value_reduce", limits=_QUADRATIC)
-def scatter(
+@lowers("scatter.src,value,reduce,value_reduce")
+def scatter_elements(
     out: Expected, x: Value, dim: int, indices: Value, source: Operand, **how: str
 ) -> Value:
     if how:
@@ -166,13 +164,10 @@ def scatter(
         return scatter_reduce(out, x, dim, indices, source, kind)
     if indices.size == 0:
         return x
-    x, dim = _at_least_1d(x), axis(x, dim)
-    hits, updates = _fit(x, dim, indices, source)
-    writers = _last_writers(hits, dim)
-    return views.reshape(where(writers >= 0, take_along(updates, dim, writers), x), out.shape)
+    return views.reshape(scatter("replace", *_fit(x, dim, indices, source)), out.shape)
 
 
-@lowers("scatter_add scatter_reduce.two", limits=_QUADRATIC)
+@lowers("scatter_add scatter_reduce.two")
 def scatter_reduce(
     out: Expected,
     x: Value,
@@ -184,25 +179,39 @@ def scatter_reduce(
 ) -> Value:
     if indices.size == 0:
         return x
-    x, dim = widen(_at_least_1d(x)), axis(x, dim)
-    hits, updates = _fit(x, dim, indices, source)
-    neutral = {"prod": 1, "amax": lowest(x.dtype), "amin": highest(x.dtype)}.get(kind, 0)
-    terms = where(hits, views.unsqueeze(updates, dim), neutral)
-    count = reduce("sum", cast(hits, torch.int64), [dim + 1])
-    if include_self:
-        terms, count = views.concat([views.unsqueeze(x, dim + 1), terms], dim + 1), count + 1
-    if kind == "prod":
-        total = product(Expected(x.shape, x.dtype), terms, dim + 1)
-    else:
-        total = reduce({"amax": "max", "amin": "min"}.get(kind, "sum"), terms, [dim + 1])
-    if kind == "mean":
-        divisor = cast(maximum(count, 1), x.dtype)
-        total = total / divisor if x.is_float else floor_divide(total, divisor)
-    return views.reshape(total if include_self else where(count > 0, total, x), out.shape)
+    return views.reshape(_combine(kind, *_fit(x, dim, indices, source), include_self), out.shape)
+
+
+@lowers("index_copy")
+def index_copy(out: Expected, x: Value, dim: int, indices: Value, source: Value) -> Value:
+    copied = scatter("replace", *_along(x, dim, indices), _at_least_1d(source))
+    return views.reshape(copied, out.shape)
+
+
+@lowers("index_add")
+def index_add(
+    out: Expected, x: Value, dim: int, indices: Value, source: Value, alpha: Number
+) -> Value:
+    return index_reduce(out, x, dim, indices, source if alpha == 1 else widen(source) * alpha)
+
+
+@lowers("index_reduce")
+def index_reduce(
+    out: Expected,
+    x: Value,
+    dim: int,
+    indices: Value,
+    source: Value,
+    kind: str = "sum",
+    include_self: bool = True,
+) -> Value:
+    total = _combine(kind, *_along(x, dim, indices), _at_least_1d(source), include_self)
+    return views.reshape(total, out.shape)
 
 
 @lowers("one_hot")
 def one_hot(out: Expected, labels: Value, classes: int) -> Value:
+    labels = checked(labels, out.shape[-1])
     return equal(views.unsqueeze(labels, labels.rank), iota(out.shape[-1:], [1]))
 
 
@@ -210,14 +219,19 @@ def one_hot(out: Expected, labels: Value, classes: int) -> Value:
 def masked_scatter(out: Expected, x: Value, mask: Value, source: Value) -> Value:
     mask = broadcast(mask, out.shape)
     counts = scan(cast(views.reshape(mask, [mask.size]), torch.int64), 0, operator.add)
+    needed = views.select(counts, 0, mask.size - 1)
+    require(needed <= source.size, f"the mask takes {{}} elements of only {source.size}", needed)
     filler = views.gather(views.reshape(source, [source.size]), 0, counts - 1)
     return where(mask, views.reshape(filler, out.shape), x)
 
 
 @lowers("repeat_interleave.Tensor", limits="with counts in a tensor, needs `output_size`")
 def repeat_indices(out: Expected, counts: Value, **_: object) -> Value:
-    passed = scan(cast(counts, torch.int64), 0, operator.add) <= iota([*out.shape, 1], [1, 0])
-    return reduce("sum", cast(passed, out.dtype), [1])
+    counts = cast(_at_least_1d(counts), torch.int64)
+    require(counts >= 0, "a count of repeats cannot be {}", counts)
+    total = reduce("sum", counts, [0])
+    require(equal(total, out.shape[0]), f"the repeats make {{}} and not {out.shape[0]}", total)
+    return count_passed(scan(counts, 0, operator.add), iota(out.shape, [1]), right=True)
 
 
 @lowers("diagonal_scatter")

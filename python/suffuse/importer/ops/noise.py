@@ -2,7 +2,7 @@
 
 import torch
 
-from suffuse.importer.ir.value import Operand, UnsupportedError, Value, cast, emit, widened
+from suffuse.importer.ir.value import Operand, UnsupportedError, Value, cast, emit, minimum, widened
 from suffuse.importer.ir.views import reshape
 from suffuse.importer.ops.arguments import wide
 from suffuse.importer.ops.arithmetic import floor
@@ -42,7 +42,10 @@ def normal_like(out: Expected, x: Value, mean: float, deviation: float) -> Value
 
 @lowers("uniform")
 def uniform(out: Expected, x: Value, low: float, high: float) -> Value:
-    return low + (high - low) * standard_uniform(out)
+    # Rounding could reach the upper bound.
+    top, bottom = torch.tensor([high, low], dtype=out.dtype, device="cpu")
+    draw = cast(low + (high - low) * standard_uniform(out), out.dtype)
+    return minimum(draw, top.nextafter(bottom).item())
 
 
 @lowers("randint.default,low", limits="at most 2^32 values")

@@ -15,12 +15,12 @@ from suffuse.importer.ir.value import (
     highest,
     is_nan,
     lowest,
+    minimum,
     positions,
     unequal,
     where,
 )
-from suffuse.importer.ops.arguments import axis, common_type
-from suffuse.importer.ops.indexing import take_along
+from suffuse.importer.ops.arguments import axis, checked, common_type
 from suffuse.importer.table import Expected, lowers
 
 # Counting takes n^2 steps in two kernels; the network takes n log^2 n steps in log^2 n kernels.
@@ -76,7 +76,7 @@ def _sorted(x: Value, dim: int, descending: bool, start: int, count: int) -> lis
     rows = views.move(x, dim, last)
     find_order = _order_by_counting if x.shape[dim] <= _LONGEST_TO_COUNT else _order_by_network
     order = views.narrow(find_order(rows, descending), last, start, count)
-    return [views.move(each, last, dim) for each in (take_along(rows, last, order), order)]
+    return [views.move(each, last, dim) for each in (views.gather_along(rows, last, order), order)]
 
 
 def _extent(x: Value, dim: int) -> int:
@@ -112,6 +112,17 @@ def median(out: Expected, x: Value) -> Value:
     return median_along(out, views.reshape(x, [x.size]), 0, False)[0]
 
 
+def count_passed(edges: Value, x: Value, right: bool) -> Value:
+    """By binary search, how many of the sorted `edges` of its row come before each of `x`."""
+    last, extent, count = edges.rank - 1, edges.shape[-1], full(x.shape, 0, torch.int64)
+    look_up = views.gather_along if last else views.gather
+    for bit in reversed(range(extent.bit_length())):
+        further = minimum(count + 2**bit, extent)
+        edge = look_up(edges, last, further - 1)
+        count = where(edge > x if right else edge >= x, count, further)
+    return count
+
+
 @lowers("searchsorted.Tensor,Scalar")
 def search(
     out: Expected,
@@ -119,15 +130,13 @@ def search(
     x: Operand,
     right: bool,
     side: str | None = None,
+    sorter: Value | None = None,
     **_: object,
 ) -> Value:
-    # Counting needs no order, so a `sorter` changes nothing.
+    if sorter is not None:
+        edges = views.gather_along(edges, edges.rank - 1, checked(sorter, edges.shape[-1]))
     dtype = common_type(edges, x)
-    edges, x = cast(edges, dtype), cast(x, dtype)
-    x = views.unsqueeze(x, x.rank)
-    edges = views.unsqueeze(edges, edges.rank - 1) if edges.rank > 1 else edges
-    passed = ~(edges > x) if right or side == "right" else ~(edges >= x)
-    return reduce("sum", cast(passed, out.dtype), [passed.rank - 1])
+    return count_passed(cast(edges, dtype), cast(x, dtype), right or side == "right")
 
 
 @lowers("bucketize.Tensor,Scalar")

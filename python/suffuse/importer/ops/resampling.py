@@ -10,7 +10,7 @@ import numpy.typing as npt
 import torch
 
 from suffuse.importer.ir import views
-from suffuse.importer.ir.value import Value, literal, widen
+from suffuse.importer.ir.value import Value, equal, literal, where, widen
 from suffuse.importer.table import Expected, lowers
 
 Floats = npt.NDArray[np.floating[Any]]
@@ -70,7 +70,9 @@ def _blend(x: Value, dim: int, indices: npt.NDArray[np.int64], weights: Floats) 
     for column, shares in zip(indices.T, weights.T, strict=True):
         if shares.any():
             tap = views.take(x, dim, column.tolist())
-            terms.append(tap * views.along(literal(shares, x.dtype), dim, tap.shape))
+            factors = views.along(literal(shares, x.dtype), dim, tap.shape)
+            # A NaN or an infinity does not reach a result that gives it no weight.
+            terms.append((tap if shares.all() else where(equal(factors, 0), 0, tap)) * factors)
     return functools.reduce(operator.add, terms)
 
 

@@ -1,0 +1,103 @@
+"""Compares the two calls of a function that was traced twice, and drops one of them."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from suffuse.errors import TraceError
+from suffuse.importer.assertions import ASSERTIONS
+from suffuse.importer.origin import Origin, find_origin
+from suffuse.meta import has_values
+from suffuse.tensors import as_bytes
+from suffuse.tracing.repeats import NO_STATE, REPEAT
+
+_aten = torch.ops.aten
+_COPIES = (_aten.clone.default, _aten.detach.default, _aten.alias.default)
+
+
+class _Numbering:
+    """Gives the same number to nodes that compute the same."""
+
+    def __init__(self, exported: ExportedProgram) -> None:
+        self._module = exported.graph_module
+        self._numbers: dict[Hashable, int] = {}
+        # A literal is another constant in each call.
+        constants = exported.graph_signature.inputs_to_lifted_tensor_constants
+        self._literals = {
+            placeholder: (tensor.dtype, tensor.shape, as_bytes(tensor).cpu().numpy().tobytes())
+            for placeholder, name in constants.items()
+            if has_values(tensor := exported.constants[name])
+        }
+
+    def number(self, labels: Mapping[Node, Hashable]) -> dict[Node, int]:
+        found: dict[Node, int] = {}
+        for node in self._module.graph.nodes:
+            if node.target in _COPIES and node not in labels:
+                found[node] = found[node.all_input_nodes[0]]
+                continue
+            key = labels[node] if node in labels else self._describe(node, found)
+            found[node] = self._numbers.setdefault(key, len(self._numbers))
+        return found
+
+    def _describe(self, node: Node, found: Mapping[Node, int]) -> Hashable:
+        if node.op == "placeholder":
+            return self._literals.get(node.name, node)
+        if node.op == "get_attr":
+            return getattr(getattr(self._module, str(node.target)), "code", node)
+        return node.target, repr(map_arg((node.args, node.kwargs), lambda x: {"node": found[x]}))
+
+
+def _label(kind: str, arguments: Sequence[Node]) -> dict[Node, Hashable]:
+    return {node: (kind, index) for index, node in enumerate(arguments)}
+
+
+def _find_difference(numbering: _Numbering, marker: Node) -> Node | None:
+    """The first op of the second call that has no like in the first."""
+    arguments: Any = marker.args
+    _, kept, dropped, count, is_first_kept, _ = arguments
+    first, second = (kept, dropped) if is_first_kept else (dropped, kept)
+    old = numbering.number(_label("argument", first[:count]))
+    new = numbering.number(_label("stale", first[:count]) | _label("argument", second[:count]))
+    known = set(old.values())
+    node = next((b for a, b in zip(first, second, strict=True) if old[a] != new[b]), None)
+    own = set(second[:count])
+    for each in marker.graph.nodes:
+        if not own.isdisjoint(each.all_input_nodes):
+            own.add(each)
+    while node is not None:
+        earlier = (x for x in node.all_input_nodes if new[x] not in known and x in own)
+        if (operand := next(earlier, None)) is None:
+            break
+        node = operand
+    return node
+
+
+def _drop_call(marker: Node) -> None:
+    arguments: Any = marker.args
+    results, _, dropped, count, *_ = arguments
+    for user in list(marker.users):
+        user.replace_all_uses_with(results[user.args[1]])
+        marker.graph.erase_node(user)
+    tainted = set(dropped[:count])
+    marker.graph.erase_node(marker)
+    for node in list(marker.graph.nodes):
+        if not tainted.isdisjoint(node.all_input_nodes):
+            tainted.add(node)
+            if node.target in ASSERTIONS:
+                marker.graph.erase_node(node)
+
+
+def check_repeats(exported: ExportedProgram, caller: Origin) -> None:
+    markers = exported.graph.find_nodes(op="call_function", target=REPEAT)
+    numbering = _Numbering(exported) if markers else None
+    for marker in markers:
+        if numbering and (node := _find_difference(numbering, marker)):
+            raise TraceError(
+                f"{find_origin(node, caller)}: this gives something else once a call has changed "
+                f"{marker.args[-1]}, but {NO_STATE}"
+            )
+        _drop_call(marker)

@@ -1,0 +1,65 @@
+"""How a function uses names, as far as its bytecode shows."""
+
+import dis
+import functools
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import CodeType
+
+_APPENDS = ("append", "extend", "add")
+_ITERATES = ("keys", "values", "items")
+
+
+@dataclass
+class Uses:
+    # Of attributes, variables and imports, and the strings that might be given to `getattr`.
+    names: set[str] = field(default_factory=set)
+    globals: set[str] = field(default_factory=set)
+    iterated: set[str] = field(default_factory=set)
+    # The first line that assigns or adds to each, and the first that reads it for more than that.
+    writes: dict[str, str] = field(default_factory=dict)
+    reads: dict[str, str] = field(default_factory=dict)
+
+
+def _find_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _find_nested(constant)
+
+
+def _note(uses: Uses, code: CodeType) -> None:
+    steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    # `n += 1` loads and stores at one place in the source.
+    stores = {each.positions for each in steps if each.opname.startswith("STORE_")}
+    for step, following in itertools.pairwise(steps):
+        name, kind = step.argval, step.opname
+        if not isinstance(name, str) or not name.isidentifier() or kind == "LOAD_CLOSURE":
+            continue
+        if following.opname == "GET_ITER" or following.argval in _ITERATES:
+            uses.iterated.add(name)
+        if "FAST" in kind or not kind.startswith(("LOAD_", "STORE_", "DELETE_", "IMPORT_")):
+            continue
+        uses.names.add(name)
+        if kind.endswith("GLOBAL"):
+            uses.globals.add(name)
+        line = f"{code.co_filename}:{step.positions and step.positions.lineno}"
+        if kind.startswith("STORE_") or step.positions in stores or following.argval in _APPENDS:
+            uses.writes.setdefault(name, line)
+        else:
+            uses.reads.setdefault(name, line)
+
+
+@functools.lru_cache(maxsize=4096)
+def _find_uses(code: CodeType, file: str) -> Uses:
+    uses = Uses()
+    for each in _find_nested(code):
+        _note(uses, each)
+    return uses
+
+
+def find_uses(code: CodeType) -> Uses:
+    """In `code`, and in the functions that it defines."""
+    # Equal code from two files is one key.
+    return _find_uses(code, code.co_filename)

@@ -1,0 +1,151 @@
+"""The kinds of object whose contents can change, each seen as a dict."""
+
+import pickle
+import random
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from types import MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+Contents = dict[Any, Any]
+# A larger array is data, and too dear to copy for each trace.
+_MAX_ARRAY_BYTES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Holder:
+    read: Callable[[], Contents]
+    write: Callable[[Contents], object] = lambda _: None
+    # Whether its keys are names in the code, rather than indices.
+    has_names: bool = False
+    # Whether it changes in plain use, which says nothing about the module.
+    is_volatile: bool = False
+
+
+class Misses(int):
+    """Those of a cache. More of them mean that it has changed, but not what it gives."""
+
+
+def hold_dict(table: dict[Any, Any], has_names: bool = False) -> Holder:
+    # A subclass may forbid changes, or mirror them in attributes that have their own holder.
+    base: Any = next(
+        cls for cls in type(table).__mro__ if cls.__module__ in ("builtins", "collections")
+    )
+
+    def write(contents: Contents) -> None:
+        base.clear(table)
+        for key, value in contents.items():
+            base.__setitem__(table, key, value)
+
+    return Holder(lambda: dict(base.items(table)), write, has_names)
+
+
+def hold_attributes(owner: object, read: Callable[[], Contents]) -> Holder:
+    """For attributes that are in no dict of their own to rewrite."""
+
+    def write(contents: Contents) -> None:
+        now = read()
+        for name in now.keys() - contents.keys():
+            delattr(owner, name)
+        for name, value in contents.items():
+            if now.get(name, now) is not value:
+                setattr(owner, name, value)
+
+    return Holder(read, write, has_names=True)
+
+
+def hold_slots(owner: object) -> Holder:
+    members = [
+        name
+        for cls in type(owner).__mro__
+        for name, member in vars(cls).items()
+        if isinstance(member, MemberDescriptorType) and not name.startswith("__")
+    ]
+    return hold_attributes(
+        owner, lambda: {name: getattr(owner, name) for name in members if hasattr(owner, name)}
+    )
+
+
+def hold_globals(table: dict[str, Any], names: set[str]) -> Holder:
+    """Only those among `names`, which may still grow. Imports stay."""
+
+    def read() -> Contents:
+        return {name: table[name] for name in names if name in table}
+
+    def write(contents: Contents) -> None:
+        for name in names - contents.keys():
+            if not isinstance(table.get(name), ModuleType):
+                table.pop(name, None)
+        table.update(contents)
+
+    return Holder(read, write, has_names=True)
+
+
+def hold_cells(cells: Mapping[str, Any]) -> Holder:
+    def read() -> Contents:
+        return {name: cell.cell_contents for name, cell in cells.items() if _is_filled(cell)}
+
+    def write(contents: Contents) -> None:
+        for name, value in contents.items():
+            cells[name].cell_contents = value
+
+    return Holder(read, write, has_names=True)
+
+
+def _is_filled(cell: Any) -> bool:
+    try:
+        return cell.cell_contents is cell.cell_contents
+    except ValueError:
+        return False
+
+
+def _hold_opaque(get: Callable[[], Any], put: Callable[[Any], object], **flags: bool) -> Holder:
+    return Holder(
+        lambda: {...: pickle.dumps(get())}, lambda data: put(pickle.loads(data[...])), **flags
+    )
+
+
+def _hold_items(items: Any, add: Callable[[Any], object]) -> Holder:
+    def write(contents: Contents) -> None:
+        items.clear()
+        add(contents.values())
+
+    return Holder(lambda: dict(enumerate(items)), write)
+
+
+def find_holder(value: Any) -> Holder | None:
+    """For the containers and the sources of numbers that Python and NumPy have."""
+    cls = type(value)
+    if issubclass(cls, dict):
+        return hold_dict(value)
+    if issubclass(cls, list | deque):
+        return _hold_items(value, value.extend)
+    if issubclass(cls, set):
+        return _hold_items(value, value.update)
+    if issubclass(cls, tuple | frozenset):
+        return Holder(lambda: dict(enumerate(value)))
+    if cls is np.ndarray and value.nbytes <= _MAX_ARRAY_BYTES and not value.dtype.hasobject:
+        return _hold_opaque(lambda: value, lambda old: np.copyto(value, old))
+    if cls is random.Random:
+        return _hold_opaque(value.getstate, value.setstate, is_volatile=True)
+    if cls is np.random.RandomState:
+        return _hold_opaque(value.get_state, value.set_state, is_volatile=True)
+    if cls is np.random.Generator:
+        bits = value.bit_generator
+        return _hold_opaque(
+            lambda: bits.state, lambda old: setattr(bits, "state", old), is_volatile=True
+        )
+    if issubclass(cls, Iterator):
+        # It cannot be asked where it is, so it may always have moved.
+        return Holder(lambda: {...: object()}, is_volatile=True)
+    if hasattr(cls, "cache_clear") and hasattr(cls, "cache_info"):
+        # What it has gained cannot be told from the rest, but a cache may lose all.
+        return Holder(
+            lambda: {...: Misses(value.cache_info().misses)},
+            lambda _: value.cache_clear(),
+            is_volatile=True,
+        )
+    return None
