@@ -112,6 +112,9 @@ private:
   LogicalResult visit(Operation *op) {
     if (auto loop = dyn_cast<graph::LoopOp>(op))
       return visit(loop);
+    // Where values should lie says nothing about what they depend on.
+    if (isa<dist::ConstrainOp>(op))
+      return pass(op->getOperands(), op->getResults());
     if (isa<graph::IfOp>(op))
       return success(llvm::all_of(op->getRegions(), [&](Region &side) {
         return succeeded(visit(side.front())) &&
@@ -122,12 +125,32 @@ private:
         llvm::none_of(op->getOperands(), [&](Value x) { return find(x); }))
       return success();
 
-    std::optional<Layout> layout = follow(op);
+    auto put = dyn_cast<graph::PutRowsOp>(op);
+    std::optional<Layout> layout = put ? follow(put) : follow(op);
     if (!layout)
       return refuse(op->getLoc(), op->getOperands());
     Batched result{*layout, findSources(op->getOperands())};
     batched[op->getResult(0)] = std::move(result);
     return success();
+  }
+
+  /// A loop keeps a run of rows for each example.
+  std::optional<Layout> follow(graph::PutRowsOp op) const {
+    const Batched *piece = find(op.getPiece());
+    if (!piece)
+      return find(op.getWhole())->layout;
+    Layout layout = piece->layout;
+    int64_t run = op.getRun();
+    layout.shape.front() *= run;
+    if (layout.shape.front() != shapeOf(op).front())
+      return std::nullopt;
+    for (Shard &shard : layout.dims.front().shards) {
+      Shard rows;
+      for (Interval interval : shard)
+        rows.append({run * interval.begin, run * interval.end});
+      shard = rows;
+    }
+    return layout;
   }
 
   /// The layout of the result, if each rank can compute its part alone.

@@ -163,14 +163,12 @@ def after_tracing(key: Hashable, check: Callable[[], None]) -> None:
 
 
 @contextmanager
-def _deferring() -> Iterator[None]:
+def _deferring() -> Iterator[dict[Hashable, Callable[[], None]]]:
     _deferred.append({})
     try:
-        yield
+        yield _deferred[-1]
     finally:
-        checks = _deferred.pop()
-    for check in checks.values():
-        check()
+        _deferred.pop()
 
 
 def list_inputs(example: Example) -> list[Slot]:
@@ -226,13 +224,15 @@ def export(module: nn.Module, example: Example, log: list[TorchCall] | None = No
         return made.results
 
     with (
-        _deferring(),
+        _deferring() as checks,
         _explaining(module),
         torch.no_grad(),
         keeping_all_frames(),
         fake_meta_weights(mode, model),
     ):
         trace.program = torch.export.export(Wrapper(trace_calls, model), inputs, strict=False)
+    for check in checks.values():
+        check()
     return trace
 
 

@@ -83,7 +83,7 @@ class Program:
         self._source = source
         self._turn = threading.RLock()
         self._entered_threads: set[int] = set()
-        self._draws_noise = _native.draws_noise(bundle)
+        self.draws_noise = _native.draws_noise(bundle)
         # Started on first use, so that compiling needs no weights, no arena and no GPU.
         self._runtime: _native.Runtime | None = None
         self._prepared: Weights | None = None
@@ -213,7 +213,7 @@ class Program:
         """Under a launcher, this also waits for the other processes to make the same call."""
         seed = call.seed
         if seed is None:
-            seed = draw_seed(call.generator) if self._draws_noise else 0
+            seed = draw_seed(call.generator) if self.draws_noise else 0
         if not self._is_spread() or not (joined := job.join()):
             return seed
         find_digest = functools.cache(functools.partial(call.find_digest, self._bundle))

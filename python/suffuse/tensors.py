@@ -29,7 +29,8 @@ class TensorType:
 
     @staticmethod
     def of(tensor: Tensor) -> "TensorType":
-        return TensorType(tensor.dtype, tuple(tensor.shape))
+        """An extent that depends on data, which the importer refuses at its line, counts as 1."""
+        return TensorType(tensor.dtype, tuple(n if type(n) is int else 1 for n in tensor.shape))
 
     @staticmethod
     def of_port(dtype: str, shape: Sequence[int]) -> "TensorType":

@@ -40,7 +40,7 @@ def _convert(name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
     copy = real.to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
     if _is_narrower(dtype, real.dtype) and copy.isinf().any():
         for lost in real.cpu()[copy.isinf() & real.isfinite().cpu()][:1]:
-            raise Error(f"weight '{name}': {lost.item():g} does not fit in {name_dtype(dtype)}")
+            raise Error(f"weight '{name}': {lost.item():g} is too large for {name_dtype(dtype)}")
     return copy
 
 

@@ -38,11 +38,12 @@ def test_matmul_of_transposed_operands(check):
 
 @pytest.mark.parametrize("dtype", ["f32", "f16"])
 @pytest.mark.parametrize("dims", [". h .", ". . h"])
-def test_matmul_with_a_bias(check, dims, dtype):
+def test_matmul_with_a_bias(check, dims, dtype, target):
     g = Graph(h=3)
     product = g.matmul(g.input((2, 7, 11), dims, dtype), g.weight((11, 5), dtype))
     run = check(g, g.add(product, g.broadcast(g.weight((5,), dtype), [2], product.shape)))
-    if dims == ". h .":
+    # cuBLASLt would add the bias to a product that is not rounded, and so hide an overflow.
+    if dims == ". h ." and (dtype == "f32" or target.name == "cpu"):
         assert run.report["kernels"] == 1
 
 

@@ -217,10 +217,10 @@ class TestRun:
         ("array", "cause"),
         [
             (FIELD.reshape(8, 3), r"8\D+3"),
-            (FIELD > 0, "(?i)bool"),
+            (FIELD.astype("i8"), "i64"),
             (FIELD.view("i4"), "i32"),
         ],
-        ids=["shape", "bool", "i32"],
+        ids=["shape", "i64", "i32"],
     )
 
     @MISFITS

@@ -54,6 +54,40 @@ def test_npy_in_every_version_order_and_width(product):
                 product.assert_right()
 
 
+@pytest.mark.parametrize("stored", ["<f2", "<i2", ">u2", "u1", "i1"])
+def test_npy_of_a_type_that_widens(product, stored):
+    np.save(product.input, product.x.astype(stored))
+    product.assert_right()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "stored", "good", "bad"),
+    [("f16", "f4", 65504, 65520), ("f32", "f8", -np.inf, 1e39), ("i64", "i4", -(2**31), None)],
+)
+def test_npy_values_must_fit(tmp_path, dtype, stored, good, bad):
+    g = Graph(h=2)
+    bundle = Program(tmp_path, g.ir(g.input((3,), "h", dtype).pinned("h"))).bundle
+    files = ["--input", f"in0={tmp_path / 'x.npy'}", "-o", tmp_path / "y.npy"]
+    np.save(tmp_path / "x.npy", np.array([1, 2, good], stored))
+    invoke("suffuse-run", bundle, *files)
+    assert np.load(tmp_path / "y.npy").tolist() == [1, 2, good]
+    if bad:
+        np.save(tmp_path / "x.npy", np.array([1, 2, bad], stored))
+        assert f"is too large for {dtype}" in attempt("suffuse-run", bundle, *files).stderr
+
+
+@pytest.mark.parametrize("name", ["field.nc", "field.npz", "field.PNG", "field.safetensors"])
+def test_a_result_is_not_written_under_the_name_of_another_format(product, name):
+    product.result = product.result.with_name(name)
+    assert name in product.run().stderr
+    assert not product.result.exists()
+
+
+def test_missing_weights_come_with_the_unused_keys(product):
+    save_file({"model.w0": product.w}, product.weights)
+    assert "missing weight 'w0'; unused key 'model.w0'" in product.run().stderr
+
+
 def test_weights_with_metadata_extra_tensors_and_another_type(product):
     extra = {"step": torch.tensor([7], dtype=torch.uint8), "é": torch.ones(2, dtype=torch.int16)}
     for dtype in (torch.float64, torch.float16, torch.bfloat16):
@@ -131,4 +165,4 @@ def test_a_run_that_cannot_fit_is_refused_with_the_sizes(tmp_path):
     }}"""
     process = attempt("suffuse-run", Program(tmp_path, ir).bundle)
     assert process.returncode == 1
-    assert "8192.0 GiB of inputs and outputs), and this host has" in process.stderr
+    assert "8192.0 GiB of inputs, outputs and weights), and this host has" in process.stderr

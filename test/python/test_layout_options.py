@@ -50,7 +50,8 @@ def report(run, tmp_path):
 
 def test_auto_layout(report):
     whole = 2 * 4 * 256 * 1024
-    assert report(PRODUCT)["flops"] == [whole] * 4
+    assert report(PRODUCT, "--strict")["flops"] == [whole] * 4
+    assert report(PRODUCT)["flops"] == [whole // 4] * 4
     assert report(PRODUCT, "--auto-layout")["flops"] == [whole // 4] * 4
 
 

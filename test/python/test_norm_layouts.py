@@ -79,10 +79,12 @@ def infer_norm(case, path):
 def infer_reciprocal_rms(case, path):
     """`graph.norm` keeps this statistic to itself, so it is written out.
 
-    Its mean is partial over a unit axis, which strict mode would want a constraint for.
+    Its mean is partial over a unit axis, which strict mode would want a constraint for. An unused
+    argument is split, or else the compiler would choose a split of its own.
     """
     source = Source(case["params"]["mesh"])
     x, whole = source.add_operand("x", case["inputs"]["x"])
+    source.add_operand("unused", {"dims": [case["params"]["mesh"]["axes"]], "partial": {}})
     rank, count = len(case["inputs"]["x"]["dims"]), count_normalised(case)
     leading = [EXTENT] * (rank - count)
     rows, kept = tensor(leading), tensor(leading + [1] * count)

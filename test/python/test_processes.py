@@ -198,7 +198,7 @@ class Failing:
         command = ["sh", "-c", note, "sh", *self.command(program, "--steps", 10**6, "--timeout", 5)]
         with started([command] * 3, options=options) as process:
             pids = [int(wait_for((self.folder / f"pid{i}").read_text)) for i in range(3)]
-            wait_for(lambda: WEIGHTS.name in Path(f"/proc/{pids[rank]}/maps").read_text())
+            wait_for(lambda: "memfd:suffuse" in Path(f"/proc/{pids[rank]}/maps").read_text())
             time.sleep(0.5)
             os.kill(pids[rank], number)
             outcome = finish(process)
@@ -260,10 +260,24 @@ def test_a_rank_with_another_bundle_is_named(terrain, failing):
 
 
 def test_a_rank_with_other_weights_is_named(terrain, failing, tmp_path):
-    save_file({name: -value for name, value in load_file(WEIGHTS).items()}, tmp_path / "other")
+    weights = load_file(WEIGHTS)
+    max(weights.values(), key=torch.numel).view(-1)[-1] += 1
+    save_file(weights, tmp_path / "other")
     files = [WEIGHTS, WEIGHTS, tmp_path / "other"]
     outcome = launch([failing.command(terrain(3), weights=file) for file in files])
     failing.check(outcome, r"error: the hash of weight '.+' is \w+ on rank 2, but")
+
+
+@pytest.mark.parametrize("dims", [". .", "x ."])
+def test_a_rank_with_another_replicated_input_is_named(failing, tmp_path, dims):
+    g = Graph(x=2, y=2)
+    program = Program(tmp_path, g.ir(g.input((2, 5000), dims).pinned("x y")))
+    (tmp_path / "odd").mkdir()
+    usual = save_inputs(g.inputs, tmp_path)
+    g.inputs["in0"][-1, -1] += 1
+    inputs = [usual] * 3 + [save_inputs(g.inputs, tmp_path / "odd")]
+    outcome = launch([failing.command(program, *each) for each in inputs])
+    failing.check(outcome, r"error: the hash of .*input 'in0'.* on rank 3")
 
 
 @pytest.mark.parametrize("fault", ["shape", "pipe"])

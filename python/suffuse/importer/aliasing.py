@@ -26,6 +26,12 @@ def _find_written(node: Node) -> Iterator[object]:
                 yield node.args[i] if i < len(node.args) else node.kwargs.get(formal.name)
 
 
+def _is_literal(node: Node) -> bool:
+    """`torch.tensor` makes a new tensor each time, though its example shares the constant's."""
+    is_detached = any(user.target is torch.ops.aten.detach.default for user in node.users)
+    return node.target is torch.ops.aten.lift_fresh_copy.default and is_detached
+
+
 def find_stale_reads(graph: Graph) -> Iterator[Node]:
     """The ops that would miss a change in place, made on the other side of a constraint.
 
@@ -48,8 +54,8 @@ def find_stale_reads(graph: Graph) -> Iterator[Node]:
 
 def find_writes_to_constants(graph: Graph, constants: Collection[str]) -> Iterator[Node]:
     """The ops that change one of the placeholders named, which are plain tensors of the user's."""
-    placeholders = graph.find_nodes(op="placeholder")
-    storages = {_find_storage(node) for node in placeholders if node.name in constants} - {None}
+    held = [node for node in graph.find_nodes(op="placeholder") if node.name in constants]
+    storages = {_find_storage(x) for x in held if not all(map(_is_literal, x.users))} - {None}
     for node in graph.nodes:
         if not storages.isdisjoint(map(_find_storage, _find_written(node))):
             yield node
@@ -68,7 +74,8 @@ def find_writes_out_of_bodies(graph: Graph) -> Iterator[Node]:
         return
     births: dict[StorageWeakRef | None, int] = {}
     for node, place in places.items():
-        births.setdefault(_find_storage(node), place)
+        if _is_literal(node) or _find_storage(node) not in births:
+            births[_find_storage(node)] = place
         for storage in filter(None, map(_find_storage, _find_written(node))):
             if any(births[storage] < start < place < end for start, end in bodies):
                 yield node

@@ -12,11 +12,24 @@ from suffuse.errors import TraceError
 from suffuse.importer.assertions import ASSERTIONS
 from suffuse.importer.origin import Origin, find_origin
 from suffuse.meta import has_values
-from suffuse.tensors import as_bytes
+from suffuse.tensors import as_bytes, is_dense
 from suffuse.tracing.repeats import NO_STATE, REPEAT
 
 _aten = torch.ops.aten
 _COPIES = (_aten.clone.default, _aten.detach.default, _aten.alias.default)
+
+
+def _is_identity(node: Node) -> bool:
+    """An op such as `to` may return its operand, which then goes by the op's node."""
+    if node.target in _COPIES:
+        return True
+    values = [each.meta.get("val") for each in (node, *node.all_input_nodes[:1])]
+    places = [
+        (x.untyped_storage()._cdata, x.storage_offset(), x.shape, x.stride(), x.dtype, x.is_conj())
+        for x in values
+        if isinstance(x, torch.Tensor) and is_dense(x)
+    ]
+    return len(places) == 2 and repr(places[0]) == repr(places[1])
 
 
 class _Numbering:
@@ -36,7 +49,7 @@ class _Numbering:
     def number(self, labels: Mapping[Node, Hashable]) -> dict[Node, int]:
         found: dict[Node, int] = {}
         for node in self._module.graph.nodes:
-            if node.target in _COPIES and node not in labels:
+            if node not in labels and _is_identity(node):
                 found[node] = found[node.all_input_nodes[0]]
                 continue
             key = labels[node] if node in labels else self._describe(node, found)

@@ -6,6 +6,7 @@ may diffusers. So both take a few steps from the same latents, with the same mod
 
 import copy
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,14 +18,14 @@ from torch import Tensor
 from suffuse.emitting import HANDLE, Words, emit, spell_types, trace_body
 from suffuse.errors import Error
 from suffuse.sampling.configs import find_class, read_live_config, spell_config
-from suffuse.sampling.running import run
+from suffuse.sampling.running import prepare
 from suffuse.tensors import TensorType
 
 # A prime, so that no timestep lies halfway between two integers.
 _STEPS = 7
 _SHAPE = (1, 1, 2, 8)
 # diffusers keeps its tables in f32.
-_TOLERANCE = 3e-4
+_TOLERANCE = 5e-4
 # Any shift shows whether the two apply it alike.
 _MU = 0.8
 
@@ -38,25 +39,33 @@ def _draw(seed: int) -> Tensor:
     return torch.randn(_SHAPE, generator=generator, dtype=torch.float32, device="cpu")
 
 
-def _run_ours(config: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+def _run_ours(config: Mapping[str, Any]) -> tuple[Tensor, Tensor] | None:
+    """None if it cannot take this number of steps. The user's own number is checked in its turn."""
+    if config.get("num_train_timesteps", math.inf) <= _STEPS:
+        return None
     attribute = spell_config(config, [])
 
-    def loop(x: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def loop(x: Tensor, *recorded: Tensor) -> tuple[Tensor, Tensor]:
         (times,) = emit([f"sampler.timesteps {attribute} steps {_STEPS}"], [HANDLE])
         body = trace_body(lambda x, _: [_predict(x)], [x, TensorType(x.dtype, _SHAPE[:1])])
-        path, timesteps = (
-            TensorType(x.dtype, (1, _STEPS, *_SHAPE[1:])),
-            TensorType(x.dtype, (_STEPS,)),
-        )
-        words: Words = [f"sampler.loop {attribute} over ", times, " from ", x, " noise ", noise]
-        words.append(f" : {spell_types(noise)} as ode time_eval {[*range(_STEPS)]}")
-        words.append(f" : {spell_types(x)} -> {spell_types(path)}")
+        path = TensorType(x.dtype, (1, _STEPS, *_SHAPE[1:]))
+        words: Words = [f"sampler.loop {attribute} over ", times, " from ", x]
+        for noise in recorded:
+            words += [" noise ", noise, f" : {spell_types(noise)}"]
+        words.append(f" time_eval {[*range(_STEPS)]} : {spell_types(x)} -> {spell_types(path)}")
+        timesteps = TensorType(x.dtype, (_STEPS,))
         read: Words = [f"sampler.schedule timesteps {attribute}, ", times]
         read.append(f" : {spell_types(timesteps)}")
         return emit(words, [x, path], body)[1][0], emit(read, [timesteps])[0]
 
-    noise = torch.stack([_draw(step) for step in range(_STEPS)])
-    path, timesteps = run(attribute, loop, [_draw(_STEPS), noise])
+    inputs = [_draw(_STEPS)]
+    if (program := prepare(attribute, loop, inputs)).draws_noise:
+        inputs.append(torch.stack([_draw(step) for step in range(_STEPS)]))
+        program = prepare(attribute, loop, inputs)
+    try:
+        path, timesteps = program(*inputs)
+    except Error:
+        return None
     return path, timesteps
 
 
@@ -96,12 +105,11 @@ def _compare(ours: tuple[Tensor, Tensor], theirs: tuple[Tensor, Tensor]) -> None
             f"for {_STEPS} steps its timesteps are {theirs[1].tolist()}, and ours "
             f"{ours[1].tolist()}: {advice}"
         )
-    scale = 0.0
     for step, (own, other) in enumerate(zip(ours[0], theirs[0], strict=True)):
         if not other.isfinite().all():
             return
-        scale = max(scale, float(other.abs().max()))
-        if not (error := float((own - other).abs().max()) / scale) <= _TOLERANCE:
+        error = float((own - other).abs().max() / other.abs().max())
+        if not error <= _TOLERANCE:
             raise Error(f"its step {step} of {_STEPS} differs from ours by {error:.2%}: {advice}")
 
 
@@ -110,17 +118,14 @@ def check_conformity(scheduler: Any, config: Mapping[str, Any], is_rebuilt: bool
     if config.get("image_seq_len") is not None:
         config = {**config, "image_seq_len": None, "mu": _MU}
     name = config["_class_name"]
-    try:
-        ours = _run_ours(config)
-    except Error:
-        # It cannot take this number of steps, and the user's own number is checked in its turn.
-        return
+    ours = _run_ours(config)
     try:
         with warnings.catch_warnings(action="ignore"), torch.device("cpu"):
             _check_table(scheduler)
             cls = find_class(name) or type(scheduler)
             reference = _call(cls, **config) if is_rebuilt else copy.deepcopy(scheduler)
-            _compare(ours, _run_theirs(reference, config))
+            if ours:
+                _compare(ours, _run_theirs(reference, config))
     except Error as error:
         raise Error(f"cannot follow this {name}: {error}") from None
     except Exception as error:

@@ -34,7 +34,7 @@ def _repeat_singles(own: object, other: object, batch: int) -> Any:
     opposites = flatten(other, "")[1]
 
     def repeat(place: Place, leaf: Tensor) -> Tensor:
-        is_batch = opposites.get(place, leaf).shape[:1] == (batch,)
+        is_batch = batch > 1 and opposites.get(place, leaf).shape[:1] == (batch,)
         return leaf.expand(batch, *leaf.shape[1:]) if is_batch and leaf.shape[:1] == (1,) else leaf
 
     return unflatten(node, [repeat(*item) for item in leaves.items()])

@@ -48,6 +48,17 @@ def _compile(task: _Task) -> Program:
     return compile(Wrapper(task.function), example, **{**place, **task.options})
 
 
+def prepare(
+    key: Hashable,
+    function: Callable[..., Any],
+    tensors: Sequence[Tensor],
+    options: Mapping[str, Any] | None = None,
+) -> Program:
+    """Calls with equal keys and types share a program, so the key must determine all else."""
+    device = find_device({str(i): tensor for i, tensor in enumerate(tensors)})
+    return _compile(_Task(key, tuple(map(TensorType.of, tensors)), device, function, options or {}))
+
+
 def run(
     key: Hashable,
     function: Callable[..., Any],
@@ -55,12 +66,7 @@ def run(
     generator: torch.Generator | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """`function(*tensors)`: as part of the module being traced, or else compiled by itself.
-
-    Calls with equal keys and types share a program, so the key must determine all else.
-    """
+    """`function(*tensors)`: as part of the module being traced, or else compiled by itself."""
     if is_exporting():
         return function(*tensors)
-    device = find_device({str(i): tensor for i, tensor in enumerate(tensors)})
-    task = _Task(key, tuple(map(TensorType.of, tensors)), device, function, options or {})
-    return _compile(task)(*tensors, generator=generator)
+    return prepare(key, function, tensors, options)(*tensors, generator=generator)

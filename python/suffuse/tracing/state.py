@@ -146,7 +146,8 @@ class State:
             self._pending.append(_Visit(value(), visit.path, ""))
         elif parts := _WRAPPERS.get(cls):
             for part in parts:
-                self._pending.append(_Visit(getattr(value, part), f"{visit.path}.{part}", ""))
+                path = f"{visit.path}.{part}"
+                self._pending.append(_Visit(getattr(value, part), path, visit.name))
         else:
             self._visit_object(visit)
 

@@ -32,7 +32,8 @@ FLOAT_OPS = _listed("""
     expand expand_as permute transpose t select split split_with_sizes chunk unbind cat stack
     flip roll repeat unfold diagonal tril triu slice slice_scatter select_scatter
     constant_pad_nd F.pad/constant F.pad/reflect F.pad/replicate F.pad/replicate_negative
-    F.pad/circular index_select take gather index_put scatter scatter_add
+    F.pad/circular index_select take gather index_put scatter scatter_add index_add index_copy
+    index_reduce/prod index_reduce/mean index_reduce/amin
     scatter_reduce/sum scatter_reduce/prod scatter_reduce/mean scatter_reduce/amax
     sum mean amax amin any all max/reduction_no_dim min/reduction_no_dim max/reduction_with_dim
     min/reduction_with_dim argmax argmin var std var_mean linalg.vector_norm=linalg_vector_norm
@@ -63,7 +64,7 @@ INTEGER_OPS = _listed("""
 DECOMPOSED_OPS = _listed("""
     einsum= F.pixel_shuffle= F.pixel_unshuffle= F.normalize= F.glu= F.unfold=
     F.prelu= F.hardswish= F.logsigmoid= nan_to_num= addcmul= outer= tile= movedim=
-    index_add= index_fill= take_along_dim= argsort= diag_embed= std_mean= rot90= tensordot=
+    index_fill= take_along_dim= argsort= diag_embed= std_mean= rot90= tensordot=
     quantile= isclose= diff= F.cosine_similarity=
 """)
 

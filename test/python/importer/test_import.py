@@ -9,15 +9,7 @@ from agreement import Function, check
 from torch import nn
 
 import suffuse
-from suffuse.importer import (
-    ConstantOutput,
-    InputSpec,
-    Placement,
-    ResultOutput,
-    find_caller,
-    import_program,
-    keeping_all_frames,
-)
+from suffuse.importer import InputSpec, Placement, find_caller, import_program, keeping_all_frames
 
 
 class Holder(nn.Module):
@@ -31,7 +23,7 @@ class Holder(nn.Module):
 
     def forward(self, x):
         x = self.second(self.first(x)) * self.kept + self.plain
-        return (x * self.turns).imag, None, 3
+        return (x * self.turns).imag, x[:0], x
 
 
 def import_module(module, x):
@@ -45,11 +37,7 @@ def test_weights_keep_their_names_and_tied_ones_appear_once(device):
         module, x = Holder(), torch.rand(2, 4)
     imported = import_module(module, x)
     assert set(imported.weights) == {"first.weight", "first.bias", "kept", "turns", "plain"}
-    assert imported.outputs == [
-        ResultOutput(0, torch.float32),
-        ConstantOutput(None),
-        ConstantOutput(3),
-    ]
+    assert imported.outputs == [0, None, 1]
 
 
 def test_held_tensors_have_their_values():

@@ -1,12 +1,13 @@
 """Unmodified diffusers models in tiny configurations, on one rank and on three."""
 
 import copy
+import itertools
 
 import diffusers
 import pytest
 import torch
 from agreement import assert_agrees, to_double
-from torch import randn, tensor
+from torch import nn, randn, tensor
 from torch.utils._pytree import tree_map
 
 import suffuse
@@ -173,12 +174,11 @@ def _sample(output):
     return output if isinstance(output, torch.Tensor) else output.sample
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
-@pytest.mark.parametrize(
-    "build", [unet, conditional_unet, dit, pixart, sd3, flux, wan, cogvideox, vae_decoder]
-)
-@torch.no_grad()
-def test_model_matches_pytorch(build, ranks, target):
+MODELS = [unet, conditional_unet, dit, pixart, sd3, flux, wan, cogvideox, vae_decoder]
+
+
+def prepare(build):
+    """The model, its latents, its other inputs, and the layout of the latents."""
     torch.manual_seed(0)
     model, inputs, split_dim = build()
     for weight in model.eval().parameters():
@@ -186,7 +186,43 @@ def test_model_matches_pytorch(build, ranks, target):
             weight.add_(0.2 * torch.randn_like(weight))
     latents = inputs.pop(next(iter(inputs)))
     layout = tuple("x" if dim == split_dim else None for dim in range(latents.dim()))
+    return model, latents, inputs, layout
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("build", MODELS)
+@torch.no_grad()
+def test_model_matches_pytorch(build, ranks, target):
+    model, latents, inputs, layout = prepare(build)
     options = {"mesh": {"x": ranks}, "layouts": [layout], "target": target, "threads": 1}
     program = suffuse.compile(model, (latents,), inputs, **options)
     want = copy.deepcopy(model).double()(latents.double(), **tree_map(to_double, inputs))
-    assert_agrees(_sample(program(latents, **inputs)), _sample(want), tolerance=1e-4)
+    assert_agrees(_sample(program(latents, **inputs)), _sample(want), tolerance=1e-5)
+
+
+def list_narrow_cases():
+    """CI runs each model once, in types and on targets that take turns."""
+    ways = list(itertools.product([torch.bfloat16, torch.float16], ["cpu", "cuda"]))
+    for (i, build), way, ranks in itertools.product(enumerate(MODELS), ways, [1, 3]):
+        is_quick = ranks == 3 and way == ways[i % len(ways)]
+        name = f"{build.__name__}-{str(way[0]).removeprefix('torch.')}-{way[1]}-{ranks}"
+        yield pytest.param(build, *way, ranks, id=name, marks=[] if is_quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("build", "dtype", "target", "ranks"), list(list_narrow_cases()), indirect=["target"]
+)
+@torch.no_grad()
+def test_in_half_precision_a_model_is_as_near_as_eager(build, dtype, target, ranks):
+    def convert(value, dtype):
+        return tree_map(lambda x: x.to(dtype) if x.is_floating_point() else x, value)
+
+    model, latents, inputs, layout = prepare(build)
+    latents, inputs = convert((latents, inputs), dtype)
+    nn.Module.to(model, dtype)
+    options = {"mesh": {"x": ranks}, "layouts": [layout], "target": target, "threads": 1}
+    got = _sample(suffuse.compile(model, (latents,), inputs, **options)(latents, **inputs))
+    eager = _sample(model(latents, **inputs))
+    want = _sample(model.float()(latents.float(), **convert(inputs, torch.float32)))
+    assert got.dtype == eager.dtype
+    assert (got - want).norm() <= 1.5 * (eager - want).norm()

@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+import random
 
 import pytest
 import torch
@@ -37,6 +38,36 @@ def test_every_entry_accepts_the_arguments_of_its_overloads():
 def test_float_op(name, target):
     function, inputs = gather_samples(name, torch.float32)
     assert check(function, *inputs, target=target) >= FLOAT_OPS.get(name, set())
+
+
+def with_quick_share(names, step):
+    return [
+        pytest.param(name, marks=pytest.mark.slow if i % step else [])
+        for i, name in enumerate(names)
+    ]
+
+
+def split_at_random(inputs, seed):
+    """Options that put each input on two axes of uneven size."""
+    lots = random.Random(seed)
+
+    def draw_layout(x):
+        dims = {axis: lots.randrange(max(x.ndim, 1)) for axis in "ab"}
+        return [tuple(axis for axis in dims if dims[axis] == dim) for dim in range(x.ndim)]
+
+    return {"mesh": {"a": 3, "b": lots.choice([1, 2])}, "layouts": list(map(draw_layout, inputs))}
+
+
+@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 6))
+def test_float_op_on_a_mesh(name):
+    function, inputs = gather_samples(name, torch.float32)
+    assert check(function, *inputs, **split_at_random(inputs, name)) >= FLOAT_OPS.get(name, set())
+
+
+@pytest.mark.parametrize("name", with_quick_share(INTEGER_OPS, 6))
+def test_integer_op_on_a_mesh(name):
+    function, inputs = gather_samples(name, torch.int64)
+    assert check(function, *inputs, **split_at_random(inputs, name)) >= INTEGER_OPS[name]
 
 
 @pytest.mark.parametrize("name", INTEGER_OPS)

@@ -374,7 +374,8 @@ def complex_arithmetic(z, w, x, mask):
 
 @sample(
     _complex(
-        "to _to_copy type_as copy fill full full_like scalar_tensor prims.convert_element_type"
+        "to _to_copy type_as copy fill full full_like new_full scalar_tensor "
+        "prims.convert_element_type"
     )
 )
 def complex_conversions(z, x):
@@ -385,7 +386,7 @@ def complex_conversions(z, x):
         prims.convert_element_type(x, torch.complex64),
     )
     fills = aten.copy(z, x), aten.fill(z, 2j), torch.full((2,), 1 + 2j), torch.full_like(z, 3)
-    return casts, fills, torch.scalar_tensor(1j, dtype=torch.complex64)
+    return casts, fills, z.new_full((2,), 2j), torch.scalar_tensor(1j, dtype=torch.complex64)
 
 
 @sample(_complex("mm bmm constant_pad_nd"))

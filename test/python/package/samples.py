@@ -78,6 +78,11 @@ def kinds(program):
     return [collective["kind"] for collective in program.report()["collectives"]]
 
 
+def short_line_of(function, offset):
+    """As a bundle names that line."""
+    return Path(line_of(function, offset)).name
+
+
 def line_of(function, offset):
     """As a message names the line that is `offset` below the function's first."""
     return f"{function.__code__.co_filename}:{function.__code__.co_firstlineno + offset}:"

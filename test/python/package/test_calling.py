@@ -104,9 +104,9 @@ def test_the_seed_decides_the_noise_on_any_mesh():
     module, x = wrap(lambda x: x + torch.randn_like(x)), torch.zeros(7, 5)
     one = suffuse.compile(module, (x,))
     three = suffuse.compile(module, (x,), mesh={"x": 3}, layouts=[("x", None)])
-    assert torch.equal(one(x), three(x, seed=0))
+    assert torch.equal(one(x, seed=0), three(x, seed=0))
     assert torch.equal(one(x, seed=2**64 - 1), three(x, seed=2**64 - 1))
-    assert (one(x) != one(x, seed=1)).all()
+    assert (one(x, seed=0) != one(x, seed=1)).all()
 
 
 def test_layouts_decide_the_report():

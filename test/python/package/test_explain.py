@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from samples import line_of, wrap
+from samples import short_line_of, wrap
 
 import suffuse
 
@@ -23,10 +23,10 @@ def test_the_table_groups_a_line_and_puts_the_largest_first(tmp_path):
     program = suffuse.compile(wrap(blur), (x,), mesh={"h": 4}, layouts=[(None, None, "h")])
     gather, halos = read_table(program)
     assert gather[:4] == (3 * x.nbytes, 1, "all_gather", "h")
-    assert " ".join(gather[4:]) == f"the program pins this layout {line_of(blur, 3)}1"
+    assert " ".join(gather[4:]) == f"the program pins this layout {short_line_of(blur, 3)}1"
     # An element crosses each of three cuts in both directions, three times.
     assert halos[:4] == (4 * 3 * 2 * 3, 3, "halo_exchange", "h")
-    assert halos[-1] == f"{line_of(blur, 2)}1"
+    assert halos[-1] == f"{short_line_of(blur, 2)}1"
     assert program.explain().startswith("4 collectives in one call")
     assert f"{3 * 40_000 + 4 * 2 * 3:,} bytes" in program.explain()
 

@@ -1,7 +1,7 @@
 """`check_finite` names the line at fault, though the program has fused it with others."""
 
 import torch
-from samples import ROWS, Denoiser, assert_same, line_of, refused, wrap
+from samples import ROWS, Denoiser, assert_same, refused, short_line_of, wrap
 
 import suffuse
 
@@ -19,7 +19,7 @@ def test_a_nan_that_no_result_shows(target):
     )
     checked = program.using(check_finite=True)
     assert_same(checked(x), hides_a_nan(x))
-    with refused("rank 1 made a NaN", line_of(hides_a_nan, 2)):
+    with refused("rank 1 made a NaN", short_line_of(hides_a_nan, 2)):
         checked(4 - x)
     assert_same(program(4 - x), hides_a_nan(4 - x))
 

@@ -25,6 +25,10 @@ def test_the_same_script_runs_under_the_launcher(tmp_path, target):
     succeed(script("one_script", tmp_path, target))
 
 
+def test_all_ranks_have_one_seed_and_each_thread_its_own_result(tmp_path):
+    succeed(script("seeds_and_threads", tmp_path))
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
@@ -44,7 +48,7 @@ def test_without_a_launcher_one_process_holds_everything(tmp_path):
     assert (suffuse.job.rank(), suffuse.job.size()) == (0, 1)
     shard = program.shards().inputs["x"].take(x)
     call = program.using(inputs="shard", outputs="shard", timeout=60, trace=tmp_path / "t.json")
-    under_mpirun.assert_same(call(shard, gain), program(x, gain))
+    under_mpirun.assert_same(call(shard, gain, seed=1), program(x, gain, seed=1))
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
     assert [e["args"]["name"] for e in events if e["ph"] == "M"] == ["rank 0", "rank 1"]
     for bad in ({"inputs": "all"}, {"inputs": {"y": "root"}}, {"outputs": 1}, {"timeout": 0}):

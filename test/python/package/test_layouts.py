@@ -6,7 +6,7 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
-from samples import Mlp, assert_right, kinds, line_of, refused, wrap
+from samples import Mlp, assert_right, kinds, line_of, refused, short_line_of, wrap
 from torch import nn
 
 import suffuse
@@ -25,7 +25,7 @@ def test_a_constraint_pins_a_layout_at_its_line(target):
     assert_right(program, wrap(to_columns), x)
     (collective,) = program.report()["collectives"]
     assert collective["kind"] == "all_to_all"
-    assert collective["location"].startswith(line_of(to_columns, 1))
+    assert collective["location"].startswith(short_line_of(to_columns, 1))
     assert "output result0 f32[10, 7]: dimension 1 over h" in program.explain()
 
 
@@ -207,7 +207,7 @@ def test_strict_mode_allows_halos(target):
     (collective,) = program.report()["collectives"]
     assert collective["kind"] == "halo_exchange"
     # PyTorch's own module has no line of the user's but the call.
-    assert collective["location"].startswith(__file__)
+    assert collective["location"].startswith("test_layouts.py:")
 
 
 @pytest.mark.parametrize(

@@ -21,12 +21,12 @@ def test_ctrl_c_stops_a_call(sampler):
 import os, signal, sys, threading, suffuse
 signal.signal(signal.SIGINT, signal.default_int_handler)
 program = suffuse.load(*sys.argv[1:])
-before = program(steps=2)
+before = program(steps=2, seed=1)
 try:
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     program(steps=1_000_000)
 except KeyboardInterrupt:
-    print("stopped", program(steps=2).equal(before))
+    print("stopped", program(steps=2, seed=1).equal(before))
 """
     assert run_python(script, sampler, WEIGHTS) == "stopped True\n"
 
@@ -46,9 +46,9 @@ def test_a_forked_process_starts_its_own_ranks(sampler):
     script = """
 import os, sys, suffuse
 program = suffuse.load(*sys.argv[1:])
-before = program(steps=2).tolist()
+before = program(steps=2, seed=1).tolist()
 if os.fork() == 0:
-    print(program(steps=2).tolist() == before)
+    print(program(steps=2, seed=1).tolist() == before)
     sys.exit()
 print(os.wait()[1])
 """

@@ -235,5 +235,5 @@ def test_folders_and_keys_as_people_have_them(tmp_path):
     (tmp_path / "._model.safetensors").write_bytes(b"\0\5\x16\7")
     program.update_weights(tmp_path)
     assert_same(program(*INPUTS), module(*INPUTS))
-    with refused("missing weights", "the given keys are 'module."):
+    with refused("missing weights", "unused keys 'module."):
         program.update_weights({f"module.{k}": v for k, v in module.state_dict().items()})

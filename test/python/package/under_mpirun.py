@@ -4,6 +4,8 @@ import json
 import os
 import signal
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -79,6 +81,35 @@ def one_script(folder, target):
     if rank == 1:
         alone = suffuse.compile(nn.ReLU(), (x,), target=target)
         assert_same(alone(x), x.relu())
+
+
+def seeds_and_threads(folder):
+    _, (x, gain), program = make()
+    rank = job.rank()
+    torch.manual_seed(0)
+    seed = int(torch.randint(2**63 - 1, ()))
+    torch.manual_seed(rank)
+    assert_same(program(x, gain), program(x, gain, seed=seed))
+    with pytest.raises(suffuse.JobError, match="the hash of input 'gain'"):
+        program.using(inputs="whole")(x, gain + rank)
+
+    # The threads of the two processes begin in opposite orders.
+    wanted = [program(x + i, gain, seed=i % 2) for i in range(6)]
+    order = [*range(6)][:: 1 - 2 * rank]
+    with ThreadPoolExecutor(6) as pool:
+        everyone = threading.Barrier(6)
+
+        def work(i):
+            everyone.wait()
+            for _ in range(10):
+                assert_same(program(x + i, gain, seed=i % 2), wanted[i])
+
+        list(pool.map(work, order))
+        with pytest.raises(suffuse.JobError, match="no thread has made the call"):
+            pool.submit(program.using(timeout=4), x + rank, gain).result()
+        with pytest.raises(suffuse.JobError, match="told apart by their inputs"):
+            pool.submit(program, *([] if rank else [x, gain])).result()
+    assert_same(program(x, gain, seed=0), wanted[0])
 
 
 def load_after_mpi4py(folder):

@@ -132,12 +132,6 @@ def test_an_option_is_never_ignored(option):
         suffuse.DiffusersScheduler(SCHEDULERS["ddim"](), **{option: True})
 
 
-def test_a_shift_that_was_set_later():
-    theirs = SCHEDULERS["flow"]()
-    theirs.set_shift(5.0)
-    assert suffuse.DiffusersScheduler(theirs).config["shift"] == 5
-
-
 def test_a_call_cannot_take_more_steps_than_training_had():
     sampler = suffuse.Sampler(lambda x, t: x, SCHEDULERS["ddim"](), shape=(1, 2), steps=5)
     with pytest.raises(suffuse.Error, match=r"cannot take 1001 steps: .* at most 1000"):

@@ -3,6 +3,7 @@
 import runpy
 
 import diffusers
+import pytest
 from PIL import Image
 from test_diffusers import run_loop
 from toys import assert_close, draw, in_float64
@@ -42,9 +43,20 @@ def test_pipeline(tmp_path):
     )
     assert Image.open(picture).size == (16, 8)
 
+    saved = diffusers.DDPMScheduler.from_pretrained(tmp_path, subfolder="scheduler")
     exact, scheduler = (
         in_float64(unet),
-        diffusers.DPMSolverMultistepScheduler(timestep_spacing="leading"),
+        diffusers.DPMSolverMultistepScheduler.from_config(saved.config),
     )
     want = run_loop(lambda x, t: exact(x, t).sample, scheduler, draw(images.shape, 0).float(), 4)
     assert_close(images, want)
+
+
+@pytest.mark.slow
+def test_a_published_model(tmp_path):
+    images = run("from_diffusers", [f"--output={tmp_path / 'row.png'}"])
+    pipeline = diffusers.DiffusionPipeline.from_pretrained("google/ddpm-cifar10-32")
+    scheduler = diffusers.DPMSolverMultistepScheduler.from_config(pipeline.scheduler.config)
+    exact = in_float64(pipeline.unet)
+    want = run_loop(lambda x, t: exact(x, t).sample, scheduler, draw(images.shape, 0).float(), 20)
+    assert (images - want).abs().max() < 1e-4

@@ -1,6 +1,7 @@
 """Rollouts, and the flow step on PyTorch's autograd."""
 
 import math
+import pickle
 from types import SimpleNamespace
 
 import diffusers
@@ -64,10 +65,10 @@ def test_a_rollout_has_every_step(kind, target):
 
 def test_a_resumed_rollout_has_its_own_steps_alone(target):
     options = {"steps": 4, "target": target}
-    whole = suffuse.Sampler(lambda x, t: x / 2, FLOW, "flow_sde", shape=SHAPE, **options)()
+    whole = suffuse.Sampler(lambda x, t: x / 2, FLOW, "flow_sde", shape=SHAPE, **options)(seed=1)
     rest = suffuse.Sampler(
         lambda x, t: x / 2, FLOW, "flow_sde", latents=whole.latents[:, 1], start_step=1, **options
-    )()
+    )(seed=1)
     for got, want in zip(rest, whole, strict=True):
         assert torch.equal(got, want[:, 1:] if want.ndim > 1 else want[1:])
 
@@ -219,3 +220,36 @@ def test_refusals(changes, message):
     arguments = {"scheduler": SCHEDULE, "model_output": x, "timestep": 750, "sample": x}
     with pytest.raises(suffuse.Error, match=message):
         suffuse.sde_step_with_logprob(**arguments | changes)
+
+
+def rescore(rollout, model, **settings):
+    x, y, t = rollout.latents[:, 2], rollout.latents[:, 3], rollout.timesteps[2]
+    return suffuse.sde_step_with_logprob(rollout, model(x, t), t, x, prev_sample=y, **settings)[1]
+
+
+@pytest.mark.parametrize(
+    "solver",
+    [
+        suffuse.Solver("flow_cps", noise_level=0.8),
+        suffuse.Solver("flow_sde", diffusion_clip=True, diffusion_clip_value=0.1),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_a_rollout_remembers_its_solver(solver, batch_size, tmp_path):
+    gain = (torch.randn(2, 1, 1) + 2).bfloat16()
+
+    def model(x, t):
+        return x * gain
+
+    settings = {"shape": SHAPE, "dtype": torch.bfloat16, "steps": 5, "batch_size": batch_size}
+    sampler = suffuse.Sampler(model, FLOW, solver, **settings)
+    sampler.program.save(tmp_path / "p.sfb")
+    rollout = sampler(seed=1)
+    loaded, copied = suffuse.load(tmp_path / "p.sfb")(seed=1), pickle.loads(pickle.dumps(rollout))
+    for each in rollout, loaded, copied, rollout._replace(latents=rollout.latents.clone()):
+        assert torch.equal(rescore(each, model), rollout.log_probs[:, 2])
+    with pytest.raises(suffuse.Error, match="does not know its solver"):
+        rescore(suffuse.Rollout(*rollout), model)
+    given = {"noise_level": 0.7, "sde_type": solver.name} | solver.parameters
+    assert torch.equal(rescore(suffuse.Rollout(*rollout), model, **given), rollout.log_probs[:, 2])

@@ -38,9 +38,11 @@ def test_seed_steps_and_weights_change_without_compiling(target, tmp_path):
 
     other = Denoiser()
     sampler.program.update_weights(other.state_dict())
-    assert_close(sampler(), heun(in_float64(other), 80 * draw(SHAPE, 0), edm.timesteps(4)))
+    assert_close(sampler(seed=0), heun(in_float64(other), 80 * draw(SHAPE, 0), edm.timesteps(4)))
     sampler.program.save(tmp_path / "sampler.sfb")
-    assert torch.equal(suffuse.load(tmp_path / "sampler.sfb")(steps=5), sampler(steps=5))
+    assert torch.equal(
+        suffuse.load(tmp_path / "sampler.sfb")(steps=5, seed=2), sampler(steps=5, seed=2)
+    )
 
 
 @pytest.mark.parametrize("axis", [None, "cfg"])
@@ -62,9 +64,66 @@ def test_guidance(target, axis):
         target=target,
     )
     start, times, exact = 80 * draw(SHAPE, 0), edm.timesteps(3, 0.2), in_float64(model)
-    assert_close(sampler(), heun(guided(exact, cond, uncond, 3), start, times))
-    got = sampler(cond={"prompt": later}, guidance_scale=1.5, guidance_rescale=0.7)
+    assert_close(sampler(seed=0), heun(guided(exact, cond, uncond, 3), start, times))
+    got = sampler(seed=0, cond={"prompt": later}, guidance_scale=1.5, guidance_rescale=0.7)
     assert_close(got, heun(guided(exact, later, uncond, 1.5, 0.7), start, times))
+
+
+@pytest.mark.parametrize("negative", [(3, 2, 4), (1, 5, 4), (1, 2, 4)], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{"mesh": {"cfg": 2}, "guidance_axis": "cfg"}, {"batch_size": 2}],
+    ids=["axis", "micro_batches"],
+)
+def test_a_negative_prompt_of_another_shape(negative, options):
+    model, cond, uncond = Denoiser(), torch.randn(3, 5, 4), torch.randn(negative)
+    settings = {"cond": {"prompt": cond}, "uncond": {"prompt": uncond}, "guidance_scale": 3}
+    settings |= {"guidance_rescale": 0.5, "latents": torch.randn(SHAPE), "time_steps": [2, 1, 0.5]}
+    predict = guided(in_float64(model), cond, uncond.expand(3, -1, -1), 3, 0.5)
+    want = heun(predict, settings["latents"], [2, 1, 0.5])
+    assert_close(suffuse.Sampler(model, "edm", **settings, **options)(), want)
+
+
+class Narrow(torch.nn.Module):
+    """Its first weight stays in f32, as a few of Wan's do."""
+
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.rand(()) + 1)
+        self.conv = torch.nn.Conv2d(2, 2, 3, padding=1).bfloat16()
+
+    def forward(self, x, t):
+        return self.conv(x) * self.gain
+
+
+def test_a_model_in_bf16_samples_latents_of_either_type(target):
+    model, x = Narrow().requires_grad_(False), torch.randn(SHAPE)
+    options = {"time_steps": [2, 1], "mesh": {"h": 2}, "layout": ROWS, "target": target}
+    got = suffuse.Sampler(model, "edm", "euler", latents=x, **options)()
+    assert got.dtype == torch.float32
+    assert_close(got, (x + model(x.bfloat16(), None)) / 2, 2**-8)
+    assert suffuse.Sampler(model, "edm", shape=SHAPE, **options)().dtype == torch.bfloat16
+
+
+def test_churn_cannot_pass_the_range_of_a_custom_sigma():
+    k = torch.pi / 2
+    cosine = suffuse.Scheduler(
+        "custom",
+        alpha=lambda t: (k * t).cos(),
+        sigma=lambda t: (k * t).sin(),
+        alpha_dot=lambda t: -k * (k * t).sin(),
+        sigma_dot=lambda t: k * (k * t).cos(),
+        sigma_inv=lambda level: level.asin() / k,
+        timesteps=lambda way: 0.95 - 0.9 * way,
+    )
+
+    def sample(**limit):
+        solver = suffuse.Solver("edm_stochastic_euler", S_churn=5, churn_in_sigma=True, **limit)
+        return suffuse.Sampler(lambda x, t: x.tanh(), cosine, solver, shape=(1, 3), steps=6)()
+
+    with pytest.raises(suffuse.Error, match="S_max"):
+        sample()
+    assert sample(S_max=0.7).isfinite().all()
 
 
 def count_flops(steps=3, tokens=5, **options):
@@ -129,7 +188,7 @@ def test_a_scheduler_a_solver_and_churn_of_ones_own(target):
     exact, x = in_float64(model), 0.8 * draw(SHAPE, 0)
     for t, end in torch.tensor([[0.8, 0.5], [0.5, 0.2], [0.2, 0]]).double()[..., None]:
         x = midpoint(lambda x, t: (x - exact(x, t.expand(3))) / t, x, t, end)
-    assert_close(sampler(), x)
+    assert_close(sampler(seed=0), x)
 
     functions = {"sigma_fn": torch.sqrt, "sigma_inv_fn": torch.square, "diffusion_fn": lambda t: 3}
     churn = suffuse.Solver("edm_stochastic_heun", S_churn=4.5, **functions)
@@ -137,18 +196,18 @@ def test_a_scheduler_a_solver_and_churn_of_ones_own(target):
         lambda x, t: x, "edm", churn, latents=torch.zeros(SHAPE), time_steps=[4, 1], target=target
     )
     variance = (2.5**2 - 2**2) * 3 / (2 * 4)
-    assert_close(still(), variance**0.5 * draw(SHAPE, 0, stream=STEP_STREAM), 1e-6)
+    assert_close(still(seed=0), variance**0.5 * draw(SHAPE, 0, stream=STEP_STREAM), 1e-6)
 
 
 def test_progress_and_cancelling(target, capsys):
     sampler = suffuse.Sampler(Denoiser(), "edm", shape=SHAPE, steps=4, batch_size=2, target=target)
     seen = []
-    want = sampler(progress=lambda *counts: seen.append(counts))
+    want = sampler(seed=0, progress=lambda *counts: seen.append(counts))
     assert (seen[0], seen[-1]) == ((0, 8), (8, 8))
     assert seen == sorted(set(seen))
     with pytest.raises(suffuse.Error, match="the call was cancelled"):
         sampler(steps=100_000, progress=lambda done, _: done == 0)
-    assert torch.equal(sampler(), want)
+    assert torch.equal(sampler(seed=0), want)
     assert not capsys.readouterr().err
     sampler(progress=True)
     assert "] 8/8 steps" in capsys.readouterr().err
@@ -156,11 +215,11 @@ def test_progress_and_cancelling(target, capsys):
 
 def test_progress_cannot_use_the_program_that_it_watches():
     sampler = suffuse.Sampler(lambda x, t: x / 2, "edm", "euler", shape=(1, 2), steps=2)
-    want = sampler()
-    for use in lambda *_: sampler(), lambda *_: sampler.program.update_weights({}):
+    want = sampler(seed=0)
+    for use in lambda *_: sampler(seed=0), lambda *_: sampler.program.update_weights({}):
         with pytest.raises(suffuse.Error, match="from within its own call"):
             sampler(progress=use)
-    assert torch.equal(sampler(), want)
+    assert torch.equal(sampler(seed=0), want)
 
 
 def test_the_settings_of_a_program(tmp_path):

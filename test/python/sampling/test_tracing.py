@@ -1,5 +1,7 @@
 """A model is traced once for all its calls, and what it does besides returning must not be lost."""
 
+from unittest import mock
+
 import pytest
 import torch
 from toys import FLOW, ROWS, SHAPE, Denoiser, assert_close
@@ -56,11 +58,21 @@ def test_a_cached_table_serves_several_loops_and_leaves_the_model_as_it_was():
 
 
 def test_a_model_that_keeps_nothing_is_traced_once():
-    model, calls = Denoiser(), []
-    model.register_forward_hook(lambda *_: calls.append(None))
+    model, spy = Denoiser(), mock.Mock(return_value=None)
+    model.register_forward_hook(spy)
     prompts = {name: {"prompt": torch.zeros(3, 5, 4)} for name in ("cond", "uncond")}
-    suffuse.Sampler(model, "edm", shape=SHAPE, steps=2, guidance_scale=2, batch_size=2, **prompts)
-    assert len(calls) == 1
+    suffuse.Sampler(model, "edm", shape=SHAPE, steps=2, guidance_scale=2, **prompts)
+    assert spy.call_count == 1
+
+
+def test_a_model_that_keeps_a_log_works_in_nested_bodies():
+    model, calls = Denoiser(), []
+    prompts = {name: {"prompt": torch.randn(3, 5, 4)} for name in ("cond", "uncond")}
+    settings = {"shape": SHAPE, "steps": 2, "guidance_scale": 2, "batch_size": 2, **prompts}
+    want = suffuse.Sampler(model, "edm", **settings)(seed=1)
+    model.register_forward_hook(lambda *_: calls.append(None))
+    assert torch.equal(suffuse.Sampler(model, "edm", **settings)(seed=1), want)
+    assert calls == []
 
 
 def test_state_between_calls_is_refused():
@@ -102,7 +114,7 @@ def test_strict_mode_allows_what_sampling_itself_sends(members):
             guidance_scale=3,
             guidance_rescale=0.5,
             **options,
-        )()
+        )(seed=1)
 
     mesh = {"dp": 2, "cfg": 2, "h": 2}
     split = sample(mesh=mesh, layout=ROWS, batch_axis="dp", guidance_axis="cfg", strict=True)

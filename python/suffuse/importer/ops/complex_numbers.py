@@ -127,7 +127,7 @@ def convert(out: Expected, z: Pair | Value, *_: object, **__: object) -> Pair | 
     return z.real
 
 
-@lowers_complex("copy fill.Scalar,Tensor full full_like scalar_tensor")
+@lowers_complex("copy fill.Scalar,Tensor full full_like new_full scalar_tensor")
 def filled(out: Expected, *arguments: Complex, **_: object) -> Pair | Value:
     z = _pair(out, arguments[-1])
     z = join(out, z.real, z.imag)

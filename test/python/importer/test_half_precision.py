@@ -1,0 +1,92 @@
+"""In bf16 and f16 each tensor has one value: the rounded one that eager PyTorch has."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from agreement import Function
+from torch import nn
+
+import suffuse
+
+NARROW = [torch.bfloat16, torch.float16]
+
+
+def run(module, *inputs, ranks=3, **options):
+    module = module if isinstance(module, nn.Module) else Function(module)
+    layouts = [("h", *[None] * (x.ndim - 1)) for x in inputs]
+    options |= {"mesh": {"h": ranks}, "layouts": layouts, "threads": 1}
+    return suffuse.compile(module, inputs, **options)(*inputs)
+
+
+def assert_equal(got, want):
+    torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+def test_every_use_sees_the_rounded_value(dtype, target):
+    def uses(x, y):
+        z = x * y + x
+        moved = suffuse.constrain(z, (None, "h")) - y.flip(0)
+        return z.argmax(-1), z.min(-1).indices, z == z.amax(-1, True), z.float(), moved, z > x
+
+    torch.manual_seed(0)
+    x, y = torch.randn(7, 40).to(dtype), (torch.randn(7, 40) / 300).to(dtype)
+    for ranks in 1, 3:
+        assert_equal(run(uses, x, y, ranks=ranks, target=target), uses(x, y))
+
+
+def test_an_overflow_is_an_infinity_for_what_follows(target):
+    def guard(x):
+        return torch.nan_to_num(x + x), (x * 4).isinf(), (x + x).clamp(max=1000) - (x + x) / 2
+
+    x = torch.tensor([60000, -40000, 100], dtype=torch.float16)
+    assert_equal(run(guard, x, target=target), guard(x))
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda q, k: torch.baddbmm(q.new_zeros(3, 1, 1), q, k, beta=0, alpha=0.125),
+        lambda q, k: torch.addmm(k[0, 0] * -1500, q[0], k[0], beta=1, alpha=1),
+        lambda q, k: F.linear(q, k[0].T, k[0, 0] * -1500),
+        lambda q, k: torch.addmv(k[0, 0], q[0], k[0, :, 0], alpha=0.125),
+    ],
+    ids=["baddbmm", "addmm", "linear", "addmv"],
+)
+def test_a_product_is_rounded_after_its_scale_and_bias(product, target):
+    q, k = torch.full((3, 1, 64), 40.0), torch.full((3, 64, 1), 40.0)
+    assert_equal(run(product, q.half(), k.half(), target=target), product(q, k).half())
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.query, self.keys = nn.Linear(8, 8), nn.Parameter(torch.randn(5, 8))
+
+    def forward(self, x):
+        scores = torch.einsum("nc,kc->nk", self.query(x), self.keys)
+        with torch.autocast("cpu", enabled=False):
+            return scores, scores.float() @ self.keys
+
+
+@pytest.mark.parametrize("is_inside", [True, False])
+@torch.no_grad()
+def test_autocast_keeps_its_casts(is_inside):
+    torch.manual_seed(0)
+    model, x, region = Mixed(), torch.randn(7, 8), torch.autocast("cpu", torch.bfloat16)
+    if is_inside:
+        model.forward = region(model.forward)
+    with torch.autocast("cpu", torch.bfloat16, enabled=not is_inside):
+        torch.testing.assert_close(run(model, x), model(x))
+
+
+@pytest.mark.parametrize("dtype", [*NARROW, torch.float32])
+def test_a_uniform_draw_stays_within_its_bounds(dtype):
+    bounds = [(0, 4), (1, 2), (-1, 1), (-4, -2), (1024, 1040)]
+
+    def draw(x):
+        return [torch.empty_like(x).uniform_(*each) for each in bounds]
+
+    draws = run(draw, torch.zeros(7, 4000, dtype=dtype))
+    for each, pair in zip(draws, torch.tensor(bounds, dtype=dtype), strict=True):
+        assert pair[0] <= each.min() <= each.max() < pair[1]

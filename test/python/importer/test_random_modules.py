@@ -1,0 +1,88 @@
+"""Random chains of PyTorch's ops, in three float types and on random meshes.
+
+Each link is held to float64 on the values that the compiled link before it gave. So a rounding
+cannot pile up or flip a later comparison, and whatever a kernel takes in fused must be what was
+returned.
+"""
+
+import itertools
+import math
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from agreement import Function, assert_agrees, to_double
+
+import suffuse
+
+# Each takes an image, a weight of its shape, and a dimension. It rounds once, or not at all.
+LINKS = {
+    "add": lambda x, w, dim: x + w,
+    "mul": lambda x, w, dim: x * w.flip(dim),
+    "silu": lambda x, w, dim: F.silu(x),
+    "guard": lambda x, w, dim: x.nan_to_num(0.5, 3, -3),
+    "where": lambda x, w, dim: torch.where(x > w, x.roll(2, dim), w),
+    "is_largest": lambda x, w, dim: torch.where(x == x.amax(dim, True), w, x),
+    "argmax": lambda x, w, dim: w.gather(dim, x.argmax(dim, True)).expand_as(x),
+    "sort": lambda x, w, dim: x.sort(dim=dim).values,
+    "scatter": lambda x, w, dim: x.scatter_add(dim, (w > 0).long(), x),
+    "cumsum": lambda x, w, dim: x.cumsum(dim),
+    "softmax": lambda x, w, dim: x.softmax(dim),
+    "fold": lambda x, w, dim: x.transpose(dim, 1).reshape(x.shape),
+    "join": lambda x, w, dim: torch.cat([w, x], dim).narrow(dim, x.shape[dim] - 1, x.shape[dim]),
+    "pad": lambda x, w, dim: F.pad(x, [2, 0, 0, 1], "replicate")[:, :, 1:, :-2],
+    "pool": lambda x, w, dim: F.max_pool2d(x, 3, 1, 1),
+    "linear": lambda x, w, dim: F.linear(x, w[0, 0, :1].expand(x.shape[3], -1).tril(), w[0, 0, 0]),
+    "conv": lambda x, w, dim: F.conv2d(x, make_filters(w), padding=1),
+    "transposed": lambda x, w, dim: F.conv_transpose2d(x, make_filters(w), stride=2)[
+        :, :, : x.shape[2], : x.shape[3]
+    ],
+}
+
+
+def make_filters(w):
+    return w[:1, :, :3, :3].expand(w.shape[1], -1, -1, -1)
+
+
+def draw_layout(lots, mesh):
+    dims = {axis: lots.randrange(5) for axis in mesh}
+    return [tuple(axis for axis in mesh if dims[axis] == dim) for dim in range(4)]
+
+
+def check_chain(seed, target):
+    lots = random.Random(seed)
+    torch.manual_seed(seed)
+    dtype = lots.choice([torch.float32, torch.bfloat16, torch.float16])
+    shape = lots.choice([2, 3]), lots.choice([2, 5, 16]), lots.randint(3, 7), lots.randint(3, 9)
+    x, w = torch.randn(2, *shape).to(dtype)
+    if lots.random() < 0.3:
+        x.view(-1)[lots.randrange(x.numel())] = lots.choice([math.nan, math.inf, -math.inf])
+    mesh = dict(zip("ab", lots.choice([[2], [3], [2, 2], [3, 2]]), strict=False))
+    chain = [(lots.choice(list(LINKS)), lots.randrange(4)) for _ in range(lots.randint(3, 7))]
+    pins = [draw_layout(lots, mesh) if lots.random() < 0.2 else None for _ in chain]
+
+    def run(x, w):
+        values = []
+        for (name, dim), pin in zip(chain, pins, strict=True):
+            x = LINKS[name](x, w, dim)
+            values.append(x := suffuse.constrain(x, pin) if pin else x)
+        return values
+
+    options = {"mesh": mesh, "layouts": [draw_layout(lots, mesh) for _ in "xw"], "threads": 1}
+    values = suffuse.compile(Function(run), (x, w), target=target, **options)(x, w)
+    for (name, dim), (given, got) in zip(chain, itertools.pairwise([x, *values]), strict=True):
+        want = LINKS[name](to_double(given), to_double(w), dim)
+        assert got.dtype == dtype
+        assert_agrees(got, want, context=f"{name} in {chain}, {dtype}, {options}")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_chain(seed, target):
+    check_chain(seed + 12 * (target != "cpu"), target)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(24, 400))
+def test_more_random_chains(seed, target):
+    check_chain(seed, target)
