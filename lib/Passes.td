@@ -85,7 +85,8 @@ def InferPass : Suffuse_Pass<"dist-infer"> {
   let summary = "Gives every tensor a layout";
   let description = [{
     Puts `dist.reshard` where two layouts meet, and leaves to `dist-collect` what
-    each one becomes. Examples: test/Infer/.
+    each one becomes. A function that pins no split gets `auto-layout`, unless it
+    is strict. Examples: test/Infer/.
   }];
   let options = [
     Option<"strict", "strict", "bool", "false",

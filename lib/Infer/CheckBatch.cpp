@@ -4,13 +4,16 @@
 // program comes with its whole batch, split so that each rank has one example.
 // That split is followed through the rules, with no search. An op for which a
 // rank would need more than it has mixes examples, and so does a result that
-// ends up on other ranks than its example began on.
+// ends up on other ranks than its example began on. So does an op that treats
+// them differently, by their places in the batch.
 //
 //===----------------------------------------------------------------------===//
 
 #include "dialects/Dist/Require.h"
 #include "lib/Infer/Rule.h"
 #include "lib/Passes.h"
+
+#include "mlir/IR/Matchers.h"
 
 #include <fmt/ranges.h>
 
@@ -23,6 +26,34 @@ namespace suffuse {
 
 using namespace suffuse;
 using dist::Layout;
+
+/// Whether `value` is worked out from the index along `dim`. Noise is too, but
+/// a micro-batch draws it by the example's place in the whole batch.
+static bool countsAlong(Value value, int64_t dim,
+                        DenseSet<std::pair<Value, int64_t>> &seen) {
+  Operation *op = value.getDefiningOp();
+  if (!op || isa<graph::RandomOp>(op) || !seen.insert({value, dim}).second)
+    return false;
+  if (auto iota = dyn_cast<graph::IotaOp>(op))
+    return iota.getStrides()[dim] != 0;
+  if (DenseElementsAttr known; matchPattern(value, m_Constant(&known)))
+    return !known.isSplat();
+  return llvm::any_of(op->getOperands(), [&](Value operand) {
+    if (auto broadcast = dyn_cast<graph::BroadcastOp>(op)) {
+      const int64_t *source = llvm::find(broadcast.getDims(), dim);
+      int64_t from = source - broadcast.getDims().begin();
+      return from < rankOf(operand) && shapeOf(operand)[from] > 1 &&
+             countsAlong(operand, from, seen);
+    }
+    if (auto transpose = dyn_cast<graph::TransposeOp>(op))
+      return countsAlong(operand, transpose.getDims()[dim], seen);
+    // Other ops keep a dimension if they keep all extents up to it.
+    return dim < rankOf(operand) &&
+           shapeOf(operand).take_front(dim + 1) ==
+               shapeOf(value).take_front(dim + 1) &&
+           countsAlong(operand, dim, seen);
+  });
+}
 
 namespace {
 /// A value that depends on the examples.
@@ -37,7 +68,6 @@ public:
   explicit BatchChecker(const dist::MeshInfo &mesh) : mesh(mesh) {}
 
   LogicalResult check(func::FuncOp function) {
-    Partition examples;
     for (BlockArgument argument : function.getArguments()) {
       unsigned index = argument.getArgNumber();
       auto layout = function.getArgAttrOfType<dist::LayoutAttr>(
@@ -50,6 +80,7 @@ public:
               function.getArgAttrOfType<StringAttr>(index, graph::nameAttrName))
         batch.sources.insert(name.strref());
       examples = batch.layout.dims.front();
+      count = shapeOf(argument).front();
     }
     if (failed(visit(function.front())))
       return failure();
@@ -158,6 +189,10 @@ private:
     std::optional<Rule> rule = getRule(op);
     if (!rule)
       return std::nullopt;
+    if (auto scatter = dyn_cast<graph::ScatterOp>(op))
+      if (const Batched *batch = find(scatter.getInput());
+          batch && !batch->layout.dims[scatter.getDim()].axes.empty())
+        return std::nullopt;
     OpOperand &first = *llvm::find_if(
         op->getOpOperands(), [&](OpOperand &use) { return find(use.get()); });
     for (Choice choice : rule->adopt(mesh, rule->getReplicated(),
@@ -166,11 +201,11 @@ private:
       if (auto concat = dyn_cast<graph::ConcatOp>(op))
         joinSegments(concat, *find(first.get()), choice);
       auto isAtHand = [&](OpOperand &use) {
+        Layout wanted =
+            rule->getLayout(choice, rule->tensors[use.getOperandNumber()]);
         const Batched *batch = find(use.get());
-        return !batch ||
-               isLocal(mesh, batch->layout,
-                       rule->getLayout(choice,
-                                       rule->tensors[use.getOperandNumber()]));
+        return batch ? isLocal(mesh, batch->layout, wanted)
+                     : !tellsExamplesApart(use.get(), wanted);
       };
       if (!rule->getAxes(choice, Factor::Parallel).empty() &&
           rule->getAxes(choice, Factor::Circulated).empty() &&
@@ -178,6 +213,15 @@ private:
         return rule->getLayout(choice, rule->tensors.back());
     }
     return std::nullopt;
+  }
+
+  /// For a value that depends on no example, and is wanted in this layout.
+  bool tellsExamplesApart(Value value, const Layout &wanted) const {
+    DenseSet<std::pair<Value, int64_t>> seen;
+    return llvm::any_of(llvm::seq(rankOf(value)), [&](int64_t dim) {
+      return shapeOf(value)[dim] == count && !wanted.dims[dim].axes.empty() &&
+             countsAlong(value, dim, seen);
+    });
   }
 
   /// Batches may be joined end to end, as a model's own guidance does. An input
@@ -204,6 +248,8 @@ private:
   }
 
   const dist::MeshInfo &mesh;
+  Partition examples;
+  int64_t count = 0;
   DenseMap<Value, Batched> batched;
 };
 

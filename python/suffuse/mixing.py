@@ -56,7 +56,9 @@ def _are_alike(one: TorchCall, whole: TorchCall) -> bool:
         values = [*args, *(kwargs or {}).values()]
         return call.line, call.name, [_outline(v, has_sizes, call.name in _FILLING) for v in values]
 
-    return outline(one) == outline(whole)
+    # The compiler cannot see that a tensor of ones, which is then summed, had the batch's size.
+    ends_batch = one.shape != whole.shape and one.result_shape == whole.result_shape
+    return outline(one) == outline(whole) and (one.name.startswith("new") or not ends_batch)
 
 
 def check_examples_apart(module: nn.Module, example: Example, batched: Collection[object]) -> None:

@@ -23,3 +23,30 @@ func.func @main(%x: tensor<7x7xf32>, %offsets: tensor<7xf32> {graph.name = "of_r
   %y = arith.addf %product, %columns : tensor<7x7xf32>
   return %y : tensor<7x7xf32>
 }
+
+// -----
+
+// CHECK-LABEL: dist.input {{.*}} "of_a_wide_product"
+// CHECK: plan.matmul {{.*}} bias
+func.func @main(%x: tensor<7x7xf16>, %bias: tensor<7xf16> {graph.name = "of_a_wide_product"})
+    -> tensor<7x7xf16> {
+  %product = graph.matmul %x, %x : (tensor<7x7xf16>, tensor<7x7xf16>) -> tensor<7x7xf32>
+  %wide = arith.extf %bias : tensor<7xf16> to tensor<7xf32>
+  %rows = graph.broadcast %wide dims [1] : tensor<7xf32> -> tensor<7x7xf32>
+  %sum = arith.addf %product, %rows : tensor<7x7xf32>
+  %y = arith.truncf %sum : tensor<7x7xf32> to tensor<7x7xf16>
+  return %y : tensor<7x7xf16>
+}
+
+// -----
+
+// CHECK-LABEL: dist.input {{.*}} "after_a_rounding"
+// CHECK-NOT: bias
+// CHECK: plan.launch
+func.func @main(%x: tensor<7x7xf16>, %shift: tensor<7xf16> {graph.name = "after_a_rounding"})
+    -> tensor<7x7xf16> {
+  %product = graph.matmul %x, %x : (tensor<7x7xf16>, tensor<7x7xf16>) -> tensor<7x7xf16>
+  %rows = graph.broadcast %shift dims [1] : tensor<7xf16> -> tensor<7x7xf16>
+  %y = arith.addf %product, %rows : tensor<7x7xf16>
+  return %y : tensor<7x7xf16>
+}

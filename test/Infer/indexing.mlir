@@ -27,3 +27,19 @@ func.func @reverse_mirrors_the_shards(%x: tensor<7xf32> {dist.layout = #dist.lay
   %y = graph.reverse %x dims [0] : tensor<7xf32>
   return %y : tensor<7xf32>
 }
+
+// CHECK-LABEL: func @gather_along_keeps_other_splits(
+// CHECK-SAME: -> tensor<7x2xf32, #dist.layout<@mesh, [{"h"}, {}]>>
+func.func @gather_along_keeps_other_splits(%x: tensor<7x4xf32> {dist.layout = #dist.layout<@mesh, [{"h"}, {}]>},
+                                           %ids: tensor<7x2xi64>) -> tensor<7x2xf32> {
+  %y = graph.gather along %x, %ids dim 1 : (tensor<7x4xf32>, tensor<7x2xi64>) -> tensor<7x2xf32>
+  return %y : tensor<7x2xf32>
+}
+
+// CHECK-LABEL: func @scatter_updates_each_shard_where_it_lies(
+// CHECK-SAME: -> tensor<7x4xf32, #dist.layout<@mesh, [{"h"}, {}]>>
+func.func @scatter_updates_each_shard_where_it_lies(%x: tensor<7x4xf32> {dist.layout = #dist.layout<@mesh, [{"h"}, {}]>},
+                                                    %ids: tensor<2xi64>, %updates: tensor<2x4xf32>) -> tensor<7x4xf32> {
+  %y = graph.scatter sum %x, %ids, %updates dim 0 : (tensor<7x4xf32>, tensor<2xi64>, tensor<2x4xf32>) -> tensor<7x4xf32>
+  return %y : tensor<7x4xf32>
+}

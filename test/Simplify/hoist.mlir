@@ -83,3 +83,21 @@ func.func @joined_prompts_and_their_projection(%x: tensor<14x9xf32>, %prompt: te
   }
   return %y : tensor<14x9xf32>
 }
+
+// CHECK-LABEL: func @check_of_the_prompt(
+// CHECK: graph.check
+// CHECK-NEXT: graph.loop
+func.func @check_of_the_prompt(%x: tensor<7xf32>, %valid: tensor<5xi1>) -> tensor<7xf32> {
+  %table = graph.table steps 9 {
+  ^bb0(%i: i64, %n: i64):
+    %c = arith.sitofp %i : i64 to f64
+    graph.yield %c : f64
+  }
+  %y = graph.loop %table(%x) : (tensor<7xf32>) -> tensor<7xf32> {
+  ^bb0(%row: tensor<1xf64>, %carried: tensor<7xf32>):
+    graph.check %valid else "a token is unknown" : tensor<5xi1>
+    %next = math.tanh %carried : tensor<7xf32>
+    graph.yield %next : tensor<7xf32>
+  }
+  return %y : tensor<7xf32>
+}

@@ -20,3 +20,18 @@ func.func @depends_on_an_input(%x: tensor<5xf32>, %shift: tensor<5xi64>) -> tens
   %y = graph.gather %x, %moved dim 0 : (tensor<5xf32>, tensor<5xi64>) -> tensor<5xf32>
   return %y : tensor<5xf32>
 }
+
+// CHECK-LABEL: func @only_a_check_that_may_fail_stays
+// CHECK-NOT: "below five"
+// CHECK: graph.check {{.*}} "below four"
+// CHECK-NOT: graph.check
+func.func @only_a_check_that_may_fail_stays() {
+  %index = graph.iota strides [1] : tensor<5xi64>
+  %five = arith.constant dense<5> : tensor<5xi64>
+  %four = arith.constant dense<4> : tensor<5xi64>
+  %holds = arith.cmpi slt, %index, %five : tensor<5xi64>
+  graph.check %holds else "below five" : tensor<5xi1>
+  %fails = arith.cmpi slt, %index, %four : tensor<5xi64>
+  graph.check %fails else "below four" : tensor<5xi1>
+  return
+}

@@ -26,22 +26,20 @@ docs/ops.md`.
 |---|---|
 | floats other than f64, f32, bf16 and f16, and unsigned integers wider than a byte | cast |
 | int16, int8 and uint8 as inputs, weights or results; they work in between | int32 |
-| changing an input, a parameter or a buffer in place | clone it first, and return the new value |
+| changing an input, a weight or an attribute in place | clone it first, and return the new value |
 | dropout and batch statistics in training mode | call `.eval()` |
 | shapes that depend on data, as from `nonzero` or `x[mask]` | `torch.where` |
 | `.item()`, except in elementwise arithmetic, as a filler or as an index | keep it as a tensor |
 | `as_strided`, which depends on how a tensor is stored | views such as `unfold` |
-| a `torch.Generator` | the call's `seed=` |
+| a `torch.Generator` | the call's `generator=` or `seed=` |
 | an input with no elements | pass `None` |
 
 ## Where results differ from PyTorch's
 
-- An index out of range raises nothing. Reading there gives NaN, or 0 for integers, and writing
-  there does nothing.
 - Noise has the same distribution, but other values. [numerics.md](numerics.md) defines them.
 - `empty` gives zeros.
 - Sorting is always stable, and so ties in `topk`, `kthvalue` and `median` go by index.
-- Assertions in the exported graph, such as `torch._check`, are dropped.
+- Where several updates replace one element, the last stays. PyTorch leaves that open.
 """
 
 

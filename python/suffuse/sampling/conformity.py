@@ -26,6 +26,7 @@ _STEPS = 7
 _SHAPE = (1, 1, 2, 8)
 # diffusers keeps its tables in f32.
 _TOLERANCE = 5e-4
+_TABLES = ("alphas_cumprod", "final_alpha_cumprod", "init_noise_sigma")
 # Any shift shows whether the two apply it alike.
 _MU = 0.8
 
@@ -88,13 +89,13 @@ def _run_theirs(scheduler: Any, config: Mapping[str, Any]) -> tuple[Tensor, Tens
     return torch.cat(path).cpu(), scheduler.timesteps.cpu()
 
 
-def _check_table(scheduler: Any) -> None:
-    """A few steps read only a few of its entries."""
-    if not isinstance(table := vars(scheduler).get("alphas_cumprod"), Tensor):
-        return
-    fresh = _call(type(scheduler), **read_live_config(scheduler)).alphas_cumprod
-    if fresh.shape != table.shape or not torch.allclose(table.to(fresh), fresh, rtol=1e-5, atol=0):
-        raise Error("its alphas_cumprod are not those of its config; give it trained_betas instead")
+def _check_tables(scheduler: Any) -> None:
+    """A few steps read only a few of their entries."""
+    fresh = _call(type(scheduler), **read_live_config(scheduler))
+    for name in (name for name in _TABLES if name in vars(scheduler)):
+        own, usual = (torch.as_tensor(getattr(x, name)).cpu().float() for x in (scheduler, fresh))
+        if own.shape != usual.shape or not torch.allclose(own, usual, rtol=1e-5, atol=0):
+            raise Error(f"its {name} is not what its config gives; make it from another config")
 
 
 def _compare(ours: tuple[Tensor, Tensor], theirs: tuple[Tensor, Tensor]) -> None:
@@ -121,7 +122,7 @@ def check_conformity(scheduler: Any, config: Mapping[str, Any], is_rebuilt: bool
     ours = _run_ours(config)
     try:
         with warnings.catch_warnings(action="ignore"), torch.device("cpu"):
-            _check_table(scheduler)
+            _check_tables(scheduler)
             cls = find_class(name) or type(scheduler)
             reference = _call(cls, **config) if is_rebuilt else copy.deepcopy(scheduler)
             if ours:

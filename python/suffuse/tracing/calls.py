@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from suffuse.errors import Error
+from suffuse.tensors import TensorType
 
 _PYTORCH = f"{Path(torch.__file__).parent}{os.sep}"
 _SUFFUSE = f"{Path(__file__).parents[1]}{os.sep}"
@@ -25,8 +26,9 @@ class TorchCall:
     name: str
     # With None for each tensor.
     arguments: Any
-    # That of the first tensor among them.
+    # That of the first tensor among them, and that of the first in the result.
     shape: tuple[int, ...] | None
+    result_shape: tuple[int, ...] | None
 
 
 def _find_line() -> str | None:
@@ -36,6 +38,10 @@ def _find_line() -> str | None:
         if not file.startswith((_PYTORCH, __file__)):
             return None if file.startswith(_SUFFUSE) else f"{file}:{line}"
     return None
+
+
+def _find_shape(value: object) -> tuple[int, ...] | None:
+    return next((TensorType.of(x).shape for x in tree_leaves(value) if isinstance(x, Tensor)), None)
 
 
 class Watcher(TorchFunctionMode):
@@ -50,11 +56,8 @@ class Watcher(TorchFunctionMode):
         if func == _DATA.__set__:
             raise Error("a compiled module cannot assign to .data; compute a new tensor instead")
         result = func(*args, **(kwargs or {}))
-        if self._log is None or not any(isinstance(x, Tensor) for x in tree_leaves(result)):
-            return result
-        if line := _find_line():
-            tensors = (x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor))
-            arguments = tree_map_only(Tensor, lambda _: None, (args, kwargs))
-            shape = next((tuple(x.shape) for x in tensors), None)
-            self._log.append(TorchCall(line, getattr(func, "__name__", ""), arguments, shape))
+        if self._log is not None and _find_shape(result) is not None and (line := _find_line()):
+            name, given = getattr(func, "__name__", ""), (args, kwargs)
+            arguments = tree_map_only(Tensor, lambda _: None, given)
+            self._log.append(TorchCall(line, name, arguments, *map(_find_shape, (given, result))))
         return result

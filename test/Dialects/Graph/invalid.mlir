@@ -526,3 +526,43 @@ func.func @finished_attention_that_stays_wide(%q: !x) {
   %y = graph.attention %q, %q, %q scale 1.0 : (!x, !x, !x) -> tensor<1x4x5x8xf32>
   return
 }
+
+// -----
+
+func.func @gather_along_with_other_columns(%x: tensor<5x3xf32>, %i: tensor<2x4xi64>) {
+  // expected-error @+1 {{indices}}
+  %y = graph.gather along %x, %i dim 0 : (tensor<5x3xf32>, tensor<2x4xi64>) -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @scatter_lacks_the_dimension(%x: tensor<5xf32>, %i: tensor<5xi64>) {
+  // expected-error @+1 {{has no dimension 1}}
+  %y = graph.scatter sum %x, %i, %x dim 1 : (tensor<5xf32>, tensor<5xi64>, tensor<5xf32>) -> tensor<5xf32>
+  return
+}
+
+// -----
+
+func.func @scatter_lacks_an_index(%x: tensor<5xf32>, %i: tensor<4xi64>) {
+  // expected-error @+1 {{indices}}
+  %y = graph.scatter sum %x, %i, %x dim 0 : (tensor<5xf32>, tensor<4xi64>, tensor<5xf32>) -> tensor<5xf32>
+  return
+}
+
+// -----
+
+func.func @scatter_adds_bools(%x: tensor<5xi1>, %i: tensor<5xi64>) {
+  // expected-error @+1 {{can only replace bools}}
+  %y = graph.scatter sum %x, %i, %x dim 0 : (tensor<5xi1>, tensor<5xi64>, tensor<5xi1>) -> tensor<5xi1>
+  return
+}
+
+// -----
+
+func.func @matmul_narrows(%x: tensor<3x3xf32>) {
+  // expected-error @+1 {{cannot give 'bf16' from 'f32'}}
+  %y = graph.matmul %x, %x : (tensor<3x3xf32>, tensor<3x3xf32>) -> tensor<3x3xbf16>
+  return
+}

@@ -99,6 +99,11 @@ func.func @indexing_and_attention(%q: tensor<1x4x5x8xf32>, %i: tensor<5xi64>) {
   %reverse = graph.reverse %q dims [1, 3] : tensor<1x4x5x8xf32>
   // CHECK: graph.gather %{{.+}}, %{{.+}} dim 2
   %gather = graph.gather %q, %i dim 2 : (tensor<1x4x5x8xf32>, tensor<5xi64>) -> tensor<1x4x5x8xf32>
+  // CHECK: graph.gather along %{{.+}}, %{{.+}} dim 0
+  %along = graph.gather along %i, %i dim 0 : (tensor<5xi64>, tensor<5xi64>) -> tensor<5xi64>
+  // CHECK: graph.scatter max %{{.+}}, %{{.+}}, %{{.+}} dim 2
+  %scatter = graph.scatter max %q, %i, %q dim 2
+      : (tensor<1x4x5x8xf32>, tensor<5xi64>, tensor<1x4x5x8xf32>) -> tensor<1x4x5x8xf32>
   // CHECK: graph.attention %{{.+}} upto %{{.+}} scale 5.0
   %attention = graph.attention %q, %q, %q upto %i scale 5.0
       : (tensor<1x4x5x8xf32>, tensor<1x4x5x8xf32>, tensor<1x4x5x8xf32>, tensor<5xi64>) -> tensor<1x4x5x8xf32>

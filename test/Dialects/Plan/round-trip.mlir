@@ -86,3 +86,6 @@ func.func @instructions(%a: !cube, %row: memref<1xf64>) {
 // CHECK: plan.attention @attend(memref<1x1x3x2xf16>, {{.*}}) upto -> memref<1x1x3x2xf16> scale 5.0{{.*}} tasks 1 threads 32
 plan.attention @attend(memref<1x1x3x2xf16>, memref<1x1x3x2xf16>, memref<1x1x3x2xf16>) upto
     -> memref<1x1x3x2xf16> scale 5.0 tasks 1 threads 32
+
+// CHECK: plan.scatter @add sum(memref<1x5x3xf32>, memref<7xi64>) tasks 1 threads 32
+plan.scatter @add sum(memref<1x5x3xf32>, memref<7xi64>) tasks 1 threads 32

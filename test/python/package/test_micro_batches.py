@@ -44,6 +44,9 @@ MIXING = {
     "length": lambda x: x / len(x),
     "position": lambda x: x + torch.arange(len(x))[:, None, None],
     "rows": lambda x: x + TABLE[: len(x), None],
+    "count": lambda x: x / torch.ones_like(x).sum(),
+    "triangle": lambda x: x.flatten(1).tril().view_as(x),
+    "written": lambda x: x.index_fill(0, torch.tensor([0]), 1.0),
     "branch": lambda x: x if len(x) == 1 else -x,
 }
 
@@ -61,6 +64,8 @@ APART = {
     "expanded": lambda x: torch.cat([TABLE[:1].expand(len(x), 1, 6), x], 1)[:, 1:],
     "doubled": lambda x: sum(torch.cat([x, 2 * x]).sin().chunk(2)),
     "filled": lambda x: x + torch.full((len(x), 1, 1), 0.5) + x.new_zeros(x.shape),
+    "repeated": lambda x: (x.flatten(0, 1) * TABLE.repeat(len(x), 1)).view_as(x),
+    "positions": lambda x: x + torch.arange(4)[:, None] + 0 * torch.randn_like(x),
     "transposed": lambda x: x.transpose(0, 1).softmax(0).transpose(0, 1),
 }
 

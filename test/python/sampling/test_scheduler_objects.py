@@ -50,7 +50,6 @@ def change_one_signal(scheduler):
 
 
 def change_the_last_signal(scheduler):
-    scheduler.register_to_config(timestep_spacing="trailing")
     scheduler.final_alpha_cumprod = torch.tensor(0.99)
 
 
@@ -63,7 +62,7 @@ def change_the_step(scheduler):
     [
         ("DDIM", change_one_signal, "alphas_cumprod"),
         ("EulerDiscrete", lambda s: setattr(s.config, "beta_end", 0.012), "alphas_cumprod"),
-        ("DDIM", change_the_last_signal, "its step 6 of 7"),
+        ("DDIM", change_the_last_signal, "final_alpha_cumprod"),
         ("FlowMatchEulerDiscrete", lambda s: setattr(s, "sigma_max", 0.9), "its timesteps"),
         ("DDIM", change_the_step, "cannot follow this DDIMScheduler"),
     ],
