@@ -260,7 +260,7 @@ def Graph_MomentsOp : Graph_Op<"moments", [Pure]> {
     For each set of elements that `graph.norm` with the same `kind` and `count`
     normalises together, gives their count, their mean and the sum of their
     squared distances from it. Unlike sums of squares, these merge without
-    cancellation.
+    cancellation. For `rms` the mean counts as 0, so an infinity makes no NaN.
   }];
   let arguments = (ins Graph_NormKind:$kind, I64Attr:$count,
                        Suffuse_FloatTensor:$input);

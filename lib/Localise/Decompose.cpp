@@ -45,7 +45,8 @@ class Rows {
 public:
   template <typename OpTy>
   Rows(GraphBuilder &b, OpTy op)
-      : b(b), shape(shapeOf(op.getInput())),
+      : b(b), isCentred(op.getKind() != NormKind::Rms),
+        shape(shapeOf(op.getInput())),
         groups(op.getKind() == NormKind::Group ? op.getCount() : 0),
         firstDim(groups ? 2 : std::ssize(shape) - op.getCount()) {}
 
@@ -78,6 +79,10 @@ public:
 
   Moments getMoments(Value input) {
     Value x = b.cast(input, b.builder.getF64Type());
+    if (!isCentred) {
+      Value squares = sum(b.mul(x, x));
+      return {b.constant(getSize(), squares), b.constant(0, squares), squares};
+    }
     Value average = mean(x);
     Value count = b.constant(getSize(), average);
     // Data that is already f64 has no bits to spare.
@@ -94,6 +99,7 @@ private:
   Dims getGrouped() const { return {shape[0], groups, shape[1] / groups}; }
 
   GraphBuilder &b;
+  bool isCentred;
   ArrayRef<int64_t> shape;
   int64_t groups, firstDim;
 };
@@ -144,9 +150,7 @@ static Value decompose(GraphBuilder &b, NormOp op) {
     Moments moments = op.getMoments() ? Moments::unstack(b, op.getMoments())
                                       : rows.getMoments(op.getInput());
     meanSquare = b.div(moments.centredSquares, moments.count);
-    if (isRms)
-      meanSquare = b.add(meanSquare, b.mul(moments.mean, moments.mean));
-    else
+    if (!isRms)
       x = b.sub(x, b.spread(b.cast(rows.toLeading(moments.mean), elementOf(x)),
                             shape));
   }

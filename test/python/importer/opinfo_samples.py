@@ -76,6 +76,10 @@ def _opinfos():
     return {"/".join(filter(None, (op.name, op.variant_test_name))): op for op in op_db}
 
 
+def find_opinfo(name):
+    return _opinfos()[name]
+
+
 def _is_tensor(x):
     return isinstance(x, torch.Tensor)
 
@@ -96,7 +100,7 @@ def _is_usable(sample):
 
 def gather_samples(name, dtype):
     """One function that runs all the chosen samples of an op, and its inputs."""
-    info = _opinfos()[name]
+    info = find_opinfo(name)
     torch.manual_seed(0)
     # sample_inputs would inspect the stack, which takes as long as the test itself.
     samples = list(filter(_is_usable, info.sample_inputs_func(info, "cpu", dtype, False)))

@@ -36,6 +36,11 @@ def test_a_convolution_spreads_a_nan_or_an_infinity_only_over_its_window(make, s
     check(make(), x, mesh={"h": 2}, layouts=[layout], target=target)
 
 
+def test_an_infinity_in_a_split_rms_norm_leaves_the_other_elements_at_zero(target):
+    x = torch.tensor([[1, math.inf, 2, -math.inf, 3], [1, 2, 3, 4, 5.0]])
+    check(lambda x: F.rms_norm(x, [5]), x, mesh={"h": 2}, layouts=[(None, "h")], target=target)
+
+
 @pytest.mark.parametrize(("depth", "width"), [(1, 8), (8, 1), (1, 1)])
 def test_attention_with_transposed_operands_of_depth_one(depth, width, target):
     def attend(q, k, v):

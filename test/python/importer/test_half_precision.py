@@ -58,6 +58,11 @@ def test_a_product_is_rounded_after_its_scale_and_bias(product, target):
     assert_equal(run(product, q.half(), k.half(), target=target), product(q, k).half())
 
 
+def test_a_norm_does_not_round_its_squares(target):
+    x = torch.tensor([[300.0, 400.0]] * 3, dtype=torch.float16)
+    assert_equal(run(lambda x: x.norm(dim=1), x, target=target), x.new_full([3], 500))
+
+
 class Mixed(nn.Module):
     def __init__(self):
         super().__init__()

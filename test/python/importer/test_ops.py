@@ -6,8 +6,9 @@ import random
 
 import pytest
 import torch
-from agreement import Function, check, op_name, recording_entries
-from opinfo_samples import DECOMPOSED_OPS, FLOAT_OPS, INTEGER_OPS, gather_samples
+from agreement import Function, check, op_name, recording_entries, to_double
+from opinfo_samples import DECOMPOSED_OPS, FLOAT_OPS, INTEGER_OPS, find_opinfo, gather_samples
+from torch.utils._pytree import tree_leaves
 from written_samples import DRAWS, SAMPLES, make_input
 
 import suffuse
@@ -62,6 +63,26 @@ def split_at_random(inputs, seed):
 def test_float_op_on_a_mesh(name):
     function, inputs = gather_samples(name, torch.float32)
     assert check(function, *inputs, **split_at_random(inputs, name)) >= FLOAT_OPS.get(name, set())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 12))
+def test_a_narrow_op_is_as_near_as_eager(name, dtype):
+    if dtype not in find_opinfo(name).supported_dtypes("cpu"):
+        pytest.skip("PyTorch lacks it")
+    function, inputs = gather_samples(name, dtype)
+    program = suffuse.compile(Function(function), inputs, threads=1)
+    # At the larger scale, a square that is rounded on its way overflows f16.
+    for scale in 1, 32:
+        given = [x * scale if x.is_floating_point() else x for x in inputs]
+        results = program(*given), function(*given), function(*map(to_double, given))
+        for got, eager, want in zip(*map(tree_leaves, results), strict=True):
+            if not got.is_floating_point():
+                # PyTorch leaves open which of two equal elements these name.
+                assert name in ("sort", "argsort", "topk", "kthvalue", "median") or got.equal(eager)
+            elif (kept := eager.isfinite() & (want.abs() < torch.finfo(dtype).max / 2)).any():
+                own, theirs = ((each - want)[kept].abs().max() for each in (got, eager))
+                assert own <= 1.5 * theirs + torch.finfo(dtype).eps * want[kept].abs().max()
 
 
 @pytest.mark.parametrize("name", with_quick_share(INTEGER_OPS, 6))

@@ -10,7 +10,7 @@ from suffuse.importer.ir.value import UnsupportedError, Value, apply, cast, emit
 from suffuse.importer.ops.reductions import variance_and_mean
 from suffuse.importer.table import Expected, lowers
 
-_FROZEN = "does not update running statistics"
+_FROZEN = "running statistics only after `.eval()`"
 
 
 def _norm(

@@ -90,7 +90,8 @@ def vector_norm(
     elif math.isinf(order):
         norm = reduce("max" if order > 0 else "min", x, dims)
     else:
-        norm = power(out, reduce("sum", power(out, x, order), dims), 1 / order)
+        unrounded = Expected(out.shape, x.dtype)
+        norm = power(unrounded, reduce("sum", power(unrounded, x, order), dims), 1 / order)
     return views.reshape(norm, out.shape)
 
 
