@@ -51,9 +51,11 @@ static void fuseEpilogue(MatmulOp op) {
   SmallVector<Operation *> fused = {op};
   Value bias;
   if (auto sum = findFollower<arith::AddFOp>(op);
-      sum && rankOf(op.getRhs()) == 2 && !elementOf(op).isF16())
-    if ((bias = findRow(sum.getLhs() == op ? sum.getRhs() : sum.getLhs())))
+      sum && rankOf(op.getRhs()) == 2 && !elementOf(op).isF16()) {
+    bias = findRow(sum.getLhs() == op ? sum.getRhs() : sum.getLhs());
+    if (bias)
       fused.push_back(sum);
+  }
 
   Type narrow = elementOf(op.getLhs());
   auto widened = bias ? bias.getDefiningOp<arith::ExtFOp>() : arith::ExtFOp();

@@ -55,6 +55,14 @@ static bool countsAlong(Value value, int64_t dim,
   });
 }
 
+/// As `x[1:]` does, which picks examples by their places.
+static bool leavesOutExamples(const Layout &layout) {
+  return llvm::any_of(layout.dims, [](const Partition &dim) {
+    return llvm::any_of(dim.shards,
+                        [](const Shard &shard) { return shard.empty(); });
+  });
+}
+
 namespace {
 /// A value that depends on the examples.
 struct Batched {
@@ -158,7 +166,7 @@ private:
 
     auto put = dyn_cast<graph::PutRowsOp>(op);
     std::optional<Layout> layout = put ? follow(put) : follow(op);
-    if (!layout)
+    if (!layout || leavesOutExamples(*layout))
       return refuse(op->getLoc(), op->getOperands());
     Batched result{*layout, findSources(op->getOperands())};
     batched[op->getResult(0)] = std::move(result);

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
-from torch import nn
+from torch import Tensor, nn
 
 from suffuse import _native, importer
 from suffuse.batching import find_batched_inputs, in_micro_batches
@@ -51,13 +51,14 @@ def _capture(
         return trace, importer.import_program(trace.program, inputs, placement, caller)
 
 
-def _is_captured_as(
+def _retrace(
     text: str, capture: Callable[[nn.Module], tuple[Trace, importer.Imported]], module: nn.Module
-) -> bool:
+) -> Mapping[str, Tensor] | None:
     try:
-        return capture(module)[1].text == text
+        _, imported = capture(module)
     except Error:
-        return False
+        return None
+    return imported.weights if imported.text == text else None
 
 
 def compile(
@@ -117,11 +118,8 @@ def compile(
         with tidying_diagnostics():
             bundle, report, explanation = _native.compile(imported.text, options)
         weights = Weights.of_module(find_model(module), imported.weights)
-        constants = {
-            name: (imported.weights[name], copy) for name, copy in weights.list_constants()
-        }
-        is_unchanged = functools.partial(_is_captured_as, imported.text, capture)
-        guards = Guards(module, trace.written, constants, is_unchanged)
+        retrace = functools.partial(_retrace, imported.text, capture)
+        guards = Guards(module, trace.filled, weights, imported.weights, retrace)
     convention = make_convention(module, example, trace, imported)
     source, resources = Source(imported.text, options, guards), Resources(threads, gpus)
     return Program(bundle, report, explanation, convention, weights, resources, source)

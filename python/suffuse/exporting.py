@@ -5,8 +5,9 @@ import itertools
 import logging
 import re
 import traceback
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,9 +28,9 @@ from suffuse.nesting import flatten
 from suffuse.structure import Container, Node, Place, Slot
 from suffuse.tensors import TensorType, describe
 from suffuse.tracing.bytecode import find_uses
-from suffuse.tracing.calls import TorchCall, Watcher
+from suffuse.tracing.calls import watching_calls
 from suffuse.tracing.guards import keeping_numbers
-from suffuse.tracing.repeats import NO_STATE, Call, recording, trace_repeatable
+from suffuse.tracing.repeats import NO_STATE, Call, find_filled, recording, trace_repeatable
 from suffuse.tracing.state import State
 from suffuse.tracing.wrapper import Wrapper, find_model, find_roots
 
@@ -37,6 +38,8 @@ AUTOCAST_DEVICES = ("cpu", "cuda")
 # These print what they are about to raise.
 _LOGGERS = ("torch._subclasses.fake_tensor", "torch.fx.experimental.symbolic_shapes")
 
+# Gives the context of a call with these tensors.
+Around = Callable[[Sequence[Tensor]], AbstractContextManager[Any]]
 
 # For the trace that is under way, if there is one.
 _deferred: list[dict[Hashable, Callable[[], None]]] = []
@@ -64,8 +67,8 @@ class Trace:
     result: Node = field(init=False)
     # The dicts among the arguments that it has gone through in their order.
     ordered: list[Container] = field(default_factory=list)
-    # The paths of the Python state that it has changed, which is as it was again.
-    written: list[str] = field(default_factory=list)
+    # The paths of the caches and logs that it has filled, which are as they were again.
+    filled: list[str] = field(default_factory=list)
 
 
 def capture_example(module: object, args: object, kwargs: object) -> Example:
@@ -175,25 +178,34 @@ def list_inputs(example: Example) -> list[Slot]:
     return [slot for node in example.arguments.values() for slot in structure.find_slots(node)]
 
 
+def _count_tensors(argument: object) -> Counter[int]:
+    slots = State({"": argument}).slots.values()
+    return Counter(id(slot.value) for slot in slots if issubclass(type(slot.value), Tensor))
+
+
 def _call(module: nn.Module, example: Example, trace: Trace, tensors: Sequence[Tensor]) -> Call:
     by_port = dict(zip((slot.port for slot in list_inputs(example)), tensors, strict=True))
     values = [
         (name, structure.build(node, lambda slot: by_port[slot.port], trace.ordered.append))
         for name, node in example.arguments.items()
     ]
+    held = {name: _count_tensors(value) for name, value in values}
     args = [value for _, value in values[: example.positional]]
     with ExitStack() as stack:
         for device, dtype in example.autocast.items():
             stack.enter_context(torch.autocast(device, dtype))
         returned = module(*args, **dict(values[example.positional :]))
+    for name, value in values:
+        if _count_tensors(value) - held[name]:
+            raise Error(f"the call stores a tensor in its argument '{name}', but {NO_STATE}")
     node, results = flatten(returned, "result")
     if vars(trace).setdefault("result", node) != node:
         raise Error(f"the next call gives another kind of result, but {NO_STATE}")
     return Call(list(tensors), list(results.values()))
 
 
-def export(module: nn.Module, example: Example, log: list[TorchCall] | None = None) -> Trace:
-    """Leaves the Python state that `module` reaches as it was. `log` gets its calls of PyTorch."""
+def export(module: nn.Module, example: Example, around: Around = nullcontext) -> Trace:
+    """Leaves the Python state that `module` reaches as it was."""
     _refuse_global_hooks()
     model, roots, trace = find_model(module), find_roots(module), Trace()
     weight = next(itertools.chain(model.parameters(), model.buffers()), None)
@@ -209,16 +221,17 @@ def export(module: nn.Module, example: Example, log: list[TorchCall] | None = No
         given = itertools.chain([tensors], iter(lambda: [x.clone() for x in tensors], None))
 
         def call() -> Call:
-            return _call(module, example, trace, next(given))
+            with around(own := next(given)):
+                return _call(module, example, trace, own)
 
         # Export prints its graph if it sees some failures, so it gets to see only ours.
         with _explaining(module), recording(roots) as before:
             try:
-                with Watcher(log):
+                with watching_calls():
                     # A call of one of our own wrappers starts from the state that it had here.
                     is_ours = isinstance(module, Wrapper)
                     made = call() if is_ours else trace_repeatable(call, roots, is_first_kept=True)
-                trace.written = list(before.find_written(State(roots)))
+                trace.filled = list(find_filled(before, State(roots)))
             finally:
                 before.restore()
         return made.results

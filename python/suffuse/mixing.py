@@ -5,20 +5,30 @@ It must make the same calls there, but for sizes, and the compiler must find tha
 brings two examples together.
 """
 
-from collections.abc import Collection
-from dataclasses import replace
+import inspect
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from itertools import zip_longest
+from pathlib import Path
+from traceback import walk_stack
+from typing import Any
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from suffuse import _native, importer, structure
 from suffuse.errors import Error, TraceError, tidying_diagnostics
 from suffuse.exporting import Example, export, list_inputs, plainly
 from suffuse.structure import Slot
-from suffuse.tracing.calls import TorchCall
+from suffuse.tensors import TensorType
 from suffuse.tracing.state import summarise
 
+_PYTORCH = f"{Path(torch.__file__).parent}{os.sep}"
+_SUFFUSE = f"{Path(__file__).parent}{os.sep}"
 _ADVICE = (
     "so it cannot run in micro-batches; list an input that is no batch as unmapped, or use "
     "suffuse.map for a function of one example"
@@ -33,8 +43,81 @@ _SHAPING = (
 )
 # Their lists are sizes, and their number is a value.
 _FILLING = ("full", "new_full", "randint")
-# Their integers are sizes if the tensor grows with the batch, and otherwise pick rows of a table.
-_CUTTING = ("__getitem__", "__setitem__", "narrow", "split", "split_with_sizes")
+# Their integers are sizes along a dimension that grows with the batch, and otherwise places.
+_INDEXING = ("__getitem__", "__setitem__")
+_DIM_POSITIONS = {"narrow": 1, "split": 2, "split_with_sizes": 2}
+
+
+@dataclass(frozen=True)
+class _TorchCall:
+    line: str
+    name: str
+    # With its type for each tensor.
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    # That of the first tensor among them, and that of the first in the result.
+    shape: tuple[int, ...]
+    result_shape: tuple[int, ...]
+
+
+def _find_line() -> str | None:
+    """None for a call of Suffuse's own."""
+    for frame, line in walk_stack(inspect.currentframe()):
+        file = frame.f_code.co_filename
+        if not file.startswith((_PYTORCH, __file__)):
+            return None if file.startswith(_SUFFUSE) else f"{file}:{line}"
+    return None
+
+
+def _find_shape(value: object) -> tuple[int, ...] | None:
+    return next((TensorType.of(x).shape for x in tree_leaves(value) if isinstance(x, Tensor)), None)
+
+
+def _find_grown(one: Sequence[int], whole: Sequence[int]) -> list[int]:
+    if len(one) != len(whole):
+        return []
+    return [dim for dim, extent in enumerate(whole) if extent != one[dim]]
+
+
+class _Logger(TorchFunctionMode):
+    """Logs the user's calls that give tensors."""
+
+    def __init__(self, log: list[_TorchCall]) -> None:
+        self.log = log
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "")
+        shape = _find_shape(args if name == "__setitem__" else result)
+        if shape is None or not (line := _find_line()):
+            return result
+        first = _find_shape((args, kwargs)) or ()
+        args, kwargs = tree_map_only(Tensor, TensorType.of, (args, kwargs or {}))
+        self.log.append(_TorchCall(line, name, args, kwargs, first, shape))
+        return self.revise(result)
+
+    def revise(self, result: Any) -> Any:
+        return result
+
+
+class _BatchLogger(_Logger):
+    """Also ties to the batch what only has its size, so that the compiler follows that too."""
+
+    def __init__(self, log: list[_TorchCall], single: list[_TorchCall], batch: Tensor) -> None:
+        super().__init__(log)
+        self._single, self._batch = single, batch
+
+    def revise(self, result: Any) -> Any:
+        if len(self.log) > len(self._single) or not isinstance(result, Tensor):
+            return result
+        one, whole = self._single[len(self.log) - 1], self.log[-1]
+        is_new = whole.name.startswith("new") or whole.name.endswith("_like")
+        grown, count = _find_grown(one.result_shape, whole.result_shape), len(self._batch)
+        if (is_new or one.shape == whole.shape) and [result.shape[d] for d in grown] == [count]:
+            flags = self._batch.reshape(count, -1)[:, 0] != 0
+            flags = flags.reshape(count, *[1] * (result.ndim - grown[0] - 1))
+            return torch.where(flags, result, torch.zeros_like(result))
+        return result
 
 
 def _outline(value: object, has_sizes: bool, has_lists_of_sizes: bool) -> object:
@@ -48,17 +131,38 @@ def _outline(value: object, has_sizes: bool, has_lists_of_sizes: bool) -> object
     return "a size" if has_sizes and type(value) in (int, slice) else summarise(value)
 
 
-def _are_alike(one: TorchCall, whole: TorchCall) -> bool:
-    has_sizes = one.name in _SHAPING or (one.name in _CUTTING and one.shape != whole.shape)
+def _outline_index(index: object, rank: int, grown: list[int]) -> list[object]:
+    entries = list(index) if isinstance(index, tuple) else [index]
+    taken = sum(each is not None and each is not ... for each in entries)
+    outlines, dim = [], 0
+    for each in entries:
+        outlines.append(_outline(each, dim in grown, False))
+        dim += rank - taken if each is ... else each is not None
+    return outlines
 
-    def outline(call: TorchCall) -> object:
-        args, kwargs = call.arguments
-        values = [*args, *(kwargs or {}).values()]
-        return call.line, call.name, [_outline(v, has_sizes, call.name in _FILLING) for v in values]
 
+def _outline_call(call: _TorchCall, grown: list[int]) -> object:
+    """`grown` are the dimensions of its first tensor that grow with the batch."""
+    values, has_sizes = [*call.args, *call.kwargs.values()], call.name in _SHAPING
+    outlines: list[object] = []
+    if call.name in _INDEXING:
+        outlines = _outline_index(values.pop(1), len(call.shape), grown)
+    elif position := _DIM_POSITIONS.get(call.name):
+        dim = call.args[position] if position < len(call.args) else call.kwargs.get("dim", 0)
+        has_sizes = dim % len(call.shape) in grown
+    outlines += [_outline(each, has_sizes, call.name in _FILLING) for each in values]
+    return call.line, call.name, outlines
+
+
+def _are_alike(one: _TorchCall, whole: _TorchCall) -> bool:
+    grown = _find_grown(one.shape, whole.shape)
     # The compiler cannot see that a tensor of ones, which is then summed, had the batch's size.
     ends_batch = one.shape != whole.shape and one.result_shape == whole.result_shape
-    return outline(one) == outline(whole) and (one.name.startswith("new") or not ends_batch)
+    return (
+        _outline_call(one, grown) == _outline_call(whole, grown)
+        and (one.name.startswith("new") or not ends_batch)
+        and len(_find_grown(one.result_shape, whole.result_shape)) <= 1
+    )
 
 
 def check_examples_apart(module: nn.Module, example: Example, batched: Collection[object]) -> None:
@@ -79,21 +183,23 @@ def check_examples_apart(module: nn.Module, example: Example, batched: Collectio
     single = {name: structure.map_slots(node, shrink) for name, node in example.arguments.items()}
     placement = importer.Placement({"batch": min(count, _MOST_RANKS)}, heeds_constraints=False)
     inputs, caller = list(map(place, slots)), importer.find_caller()
-    calls: tuple[list[TorchCall], list[TorchCall]] = [], []
+    first = next(index for index, slot in enumerate(slots) if slot.port in batched)
+    alone: list[_TorchCall] = []
+    together: list[_TorchCall] = []
     try:
         with plainly(module):
-            export(module, replace(example, arguments=single), calls[0])
-            whole = export(module, example, calls[1]).program
-            text = importer.import_program(whole, inputs, placement, caller).text
+            export(module, replace(example, arguments=single), lambda _: _Logger(alone))
+            whole = export(module, example, lambda xs: _BatchLogger(together, alone, xs[first]))
+            text = importer.import_program(whole.program, inputs, placement, caller).text
     except TraceError:
         # It is written for one example, so there is no other meaning to differ from.
         return
-    for one, each in zip_longest(*calls):
+    for one, each in zip_longest(alone, together):
         if one is None or each is None or not _are_alike(one, each):
             raise Error(f"{(each or one).line}: this depends on the size of the batch, {_ADVICE}")
     try:
         with tidying_diagnostics():
             _native.check_batch(text)
     except Error as error:
-        first, *rest = str(error).splitlines()
-        raise Error("\n".join([f"{first}, {_ADVICE}", *rest])) from None
+        cause, *rest = str(error).splitlines()
+        raise Error("\n".join([f"{cause}, {_ADVICE}", *rest])) from None

@@ -289,11 +289,10 @@ class Program:
                 raise
 
     def _update(self, sources: Sequence[Mapping[Any, object]]) -> Weights:
-        old, new = self._weights.values, self._weights.update(*sources)
+        new = self._weights.update(*sources)
         if self._source:
-            replaced = [name for name, value in new.values.items() if value is not old.get(name)]
             with COMPILER_TURN:
-                self._source.guards.check(old, {*replaced})
+                self._source.guards.check(self._weights, new)
         return new
 
     def save(self, path: PathLike) -> None:

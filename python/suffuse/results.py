@@ -5,11 +5,19 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from suffuse import structure
 from suffuse.convention import Convention
 from suffuse.errors import Error
 from suffuse.shards import as_complex
+
+
+def _refuse(name: str) -> Error:
+    return Error(
+        f"a compiled program gives no gradients, but its input '{name}' requires them; detach "
+        "that input, or call the module itself here"
+    )
 
 
 class _WithoutGradient(torch.autograd.Function):
@@ -18,14 +26,12 @@ class _WithoutGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, result: list[Tensor], name: str, *_: Tensor) -> Tensor:
         ctx.input_name = name
-        return result[0]
+        # Autograd would not let a view be changed in place.
+        return result[0].detach()
 
     @staticmethod
     def backward(ctx: Any, *_: Any) -> NoReturn:
-        raise Error(
-            f"a compiled program gives no gradients, but its input '{ctx.input_name}' requires "
-            "them; detach that input, or call the module itself here"
-        )
+        raise _refuse(ctx.input_name)
 
 
 def build_result(
@@ -34,6 +40,9 @@ def build_result(
     outputs: Sequence[Tensor],
     device: torch.device,
 ) -> Any:
+    for name, tensor in inputs.items():
+        if unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
+            raise _refuse(name)
     tracked = [name for name, tensor in inputs.items() if tensor.requires_grad]
 
     def get_tensor(slot: structure.Slot) -> Tensor:

@@ -130,16 +130,22 @@ class Weights:
     views: dict[str, View] = field(default_factory=dict)
 
     @staticmethod
-    def of_module(module: nn.Module, tensors: Mapping[str, Tensor]) -> "Weights":
+    def describe(module: nn.Module, tensors: Mapping[str, Tensor]) -> "Weights":
+        """Without any values."""
         types = {name: TensorType.of(as_real(tensor)) for name, tensor in tensors.items()}
+        keys = _find_keys(module, tensors)
+        unkeyed = {name: tensor for name, tensor in tensors.items() if not keys[name]}
+        return Weights(types, {}, keys, find_views(unkeyed, module.state_dict(keep_vars=True)))
+
+    @staticmethod
+    def of_module(module: nn.Module, tensors: Mapping[str, Tensor]) -> "Weights":
+        weights = Weights.describe(module, tensors)
         values: dict[str, Value] = {
-            name: _convert(name, tensor, types[name].dtype)
+            name: _convert(name, tensor, weights.types[name].dtype)
             for name, tensor in tensors.items()
             if has_values(tensor)
         }
-        keys = _find_keys(module, tensors)
-        unkeyed = {name: tensor for name, tensor in tensors.items() if not keys[name]}
-        return Weights(types, values, keys, find_views(unkeyed, module.state_dict(keep_vars=True)))
+        return replace(weights, values=values)
 
     def list_constants(self) -> Iterator[tuple[str, Tensor]]:
         """The values that no state dict would replace."""

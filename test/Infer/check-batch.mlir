@@ -26,6 +26,12 @@ func.func @examples_change_places(%x: !t {dist.layout = #batch}) -> !t {
   return %y : !t
 }
 
+func.func @the_first_is_left_out(%x: !t {dist.layout = #batch}) -> tensor<2x4xf32> {
+  // expected-error @+1 {{this mixes the examples}}
+  %y = graph.slice %x start [1, 0] step [1, 1] : !t -> tensor<2x4xf32>
+  return %y : tensor<2x4xf32>
+}
+
 func.func @examples_are_numbered(%x: !t {dist.layout = #batch}) -> !t {
   %place = graph.iota strides [1, 0] : tensor<3x4xi64>
   %shift = arith.sitofp %place : tensor<3x4xi64> to !t

@@ -1,5 +1,6 @@
 """Strict mode's rules for RMS and layer norms, against the golden layouts and refusals."""
 
+import itertools
 import json
 import re
 from pathlib import Path
@@ -79,12 +80,11 @@ def infer_norm(case, path):
 def infer_reciprocal_rms(case, path):
     """`graph.norm` keeps this statistic to itself, so it is written out.
 
-    Its mean is partial over a unit axis, which strict mode would want a constraint for. An unused
-    argument is split, or else the compiler would choose a split of its own.
+    Its mean is partial over a unit axis, which strict mode would want a constraint for. But only
+    strict mode leaves a function whole in which nothing is split.
     """
     source = Source(case["params"]["mesh"])
     x, whole = source.add_operand("x", case["inputs"]["x"])
-    source.add_operand("unused", {"dims": [case["params"]["mesh"]["axes"]], "partial": {}})
     rank, count = len(case["inputs"]["x"]["dims"]), count_normalised(case)
     leading = [EXTENT] * (rank - count)
     rows, kept = tensor(leading), tensor(leading + [1] * count)
@@ -94,7 +94,9 @@ def infer_reciprocal_rms(case, path):
         f"%reciprocal = math.rsqrt %mean : {rows}",
         f"%y = graph.reshape %reciprocal : {rows} -> {kept}",
     ]
-    return source.infer(path, "%y", kept, "")
+    mesh, split = case["params"]["mesh"], itertools.chain(*case["inputs"]["x"]["dims"])
+    is_split = any(mesh["shape"][mesh["axes"].index(axis)] > 1 for axis in split)
+    return source.infer(path, "%y", kept, "" if is_split else "strict")
 
 
 def read_layout(process):

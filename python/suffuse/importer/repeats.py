@@ -68,11 +68,34 @@ def _label(kind: str, arguments: Sequence[Node]) -> dict[Node, Hashable]:
     return {node: (kind, index) for index, node in enumerate(arguments)}
 
 
-def _find_difference(numbering: _Numbering, marker: Node) -> Node | None:
-    """The first op of the second call that has no like in the first."""
+def _find_calls(marker: Node) -> tuple[Sequence[Node], Sequence[Node], int]:
+    """What the first call and the second have made, after this many arguments."""
     arguments: Any = marker.args
     _, kept, dropped, count, is_first_kept, _ = arguments
-    first, second = (kept, dropped) if is_first_kept else (dropped, kept)
+    return (kept, dropped, count) if is_first_kept else (dropped, kept, count)
+
+
+def _find_sources(made: Sequence[Node], count: int, after: Sequence[Node]) -> set[Node]:
+    """The nodes that a call's results come from, as far as they follow all of `after`."""
+    found, pending = set(made[:count]), list(made[count:])
+    while pending:
+        if (node := pending.pop()) not in found and all(node > each for each in after):
+            found.add(node)
+            pending += node.all_input_nodes
+    return found - set(made[:count])
+
+
+def _find_kept_draw(marker: Node) -> Node | None:
+    """Noise that the second call takes from the first, where a program would draw anew."""
+    first, second, count = _find_calls(marker)
+    own, other = (_find_sources(made, count, first[:count][-1:]) for made in (first, second))
+    is_drawn = torch.Tag.nondeterministic_seeded
+    return min((x for x in own & other if is_drawn in getattr(x.target, "tags", ())), default=None)
+
+
+def _find_difference(numbering: _Numbering, marker: Node) -> Node | None:
+    """The first op of the second call that has no like in the first."""
+    first, second, count = _find_calls(marker)
     old = numbering.number(_label("argument", first[:count]))
     new = numbering.number(_label("stale", first[:count]) | _label("argument", second[:count]))
     known = set(old.values())
@@ -112,5 +135,10 @@ def check_repeats(exported: ExportedProgram, caller: Origin) -> None:
             raise TraceError(
                 f"{find_origin(node, caller)}: this gives something else once a call has changed "
                 f"{marker.args[-1]}, but {NO_STATE}"
+            )
+        if node := _find_kept_draw(marker):
+            raise TraceError(
+                f"{find_origin(node, caller)}: this noise is kept in {marker.args[-1]} for the "
+                f"next call, but {NO_STATE}"
             )
         _drop_call(marker)

@@ -9,11 +9,12 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from suffuse.emitting import HANDLE, Words, emit, spell_types, trace_body
 from suffuse.errors import Error
@@ -26,9 +27,15 @@ _STEPS = 7
 _SHAPE = (1, 1, 2, 8)
 # diffusers keeps its tables in f32.
 _TOLERANCE = 5e-4
-_TABLES = ("alphas_cumprod", "final_alpha_cumprod", "init_noise_sigma")
+_TABLES = ("alphas_cumprod", "final_alpha_cumprod")
 # Any shift shows whether the two apply it alike.
 _MU = 0.8
+
+
+class _Run(NamedTuple):
+    path: Tensor
+    timesteps: Tensor
+    init_noise_sigma: float
 
 
 def _predict(x: Tensor) -> Tensor:
@@ -40,13 +47,13 @@ def _draw(seed: int) -> Tensor:
     return torch.randn(_SHAPE, generator=generator, dtype=torch.float32, device="cpu")
 
 
-def _run_ours(config: Mapping[str, Any]) -> tuple[Tensor, Tensor] | None:
+def _run_ours(config: Mapping[str, Any]) -> _Run | None:
     """None if it cannot take this number of steps. The user's own number is checked in its turn."""
     if config.get("num_train_timesteps", math.inf) <= _STEPS:
         return None
     attribute = spell_config(config, [])
 
-    def loop(x: Tensor, *recorded: Tensor) -> tuple[Tensor, Tensor]:
+    def loop(x: Tensor, *recorded: Tensor) -> list[Tensor]:
         (times,) = emit([f"sampler.timesteps {attribute} steps {_STEPS}"], [HANDLE])
         body = trace_body(lambda x, _: [_predict(x)], [x, TensorType(x.dtype, _SHAPE[:1])])
         path = TensorType(x.dtype, (1, _STEPS, *_SHAPE[1:]))
@@ -54,20 +61,22 @@ def _run_ours(config: Mapping[str, Any]) -> tuple[Tensor, Tensor] | None:
         for noise in recorded:
             words += [" noise ", noise, f" : {spell_types(noise)}"]
         words.append(f" time_eval {[*range(_STEPS)]} : {spell_types(x)} -> {spell_types(path)}")
-        timesteps = TensorType(x.dtype, (_STEPS,))
-        read: Words = [f"sampler.schedule timesteps {attribute}, ", times]
-        read.append(f" : {spell_types(timesteps)}")
-        return emit(words, [x, path], body)[1][0], emit(read, [timesteps])[0]
+        results = [emit(words, [x, path], body)[1][0]]
+        for part, shape in (("timesteps", (_STEPS,)), ("init_noise_sigma", ())):
+            type_ = TensorType(x.dtype, shape)
+            read: Words = [f"sampler.schedule {part} {attribute}, ", times]
+            results += emit([*read, f" : {spell_types(type_)}"], [type_])
+        return results
 
     inputs = [_draw(_STEPS)]
     if (program := prepare(attribute, loop, inputs)).draws_noise:
         inputs.append(torch.stack([_draw(step) for step in range(_STEPS)]))
         program = prepare(attribute, loop, inputs)
     try:
-        path, timesteps = program(*inputs)
+        path, timesteps, sigma = program(*inputs)
     except Error:
         return None
-    return path, timesteps
+    return _Run(path, timesteps, float(sigma))
 
 
 def _call(method: Callable[..., Any], *args: object, **offered: object) -> Any:
@@ -75,7 +84,28 @@ def _call(method: Callable[..., Any], *args: object, **offered: object) -> Any:
     return method(*args, **{k: v for k, v in offered.items() if k in taken and v is not None})
 
 
-def _run_theirs(scheduler: Any, config: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+def _build(cls: type, config: Mapping[str, Any]) -> Any:
+    taken = inspect.signature(cls).parameters
+    return cls(**{key: value for key, value in config.items() if key in taken})
+
+
+def _copy(scheduler: Any) -> Any:
+    """Its history may have outputs of a model, with gradients that cannot be copied."""
+    held = (x for x in tree_leaves(vars(scheduler)) if isinstance(x, Tensor))
+    return copy.deepcopy(scheduler, {id(x): x.detach().clone() for x in held})
+
+
+def _rebuild(scheduler: Any, config: Mapping[str, Any]) -> Any:
+    """With another config, but as long as its class stays, with the methods that it has."""
+    name = config["_class_name"]
+    if name != type(scheduler).__name__:
+        return _build(find_class(name) or type(scheduler), config)
+    if replaced := [key for key, value in vars(scheduler).items() if callable(value)]:
+        raise Error(f"its {replaced[0]} has been replaced")
+    return _build(type(scheduler), config)
+
+
+def _run_theirs(scheduler: Any, config: Mapping[str, Any]) -> _Run:
     sigmas = np.linspace(1, 1 / _STEPS, _STEPS) if config.get("even_sigmas") else None
     _call(scheduler.set_timesteps, _STEPS, mu=config.get("mu"), sigmas=sigmas)
     if hasattr(scheduler, "set_begin_index"):
@@ -86,27 +116,32 @@ def _run_theirs(scheduler: Any, config: Mapping[str, Any]) -> tuple[Tensor, Tens
         noise = {"generator": torch.Generator().manual_seed(step), "eta": config.get("eta")}
         x = _call(scheduler.step, _predict(scale(x, t)), t, x, **noise).prev_sample
         path.append(x)
-    return torch.cat(path).cpu(), scheduler.timesteps.cpu()
+    sigma = float(getattr(scheduler, "init_noise_sigma", 1))
+    return _Run(torch.cat(path).cpu(), scheduler.timesteps.cpu(), sigma)
 
 
 def _check_tables(scheduler: Any) -> None:
     """A few steps read only a few of their entries."""
-    fresh = _call(type(scheduler), **read_live_config(scheduler))
+    fresh = _build(type(scheduler), read_live_config(scheduler))
     for name in (name for name in _TABLES if name in vars(scheduler)):
         own, usual = (torch.as_tensor(getattr(x, name)).cpu().float() for x in (scheduler, fresh))
         if own.shape != usual.shape or not torch.allclose(own, usual, rtol=1e-5, atol=0):
             raise Error(f"its {name} is not what its config gives; make it from another config")
 
 
-def _compare(ours: tuple[Tensor, Tensor], theirs: tuple[Tensor, Tensor]) -> None:
+def _compare(ours: _Run, theirs: _Run) -> None:
     advice = "it has been changed in a way that its config does not show, or diffusers has"
+    times, others = ours.timesteps, theirs.timesteps
     # One may round down what the other has found just above an integer.
-    if ours[1].shape != theirs[1].shape or (ours[1] - theirs[1]).abs().max() > 1:
+    if times.shape != others.shape or (times - others).abs().max() > 1:
         raise Error(
-            f"for {_STEPS} steps its timesteps are {theirs[1].tolist()}, and ours "
-            f"{ours[1].tolist()}: {advice}"
+            f"for {_STEPS} steps its timesteps are {others.tolist()}, and ours "
+            f"{times.tolist()}: {advice}"
         )
-    for step, (own, other) in enumerate(zip(ours[0], theirs[0], strict=True)):
+    sigma, other_sigma = ours.init_noise_sigma, theirs.init_noise_sigma
+    if not math.isclose(sigma, other_sigma, rel_tol=_TOLERANCE):
+        raise Error(f"its init_noise_sigma is {other_sigma:g}, and ours {sigma:g}: {advice}")
+    for step, (own, other) in enumerate(zip(ours.path, theirs.path, strict=True)):
         if not other.isfinite().all():
             return
         error = float((own - other).abs().max() / other.abs().max())
@@ -123,8 +158,7 @@ def check_conformity(scheduler: Any, config: Mapping[str, Any], is_rebuilt: bool
     try:
         with warnings.catch_warnings(action="ignore"), torch.device("cpu"):
             _check_tables(scheduler)
-            cls = find_class(name) or type(scheduler)
-            reference = _call(cls, **config) if is_rebuilt else copy.deepcopy(scheduler)
+            reference = _rebuild(scheduler, config) if is_rebuilt else _copy(scheduler)
             if ours:
                 _compare(ours, _run_theirs(reference, config))
     except Error as error:

@@ -16,6 +16,7 @@ class Uses:
     # Of attributes, variables and imports, and the strings that might be given to `getattr`.
     names: set[str] = field(default_factory=set)
     globals: set[str] = field(default_factory=set)
+    imports: set[str] = field(default_factory=set)
     iterated: set[str] = field(default_factory=set)
     # The first line that assigns or adds to each, and the first that reads it for more than that.
     writes: dict[str, str] = field(default_factory=dict)
@@ -29,12 +30,26 @@ def _find_nested(code: CodeType) -> Iterator[CodeType]:
             yield from _find_nested(constant)
 
 
+def _find_filled(steps: list[dis.Instruction]) -> Iterator[object]:
+    """Where a container is loaded only to be filled, as in `a.b[k] = v` or `a.b[k].append(v)`."""
+    last_loads: dict[object, object] = {}
+    for step in steps:
+        start = step.positions and (step.positions.lineno, step.positions.col_offset)
+        if step.opname == "STORE_SUBSCR" or step.argval in _APPENDS:
+            yield last_loads.get(start)
+        elif step.opname.startswith("LOAD_"):
+            last_loads[start] = step.positions
+
+
 def _note(uses: Uses, code: CodeType) -> None:
     steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
     # `n += 1` loads and stores at one place in the source.
-    stores = {each.positions for each in steps if each.opname.startswith("STORE_")}
+    stores: set[object] = {each.positions for each in steps if each.opname.startswith("STORE_")}
+    stores.update(_find_filled(steps))
     for step, following in itertools.pairwise(steps):
         name, kind = step.argval, step.opname
+        if kind == "IMPORT_NAME":
+            uses.imports.add(name)
         if not isinstance(name, str) or not name.isidentifier() or kind == "LOAD_CLOSURE":
             continue
         if following.opname == "GET_ITER" or following.argval in _ITERATES:

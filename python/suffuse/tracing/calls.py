@@ -1,63 +1,46 @@
-"""Watches the calls of PyTorch that a traced function makes."""
+"""Stops the calls of PyTorch that would act outside the trace."""
 
-import inspect
-import os
-from dataclasses import dataclass
-from pathlib import Path
-from traceback import walk_stack
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from suffuse.errors import Error
-from suffuse.tensors import TensorType
+from suffuse.tracing.repeats import NO_STATE
 
-_PYTORCH = f"{Path(torch.__file__).parent}{os.sep}"
-_SUFFUSE = f"{Path(__file__).parents[1]}{os.sep}"
 _DATA: Any = Tensor.data
+# With a real tensor and a number, tracing carries these out.
+_IN_PLACE = ("add_", "sub_", "mul_", "div_", "floor_divide_", "true_divide_")
 
 
-@dataclass(frozen=True)
-class TorchCall:
-    line: str
-    name: str
-    # With None for each tensor.
-    arguments: Any
-    # That of the first tensor among them, and that of the first in the result.
-    shape: tuple[int, ...] | None
-    result_shape: tuple[int, ...] | None
-
-
-def _find_line() -> str | None:
-    """None for a call of Suffuse's own."""
-    for frame, line in walk_stack(inspect.currentframe()):
-        file = frame.f_code.co_filename
-        if not file.startswith((_PYTORCH, __file__)):
-            return None if file.startswith(_SUFFUSE) else f"{file}:{line}"
-    return None
-
-
-def _find_shape(value: object) -> tuple[int, ...] | None:
-    return next((TensorType.of(x).shape for x in tree_leaves(value) if isinstance(x, Tensor)), None)
-
-
-class Watcher(TorchFunctionMode):
-    """Keeps `.data` within the trace, and adds to `log` the user's calls that give tensors."""
-
-    def __init__(self, log: list[TorchCall] | None = None) -> None:
-        self._log = log
-
+class _Watcher(TorchFunctionMode):
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func == _DATA.__get__:
             return args[0].detach()
         if func == _DATA.__set__:
             raise Error("a compiled module cannot assign to .data; compute a new tensor instead")
-        result = func(*args, **(kwargs or {}))
-        if self._log is not None and _find_shape(result) is not None and (line := _find_line()):
-            name, given = getattr(func, "__name__", ""), (args, kwargs)
-            arguments = tree_map_only(Tensor, lambda _: None, given)
-            self._log.append(TorchCall(line, name, arguments, *map(_find_shape, (given, result))))
-        return result
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        changed = args[0] if name in _IN_PLACE else kwargs.get("out")
+        if isinstance(changed, Tensor) and not is_fake(changed):
+            raise Error(f"this changes in place a tensor that outlives the call, but {NO_STATE}")
+        return func(*args, **kwargs)
+
+
+@contextmanager
+def watching_calls() -> Iterator[None]:
+    # Every way to `torch.manual_seed` leads here first.
+    seed_all, thread = torch.cuda.manual_seed_all, threading.get_ident()
+
+    def refuse_seed(seed: int) -> None:
+        if threading.get_ident() == thread:
+            raise Error("a compiled module cannot set a seed; pass seed= to the program's call")
+        seed_all(seed)
+
+    with _Watcher(), mock.patch.object(torch.cuda, "manual_seed_all", refuse_seed):
+        yield

@@ -1,18 +1,23 @@
 """The kinds of object whose contents can change, each seen as a dict."""
 
+import inspect
+import itertools
 import pickle
 import random
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from types import MemberDescriptorType, ModuleType
+from operator import length_hint
+from types import GeneratorType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
 
 Contents = dict[Any, Any]
-# A larger array is data, and too dear to copy for each trace.
+# A larger array is too dear to copy for each trace.
 _MAX_ARRAY_BYTES = 1 << 24
+_GENERATOR_MAKERS = (np.random.default_rng, np.random.RandomState, random.Random)
 
 
 @dataclass(frozen=True)
@@ -116,6 +121,12 @@ def _hold_items(items: Any, add: Callable[[Any], object]) -> Holder:
     return Holder(lambda: dict(enumerate(items)), write)
 
 
+def _find_place(iterator: Iterator[object]) -> str:
+    if isinstance(iterator, GeneratorType):
+        return repr([x for x in inspect.getgeneratorlocals(iterator).values() if type(x) is int])
+    return repr(iterator) if type(iterator) is itertools.count else str(length_hint(iterator))
+
+
 def find_holder(value: Any) -> Holder | None:
     """For the containers and the sources of numbers that Python and NumPy have."""
     cls = type(value)
@@ -127,7 +138,9 @@ def find_holder(value: Any) -> Holder | None:
         return _hold_items(value, value.update)
     if issubclass(cls, tuple | frozenset):
         return Holder(lambda: dict(enumerate(value)))
-    if cls is np.ndarray and value.nbytes <= _MAX_ARRAY_BYTES and not value.dtype.hasobject:
+    if cls is np.ndarray and not value.dtype.hasobject:
+        if value.nbytes > _MAX_ARRAY_BYTES:
+            return Holder(lambda: {...: zlib.crc32(np.ascontiguousarray(value).data).to_bytes(4)})
         return _hold_opaque(lambda: value, lambda old: np.copyto(value, old))
     if cls is random.Random:
         return _hold_opaque(value.getstate, value.setstate, is_volatile=True)
@@ -139,7 +152,10 @@ def find_holder(value: Any) -> Holder | None:
             lambda: bits.state, lambda old: setattr(bits, "state", old), is_volatile=True
         )
     if issubclass(cls, Iterator):
-        # It cannot be asked where it is, so it may always have moved.
+        # Not every kind shows where it is, so it may always have moved.
+        return Holder(lambda: {...: object(), "place": _find_place(value)}, is_volatile=True)
+    if any(value is each for each in _GENERATOR_MAKERS):
+        # Without a seed, each generator draws other numbers.
         return Holder(lambda: {...: object()}, is_volatile=True)
     if hasattr(cls, "cache_clear") and hasattr(cls, "cache_info"):
         # What it has gained cannot be told from the rest, but a cache may lose all.

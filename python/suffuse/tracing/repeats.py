@@ -14,7 +14,7 @@ from torch import Tensor
 
 from suffuse.errors import Error, TraceError
 from suffuse.tensors import TensorType
-from suffuse.tracing.state import State, summarise
+from suffuse.tracing.state import State, is_plain, summarise
 
 NO_STATE = "compiled functions cannot keep state, and give only what they return"
 
@@ -62,6 +62,15 @@ def _is_only_written(state: State, path: str) -> bool:
         any(name in each.writes for each in states) and all(name not in e.reads for e in states)
         for name in state.slots[path].names
     )
+
+
+def find_filled(before: State, after: State) -> Iterator[str]:
+    """What a call has written, but for settings: plain values that it also reads."""
+    for path in before.find_written(after):
+        slots = [each.slots.get(path) for each in (before, after)]
+        is_setting = all(slot and is_plain(slot.value) and slot.value is not None for slot in slots)
+        if not is_setting or _is_only_written(before, path):
+            yield path
 
 
 def _name(state: State, path: str) -> str:

@@ -2,11 +2,16 @@
 
 import copy
 import functools
+import itertools
 import random
-from collections import deque
+import sys
+import threading
+import weakref
+from collections import Counter, defaultdict, deque
 from types import SimpleNamespace
 
 import diffusers
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -82,7 +87,13 @@ def in_default(kept=[]):  # noqa: B006
     return kept[0]
 
 
+def in_weak_keys():
+    tables = weakref.WeakKeyDictionary()
+    return lambda: tables.setdefault(make_table, make_table())
+
+
 CACHES = {
+    "weak_keys": in_weak_keys,
     "attribute": Helper,
     "slot": Slotted,
     "class": InClass,
@@ -115,6 +126,44 @@ def test_a_cache_keeps_no_fake_tensor(kind):
     assert_same(suffuse.compile(model, (X,))(X), want)
 
 
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_a_module_that_is_imported_in_the_call_keeps_no_fake_tensor(
+    is_loaded, tmp_path, monkeypatch
+):
+    lines = ["import torch", "kept = {}", "def get(): return kept.setdefault(0, torch.ones(4))"]
+    (tmp_path / "late_tables.py").write_text("\n".join(lines))
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def get_table():
+        from late_tables import get
+
+        return get()
+
+    if is_loaded:
+        __import__("late_tables")
+    suffuse.compile(Scaled(get_table), (X,))
+    assert type(get_table()) is torch.Tensor
+    del sys.modules["late_tables"]
+
+
+def test_what_another_thread_writes_meanwhile_is_kept():
+    model, trainer = wrap(lambda x: wait_for_a_write() or x + 1), SimpleNamespace(losses=[])
+    model.trainer, asked, written = trainer, threading.Event(), threading.Event()
+
+    def wait_for_a_write():
+        asked.set()
+        written.wait()
+
+    def write():
+        asked.wait()
+        trainer.losses.append(1.0)
+        written.set()
+
+    threading.Thread(target=write, daemon=True).start()
+    suffuse.compile(model, (X,))
+    assert trainer.losses == [1.0]
+
+
 def test_z_image_is_right_in_pytorch_after_compiling():
     model = diffusers.ZImageTransformer2DModel(
         in_channels=4,
@@ -143,6 +192,7 @@ class Stateful(nn.Module):
         self.step, self.count, self.last = step, 0, None
         self.notes, self.history = SimpleNamespace(count=0), deque(maxlen=2)
         self.total, self.number = torch.zeros(4), torch.zeros(())
+        self.numbers = itertools.count()
 
     def forward(self, x, t=None):
         return self.step(self, x)
@@ -183,6 +233,35 @@ def draw_in_python(self, x):
     return x * random.random()
 
 
+def draw_after_an_import(self, x):
+    from random import random
+
+    return x * random()
+
+
+def draw_from_a_new_generator(self, x):
+    return x * np.random.default_rng().random()
+
+
+def keep_noise(self, x):
+    self.last = torch.randn(4) if self.last is None else self.last
+    return x + self.last
+
+
+def set_the_seed(self, x):
+    torch.manual_seed(0)
+    return x + torch.randn(4)
+
+
+def count_with_an_iterator(self, x):
+    return x if next(self.numbers) < 5 else -x
+
+
+def add_a_number(self, x):
+    self.total += 1
+    return x * self.total
+
+
 @pytest.mark.parametrize("is_looped", [False, True])
 @pytest.mark.parametrize(
     "step",
@@ -194,6 +273,12 @@ def draw_in_python(self, x):
         accumulate,
         count_in_a_tensor,
         draw_in_python,
+        draw_after_an_import,
+        draw_from_a_new_generator,
+        keep_noise,
+        set_the_seed,
+        count_with_an_iterator,
+        add_a_number,
     ],
 )
 def test_state_is_refused_at_its_line_and_put_back(step, is_looped):
@@ -211,12 +296,33 @@ def test_what_is_only_noted_is_no_state():
     def note(self, x):
         self.calls += 1
         self.latest = x.shape
+        self.counts["all"] += 1
+        self.seen["x"].append(x)
         return 2 * x
 
     model = Stateful(note)
-    model.calls = 0
+    model.calls, model.counts, model.seen = 0, Counter(), defaultdict(list)
     assert_same(suffuse.compile(model, (X,))(X), 2 * X)
     assert (model.calls, hasattr(model, "latest")) == (0, False)
+    assert not model.counts
+    assert not model.seen
+
+
+def test_state_in_an_argument_is_refused():
+    def replace(x, cache):
+        cache["sum"] = cache["sum"] + x
+        return cache["sum"]
+
+    with refused("stores a tensor in its argument 'cache'"):
+        suffuse.compile(wrap(replace), (X, {"sum": X}))
+    with refused("stores a tensor in its argument 'seen'"):
+        suffuse.compile(wrap(lambda x, seen: seen.append(x) or sum(seen)), (X, []))
+    assert_same(suffuse.compile(wrap(lambda xs: xs.pop(0) - xs[0]), ([X, X],))([X, -X]), 2 * X)
+
+
+def test_a_lazy_module_is_refused():
+    with refused("uninitialized parameter"):
+        suffuse.compile(nn.LazyLinear(2), (X,))
 
 
 @pytest.mark.parametrize(

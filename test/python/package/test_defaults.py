@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from samples import assert_same, refused, wrap
 from torch import nn
+from torch.autograd import forward_ad
 
 import suffuse
 
@@ -52,6 +53,12 @@ def test_a_gradient_is_refused_where_one_would_flow(tmp_path):
         (results[0].add_(1) + x).sum().backward()
     with torch.no_grad():
         assert not program(x, X)[0].requires_grad
+
+
+def test_a_tangent_is_refused():
+    program = suffuse.compile(nn.Tanh(), (X,))
+    with forward_ad.dual_level(), refused("gives no gradients"):
+        program(forward_ad.make_dual(X, X))
 
 
 def test_guidance_by_gradients_is_refused():

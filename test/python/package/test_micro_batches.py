@@ -48,6 +48,12 @@ MIXING = {
     "triangle": lambda x: x.flatten(1).tril().view_as(x),
     "written": lambda x: x.index_fill(0, torch.tensor([0]), 1.0),
     "branch": lambda x: x if len(x) == 1 else -x,
+    "counted": lambda x: x * torch.ones(len(x), 1, 1).cumsum(0),
+    "shared": lambda x: x * torch.ones_like(x).softmax(0),
+    "pairs": lambda x: x[:, None].expand(-1, len(x), -1, -1).sum(1),
+    "all but the first": lambda x: x.slice_scatter(2 * x[1:], start=1),
+    "column": lambda x: x * x[..., len(x) - 1, None],
+    "narrowed": lambda x: x * x.narrow(2, len(x), 1),
 }
 
 

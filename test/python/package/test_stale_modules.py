@@ -2,7 +2,9 @@
 
 import gc
 import weakref
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from samples import assert_same, refused
@@ -57,6 +59,52 @@ def test_a_change_that_no_state_dict_holds_is_refused(message):
     assert_same(program(X), want)
 
 
+class Set(nn.Module):
+    def __init__(self, use, setting):
+        super().__init__()
+        self.layer, self.use, self.setting = nn.Linear(3, 3), use, setting
+
+    def forward(self, x):
+        return self.use(self, self.layer(x))
+
+
+def normalise_and_scale(self, x):
+    self.setting = float(self.setting)
+    return x * self.setting
+
+
+def run_in_order(self, x):
+    for function in self.setting.values():
+        x = function(x)
+    return x
+
+
+TABLES = torch.randn(2, 3).unbind()
+STEPS = {"sin": torch.sin, "exp": torch.exp}
+# How a setting is used, and its two values.
+SETTINGS = {
+    "literal": (lambda self, x: x * torch.tensor(self.setting), [1.0, 1, 1], [1.0, 2, 3]),
+    "numpy": (lambda self, x: x * torch.tensor(self.setting ** np.arange(3)), 2, 3),
+    "choice": (lambda self, x: x * TABLES[self.setting], 0, 1),
+    "numbers": (lambda self, x: x * self.setting.tolist()[1], *TABLES),
+    "rewritten": (normalise_and_scale, 1, 3),
+    "partial": (lambda self, x: self.setting(x), partial(torch.sin), partial(torch.cos)),
+    "order": (run_in_order, STEPS, dict(reversed(STEPS.items()))),
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_a_changed_setting_is_refused_however_it_is_used(name):
+    use, old, new = SETTINGS[name]
+    model = Set(use, old)
+    program = suffuse.compile(model, (X,))
+    model(X)
+    program.update_weights(model.state_dict())
+    model.setting = new
+    with refused("self.setting"):
+        program.update_weights(model.state_dict())
+
+
 def test_a_change_without_effect_is_taken():
     model = Adapted()
     program = suffuse.compile(model, (X,))
@@ -109,3 +157,11 @@ def test_a_view_of_a_weight_follows_it(tmp_path):
         assert_same(each(X), other(X))
         with refused("missing weight 'fused.bias'"):
             each.update_weights({"fused.weight": other.fused.weight})
+
+
+def test_a_view_that_no_longer_follows_its_weight_is_refused():
+    model = Viewing()
+    program = suffuse.compile(model, (X,))
+    model.load_state_dict(Viewing().state_dict(), assign=True)
+    with refused("self.rows was a view of a weight"):
+        program.update_weights(model.state_dict())

@@ -74,6 +74,26 @@ def test_a_change_that_no_config_shows_is_refused(name, change, message):
         suffuse.Sampler(feels_the_time, scheduler, latents=X, steps=10)
 
 
+def test_options_do_not_hide_a_change():
+    scheduler = diffusers.DDIMScheduler()
+    change_the_step(scheduler)
+    with pytest.raises(suffuse.Error, match="its step has been replaced"):
+        suffuse.DiffusersScheduler(scheduler, clip_sample=False).sigmas(5)
+
+
+def test_another_first_noise_is_refused():
+    changed = mock.patch.object(diffusers.EulerDiscreteScheduler, "init_noise_sigma", 1.0)
+    with changed, pytest.raises(suffuse.Error, match="its init_noise_sigma is 1"):
+        suffuse.DiffusersScheduler(diffusers.EulerDiscreteScheduler()).sigmas(5)
+
+
+def test_an_object_whose_history_has_gradients_is_taken():
+    scheduler = diffusers.DPMSolverMultistepScheduler()
+    scheduler.set_timesteps(5)
+    scheduler.step(X.clone().requires_grad_() * 2, scheduler.timesteps[0], X)
+    assert_follows(scheduler, diffusers.DPMSolverMultistepScheduler())
+
+
 def test_a_release_that_steps_otherwise_is_refused():
     cls = diffusers.DPMSolverMultistepScheduler
     convert = cls.convert_model_output
