@@ -6,6 +6,7 @@ brings two examples together.
 """
 
 import inspect
+import math
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -181,7 +182,9 @@ def check_examples_apart(module: nn.Module, example: Example, batched: Collectio
         return importer.InputSpec(str(slot.port), layout if slot.port in batched else None)
 
     single = {name: structure.map_slots(node, shrink) for name, node in example.arguments.items()}
-    placement = importer.Placement({"batch": min(count, _MOST_RANKS)}, heeds_constraints=False)
+    # No rank is left without an example.
+    ranks = math.ceil(count / math.ceil(count / _MOST_RANKS))
+    placement = importer.Placement({"batch": ranks}, heeds_constraints=False)
     inputs, caller = list(map(place, slots)), importer.find_caller()
     first = next(index for index, slot in enumerate(slots) if slot.port in batched)
     alone: list[_TorchCall] = []

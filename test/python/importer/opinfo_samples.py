@@ -1,6 +1,7 @@
 """PyTorch's own awkward arguments for each op."""
 
 import functools
+from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
@@ -112,6 +113,8 @@ def gather_samples(name, dtype):
     def run(*tensors):
         remaining = iter(tensors)
         calls = tree_unflatten([next(remaining) if _is_tensor(x) else x for x in leaves], tree)
-        return [info.op(first, *args, **kwargs) for first, args, kwargs in calls]
+        # The table wraps an op that might draw noise in a function that seeds the generator.
+        with mock.patch.object(torch, "manual_seed", lambda _: None):
+            return [info.op(first, *args, **kwargs) for first, args, kwargs in calls]
 
     return run, [x.detach().clone() for x in leaves if _is_tensor(x)]
