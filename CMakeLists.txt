@@ -40,7 +40,7 @@ include(cmake/Precompile.cmake)
 if(SUFFUSE_SANITIZE)
   include(cmake/Sanitize.cmake)
 endif()
-# Private headers are named from the root, as in "lib/Bundle/Sharding.h".
+# Private headers are named from the root, as in "lib/Sharding/Sharding.h".
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR})
 

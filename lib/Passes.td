@@ -35,7 +35,7 @@ def CheckStagesPass : Suffuse_Pass<"dist-check-stages"> {
   let summary = "Refuses stages that cannot be placed";
   let description = [{
     Afterwards a program with stages declares its pipeline, and each
-    `dist.stage` has one value. Examples: test/Stage/check.mlir.
+    `dist.stage` has one value. Examples: test/Expand/check-stages.mlir.
   }];
 }
 
@@ -70,14 +70,14 @@ def MarkStagesPass : Suffuse_Pass<"dist-mark-stages"> {
   let description = [{
     A skip connection gets a `dist.stage` like any other value, so that
     inference finishes a partial sum before it crosses. Examples:
-    test/Stage/place.mlir.
+    test/Collect/place-stages.mlir.
   }];
 }
 
 def StreamStagesPass : Suffuse_Pass<"dist-stream-stages"> {
   let summary = "Shapes a step so that the pipeline stays full";
   let description = [{
-    On an axis of size 1 it drops the stages. Examples: test/Stage/stream.mlir.
+    On an axis of size 1 it drops the stages. Examples: test/Infer/stream-stages.mlir.
   }];
 }
 
@@ -113,7 +113,7 @@ def PlaceStagesPass : Suffuse_Pass<"dist-place-stages"> {
   let summary = "Puts each op at the position of its stage, with sends between";
   let description = [{
     A value that has no stage is made wherever it is wanted, which is why a rank
-    holds only its own stages' weights. Examples: test/Stage/place.mlir.
+    holds only its own stages' weights. Examples: test/Collect/place-stages.mlir.
   }];
 }
 
@@ -121,7 +121,7 @@ def WavefrontPass : Suffuse_Pass<"dist-wavefront"> {
   let summary = "Orders micro-batches through the stages";
   let description = [{
     Each rank passes one on before it begins the next. All ranks share the
-    order, so none can deadlock. Examples: test/Stage/stream.mlir.
+    order, so none can deadlock. Examples: test/Infer/stream-stages.mlir.
   }];
 }
 
@@ -205,9 +205,9 @@ def FuseBiasesPass : Suffuse_Pass<"plan-fuse-biases"> {
 }
 
 def SplitReductionsPass : Suffuse_Pass<"plan-split-reductions"> {
-  let summary = "Does a long reduction in stages";
+  let summary = "Does a long reduction in several passes";
   let description = [{
-    The stages depend on the shape alone, so the thread count cannot change a
+    The passes depend on the shape alone, so the thread count cannot change a
     sum. Examples: test/Fuse/split-reductions.mlir.
   }];
 }

@@ -1,5 +1,5 @@
 set(stand_in_dir ${PROJECT_BINARY_DIR}/cuda-stand-in)
-set(stand_in_kernels ${CMAKE_CURRENT_BINARY_DIR}/cuda/Tests/Kernels.ptx)
+set(stand_in_kernels ${CMAKE_CURRENT_BINARY_DIR}/cuda-stand-in/Tests/Kernels.ptx)
 add_library(TestPaths STATIC Paths.cpp)
 target_compile_definitions(TestPaths PRIVATE
   DOUBLING_KERNELS="$<TARGET_FILE:DoublingKernels>"
@@ -24,5 +24,5 @@ if(SUFFUSE_BUILD_COMPILER)
 endif()
 
 if(TARGET SuffuseCudaHeaders)
-  add_subdirectory(cuda)
+  add_subdirectory(cuda-stand-in)
 endif()

@@ -75,7 +75,7 @@ const Layout &MeshInfo::resolve(Type type) const {
 }
 
 /// Whether these are the bounds of `torch.chunk`.
-static bool isLevel(const Partition &partition, int64_t extent) {
+static bool isEvenSplit(const Partition &partition, int64_t extent) {
   int64_t size = llvm::divideCeil(extent, partition.shards.size()), begin = 0;
   return llvm::all_of(partition.shards, [&](const Shard &shard) {
     Interval own{begin, std::min(extent, begin + size)};
@@ -96,7 +96,7 @@ RankedTensorType MeshInfo::getType(const Layout &layout,
   SmallVector<SplitAttr> splits;
   for (auto [partition, extent] : llvm::zip(layout.dims, layout.shape)) {
     SmallVector<DenseI64ArrayAttr> shards;
-    if (!isLevel(partition, extent)) {
+    if (!isEvenSplit(partition, extent)) {
       for (const Shard &shard : partition.shards) {
         Dims bounds;
         for (Interval interval : shard)
@@ -167,7 +167,7 @@ bool dist::covers(const Partition &partition, int64_t extent) {
 }
 
 bool dist::tiles(const Partition &partition, int64_t extent) {
-  if (isLevel(partition, extent))
+  if (isEvenSplit(partition, extent))
     return true;
   int64_t held = 0;
   for (const Shard &shard : partition.shards)

@@ -9,7 +9,7 @@
 #define SUFFUSE_DIALECTS_DIST_LAYOUT_H
 
 #include "dialects/Dist/Dist.h"
-#include "lib/Bundle/Sharding.h"
+#include "lib/Sharding/Sharding.h"
 
 namespace suffuse::dist {
 

@@ -1,7 +1,7 @@
 //===- Sampler.cpp - The sampler dialect and its constraints --------------===//
 
 #include "dialects/Sampler/Sampler.h"
-#include "lib/Bundle/Limits.h"
+#include "lib/Support/Limits.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"

@@ -43,11 +43,11 @@ public:
 };
 
 /// A point that no process passes until all have come.
-struct Meeting {
+struct Barrier {
   /// What all are about to do, as in "start a call".
   std::string purpose;
   /// Names, as in "the seed", with values. All who have a name must agree.
-  std::vector<std::pair<std::string, std::string>> terms;
+  std::vector<std::pair<std::string, std::string>> agreements;
   /// Any bytes. Rank 0 gets those of all, and so do the others if they share.
   std::string note;
   bool sharesNotes = false;
@@ -72,8 +72,8 @@ public:
   virtual bool isLost() const = 0;
 
   /// Returns the notes by rank, or none to a process that does not get them.
-  virtual std::vector<std::string> meet(const Meeting &meeting) = 0;
-  /// Comes to the next meeting, whatever it is for, and makes it fail.
+  virtual std::vector<std::string> await(const Barrier &barrier) = 0;
+  /// Comes to the next barrier, whatever it is for, and makes it fail.
   /// Returns what to throw.
   [[nodiscard]] virtual JobError
   shareFailure(const std::string &problem,
@@ -87,7 +87,7 @@ protected:
   ~Job() = default;
 };
 
-/// Runs `work`, which must end with a meeting, so that a failure of one process
+/// Runs `work`, which must end with a barrier, so that a failure of one process
 /// is that of all. `job` may be null.
 auto failTogether(Job *job, const auto &work,
                   std::optional<Seconds> timeout = {}) {

@@ -3,7 +3,7 @@
 #ifndef SUFFUSE_LIB_API_BOUNDARY_H
 #define SUFFUSE_LIB_API_BOUNDARY_H
 
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 #include "suffuse/Compiler.h"
 #include "suffuse/c_api.h"
 

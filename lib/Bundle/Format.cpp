@@ -2,8 +2,8 @@
 
 #include "lib/Bundle/Format.h"
 
-#include "lib/Bundle/Fail.h"
-#include "lib/Bundle/Files.h"
+#include "lib/Support/Fail.h"
+#include "lib/Support/Files.h"
 #include "lib/Bundle/Processor.h"
 #include "lib/Bundle/Validate.h"
 

@@ -10,7 +10,7 @@
 #define SUFFUSE_LIB_BUNDLE_FORMAT_H
 
 #include "lib/Bundle/Bundle_generated.h"
-#include "lib/Bundle/Files.h"
+#include "lib/Support/Files.h"
 
 #include <cstdint>
 #include <memory>

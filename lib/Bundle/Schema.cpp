@@ -2,7 +2,7 @@
 
 #include "lib/Bundle/Schema.h"
 
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 
 #include <algorithm>
 #include <array>

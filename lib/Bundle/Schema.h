@@ -4,8 +4,8 @@
 #define SUFFUSE_LIB_BUNDLE_SCHEMA_H
 
 #include "lib/Bundle/Bundle_generated.h"
-#include "lib/Bundle/Limits.h"
-#include "lib/Bundle/Sharding.h"
+#include "lib/Support/Limits.h"
+#include "lib/Sharding/Sharding.h"
 #include "suffuse/Error.h"
 
 #include <memory>

@@ -2,7 +2,7 @@
 
 #include "lib/Bundle/Validate.h"
 
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 #include "lib/Bundle/Processor.h"
 #include "lib/Bundle/Schema.h"
 

@@ -1,7 +1,7 @@
 //===- Compiler.cpp - From IR text to a bundle ----------------------------===//
 
 #include "suffuse/Compiler.h"
-#include "lib/Bundle/Explain.h"
+#include "lib/Report/Explain.h"
 #include "lib/Bundle/Format.h"
 #include "lib/Bundle/Processor.h"
 #include "lib/Bundle/Validate.h"

@@ -1,7 +1,7 @@
 //===- DeepStack.cpp - Room for the compiler's recursion ------------------===//
 
 #include "lib/Compiler/DeepStack.h"
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 
 #include <cstring>
 #include <pthread.h>

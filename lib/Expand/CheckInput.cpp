@@ -1,7 +1,7 @@
 //===- CheckInput.cpp - Refuses what a user's program cannot contain ------===//
 
 #include "lib/Expand/CheckInput.h"
-#include "lib/Bundle/Limits.h"
+#include "lib/Support/Limits.h"
 #include "lib/Expand/Expand.h"
 #include "lib/Passes.h"
 

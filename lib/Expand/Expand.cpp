@@ -9,9 +9,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Expand/Expand.h"
-#include "lib/Expand/DiffusersSchedule.h"
-#include "lib/Expand/Loop.h"
-#include "lib/Expand/Scheduler.h"
+#include "lib/Expand/Sampling/DiffusersSchedule.h"
+#include "lib/Expand/Sampling/Loop.h"
+#include "lib/Expand/Sampling/Scheduler.h"
 #include "lib/Passes.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -78,7 +78,7 @@ private:
     auto timesteps = dyn_cast<sampler::TimestepsOp>(op);
     if (Value sigmas = timesteps ? timesteps.getSigmas() : Value()) {
       requireFalling(b, sigmas, "sigmas", 1, 0);
-      Term all(b, b.cast(sigmas, builder.getF64Type()));
+      Quantity all(b, b.cast(sigmas, builder.getF64Type()));
       require(b, all > 0, "the sigmas must leave out the final {}", all);
     }
     if (timesteps && isa<sampler::DiffusersAttr>(timesteps.getScheduler()))
@@ -97,7 +97,7 @@ private:
   }
 
   Value expand(sampler::FirstTimeOp op) {
-    Term first = readAtStart(b, op.getTimes(), [](TableBuilder &table) {
+    Quantity first = readAtStart(b, op.getTimes(), [](TableBuilder &table) {
       return table.getTime(table.step);
     });
     return b.spread(first.get(), shapeOf(op));
@@ -105,9 +105,9 @@ private:
 
   Value expand(sampler::ScheduleOp op) {
     using sampler::SchedulePart;
-    auto getEntry = [&](TableBuilder &table, Term index) -> Term {
+    auto getEntry = [&](TableBuilder &table, Quantity index) -> Quantity {
       if (!isa<sampler::DiffusersAttr>(op.getScheduler())) {
-        Term time = table.getTime(index);
+        Quantity time = table.getTime(index);
         if (op.getPart() == SchedulePart::Timesteps)
           return time;
         return {

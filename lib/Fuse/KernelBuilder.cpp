@@ -28,11 +28,11 @@ public:
       createKernel();
     for (Value member : group.members)
       sweepsBefore[member] = countSweepsBefore(member);
-    for (int64_t stage = 0; llvm::any_of(
+    for (int64_t sweeps = 0; llvm::any_of(
              group.members,
-             [&](Value member) { return sweepsBefore[member] >= stage; });
-         ++stage)
-      buildStage(stage);
+             [&](Value member) { return sweepsBefore[member] >= sweeps; });
+         ++sweeps)
+      buildAfterSweeps(sweeps);
     b.create<plan::YieldOp>();
     if (!group.product)
       collapseDims(kernel);
@@ -108,11 +108,11 @@ private:
     return count;
   }
 
-  /// Builds the members that have `stage` sweeps before them.
-  void buildStage(int64_t stage) {
+  /// Builds the members that have `sweeps` sweeps before them.
+  void buildAfterSweeps(int64_t sweeps) {
     SmallVector<Value> reductions, ofPoints, ofRows;
     for (Value member : group.members) {
-      if (sweepsBefore[member] != stage)
+      if (sweepsBefore[member] != sweeps)
         continue;
       if (isReduction(member))
         reductions.push_back(member);

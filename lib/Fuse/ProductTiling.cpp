@@ -8,7 +8,7 @@
 
 #include "lib/Fuse/ProductTiling.h"
 #include "dialects/Plan/Plan.h"
-#include "lib/Bundle/Limits.h"
+#include "lib/Support/Limits.h"
 
 #include <cmath>
 

@@ -1,10 +1,10 @@
-//===- SplitReductions.cpp - Long reductions, in stages -------------------===//
+//===- SplitReductions.cpp - Long reductions, in passes -------------------===//
 //
-// A first stage reduces the dimensions that are minor in memory, as many as one
-// sweep may cover, and so has many rows to share among threads. The stages
+// A first pass reduces the dimensions that are minor in memory, as many as one
+// sweep may cover, and so has many rows to share among threads. The passes
 // depend on the shape alone, so the thread count cannot change a sum.
 //
-// Whole dimensions are preferred, because the first stage then keeps its
+// Whole dimensions are preferred, because the first pass then keeps its
 // operand's shape and fuses with the producer.
 //
 //===----------------------------------------------------------------------===//
@@ -21,7 +21,7 @@ namespace suffuse {
 using namespace suffuse;
 using namespace suffuse::graph;
 
-/// The most points of one stage. Across rows each f32 sum has one accumulator
+/// The most points of one pass. Across rows each f32 sum has one accumulator
 /// and not a vector of them, so it must be shorter to be as accurate.
 static int64_t getStageLimit(Reduction kind, Value value,
                              ArrayRef<int64_t> dims) {
@@ -57,38 +57,38 @@ static Value cutDim(GraphBuilder &b, Value value, int64_t dim, int64_t limit,
   return value;
 }
 
-static Value reduceInStages(GraphBuilder &b, Reduction kind, Value value,
+static Value reduceInPasses(GraphBuilder &b, Reduction kind, Value value,
                             Dims dims) {
-  Dims stage;
+  Dims pass;
   int64_t points = 1, limit = getStageLimit(kind, value, dims);
   for (Dims order = plan::getOrder(value); int64_t dim : llvm::reverse(order)) {
     if (!llvm::is_contained(dims, dim))
       continue;
     if (points * shapeOf(value)[dim] <= limit) {
       points *= shapeOf(value)[dim];
-      stage.push_back(dim);
+      pass.push_back(dim);
       continue;
     }
-    // A very short stage would write nearly as much as it reads.
+    // A very short pass would write nearly as much as it reads.
     if (points < limit / 64) {
       value = cutDim(b, value, dim, limit / points, kind);
-      for (int64_t &other : llvm::concat<int64_t>(dims, stage))
+      for (int64_t &other : llvm::concat<int64_t>(dims, pass))
         other += other > dim;
       dims.push_back(dim + 1);
-      stage.push_back(dim + 1);
+      pass.push_back(dim + 1);
     }
     break;
   }
 
-  llvm::sort(stage);
-  Value reduced = b.reduce(kind, value, stage);
-  plan::setOrder(reduced, plan::dropDims(plan::getOrder(value), stage));
+  llvm::sort(pass);
+  Value reduced = b.reduce(kind, value, pass);
+  plan::setOrder(reduced, plan::dropDims(plan::getOrder(value), pass));
   Dims remaining;
-  for (auto [index, dim] : llvm::enumerate(otherDims(rankOf(value), stage)))
+  for (auto [index, dim] : llvm::enumerate(otherDims(rankOf(value), pass)))
     if (llvm::is_contained(dims, dim))
       remaining.push_back(index);
   return remaining.empty() ? reduced
-                           : reduceInStages(b, kind, reduced, remaining);
+                           : reduceInPasses(b, kind, reduced, remaining);
 }
 
 namespace {
@@ -99,7 +99,7 @@ struct SplitReductions
       if (countOf(op.getInput()) / countOf(op) <=
           getStageLimit(op.getKind(), op.getInput(), op.getDims()))
         return Value();
-      return reduceInStages(b, op.getKind(), op.getInput(), Dims(op.getDims()));
+      return reduceInPasses(b, op.getKind(), op.getInput(), Dims(op.getDims()));
     });
   }
 };

@@ -2,7 +2,7 @@
 //
 // The unit is a byte that the busiest rank sends over an ordinary link, which
 // is taken to move one byte for every 256 multiply-adds. At that price light
-// ops follow their data, and cuts are levelled only for heavy ones. A product
+// ops follow their data, and cuts are evened out only for heavy ones. A product
 // of data that the user split pays 16 times as much for what its busiest rank
 // does beyond one and a half shares, so that even a small model is not quietly
 // gathered. Latency, copies and memory only break ties, until the user gives
@@ -52,7 +52,7 @@ public:
   CostModel(const dist::MeshInfo &mesh, CostSettings settings,
             ArrayRef<Node> nodes);
 
-  /// The axes that the solver may split over of its own accord.
+  /// The axes that the search may split over of its own accord.
   Axes getUsableAxes() const;
 
   /// One run of an op: its work, and what it sends by itself.

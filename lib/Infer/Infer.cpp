@@ -1,7 +1,7 @@
 //===- Infer.cpp - Gives every tensor a layout ----------------------------===//
 //
 //  1. Copy what is free to compute for each use, so that it never travels.
-//  2. Describe the function as nodes (Problem.h), and let the solver choose.
+//  2. Describe the function as nodes (Problem.h), and let the search choose.
 //  3. Write the layouts into the types, with reshards wherever two differ.
 //
 // Reshards stand in the block that defines the value, so that they run no more
@@ -12,7 +12,7 @@
 
 #include "dialects/Dist/Require.h"
 #include "lib/Infer/Reasons.h"
-#include "lib/Infer/Solver.h"
+#include "lib/Infer/LayoutSearch.h"
 #include "lib/Infer/Strict.h"
 #include "lib/Passes.h"
 
@@ -160,7 +160,7 @@ struct Infer : suffuse::impl::InferPassBase<Infer> {
       // With nothing split, every rank would do all of the work.
       settings.isAuto = autoLayout || (!strict && !namesAnAxis(nodes, mesh));
       CostModel model(mesh, settings, nodes);
-      solveLayouts(nodes, model);
+      searchLayouts(nodes, model);
       writeTypes(nodes);
       isSound &= !strict || succeeded(checkStrictness(nodes, mesh));
       insertReshards(nodes, model);

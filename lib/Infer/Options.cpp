@@ -57,14 +57,14 @@ Choice Family::without(Choice choice, const Axes &axes) const {
     llvm::erase_if(kept, isDropped);
     partition = coarsen(mesh, partition, kept);
     if (factor.isContiguous && countSegments(partition) > 1)
-      partition = level(mesh, kept, factor.extent);
+      partition = splitEvenly(mesh, kept, factor.extent);
   }
   return choice;
 }
 
-Choice Family::levelled(Choice choice) const {
+Choice Family::makeEven(Choice choice) const {
   for (auto [factor, partition] : llvm::zip(rule.factors, choice.factors))
-    partition = level(mesh, partition.axes, factor.extent);
+    partition = splitEvenly(mesh, partition.axes, factor.extent);
   return choice;
 }
 
@@ -89,7 +89,7 @@ void Family::proposeMoves(Options &options, const Choice &choice,
       if (mesh.getSize(all) > maxRanksPerIndex * factor.extent)
         continue;
       Choice next = rest;
-      next.factors[index] = level(mesh, all, factor.extent);
+      next.factors[index] = splitEvenly(mesh, all, factor.extent);
       propose(options, next);
     }
   }
@@ -105,7 +105,7 @@ const Options &Family::follow(size_t tensor, Type offer) {
   for (Choice way :
        rule.adopt(mesh, rule.getReplicated(), rule.tensors[tensor], layout)) {
     propose(options, way);
-    propose(options, levelled(way));
+    propose(options, makeEven(way));
     if (Axes axes = rule.getAxes(way, Factor::Parallel); axes.size() > 1)
       for (int64_t axis : axes)
         propose(options, without(way, {axis}));
@@ -157,7 +157,7 @@ bool Family::mayGain(const Choice &choice, const RuleTensor &tensor,
   return false;
 }
 
-/// Gives such a stretch the cuts that the tensor has, or level ones if it has
+/// Gives such a stretch the cuts that the tensor has, or even ones if it has
 /// other axes.
 Choice Family::withSegment(Choice choice, const RuleTensor &tensor,
                            const Layout &layout) const {
@@ -171,7 +171,7 @@ Choice Family::withSegment(Choice choice, const RuleTensor &tensor,
     if (partition.axes.empty())
       continue;
     bool fits = split.axes == partition.axes && dist::tiles(split, extent);
-    Partition own = fits ? split : level(mesh, partition.axes, extent);
+    Partition own = fits ? split : splitEvenly(mesh, partition.axes, extent);
     for (auto [shard, part] : llvm::zip(partition.shards, own.shards)) {
       shard = intersect(shard, {{0, start}, {start + extent, factor.extent}});
       for (Interval interval : part)
@@ -220,10 +220,10 @@ const Option *Family::conform(const Option *option, const Option *pinned) {
   return conforming ? conforming : pinned;
 }
 
-const Options &Family::getAllLevel() {
+const Options &Family::getAllEven() {
   constexpr size_t maxChoices = 256;
-  if (!allLevel.empty())
-    return allLevel;
+  if (!allEven.empty())
+    return allEven;
   std::vector<Choice> choices = {rule.getReplicated()};
   for (int64_t axis : model.getUsableAxes()) {
     for (const Choice &choice : std::vector(choices)) {
@@ -234,12 +234,12 @@ const Options &Family::getAllLevel() {
           Axes axes = others;
           axes.insert(axes.begin() + place, axis);
           choices.emplace_back(choice).factors[index] =
-              level(mesh, axes, factor.extent);
+              splitEvenly(mesh, axes, factor.extent);
         }
       }
     }
   }
   for (const Choice &choice : choices)
-    propose(allLevel, choice);
-  return allLevel;
+    propose(allEven, choice);
+  return allEven;
 }

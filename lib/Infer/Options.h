@@ -49,8 +49,8 @@ public:
   const Options &vary(const Option *option);
   /// `option`, but with the splits that `pinned` has.
   const Option *conform(const Option *option, const Option *pinned);
-  /// Each way to give the usable axes to factors, with level cuts.
-  const Options &getAllLevel();
+  /// Each way to give the usable axes to factors, with even splits.
+  const Options &getAllEven();
 
 private:
   void propose(Options &options, const Choice &choice);
@@ -60,7 +60,7 @@ private:
   bool mayGain(const Choice &choice, const RuleTensor &tensor,
                const dist::Layout &layout) const;
   Choice without(Choice choice, const Axes &axes) const;
-  Choice levelled(Choice choice) const;
+  Choice makeEven(Choice choice) const;
   Choice withSegment(Choice choice, const RuleTensor &tensor,
                      const dist::Layout &layout) const;
 
@@ -72,7 +72,7 @@ private:
   DenseMap<std::pair<size_t, Type>, Options> followers, diversions;
   DenseMap<std::tuple<const Option *, size_t, Type>, Options> completions;
   DenseMap<const Option *, Options> variations;
-  Options allLevel;
+  Options allEven;
 };
 
 } // namespace suffuse

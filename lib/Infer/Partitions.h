@@ -10,7 +10,7 @@ namespace suffuse {
 using Axes = std::vector<int64_t>;
 
 /// The bounds of `torch.chunk` along `axes`.
-Partition level(const Mesh &mesh, const Axes &axes, int64_t extent);
+Partition splitEvenly(const Mesh &mesh, const Axes &axes, int64_t extent);
 
 /// Maps every interval, by a map that keeps their order.
 Partition mapIntervals(const Partition &partition,

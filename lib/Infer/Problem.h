@@ -26,7 +26,7 @@ struct Node {
   Rule rule;
   Role role = Op;
   /// The types of its operands and then its results, with their layouts. The
-  /// solver fills them in, unless the node is pinned.
+  /// search fills them in, unless the node is pinned.
   SmallVector<Type> types;
   /// Whether only the axes are pinned, and cuts that are as even will do.
   bool hasFreeCuts = false;

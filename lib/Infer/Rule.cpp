@@ -211,7 +211,7 @@ private:
     const Binding &binding = bindings.front();
     int64_t count = getExtent(binding);
     if (!dist::tiles(split, extent))
-      return level(mesh, split.axes, count);
+      return splitEvenly(mesh, split.axes, count);
     auto findIndex = [&](int64_t cut) -> int64_t {
       if (const graph::Window &window = binding.window; binding.table.empty())
         return llvm::divideCeilSigned(
@@ -284,7 +284,7 @@ SmallVector<Choice> Rule::adopt(const Mesh &mesh, const Choice &choice,
       return;
     way.factors[index] = coarsen(mesh, offered, axes);
     if (factor.isContiguous && countSegments(way.factors[index]) > 1)
-      way.factors[index] = level(mesh, axes, factor.extent);
+      way.factors[index] = splitEvenly(mesh, axes, factor.extent);
   };
 
   SmallVector<Choice> ways = {choice};

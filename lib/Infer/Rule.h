@@ -90,7 +90,7 @@ struct Rule {
   bool hasRoom(const Choice &choice, int64_t factor, int64_t axis) const;
 
   /// The ways to take over those splits of `layout` that `choice` has room for.
-  /// Cuts that cannot be kept are levelled.
+  /// Cuts that cannot be kept are evened out.
   SmallVector<Choice> adopt(const Mesh &mesh, const Choice &choice,
                             const RuleTensor &tensor,
                             const dist::Layout &layout) const;

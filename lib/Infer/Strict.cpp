@@ -22,12 +22,12 @@ bool suffuse::breaksStrictNorm(const Rule &rule, const Choice &choice) {
 }
 
 /// For each use that needs a sum to be finished, the use that finishes it.
-using Debts = DenseMap<OpOperand *, OpOperand *>;
+using PendingSums = DenseMap<OpOperand *, OpOperand *>;
 
 /// One call of the user's may be several ops, like a mean, or a product and its
-/// bias, and nothing can be written between those. So the debt passes to where
+/// bias, and nothing can be written between those. So the need passes to where
 /// the value leaves its line, and a constraint there settles it.
-static void passOn(OpOperand *use, Debts &debts) {
+static void passOn(OpOperand *use, PendingSums &sums) {
   SetVector<OpOperand *> pending;
   pending.insert(use);
   for (size_t i = 0; i < pending.size(); ++i) {
@@ -35,20 +35,20 @@ static void passOn(OpOperand *use, Debts &debts) {
     if (op->getLoc() != use->get().getLoc() || op->use_empty() ||
         isa<dist::ConstrainOp, graph::AttentionOp, graph::ConvOp,
             graph::MatmulOp, graph::NormOp>(op))
-      debts.try_emplace(pending[i], use);
+      sums.try_emplace(pending[i], use);
     else
       pending.insert_range(llvm::make_pointer_range(op->getUses()));
   }
 }
 
-static Debts findDebts(ArrayRef<Node> nodes, const dist::MeshInfo &mesh) {
-  Debts debts;
+static PendingSums findPendingSums(ArrayRef<Node> nodes, const dist::MeshInfo &mesh) {
+  PendingSums sums;
   for (const Node &node : nodes)
     for (auto [use, type] : llvm::zip(node.operands, node.types))
       if (Type own = use->get().getType();
           own != type && mesh.resolve(own).isPartial())
-        passOn(use, debts);
-  return debts;
+        passOn(use, sums);
+  return sums;
 }
 
 /// The axes of `layout`, as Python writes them.
@@ -71,7 +71,7 @@ static std::string spell(const Layout &layout, const Mesh &mesh) {
 static void suggest(InFlightDiagnostic &error, std::string_view subject,
                     Layout layout, Type element, const dist::MeshInfo &mesh) {
   for (auto [partition, extent] : llvm::zip(layout.dims, layout.shape))
-    partition = level(mesh, partition.axes, extent);
+    partition = splitEvenly(mesh, partition.axes, extent);
   layout.partialAxes.clear();
   layout.reduction = graph::Reduction::Sum;
   RankedTensorType type = mesh.getType(layout, element);
@@ -86,7 +86,7 @@ static void suggest(InFlightDiagnostic &error, std::string_view subject,
 }
 
 /// The first of the refusals that applies, in the order of docs/layouts.md.
-static LogicalResult checkNorm(graph::NormOp op, const Debts &debts,
+static LogicalResult checkNorm(graph::NormOp op, const PendingSums &sums,
                                const dist::MeshInfo &mesh) {
   auto refuse = [&](StringRef name, const std::string &cause, Value value,
                     const Layout &fix) -> LogicalResult {
@@ -108,9 +108,9 @@ static LogicalResult checkNorm(graph::NormOp op, const Debts &debts,
     whole.dims[dim] = Partition::whole(x.shape[dim]);
 
   for (OpOperand &use : op->getOpOperands()) {
-    if (!debts.contains(&use))
+    if (!sums.contains(&use))
       continue;
-    const Layout &terms = mesh.resolve(debts.at(&use)->get().getType());
+    const Layout &terms = mesh.resolve(sums.at(&use)->get().getType());
     return refuse("partial_input",
                   fmt::format("an operand of this norm is partial along {}",
                               nameAxes(mesh, terms.partialAxes)),
@@ -142,14 +142,14 @@ static LogicalResult checkNorm(graph::NormOp op, const Debts &debts,
 }
 
 /// Reports the first operand of `node` that needs a reshard.
-static LogicalResult checkOperands(const Node &node, const Debts &debts,
+static LogicalResult checkOperands(const Node &node, const PendingSums &sums,
                                    const dist::MeshInfo &mesh,
                                    DenseSet<Location> &reported) {
   for (auto [use, type] : llvm::zip(node.operands, node.types)) {
-    OpOperand &cause = *debts.lookup_or(use, use);
+    OpOperand &cause = *sums.lookup_or(use, use);
     const Layout &from = mesh.resolve(cause.get().getType());
     const Layout &to = mesh.resolve(type);
-    if (!debts.contains(use) && (from.isPartial() || !mustBeWritten(from, to)))
+    if (!sums.contains(use) && (from.isPartial() || !mustBeWritten(from, to)))
       continue;
     if (Location loc = locateReshard(cause, from);
         reported.insert(loc).second) {
@@ -170,7 +170,7 @@ static LogicalResult checkOperands(const Node &node, const Debts &debts,
 
 LogicalResult suffuse::checkStrictness(ArrayRef<Node> nodes,
                                        const dist::MeshInfo &mesh) {
-  Debts debts = findDebts(nodes, mesh);
+  PendingSums sums = findPendingSums(nodes, mesh);
   bool isSound = true;
   DenseSet<Location> reported;
   for (const Node &node : nodes) {
@@ -178,12 +178,12 @@ LogicalResult suffuse::checkStrictness(ArrayRef<Node> nodes,
       continue;
     Operation *op = node.operands[0]->getOwner();
     if (node.rule.isStrictNorm && !reported.contains(op->getLoc()) &&
-        failed(checkNorm(cast<graph::NormOp>(op), debts, mesh))) {
+        failed(checkNorm(cast<graph::NormOp>(op), sums, mesh))) {
       reported.insert(op->getLoc());
       isSound = false;
       continue;
     }
-    isSound &= succeeded(checkOperands(node, debts, mesh, reported));
+    isSound &= succeeded(checkOperands(node, sums, mesh, reported));
   }
   return success(isSound);
 }

@@ -17,8 +17,8 @@ using graph::GraphBuilder;
 
 namespace {
 /// One tensor of a move, with its terms stacked if it is partial.
-struct Cargo {
-  Cargo(Value from, Value to, const dist::MeshInfo &mesh)
+struct PackedTensor {
+  PackedTensor(Value from, Value to, const dist::MeshInfo &mesh)
       : shape(shapeOf(from)) {
     if (const dist::Layout &layout = mesh.resolve(from.getType());
         layout.isPartial())
@@ -53,12 +53,12 @@ struct Cargo {
 };
 } // namespace
 
-static SmallVector<Cargo, 2> getCargo(Operation *move,
+static SmallVector<PackedTensor, 2> getPackedTensors(Operation *move,
                                       const dist::MeshInfo &mesh) {
-  SmallVector<Cargo, 2> cargo;
+  SmallVector<PackedTensor, 2> packed;
   for (auto [from, to] : llvm::zip(move->getOperands(), move->getResults()))
-    cargo.emplace_back(from, to, mesh);
-  return cargo;
+    packed.emplace_back(from, to, mesh);
+  return packed;
 }
 
 Route suffuse::getMoveRoute(Operation *move, const dist::MeshInfo &mesh) {
@@ -69,8 +69,8 @@ Route suffuse::getMoveRoute(Operation *move, const dist::MeshInfo &mesh) {
   if (move->getNumOperands() > 1) {
     dist::Packing packing(mesh, source, target);
     int64_t width = 0;
-    for (const Cargo &cargo : getCargo(move, mesh))
-      width += cargo.getWidth();
+    for (const PackedTensor &packed : getPackedTensors(move, mesh))
+      width += packed.getWidth();
     from = packing.from;
     to = packing.to;
     for (Sharding *sharding : {&from, &to}) {
@@ -153,16 +153,16 @@ SmallVector<Value> suffuse::buildMove(GraphBuilder &b, RankView &view,
   if (parts.size() == 1) {
     parts[0] = buildExchange(b, view, route, parts[0]);
   } else {
-    SmallVector<Cargo, 2> cargo = getCargo(move, view.mesh);
+    SmallVector<PackedTensor, 2> packed = getPackedTensors(move, view.mesh);
     Value packed;
     if (parts[0]) {
-      for (auto [each, part] : llvm::zip(cargo, parts))
+      for (auto [each, part] : llvm::zip(packed, parts))
         part = each.pack(b, part);
       packed = b.concat(parts, rankOf(parts[0]) - 1);
     }
     packed = buildExchange(b, view, route, packed);
     int64_t offset = 0;
-    for (auto [each, part] : llvm::zip(cargo, parts)) {
+    for (auto [each, part] : llvm::zip(packed, parts)) {
       part = packed ? each.unpack(b, packed, offset) : Value();
       offset += each.getWidth();
     }

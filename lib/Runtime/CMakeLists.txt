@@ -6,7 +6,7 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 add_library(SuffuseRuntime STATIC
   CallChecks.cpp
   Comm/Messages.cpp
-  Comm/MpiNetwork.cpp
+  Comm/ProcessNetwork.cpp
   Comm/ThreadNetwork.cpp
   Cpu/CpuDevice.cpp
   Cpu/HostMemory.cpp
@@ -20,12 +20,12 @@ add_library(SuffuseRuntime STATIC
   Formats/Safetensors.cpp
   HostCode.cpp
   LocalRanks.cpp
-  Mpi/Chair.cpp
+  Mpi/Coordinator.cpp
   Mpi/Launch.cpp
   Mpi/Mailbox.cpp
-  Mpi/Meetings.cpp
+  Mpi/BarrierProtocol.cpp
   Mpi/MpiApi.cpp
-  Mpi/MpiJob.cpp
+  Mpi/ProcessGroup.cpp
   Mpi/PortTraffic.cpp
   Mpi/Requests.cpp
   Mpi/Transfers.cpp
@@ -37,7 +37,7 @@ add_library(SuffuseRuntime STATIC
   SharedLibrary.cpp
   Stretches.cpp
   StridedCopy.cpp
-  Terms.cpp
+  Agreements.cpp
   Timeline.cpp
   Weights.cpp)
 suffuse_precompile_standard(SuffuseRuntime <flatbuffers/flatbuffers.h>)
@@ -68,7 +68,7 @@ if(CUDAToolkit_FOUND AND CUDNN_INCLUDE_DIR AND NCCL_INCLUDE_DIR)
     Cuda/CudaTarget.cpp
     Cuda/Cudnn.cpp
     Cuda/Gpu.cpp
-    Cuda/GpuLoan.cpp
+    Cuda/BorrowedGpuMemory.cpp
     Cuda/Libraries.cpp
     Cuda/StepGraphs.cpp)
 else()

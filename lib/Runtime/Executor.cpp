@@ -2,8 +2,8 @@
 
 #include "lib/Runtime/Executor.h"
 
-#include "lib/Bundle/Fail.h"
-#include "lib/Runtime/Stretches.h"
+#include "lib/Support/Fail.h"
+#include "lib/Runtime/ReplaySegments.h"
 
 #include <fmt/ranges.h>
 
@@ -228,13 +228,13 @@ Executor::Action Executor::resolve(const fb::FirstRowsT &first) {
 Executor::Block Executor::resolveStep(const fb::LoopT &loop) {
   std::vector<int64_t> columns = findBranchColumns(bundle, loop.table_index);
   Block block;
-  for (auto [instructions, isReplayable] : findStretches(loop.body)) {
+  for (auto [instructions, isReplayable] : findReplaySegments(loop.body)) {
     Action body = [this, part = resolveAll(instructions)] { runBlock(part); };
     if (!isReplayable || isPipelined(bundle)) {
       block.push_back(std::move(body));
       continue;
     }
-    StepKey key{.loop = stretchCount++,
+    StepKey key{.loop = segmentCount++,
                 .branches = std::vector<bool>(columns.size())};
     block.emplace_back([this, body = std::move(body), columns, key]() mutable {
       if (isObserved())

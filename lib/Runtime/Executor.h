@@ -111,7 +111,7 @@ private:
   // While resolving.
   bool isResolvingPrepare = false, isInBranch = false;
   std::vector<int64_t> enclosingTables;
-  int64_t stretchCount = 0;
+  int64_t segmentCount = 0;
 
   // While running.
   /// For each exchange.

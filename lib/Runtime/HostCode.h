@@ -3,7 +3,7 @@
 #ifndef SUFFUSE_LIB_RUNTIME_HOSTCODE_H
 #define SUFFUSE_LIB_RUNTIME_HOSTCODE_H
 
-#include "lib/Bundle/Files.h"
+#include "lib/Support/Files.h"
 
 #include <string>
 

@@ -2,8 +2,8 @@
 
 #include "lib/Runtime/LocalRanks.h"
 
-#include "lib/Bundle/Fail.h"
-#include "lib/Runtime/Comm/MpiNetwork.h"
+#include "lib/Support/Fail.h"
+#include "lib/Runtime/Job/ProcessNetwork.h"
 #include "lib/Runtime/Comm/ThreadNetwork.h"
 #include "lib/Runtime/Cpu/CpuDevice.h"
 #include "lib/Runtime/Cpu/MemoryCheck.h"
@@ -32,7 +32,7 @@ static int64_t chooseThreads(const LoadOptions &options, int64_t rankCount,
 }
 
 LocalRanks::LocalRanks(const fb::BundleT &bundle, const LoadOptions &options,
-                       MpiJob *job)
+                       ProcessGroup *job)
     : bundle(bundle), job(job), firstRank(job ? job->getRank() : 0),
       count(job ? 1 : std::ssize(bundle.ranks)),
       coreSharers(job ? job->getCoreSharers() : count),
@@ -65,7 +65,7 @@ Target LocalRanks::openTarget(const LoadOptions &options) const {
             takeShareOfCores(rank - firstRank, count, threadsEach);
             return makeCpuDevice(bundle, hostCode, threadsEach);
           },
-          job ? makeMpiNetwork(bundle, *job, /*isHostMemory=*/true, maySpin)
+          job ? makeProcessNetwork(bundle, *job, /*isHostMemory=*/true, maySpin)
               : std::make_unique<ThreadNetwork>(bundle, maySpin)};
 }
 
@@ -121,12 +121,12 @@ void LocalRanks::prepare(WeightReader &weights) {
 
 std::vector<std::byte> LocalRanks::copyToHost(const InputTensor &tensor) {
   std::vector<std::byte> bytes(tensor.bytes.size());
-  std::unique_ptr<Loan> loan = target.borrow(std::vector{tensor});
+  std::unique_ptr<BorrowedMemory> borrowed = target.borrow(std::vector{tensor});
   threads.run([&](int64_t index, const auto &) {
     if (index != 0)
       return;
     Device &device = *ranks.front()->device;
-    loan->await(device);
+    borrowed->await(device);
     device.copy(bytes.data(), tensor.bytes.data(), StridedCopy(bytes.size()));
     device.synchronize();
   });
@@ -197,16 +197,16 @@ std::vector<RankCounters> LocalRanks::run(std::span<const InputTensor> inputs,
 
   std::vector<RankCounters> counters(count);
   std::vector<InputTensor> onGpus = findGpuTensors(call);
-  std::unique_ptr<Loan> loan;
+  std::unique_ptr<BorrowedMemory> borrowed;
   try {
     watch();
     openNetwork();
     if (!onGpus.empty())
-      loan = target.borrow(onGpus);
+      borrowed = target.borrow(onGpus);
     threads.run(
         [&](int64_t index, const std::stop_token &stop) {
-          if (loan)
-            loan->await(*ranks[index]->device);
+          if (borrowed)
+            borrowed->await(*ranks[index]->device);
           Timeline timeline(origin);
           Call own = call;
           own.timeline = options.traces ? &timeline : nullptr;

@@ -4,7 +4,7 @@
 #define SUFFUSE_LIB_RUNTIME_LOCALRANKS_H
 
 #include "lib/Runtime/Executor.h"
-#include "lib/Runtime/Mpi/PortTraffic.h"
+#include "lib/Runtime/Job/PortTraffic.h"
 #include "lib/Runtime/RankThreads.h"
 #include "lib/Runtime/Target.h"
 
@@ -23,7 +23,7 @@ class LocalRanks {
 public:
   /// `job` may be null.
   LocalRanks(const fb::BundleT &bundle, const LoadOptions &options,
-             MpiJob *job);
+             ProcessGroup *job);
   ~LocalRanks();
 
   bool takesGpuTensors() const { return target.borrow != nullptr; }
@@ -58,7 +58,7 @@ private:
   RankCounters runRank(int64_t index, Call call, const std::stop_token &stop);
 
   const fb::BundleT &bundle;
-  MpiJob *job;
+  ProcessGroup *job;
   int64_t firstRank, count;
   /// The ranks that share this process's cores, and the threads of each.
   int64_t coreSharers, threadsEach;

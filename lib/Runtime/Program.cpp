@@ -1,6 +1,6 @@
 //===- Program.cpp - The public interface ---------------------------------===//
 //
-// In a job, each operation lies between two meetings of all processes. At the
+// In a job, each operation lies between two barriers of all processes. At the
 // first they compare what they were given, so that none starts unless all can.
 // At the second they learn that all have succeeded.
 //
@@ -8,13 +8,13 @@
 
 #include "suffuse/Runtime.h"
 
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 #include "lib/Bundle/Format.h"
-#include "lib/Bundle/Report.h"
+#include "lib/Report/Report.h"
 #include "lib/Runtime/CallChecks.h"
 #include "lib/Runtime/LocalRanks.h"
 #include "lib/Runtime/Parts.h"
-#include "lib/Runtime/Terms.h"
+#include "lib/Runtime/Job/Agreements.h"
 #include "lib/Runtime/Weights.h"
 
 #include <cstring>
@@ -117,7 +117,7 @@ private:
 } // namespace
 
 struct Program::Impl {
-  explicit Impl(Job *job) : job(static_cast<MpiJob *>(job)) {}
+  explicit Impl(Job *job) : job(static_cast<ProcessGroup *>(job)) {}
 
   bool isForked() const { return getpid() != owner; }
 
@@ -131,11 +131,11 @@ struct Program::Impl {
   }
 
   /// Waits for the other processes, if there are any.
-  std::vector<std::string> meet(Meeting meeting) const {
+  std::vector<std::string> await(Barrier barrier) const {
     if (!job)
       return {};
-    meeting.terms.emplace(meeting.terms.begin(), "the program", identity);
-    return job->meet(meeting);
+    barrier.terms.emplace(barrier.terms.begin(), "the program", identity);
+    return job->await(barrier);
   }
 
   void load(std::unique_ptr<fb::BundleT> decoded,
@@ -143,7 +143,7 @@ struct Program::Impl {
     bundle = std::move(decoded);
     if (job) {
       std::string hash = hashBytes(std::as_bytes(bytes));
-      job->meet({"load a bundle", {{"the bundle's hash", hash}}});
+      job->await({"load a bundle", {{"the bundle's hash", hash}}});
       identity = fmt::format("#{} ({})", job->countProgram(), hash);
       if (size_t count = bundle->ranks.size(); count != job->getSize())
         fail("the bundle has {} rank{}, but {} processes were started; start "
@@ -166,7 +166,7 @@ struct Program::Impl {
     }
     if (weights.empty())
       prepare(readWeights({}));
-    meet({"finish loading a bundle"});
+    await({"finish loading a bundle"});
   }
 
   WeightReader readWeights(const Checkpoint &checkpoint) const {
@@ -175,22 +175,22 @@ struct Program::Impl {
 
   void prepare(WeightReader reader) {
     if (job)
-      meet({"load weights", listWeightTerms(*bundle, reader)});
+      await({"load weights", listWeightAgreements(*bundle, reader)});
     isPrepared = false;
     ranks->prepare(reader);
-    meet({"finish loading weights"});
+    await({"finish loading weights"});
     isPrepared = true;
   }
 
   /// Covers all that other processes hold too.
-  Terms hashInput(size_t index, InputTensor input) {
+  Agreements hashInput(size_t index, InputTensor input) {
     if (input.holding == Holding::Root ||
         (input.holding == Holding::Part && sharedBoxes[index].empty()))
       return {};
     std::vector<std::byte> copy;
     if (input.gpu)
       input.bytes = copy = ranks->copyToHost(input);
-    return listInputTerms(*bundle->inputs[index], input,
+    return listInputAgreements(*bundle->inputs[index], input,
                           signature.inputParts[index], sharedBoxes[index]);
   }
 
@@ -207,17 +207,17 @@ struct Program::Impl {
     if (!job)
       return ranks->run(markWhole(inputs), markWhole(outputs), options);
 
-    Terms terms = listCallTerms(*bundle, inputs, outputs, options);
+    Agreements terms = listCallAgreements(*bundle, inputs, outputs, options);
     for (size_t i = 0; i < inputs.size(); ++i)
       std::ranges::move(hashInput(i, inputs[i]), std::back_inserter(terms));
-    meet({.purpose = "start a call",
+    await({.purpose = "start a call",
           .terms = std::move(terms),
           .timeout = options.timeout});
     RankCounters own = std::move(ranks->run(inputs, outputs, options).front());
     std::vector<std::string> notes;
     try {
       // A rank may finish long before the others, whose own waits have limits.
-      notes = meet({.purpose = "finish a call",
+      notes = await({.purpose = "finish a call",
                     .note = encodeCounters(own),
                     .timeout = options.timeout,
                     .isPatient = true});
@@ -231,7 +231,7 @@ struct Program::Impl {
     return counters;
   }
 
-  MpiJob *job;
+  ProcessGroup *job;
   pid_t owner = getpid();
   /// Tells the job's programs apart, even those of one bundle.
   std::string identity;

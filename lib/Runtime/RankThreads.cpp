@@ -2,7 +2,7 @@
 
 #include "lib/Runtime/RankThreads.h"
 
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 
 #include <utility>
 

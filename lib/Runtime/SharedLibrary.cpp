@@ -2,7 +2,7 @@
 
 #include "lib/Runtime/SharedLibrary.h"
 
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 
 #include <dlfcn.h>
 

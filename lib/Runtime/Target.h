@@ -10,9 +10,9 @@
 namespace suffuse::runtime {
 
 /// Lets the ranks use the caller's GPU memory for as long as it lives.
-class Loan {
+class BorrowedMemory {
 public:
-  virtual ~Loan() = default;
+  virtual ~BorrowedMemory() = default;
   /// Orders what `device` is given from now on after the caller's work.
   virtual void await(Device &device) const = 0;
 };
@@ -23,7 +23,7 @@ struct Target {
   std::unique_ptr<Network> network;
   /// Called on the caller's thread, with the tensors that are on GPUs. Empty
   /// for a target that takes none.
-  std::function<std::unique_ptr<Loan>(std::span<const InputTensor>)> borrow;
+  std::function<std::unique_ptr<BorrowedMemory>(std::span<const InputTensor>)> borrow;
 };
 
 } // namespace suffuse::runtime

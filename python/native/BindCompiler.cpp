@@ -1,6 +1,6 @@
 //===- BindCompiler.cpp - The compiler, for Python ------------------------===//
 
-#include "lib/Bundle/Units.h"
+#include "lib/Support/Units.h"
 #include "python/native/Bindings.h"
 #include "suffuse/Compiler.h"
 

@@ -1,8 +1,8 @@
 //===- BindFiles.cpp - Bundles and checkpoints, without running them ------===//
 
-#include "lib/Bundle/Explain.h"
-#include "lib/Bundle/FileNames.h"
-#include "lib/Bundle/Files.h"
+#include "lib/Report/Explain.h"
+#include "lib/Support/FileNames.h"
+#include "lib/Support/Files.h"
 #include "lib/Bundle/Format.h"
 #include "lib/Runtime/Formats/Safetensors.h"
 #include "lib/Runtime/Instructions.h"

@@ -49,7 +49,7 @@ void bindJob(nb::module_ &module) {
           [](JobHandle self, const std::string &purpose,
              const std::string &note, double timeout) {
             return self.job
-                ->meet({.purpose = purpose,
+                ->await({.purpose = purpose,
                         .note = note,
                         .sharesNotes = true,
                         .timeout = Seconds(timeout)})

@@ -1,6 +1,6 @@
 //===- BindRuntime.cpp - A running program, for Python --------------------===//
 
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 #include "lib/Runtime/Formats/Safetensors.h"
 #include "python/native/Bindings.h"
 #include "suffuse/Runtime.h"

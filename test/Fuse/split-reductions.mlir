@@ -7,10 +7,10 @@ func.func @one_sweep_is_left_alone(%x: tensor<3x16384xf32>) -> tensor<3xf32> {
   return %y : tensor<3xf32>
 }
 
-// CHECK-LABEL: func @whole_dimensions_are_stages(
+// CHECK-LABEL: func @whole_dimensions_are_passes(
 // CHECK: %[[ROWS:.+]] = graph.reduce sum %arg0 dims [1]
 // CHECK: graph.reduce sum %[[ROWS]] dims [0]
-func.func @whole_dimensions_are_stages(%x: tensor<67x257xf32>) -> tensor<f32> {
+func.func @whole_dimensions_are_passes(%x: tensor<67x257xf32>) -> tensor<f32> {
   %y = graph.reduce sum %x dims [0, 1] : tensor<67x257xf32> -> tensor<f32>
   return %y : tensor<f32>
 }

@@ -1,6 +1,6 @@
 //===- FuzzBundle.cpp - Loads and describes any payload -------------------===//
 
-#include "lib/Bundle/Explain.h"
+#include "lib/Report/Explain.h"
 #include "lib/Bundle/Format.h"
 #include "test/fuzz/Fuzz.h"
 

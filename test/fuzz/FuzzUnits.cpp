@@ -1,6 +1,6 @@
 //===- FuzzUnits.cpp - Reads any text as each kind of quantity ------------===//
 
-#include "lib/Bundle/Units.h"
+#include "lib/Support/Units.h"
 #include "test/fuzz/Fuzz.h"
 
 using namespace suffuse;

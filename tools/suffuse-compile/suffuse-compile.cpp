@@ -1,9 +1,9 @@
 //===- suffuse-compile.cpp - Compiles IR to a bundle ----------------------===//
 
-#include "lib/Bundle/Fail.h"
-#include "lib/Bundle/FileNames.h"
-#include "lib/Bundle/Files.h"
-#include "lib/Bundle/Units.h"
+#include "lib/Support/Fail.h"
+#include "lib/Support/FileNames.h"
+#include "lib/Support/Files.h"
+#include "lib/Support/Units.h"
 #include "suffuse/Compiler.h"
 
 #include <CLI/CLI.hpp>

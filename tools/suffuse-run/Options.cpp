@@ -2,9 +2,9 @@
 
 #include "tools/suffuse-run/Options.h"
 
-#include "lib/Bundle/Fail.h"
-#include "lib/Bundle/Limits.h"
-#include "lib/Bundle/Units.h"
+#include "lib/Support/Fail.h"
+#include "lib/Support/Limits.h"
+#include "lib/Support/Units.h"
 
 #include <CLI/CLI.hpp>
 

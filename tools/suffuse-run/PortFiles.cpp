@@ -2,7 +2,7 @@
 
 #include "tools/suffuse-run/PortFiles.h"
 
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 #include "lib/Runtime/Formats/Tensor.h"
 
 #include <fmt/ranges.h>

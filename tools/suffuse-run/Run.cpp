@@ -2,7 +2,7 @@
 
 #include "tools/suffuse-run/Run.h"
 
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 #include "tools/suffuse-run/Preview.h"
 #include "tools/suffuse-run/ProgressBar.h"
 #include "tools/suffuse-run/TensorFiles.h"
@@ -109,10 +109,10 @@ static void runOneProcess(const Options &options,
     fail("interrupted");
   Job *job = options.load.job;
   if (job)
-    job->meet({"give the results their names"});
+    job->await({"give the results their names"});
   destinations.commit();
   if (job)
-    job->meet({"end the run"});
+    job->await({"end the run"});
 }
 
 void runFromFiles(const Options &options,

@@ -2,8 +2,8 @@
 
 #include "tools/suffuse-run/TensorFiles.h"
 
-#include "lib/Bundle/Fail.h"
-#include "lib/Bundle/FileNames.h"
+#include "lib/Support/Fail.h"
+#include "lib/Support/FileNames.h"
 #include "lib/Runtime/Formats/Npy.h"
 #include "lib/Runtime/Parts.h"
 
@@ -74,7 +74,7 @@ std::string Destinations::share(const std::string &purpose,
                                 std::string note) const {
   if (Job *job = options.load.job)
     return job
-        ->meet(
+        ->await(
             {.purpose = purpose, .note = std::move(note), .sharesNotes = true})
         .front();
   return note;

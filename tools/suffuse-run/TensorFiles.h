@@ -3,7 +3,7 @@
 #ifndef SUFFUSE_TOOLS_SUFFUSE_RUN_TENSORFILES_H
 #define SUFFUSE_TOOLS_SUFFUSE_RUN_TENSORFILES_H
 
-#include "lib/Bundle/Files.h"
+#include "lib/Support/Files.h"
 #include "tools/suffuse-run/Options.h"
 #include "tools/suffuse-run/PortFiles.h"
 

@@ -7,7 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Bundle/Limits.h"
+#include "lib/Support/Limits.h"
 #include "lib/Emit/Attention.h"
 #include "lib/Emit/LaneEmitter.h"
 

@@ -114,7 +114,7 @@ private:
 
   /// Copies a part to `shared`, if there is any, in the widest accesses that
   /// are aligned. Returns where to read it after the next barrier.
-  Part stage(const Part &part, const std::optional<Matrix> &shared) {
+  Part copyToShared(const Part &part, const std::optional<Matrix> &shared) {
     if (!shared)
       return part;
     const Matrix &source = part.matrix;
@@ -232,15 +232,15 @@ private:
     Expr end = getKeyEnd(head, firstRow, rows), zero = getInteger(0);
     auto sharedKeys = reserve(head.key, keysOfBlock, head.key.columns);
     auto sharedValues = reserve(head.value, keysOfBlock, columns);
-    Part query = stage({head.query, firstRow, zero},
+    Part query = copyToShared({head.query, firstRow, zero},
                        reserve(head.query, rows, head.query.columns));
     return emitFor(
         getInteger(0), end, keysOfBlock, state, [&](Expr first, Exprs next) {
           MutableArrayRef<Expr> totals(&next[count], 2),
               largest(&next[count + 2], 2);
           gpu::BarrierOp::create(b);
-          Part keys = stage({head.key, first, zero}, sharedKeys);
-          Part values = stage({head.value, first, firstColumn}, sharedValues);
+          Part keys = copyToShared({head.key, first, zero}, sharedKeys);
+          Part values = copyToShared({head.value, first, firstColumn}, sharedValues);
           gpu::BarrierOp::create(b);
           Exprs weights = multiplyKeys(query, keys);
           Exprs best(largest.begin(), largest.end());

@@ -1,6 +1,6 @@
 //===- Link.cpp - Links host code without leaving the process -------------===//
 
-#include "lib/Bundle/Files.h"
+#include "lib/Support/Files.h"
 #include "lib/Emit/Host/Host.h"
 #include "lib/Emit/ScratchFile.h"
 

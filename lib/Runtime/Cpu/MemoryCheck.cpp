@@ -2,7 +2,7 @@
 
 #include "lib/Runtime/Cpu/MemoryCheck.h"
 
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 
 #include <sys/sysinfo.h>
 

@@ -2,7 +2,7 @@
 
 #include "lib/Runtime/Cpu/OneDnn.h"
 
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 #include "lib/Runtime/Cpu/HostMemory.h"
 
 #include <oneapi/dnnl/dnnl.hpp>

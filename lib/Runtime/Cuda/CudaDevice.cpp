@@ -2,7 +2,7 @@
 
 #include "lib/Runtime/Cuda/CudaDevice.h"
 
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 #include "lib/Bundle/Processor.h"
 #include "lib/Runtime/IgnoreFailure.h"
 #include "lib/Runtime/Instructions.h"

@@ -2,13 +2,13 @@
 
 #include "lib/Runtime/Cuda/CudaTarget.h"
 
-#include "lib/Bundle/Fail.h"
-#include "lib/Runtime/Comm/MpiNetwork.h"
-#include "lib/Runtime/Comm/NcclNetwork.h"
+#include "lib/Support/Fail.h"
+#include "lib/Runtime/Job/ProcessNetwork.h"
+#include "lib/Runtime/Cuda/NcclNetwork.h"
 #include "lib/Runtime/Comm/ThreadNetwork.h"
 #include "lib/Runtime/Cuda/CudaDevice.h"
-#include "lib/Runtime/Cuda/GpuLoan.h"
-#include "lib/Runtime/Mpi/MpiJob.h"
+#include "lib/Runtime/Cuda/BorrowedGpuMemory.h"
+#include "lib/Runtime/Job/ProcessGroup.h"
 
 namespace suffuse::runtime {
 
@@ -62,7 +62,7 @@ static bool hasRepeats(const auto &list) {
 }
 
 Target openCudaTarget(const fb::BundleT &bundle, std::span<const int64_t> gpus,
-                      MpiJob *job, bool maySpin) {
+                      ProcessGroup *job, bool maySpin) {
   int count = countGpus();
   std::vector<int> ordinals = assignGpus(std::ssize(bundle.ranks), gpus, count);
   // NCCL refuses two ranks on one GPU.
@@ -70,7 +70,7 @@ Target openCudaTarget(const fb::BundleT &bundle, std::span<const int64_t> gpus,
   if (job) {
     int ordinal = ordinals[job->getRank()] = ordinals[job->getLocalRank()];
     isShared = hasRepeats(
-        job->meet({.purpose = "choose a GPU",
+        job->await({.purpose = "choose a GPU",
                    .note = job->getHost() + ' ' + identifyGpu(ordinal),
                    .sharesNotes = true}));
   }
@@ -88,7 +88,7 @@ Target openCudaTarget(const fb::BundleT &bundle, std::span<const int64_t> gpus,
   };
   if (job && isShared)
     target.network =
-        makeMpiNetwork(bundle, *job, /*isHostMemory=*/false, maySpin);
+        makeProcessNetwork(bundle, *job, /*isHostMemory=*/false, maySpin);
   else if (job)
     target.network = makeNcclJobNetwork(bundle, *job, maySpin);
   else if (isShared)

@@ -7,13 +7,13 @@
 
 namespace suffuse::runtime {
 
-class MpiJob;
+class ProcessGroup;
 
 /// The r-th rank of a host uses `gpus[r mod size]`. An empty list stands for
 /// all GPUs. `job` is null for ranks in threads. `maySpin` says that every
 /// rank's thread has a core to itself.
 Target openCudaTarget(const fb::BundleT &bundle, std::span<const int64_t> gpus,
-                      MpiJob *job, bool maySpin);
+                      ProcessGroup *job, bool maySpin);
 
 } // namespace suffuse::runtime
 

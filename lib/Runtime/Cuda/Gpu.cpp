@@ -2,7 +2,7 @@
 
 #include "lib/Runtime/Cuda/Gpu.h"
 
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 
 #include <bit>
 #include <thread>

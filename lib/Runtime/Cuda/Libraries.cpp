@@ -2,7 +2,7 @@
 
 #include "lib/Runtime/Cuda/Libraries.h"
 
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 
 namespace suffuse::runtime {
 

@@ -21,14 +21,14 @@ void StepGraphs::runStep(const StepKey &key,
 }
 
 void StepGraphs::submit(const std::function<void()> &enqueue,
-                        const Escort &escort) {
-  if (capturedEscorts) {
-    capturedEscorts->push_back(escort);
+                        const LaunchHooks &each) {
+  if (capturedHooks) {
+    capturedHooks->push_back(each);
     return enqueue();
   }
-  escort.before();
+  each.before();
   enqueue();
-  escort.after();
+  each.after();
 }
 
 void StepGraphs::clear() {
@@ -41,18 +41,18 @@ StepGraphs::Graph StepGraphs::capture(const std::function<void()> &body) {
   // The default mode would restrict the threads of the other ranks too.
   gpu.call(driver.cuStreamBeginCapture, gpu.getStream(),
            CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-  capturedEscorts.emplace();
+  capturedHooks.emplace();
   CUgraph captured = nullptr;
   try {
     body();
     gpu.call(driver.cuStreamEndCapture, gpu.getStream(), &captured);
   } catch (...) {
-    capturedEscorts.reset();
+    capturedHooks.reset();
     discardCapture();
     throw;
   }
   Owned<CUgraph> owner(captured, driver.cuGraphDestroy.address);
-  Graph graph{.escorts = *std::exchange(capturedEscorts, std::nullopt)};
+  Graph graph{.hooks = *std::exchange(capturedHooks, std::nullopt)};
   graph.executable = gpu.create(driver.cuGraphInstantiateWithFlags,
                                 driver.cuGraphExecDestroy, captured, 0);
   return graph;
@@ -77,13 +77,13 @@ void StepGraphs::discardCapture() const {
 
 void StepGraphs::launch(const Graph &graph) const {
   // The graph's exchanges must follow any that began before the loop.
-  if (!graph.escorts.empty())
+  if (!graph.hooks.empty())
     gpu.order(gpu.getSideStream(), gpu.getStream());
-  for (const Escort &escort : graph.escorts)
-    escort.before();
+  for (const LaunchHooks &each : graph.hooks)
+    each.before();
   gpu.call(gpu.driver.cuGraphLaunch, graph.executable.get(), gpu.getStream());
-  for (const Escort &escort : graph.escorts)
-    escort.after();
+  for (const LaunchHooks &each : graph.hooks)
+    each.after();
 }
 
 } // namespace suffuse::runtime

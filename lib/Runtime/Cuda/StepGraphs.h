@@ -18,23 +18,23 @@ namespace suffuse::runtime {
 class StepGraphs {
 public:
   /// What the host must do each time that some work is handed to the GPU.
-  struct Escort {
+  struct LaunchHooks {
     std::function<void()> before, after;
   };
 
   explicit StepGraphs(const Gpu &gpu) : gpu(gpu) {}
 
   void runStep(const StepKey &key, const std::function<void()> &body);
-  /// Calls `enqueue` between the two halves of `escort`. In a capture, they
+  /// Calls `enqueue` between the two halves of `each`. In a capture, they
   /// surround every launch of the graph instead.
-  void submit(const std::function<void()> &enqueue, const Escort &escort);
+  void submit(const std::function<void()> &enqueue, const LaunchHooks &each);
   /// Forgets every step. A launch that is under way goes on.
   void clear();
 
 private:
   struct Graph {
     Owned<CUgraphExec> executable;
-    std::vector<Escort> escorts;
+    std::vector<LaunchHooks> hooks;
   };
 
   Graph capture(const std::function<void()> &body);
@@ -46,7 +46,7 @@ private:
   std::set<StepKey> warmSteps;
   std::map<StepKey, Graph> graphs;
   /// Engaged during a capture.
-  std::optional<std::vector<Escort>> capturedEscorts;
+  std::optional<std::vector<LaunchHooks>> capturedHooks;
 };
 
 } // namespace suffuse::runtime

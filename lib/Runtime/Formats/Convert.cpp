@@ -2,7 +2,7 @@
 
 #include "lib/Runtime/Formats/Convert.h"
 
-#include "lib/Bundle/Fail.h"
+#include "lib/Support/Fail.h"
 
 #include <algorithm>
 #include <bit>

@@ -7,8 +7,8 @@
 
 #include "lib/Runtime/Formats/Npy.h"
 
-#include "lib/Bundle/Fail.h"
-#include "lib/Bundle/Files.h"
+#include "lib/Support/Fail.h"
+#include "lib/Support/Files.h"
 #include "lib/Runtime/Formats/Convert.h"
 #include "lib/Runtime/Parts.h"
 #include "lib/Runtime/StridedCopy.h"

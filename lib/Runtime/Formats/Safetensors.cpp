@@ -6,8 +6,8 @@
 
 #include "lib/Runtime/Formats/Safetensors.h"
 
-#include "lib/Bundle/Fail.h"
-#include "lib/Bundle/Files.h"
+#include "lib/Support/Fail.h"
+#include "lib/Support/Files.h"
 
 #include <nlohmann/json.hpp>
 

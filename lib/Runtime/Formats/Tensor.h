@@ -3,7 +3,7 @@
 #ifndef SUFFUSE_LIB_RUNTIME_FORMATS_TENSOR_H
 #define SUFFUSE_LIB_RUNTIME_FORMATS_TENSOR_H
 
-#include "lib/Bundle/Files.h"
+#include "lib/Support/Files.h"
 #include "lib/Bundle/Schema.h"
 #include "suffuse/Runtime.h"
 

@@ -1,6 +1,6 @@
-//===- OptimalityTest.cpp - The solver's plan against all level plans -----===//
+//===- OptimalityTest.cpp - The search's plan against all even plans ------===//
 
-#include "lib/Infer/Solver.h"
+#include "lib/Infer/LayoutSearch.h"
 #include "test/unit/Infer/RandomProgram.h"
 
 #include "mlir/Parser/Parser.h"
@@ -30,7 +30,7 @@ static void listChoices(const Rule &rule, const Mesh &mesh,
       Axes all = choice.factors[index].axes;
       all.insert(std::next(all.begin(), static_cast<int64_t>(at)),
                  axes.front());
-      next.factors[index] = level(mesh, all, factor.extent);
+      next.factors[index] = splitEvenly(mesh, all, factor.extent);
       listChoices(rule, mesh, axes.drop_front(), next, choices);
     }
   }
@@ -47,7 +47,7 @@ public:
     std::ranges::sort(vertices, {}, &Vertex::node);
   }
 
-  /// The least cost of any level plan, or `bound` if none is cheaper.
+  /// The least cost of any even plan, or `bound` if none is cheaper.
   double findLeast(double bound) {
     Plans plans = {{Flows(), 0}};
     for (Vertex *vertex : vertices) {
@@ -124,7 +124,7 @@ private:
 };
 } // namespace
 
-TEST(Solver, CostsAtMostATenthMoreThanTheBestLevelPlan) {
+TEST(LayoutSearch, CostsAtMostATenthMoreThanTheBestEvenPlan) {
   MLIRContext context(MLIRContext::Threading::DISABLED);
   context.loadDialect<arith::ArithDialect, func::FuncDialect, dist::DistDialect,
                       graph::GraphDialect>();
@@ -138,7 +138,7 @@ TEST(Solver, CostsAtMostATenthMoreThanTheBestLevelPlan) {
     std::vector<Node> nodes =
         findNodes(*module->getOps<func::FuncOp>().begin(), mesh);
     CostModel model(mesh, {}, nodes);
-    double cost = solveLayouts(nodes, model);
+    double cost = searchLayouts(nodes, model);
     double ratio = cost / Enumeration(nodes, model).findLeast(cost);
     EXPECT_LE(ratio, 1.1) << "seed " << seed;
     worst = std::max(worst, ratio);

@@ -1,7 +1,7 @@
 //===- BundleTest.cpp - The container, its validation and the report ------===//
 
 #include "lib/Bundle/Format.h"
-#include "lib/Bundle/Report.h"
+#include "lib/Report/Report.h"
 #include "test/unit/Runtime/TestSupport.h"
 
 #include <nlohmann/json.hpp>

@@ -14,7 +14,7 @@ target_link_libraries(TestSupport PUBLIC SuffuseRuntime TestPaths GTest::gtest)
 add_dependencies(TestSupport DoublingKernels)
 
 suffuse_unit_test(RuntimeTests
-  SOURCES BundleTest.cpp ChairTest.cpp ExchangeTest.cpp FilesTest.cpp FormatsTest.cpp
+  SOURCES BundleTest.cpp CoordinatorTest.cpp ExchangeTest.cpp FilesTest.cpp FormatsTest.cpp
           LibraryCallTest.cpp ProgramTest.cpp ShardingTest.cpp TaskDealerTest.cpp ToolTest.cpp
   LINKS SuffuseRunTool TestSupport nlohmann_json::nlohmann_json PNG::PNG)
 suffuse_precompile_standard(RuntimeTests <flatbuffers/flatbuffers.h> <gtest/gtest.h>)

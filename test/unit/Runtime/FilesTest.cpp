@@ -1,6 +1,6 @@
 //===- FilesTest.cpp - Files appear whole or not at all -------------------===//
 
-#include "lib/Bundle/Files.h"
+#include "lib/Support/Files.h"
 #include "test/unit/Runtime/TestSupport.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 //===- JobTest.cpp - Two processes under mpirun, which run every test -----===//
 
 #include "lib/Bundle/Format.h"
-#include "lib/Runtime/Mpi/Requests.h"
+#include "lib/Runtime/Job/Requests.h"
 #include "test/unit/Runtime/TestSupport.h"
 
 #include <fstream>
@@ -102,9 +102,9 @@ TEST(Job, TensorsAreWholeAtTheRootOrInParts) {
 TEST(Job, AMessageTravelsWhileItsSenderIsBusy) {
   TempFolder folder;
   std::string receipt =
-      getJob().meet({.note = folder / "receipt", .sharesNotes = true})[0];
+      getJob().await({.note = folder / "receipt", .sharesNotes = true})[0];
   std::vector<std::byte> bytes(32 << 20);
-  Requests requests(static_cast<MpiJob &>(getJob()));
+  Requests requests(static_cast<ProcessGroup &>(getJob()));
   WaitLimit limit{Seconds(30)};
   if (getJob().getRank() == 0) {
     requests.send(1, 0, bytes);
@@ -115,5 +115,5 @@ TEST(Job, AMessageTravelsWhileItsSenderIsBusy) {
   }
   EXPECT_FALSE(requests.wait(limit, /*maySpin=*/false));
   std::ofstream(receipt) << "received";
-  getJob().meet({});
+  getJob().await({});
 }

@@ -1,0 +1,44 @@
+//===- DiffusersSchedule.h - The times and noise levels of diffusers ------===//
+
+#ifndef SUFFUSE_LIB_EXPAND_SAMPLING_DIFFUSERSSCHEDULE_H
+#define SUFFUSE_LIB_EXPAND_SAMPLING_DIFFUSERSSCHEDULE_H
+
+#include "lib/Expand/Sampling/Table.h"
+
+namespace suffuse {
+
+/// Works on the scalars of a table. An index counts steps from 0.
+class DiffusersSchedule {
+public:
+  DiffusersSchedule(Attribute scheduler, TableBuilder &table);
+
+  /// What the model is given as the time.
+  Quantity getTimestep(Quantity index);
+  /// The noise level, which is also defined after the last step.
+  Quantity getSigma(Quantity index);
+  /// The deviation of the latents before the first step.
+  Quantity getInitialSigma();
+  /// The share of the signal in the variance, at a whole timestep.
+  Quantity getSignal(Quantity timestep);
+
+  const sampler::DiffusersConfig config;
+
+private:
+  Quantity getSpacedTimestep(Quantity index);
+  Quantity getFlowSigma(Quantity index);
+  Quantity getSigmaOfStep(Quantity index);
+  Quantity getLevel(Quantity timestep);
+  Quantity findTimestep(Quantity sigma);
+  Quantity lookUp(ArrayRef<double> values, Quantity index);
+
+  TableBuilder &table;
+  /// For each training timestep.
+  SmallVector<double> signals, levels;
+};
+
+/// Has a call fail if `op` cannot give the number of steps that it asks for.
+void checkDiffusersSteps(graph::GraphBuilder &b, sampler::TimestepsOp op);
+
+} // namespace suffuse
+
+#endif // SUFFUSE_LIB_EXPAND_SAMPLING_DIFFUSERSSCHEDULE_H

@@ -1,0 +1,70 @@
+//===- Loop.h - A sampling loop, as a table and a rolled loop -------------===//
+//
+// A step needs only a few numbers, which the table computes in f64. What is
+// left for the tensors is to call the model and to add up multiples.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SUFFUSE_LIB_EXPAND_SAMPLING_LOOP_H
+#define SUFFUSE_LIB_EXPAND_SAMPLING_LOOP_H
+
+#include "lib/Expand/Sampling/Table.h"
+
+namespace suffuse {
+
+/// What a step hands on.
+struct StepState {
+  Value latents;
+  /// What a multistep solver remembers, like the latents but wide.
+  SmallVector<Value> history;
+  /// In a rollout, that of the step which gave these latents.
+  Value logProb;
+};
+
+/// What the steps of all solvers are built from.
+class LoopBuilder {
+public:
+  explicit LoopBuilder(sampler::LoopOp op);
+
+  /// Replaces the op. Gives the column of the row that holds the step's index.
+  std::pair<graph::LoopOp, int64_t> build();
+
+  /// The loop's body, at scalars of the table. The result is wide.
+  Value callModel(Value x, ArrayRef<Quantity> times);
+  /// This step's normal noise, recorded or drawn.
+  Value getNoise();
+  /// The table's `scalar`, as a tensor of one f64 or with the type of `like`.
+  Value read(Quantity scalar);
+  Value read(Quantity scalar, Value like);
+  /// The sum of tensors, each times a scalar of the table.
+  Value combine(ArrayRef<std::pair<Value, Quantity>> terms);
+
+  sampler::LoopOp op;
+  OpBuilder builder;
+  graph::GraphBuilder b;
+  TableBuilder table;
+  /// The first step that is taken, as a scalar of the table.
+  Quantity firstStep;
+
+private:
+  void checkSteps();
+  StepState buildStep(const StepState &state);
+  StepState buildStepUnlessSkipped(const StepState &state);
+  Value put(Value stack, Value value, Quantity slot);
+
+  Value row;
+};
+
+/// The step of one of the solvers of linear-Gaussian schedulers.
+Value buildSolverStep(LoopBuilder &loop, Value x);
+
+/// How many tensors the step of a diffusers scheduler remembers.
+int64_t countHistory(const sampler::DiffusersConfig &config);
+StepState buildDiffusersStep(LoopBuilder &loop, const StepState &state);
+
+/// A flow step, with its log-probability.
+StepState buildRolloutStep(LoopBuilder &loop, Value x);
+
+} // namespace suffuse
+
+#endif // SUFFUSE_LIB_EXPAND_SAMPLING_LOOP_H

@@ -1,0 +1,227 @@
+//===- Report.cpp - What one call costs, counted from the bundle ----------===//
+
+#include "lib/Report/Report.h"
+
+#include "lib/Support/Fail.h"
+#include "lib/Bundle/Schema.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+namespace suffuse {
+
+using Json = nlohmann::ordered_json;
+
+void addProduct(int64_t &total, int64_t lhs, int64_t rhs) {
+  int64_t product = 0;
+  if (__builtin_mul_overflow(lhs, rhs, &product) ||
+      __builtin_add_overflow(total, product, &total))
+    fail("the work of one call is too large to count");
+}
+
+namespace {
+struct ExchangeUse {
+  int64_t count = 0;
+  bool isInLoop = false;
+};
+
+/// What one program does in one call.
+struct Work {
+  int64_t flops = 0;
+  int64_t kernels = 0;
+  std::map<int64_t, ExchangeUse> exchanges;
+};
+
+class WorkCounter {
+public:
+  WorkCounter(const fb::BundleT &bundle, std::optional<int64_t> steps)
+      : bundle(bundle), steps(steps) {}
+
+  Work run(const fb::ProgramT &program) {
+    countAll(program.call, 1);
+    return work;
+  }
+
+private:
+  void countAll(const InstructionList &instructions, int64_t times) {
+    for (const auto &instruction : instructions)
+      visitAction(*instruction,
+                  [&](const auto &action) { count(action, times); });
+  }
+
+  void countLibraryCall(const fb::BufferT &result, int64_t terms,
+                        int64_t times) {
+    int64_t flops = 0;
+    addProduct(flops, countElements(result.shape), 2 * terms);
+    addProduct(work.flops, flops, times);
+    work.kernels += times;
+  }
+
+  void count(const fb::LaunchT &launch, int64_t times) {
+    addProduct(work.flops, bundle.kernels[launch.kernel]->flops, times);
+    work.kernels += times;
+  }
+
+  void count(const fb::MatmulT &matmul, int64_t times) {
+    countLibraryCall(*matmul.result, matmul.lhs->shape.back(), times);
+  }
+
+  void count(const fb::ConvT &conv, int64_t times) {
+    countLibraryCall(*conv.result,
+                     countElements(std::span(conv.filter->shape).subspan(1)),
+                     times);
+  }
+
+  void count(const fb::StartT &start, int64_t times) {
+    ExchangeUse &use = work.exchanges[start.exchange];
+    use.count += times;
+    use.isInLoop |= loopRuns.has_value();
+  }
+
+  void count(const fb::LoopT &loop, int64_t times) {
+    int64_t allSteps = 0;
+    addProduct(allSteps, times,
+               getRowCount(*bundle.tables[loop.table_index], steps));
+    std::optional<int64_t> outerRuns = std::exchange(loopRuns, times);
+    countAll(loop.body, allSteps);
+    loopRuns = outerRuns;
+  }
+
+  void count(const fb::IfT &branch, int64_t times) {
+    int64_t elseTimes = 0;
+    addProduct(elseTimes, branch.else_steps, loopRuns.value_or(1));
+    elseTimes = std::min(elseTimes, times);
+    countAll(branch.then_body, times - elseTimes);
+    countAll(branch.else_body, elseTimes);
+  }
+
+  /// Copies, waits, checks and tables do not appear in the report.
+  void count(const flatbuffers::NativeTable &, int64_t) {}
+
+  const fb::BundleT &bundle;
+  std::optional<int64_t> steps;
+  /// How often the innermost loop runs from start to end.
+  std::optional<int64_t> loopRuns;
+  Work work;
+};
+} // namespace
+
+/// Lists the exchanges that ranks take part in, and adds up what they send.
+static void countCollectives(CallCost &cost, const fb::BundleT &bundle,
+                             const Mesh &mesh,
+                             const std::vector<Work> &workOfProgram) {
+  std::map<int64_t, ExchangeUse> uses;
+  for (const Work &work : workOfProgram)
+    uses.insert(work.exchanges.begin(), work.exchanges.end());
+
+  // Equal blocks of a model have equal exchanges.
+  std::map<std::pair<Sharding, Sharding>, std::vector<int64_t>> counted;
+  for (auto [index, use] : uses) {
+    const fb::ExchangeT &exchange = *bundle.exchanges[index];
+    if (exchange.kind == "local_slice")
+      continue;
+    auto [known, isNew] = counted.try_emplace(
+        {fromSchema(*exchange.from), fromSchema(*exchange.to)});
+    auto &[ends, elementsSent] = *known;
+    if (isNew)
+      elementsSent = countElementsSent(mesh, ends.first, ends.second);
+    int64_t elementSize = getElementSize(exchange.dtype), bytes = 0;
+    for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank) {
+      addProduct(bytes, elementsSent[rank], elementSize);
+      addProduct(cost.bytesSent[rank], elementsSent[rank],
+                 elementSize * use.count);
+    }
+    cost.collectives.push_back({&exchange, bytes, use.count, use.isInLoop});
+  }
+}
+
+static void countWeights(CallCost &cost, const fb::BundleT &bundle,
+                         const Mesh &mesh) {
+  std::map<Sharding, int64_t> bytesPerElement;
+  for (const auto &weight : bundle.weights)
+    bytesPerElement[fromSchema(*weight->sharding)] +=
+        getElementSize(weight->dtype);
+  for (const auto &[sharding, bytes] : bytesPerElement)
+    for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank)
+      if (sharding.isHeldBy(mesh, rank))
+        addProduct(cost.peakBytes[rank], bytes,
+                   countElements(sharding.getLocalShape(mesh, rank)));
+}
+
+CallCost countCall(const fb::BundleT &bundle, std::optional<int64_t> steps) {
+  checkSteps(bundle, steps);
+  Mesh mesh = fromSchema(*bundle.mesh);
+  std::vector<Work> workOfProgram;
+  workOfProgram.reserve(bundle.programs.size());
+  for (const auto &program : bundle.programs)
+    workOfProgram.push_back(WorkCounter(bundle, steps).run(*program));
+
+  CallCost cost;
+  for (const auto &rank : bundle.ranks) {
+    cost.bytesSent.push_back(0);
+    cost.flops.push_back(workOfProgram[rank->program].flops);
+    cost.arenaBytes.push_back(bundle.programs[rank->program]->arena_bytes);
+    cost.kernels = std::max(cost.kernels, workOfProgram[rank->program].kernels);
+  }
+  cost.peakBytes = cost.arenaBytes;
+  countWeights(cost, bundle, mesh);
+  countCollectives(cost, bundle, mesh, workOfProgram);
+  return cost;
+}
+
+/// What a send between stages moves.
+static Json describeBoundary(const fb::ExchangeT &exchange, const Mesh &mesh) {
+  Sharding from = fromSchema(*exchange.from), to = fromSchema(*exchange.to);
+  Json layout = Json::array();
+  for (const Partition &partition : to.dims) {
+    Json &axes = layout.emplace_back(Json::array());
+    for (int64_t axis : partition.axes)
+      axes.push_back(mesh.getNames()[axis]);
+  }
+  std::set<std::vector<int64_t>> localShapes;
+  for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank)
+    if (to.isHeldBy(mesh, rank))
+      localShapes.insert(to.getLocalShape(mesh, rank));
+  return {{"from", mesh.getPosition(from.moveToRoot(mesh, 0), exchange.axes)},
+          {"to", mesh.getPosition(to.moveToRoot(mesh, 0), exchange.axes)},
+          {"dtype", getName(exchange.dtype)},
+          {"shape", to.shape},
+          {"layout", layout},
+          {"local_shapes", localShapes}};
+}
+
+std::string makeReport(const fb::BundleT &bundle, const CallCost &cost) {
+  Mesh mesh = fromSchema(*bundle.mesh);
+  Json collectives = Json::array();
+  for (const auto &[exchange, bytes, count, isInLoop] : cost.collectives) {
+    Json axes = Json::array();
+    for (int64_t axis : exchange->axes)
+      axes.push_back(bundle.mesh->axis_names[axis]);
+    collectives.push_back({{"kind", exchange->kind},
+                           {"axes", axes},
+                           {"bytes", bytes},
+                           {"count", count},
+                           {"in_loop", isInLoop},
+                           {"location", exchange->location},
+                           {"reason", exchange->reason}});
+    if (exchange->kind == "send")
+      collectives.back()["boundary"] = describeBoundary(*exchange, mesh);
+  }
+  Json report = {
+      {"bytes_sent", cost.bytesSent},   {"flops", cost.flops},
+      {"collectives", collectives},     {"kernels", cost.kernels},
+      {"arena_bytes", cost.arenaBytes}, {"peak_bytes", cost.peakBytes}};
+  // A location holds a file's name, which need not be UTF-8.
+  return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+std::string makeReport(const fb::BundleT &bundle,
+                       std::optional<int64_t> steps) {
+  return makeReport(bundle, countCall(bundle, steps));
+}
+
+} // namespace suffuse

@@ -1,0 +1,43 @@
+//===- Report.h - What one call costs, counted from the bundle ------------===//
+
+#ifndef SUFFUSE_LIB_REPORT_REPORT_H
+#define SUFFUSE_LIB_REPORT_REPORT_H
+
+#include "lib/Bundle/Bundle_generated.h"
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace suffuse {
+
+struct CollectiveCost {
+  const fb::ExchangeT *exchange;
+  /// What all ranks together send each time, and how often that is.
+  int64_t bytes, count;
+  bool isInLoop;
+};
+
+/// Points into the bundle that it was counted from.
+struct CallCost {
+  /// For each rank.
+  std::vector<int64_t> bytesSent, flops, arenaBytes, peakBytes;
+  std::vector<CollectiveCost> collectives;
+  int64_t kernels = 0;
+};
+
+/// Adds `lhs * rhs` to a count, and throws if that overflows.
+void addProduct(int64_t &total, int64_t lhs, int64_t rhs);
+
+/// For a call that asks for `steps`.
+CallCost countCall(const fb::BundleT &bundle,
+                   std::optional<int64_t> steps = {});
+
+/// The JSON report of docs/running.md.
+std::string makeReport(const fb::BundleT &bundle, const CallCost &cost);
+std::string makeReport(const fb::BundleT &bundle,
+                       std::optional<int64_t> steps = {});
+
+} // namespace suffuse
+
+#endif // SUFFUSE_LIB_REPORT_REPORT_H
