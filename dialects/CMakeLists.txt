@@ -12,6 +12,10 @@ function(suffuse_dialect folder name)
     if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${stem}Enums.td)
       suffuse_tablegen(${stem}Enums.td ${stem}Enums.${suffix}.inc -gen-enum-${kind})
     endif()
+    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${stem}Interfaces.td)
+      suffuse_tablegen(${stem}Interfaces.td ${stem}Interfaces.${suffix}.inc
+                       -gen-op-interface-${kind})
+    endif()
   endforeach()
   suffuse_library(Suffuse${folder}Dialect ${ARGN})
 endfunction()
@@ -25,8 +29,8 @@ suffuse_dialect(Sampler sampler
   LINKS SuffuseGraphDialect)
 suffuse_dialect(Dist dist
   SOURCES Dist/Dist.cpp Dist/DistAttrs.cpp Dist/Layout.cpp Dist/Require.cpp
-          Dist/Transfer.cpp
-  LINKS SuffuseGraphDialect SuffuseBundle)
+          Dist/StageMap.cpp Dist/Transfer.cpp
+  LINKS SuffuseGraphDialect SuffuseSharding)
 suffuse_dialect(Plan plan
   SOURCES Plan/MemoryOrder.cpp Plan/Plan.cpp Plan/PlanKernel.cpp Plan/Position.cpp
-  LINKS SuffuseDistDialect)
+  LINKS SuffuseDistDialect SuffuseBundle)

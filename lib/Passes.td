@@ -13,6 +13,17 @@ class Suffuse_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
     "::suffuse::graph::GraphDialect", "::suffuse::plan::PlanDialect"];
 }
 
+def SetTargetPass : Suffuse_Pass<"graph-set-target"> {
+  let summary = "Says what the module is compiled for";
+  let description = [{
+    Later passes ask the module's `graph.target`, and have no such options.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", "\"cpu\"", "Such as cuda:sm_90">,
+    Option<"vectorBits", "vector-bits", "unsigned", "128",
+           "The width of a CPU's vector register">];
+}
+
 def CheckInputPass : Suffuse_Pass<"suffuse-check-input"> {
   let summary = "Refuses what a user's program cannot contain";
   let description = [{
@@ -22,13 +33,15 @@ def CheckInputPass : Suffuse_Pass<"suffuse-check-input"> {
 }
 
 def ResizeMeshPass : Suffuse_Pass<"dist-resize-mesh"> {
-  let summary = "Changes the sizes of the mesh's axes";
+  let summary = "Changes the sizes and the links of the mesh's axes";
   let description = [{
     A program with no mesh gets one with no axes, which is one rank.
     Examples: test/Expand/resize-mesh.mlir.
   }];
   let options = [
-    ListOption<"sizes", "sizes", "std::string", "Entries such as h=4">];
+    ListOption<"sizes", "sizes", "std::string", "Entries such as h=4">,
+    ListOption<"links", "links", "std::string",
+               "Each as AXIS=SECONDS:BYTES_PER_SECOND">];
 }
 
 def CheckStagesPass : Suffuse_Pass<"dist-check-stages"> {
@@ -93,10 +106,6 @@ def InferPass : Suffuse_Pass<"dist-infer"> {
            "Refuse reshards that the program does not ask for">,
     Option<"autoLayout", "auto-layout", "bool", "false",
            "Also split over the axes that no pinned layout names">,
-    ListOption<"links", "links", "std::string",
-               "Each as AXIS=SECONDS:BYTES_PER_SECOND">,
-    Option<"workRate", "work-rate", "double", "2.5e11",
-           "The multiply-adds that a rank does in a second">,
     Option<"memoryPrice", "memory-price", "double", "0",
            "How many bytes of traffic a byte of memory is worth">];
 }
@@ -145,12 +154,9 @@ def LocalisePass : Suffuse_Pass<"dist-localise"> {
 def SplitInteriorsPass : Suffuse_Pass<"dist-split-interiors"> {
   let summary = "Sets apart what a convolution can do while its halo travels";
   let description = [{
-    That costs more calls and a copy, so it is done only where `links` say that
-    it pays. Examples: test/Plan/overlap.mlir.
+    That costs more calls and a copy, so it is done only where the mesh's links
+    say that it pays. Examples: test/Plan/overlap.mlir.
   }];
-  let options = [
-    ListOption<"links", "links", "std::string", "As for dist-infer">,
-    Option<"workRate", "work-rate", "double", "2.5e11", "As for dist-infer">];
 }
 
 def DecomposePass : Suffuse_Pass<"graph-decompose"> {
@@ -164,15 +170,10 @@ def DecomposePass : Suffuse_Pass<"graph-decompose"> {
 def FitLibrariesPass : Suffuse_Pass<"graph-fit-libraries"> {
   let summary = "Rewrites the products that the target's libraries lack";
   let description = [{
-    An f64 matmul becomes a reduction. The options say whether narrow floats are
+    An f64 matmul becomes a reduction. The target says whether narrow floats are
     widened, and whether uneven padding is made even and the surplus sliced off.
     Examples: test/Localise/fit-libraries.mlir.
   }];
-  let options = [
-    Option<"narrowProducts", "narrow-products", "bool", "false",
-           "The libraries multiply bf16 and f16">,
-    Option<"symmetricPadding", "symmetric-padding", "bool", "false",
-           "A convolution must pad both ends alike">];
 }
 
 def OrderPass : Suffuse_Pass<"plan-order"> {
@@ -182,8 +183,6 @@ def OrderPass : Suffuse_Pass<"plan-order"> {
     follow their operands. Where two orders meet it puts a `plan.reorder`.
     Examples: test/Order/order.mlir.
   }];
-  let options = [Option<"filtersChannelsLast", "filters-channels-last", "bool",
-                        "false", "The library wants filters in that order too">];
 }
 
 def TileProductsPass : Suffuse_Pass<"plan-tile-products"> {
@@ -192,8 +191,6 @@ def TileProductsPass : Suffuse_Pass<"plan-tile-products"> {
     Each becomes a `plan.product`. Grouped convolutions and batches of
     right-hand sides are left to the library. Examples: test/Fuse/products.mlir.
   }];
-  let options = [Option<"vectorBits", "vector-bits", "unsigned", "128",
-                        "The width of a vector register">];
 }
 
 def FuseBiasesPass : Suffuse_Pass<"plan-fuse-biases"> {
@@ -287,8 +284,6 @@ def EmitCpuPass : Suffuse_EmitPass<"emit-cpu"> {
     A task is a chunk of a few thousand elements. The contiguous dimension goes
     in whole vectors, and then one masked vector. Examples: test/Emit/cpu.mlir.
   }];
-  let options = [Option<"vectorBits", "vector-bits", "unsigned", "128",
-                        "The width of a vector register">];
 }
 
 def EmitCudaPass : Suffuse_EmitPass<"emit-cuda"> {

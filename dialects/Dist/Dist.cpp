@@ -6,10 +6,30 @@
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
 
+#include <fmt/ranges.h>
+
 using namespace suffuse;
 using namespace suffuse::dist;
 
+static ParseResult parseQuoted(OpAsmParser &parser, ExchangeKindAttr &attr) {
+  SMLoc place = parser.getCurrentLocation();
+  std::string name;
+  if (parser.parseString(&name))
+    return failure();
+  std::optional<ExchangeKind> kind = symbolizeExchangeKind(name);
+  if (!kind)
+    return parser.emitError(place, "unknown kind of exchange '") << name << "'";
+  attr = ExchangeKindAttr::get(parser.getContext(), *kind);
+  return success();
+}
+
+static void printQuoted(OpAsmPrinter &printer, Operation *,
+                        ExchangeKindAttr attr) {
+  printer.printString(stringifyEnum(attr.getValue()));
+}
+
 #include "dialects/Dist/DistDialect.cpp.inc"
+#include "dialects/Dist/DistEnums.cpp.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "dialects/Dist/DistAttrs.cpp.inc"
@@ -41,6 +61,38 @@ void DistDialect::initialize() {
 #include "dialects/Dist/DistOps.cpp.inc"
       >();
   addInterfaces<DistAsmInterface>();
+}
+
+LogicalResult LinkAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                               StringAttr, FloatAttr latency,
+                               FloatAttr bandwidth) {
+  double seconds = latency.getValueAsDouble();
+  double rate = bandwidth.getValueAsDouble();
+  if (seconds >= 0 && seconds <= 1e3 && rate >= 1 && rate <= 1e18)
+    return success();
+  return emitError() << fmt::format(
+             "a link needs a latency of 0 to 1000 seconds and a bandwidth of "
+             "1 to 1e18 bytes a second, but got {} and {}",
+             seconds, rate);
+}
+
+LogicalResult MeshOp::verify() {
+  if (!getLinks())
+    return success();
+  auto names = llvm::map_to_vector(getMesh().getNames(),
+                                   [](StringAttr name) { return name.str(); });
+  DenseSet<StringAttr> seen;
+  for (LinkAttr link : getLinks()->getAsRange<LinkAttr>()) {
+    if (!llvm::is_contained(getMesh().getNames(), link.getAxis()))
+      return mlir::emitError(getLoc())
+             << fmt::format("a link names the unknown mesh axis {:?}: the "
+                            "program declares {}",
+                            link.getAxis().str(), names);
+    if (!seen.insert(link.getAxis()).second)
+      return mlir::emitError(getLoc())
+             << "mesh axis " << link.getAxis() << " has two links";
+  }
+  return success();
 }
 
 /// Checks a layout that others read from, which must hold every element.
@@ -134,12 +186,6 @@ LogicalResult StageOp::verify() {
                       << elementOf(given);
   }
   return success();
-}
-
-bool dist::isMove(Operation *op) {
-  return isa<ReshardOp, LocalSliceOp, BroadcastOp, ScatterOp, GatherOp,
-             AllGatherOp, HaloExchangeOp, AllToAllOp, SendOp, AllReduceOp,
-             ReduceScatterOp, ReduceOp>(op);
 }
 
 template <typename... Declarations>

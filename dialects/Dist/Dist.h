@@ -14,13 +14,18 @@ inline constexpr StringLiteral layoutAttrName = "dist.layout";
 inline constexpr StringLiteral ranksAttrName = "dist.ranks";
 inline constexpr StringLiteral rankValuesAttrName = "dist.rank_values";
 
-/// Whether `op` is a reshard, or one of the ops that a reshard becomes.
-bool isMove(Operation *op);
+/// A reshard, or one of the ops that a reshard becomes.
+template <typename OpTy>
+// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): as MLIR's traits.
+struct Move : OpTrait::TraitBase<OpTy, Move> {};
+
+inline bool isMove(Operation *op) { return op->hasTrait<Move>(); }
 LogicalResult verifyMove(Operation *op);
 
 } // namespace suffuse::dist
 
 #include "dialects/Dist/DistDialect.h.inc"
+#include "dialects/Dist/DistEnums.h.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "dialects/Dist/DistAttrs.h.inc"

@@ -3,6 +3,7 @@
 #ifndef SUFFUSE_DIST_TD
 #define SUFFUSE_DIST_TD
 
+include "dialects/Dist/DistEnums.td"
 include "dialects/Graph/GraphBase.td"
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/BuiltinAttributeInterfaces.td"
@@ -47,6 +48,21 @@ def Dist_MeshAttr : Dist_Attr<"Mesh", "mesh"> {
   }];
   let parameters = (ins ArrayRefParameter<"::mlir::StringAttr">:$names,
     ArrayRefParameter<"int64_t">:$sizes, ArrayRefParameter<"int64_t">:$ranks);
+}
+
+def Dist_LinkAttr : AttrDef<Dist_Dialect, "Link"> {
+  let mnemonic = "link";
+  let summary = "What connects the ranks along one mesh axis";
+  let description = [{
+    `<"h", latency = 5.0e-6, bandwidth = 1.0e11>`, in seconds for each collective,
+    and in bytes that a rank sends in a second.
+
+    Constraints: the latency is from 0 to 1000, and the bandwidth from 1 to 1e18.
+  }];
+  let parameters = (ins "::mlir::StringAttr":$axis, "::mlir::FloatAttr":$latency,
+                        "::mlir::FloatAttr":$bandwidth);
+  let assemblyFormat = "`<` $axis `,` struct($latency, $bandwidth) `>`";
+  let genVerifyDecl = 1;
 }
 
 def Dist_SplitAttr : Dist_Attr<"Split", "split"> {
@@ -98,8 +114,11 @@ defvar UsesSymbols = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
 
 def Dist_MeshOp : Dist_Op<"mesh", [Symbol, HasParent<"::mlir::ModuleOp">]> {
   let summary = "Declares the mesh";
-  let arguments = (ins SymbolNameAttr:$sym_name, Dist_MeshAttr:$mesh);
-  let assemblyFormat = "$sym_name `=` $mesh attr-dict";
+  let description = "Constraints: each link names another of the mesh's axes.";
+  let arguments = (ins SymbolNameAttr:$sym_name, Dist_MeshAttr:$mesh,
+    OptionalAttr<TypedArrayAttrBase<Dist_LinkAttr, "links">>:$links);
+  let assemblyFormat = "$sym_name `=` $mesh (`links` $links^)? attr-dict";
+  let hasVerifier = 1;
 }
 
 def Dist_ConstrainOp : Dist_Op<"constrain",
@@ -162,10 +181,12 @@ def Dist_StageOp : Dist_Op<"stage", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Dist_Move : Suffuse_Trait<"Move", "dist">;
+
 // `dist.reshard` describes them all. `classify` names the op for two layouts,
 // and `Packing` says which tensors may travel together.
 class Dist_MoveOp<string mnemonic, string opSummary>
-    : Dist_Op<mnemonic, [Pure, SymbolUserOpInterface]> {
+    : Dist_Op<mnemonic, [Pure, SymbolUserOpInterface, Dist_Move]> {
   let summary = opSummary;
   let description = "Constraints: as for `dist.reshard`.";
   let arguments = (ins Variadic<Suffuse_Tensor>:$inputs,
@@ -237,11 +258,12 @@ def Dist_RouteOp : Dist_Op<"route", [Symbol, HasParent<"::mlir::ModuleOp">]> {
     Neither layout is partial: the terms of a reduction travel stacked along a
     new first dimension, and each receiver combines them in order.
   }];
-  let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$kind,
+  let arguments = (ins SymbolNameAttr:$sym_name, Dist_ExchangeKind:$kind,
     TypeAttrOf<Suffuse_Tensor>:$from, TypeAttrOf<Suffuse_Tensor>:$to,
     StrAttr:$reason);
-  let assemblyFormat =
-    "$sym_name $kind `because` $reason attr-dict `:` $from `->` $to";
+  let assemblyFormat = [{
+    $sym_name custom<Quoted>($kind) `because` $reason attr-dict `:` $from `->` $to
+  }];
 }
 
 def Dist_ReadOp : Dist_Op<"read", [Pure, UsesSymbols]> {

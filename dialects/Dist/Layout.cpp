@@ -26,7 +26,16 @@ static std::vector<int64_t> renumber(std::vector<int64_t> ranks) {
 MeshInfo::MeshInfo(MeshOp op)
     : Mesh(toStrings(op.getMesh().getNames()), op.getMesh().getSizes(),
            renumber(op.getMesh().getRanks())),
-      name(op.getSymNameAttr()) {}
+      name(op.getSymNameAttr()), links(op.getLinksAttr()) {}
+
+std::optional<dist::Link> MeshInfo::getLink(int64_t axis) const {
+  if (links)
+    for (LinkAttr link : links.getAsRange<LinkAttr>())
+      if (link.getAxis() == getNames()[axis])
+        return Link{link.getLatency().getValueAsDouble(),
+                    link.getBandwidth().getValueAsDouble()};
+  return std::nullopt;
+}
 
 MeshInfo MeshInfo::of(ModuleOp module) {
   return MeshInfo(*module.getOps<MeshOp>().begin());

@@ -24,6 +24,11 @@ struct Layout : Sharding {
   auto operator<=>(const Layout &) const = default;
 };
 
+/// In seconds, and in bytes for each second.
+struct Link {
+  double latency, bandwidth;
+};
+
 /// A module's mesh, which translates between the two forms.
 class MeshInfo : public Mesh {
 public:
@@ -39,9 +44,12 @@ public:
   const Layout &resolve(Type type) const;
   /// Equal layouts give the same type.
   RankedTensorType getType(const Layout &layout, Type elementType) const;
+  /// None unless the user has given figures for `axis`.
+  std::optional<Link> getLink(int64_t axis) const;
 
 private:
   StringAttr name;
+  ArrayAttr links;
   mutable DenseMap<Type, std::unique_ptr<Layout>> resolved;
 };
 

@@ -9,7 +9,7 @@ StageMap::StageMap(Operation *root) {
     if (auto entry = dyn_cast<dist::StageOp>(op)) {
       for (Value result : op->getResults())
         stages[result] = entry.getStage();
-    } else if (isa<graph::LoopOp, graph::IfOp>(op)) {
+    } else if (isa<RegionBranchOpInterface>(op)) {
       for (Region &region : op->getRegions())
         for (auto [result, yielded] :
              llvm::zip(op->getResults(), region.front().back().getOperands()))

@@ -54,7 +54,7 @@ Packing::Packing(const MeshInfo &mesh, Type fromType, Type toType)
   to.shape = from.shape;
 }
 
-StringRef dist::classify(const Mesh &mesh, const Layout &from,
+ExchangeKind dist::classify(const Mesh &mesh, const Layout &from,
                          const Layout &to) {
   auto staysLocal = [&] {
     if (!from.isPartial())
@@ -63,35 +63,40 @@ StringRef dist::classify(const Mesh &mesh, const Layout &from,
     return isLocal(mesh, source, target);
   };
   if (staysLocal())
-    return LocalSliceOp::getOperationName();
+    return ExchangeKind::LocalSlice;
 
   if (from.isPartial()) {
     if (splitsOver(to, from.partialAxes))
-      return ReduceScatterOp::getOperationName();
+      return ExchangeKind::ReduceScatter;
     return intersects(to.rootAxes, from.partialAxes)
-               ? ReduceOp::getOperationName()
-               : AllReduceOp::getOperationName();
+               ? ExchangeKind::Reduce
+               : ExchangeKind::AllReduce;
   }
   if (from.rootAxes == to.rootAxes && from.rootPosition != to.rootPosition)
-    return SendOp::getOperationName();
+    return ExchangeKind::Send;
   if (splitsOver(to, from.rootAxes))
-    return ScatterOp::getOperationName();
+    return ExchangeKind::Scatter;
   if (splitsOver(from, to.rootAxes))
-    return GatherOp::getOperationName();
+    return ExchangeKind::Gather;
   if (!llvm::includes(to.rootAxes, from.rootAxes))
-    return BroadcastOp::getOperationName();
+    return ExchangeKind::Broadcast;
 
-  StringRef name = HaloExchangeOp::getOperationName();
+  ExchangeKind kind = ExchangeKind::HaloExchange;
   for (auto [before, after] : llvm::zip(from.dims, to.dims)) {
     for (int64_t axis : before.axes) {
       if (llvm::is_contained(after.axes, axis))
         continue;
       if (splitsOver(to, axis))
-        return AllToAllOp::getOperationName();
-      name = AllGatherOp::getOperationName();
+        return ExchangeKind::AllToAll;
+      kind = ExchangeKind::AllGather;
     }
   }
-  return name;
+  return kind;
+}
+
+std::string dist::getMoveName(const Mesh &mesh, const Layout &from,
+                              const Layout &to) {
+  return "dist." + stringifyEnum(classify(mesh, from, to)).str();
 }
 
 static LogicalResult verifyMoveOf(Operation *op, RankedTensorType from,
@@ -111,7 +116,7 @@ static LogicalResult verifyMoveOf(Operation *op, RankedTensorType from,
     return op->emitOpError("wants elements that no rank holds");
   if (isa<ReshardOp>(op))
     return success();
-  StringRef expected = classify(mesh, mesh.resolve(from), mesh.resolve(to));
+  std::string expected = getMoveName(mesh, mesh.resolve(from), mesh.resolve(to));
   if (op->getName().getStringRef() != expected)
     return op->emitOpError("stands between layouts that call for '")
            << expected << "'";

@@ -37,8 +37,10 @@ struct Packing {
   Dims dims;
 };
 
-/// The name of the op that takes a tensor from one layout to the other.
-StringRef classify(const Mesh &mesh, const Layout &from, const Layout &to);
+/// What takes a tensor from one layout to the other.
+ExchangeKind classify(const Mesh &mesh, const Layout &from, const Layout &to);
+/// The name of the op for that.
+std::string getMoveName(const Mesh &mesh, const Layout &from, const Layout &to);
 
 } // namespace suffuse::dist
 

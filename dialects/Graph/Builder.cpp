@@ -7,20 +7,11 @@
 using namespace suffuse;
 using namespace suffuse::graph;
 
-Value GraphBuilder::recreate(Operation *op, ValueRange operands, Type type) {
-  Operation *copy = builder.cloneWithoutRegions(*op);
-  copy->setOperands(operands);
-  copy->getResult(0).setType(type);
-  return copy->getResult(0);
-}
-
-Value GraphBuilder::recreateWide(Operation *op) {
-  Value result = op->getResult(0);
-  if (!isNarrowFloat(elementOf(op->getOperand(0))))
-    return {};
-  auto operands = llvm::map_to_vector(
-      op->getOperands(), [&](Value operand) { return widen(operand); });
-  return recreate(op, operands, typeOf(result).clone(builder.getF32Type()));
+Operation *GraphBuilder::recreateAll(Operation *op, ValueRange operands,
+                                     TypeRange types) {
+  return builder.insert(Operation::create(
+      op->getLoc(), op->getName(), types, operands, op->getRawDictionaryAttrs(),
+      op->getPropertiesStorage(), /*successors=*/{}, op->getNumRegions()));
 }
 
 Value GraphBuilder::splat(TypedAttr element, ArrayRef<int64_t> shape) {

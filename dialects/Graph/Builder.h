@@ -19,10 +19,12 @@ public:
   OpTy create(Args &&...args) {
     return OpTy::create(builder, loc, std::forward<Args>(args)...);
   }
-  /// An op like the single-result `op`, but for its operands and type.
-  Value recreate(Operation *op, ValueRange operands, Type type);
-  /// `op` in f32, or null unless it works on narrow floats.
-  Value recreateWide(Operation *op);
+  /// An op like `op`, but for its operands and types. Its regions are empty.
+  Operation *recreateAll(Operation *op, ValueRange operands, TypeRange types);
+  /// The result of such an op, if it has one.
+  Value recreate(Operation *op, ValueRange operands, Type type) {
+    return recreateAll(op, operands, type)->getResult(0);
+  }
 
   Value splat(TypedAttr element, ArrayRef<int64_t> shape);
   /// A constant with the type of `like`.

@@ -1,6 +1,7 @@
 //===- Graph.cpp - The graph dialect and facts about its ops --------------===//
 
 #include "dialects/Graph/Graph.h"
+#include "dialects/Graph/Elementwise.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -29,6 +30,9 @@ static void printOneOrTwo(OpAsmPrinter &printer, Operation *, Type input,
 #include "dialects/Graph/GraphDialect.cpp.inc"
 #include "dialects/Graph/GraphEnums.cpp.inc"
 
+#define GET_ATTRDEF_CLASSES
+#include "dialects/Graph/GraphAttrs.cpp.inc"
+
 #define GET_TYPEDEF_CLASSES
 #include "dialects/Graph/GraphTypes.cpp.inc"
 
@@ -36,6 +40,7 @@ static void printOneOrTwo(OpAsmPrinter &printer, Operation *, Type input,
 #include "dialects/Graph/GraphOps.cpp.inc"
 
 void GraphDialect::initialize() {
+  addAttributes<TargetAttr, NumericsAttr>();
   addTypes<TableType>();
   addOperations<
 #define GET_OP_LIST
@@ -49,20 +54,49 @@ Operation *GraphDialect::materializeConstant(OpBuilder &builder,
   return arith::ConstantOp::materialize(builder, value, type, loc);
 }
 
+LogicalResult GraphDialect::verifyOperationAttribute(Operation *op,
+                                                     NamedAttribute attribute) {
+  StringRef name = attribute.getName();
+  if (isa<ModuleOp>(op) &&
+      ((name == targetAttrName && isa<TargetAttr>(attribute.getValue())) ||
+       (name == numericsAttrName && isa<NumericsAttr>(attribute.getValue()))))
+    return success();
+  return op->emitError("expected a module's 'graph.target = #graph.target<...>' "
+                       "or 'graph.numerics = #graph.numerics<...>', but got ")
+         << attribute.getName() << " = " << attribute.getValue();
+}
+
+template <typename Attr>
+static Attr findAround(Operation *op, StringRef name) {
+  for (; op; op = op->getParentOp())
+    if (auto attr = op->getAttrOfType<Attr>(name))
+      return attr;
+  return {};
+}
+
+TargetAttr TargetAttr::of(Operation *op) {
+  auto given = findAround<TargetAttr>(op, targetAttrName);
+  return given ? given : get(op->getContext(), "cpu", 128);
+}
+
+LogicalResult TargetAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                 StringRef name, unsigned vectorBits) {
+  if (!llvm::is_contained({"cpu", "cuda"}, name.split(':').first))
+    return emitError() << "unknown target '" << name
+                       << "': expected cpu or cuda";
+  if (!llvm::is_contained({128U, 256U, 512U}, vectorBits))
+    return emitError() << "a vector register has 128, 256 or 512 bits, not "
+                       << vectorBits;
+  return success();
+}
+
+NumericsAttr NumericsAttr::of(Operation *op) {
+  auto given = findAround<NumericsAttr>(op, numericsAttrName);
+  return given ? given : get(op->getContext(), true, true);
+}
+
 bool graph::isElementwise(Operation *op) {
-  using namespace arith;
-  using namespace math;
-  return isa<AddFOp, SubFOp, MulFOp, DivFOp, NegFOp, MaximumFOp, MinimumFOp,
-             MaxNumFOp, MinNumFOp, CmpFOp>(op) ||
-         isa<AddIOp, SubIOp, MulIOp, DivSIOp, RemSIOp, AndIOp, OrIOp, XOrIOp,
-             MaxSIOp, MinSIOp, CmpIOp, AbsIOp>(op) ||
-         isa<ExtFOp, TruncFOp, ExtSIOp, ExtUIOp, TruncIOp, SIToFPOp, UIToFPOp,
-             FPToSIOp>(op) ||
-         isa<AbsFOp, CopySignOp, FloorOp, CeilOp, RoundEvenOp, FmaOp, SqrtOp,
-             RsqrtOp, PowFOp>(op) ||
-         isa<ExpOp, Exp2Op, ExpM1Op, LogOp, Log2Op, Log10Op, Log1pOp, TanhOp,
-             ErfOp, SinOp, CosOp, TanOp>(op) ||
-         isa<SelectOp, RandomOp>(op);
+  return withElementwiseOps([op]<typename... Ops>() { return isa<Ops...>(op); });
 }
 
 bool graph::isSplat(Operation *op) {

@@ -5,6 +5,8 @@
 
 #include "dialects/Common.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "dialects/Graph/Traits.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
 
 namespace suffuse::graph {
 
@@ -35,6 +37,9 @@ struct ConvGeometry {
 #include "dialects/Graph/GraphDialect.h.inc"
 #include "dialects/Graph/GraphEnums.h.inc"
 
+#define GET_ATTRDEF_CLASSES
+#include "dialects/Graph/GraphAttrs.h.inc"
+
 #define GET_TYPEDEF_CLASSES
 #include "dialects/Graph/GraphTypes.h.inc"
 
@@ -45,6 +50,10 @@ namespace suffuse::graph {
 
 /// The attribute that names an argument or a result of the entry function.
 inline constexpr StringLiteral nameAttrName = "graph.name";
+
+/// On the module.
+inline constexpr StringLiteral targetAttrName = "graph.target",
+                               numericsAttrName = "graph.numerics";
 
 /// Simplifying makes a tree of any concat that has more inputs. Choosing its
 /// layout weighs them against each other, and its kernel tries each in turn.

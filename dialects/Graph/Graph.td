@@ -7,6 +7,7 @@ include "dialects/Graph/GraphBase.td"
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/OpAsmInterface.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
+include "mlir/Interfaces/LoopLikeInterface.td"
 
 def Graph_Dialect : Dialect {
   let name = "graph";
@@ -21,7 +22,9 @@ def Graph_Dialect : Dialect {
     The same ops serve for whole tensors and, later, for one rank's part.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect"];
+  let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
   let hasConstantMaterializer = 1;
   let hasCanonicalizer = 1;
 }
@@ -29,6 +32,56 @@ def Graph_Dialect : Dialect {
 def Graph_TableType : TypeDef<Graph_Dialect, "Table"> {
   let mnemonic = "table";
   let summary = "rows of coefficients, one for each step";
+}
+
+def Graph_TargetAttr : AttrDef<Graph_Dialect, "Target"> {
+  let mnemonic = "target";
+  let summary = "What the program is compiled for";
+  let description = [{
+    A module's `graph.target`, as in `<"cuda:sm_90">` or
+    `<"cpu", vector_bits = 256>`. Without one it is `<"cpu">`, with 128 bits.
+    The compiler sets it from its options, and passes ask it what they must know.
+
+    Constraints: the name is `cpu` or `cuda`, perhaps with a colon and a model;
+    a vector register has 128, 256 or 512 bits.
+  }];
+  let parameters = (ins StringRefParameter<>:$name,
+                        DefaultValuedParameter<"unsigned", "128">:$vector_bits);
+  let assemblyFormat = "`<` $name (`,` `vector_bits` `=` $vector_bits^)? `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    /// That of the module which is `op` or holds it.
+    static TargetAttr of(Operation *op);
+
+    bool isCuda() const { return getName().split(':').first == "cuda"; }
+    /// Such as "sm_90", or empty.
+    StringRef getModel() const { return getName().split(':').second; }
+    /// The multiply-adds of one rank in a second. On a GPU that lies between
+    /// those in f32 and those on its tensor cores.
+    double getWorkRate() const { return isCuda() ? 5e13 : 2.5e11; }
+
+    // What its libraries take.
+    bool multipliesNarrowFloats() const { return isCuda(); }
+    bool needsSymmetricPadding() const { return isCuda(); }
+    bool needsFiltersChannelsLast() const { return isCuda(); }
+  }];
+}
+
+def Graph_NumericsAttr : AttrDef<Graph_Dialect, "Numerics"> {
+  let mnemonic = "numerics";
+  let summary = "What the compiler may do that changes a result's last bits";
+  let description = [{
+    A module's `graph.numerics`, as in `<winograd = false>`. Both are allowed by
+    default: `winograd`, the CPU's method for 3 x 3 windows, and `skip_rounding`,
+    by which a GPU's library adds a bias to a bf16 product before it rounds.
+  }];
+  let parameters = (ins DefaultValuedParameter<"bool", "true">:$winograd,
+                        DefaultValuedParameter<"bool", "true">:$skip_rounding);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let extraClassDeclaration = [{
+    /// That of the module which is `op` or holds it.
+    static NumericsAttr of(Operation *op);
+  }];
 }
 
 class Graph_Op<string mnemonic, list<Trait> traits = []>
@@ -59,7 +112,7 @@ def Graph_SeedOp : Graph_Op<"seed", [Pure]> {
   let hasVerifier = 0;
 }
 
-def Graph_IotaOp : Graph_Op<"iota", [Pure]> {
+def Graph_IotaOp : Graph_Op<"iota", [Pure, Graph_Fusible]> {
   let summary = "Numbers the elements of a tensor";
   let description = [{
     The element at (i, j, ...) is `strides[0] * i + strides[1] * j + ...`.
@@ -94,8 +147,11 @@ def Graph_RandomOp : Graph_Op<"random",
 // Views: each element of the result is an element of an operand
 //===----------------------------------------------------------------------===//
 
+defvar ViewTraits =
+  [Pure, SameOperandsAndResultElementType, Graph_Fusible, Graph_View];
+
 class Graph_ViewOp<string mnemonic, dag attributes = (ins), string format = "">
-    : Graph_Op<mnemonic, [Pure, SameOperandsAndResultElementType]> {
+    : Graph_Op<mnemonic, ViewTraits> {
   let arguments = !con((ins Suffuse_Tensor:$input), attributes);
   let results = (outs Suffuse_Tensor:$result);
   let assemblyFormat =
@@ -164,7 +220,7 @@ def Graph_ResizeOp : Graph_ViewOp<"resize",
 }
 
 def Graph_ReverseOp : Graph_Op<"reverse",
-    [Pure, SameOperandsAndResultShape, SameOperandsAndResultElementType]> {
+    ViewTraits # [SameOperandsAndResultShape]> {
   let summary = "Reverses the order of elements along dimensions";
   let description = "Constraints: `dims` ascends.";
   let arguments = (ins Suffuse_Tensor:$input, DenseI64ArrayAttr:$dims);
@@ -175,7 +231,7 @@ def Graph_ReverseOp : Graph_Op<"reverse",
 }
 
 def Graph_GatherOp : Graph_Op<"gather",
-    [Pure, AllElementTypesMatch<["input", "result"]>]> {
+    [Pure, Graph_Fusible, AllElementTypesMatch<["input", "result"]>]> {
   let summary = "Takes the elements at given indices of one dimension";
   let description = [{
     As in `numpy.take`, the dimensions of `indices` stand in the place of `dim`.
@@ -194,8 +250,7 @@ def Graph_GatherOp : Graph_Op<"gather",
   }];
 }
 
-def Graph_ConcatOp : Graph_Op<"concat",
-    [Pure, SameOperandsAndResultElementType]> {
+def Graph_ConcatOp : Graph_Op<"concat", ViewTraits> {
   let summary = "Joins tensors along a dimension";
   let description = "Constraints: the other extents are equal.";
   let arguments = (ins Variadic<Suffuse_Tensor>:$inputs, I64Attr:$dim);
@@ -210,7 +265,7 @@ def Graph_ConcatOp : Graph_Op<"concat",
 //===----------------------------------------------------------------------===//
 
 def Graph_ReduceOp : Graph_Op<"reduce",
-    [Pure, SameOperandsAndResultElementType]> {
+    [Pure, Graph_Fusible, SameOperandsAndResultElementType]> {
   let summary = "Combines elements along dimensions, which are dropped";
   let description = [{
     `max` and `min` pass a NaN on. `moments` merges the triples that
@@ -294,7 +349,7 @@ def Graph_NormOp : Graph_Op<"norm", [Pure, AttrSizedOperandSegments]> {
 }
 
 def Graph_MatmulOp : Graph_Op<"matmul",
-    [Pure, AllElementTypesMatch<["lhs", "rhs"]>]> {
+    [Pure, Graph_Product, AllElementTypesMatch<["lhs", "rhs"]>]> {
   let summary = "Multiplies matrices";
   let description = [{
     `[..., m, k]` times `[k, n]` or `[..., k, n]` gives `[..., m, n]`. Narrow
@@ -309,7 +364,8 @@ def Graph_MatmulOp : Graph_Op<"matmul",
     "$lhs `,` $rhs attr-dict `:` functional-type(operands, results)";
 }
 
-def Graph_ConvOp : Graph_Op<"conv", [Pure, SameOperandsAndResultElementType]> {
+def Graph_ConvOp : Graph_Op<"conv",
+    [Pure, Graph_Product, AllElementTypesMatch<["input", "filter"]>]> {
   let summary = "Cross-correlates over one to three dimensions";
   let description = [{
     The input is `[batch, channels, ...]` and the filter
@@ -318,7 +374,8 @@ def Graph_ConvOp : Graph_Op<"conv", [Pure, SameOperandsAndResultElementType]> {
 
     Constraints: the groups divide both channel counts; each list has one entry
     for each spatial dimension; strides and dilations are positive, and padding
-    is not negative.
+    is not negative; the bias has the input's type, and so has the result, unless
+    it is f32 and the input narrow.
   }];
   let arguments = (ins Suffuse_FloatTensor:$input, Suffuse_FloatTensor:$filter,
     Optional<Suffuse_FloatTensor>:$bias,
@@ -341,8 +398,9 @@ def Graph_ConvOp : Graph_Op<"conv", [Pure, SameOperandsAndResultElementType]> {
   }];
 }
 
-def Graph_AttentionOp : Graph_Op<"attention", [Pure, AttrSizedOperandSegments,
-    AllElementTypesMatch<["query", "key", "value"]>]> {
+def Graph_AttentionOp : Graph_Op<"attention",
+    [Pure, Graph_Product, AttrSizedOperandSegments,
+     AllElementTypesMatch<["query", "key", "value"]>]> {
   let summary = "Computes `softmax(scale * query * key^T + mask) * value`";
   let description = [{
     The query is `[batch, heads, queries, depth]`, the key
@@ -377,7 +435,7 @@ def Graph_AttentionOp : Graph_Op<"attention", [Pure, AttrSizedOperandSegments,
 // The rolled loop
 //===----------------------------------------------------------------------===//
 
-def Graph_TableOp : Graph_Op<"table", [Pure, IsolatedFromAbove]> {
+def Graph_TableOp : Graph_Op<"table", [Pure, Graph_Internal, IsolatedFromAbove]> {
   let summary = "Computes a row of f64 coefficients for each step, on the host";
   let description = [{
     The body takes the step, the number of steps (both i64) and `inputs`, and
@@ -398,14 +456,18 @@ def Graph_TableOp : Graph_Op<"table", [Pure, IsolatedFromAbove]> {
   let hasRegionVerifier = 1;
 }
 
-def Graph_FirstRowsOp : Graph_Op<"first_rows", [Pure]> {
+def Graph_FirstRowsOp : Graph_Op<"first_rows", [Pure, Graph_Internal]> {
   let summary = "The coefficients of the first steps, and 0 after the last";
   let arguments = (ins Graph_TableType:$table);
   let results = (outs 2DTensorOf<[F64]>:$result);
   let assemblyFormat = "$table attr-dict `:` type($result)";
 }
 
-def Graph_LoopOp : Graph_Op<"loop", [RecursiveMemoryEffects]> {
+def Graph_LoopOp : Graph_Op<"loop", [Graph_Internal, RecursiveMemoryEffects,
+    DeclareOpInterfaceMethods<RegionBranchOpInterface,
+                              ["getEntrySuccessorOperands"]>,
+    DeclareOpInterfaceMethods<LoopLikeOpInterface,
+      ["getRegionIterArgs", "getYieldedValuesMutable", "getLoopResults"]>]> {
   let summary = "Runs its body once for each row of a table";
   let description = [{
     The body takes the row and the carried values, and yields their next state.
@@ -425,11 +487,11 @@ def Graph_LoopOp : Graph_Op<"loop", [RecursiveMemoryEffects]> {
     }
     Operation *getYield() { return getBody().front().getTerminator(); }
   }];
-  let hasVerifier = 0;
-  let hasRegionVerifier = 1;
 }
 
-def Graph_IfOp : Graph_Op<"if", [RecursiveMemoryEffects, NoRegionArguments]> {
+def Graph_IfOp : Graph_Op<"if",
+    [Graph_Internal, RecursiveMemoryEffects, NoRegionArguments,
+     DeclareOpInterfaceMethods<RegionBranchOpInterface>]> {
   let summary = "Branches on a coefficient of the current step";
   let description = [{
     Runs the first region where `column` of the innermost loop's row is not
@@ -446,12 +508,10 @@ def Graph_IfOp : Graph_Op<"if", [RecursiveMemoryEffects, NoRegionArguments]> {
     `column` $column `else_steps` $else_steps (`->` type($results)^)?
     attr-dict-with-keyword $then_body `else` $else_body
   }];
-  let hasVerifier = 0;
-  let hasRegionVerifier = 1;
 }
 
 def Graph_TakeRowsOp : Graph_Op<"take_rows",
-    [Pure, AllElementTypesMatch<["whole", "piece"]>]> {
+    [Pure, Graph_Internal, AllElementTypesMatch<["whole", "piece"]>]> {
   let summary = "The rows of each run from `first` on";
   let description = [{
     Dimension 0 of `whole` is cut into runs of `run` rows, the last perhaps
@@ -471,7 +531,7 @@ def Graph_TakeRowsOp : Graph_Op<"take_rows",
 }
 
 def Graph_PutRowsOp : Graph_Op<"put_rows",
-    [Pure, AllElementTypesMatch<["whole", "piece", "result"]>,
+    [Pure, Graph_Internal, AllElementTypesMatch<["whole", "piece", "result"]>,
      AllShapesMatch<["whole", "result"]>]> {
   let summary = "`whole`, with a piece in place of some rows of each run";
   let description = [{
@@ -506,7 +566,7 @@ def Graph_CheckOp : Graph_Op<"check"> {
 }
 
 def Graph_YieldOp : Graph_Op<"yield",
-    [Pure, Terminator, ParentOneOf<["TableOp", "LoopOp", "IfOp"]>]> {
+    [Pure, ReturnLike, Terminator, ParentOneOf<["TableOp", "LoopOp", "IfOp"]>]> {
   let summary = "Ends a region";
   let arguments = (ins Variadic<AnyType>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";

@@ -7,7 +7,8 @@ using namespace suffuse::graph;
 
 static LogicalResult verifyYield(Operation *op, Region &region,
                                  TypeRange expected) {
-  auto yield = dyn_cast<YieldOp>(region.front().back());
+  Block &body = region.front();
+  auto yield = body.empty() ? YieldOp() : dyn_cast<YieldOp>(body.back());
   if (yield && yield.getOperandTypes() == expected)
     return success();
   return op->emitOpError("expects its region to yield (") << expected << ")";
@@ -46,7 +47,7 @@ LogicalResult FirstRowsOp::verify() {
   return verifyRow(*this, getTable(), getType().clone(getType().getDimSize(1)));
 }
 
-LogicalResult LoopOp::verifyRegions() {
+LogicalResult LoopOp::verify() {
   if (getBody().getNumArguments() == 0 ||
       TypeRange(getCarried()) != getResultTypes() ||
       getInits().getTypes() != getResultTypes())
@@ -54,6 +55,26 @@ LogicalResult LoopOp::verifyRegions() {
   if (failed(verifyRow(*this, getTable(), getRow().getType())))
     return failure();
   return verifyYield(*this, getBody(), getResultTypes());
+}
+
+OperandRange LoopOp::getEntrySuccessorOperands(RegionSuccessor) {
+  return getInits();
+}
+
+/// A table has at least one row.
+void LoopOp::getSuccessorRegions(RegionBranchPoint point,
+                                 SmallVectorImpl<RegionSuccessor> &regions) {
+  regions.emplace_back(&getBody(), getCarried());
+  if (!point.isParent())
+    regions.emplace_back(getOperation(), getResults());
+}
+
+SmallVector<Region *> LoopOp::getLoopRegions() { return {&getBody()}; }
+Block::BlockArgListType LoopOp::getRegionIterArgs() { return getCarried(); }
+std::optional<ResultRange> LoopOp::getLoopResults() { return getResults(); }
+
+std::optional<MutableArrayRef<OpOperand>> LoopOp::getYieldedValuesMutable() {
+  return getYield()->getOpOperands();
 }
 
 static LogicalResult verifyColumn(Operation *op, IntegerAttr column) {
@@ -99,10 +120,19 @@ LogicalResult CheckOp::verify() {
   return success();
 }
 
-LogicalResult IfOp::verifyRegions() {
+LogicalResult IfOp::verify() {
   if (failed(verifyColumn(*this, getColumnAttr())))
     return failure();
   return success(
       succeeded(verifyYield(*this, getThenBody(), getResultTypes())) &&
       succeeded(verifyYield(*this, getElseBody(), getResultTypes())));
+}
+
+void IfOp::getSuccessorRegions(RegionBranchPoint point,
+                               SmallVectorImpl<RegionSuccessor> &regions) {
+  if (point.isParent())
+    regions.append({RegionSuccessor(&getThenBody()),
+                    RegionSuccessor(&getElseBody())});
+  else
+    regions.emplace_back(getOperation(), getResults());
 }

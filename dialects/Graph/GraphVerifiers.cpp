@@ -260,15 +260,22 @@ LogicalResult NormOp::verify() {
       succeeded(verifyShape(*this, "result", *this, shape)));
 }
 
+static LogicalResult verifySumType(Operation *product) {
+  Type factor = elementOf(product->getOperand(0));
+  Type sum = elementOf(product->getResult(0));
+  if (sum == factor || (isNarrowFloat(factor) && sum.isF32()))
+    return success();
+  return product->emitOpError("cannot give ") << sum << " from " << factor;
+}
+
 LogicalResult MatmulOp::verify() {
   ArrayRef<int64_t> lhs = shapeOf(getLhs()), rhs = shapeOf(getRhs());
   if (lhs.size() < 2 || rhs.size() < 2 || lhs.back() != rhs[rhs.size() - 2] ||
       (rhs.size() > 2 && lhs.drop_back(2) != rhs.drop_back(2)))
     return emitOpError("cannot multiply ")
            << toString(lhs) << " by " << toString(rhs);
-  Type factor = elementOf(getLhs()), sum = elementOf(*this);
-  if (sum != factor && !(isNarrowFloat(factor) && sum.isF32()))
-    return emitOpError("cannot give ") << sum << " from " << factor;
+  if (failed(verifySumType(*this)))
+    return failure();
   Dims expected(lhs);
   expected.back() = rhs.back();
   return verifyShape(*this, "result", *this, expected);
@@ -285,6 +292,11 @@ LogicalResult ConvOp::verify() {
       filter[0] % getGroups() != 0)
     return emitOpError("cannot apply a filter of shape ")
            << toString(filter) << " to " << input[1] << " channels";
+  if (getBias() && elementOf(getBias()) != elementOf(getInput()))
+    return emitOpError("mixes ")
+           << elementOf(getInput()) << " and " << elementOf(getBias());
+  if (failed(verifySumType(*this)))
+    return failure();
 
   ConvGeometry geometry = getGeometry();
   auto isFaulty = [&](StringRef name, ArrayRef<int64_t> list, int64_t least) {

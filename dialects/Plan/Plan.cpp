@@ -1,6 +1,7 @@
 //===- Plan.cpp - The plan dialect, its syntax and its instructions -------===//
 
 #include "dialects/Plan/Plan.h"
+#include "lib/Bundle/LibraryCalls.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/IR/Builders.h"
@@ -50,6 +51,7 @@ static void printReductions(OpAsmPrinter &printer, SweepOp op, ArrayAttr,
 
 #include "dialects/Plan/PlanDialect.cpp.inc"
 #include "dialects/Plan/PlanEnums.cpp.inc"
+#include "dialects/Plan/PlanInterfaces.cpp.inc"
 
 #define GET_OP_CLASSES
 #include "dialects/Plan/PlanOps.cpp.inc"
@@ -75,10 +77,30 @@ LogicalResult BufferOp::verify() {
   return emitOpError("names a source exactly if it is a port or a constant");
 }
 
+LogicalResult CallOp::verify() {
+  if (!findCallKind(getKind()))
+    return emitOpError("has the unknown kind ") << getKindAttr();
+  if (DictionaryAttr parameters = getParametersAttr())
+    for (NamedAttribute parameter : parameters)
+      if (!isa<DenseI64ArrayAttr>(parameter.getValue()))
+        return emitOpError("expects an array<i64> for ") << parameter.getName();
+  return success();
+}
+
+void LaunchOp::getEffects(
+    SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  for (OpOperand &buffer : getBuffersMutable()) {
+    if (buffer.getOperandNumber() + getWritten() < getBuffers().size())
+      effects.emplace_back(MemoryEffects::Read::get(), &buffer);
+    else
+      effects.emplace_back(MemoryEffects::Write::get(), &buffer);
+  }
+}
+
 LogicalResult WaitOp::verifySymbolUses(SymbolTableCollection &symbols) {
   if (auto route =
           symbols.lookupNearestSymbolFrom<dist::RouteOp>(*this, getRouteAttr());
-      route && route.getKind() == "send")
+      route && route.getKind() == dist::ExchangeKind::Send)
     return success();
   for (Operation *op = (*this)->getPrevNode(); op; op = op->getPrevNode())
     if (auto start = dyn_cast<StartOp>(op);
@@ -91,26 +113,31 @@ LogicalResult WaitOp::verifySymbolUses(SymbolTableCollection &symbols) {
 /// Checks that `types` hold the elements that the kernel's arguments do.
 static LogicalResult verifyKernelCall(SymbolTableCollection &symbols,
                                       Operation *op, FlatSymbolRefAttr name,
-                                      TypeRange types) {
-  Operation *kernel = symbols.lookupNearestSymbolFrom(op, name);
-  if (!isa_and_nonnull<KernelOp, AttentionOp, ScatterOp>(kernel))
+                                      TypeRange types, int64_t written) {
+  auto kernel = dyn_cast_or_null<KernelOpInterface>(
+      symbols.lookupNearestSymbolFrom(op, name));
+  if (!kernel)
     return op->emitOpError("expects ") << name << " to be a kernel";
   SmallVector<Type> flat = llvm::map_to_vector(types, [](Type type) -> Type {
     auto shaped = cast<ShapedType>(type);
     return MemRefType::get(shaped.getNumElements(), shaped.getElementType());
   });
-  if (!llvm::equal(flat, getBufferTypes(kernel)))
+  if (!llvm::equal(flat, kernel.getBufferTypes()))
     return op->emitOpError("passes (")
            << flat << "), which " << name << " does not take";
+  if (kernel.countWritten() > written)
+    return op->emitOpError("has ")
+           << name << " write " << written << " of its buffers, but it writes "
+           << kernel.countWritten();
   return success();
 }
 
 LogicalResult DispatchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   SmallVector<Type> types(getOperandTypes());
   llvm::append_range(types, getResultTypes());
-  return verifyKernelCall(symbols, *this, getKernelAttr(), types);
+  return verifyKernelCall(symbols, *this, getKernelAttr(), types, getNumResults());
 }
 
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  return verifyKernelCall(symbols, *this, getKernelAttr(), getOperandTypes());
+  return verifyKernelCall(symbols, *this, getKernelAttr(), getOperandTypes(), getWritten());
 }

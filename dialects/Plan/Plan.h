@@ -5,8 +5,29 @@
 
 #include "dialects/Dist/Dist.h"
 
+namespace suffuse::plan {
+
+/// The runtime executes it, and it declares all its memory effects.
+template <typename OpTy>
+// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): as MLIR's traits.
+struct Instruction : OpTrait::TraitBase<OpTy, Instruction> {};
+
+/// The tables, the current step and the call's outcome. A device cannot replay
+/// an instruction that acts on them.
+struct Host : SideEffects::Resource::Base<Host> {
+  StringRef getName() final { return "host"; }
+};
+
+/// The exchanges that are under way.
+struct Network : SideEffects::Resource::Base<Network> {
+  StringRef getName() final { return "network"; }
+};
+
+} // namespace suffuse::plan
+
 #include "dialects/Plan/PlanDialect.h.inc"
 #include "dialects/Plan/PlanEnums.h.inc"
+#include "dialects/Plan/PlanInterfaces.h.inc"
 
 #define GET_OP_CLASSES
 #include "dialects/Plan/PlanOps.h.inc"
@@ -19,14 +40,6 @@ inline constexpr StringLiteral arenaBytesAttrName = "plan.arena_bytes";
 /// The most points that one sweep covers. A row of so many floats stays in
 /// cache between sweeps, and its f32 sum stays accurate.
 inline constexpr int64_t maxSweptPoints = 16384;
-
-/// Whether `op`, on tensors, becomes a launch or a library call.
-inline bool isComputation(Operation *op) {
-  return isa<DispatchOp, LinearOp, graph::MatmulOp, graph::ConvOp>(op);
-}
-
-/// The flat buffers that a kernel of any kind takes.
-SmallVector<MemRefType> getBufferTypes(Operation *kernel);
 
 } // namespace suffuse::plan
 

@@ -5,6 +5,7 @@
 
 include "dialects/Graph/GraphBase.td"
 include "dialects/Plan/PlanEnums.td"
+include "dialects/Plan/PlanInterfaces.td"
 include "mlir/IR/BuiltinAttributeInterfaces.td"
 include "mlir/IR/SymbolInterfaces.td"
 
@@ -25,6 +26,8 @@ class Plan_Op<string mnemonic, list<Trait> traits = []>
 
 defvar UsesSymbols = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
 defvar InModule = HasParent<"::mlir::ModuleOp">;
+defvar IsKernel =
+  [Symbol, InModule, DeclareOpInterfaceMethods<Plan_KernelOpInterface>];
 
 def Plan_Buffer : StaticShapeMemRefOf<[AnyType]>;
 
@@ -32,7 +35,7 @@ def Plan_Buffer : StaticShapeMemRefOf<[AnyType]>;
 // Kernels
 //===----------------------------------------------------------------------===//
 
-def Plan_KernelOp : Plan_Op<"kernel", [Symbol, IsolatedFromAbove, InModule]> {
+def Plan_KernelOp : Plan_Op<"kernel", IsKernel # [IsolatedFromAbove]> {
   let summary = "A scalar body, run at each point of an iteration space";
   let description = [{
     The space has the `parallel` dimensions d0, d1, ... and then the `swept`
@@ -127,7 +130,7 @@ def Plan_StoreOp : Plan_PointOp<"store", [Plan_ElementOf<"value">]> {
   }];
 }
 
-def Plan_AttentionOp : Plan_Op<"attention", [Symbol, InModule]> {
+def Plan_AttentionOp : Plan_Op<"attention", IsKernel> {
   let summary = "The kernel of a `graph.attention`";
   let description = [{
     Each target has its own blocking, so there is no body. The types give shapes
@@ -150,7 +153,7 @@ def Plan_AttentionOp : Plan_Op<"attention", [Symbol, InModule]> {
   }];
 }
 
-def Plan_ScatterOp : Plan_Op<"scatter", [Symbol, InModule]> {
+def Plan_ScatterOp : Plan_Op<"scatter", IsKernel> {
   let summary = "The kernel of a `graph.scatter`";
   let description = [{
     `input` is `[slabs, rows, columns]`, and an index names a row. `indices` is
@@ -183,7 +186,8 @@ def Plan_YieldOp : Plan_Op<"yield", [Pure, Terminator]> {
 // Ops on tensors, before buffers are assigned
 //===----------------------------------------------------------------------===//
 
-def Plan_ReorderOp : Plan_Op<"reorder", [Pure, SameOperandsAndResultType]> {
+def Plan_ReorderOp : Plan_Op<"reorder",
+    [Pure, SameOperandsAndResultType, Graph_Fusible, Graph_View]> {
   let summary = "The same tensor, in the order that its `plan.order` gives";
   let arguments = (ins Suffuse_Tensor:$input);
   let results = (outs Suffuse_Tensor:$result);
@@ -261,52 +265,69 @@ def Plan_BufferOp : Plan_Op<"buffer", [Pure]> {
   let hasVerifier = 1;
 }
 
-def Plan_LaunchOp : Plan_Op<"launch", [UsesSymbols]> {
+def Plan_Instruction : Suffuse_Trait<"Instruction", "plan">;
+
+// Besides buffers, instructions act on these, which Plan.h describes.
+def Plan_Host : Resource<"::suffuse::plan::Host">;
+def Plan_Network : Resource<"::suffuse::plan::Network">;
+defvar UsesHost = MemoryEffects<[MemWrite<Plan_Host>]>;
+defvar UsesNetwork = MemoryEffects<[MemWrite<Plan_Network>]>;
+
+class Plan_InstructionOp<string mnemonic, list<Trait> traits = []>
+    : Plan_Op<mnemonic, traits # [Plan_Instruction]>;
+class Plan_Read<Constraint type = Plan_Buffer> : Arg<type, "", [MemRead]>;
+class Plan_Written<Constraint type = Plan_Buffer> : Arg<type, "", [MemWrite]>;
+
+def Plan_LaunchOp : Plan_InstructionOp<"launch",
+    [UsesSymbols, DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "Runs a kernel";
-  let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<Plan_Buffer>:$buffers);
+  let description = [{
+    Constraints: the last `written` buffers are those that the kernel writes.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<Plan_Buffer>:$buffers,
+                       DefaultValuedAttr<I64Attr, "1">:$written);
   let assemblyFormat = "$kernel `(` $buffers `)` attr-dict `:` type($buffers)";
 }
 
-def Plan_MatmulOp : Plan_Op<"matmul"> {
-  let summary = "Calls the library's batched matrix product";
-  let arguments = (ins Plan_Buffer:$lhs, Plan_Buffer:$rhs, Plan_Buffer:$target,
-                       Optional<Plan_Buffer>:$bias, UnitAttr:$prepared);
-  let assemblyFormat = [{
-    $lhs `,` $rhs (`prepared` $prepared^)? `into` $target (`bias` $bias^)?
-    attr-dict `:` type(operands)
+def Plan_CallOp : Plan_InstructionOp<"call", [AttrSizedOperandSegments]> {
+  let summary = "Calls the target's library";
+  let description = [{
+    lib/Bundle/Bundle.fbs lists the kinds, and what each takes. The inputs
+    that are `prepared` change only when the prepare part runs, so the library
+    may pack them then.
+
+    Constraints: the kind exists; each parameter is an `array<i64>`.
   }];
+  let arguments = (ins StrAttr:$kind, Plan_Read<Variadic<Plan_Buffer>>:$inputs,
+    Plan_Written<Variadic<Plan_Buffer>>:$outputs,
+    DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$prepared,
+    OptionalAttr<DictionaryAttr>:$parameters);
+  let assemblyFormat = [{
+    $kind `(` $inputs `)` (`prepared` $prepared^)? `into` $outputs
+    (`with` $parameters^)? attr-dict `:` functional-type($inputs, $outputs)
+  }];
+  let hasVerifier = 1;
 }
 
-def Plan_ConvOp : Plan_Op<"conv"> {
-  let summary = "Calls the library's convolution";
-  let arguments = (ins Plan_Buffer:$input, Plan_Buffer:$filter,
-    Plan_Buffer:$target, Optional<Plan_Buffer>:$bias, DenseI64ArrayAttr:$strides,
-    DenseI64ArrayAttr:$dilations, DenseI64ArrayAttr:$pad_low,
-    DenseI64ArrayAttr:$pad_high, UnitAttr:$prepared);
-  let assemblyFormat = [{
-    $input `,` $filter (`prepared` $prepared^)? `into` $target (`bias` $bias^)?
-    `stride` $strides `dilation` $dilations `pad` $pad_low $pad_high attr-dict
-    `:` type(operands)
-  }];
-}
-
-def Plan_CopyOp : Plan_Op<"copy", [SameTypeOperands]> {
+def Plan_CopyOp : Plan_InstructionOp<"copy", [SameTypeOperands]> {
   let summary = "Copies a buffer";
-  let arguments = (ins Plan_Buffer:$source, Plan_Buffer:$target);
+  let arguments = (ins Plan_Read<>:$source, Plan_Written<>:$target);
   let assemblyFormat = "$source `into` $target attr-dict `:` type($source)";
 }
 
-def Plan_StartOp : Plan_Op<"start", [AttrSizedOperandSegments]> {
+def Plan_StartOp : Plan_InstructionOp<"start",
+    [AttrSizedOperandSegments, UsesNetwork]> {
   let summary = "Starts this rank's share in a route";
-  let arguments = (ins FlatSymbolRefAttr:$route, Optional<Plan_Buffer>:$source,
-                       Optional<Plan_Buffer>:$target);
+  let arguments = (ins FlatSymbolRefAttr:$route,
+    Plan_Read<Optional<Plan_Buffer>>:$source,
+    Plan_Written<Optional<Plan_Buffer>>:$target);
   let assemblyFormat = [{
     $route (`from` $source^ `:` type($source))?
     (`into` $target^ `:` type($target))? attr-dict
   }];
 }
 
-def Plan_WaitOp : Plan_Op<"wait", [UsesSymbols]> {
+def Plan_WaitOp : Plan_InstructionOp<"wait", [UsesSymbols, UsesNetwork]> {
   let summary = "Waits until this rank's share in a route is done";
   let description = [{
     It does nothing for a send that is not under way.
@@ -317,47 +338,48 @@ def Plan_WaitOp : Plan_Op<"wait", [UsesSymbols]> {
   let assemblyFormat = "$route attr-dict";
 }
 
-def Plan_FillTableOp : Plan_Op<"fill_table"> {
+def Plan_FillTableOp : Plan_InstructionOp<"fill_table", [UsesHost]> {
   let summary = "Computes a table's rows for this call";
-  let arguments = (ins FlatSymbolRefAttr:$table, Variadic<Plan_Buffer>:$inputs);
+  let arguments = (ins FlatSymbolRefAttr:$table,
+                       Plan_Read<Variadic<Plan_Buffer>>:$inputs);
   let assemblyFormat = "$table (`(` $inputs^ `:` type($inputs) `)`)? attr-dict";
 }
 
-def Plan_FirstRowsOp : Plan_Op<"first_rows"> {
+def Plan_FirstRowsOp : Plan_InstructionOp<"first_rows", [UsesHost]> {
   let summary = "Copies a table's first rows, and zeros after its last";
-  let arguments = (ins FlatSymbolRefAttr:$table, Plan_Buffer:$rows);
+  let arguments = (ins FlatSymbolRefAttr:$table, Plan_Written<>:$rows);
   let assemblyFormat = "$table `into` $rows attr-dict `:` type($rows)";
 }
 
-def Plan_PutRowsOp : Plan_Op<"put_rows"> {
+def Plan_PutRowsOp : Plan_InstructionOp<"put_rows", [UsesHost]> {
   let summary = "Does in place what `graph.put_rows` does";
-  let arguments = (ins Plan_Buffer:$piece, Plan_Buffer:$whole, I64Attr:$column,
-                       I64Attr:$run);
+  let arguments = (ins Plan_Read<>:$piece, Plan_Written<>:$whole,
+                       I64Attr:$column, I64Attr:$run);
   let assemblyFormat = [{
     $piece `into` $whole `column` $column `run` $run attr-dict `:` type(operands)
   }];
 }
 
-def Plan_CheckOp : Plan_Op<"check"> {
+def Plan_CheckOp : Plan_InstructionOp<"check", [UsesHost]> {
   let summary = "Fails the call as `graph.check` does";
-  let arguments = (ins Plan_Buffer:$holds, Variadic<Plan_Buffer>:$shown,
-                       StrAttr:$message);
+  let arguments = (ins Plan_Read<>:$holds,
+    Plan_Read<Variadic<Plan_Buffer>>:$shown, StrAttr:$message);
   let assemblyFormat = [{
     $holds `else` $message (`(` $shown^ `)`)? attr-dict `:` type(operands)
   }];
 }
 
-defvar HoldsInstructions =
-  [NoRegionArguments, SingleBlockImplicitTerminator<"YieldOp">];
+defvar HoldsInstructions = [NoRegionArguments, RecursiveMemoryEffects, UsesHost,
+  SingleBlockImplicitTerminator<"YieldOp">];
 
-def Plan_LoopOp : Plan_Op<"loop", HoldsInstructions> {
+def Plan_LoopOp : Plan_InstructionOp<"loop", HoldsInstructions> {
   let summary = "Copies each row of a table in turn, and runs the step";
-  let arguments = (ins FlatSymbolRefAttr:$table, Plan_Buffer:$row);
+  let arguments = (ins FlatSymbolRefAttr:$table, Plan_Written<>:$row);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = "$table `into` $row attr-dict `:` type($row) $body";
 }
 
-def Plan_IfOp : Plan_Op<"if", HoldsInstructions> {
+def Plan_IfOp : Plan_InstructionOp<"if", HoldsInstructions> {
   let summary = "Branches on the host, as `graph.if` does";
   let arguments = (ins I64Attr:$column, I64Attr:$else_steps);
   let regions = (region SizedRegion<1>:$then_body, SizedRegion<1>:$else_body);

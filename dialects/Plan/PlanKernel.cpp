@@ -5,38 +5,58 @@
 using namespace suffuse;
 using namespace suffuse::plan;
 
-static SmallVector<MemRefType> getShapedTypes(AttentionOp op) {
-  SmallVector<MemRefType> types = {op.getQuery(), op.getKey(), op.getValue()};
-  if (op.getMask())
-    types.push_back(*op.getMask());
-  if (op.getUpto())
-    types.push_back(MemRefType::get(op.getQuery().getDimSize(2),
-                                    IntegerType::get(op.getContext(), 64)));
-  if (op.getState())
-    types.push_back(*op.getState());
-  types.push_back(op.getOutput());
-  return types;
+static SmallVector<MemRefType> flatten(ArrayRef<MemRefType> types) {
+  return llvm::map_to_vector(types, [](MemRefType type) {
+    return MemRefType::get(type.getNumElements(), type.getElementType());
+  });
 }
 
-static SmallVector<MemRefType> getShapedTypes(ScatterOp op) {
-  MemRefType input = op.getInput();
+SmallVector<MemRefType> AttentionOp::getBufferTypes() {
+  SmallVector<MemRefType> types = {getQuery(), getKey(), getValue()};
+  if (getMask())
+    types.push_back(*getMask());
+  if (getUpto())
+    types.push_back(MemRefType::get(getQuery().getDimSize(2),
+                                    IntegerType::get(getContext(), 64)));
+  if (getState())
+    types.push_back(*getState());
+  types.push_back(getOutput());
+  return flatten(types);
+}
+
+int64_t AttentionOp::countWritten() { return 1; }
+
+int64_t AttentionOp::countFlops() {
+  return 2 * getKey().getDimSize(2) *
+         product(getQuery().getShape().drop_back()) *
+         (getQuery().getDimSize(3) + getValueDepth());
+}
+
+SmallVector<MemRefType> ScatterOp::getBufferTypes() {
+  MemRefType input = getInput();
   Dims updates(input.getShape());
-  updates[1] = op.countUpdates();
-  return {input, op.getIndices(),
-          MemRefType::get(updates, input.getElementType()), input};
+  updates[1] = countUpdates();
+  return flatten({input, getIndices(),
+                  MemRefType::get(updates, input.getElementType()), input});
 }
 
-SmallVector<MemRefType> plan::getBufferTypes(Operation *kernel) {
-  if (isa<KernelOp>(kernel))
-    return llvm::map_to_vector(kernel->getRegion(0).getArgumentTypes(),
-                               llvm::CastTo<MemRefType>);
-  auto scatter = dyn_cast<ScatterOp>(kernel);
-  SmallVector<MemRefType> types =
-      scatter ? getShapedTypes(scatter)
-              : getShapedTypes(cast<AttentionOp>(kernel));
-  for (MemRefType &type : types)
-    type = MemRefType::get(type.getNumElements(), type.getElementType());
-  return types;
+int64_t ScatterOp::countWritten() { return 1; }
+int64_t ScatterOp::countFlops() { return 0; }
+
+SmallVector<MemRefType> KernelOp::getBufferTypes() {
+  return llvm::map_to_vector(getBody().getArgumentTypes(),
+                             llvm::CastTo<MemRefType>);
+}
+
+int64_t KernelOp::countWritten() {
+  return llvm::count_if(getBody().getArguments(), [](Value buffer) {
+    return llvm::any_of(buffer.getUsers(), llvm::IsaPred<StoreOp>);
+  });
+}
+
+int64_t KernelOp::countFlops() {
+  auto products = getOps<MultiplyOp>();
+  return products.empty() ? 0 : (*products.begin()).countFlops();
 }
 
 Dims KernelOp::getExtents() {

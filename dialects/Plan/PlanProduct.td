@@ -14,7 +14,7 @@ defvar Plan_Scheme = (ins DenseI64ArrayAttr:$input_extents,
   DenseI64ArrayAttr:$tile, DenseI64ArrayAttr:$registers, I64Attr:$chunk,
   UnitAttr:$transposed, UnitAttr:$packed, UnitAttr:$winograd);
 
-def Plan_ProductOp : Plan_Op<"product", [Pure]> {
+def Plan_ProductOp : Plan_Op<"product", [Pure, Graph_Fusible]> {
   let summary = "A matmul or a convolution that fusion puts in a kernel";
   let description = [{
     The input and the result have their channels in `channel_dim`. Their other

@@ -49,27 +49,21 @@ static void shareMoments(graph::NormOp op, const dist::MeshInfo &mesh) {
           .getResult(0));
 }
 
-static void widenPartial(Operation *op, const dist::MeshInfo &mesh) {
-  OpBuilder builder(op);
-  graph::GraphBuilder b(builder, op->getLoc());
-  Value result = op->getResult(0);
-  if (!mesh.resolve(result.getType()).isPartial() ||
-      !isNarrowFloat(elementOf(result)))
+static void widenPartial(OpResult result, const dist::MeshInfo &mesh) {
+  Type narrow = elementOf(result);
+  if (!mesh.resolve(result.getType()).isPartial() || !isNarrowFloat(narrow))
     return;
-  // No library gives the wide sums of a narrow convolution.
-  Value wide = isa<graph::ConvOp>(op)
-                   ? b.recreateWide(op)
-                   : b.recreate(op, op->getOperands(),
-                                typeOf(result).clone(builder.getF32Type()));
-  for (Operation *reshard : llvm::make_early_inc_range(op->getUsers())) {
-    Value narrow = reshard->getResult(0);
+  OpBuilder builder(result.getOwner());
+  graph::GraphBuilder b(builder, result.getLoc());
+  result.setType(typeOf(result).clone(builder.getF32Type()));
+  for (Operation *reshard : llvm::to_vector(result.getUsers())) {
+    Value old = reshard->getResult(0);
     builder.setInsertionPoint(reshard);
     Value total =
-        b.recreate(reshard, wide, typeOf(narrow).clone(elementOf(wide)));
-    narrow.replaceAllUsesWith(b.cast(total, elementOf(narrow)));
+        b.recreate(reshard, result, typeOf(old).clone(builder.getF32Type()));
+    old.replaceAllUsesWith(b.cast(total, narrow));
     reshard->erase();
   }
-  op->erase();
 }
 
 static void chooseCollective(dist::ReshardOp op, StringRef name) {
@@ -89,14 +83,15 @@ struct Collect : suffuse::impl::CollectPassBase<Collect> {
     getOperation().walk([&](graph::NormOp op) { shareMoments(op, mesh); });
     SmallVector<Operation *> products;
     getOperation().walk([&](Operation *op) {
-      if (isa<graph::MatmulOp, graph::ConvOp>(op))
+      if (op->hasTrait<graph::Product>())
         products.push_back(op);
     });
     for (Operation *product : products)
-      widenPartial(product, mesh);
+      for (OpResult result : product->getResults())
+        widenPartial(result, mesh);
     getOperation().walk([&](dist::ReshardOp op) {
       chooseCollective(
-          op, dist::classify(mesh, mesh.resolve(op->getOperand(0).getType()),
+          op, dist::getMoveName(mesh, mesh.resolve(op->getOperand(0).getType()),
                              mesh.resolve(op->getResult(0).getType())));
     });
   }

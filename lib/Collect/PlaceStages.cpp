@@ -175,8 +175,8 @@ private:
   }
 
   Value move(Value from, Type to, Location loc, StringRef reason) {
-    StringRef name =
-        dist::classify(mesh, mesh.resolve(from.getType()), mesh.resolve(to));
+    std::string name =
+        dist::getMoveName(mesh, mesh.resolve(from.getType()), mesh.resolve(to));
     return builder
         .create(loc, builder.getStringAttr(name), from, to,
                 builder.getNamedAttr("reason", builder.getStringAttr(reason)))
@@ -207,7 +207,7 @@ private:
 
   void build(Block &block) {
     for (Operation &op : block.without_terminator()) {
-      if (isa<graph::LoopOp, graph::IfOp>(op))
+      if (isa<RegionBranchOpInterface>(op))
         buildControl(&op);
       for (int64_t position : plan.runs.lookup(&op))
         buildCopy(&op, position);

@@ -3,15 +3,11 @@
 #include "suffuse/Compiler.h"
 #include "lib/Report/Explain.h"
 #include "lib/Bundle/Format.h"
-#include "lib/Bundle/Processor.h"
 #include "lib/Bundle/Validate.h"
 #include "lib/Compiler/DeepStack.h"
 #include "lib/Compiler/MemoryLimit.h"
 #include "lib/Compiler/Source.h"
-#include "lib/Emit/BundleWriter.h"
-#include "lib/Emit/CodeGen.h"
-#include "lib/Emit/Cuda/Gpu.h"
-#include "lib/Emit/Host/Host.h"
+#include "lib/Emit/Backend.h"
 
 #include "mlir/Pass/PassManager.h"
 
@@ -26,22 +22,14 @@ public:
   Compilation(std::string_view text, const CompileOptions &options)
       : source(text, options.sourceName), module(source.getModule()),
         nowhere(UnknownLoc::get(module.getContext())) {
-    auto [target, variant] = StringRef(options.target).split(':');
-    if (target == "cuda")
-      gpu = source.take(Gpu::get(variant, nowhere));
-    else if (target != "cpu")
-      refuse("unknown target '" + options.target + "': expected cpu or cuda");
-    processor = source.take(gpu ? Processor::getPortable(nowhere)
-                                : Processor::get(variant, nowhere));
-    pipeline.isCuda = gpu.has_value();
-    pipeline.vectorBits = processor.getVectorBits();
+    setTarget(options.target);
     if (!options.mesh.empty())
       for (StringRef entry : llvm::split(options.mesh, ','))
         pipeline.meshSizes.push_back(entry.str());
     pipeline.infer.strict = options.strict;
     pipeline.infer.autoLayout = options.autoLayout;
     for (const Link &link : options.links)
-      pipeline.infer.links.push_back(
+      pipeline.links.push_back(
           fmt::format("{}={}:{}", link.axis, link.latency, link.bandwidth));
     if (options.memoryLimit)
       pipeline.infer.memoryPrice =
@@ -72,12 +60,7 @@ public:
 
   fb::BundleT compile() {
     runUntil(Phase::Emit);
-    fb::BundleT bundle = writeBundle(module);
-    bundle.target = gpu ? "cuda" : "cpu";
-    addHostCode(bundle);
-    if (gpu)
-      addDeviceCode(bundle);
-    return bundle;
+    return source.take(makeBundle(module));
   }
 
 private:
@@ -94,28 +77,21 @@ private:
     source.check(passes.run(module));
   }
 
-  void addHostCode(fb::BundleT &bundle) {
-    std::string object = source.take(
-        generateCode(getHostModule(module), processor.getMachine()));
-    llvm::append_range(bundle.host_code,
-                       source.take(linkSharedObject(object, nowhere)));
-    bundle.host_architecture = getHostArchitecture();
-    bundle.host_features = processor.getFeatures();
-  }
-
-  void addDeviceCode(fb::BundleT &bundle) {
-    bundle.device_architecture = gpu->getArchitecture();
-    bundle.ptx =
-        source.take(generateCode(getDeviceModule(module), gpu->getMachine()));
-    llvm::append_range(bundle.cubin,
-                       source.take(gpu->assemble(bundle.ptx, nowhere)));
+  void setTarget(StringRef name) {
+    MLIRContext *context = module.getContext();
+    context->loadDialect<graph::GraphDialect>();
+    auto target = graph::TargetAttr::getChecked(
+        [&] { return emitError(nowhere); }, context, name, 128U);
+    source.check(success(target != nullptr));
+    Backend backend = source.take(Backend::get(target, nowhere));
+    module->setAttr(graph::targetAttrName,
+                    graph::TargetAttr::get(context, name,
+                                           backend.processor.getVectorBits()));
   }
 
   Source source;
   ModuleOp module;
   Location nowhere;
-  Processor processor;
-  std::optional<Gpu> gpu;
   PipelineOptions pipeline;
 };
 } // namespace

@@ -8,6 +8,7 @@
 #include "lib/Compiler/MemoryLimit.h"
 #include "dialects/Dist/Layout.h"
 #include "lib/Expand/Expand.h"
+#include "lib/Sharding/WeightCount.h"
 
 #include "mlir/Pass/PassManager.h"
 
@@ -24,10 +25,11 @@ struct Footprint {
 /// That of the fullest rank of a planned module.
 static Footprint getFootprint(ModuleOp module) {
   dist::MeshInfo mesh = dist::MeshInfo::of(module);
-  DenseMap<Type, int64_t> weights;
+  WeightCount count;
   for (dist::WeightOp weight : module.getOps<dist::WeightOp>())
-    weights[weight.getType()] +=
-        getElementBytes(weight.getType().getElementType());
+    count.add(mesh.resolve(weight.getType()),
+              getElementBytes(weight.getType().getElementType()));
+  std::vector<int64_t> weights = count.getBytesByRank(mesh);
 
   Footprint fullest;
   for (func::FuncOp function : module.getOps<func::FuncOp>()) {
@@ -35,11 +37,7 @@ static Footprint getFootprint(ModuleOp module) {
     auto ranks =
         function->getAttrOfType<DenseI64ArrayAttr>(dist::ranksAttrName);
     for (int64_t rank : ranks.asArrayRef()) {
-      Footprint own{arena.getInt()};
-      for (auto [type, bytes] : weights)
-        if (const dist::Layout &layout = mesh.resolve(type);
-            layout.isHeldBy(mesh, rank))
-          own.weights += bytes * product(layout.getLocalShape(mesh, rank));
+      Footprint own{arena.getInt(), weights[rank]};
       if (own.getTotal() > fullest.getTotal())
         fullest = own;
     }

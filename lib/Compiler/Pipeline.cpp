@@ -2,6 +2,7 @@
 
 #include "lib/Compiler/Pipeline.h"
 #include "dialects/Sampler/Sampler.h"
+#include "lib/OpInterfaces.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -20,9 +21,6 @@ namespace suffuse {
 
 using namespace suffuse;
 
-/// Between a recent GPU's multiply-adds in f32 and those on its tensor cores.
-static constexpr double gpuWorkRate = 5e13;
-
 std::optional<Phase> suffuse::findPhase(StringRef name) {
   const auto *found = llvm::find(phaseNames, name);
   if (found == phaseNames.end())
@@ -38,13 +36,10 @@ static void addSimplify(OpPassManager &passes) {
 
 static void addPhase(OpPassManager &passes, Phase phase,
                      const PipelineOptions &options) {
-  InferPassOptions infer = options.infer;
-  if (options.isCuda)
-    infer.workRate = gpuWorkRate;
   switch (phase) {
   case Phase::Expand:
     passes.addPass(createCheckInputPass());
-    passes.addPass(createResizeMeshPass({options.meshSizes}));
+    passes.addPass(createResizeMeshPass({options.meshSizes, options.links}));
     passes.addPass(createCheckStagesPass());
     passes.addPass(createExpandPass());
     break;
@@ -54,7 +49,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
   case Phase::Infer:
     passes.addPass(createMarkStagesPass());
     passes.addPass(createStreamStagesPass());
-    passes.addPass(createInferPass(infer));
+    passes.addPass(createInferPass(options.infer));
     break;
   case Phase::Collect:
     passes.addPass(createCollectPass());
@@ -64,21 +59,19 @@ static void addPhase(OpPassManager &passes, Phase phase,
     break;
   case Phase::Localise:
     passes.addPass(createLocalisePass());
-    passes.addPass(createSplitInteriorsPass({infer.links, infer.workRate}));
+    passes.addPass(createSplitInteriorsPass());
     passes.addPass(createDecomposePass());
     passes.addPass(
-        createFitLibrariesPass({.narrowProducts = options.isCuda,
-                                .symmetricPadding = options.isCuda}));
+        createFitLibrariesPass());
     addSimplify(passes);
     break;
   // From here on a fold would lose an op's memory order.
   case Phase::Order:
-    passes.addPass(createOrderPass({.filtersChannelsLast = options.isCuda}));
+    passes.addPass(createOrderPass());
     break;
   case Phase::Fuse:
-    passes.addPass(options.isCuda
-                       ? createFuseBiasesPass()
-                       : createTileProductsPass({options.vectorBits}));
+    passes.addPass(createFuseBiasesPass());
+    passes.addPass(createTileProductsPass());
     passes.addPass(createSplitReductionsPass());
     passes.addPass(createOutlinePreparePass());
     passes.addPass(createFusePass({.byLocation = options.unfused}));
@@ -92,8 +85,8 @@ static void addPhase(OpPassManager &passes, Phase phase,
     break;
   case Phase::Emit:
     passes.addPass(createEmitTablesPass());
-    passes.addPass(options.isCuda ? createEmitCudaPass()
-                                  : createEmitCpuPass({options.vectorBits}));
+    passes.addPass(createEmitCudaPass());
+    passes.addPass(createEmitCpuPass());
     passes.addPass(createLowerPass());
     break;
   }
@@ -112,6 +105,13 @@ void suffuse::registerDialects(DialectRegistry &registry) {
                   tensor::TensorDialect, vector::VectorDialect,
                   dist::DistDialect, graph::GraphDialect, plan::PlanDialect,
                   sampler::SamplerDialect>();
+  registry.addExtension(+[](MLIRContext *context, graph::GraphDialect *) {
+    context->loadDialect<dist::DistDialect, math::MathDialect,
+                         plan::PlanDialect>();
+    for (auto attach : {attachBatchRules, attachShardingRules, attachLocalForms,
+                        attachMemoryOrders, attachIndexMaps, attachLibraryCalls})
+      attach(*context);
+  });
   registerBuiltinDialectTranslation(registry);
   registerGPUDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
@@ -127,8 +127,7 @@ struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
   Option<bool> strict{*this, "strict", llvm::cl::desc("As for dist-infer")};
   Option<bool> autoLayout{*this, "auto-layout",
                           llvm::cl::desc("As for dist-infer")};
-  ListOption<std::string> links{*this, "links",
-                                llvm::cl::desc("As for dist-infer")};
+  ListOption<std::string> links{*this, "links", llvm::cl::desc("As for dist-resize-mesh")};
   Option<Phase> until{*this, "until", llvm::cl::init(Phase::Emit),
                       llvm::cl::desc("The last phase to run")};
 
@@ -138,13 +137,16 @@ struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
   }
 
   PipelineOptions get() const {
-    return {SmallVector<std::string>(mesh.begin(), mesh.end()),
-            cuda,
-            vectorBits,
+    return {{mesh.begin(), mesh.end()},
+            {links.begin(), links.end()},
             until,
-            {.strict = strict,
-             .autoLayout = autoLayout,
-             .links = {links.begin(), links.end()}}};
+            {.strict = strict, .autoLayout = autoLayout}};
+  }
+
+  /// Without these options, the module's own target holds.
+  void addTarget(OpPassManager &passes) const {
+    if (cuda || vectorBits.hasValue())
+      passes.addPass(createSetTargetPass({cuda ? "cuda" : "cpu", vectorBits}));
   }
 };
 } // namespace
@@ -162,11 +164,13 @@ void suffuse::registerPasses() {
           if (phase > Phase::Simplify)
             passes.addPass(createVerifyPass(
                 {phaseNames[static_cast<int>(phase) - 1].str()}));
+          options.addTarget(passes);
           addPhase(passes, phase, options.get());
         });
   PassPipelineRegistration<CommandLineOptions>(
       "suffuse-pipeline", "All phases, or those up to 'until'",
       [](OpPassManager &passes, const CommandLineOptions &options) {
+        options.addTarget(passes);
         buildPipeline(passes, options.get());
       });
 }

@@ -29,18 +29,17 @@ std::optional<Phase> findPhase(StringRef name);
 struct PipelineOptions {
   /// Entries such as "h=4".
   SmallVector<std::string> meshSizes;
-  bool isCuda = false;
-  /// Of the CPU, if that is the target.
-  unsigned vectorBits = 128;
+  /// Entries such as "h=1e-6:1e9".
+  SmallVector<std::string> links;
   Phase last = Phase::Emit;
   InferPassOptions infer;
   bool unfused = false;
 };
 
-/// Adds each phase and then its verifier.
+/// Adds each phase and then its verifier. They are the same for every target.
 void buildPipeline(OpPassManager &passes, const PipelineOptions &options);
 
-/// The dialects that input may use and passes create.
+/// The dialects that input may use and passes create, with their ops' models.
 void registerDialects(DialectRegistry &registry);
 /// Each pass, each phase as `--suffuse-<phase>`, and `--suffuse-pipeline`.
 void registerPasses();

@@ -55,7 +55,7 @@ static LogicalResult verifyLayouts(Operation *op, Phase phase,
   }
   // Their own verifiers hold these to their layouts.
   if (dist::isMove(op) ||
-      isa<graph::LoopOp, graph::IfOp, graph::YieldOp, func::ReturnOp>(op))
+      isa<RegionBranchOpInterface>(op) || op->hasTrait<OpTrait::IsTerminator>())
     return success();
   if (failed(verifyRule(op, mesh)))
     return failure();
@@ -96,7 +96,7 @@ struct Verify : suffuse::impl::VerifyPassBase<Verify> {
         if (failed(verifyOp(op, *phase, mesh)))
           signalPassFailure();
       });
-    for (plan::KernelOp kernel : module.getOps<plan::KernelOp>()) {
+    for (auto kernel : module.getOps<plan::KernelOpInterface>()) {
       if (phase == Phase::Emit && !kernel.getTasks()) {
         kernel.emitOpError("has no code");
         signalPassFailure();

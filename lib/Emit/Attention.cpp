@@ -36,7 +36,7 @@ AttentionEmitter::Head AttentionEmitter::getHead(Expr index) {
                   strides[3],
                   type.getElementType()};
   };
-  size_t last = plan::getBufferTypes(op).size() - 1;
+  size_t last = op.getBufferTypes().size() - 1;
   Head result{getMatrix(0, op.getQuery()), getMatrix(1, op.getKey()),
               getMatrix(2, op.getValue()), getMatrix(last, op.getOutput())};
   if (op.getMask())

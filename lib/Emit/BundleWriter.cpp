@@ -7,6 +7,7 @@
 
 #include "lib/Emit/BundleWriter.h"
 #include "dialects/Dist/Transfer.h"
+#include "lib/Bundle/LibraryCalls.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -58,8 +59,7 @@ public:
           .Case([&](dist::InputOp port) { declarePort(port, bundle.inputs); })
           .Case([&](dist::OutputOp port) { declarePort(port, bundle.outputs); })
           .Case([&](dist::WeightOp port) { declarePort(port, bundle.weights); })
-          .Case<dist::RouteOp, plan::ConstantOp, plan::KernelOp,
-                plan::AttentionOp, plan::ScatterOp, plan::TableOp>(
+          .Case<dist::RouteOp, plan::ConstantOp, plan::KernelOpInterface, plan::TableOp>(
               [&](auto concrete) { declare(concrete); });
     for (func::FuncOp function : module.getOps<func::FuncOp>())
       writeProgram(function);
@@ -91,7 +91,7 @@ private:
     const dist::Layout &from = mesh.resolve(op.getFrom());
     const dist::Layout &to = mesh.resolve(op.getTo());
     fb::ExchangeT &exchange = add(op, bundle.exchanges);
-    exchange.kind = op.getKind();
+    exchange.kind = *findExchangeKind(stringifyEnum(op.getKind()));
     exchange.dtype = getDType(op.getFrom());
     exchange.from = toSchema(from);
     exchange.to = toSchema(to);
@@ -111,31 +111,13 @@ private:
       llvm::append_range(bytes, value.getRawData());
   }
 
-  template <typename OpTy>
-  fb::KernelT &declareKernel(OpTy op) {
+  void declare(plan::KernelOpInterface op) {
     fb::KernelT &kernel = add(op, bundle.kernels);
-    kernel.symbol = op.getSymName();
+    kernel.symbol = SymbolTable::getSymbolName(op).str();
     kernel.tasks = *op.getTasks();
     kernel.threads = op.getThreads().value_or(0);
-    return kernel;
-  }
-
-  void declare(plan::KernelOp op) {
-    fb::KernelT &kernel = declareKernel(op);
-    for (plan::MultiplyOp multiply : op.getOps<plan::MultiplyOp>())
-      kernel.flops = multiply.countFlops();
-    kernel.results =
-        llvm::count_if(op.getBody().getArguments(), [](Value buffer) {
-          return llvm::any_of(buffer.getUsers(), llvm::IsaPred<plan::StoreOp>);
-        });
-  }
-  void declare(plan::ScatterOp op) { declareKernel(op).results = 1; }
-  void declare(plan::AttentionOp op) {
-    fb::KernelT &kernel = declareKernel(op);
-    kernel.results = 1;
-    kernel.flops = 2 * op.getKey().getDimSize(2) *
-                   product(op.getQuery().getShape().drop_back()) *
-                   (op.getQuery().getDimSize(3) + op.getValueDepth());
+    kernel.flops = op.countFlops();
+    kernel.results = op.countWritten();
   }
 
   void declare(plan::TableOp op) {
@@ -163,19 +145,31 @@ private:
     program.call = write(function.getBody());
   }
 
-  InstructionList write(Region &region) {
+  /// An instruction that cannot be written fails the build.
+  template <typename OpTy>
+  void writeIfOfType(Operation &op, InstructionList &list) {
+    if constexpr (OpTy::template hasTrait<plan::Instruction>()) {
+      if (auto concrete = dyn_cast<OpTy>(op)) {
+        fb::InstructionT &instruction = append(list);
+        instruction.action.Set(write(concrete));
+        instruction.location = describe(op.getLoc());
+      }
+    }
+  }
+
+  template <typename... Ops>
+  InstructionList writeEach(Region &region) {
     InstructionList list;
     for (Operation &op : region.front())
-      TypeSwitch<Operation *>(&op)
-          .Case<plan::LaunchOp, plan::MatmulOp, plan::ConvOp, plan::CopyOp,
-                plan::StartOp, plan::WaitOp, plan::FillTableOp,
-                plan::FirstRowsOp, plan::LoopOp, plan::IfOp, plan::PutRowsOp,
-                plan::CheckOp>([&](auto concrete) {
-            fb::InstructionT &instruction = append(list);
-            instruction.action.Set(write(concrete));
-            instruction.location = describe(op.getLoc());
-          });
+      (writeIfOfType<Ops>(op, list), ...);
     return list;
+  }
+
+  InstructionList write(Region &region) {
+    return writeEach<
+#define GET_OP_LIST
+#include "dialects/Plan/PlanOps.cpp.inc"
+        >(region);
   }
 
   fb::Space getSpace(plan::BufferOp op) {
@@ -220,28 +214,19 @@ private:
     return launch;
   }
 
-  fb::MatmulT write(plan::MatmulOp op) {
-    fb::MatmulT matmul;
-    matmul.lhs = write(op.getLhs());
-    matmul.rhs = write(op.getRhs());
-    matmul.result = write(op.getTarget());
-    matmul.bias = write(op.getBias());
-    matmul.rhs_is_prepared = op.getPrepared();
-    return matmul;
-  }
-
-  fb::ConvT write(plan::ConvOp op) {
-    fb::ConvT conv;
-    conv.input = write(op.getInput());
-    conv.filter = write(op.getFilter());
-    conv.bias = write(op.getBias());
-    conv.result = write(op.getTarget());
-    conv.strides = op.getStrides();
-    conv.dilations = op.getDilations();
-    conv.pad_low = op.getPadLow();
-    conv.pad_high = op.getPadHigh();
-    conv.filter_is_prepared = op.getPrepared();
-    return conv;
+  fb::LibraryCallT write(plan::CallOp op) {
+    fb::LibraryCallT call;
+    call.kind = *findCallKind(op.getKind());
+    for (Value input : op.getInputs())
+      call.inputs.push_back(write(input));
+    for (Value output : op.getOutputs())
+      call.outputs.push_back(write(output));
+    call.prepared = op.getPrepared();
+    if (DictionaryAttr parameters = op.getParametersAttr())
+      for (NamedAttribute each : parameters)
+        addParameter(call, each.getName().str(),
+                     cast<DenseI64ArrayAttr>(each.getValue()).asArrayRef());
+    return call;
   }
 
   fb::CopyT write(plan::CopyOp op) {

@@ -3,8 +3,8 @@ add_subdirectory(Math)
 find_package(LLD REQUIRED CONFIG HINTS ${LLVM_LIBRARY_DIR}/cmake/lld)
 
 suffuse_library(SuffuseEmit
-  SOURCES Attention.cpp BundleWriter.cpp CodeGen.cpp ExprEmitter.cpp LaneEmitter.cpp
-          Lower.cpp Scatter.cpp ScratchFile.cpp
+  SOURCES Attention.cpp Backend.cpp BundleWriter.cpp CodeGen.cpp ExprEmitter.cpp
+          LaneEmitter.cpp Lower.cpp Scatter.cpp ScratchFile.cpp
           Cpu/CacheHints.cpp Cpu/CpuAttention.cpp Cpu/CpuProduct.cpp Cpu/EmitCpu.cpp
           Cuda/CudaAttention.cpp Cuda/EmitCuda.cpp Cuda/Gpu.cpp
           Cuda/TeamReduction.cpp Cuda/ThreadMap.cpp

@@ -4,6 +4,7 @@
 #include "lib/Support/Limits.h"
 #include "lib/Expand/Expand.h"
 #include "lib/Passes.h"
+#include "lib/OpInterfaces.h"
 
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -61,16 +62,14 @@ static StringRef findFault(Type type) {
 }
 
 static bool isSupported(Operation *op) {
-  if (isa<graph::TableOp, graph::FirstRowsOp, graph::LoopOp, graph::IfOp,
-          graph::TakeRowsOp, graph::PutRowsOp>(op))
+  if (op->hasTrait<graph::Internal>())
     return false;
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
     return !isa<ElementsAttr>(constant.getValue()) ||
            isa<DenseElementsAttr>(constant.getValue());
-  return isa<graph::GraphDialect, sampler::SamplerDialect>(op->getDialect()) ||
-         isa<func::CallOp, func::ReturnOp, dist::ConstrainOp, dist::StageOp>(
-             op) ||
-         graph::isElementwise(op);
+  return isa<sampler::SamplerDialect>(op->getDialect()) ||
+         isa<ShardingRuleOpInterface, func::CallOp, func::ReturnOp,
+             dist::ConstrainOp>(op);
 }
 
 /// Checks that the entry's arguments, or its results, have distinct names.

@@ -46,10 +46,40 @@ static LogicalResult resize(dist::MeshOp op, ArrayRef<std::string> entries) {
   return success(resized != nullptr);
 }
 
+/// Each entry is AXIS=SECONDS:BYTES_PER_SECOND, and replaces that axis's link.
+static LogicalResult setLinks(dist::MeshOp op, ArrayRef<std::string> entries) {
+  if (entries.empty())
+    return success();
+  Builder builder(op);
+  auto read = [&](StringRef text) {
+    double value = 0;
+    return builder.getF64FloatAttr(text.getAsDouble(value) ? NAN : value);
+  };
+  SmallVector<Attribute> links;
+  DenseSet<StringAttr> replaced;
+  for (StringRef entry : entries) {
+    auto [axis, figures] = entry.rsplit('=');
+    auto link = dist::LinkAttr::getChecked(
+        [&] { return emitError(op.getLoc()); }, op.getContext(),
+        builder.getStringAttr(axis), read(figures.split(':').first),
+        read(figures.split(':').second));
+    if (!link)
+      return failure();
+    links.push_back(link);
+    replaced.insert(link.getAxis());
+  }
+  if (ArrayAttr old = op.getLinksAttr())
+    for (auto link : old.getAsRange<dist::LinkAttr>())
+      if (!replaced.contains(link.getAxis()))
+        links.push_back(link);
+  op.setLinksAttr(builder.getArrayAttr(links));
+  return op.verify();
+}
+
 /// The first op whose operands come from layouts on different meshes.
-static Operation *findMeeting(ModuleOp module) {
+static Operation *findMixingOp(ModuleOp module) {
   DenseMap<Value, Attribute> meshes;
-  Operation *meeting = nullptr;
+  Operation *mixing = nullptr;
   module.walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (auto function = dyn_cast<func::FuncOp>(op))
       for (BlockArgument argument : function.getArguments())
@@ -65,22 +95,22 @@ static Operation *findMeeting(ModuleOp module) {
     if (met.size() == 1)
       for (Value result : op->getResults())
         meshes[result] = met.front();
-    meeting = met.size() > 1 ? op : nullptr;
-    return meeting ? WalkResult::interrupt() : WalkResult::advance();
+    mixing = met.size() > 1 ? op : nullptr;
+    return mixing ? WalkResult::interrupt() : WalkResult::advance();
   });
-  return meeting;
+  return mixing;
 }
 
 static void refuseMeshes(ModuleOp module,
                          MutableArrayRef<dist::MeshOp> meshes) {
-  Operation *meeting = findMeeting(module);
-  Location loc = meeting ? meeting->getLoc() : meshes[1].getLoc();
+  Operation *mixing = findMixingOp(module);
+  Location loc = mixing ? mixing->getLoc() : meshes[1].getLoc();
   if (auto uses = SymbolTable::getSymbolUses(meshes[1], module);
-      !meeting && uses && !uses->empty())
+      !mixing && uses && !uses->empty())
     loc = uses->begin()->getUser()->getLoc();
   InFlightDiagnostic error =
       emitError(loc) << "a program has one mesh, but "
-                     << (meeting ? "values on different meshes meet here"
+                     << (mixing ? "values on different meshes meet here"
                                  : "this names a second")
                      << " [mesh_mismatch]";
   error.attachNote() << "declare one mesh with all the axes, and name it in "
@@ -105,10 +135,10 @@ struct ResizeMesh : suffuse::impl::ResizeMeshPassBase<ResizeMesh> {
       OpBuilder builder(&getContext());
       meshes.push_back(
           dist::MeshOp::create(builder, module.getLoc(), "mesh",
-                               dist::MeshAttr::get(&getContext(), {}, {}, {})));
+                               dist::MeshAttr::get(&getContext(), {}, {}, {}), /*links=*/nullptr));
       SymbolTable(module).insert(meshes[0], module.getBody()->begin());
     }
-    if (failed(resize(meshes[0], sizes)))
+    if (failed(resize(meshes[0], sizes)) || failed(setLinks(meshes[0], links)))
       signalPassFailure();
   }
 };

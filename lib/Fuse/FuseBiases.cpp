@@ -49,9 +49,12 @@ static OpTy findFollower(Value value) {
 
 static void fuseEpilogue(MatmulOp op) {
   SmallVector<Operation *> fused = {op};
+  bool mayAddFirst = elementOf(op).isBF16()
+                         ? NumericsAttr::of(op).getSkipRounding()
+                         : !elementOf(op).isF16();
   Value bias;
   if (auto sum = findFollower<arith::AddFOp>(op);
-      sum && rankOf(op.getRhs()) == 2 && !elementOf(op).isF16()) {
+      sum && rankOf(op.getRhs()) == 2 && mayAddFirst) {
     bias = findRow(sum.getLhs() == op ? sum.getRhs() : sum.getLhs());
     if (bias)
       fused.push_back(sum);
@@ -82,6 +85,8 @@ static void fuseEpilogue(MatmulOp op) {
 namespace {
 struct FuseBiases : suffuse::impl::FuseBiasesPassBase<FuseBiases> {
   void runOnOperation() override {
+    if (!TargetAttr::of(getOperation()).isCuda())
+      return markAllAnalysesPreserved();
     SmallVector<MatmulOp> products;
     getOperation().walk([&](MatmulOp op) { products.push_back(op); });
     llvm::for_each(products, fuseEpilogue);

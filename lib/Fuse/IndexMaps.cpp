@@ -1,6 +1,7 @@
 //===- IndexMaps.cpp - Which elements an op reads -------------------------===//
 
 #include "lib/Fuse/IndexMaps.h"
+#include "lib/OpInterfaces.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -8,16 +9,11 @@
 using namespace suffuse;
 using namespace suffuse::graph;
 
-bool suffuse::isView(Operation *op) {
-  return isa<ReshapeOp, TransposeOp, BroadcastOp, SliceOp, ResizeOp, ReverseOp,
-             ConcatOp, plan::ReorderOp>(op);
-}
+bool suffuse::isView(Operation *op) { return op->hasTrait<View>(); }
 
 bool suffuse::isFusible(Operation *op) {
-  if (!op || isa<TableOp>(op->getParentOp()))
-    return false;
-  return isView(op) || isElementwise(op) || isSplat(op) ||
-         isa<IotaOp, GatherOp, ReduceOp, plan::ProductOp>(op);
+  return op && !isa<TableOp>(op->getParentOp()) &&
+         (isa<IndexMapOpInterface>(op) || isSplat(op));
 }
 
 Index IndexSpace::getPoint() const {
@@ -50,61 +46,103 @@ AffineExpr IndexSpace::linearise(ArrayRef<AffineExpr> index,
 
 Index IndexSpace::getOperandIndex(OpOperand &operand,
                                   ArrayRef<AffineExpr> index) const {
-  ArrayRef<int64_t> shape = shapeOf(operand.get());
-  Index source(shape.size(), getAffineConstantExpr(0, context));
-  TypeSwitch<Operation *>(operand.getOwner())
-      .Case([&](TransposeOp op) {
-        for (auto [expr, dim] : llvm::zip(index, op.getDims()))
-          source[dim] = expr;
-      })
-      .Case([&](BroadcastOp op) {
-        for (auto [from, to] : llvm::enumerate(op.getDims()))
-          if (shape[from] != 1)
-            source[from] = index[to];
-      })
-      .Case<SliceOp, ResizeOp>([&](auto op) {
-        for (auto [dim, expr] : llvm::enumerate(index)) {
-          Window window = op.getWindow(dim);
-          source[dim] = (expr * window.numerator + window.offset)
-                            .floorDiv(window.denominator);
-        }
-      })
-      .Case([&](ReverseOp op) {
-        source.assign(index);
-        for (int64_t dim : op.getDims())
-          source[dim] = shape[dim] - 1 - source[dim];
-      })
-      .Case([&](GatherOp op) {
-        size_t dim = op.getDim();
-        size_t count = op.getAlong() ? 1 : rankOf(op.getIndices());
-        if (&operand == &op.getIndicesMutable()) {
-          source.assign(op.getAlong() ? index : index.slice(dim, count));
-          return;
-        }
-        llvm::copy(index.take_front(dim), source.begin());
-        llvm::copy(index.drop_front(dim + count), source.begin() + dim + 1);
-      })
-      .Case([&](ConcatOp op) {
-        source.assign(index);
-        for (Value before :
-             op.getInputs().take_front(operand.getOperandNumber()))
-          source[op.getDim()] =
-              source[op.getDim()] - shapeOf(before)[op.getDim()];
-      })
-      .Case([&](ReshapeOp op) {
-        for (const ReshapeGroup &group : getReshapeGroups(op)) {
-          AffineExpr rest =
-              linearise(pick(index, group.result),
-                        computeSuffixProduct(pick(shapeOf(op), group.result)));
-          for (int64_t dim : llvm::reverse(llvm::drop_begin(group.input))) {
-            source[dim] = rest % shape[dim];
-            rest = simplify(rest.floorDiv(shape[dim]));
-          }
-          source[group.input.front()] = rest;
-        }
-      })
-      .Default([&](Operation *) { source.assign(index); });
-  for (AffineExpr &expr : source)
+  IndexQuery query{
+      *this, operand, index,
+      Index(rankOf(operand.get()), getAffineConstantExpr(0, context))};
+  cast<IndexMapOpInterface>(operand.getOwner()).mapIndex(query);
+  for (AffineExpr &expr : query.source)
     expr = simplify(expr);
-  return source;
+  return query.source;
+}
+
+/// A reduction and a product are asked for an index of their input.
+static void
+mapOperand(OneOf<IotaOp, ReduceOp, plan::ReorderOp, plan::ProductOp> auto,
+           IndexQuery &query) {
+  query.source.assign(query.index);
+}
+
+static void mapOperand(TransposeOp op, IndexQuery &query) {
+  for (auto [expr, dim] : llvm::zip(query.index, op.getDims()))
+    query.source[dim] = expr;
+}
+
+static void mapOperand(BroadcastOp op, IndexQuery &query) {
+  for (auto [from, to] : llvm::enumerate(op.getDims()))
+    if (shapeOf(op.getInput())[from] != 1)
+      query.source[from] = query.index[to];
+}
+
+static void mapOperand(OneOf<SliceOp, ResizeOp> auto op, IndexQuery &query) {
+  for (auto [dim, expr] : llvm::enumerate(query.index)) {
+    Window window = op.getWindow(dim);
+    query.source[dim] =
+        (expr * window.numerator + window.offset).floorDiv(window.denominator);
+  }
+}
+
+static void mapOperand(ReverseOp op, IndexQuery &query) {
+  query.source.assign(query.index);
+  for (int64_t dim : op.getDims())
+    query.source[dim] = shapeOf(op)[dim] - 1 - query.source[dim];
+}
+
+static void mapOperand(GatherOp op, IndexQuery &query) {
+  auto &[space, operand, index, source] = query;
+  size_t dim = op.getDim();
+  size_t count = op.getAlong() ? 1 : rankOf(op.getIndices());
+  if (&operand == &op.getIndicesMutable()) {
+    source.assign(op.getAlong() ? index : index.slice(dim, count));
+    return;
+  }
+  llvm::copy(index.take_front(dim), source.begin());
+  llvm::copy(index.drop_front(dim + count), source.begin() + dim + 1);
+}
+
+static void mapOperand(ConcatOp op, IndexQuery &query) {
+  query.source.assign(query.index);
+  AffineExpr &along = query.source[op.getDim()];
+  for (Value before :
+       op.getInputs().take_front(query.operand.getOperandNumber()))
+    along = along - shapeOf(before)[op.getDim()];
+}
+
+static void mapOperand(ReshapeOp op, IndexQuery &query) {
+  auto &[space, operand, index, source] = query;
+  ArrayRef<int64_t> shape = shapeOf(op.getInput());
+  for (const ReshapeGroup &group : getReshapeGroups(op)) {
+    AffineExpr rest =
+        space.linearise(pick(index, group.result),
+                        computeSuffixProduct(pick(shapeOf(op), group.result)));
+    for (int64_t dim : llvm::reverse(llvm::drop_begin(group.input))) {
+      source[dim] = rest % shape[dim];
+      rest = space.simplify(rest.floorDiv(shape[dim]));
+    }
+    source[group.input.front()] = rest;
+  }
+}
+
+namespace {
+template <typename OpTy>
+struct IndexModel : IndexMapOpInterface::ExternalModel<IndexModel<OpTy>, OpTy> {
+  void mapIndex(Operation *op, IndexQuery &query) const {
+    mapOperand(cast<OpTy>(op), query);
+  }
+};
+
+struct ElementwiseIndexModel
+    : IndexMapOpInterface::FallbackModel<ElementwiseIndexModel> {
+  void mapIndex(Operation *, IndexQuery &query) const {
+    query.source.assign(query.index);
+  }
+};
+} // namespace
+
+void suffuse::attachIndexMaps(MLIRContext &context) {
+  forEachGraphOp([&]<typename OpTy>() {
+    if constexpr (OpTy::template hasTrait<Fusible>())
+      attachTo<IndexModel, OpTy>(context);
+  });
+  attachTo<IndexModel, plan::ReorderOp, plan::ProductOp>(context);
+  attachToElementwiseOps<ElementwiseIndexModel>(context);
 }

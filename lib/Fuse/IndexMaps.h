@@ -39,13 +39,22 @@ public:
   /// gather, it is where index 0 leads.
   Index getOperandIndex(OpOperand &operand, ArrayRef<AffineExpr> index) const;
 
-  MLIRContext *context;
-  Dims extents;
-
-private:
   AffineExpr simplify(AffineExpr expr) const {
     return plan::simplifyPosition(expr, extents);
   }
+
+  MLIRContext *context;
+  Dims extents;
+};
+
+/// What an `IndexMapOpInterface` is asked: `getOperandIndex`, before that is
+/// simplified.
+struct IndexQuery {
+  const IndexSpace &space;
+  OpOperand &operand;
+  ArrayRef<AffineExpr> index;
+  /// The answer, which starts as zeros.
+  Index source;
 };
 
 /// Makes an index a key.

@@ -56,8 +56,9 @@ static void outlinePrepare(func::FuncOp function, SymbolTable &symbols) {
   };
   SmallVector<Value> results;
   for (Operation *op : prepared)
-    if (llvm::any_of(op->getUses(), isOutside))
-      results.push_back(op->getResult(0));
+    for (Value result : op->getResults())
+      if (llvm::any_of(result.getUses(), isOutside))
+        results.push_back(result);
   if (results.empty())
     return;
 

@@ -73,7 +73,7 @@ static std::optional<ProductShape> describe(ConvOp op) {
   if (product(shape.window) == 1 && product(shape.strides) == 1 && !isPadded)
     return ProductShape{getPointwiseExtents(op.getInput(), 1),
                         getPointwiseExtents(op, 1)};
-  shape.isWinograd = shape.window[1] == 3 && shape.window[2] == 3 &&
+  shape.isWinograd = NumericsAttr::of(op).getWinograd() && shape.window[1] == 3 && shape.window[2] == 3 &&
                      shape.strides[1] == 1 && shape.strides[2] == 1 &&
                      shape.input[4] >= winogradChannels &&
                      shape.output[2] * shape.output[3] >= winogradPixels;
@@ -154,8 +154,7 @@ public:
 
 private:
   static bool isTileable(Operation *op) {
-    return elementOf(op->getResult(0)).isF32() &&
-           countOf(op->getResult(0)) > 0 && countOf(op->getOperand(0)) > 0;
+    return elementOf(op->getOperand(0)).isF32();
   }
 
   Value build(GraphBuilder &b, Operation *op, const ProductShape &shape,
@@ -204,10 +203,11 @@ private:
 };
 
 struct TileProducts : suffuse::impl::TileProductsPassBase<TileProducts> {
-  using Base::Base;
-
   void runOnOperation() override {
-    ProductBuilder products(vectorBits);
+    TargetAttr target = TargetAttr::of(getOperation());
+    if (target.isCuda())
+      return markAllAnalysesPreserved();
+    ProductBuilder products(target.getVectorBits());
     replaceEach<MatmulOp, ConvOp>(
         getOperation(),
         [&](GraphBuilder &b, auto op) { return products.build(b, op); });

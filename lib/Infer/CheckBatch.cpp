@@ -136,40 +136,43 @@ private:
     }));
   }
 
-  LogicalResult visit(graph::LoopOp loop) {
-    if (failed(pass(loop.getInits(), loop.getCarried())))
+  LogicalResult visitLoop(LoopLikeOpInterface loop) {
+    ValueRange carried = loop.getRegionIterArgs();
+    if (failed(pass(loop.getInits(), carried)))
       return failure();
     // What starts as zeros may hold examples from the next step on.
     for (size_t known = 0;
          std::exchange(known, batched.size()) < batched.size();)
-      if (failed(visit(loop.getBody().front())) ||
-          failed(pass(loop.getYield()->getOperands(), loop.getCarried())))
+      if (failed(visit(loop.getLoopRegions().front()->front())) ||
+          failed(pass(loop.getYieldedValues(), carried)))
         return failure();
-    return pass(loop.getCarried(), loop.getResults());
+    return pass(carried, loop->getResults());
   }
 
   LogicalResult visit(Operation *op) {
-    if (auto loop = dyn_cast<graph::LoopOp>(op))
-      return visit(loop);
+    if (auto loop = dyn_cast<LoopLikeOpInterface>(op))
+      return visitLoop(loop);
     // Where values should lie says nothing about what they depend on.
     if (isa<dist::ConstrainOp>(op))
       return pass(op->getOperands(), op->getResults());
-    if (isa<graph::IfOp>(op))
+    if (isa<RegionBranchOpInterface>(op))
       return success(llvm::all_of(op->getRegions(), [&](Region &side) {
         return succeeded(visit(side.front())) &&
                succeeded(
                    pass(side.front().back().getOperands(), op->getResults()));
       }));
-    if (isa<graph::CheckOp>(op) ||
+    if (op->getNumResults() == 0 ||
         llvm::none_of(op->getOperands(), [&](Value x) { return find(x); }))
       return success();
 
     auto put = dyn_cast<graph::PutRowsOp>(op);
-    std::optional<Layout> layout = put ? follow(put) : follow(op);
-    if (!layout || leavesOutExamples(*layout))
-      return refuse(op->getLoc(), op->getOperands());
-    Batched result{*layout, findSources(op->getOperands())};
-    batched[op->getResult(0)] = std::move(result);
+    for (OpResult result : op->getResults()) {
+      std::optional<Layout> layout = put ? follow(put) : follow(op, result);
+      if (!layout || layout->isPartial() || leavesOutExamples(*layout))
+        return refuse(op->getLoc(), op->getOperands());
+      Batched batch{*layout, findSources(op->getOperands())};
+      batched[result] = std::move(batch);
+    }
     return success();
   }
 
@@ -192,8 +195,8 @@ private:
     return layout;
   }
 
-  /// The layout of the result, if each rank can compute its part alone.
-  std::optional<Layout> follow(Operation *op) const {
+  /// The layout of `result`, if each rank can compute its part alone.
+  std::optional<Layout> follow(Operation *op, OpResult result) const {
     std::optional<Rule> rule = getRule(op);
     if (!rule)
       return std::nullopt;
@@ -218,7 +221,7 @@ private:
       if (!rule->getAxes(choice, Factor::Parallel).empty() &&
           rule->getAxes(choice, Factor::Circulated).empty() &&
           llvm::all_of(op->getOpOperands(), isAtHand))
-        return rule->getLayout(choice, rule->tensors.back());
+        return rule->getLayout(choice, rule->tensors[op->getNumOperands() + result.getResultNumber()]);
     }
     return std::nullopt;
   }

@@ -13,7 +13,6 @@
 #ifndef SUFFUSE_LIB_INFER_COSTMODEL_H
 #define SUFFUSE_LIB_INFER_COSTMODEL_H
 
-#include "lib/Infer/Links.h"
 #include "lib/Infer/Problem.h"
 
 #include <map>
@@ -21,7 +20,6 @@
 namespace suffuse {
 
 struct CostSettings {
-  Links links;
   /// The multiply-adds that a rank does in a second.
   double workRate = 2.5e11;
   /// What a byte of a rank's memory costs.

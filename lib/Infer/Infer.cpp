@@ -15,6 +15,7 @@
 #include "lib/Infer/LayoutSearch.h"
 #include "lib/Infer/Strict.h"
 #include "lib/Passes.h"
+#include "lib/OpInterfaces.h"
 
 #include "mlir/IR/Iterators.h"
 
@@ -139,15 +140,15 @@ struct Infer : suffuse::impl::InferPassBase<Infer> {
   }
 
   LogicalResult infer(ModuleOp module) {
-    if (failed(dist::requireMesh(module)))
+    auto hasRule = [](Operation *op) {
+      return isa<ShardingRuleOpInterface, dist::ConstrainOp>(op) ||
+             dist::isMove(op);
+    };
+    if (failed(dist::requireMesh(module)) ||
+        failed(requireOfEachOp(module, "sharding rule", hasRule)))
       return failure();
-    dist::MeshOp meshOp = *module.getOps<dist::MeshOp>().begin();
-    dist::MeshInfo mesh(meshOp);
-    FailureOr<Links> figures = parseLinks(links, meshOp);
-    if (failed(figures))
-      return failure();
-    CostSettings settings{.links = *figures,
-                          .workRate = workRate,
+    dist::MeshInfo mesh = dist::MeshInfo::of(module);
+    CostSettings settings{.workRate = graph::TargetAttr::of(module).getWorkRate(),
                           .memoryPrice = memoryPrice,
                           .isStrict = strict};
     if (dist::PipelineOp pipeline = dist::findPipeline(module))

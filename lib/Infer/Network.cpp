@@ -107,7 +107,7 @@ void Network::findOwedRanks() {
       largestInput = std::max(largestInput, vertex.node->rule.work);
 
   for (auto [axis, size] : llvm::enumerate(mesh.getSizes())) {
-    if (model.settings.links.contains(axis) || model.settings.stageAxis == axis)
+    if (mesh.getLink(axis) || model.settings.stageAxis == axis)
       continue;
     DenseMap<Value, Origin> origins;
     for (Vertex &vertex : vertices) {
@@ -138,7 +138,8 @@ static double getOwnStiffness(const Node &node, const dist::MeshInfo &mesh) {
     return mesh.resolve(node.types.front()).isReplicated() ? stiffnessOfUnsplit
                                                            : 1;
   }
-  bool isCarried = node.results.size() > 1;
+  bool isCarried =
+      node.results.size() > 1 && isa<BlockArgument>(node.results.back());
   return isCarried ? 1 : node.role == Node::Argument ? stiffnessOfUnsplit : 0;
 }
 

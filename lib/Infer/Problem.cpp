@@ -26,10 +26,10 @@ public:
 private:
   void visit(Block &block) {
     for (Operation &op : block.without_terminator()) {
-      if (auto loop = dyn_cast<graph::LoopOp>(op)) {
+      if (auto loop = dyn_cast<LoopLikeOpInterface>(op)) {
         visit(loop);
-      } else if (auto branch = dyn_cast<graph::IfOp>(op)) {
-        visit(branch);
+      } else if (isa<RegionBranchOpInterface>(op)) {
+        visitBranches(op);
       } else if (auto constrain = dyn_cast<dist::ConstrainOp>(op)) {
         tie(&op.getOpOperand(0), constrain.getResult());
         pin(constrain.getLayout());
@@ -50,30 +50,34 @@ private:
 
   /// A carried value keeps one layout. One that only collects pieces comes
   /// after the body, when it is known how they lie.
-  void visit(graph::LoopOp loop) {
+  void visit(LoopLikeOpInterface loop) {
     auto tieCarried = [&](bool collects) {
       for (auto [init, next, result, carried] :
-           llvm::zip(loop.getInitsMutable(), loop.getYield()->getOpOperands(),
-                     loop.getResults(), loop.getCarried()))
+           llvm::zip(loop.getInitsMutable(), *loop.getYieldedValuesMutable(),
+                     loop->getResults(), loop.getRegionIterArgs()))
         if (static_cast<bool>(next.get().getDefiningOp<graph::PutRowsOp>()) ==
             collects)
           tie({&init, &next}, {result, carried});
     };
-    replicate({}, loop.getRow());
+    Block &body = loop.getLoopRegions().front()->front();
+    for (Value row : body.getArguments().drop_back(loop->getNumResults()))
+      replicate({}, row);
     tieCarried(/*collects=*/false);
-    visit(loop.getBody().front());
+    visit(body);
     tieCarried(/*collects=*/true);
   }
 
-  void visit(graph::IfOp branch) {
-    Block &first = branch.getThenBody().front();
-    Block &second = branch.getElseBody().front();
-    visit(first);
-    visit(second);
-    for (auto [a, b, result] :
-         llvm::zip(first.back().getOpOperands(), second.back().getOpOperands(),
-                   branch.getResults()))
-      tie({&a, &b}, result);
+  /// All sides give a result in one layout.
+  void visitBranches(Operation &op) {
+    for (Region &side : op.getRegions())
+      visit(side.front());
+    for (OpResult result : op.getResults()) {
+      SmallVector<OpOperand *> yielded;
+      for (Region &side : op.getRegions())
+        yielded.push_back(
+            &side.front().back().getOpOperand(result.getResultNumber()));
+      tie(yielded, result);
+    }
   }
 
   void visit(Operation &op) {

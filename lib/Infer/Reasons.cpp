@@ -27,7 +27,7 @@ std::string suffuse::explainReshard(OpOperand &use, const Layout &from,
     return "each rank holds a term of the result";
   if (isa<dist::ConstrainOp, func::ReturnOp>(op))
     return "the program pins this layout";
-  if (isa<graph::LoopOp, graph::YieldOp>(op))
+  if (isa<LoopLikeOpInterface, RegionBranchTerminatorOpInterface>(op))
     return "the loop keeps one layout for what it carries";
 
   std::string name = op->getName().getStringRef().str();

@@ -38,7 +38,9 @@ bool RuleTensor::has(int64_t factor) const {
 
 Rule::Rule(TypeRange operandTypes, TypeRange resultTypes) {
   auto describe = [&](Type type, bool isResult) {
-    auto tensor = cast<RankedTensorType>(type);
+    auto tensor = dyn_cast<RankedTensorType>(type);
+    if (!tensor)
+      return;
     work = std::max<double>(work, tensor.getNumElements());
     tensors.push_back({tensor.getShape(),
                        std::vector<std::vector<Binding>>(tensor.getRank()),
@@ -52,12 +54,16 @@ Rule::Rule(TypeRange operandTypes, TypeRange resultTypes) {
 
 Rule Rule::elementwise(TypeRange operandTypes, TypeRange resultTypes) {
   Rule rule(operandTypes, resultTypes);
-  for (auto [dim, extent] : llvm::enumerate(rule.tensors.front().shape)) {
-    for (RuleTensor &tensor : rule.tensors)
-      tensor.dims[dim] = {{.factor = std::ssize(rule.factors)}};
-    rule.factors.push_back({extent});
-  }
+  rule.bindAlike();
   return rule;
+}
+
+void Rule::bindAlike() {
+  for (auto [dim, extent] : llvm::enumerate(tensors.front().shape)) {
+    for (RuleTensor &tensor : tensors)
+      tensor.dims[dim] = {{.factor = std::ssize(factors)}};
+    factors.push_back({extent});
+  }
 }
 
 Choice Rule::getReplicated() const {
@@ -141,7 +147,9 @@ Layout Rule::getLayout(const Choice &choice, const RuleTensor &tensor) const {
       });
   if (!tensor.isResult)
     return layout;
-  llvm::append_range(layout.partialAxes, getAxes(choice, Factor::Reduced));
+  for (auto [index, factor] : llvm::enumerate(factors))
+    if (factor.kind == Factor::Reduced && !tensor.has(index))
+      llvm::append_range(layout.partialAxes, choice.factors[index].axes);
   llvm::sort(layout.partialAxes);
   if (layout.isPartial())
     layout.reduction = reduction;

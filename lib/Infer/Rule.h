@@ -22,7 +22,7 @@ namespace suffuse {
 struct Factor {
   enum Kind {
     Parallel,
-    /// Splitting it leaves the result partial.
+    /// Splitting it leaves partial each result that does not have it.
     Reduced,
     /// Splitting it makes the ranks merge their moments first.
     Normalised,
@@ -83,6 +83,9 @@ struct Rule {
   /// The rule under which all tensors have one layout.
   static Rule elementwise(TypeRange operandTypes, TypeRange resultTypes);
 
+  /// Gives all tensors one layout, with a factor for each dimension.
+  void bindAlike();
+
   /// The choice that splits nothing.
   Choice getReplicated() const;
 
@@ -126,7 +129,8 @@ struct Rule {
   bool addsTerms = false;
 };
 
-/// The rule of `op`. Without one, all its tensors are replicated.
+/// None for an op whose tensors are all replicated, and for one that is no
+/// `ShardingRuleOpInterface`.
 std::optional<Rule> getRule(Operation *op);
 
 /// Whether `op` normalises elements of several ranks, and lacks their moments.

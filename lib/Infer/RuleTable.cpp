@@ -1,6 +1,7 @@
 //===- RuleTable.cpp - The rule of each op --------------------------------===//
 
-#include "lib/Infer/Rule.h"
+#include "lib/Infer/RuleBuilder.h"
+#include "lib/OpInterfaces.h"
 
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -8,61 +9,25 @@
 using namespace suffuse;
 using namespace suffuse::graph;
 
-namespace {
-/// One dimension of an operand or a result, which may be absent.
-struct Use {
-  Use(RuleTensor *tensor, int64_t dim, Window window = {})
-      : Use(tensor, dim, Binding{window}) {}
-  Use(RuleTensor *tensor, int64_t dim, Binding binding)
-      : tensor(tensor), dim(dim), binding(std::move(binding)) {}
+using Use = RuleBuilder::Use;
 
-  RuleTensor *tensor;
-  int64_t dim;
-  Binding binding;
-};
-
-struct RuleBuilder : Rule {
-  explicit RuleBuilder(Operation *op)
-      : Rule(op->getOperandTypes(), op->getResultTypes()) {}
-
-  RuleTensor *operand(int64_t index = 0) { return &tensors[index]; }
-  RuleTensor *optional(const MutableOperandRange &range) {
-    return range.empty() ? nullptr : operand(range[0].getOperandNumber());
-  }
-  RuleTensor *result() { return &tensors.back(); }
-
-  void add(Factor factor, ArrayRef<Use> uses) {
-    for (const Use &use : uses)
-      if (use.tensor)
-        use.tensor->dims[use.dim].emplace_back(use.binding).factor =
-            std::ssize(factors);
-    factors.push_back(factor);
-  }
-
-  /// Adds the factor that is dimension `dim` of the result.
-  void addParallel(int64_t dim, SmallVector<Use> uses) {
-    uses.push_back({result(), dim});
-    add({result()->shape[dim]}, uses);
-  }
-
-  /// As above, for a factor that reads the first operand through a window.
-  /// Segments pass only a window that does no more than shift them.
-  void addWindowed(int64_t dim, Window window) {
-    addParallel(dim, {{operand(), dim, window}});
-    factors.back().isContiguous =
-        window != Window{.offset = window.offset} || window.offset < 0 ||
-        window.offset + result()->shape[dim] > operand()->shape[dim];
-  }
-
-  void setProduct(double multiplyAdds) {
-    work = multiplyAdds;
-    isProduct = true;
-  }
-};
-} // namespace
-
-//===----------------------------------------------------------------------===//
 // Sources and views
+
+static void describe(OneOf<WeightOp, CheckOp, dist::StageOp> auto,
+                     RuleBuilder &rule) {
+  rule.bindAlike();
+}
+
+static void describe(OneOf<SeedOp, FirstRowsOp> auto, RuleBuilder &rule) {
+  rule.isReplicated = true;
+}
+
+static void describe(arith::ConstantOp op, RuleBuilder &rule) {
+  if (isSplat(op))
+    rule.bindAlike();
+  else
+    rule.isReplicated = true;
+}
 //===----------------------------------------------------------------------===//
 
 static void describe(IotaOp op, RuleBuilder &rule) {
@@ -397,24 +362,40 @@ static void describe(AttentionOp op, RuleBuilder &rule) {
                   key->shape[2]);
 }
 
-std::optional<Rule> suffuse::getRule(Operation *op) {
-  if (isElementwise(op) || isSplat(op) ||
-      isa<dist::StageOp, WeightOp, CheckOp>(op)) {
-    Rule rule = Rule::elementwise(op->getOperandTypes(), op->getResultTypes());
+namespace {
+template <typename OpTy>
+struct RuleModel
+    : ShardingRuleOpInterface::ExternalModel<RuleModel<OpTy>, OpTy> {
+  void describeRule(Operation *op, RuleBuilder &rule) const {
+    describe(cast<OpTy>(op), rule);
+  }
+};
+
+struct ElementwiseRuleModel
+    : ShardingRuleOpInterface::FallbackModel<ElementwiseRuleModel> {
+  void describeRule(Operation *op, RuleBuilder &rule) const {
+    rule.bindAlike();
     // The terms of a narrow sum stay wide until they are combined.
     rule.addsTerms =
         isa<arith::AddFOp, arith::SubFOp, arith::AddIOp, arith::SubIOp>(op) &&
         !isNarrowFloat(elementOf(op->getResult(0)));
-    return rule;
   }
-  return TypeSwitch<Operation *, std::optional<Rule>>(op)
-      .Case<IotaOp, BroadcastOp, TransposeOp, ReshapeOp, SliceOp, ResizeOp,
-            ReverseOp, GatherOp, ScatterOp, AttentionOp, ConcatOp, ReduceOp,
-            NormOp, MomentsOp, MatmulOp, ConvOp, TakeRowsOp, PutRowsOp>(
-          [](auto concrete) -> Rule {
-            RuleBuilder rule(concrete);
-            describe(concrete, rule);
-            return rule;
-          })
-      .Default(std::nullopt);
+};
+} // namespace
+
+void suffuse::attachShardingRules(MLIRContext &context) {
+  attachToGraphOps<RuleModel>(context);
+  attachTo<RuleModel, arith::ConstantOp, dist::StageOp>(context);
+  attachToElementwiseOps<ElementwiseRuleModel>(context);
+}
+
+std::optional<Rule> suffuse::getRule(Operation *op) {
+  auto described = dyn_cast<ShardingRuleOpInterface>(op);
+  if (!described)
+    return std::nullopt;
+  RuleBuilder rule(op);
+  described.describeRule(rule);
+  if (rule.isReplicated)
+    return std::nullopt;
+  return Rule(std::move(static_cast<Rule &>(rule)));
 }

@@ -33,8 +33,7 @@ static void passOn(OpOperand *use, PendingSums &sums) {
   for (size_t i = 0; i < pending.size(); ++i) {
     Operation *op = pending[i]->getOwner();
     if (op->getLoc() != use->get().getLoc() || op->use_empty() ||
-        isa<dist::ConstrainOp, graph::AttentionOp, graph::ConvOp,
-            graph::MatmulOp, graph::NormOp>(op))
+        op->hasTrait<graph::Product>() || isa<dist::ConstrainOp, graph::NormOp>(op))
       sums.try_emplace(pending[i], use);
     else
       pending.insert_range(llvm::make_pointer_range(op->getUses()));

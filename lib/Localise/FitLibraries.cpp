@@ -1,7 +1,8 @@
 //===- FitLibraries.cpp - Products as the target's libraries take them ----===//
 //
 // No library here multiplies f64, so such a matmul becomes a reduction. oneDNN
-// lacks narrow floats on most processors, so for it they are widened.
+// lacks narrow floats on most processors, so for it they are widened, and cuDNN
+// cannot give the wide sums of a narrow convolution.
 //
 // cuDNN pads both ends of a dimension alike, while a shard keeps only the
 // padding at its own edge. Such a convolution gets more padding, and a slice
@@ -55,17 +56,37 @@ static Value padSymmetrically(GraphBuilder &b, ConvOp op) {
   return b.create<SliceOp>(op.getType(), wider, start, Dims(shape.size(), 1));
 }
 
+static bool mustWiden(Operation *op, TargetAttr target) {
+  if (!op->hasTrait<Product>() || !isNarrowFloat(elementOf(op->getOperand(0))))
+    return false;
+  auto conv = dyn_cast<ConvOp>(op);
+  return !target.multipliesNarrowFloats() || (conv && elementOf(conv).isF32());
+}
+
+static void widen(Operation *op) {
+  OpBuilder builder(op);
+  GraphBuilder b(builder, op->getLoc());
+  auto operands = llvm::map_to_vector(
+      op->getOperands(), [&](Value operand) { return b.widen(operand); });
+  SmallVector<Type> types;
+  for (Value result : op->getResults())
+    types.push_back(typeOf(result).clone(builder.getF32Type()));
+  Operation *wide = b.recreateAll(op, operands, types);
+  for (auto [old, result] : llvm::zip(op->getResults(), wide->getResults()))
+    old.replaceAllUsesWith(b.cast(result, elementOf(old)));
+  op->erase();
+}
+
 namespace {
 struct FitLibraries : suffuse::impl::FitLibrariesPassBase<FitLibraries> {
-  using Base::Base;
-
   void runOnOperation() override {
+    TargetAttr target = TargetAttr::of(getOperation());
     replaceEach<MatmulOp>(getOperation(), reduceProducts);
-    if (!narrowProducts)
-      replaceEach<MatmulOp, ConvOp, AttentionOp>(
-          getOperation(),
-          [](GraphBuilder &b, Operation *op) { return b.recreateWide(op); });
-    if (symmetricPadding)
+    getOperation().walk([&](Operation *op) {
+      if (mustWiden(op, target))
+        widen(op);
+    });
+    if (target.needsSymmetricPadding())
       replaceEach<ConvOp>(getOperation(), padSymmetrically);
   }
 };

@@ -44,13 +44,27 @@ inline SmallVector<Value> present(ArrayRef<Value> parts) {
   return llvm::filter_to_vector(parts, [](Value part) { return bool(part); });
 }
 
-/// Whether a rank's share of `op` depends on more than the shapes of its parts.
-bool dependsOnPosition(Operation *op, const dist::MeshInfo &mesh);
+/// What a `LocalFormOpInterface` builds a rank's share of its op with. The rank
+/// holds a part of some result, if the op has any.
+struct LocalOpBuilder {
+  /// The same op on the rank's parts.
+  SmallVector<Value> shrink(Operation *op) {
+    return b.recreateAll(op, operands, types)->getResults();
+  }
+  RankedTensorType getType(size_t result = 0) const {
+    return cast<RankedTensorType>(types[result]);
+  }
+  /// The term of a rank that has nothing to reduce.
+  Value fill(graph::Reduction kind, size_t result = 0);
+  /// A rank value, as a tensor.
+  Value getNumber(int64_t value, Type element, ArrayRef<int64_t> shape);
 
-/// Builds the rank's part of the result of `op`, which it must hold. `operands`
-/// are its parts of the operands, and null where it holds none.
-Value buildLocalOp(graph::GraphBuilder &b, RankView &view, Operation *op,
-                   ArrayRef<Value> operands);
+  graph::GraphBuilder &b;
+  RankView &view;
+  /// The rank's parts and the types of its results: null where it holds none.
+  ArrayRef<Value> operands;
+  SmallVector<Type> types;
+};
 
 } // namespace suffuse
 

@@ -13,6 +13,7 @@
 #include "dialects/Dist/Require.h"
 #include "lib/Localise/Ring.h"
 #include "lib/Passes.h"
+#include "lib/OpInterfaces.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -179,9 +180,7 @@ private:
       TypeSwitch<Operation *>(&op)
           .Case([&](graph::WeightOp weight) { read(weight); })
           .Case([&](graph::TableOp table) { buildTable(table); })
-          .Case([&](graph::LoopOp loop) { buildLoop(loop); })
-          .Case([&](graph::IfOp branch) { buildIf(branch); })
-          .Case([&](graph::CheckOp check) { buildCheck(check); })
+          .Case([&](RegionBranchOpInterface) { buildControlFlow(&op); })
           .Default([&](Operation *) {
             for (auto [result, part] : llvm::zip_equal(
                      op.getResults(), buildOp(&op, lookup(op.getOperands()))))
@@ -196,12 +195,20 @@ private:
     view.enter(op);
     auto routes = declared.routes.find(op);
     if (routes == declared.routes.end())
-      return {view.holds(op->getResult(0).getType())
-                  ? buildLocalOp(b, view, op, operands)
-                  : Value()};
+      return buildLocal(cast<LocalFormOpInterface>(op), operands);
     if (auto attention = dyn_cast<graph::AttentionOp>(op))
       return {buildRing(b, view, attention, routes->second, operands)};
     return buildMove(b, view, op, routes->second.front(), operands);
+  }
+
+  SmallVector<Value> buildLocal(LocalFormOpInterface op,
+                                ArrayRef<Value> operands) {
+    LocalOpBuilder local{b, view, operands};
+    for (Type type : op->getResultTypes())
+      local.types.push_back(view.holds(type) ? view.getType(type) : Type());
+    if (!local.types.empty() && held(op->getResults()).empty())
+      return SmallVector<Value>(local.types.size());
+    return op.buildLocal(local);
   }
 
   void read(Value value) {
@@ -225,26 +232,12 @@ private:
     locals[op] = table->getResult(0);
   }
 
-  /// Each rank checks its own part.
-  void buildCheck(graph::CheckOp op) {
-    if (view.holds(op.getHolds().getType()))
-      builder.clone(*op)->setOperands(lookup(op.getOperands()));
-  }
-
-  void buildLoop(graph::LoopOp op) {
-    auto loop = b.create<graph::LoopOp>(getHeldTypes(op.getResults()),
-                                        locals.lookup(op.getTable()),
-                                        present(lookup(op.getInits())));
-    buildRegion(op.getBody(), loop.getBody());
-    bindHeld(op.getResults(), loop.getResults());
-  }
-
-  void buildIf(graph::IfOp op) {
-    auto branch = b.create<graph::IfOp>(getHeldTypes(op.getResults()),
-                                        op.getColumn(), op.getElseSteps());
-    buildRegion(op.getThenBody(), branch.getThenBody());
-    buildRegion(op.getElseBody(), branch.getElseBody());
-    bindHeld(op.getResults(), branch.getResults());
+  void buildControlFlow(Operation *op) {
+    Operation *local = b.recreateAll(op, present(lookup(op->getOperands())),
+                                     getHeldTypes(op->getResults()));
+    for (auto [from, to] : llvm::zip(op->getRegions(), local->getRegions()))
+      buildRegion(from, to);
+    bindHeld(op->getResults(), local->getResults());
   }
 
   func::FuncOp whole;
@@ -272,13 +265,13 @@ static Sample findSample(func::FuncOp whole, const Declarations &declared,
   DenseSet<graph::Signature> seen;
   // Control flow only passes on what other ops make.
   forEachOp(whole, [&](Operation *op) {
-    if (op->getNumRegions() > 0 || !seen.insert(graph::getSignature(op)).second)
+    if (op->getNumRegions() > 0 || op->hasTrait<OpTrait::IsTerminator>() || !seen.insert(graph::getSignature(op)).second)
       return;
     sample.types.insert_range(
         llvm::make_filter_range(op->getResultTypes(), isUneven));
     auto routes = declared.routes.find(op);
     bool isPlaced = routes == declared.routes.end()
-                        ? dependsOnPosition(op, mesh)
+                        ? cast<LocalFormOpInterface>(op).dependsOnPosition(mesh)
                         : !dist::isMove(op) ||
                               dependsOnPosition(routes->second.front(), mesh);
     if (isPlaced && (llvm::any_of(op->getOperandTypes(), isUneven) ||
@@ -320,7 +313,11 @@ struct Localise : suffuse::impl::LocalisePassBase<Localise> {
       module.emitError("expected one function; run sampler-expand first");
       return signalPassFailure();
     }
-    if (failed(dist::requireLayouts(module)))
+    auto hasLocalForm = [](Operation *op) {
+      return isa<LocalFormOpInterface>(op) || dist::isMove(op);
+    };
+    if (failed(dist::requireLayouts(module)) ||
+        failed(requireOfEachOp(module, "local form", hasLocalForm)))
       return signalPassFailure();
     func::FuncOp whole = *module.getOps<func::FuncOp>().begin();
     dist::MeshInfo mesh = dist::MeshInfo::of(module);

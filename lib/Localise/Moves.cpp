@@ -80,7 +80,7 @@ Route suffuse::getMoveRoute(Operation *move, const dist::MeshInfo &mesh) {
   }
   auto reason = move->getAttrOfType<StringAttr>("reason");
   Type element = elementOf(move->getResult(0));
-  return {move->getName().stripDialect(), reason ? reason.getValue() : "",
+  return {dist::classify(mesh, mesh.resolve(source), mesh.resolve(target)), reason ? reason.getValue() : "",
           mesh.getType({from}, element), mesh.getType({to}, element)};
 }
 
@@ -102,8 +102,8 @@ static std::optional<Dims> findBox(RankView &view, const Sharding &outer,
 
 bool suffuse::dependsOnPosition(const Route &route,
                                 const dist::MeshInfo &mesh) {
-  if (route.kind != "local_slice")
-    return route.kind == "halo_exchange";
+  if (route.kind != dist::ExchangeKind::LocalSlice)
+    return route.kind == dist::ExchangeKind::HaloExchange;
   return haveSameAxes(mesh.resolve(route.from).dims,
                       mesh.resolve(route.to).dims);
 }
@@ -117,7 +117,7 @@ Value suffuse::buildExchange(GraphBuilder &b, RankView &view,
 
   if (!source && !type)
     return {};
-  if (route.kind == "local_slice") {
+  if (route.kind == dist::ExchangeKind::LocalSlice) {
     if (!type || source.getType() == type)
       return type ? source : Value();
     // A slice can be fused. Its offset is code, though, so it would set apart
@@ -128,7 +128,7 @@ Value suffuse::buildExchange(GraphBuilder &b, RankView &view,
   }
 
   DenseI64ArrayAttr keeps;
-  if (source && type && route.kind == "halo_exchange")
+  if (source && type && route.kind == dist::ExchangeKind::HaloExchange)
     if (std::optional<Dims> start = findBox(view, to, from))
       keeps = b.builder.getDenseI64ArrayAttr(*start);
   return b.create<dist::ExchangeOp>(type, route.symbol, source, keeps)

@@ -9,7 +9,8 @@ namespace suffuse {
 
 /// One transfer among all ranks. Neither layout is partial.
 struct Route {
-  StringRef kind, reason;
+  dist::ExchangeKind kind;
+  StringRef reason;
   RankedTensorType from, to;
   /// Set once it is declared.
   FlatSymbolRefAttr symbol;

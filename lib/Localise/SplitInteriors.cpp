@@ -11,7 +11,6 @@
 #include "dialects/Dist/Require.h"
 #include "dialects/Dist/Transfer.h"
 #include "dialects/Graph/Builder.h"
-#include "lib/Infer/Links.h"
 #include "lib/Passes.h"
 
 namespace suffuse {
@@ -70,17 +69,11 @@ static Interval findInterior(graph::ConvOp op, int64_t dim, Interval own) {
 
 namespace {
 struct SplitInteriors : suffuse::impl::SplitInteriorsPassBase<SplitInteriors> {
-  using Base::Base;
-
   void runOnOperation() override {
     if (failed(dist::requireMesh(getOperation())))
       return signalPassFailure();
     ModuleOp module = getOperation();
-    FailureOr<Links> figures =
-        parseLinks(links, *module.getOps<dist::MeshOp>().begin());
-    if (failed(figures))
-      return signalPassFailure();
-    if (figures->empty())
+    if (!(*module.getOps<dist::MeshOp>().begin()).getLinks())
       return markAllAnalysesPreserved();
     dist::MeshInfo mesh = dist::MeshInfo::of(module);
     SymbolTable symbols(module);
@@ -97,9 +90,9 @@ struct SplitInteriors : suffuse::impl::SplitInteriorsPassBase<SplitInteriors> {
           for (int64_t axis :
                dist::getTravelledAxes(mesh, mesh.resolve(route.getFrom()),
                                       mesh.resolve(route.getTo())))
-            if (auto link = figures->find(axis); link != figures->end())
-              seconds = std::max(seconds, link->second.latency +
-                                              bytes / link->second.bandwidth);
+            if (std::optional<dist::Link> link = mesh.getLink(axis))
+              seconds = std::max(seconds, link->latency +
+                                              bytes / link->bandwidth);
           return split(b, op, halo, seconds);
         });
   }
@@ -124,6 +117,7 @@ struct SplitInteriors : suffuse::impl::SplitInteriorsPassBase<SplitInteriors> {
                   interior.size() / extent;
     double joining =
         elements * getElementBytes(elementOf(op)) * workPerCopiedByte;
+    double workRate = graph::TargetAttr::of(op).getWorkRate();
     if (std::min(seconds, work / workRate) <= callSeconds + joining / workRate)
       return {};
 

@@ -7,7 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Passes.h"
-#include "lib/Plan/MemoryPlan.h"
+#include "lib/Plan/CallBuilder.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -19,6 +19,12 @@ namespace suffuse {
 } // namespace suffuse
 
 using namespace suffuse;
+
+/// Whether the memory plan has done all that there is to do for `op`.
+static bool namesMemory(Operation *op) {
+  return isa<arith::ConstantOp, dist::ReadOp, dist::RankValueOp, graph::SeedOp,
+             plan::AliasOp>(op);
+}
 
 namespace {
 /// The constants and tables, which stand outside the functions.
@@ -71,7 +77,7 @@ public:
       : globals(globals), memory(function, globals.constants),
         builder(function.getContext()), loc(function.getLoc()) {}
 
-  void rewrite(func::FuncOp function) {
+  LogicalResult rewrite(func::FuncOp function) {
     Block *old = &function.front();
     build(*old, function.getBody());
     create<func::ReturnOp>();
@@ -79,6 +85,7 @@ public:
     old->erase();
     function->setAttr(plan::arenaBytesAttrName,
                       builder.getI64IntegerAttr(memory.arenaBytes));
+    return status;
   }
 
 private:
@@ -87,17 +94,11 @@ private:
     return OpTy::create(builder, loc, std::forward<Args>(args)...);
   }
 
-  Value getBuffer(Address address, Type element, ArrayRef<int64_t> shape,
-                  ArrayRef<int64_t> order) {
-    return create<plan::BufferOp>(plan::getBufferType(element, shape, order),
-                                  address.space, address.source,
-                                  address.offset);
-  }
-
   /// The memory at `address`, laid out as `like` is.
   Value getBuffer(Address address, Value like) {
-    return getBuffer(address, elementOf(like), shapeOf(like),
-                     plan::getOrder(like));
+    return create<plan::BufferOp>(
+        plan::getBufferType(elementOf(like), shapeOf(like), plan::getOrder(like)),
+        address.space, address.source, address.offset);
   }
 
   Value getBuffer(Value value) {
@@ -107,24 +108,6 @@ private:
   SmallVector<Value> getBuffers(ValueRange values) {
     return llvm::map_to_vector(values,
                                [&](Value value) { return getBuffer(value); });
-  }
-
-  /// `order` may differ from the value's own only in dimensions of extent 1.
-  Value getBuffer(Value value, ArrayRef<int64_t> order) {
-    return getBuffer(memory.addresses.at(value), elementOf(value),
-                     shapeOf(value), order);
-  }
-
-  /// `value` as [batch, rows, columns], with the batch among the rows if
-  /// `isFlat`.
-  Value getMatrices(Value value, bool isFlat) {
-    ArrayRef<int64_t> shape = shapeOf(value);
-    int64_t batch = isFlat ? 1 : product(shape.drop_back(2));
-    bool isRowMajor = plan::isSameOrder(shape, plan::getOrder(value),
-                                        dimRange(0, rankOf(value)));
-    return getBuffer(memory.addresses.at(value), elementOf(value),
-                     {batch, product(shape.drop_back()) / batch, shape.back()},
-                     isRowMajor ? Dims{0, 1, 2} : Dims{0, 2, 1});
   }
 
   void copy(Address from, Address to, Value like) {
@@ -139,28 +122,20 @@ private:
       copy(memory.addresses.at(source), memory.addresses.at(target), target);
   }
 
-  /// Whether `user` runs in every call, while `value` changes only when the
-  /// prepare part runs.
-  bool isCalledWithPrepared(Operation *user, Value value) {
-    if (isa<plan::PrepareOp>(user->getParentOp()))
-      return false;
-    Operation *op = value.getDefiningOp();
-    if (auto read = dyn_cast_or_null<dist::ReadOp>(op))
-      return globals.symbols.lookup<dist::WeightOp>(read.getPort());
-    return isa_and_nonnull<plan::PrepareOp, arith::ConstantOp>(op);
-  }
-
   /// Leaves the builder at the end of a new block in `target`.
   void build(Block &block, Region &target) {
     builder.createBlock(&target, target.end());
     for (Operation &op : block) {
       loc = op.getLoc();
       TypeSwitch<Operation *>(&op)
-          .Case<plan::DispatchOp, plan::PrepareOp, plan::LinearOp,
-                graph::MatmulOp, graph::ConvOp, graph::TableOp,
-                graph::FirstRowsOp, graph::LoopOp, graph::IfOp,
+          .Case<plan::DispatchOp, LibraryCallOpInterface, plan::PrepareOp,
+                graph::TableOp, graph::FirstRowsOp, graph::LoopOp, graph::IfOp,
                 graph::PutRowsOp, graph::CheckOp, dist::ExchangeOp,
-                dist::WriteOp>([&](auto concrete) { build(concrete); });
+                dist::WriteOp>([&](auto concrete) { build(concrete); })
+          .Default([&](Operation *) {
+            if (!namesMemory(&op) && !op.hasTrait<OpTrait::IsTerminator>())
+              status = op.emitOpError("is in no kernel, and has no library call");
+          });
     }
   }
 
@@ -172,7 +147,7 @@ private:
     SmallVector<Value> buffers;
     for (Value value : llvm::concat<Value>(op.getInputs(), op.getResults()))
       buffers.push_back(getBuffer(value));
-    create<plan::LaunchOp>(op.getKernelAttr(), buffers);
+    create<plan::LaunchOp>(op.getKernelAttr(), buffers, op.getNumResults());
   }
 
   void build(plan::PrepareOp op) {
@@ -180,27 +155,9 @@ private:
     endRegion();
   }
 
-  void build(graph::MatmulOp op) { buildMatmul(op, Value()); }
-  void build(plan::LinearOp op) { buildMatmul(op, getBuffer(op.getBias())); }
-
-  void buildMatmul(auto op, Value bias) {
-    bool isFlat = rankOf(op.getRhs()) == 2;
-    Value lhs = getMatrices(op.getLhs(), isFlat);
-    Value rhs = getMatrices(op.getRhs(), isFlat);
-    create<plan::MatmulOp>(lhs, rhs, getMatrices(op, isFlat), bias,
-                           isCalledWithPrepared(op, op.getRhs()));
-  }
-
-  void build(graph::ConvOp op) {
-    Dims channelsLast = plan::getChannelsLast(rankOf(op));
-    Value input = getBuffer(op.getInput(), channelsLast);
-    Value filter = getBuffer(op.getFilter());
-    Value target = getBuffer(op, channelsLast);
-    graph::ConvGeometry geometry = op.getGeometry();
-    create<plan::ConvOp>(input, filter, target, getBuffer(op.getBias()),
-                         geometry.strides, geometry.dilations, geometry.padLow,
-                         geometry.padHigh,
-                         isCalledWithPrepared(op, op.getFilter()));
+  void build(LibraryCallOpInterface op) {
+    CallBuilder calls(builder, op, memory, globals.symbols);
+    op.buildCall(calls);
   }
 
   void build(graph::TableOp op) {
@@ -264,6 +221,7 @@ private:
   OpBuilder builder;
   Location loc;
   DenseMap<Value, FlatSymbolRefAttr> tables;
+  LogicalResult status = success();
 };
 
 struct AssignBuffers : suffuse::impl::AssignBuffersPassBase<AssignBuffers> {
@@ -271,7 +229,8 @@ struct AssignBuffers : suffuse::impl::AssignBuffersPassBase<AssignBuffers> {
     Globals globals(getOperation());
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>()) {
       globals.addConstants(function);
-      InstructionBuilder(function, globals).rewrite(function);
+      if (failed(InstructionBuilder(function, globals).rewrite(function)))
+        return signalPassFailure();
     }
   }
 };

@@ -66,7 +66,7 @@ static Operation *findEnd(dist::ExchangeOp op) {
     if (op.getResult() ? llvm::is_contained(next->getOperands(), op.getResult())
                        : send && !send.getResult() && hasWorked)
       break;
-    hasWorked |= plan::isComputation(next);
+    hasWorked |= isComputation(next);
   }
   return next;
 }

@@ -5,6 +5,7 @@
 
 #include "dialects/Plan/MemoryOrder.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "lib/OpInterfaces.h"
 
 namespace suffuse {
 
@@ -27,6 +28,11 @@ struct MemoryPlan {
   DenseMap<OpOperand *, Address> staging;
   int64_t arenaBytes = 0;
 };
+
+/// Whether `op`, on tensors, becomes a launch or a library call.
+inline bool isComputation(Operation *op) {
+  return isa<plan::DispatchOp, LibraryCallOpInterface>(op);
+}
 
 } // namespace suffuse
 

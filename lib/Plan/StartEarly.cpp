@@ -12,6 +12,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Passes.h"
+#include "lib/Plan/MemoryPlan.h"
 
 namespace suffuse {
 #define GEN_PASS_DEF_STARTEARLYPASS
@@ -42,14 +43,14 @@ static void startEarly(Block &block, SymbolTable &symbols) {
     if (op.getNumRegions() > 0) {
       work = nullptr;
       isWorkClosed = true;
-    } else if (plan::isComputation(&op)) {
+    } else if (isComputation(&op)) {
       if (std::exchange(isWorkClosed, false))
         work = &op;
     } else if (auto exchange = dyn_cast<dist::ExchangeOp>(op)) {
-      StringRef kind =
+      dist::ExchangeKind kind =
           symbols.lookup<dist::RouteOp>(exchange.getRoute()).getKind();
       if (work &&
-          (kind == "ring" || kind == "halo_exchange" || kind == "send")) {
+          (kind == dist::ExchangeKind::Ring || kind == dist::ExchangeKind::HaloExchange || kind == dist::ExchangeKind::Send)) {
         bool isBlocked = lastExchange && work->isBeforeInBlock(lastExchange);
         Operation *place =
             findPlace(&op, isBlocked ? lastExchange->getNextNode() : work);

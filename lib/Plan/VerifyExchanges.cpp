@@ -56,12 +56,12 @@ private:
   /// Null for a local slice, which concerns no other rank.
   dist::RouteOp getRoute(plan::StartOp start) {
     auto route = symbols.lookup<dist::RouteOp>(start.getRoute());
-    return route.getKind() == "local_slice" ? nullptr : route;
+    return route.getKind() == dist::ExchangeKind::LocalSlice ? nullptr : route;
   }
 
   static InFlightDiagnostic refuse(Operation *op, dist::RouteOp route) {
     return emitError(op->getLoc())
-           << "the ranks do not agree on " << route.getKind() << " @"
+           << "the ranks do not agree on " << stringifyEnum(route.getKind()) << " @"
            << route.getSymName() << ": ";
   }
 
@@ -86,7 +86,7 @@ private:
 
     DenseSet<Type> unheld;
     for (dist::RouteOp route : module.getOps<dist::RouteOp>()) {
-      if (route.getKind() == "local_slice" || started.contains(route))
+      if (route.getKind() == dist::ExchangeKind::LocalSlice || started.contains(route))
         continue;
       for (Type end : {route.getFrom(), route.getTo()})
         if (unheld.insert(end).second)

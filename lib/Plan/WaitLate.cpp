@@ -21,6 +21,15 @@ namespace suffuse {
 
 using namespace suffuse;
 
+/// Whether a run of kernels that a device could replay ends at `op`.
+static bool needsHost(Operation *op) {
+  auto declared = dyn_cast<MemoryEffectOpInterface>(op);
+  SmallVector<MemoryEffects::EffectInstance> effects;
+  if (declared)
+    declared.getEffectsOnResource(plan::Host::get(), effects);
+  return !op->hasTrait<plan::Instruction>() || !effects.empty();
+}
+
 namespace {
 /// The bytes of a buffer. An absent one has none.
 struct Extent {
@@ -98,9 +107,8 @@ private:
   bool mustEndBefore(plan::StartOp start, Operation *op) {
     if (op == start || isa<plan::LoopOp, func::ReturnOp>(op))
       return true;
-    if (symbols.lookup<dist::RouteOp>(start.getRoute()).getKind() != "send" &&
-        !isa<plan::LaunchOp, plan::MatmulOp, plan::ConvOp, plan::CopyOp,
-             plan::StartOp>(op))
+    if (symbols.lookup<dist::RouteOp>(start.getRoute()).getKind() != dist::ExchangeKind::Send &&
+        needsHost(op))
       return true;
 
     Extent source(start.getSource()), target(start.getTarget());
@@ -111,25 +119,10 @@ private:
     return llvm::any_of(op->getOpOperands(), [&](OpOperand &use) {
       Extent used(use.get());
       // A shard that lies between its halos is not written, and can be read.
-      return source.overlaps(used) ? mayWrite(use) || (target.overlaps(used) &&
+      return source.overlaps(used) ? hasEffect<MemoryEffects::Write>(op, use.get()) || (target.overlaps(used) &&
                                                        !source.contains(used))
                                    : target.overlaps(used);
     });
-  }
-
-  bool mayWrite(OpOperand &use) {
-    return TypeSwitch<Operation *, bool>(use.getOwner())
-        .Case<plan::MatmulOp, plan::ConvOp, plan::CopyOp, plan::StartOp>(
-            [&](auto op) { return use.get() == op.getTarget(); })
-        .Case([&](plan::LaunchOp op) {
-          auto kernel = symbols.lookup<plan::KernelOp>(op.getKernel());
-          if (!kernel)
-            return use.get() == op.getBuffers().back();
-          return llvm::any_of(
-              kernel.getBody().getArgument(use.getOperandNumber()).getUsers(),
-              llvm::IsaPred<plan::StoreOp>);
-        })
-        .Default(true);
   }
 
   SymbolTable symbols;

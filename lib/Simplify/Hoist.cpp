@@ -25,15 +25,17 @@ static bool isWorthHoisting(Operation *op) {
   if (isa<graph::CheckOp>(op))
     return isa<graph::LoopOp>(op->getParentOp());
   if (!isPure(op) || op->hasTrait<OpTrait::IsTerminator>() ||
-      isa<graph::IfOp>(op))
+      (isa<RegionBranchOpInterface>(op) && !isa<LoopLikeOpInterface>(op)))
     return false;
   if (isa<graph::ConcatOp>(op))
     return llvm::none_of(op->getOperands(), [](Value part) {
       return graph::isSplat(part.getDefiningOp());
     });
-  if (isa<graph::MatmulOp, graph::ConvOp>(op))
+  if (op->hasTrait<graph::Product>())
     return llvm::any_of(op->getOperands(), [&](Value operand) {
-      return countOf(op->getResult(0)) <= maxProductGrowth * countOf(operand);
+      return llvm::all_of(op->getResults(), [&](Value result) {
+        return countOf(result) <= maxProductGrowth * countOf(operand);
+      });
     });
   return isa<graph::WeightOp, graph::FirstRowsOp, arith::ConstantOp>(op) ||
          !graph::enlarges(op);

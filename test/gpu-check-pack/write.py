@@ -15,7 +15,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[2]
+ROOT = HERE.parents[1]
 TERRAIN = ROOT / "examples" / "terrain"
 sys.path += [str(ROOT / "test" / "python"), str(TERRAIN), str(ROOT / "bench")]
 

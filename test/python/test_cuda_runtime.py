@@ -194,7 +194,7 @@ def test_bad_choices_of_devices_are_refused(sampler, refuse):
 
 def test_the_pack_checks_every_result_and_times_nothing_on_the_stand_in(stand_in, tmp_path):
     written, pack = tmp_path / "written", tmp_path / "moved"
-    script = ROOT / "test" / "cuda" / "Pack" / "write.py"
+    script = ROOT / "test" / "gpu-check-pack" / "write.py"
     subprocess.run([sys.executable, script, "--small", written], check=True)
     written.rename(pack)
 

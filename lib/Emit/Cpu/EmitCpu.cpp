@@ -211,14 +211,16 @@ private:
 };
 
 struct EmitCpu : suffuse::impl::EmitCpuPassBase<EmitCpu> {
-  using Base::Base;
-
   void getDependentDialects(DialectRegistry &registry) const override {
     Base::getDependentDialects(registry);
     registry.insert<LLVM::LLVMDialect>();
   }
 
   void runOnOperation() override {
+    auto target = graph::TargetAttr::of(getOperation());
+    if (target.isCuda())
+      return markAllAnalysesPreserved();
+    unsigned vectorBits = target.getVectorBits();
     Type index = IndexType::get(&getContext());
     auto createFunction = [&](Operation *kernel) {
       return createHostFunction(kernel, getStorageTypes(kernel),

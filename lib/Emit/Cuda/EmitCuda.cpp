@@ -303,6 +303,8 @@ static LogicalResult emitKernel(Operation *device, OpTy kernel,
 namespace {
 struct EmitCuda : suffuse::impl::EmitCudaPassBase<EmitCuda> {
   void runOnOperation() override {
+    if (!graph::TargetAttr::of(getOperation()).isCuda())
+      return markAllAnalysesPreserved();
     DenseMap<StringAttr, Dims> alignments = findAlignments(getOperation());
     Operation *device = getDeviceModule(getOperation());
     for (Operation &op : *getOperation().getBody())

@@ -18,7 +18,7 @@ struct Route {
 
   /// Adds a piece of what `receiver` gets, if it concerns `rank`.
   void add(int64_t rank, int64_t receiver, const Piece &piece);
-  /// All with whom the rank peerExchanges, each once.
+  /// All that the rank sends to or receives from, each once.
   std::vector<int64_t> listPeers() const;
 
   int64_t elementSize = 0;

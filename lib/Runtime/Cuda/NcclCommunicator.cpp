@@ -72,9 +72,9 @@ void NcclCommunicator::start(int64_t exchange, const Endpoints &ends) {
   if (!peerExchanges[exchange].peers.empty())
     device.getGraphs().submit(
         [&] { enqueue(exchange, ends); },
-        {[this, exchange] { meet(exchange, peerExchanges[exchange].peers); },
+        {[this, exchange] { awaitPeers(exchange, peerExchanges[exchange].peers); },
          [this, exchange] {
-           meet(exchange, peerExchanges[exchange].peers);
+           awaitPeers(exchange, peerExchanges[exchange].peers);
            bytesSent += routes[exchange].bytesSent;
          }});
   copyOwnPieces(device, routes[exchange], ends);

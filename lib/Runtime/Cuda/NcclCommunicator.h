@@ -41,13 +41,13 @@ public:
 
   const Gpu &getGpu() const { return gpu; }
   void adopt(ncclComm_t communicator);
-  /// Trades one meaningless byte with each peer, within a group. NCCL connects
-  /// two ranks when they first own, and blocks each until the other comes.
+  /// Swaps one meaningless byte with each peer, within a group. NCCL connects
+  /// two ranks at their first message, and blocks each until the other comes.
   void greetPeers() const;
 
 protected:
   /// Returns once all of `peers` have come as often, or throws MissingPeer.
-  virtual void meet(int64_t exchange, std::span<const int64_t> peers) = 0;
+  virtual void awaitPeers(int64_t exchange, std::span<const int64_t> peers) = 0;
 
 private:
   /// An exchange that has peers.

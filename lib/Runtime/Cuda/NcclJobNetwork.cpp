@@ -25,7 +25,7 @@ public:
   }
 
 private:
-  void meet(int64_t exchange, std::span<const int64_t> peers) override {
+  void awaitPeers(int64_t exchange, std::span<const int64_t> peers) override {
     for (int64_t peer : peers) {
       requests.receive(peer, exchange, {});
       requests.send(peer, exchange, {});

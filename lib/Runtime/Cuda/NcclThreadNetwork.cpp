@@ -30,7 +30,7 @@ public:
   }
 
 private:
-  void meet(int64_t exchange, std::span<const int64_t> peers) override {
+  void awaitPeers(int64_t exchange, std::span<const int64_t> peers) override {
     uint64_t barrier = ++self.barriers[exchange];
     for (int64_t peer : peers)
       members[peer].doorbell.ring();

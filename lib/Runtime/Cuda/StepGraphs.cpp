@@ -21,14 +21,14 @@ void StepGraphs::runStep(const StepKey &key,
 }
 
 void StepGraphs::submit(const std::function<void()> &enqueue,
-                        const LaunchHooks &each) {
+                        const LaunchHooks &hooks) {
   if (capturedHooks) {
-    capturedHooks->push_back(each);
+    capturedHooks->push_back(hooks);
     return enqueue();
   }
-  each.before();
+  hooks.before();
   enqueue();
-  each.after();
+  hooks.after();
 }
 
 void StepGraphs::clear() {

@@ -25,9 +25,9 @@ public:
   explicit StepGraphs(const Gpu &gpu) : gpu(gpu) {}
 
   void runStep(const StepKey &key, const std::function<void()> &body);
-  /// Calls `enqueue` between the two halves of `each`. In a capture, they
+  /// Calls `enqueue` between the two `hooks`. In a capture, they
   /// surround every launch of the graph instead.
-  void submit(const std::function<void()> &enqueue, const LaunchHooks &each);
+  void submit(const std::function<void()> &enqueue, const LaunchHooks &hooks);
   /// Forgets every step. A launch that is under way goes on.
   void clear();
 

@@ -2,6 +2,7 @@
 
 #include "lib/Infer/LayoutSearch.h"
 #include "test/unit/Infer/RandomProgram.h"
+#include "lib/OpInterfaces.h"
 
 #include "mlir/Parser/Parser.h"
 
@@ -127,7 +128,8 @@ private:
 TEST(LayoutSearch, CostsAtMostATenthMoreThanTheBestEvenPlan) {
   MLIRContext context(MLIRContext::Threading::DISABLED);
   context.loadDialect<arith::ArithDialect, func::FuncDialect, dist::DistDialect,
-                      graph::GraphDialect>();
+                      graph::GraphDialect, math::MathDialect>();
+  attachShardingRules(context);
   double worst = 0;
   for (unsigned seed = 0; seed < 300; ++seed) {
     std::string text = writeRandomProgram(seed);

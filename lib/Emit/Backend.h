@@ -1,0 +1,26 @@
+//===- Backend.h - The machines that generate a target's code -------------===//
+
+#ifndef SUFFUSE_LIB_EMIT_BACKEND_H
+#define SUFFUSE_LIB_EMIT_BACKEND_H
+
+#include "lib/Bundle/Schema.h"
+#include "lib/Emit/Cuda/Gpu.h"
+#include "lib/Emit/Host/Host.h"
+#include "dialects/Graph/Graph.h"
+
+namespace suffuse {
+
+struct Backend {
+  /// Reports an error at `loc` if there is no such model of the target.
+  static FailureOr<Backend> get(graph::TargetAttr target, Location loc);
+
+  Processor processor;
+  std::optional<Gpu> gpu;
+};
+
+/// The bundle of an emitted module, with code for its target.
+FailureOr<fb::BundleT> makeBundle(ModuleOp module);
+
+} // namespace suffuse
+
+#endif // SUFFUSE_LIB_EMIT_BACKEND_H

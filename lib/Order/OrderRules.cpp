@@ -1,0 +1,149 @@
+//===- OrderRules.cpp - The orders in memory that each op wants -----------===//
+
+#include "lib/OpInterfaces.h"
+#include "lib/Order/OrderChooser.h"
+
+using namespace suffuse;
+using namespace suffuse::graph;
+using plan::getOrder;
+using plan::setOrder;
+
+/// Row-major, from outside the function.
+static void choose(OneOf<WeightOp, SeedOp, FirstRowsOp, dist::ReadOp,
+                         dist::RankValueOp> auto,
+                   OrderChooser &) {}
+
+static void choose(OneOf<ScatterOp, NormOp, MomentsOp, TakeRowsOp, PutRowsOp,
+                         CheckOp, dist::WriteOp> auto op,
+                   OrderChooser &chooser) {
+  chooser.requireRowMajor(op);
+}
+
+static void choose(OneOf<IotaOp, SliceOp, ResizeOp, ReverseOp, ConcatOp> auto op,
+                   OrderChooser &chooser) {
+  chooser.followOperands(op);
+}
+
+static void choose(arith::ConstantOp op, OrderChooser &chooser) {
+  if (isSplat(op))
+    chooser.free.insert(op);
+}
+
+/// Sorts the result's groups as the input's are. If each group lies together in
+/// memory, the reshape then moves nothing.
+static Dims getReshapedOrder(ReshapeOp op) {
+  Dims strides = plan::getStrides(op.getInput());
+  SmallVector<ReshapeGroup> groups = getReshapeGroups(op);
+  llvm::stable_sort(groups, [&](const ReshapeGroup &a, const ReshapeGroup &b) {
+    return strides[a.input.back()] > strides[b.input.back()];
+  });
+  Dims sorted;
+  for (const ReshapeGroup &group : groups)
+    sorted.append(group.result);
+  if (llvm::is_sorted(sorted))
+    return getRowMajor(op);
+  Dims order = otherDims(rankOf(op), sorted);
+  order.append(sorted);
+  return order;
+}
+
+static void choose(BroadcastOp op, OrderChooser &chooser) {
+  if (enlarges(op) || chooser.free.contains(op.getInput())) {
+    chooser.free.insert(op);
+    return;
+  }
+  Dims order = otherDims(rankOf(op), op.getDims());
+  order.append(pick(op.getDims(), getOrder(op.getInput())));
+  setOrder(op, hasOrder(op, order) ? getRowMajor(op) : order);
+}
+
+static void choose(TransposeOp op, OrderChooser &chooser) {
+  Dims order;
+  for (int64_t dim : chooser.getSettledOrder(op.getInput()))
+    order.push_back(llvm::find(op.getDims(), dim) - op.getDims().begin());
+  setOrder(op, order);
+}
+
+static void choose(ReshapeOp op, OrderChooser &chooser) {
+  if (chooser.free.contains(op.getInput()))
+    chooser.free.insert(op);
+  else
+    setOrder(op, getReshapedOrder(op));
+}
+
+static void choose(ReduceOp op, OrderChooser &chooser) {
+  setOrder(op, plan::dropDims(chooser.getSettledOrder(op.getInput()), op.getDims()));
+}
+
+static void choose(ConvOp op, OrderChooser &chooser) {
+  chooser.require(op.getInputMutable(), plan::getChannelsLast(rankOf(op)));
+  chooser.require(op.getFilterMutable(), TargetAttr::of(op).needsFiltersChannelsLast()
+                                     ? plan::getChannelsLast(rankOf(op))
+                                     : getRowMajor(op));
+  setOrder(op, plan::getChannelsLast(rankOf(op)));
+}
+
+/// The library reads a transposed matrix as it lies, unless its rows have to
+/// be joined with the batch.
+static void choose(MatmulOp op, OrderChooser &chooser) {
+  for (OpOperand &use : op->getOpOperands()) {
+    Dims transposed = getRowMajor(use.get());
+    std::swap(transposed.end()[-1], transposed.end()[-2]);
+    if (rankOf(use.get()) > rankOf(op.getRhs()) ||
+        !hasOrder(use.get(), transposed))
+      chooser.require(use, getRowMajor(use.get()));
+    chooser.free.erase(use.get());
+  }
+}
+
+static void choose(GatherOp op, OrderChooser &chooser) {
+  Dims order = chooser.getSettledOrder(op.getInput());
+  if (op.getAlong() || rankOf(op.getIndices()) == 1)
+    setOrder(op, order);
+}
+
+/// Heads and tokens may lie in either order, so splitting heads is no copy.
+static void choose(AttentionOp op, OrderChooser &chooser) {
+  for (OpOperand &use : op->getOpOperands())
+    if (chooser.getSettledOrder(use.get()).back() != rankOf(use.get()) - 1)
+      chooser.require(use, getRowMajor(use.get()));
+  // Queries of depth 1 may have that dimension anywhere.
+  Dims order = getOrder(op.getQuery());
+  llvm::erase(order, 3);
+  order.push_back(3);
+  setOrder(op, order);
+}
+
+/// A rank that only receives takes the order of one that has sent.
+static void choose(dist::ExchangeOp op, OrderChooser &chooser) {
+  if (op.getInput())
+    chooser.sentOrders[op.getRouteAttr()] = chooser.getSettledOrder(op.getInput());
+  if (auto sent = chooser.sentOrders.find(op.getRouteAttr());
+      op.getResult() && sent != chooser.sentOrders.end())
+    setOrder(op.getResult(), sent->second);
+}
+
+
+namespace {
+template <typename OpTy>
+struct OrderModel
+    : MemoryOrderOpInterface::ExternalModel<OrderModel<OpTy>, OpTy> {
+  void chooseOrders(Operation *op, OrderChooser &chooser) const {
+    choose(cast<OpTy>(op), chooser);
+  }
+};
+
+struct ElementwiseOrderModel
+    : MemoryOrderOpInterface::FallbackModel<ElementwiseOrderModel> {
+  void chooseOrders(Operation *op, OrderChooser &chooser) const {
+    chooser.followOperands(op);
+  }
+};
+} // namespace
+
+void suffuse::attachMemoryOrders(MLIRContext &context) {
+  attachToGraphOps<OrderModel>(context);
+  attachTo<OrderModel, arith::ConstantOp, dist::ReadOp, dist::WriteOp,
+           dist::RankValueOp, dist::ExchangeOp>(context);
+  attachToElementwiseOps<ElementwiseOrderModel>(context);
+}

@@ -1,0 +1,27 @@
+//===- WeightCount.h - How many bytes of weights each rank holds ----------===//
+
+#ifndef SUFFUSE_LIB_SHARDING_WEIGHTCOUNT_H
+#define SUFFUSE_LIB_SHARDING_WEIGHTCOUNT_H
+
+#include "lib/Sharding/Sharding.h"
+
+#include <map>
+
+namespace suffuse {
+
+class WeightCount {
+public:
+  void add(const Sharding &weight, int64_t elementBytes) {
+    bytesPerElement[weight] += elementBytes;
+  }
+
+  std::vector<int64_t> getBytesByRank(const Mesh &mesh) const;
+
+private:
+  /// Equal blocks of a model have equal shardings.
+  std::map<Sharding, int64_t> bytesPerElement;
+};
+
+} // namespace suffuse
+
+#endif // SUFFUSE_LIB_SHARDING_WEIGHTCOUNT_H
