@@ -1,10 +1,10 @@
 //===- OpInterfaces.h - What each phase asks of an op on tensors ----------===//
 //
-// A phase implements its interface for our ops with external models, so that the
-// dialects know no phase. A model is instantiated for every op of the graph
+// A phase implements its interface for our ops with external models, so that
+// the dialects know no phase. A model is instantiated for every op of the graph
 // dialect, and picks that op's overload. So a forgotten op fails the build. An
-// op of another dialect joins by implementing the interfaces itself, and a phase
-// refuses it if it lacks one.
+// op of another dialect joins by implementing the interfaces itself, and a
+// phase refuses it if it lacks one.
 //
 //===----------------------------------------------------------------------===//
 

@@ -1,5 +1,5 @@
 # A wheel is built for the Python that builds it. The ordinary build uses the one
-# in .venv, and leaves the module out if there is none.
+# in .venv, and leaves the modules out if there is none.
 if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 else()
@@ -13,18 +13,31 @@ if(Python_FOUND)
                   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 endif()
 if(NOT SKBUILD AND NOT nanobind_ROOT)
-  message(STATUS "No .venv with nanobind and Python's headers: the Python module is left out")
+  message(STATUS "No .venv with nanobind and Python's headers: the Python modules are left out")
   return()
 endif()
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(suffuse-python NB_SUPPRESS_WARNINGS
-  native/BindCompiler.cpp native/BindFiles.cpp native/BindJob.cpp native/BindRuntime.cpp
-  native/Module.cpp)
-set_target_properties(suffuse-python PROPERTIES OUTPUT_NAME _native)
-target_link_libraries(suffuse-python PRIVATE SuffuseCompiler SuffuseRuntime)
-suffuse_export_only(suffuse-python C PyInit__native)
-target_compile_definitions(suffuse-python PRIVATE SUFFUSE_VERSION="${PROJECT_VERSION}")
-if(SKBUILD)
-  install(TARGETS suffuse-python LIBRARY DESTINATION suffuse)
+add_custom_target(suffuse-python)
+
+# suffuse_python_module(name Library a.cpp ...). In domains of their own, neither module translates
+# the other's exceptions.
+function(suffuse_python_module name library)
+  set(target suffuse-python${name})
+  nanobind_add_module(${target} NB_SUPPRESS_WARNINGS NB_DOMAIN suffuse${name} ${ARGN})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name})
+  target_link_libraries(${target} PRIVATE ${library})
+  suffuse_export_only(${target} C PyInit_${name})
+  target_compile_definitions(${target} PRIVATE SUFFUSE_VERSION="${PROJECT_VERSION}")
+  add_dependencies(suffuse-python ${target})
+  if(SKBUILD)
+    install(TARGETS ${target} LIBRARY DESTINATION suffuse)
+  endif()
+endfunction()
+
+# The runtime's links no LLVM, so that saved programs run where there is none.
+suffuse_python_module(_runtime SuffuseRuntime
+  native/BindFiles.cpp native/BindJob.cpp native/BindRuntime.cpp native/RuntimeModule.cpp)
+if(SUFFUSE_BUILD_COMPILER)
+  suffuse_python_module(_compiler SuffuseCompiler native/CompilerModule.cpp)
 endif()

@@ -109,13 +109,13 @@ build_sanitized() {
   export TSAN_OPTIONS=suppressions=$PWD/test/races.supp
 }
 
-# Makes the package importable in .venv, from python/ and the module in build/.
+# Makes the package importable in .venv, from python/ and the modules in build/.
 link_package() {
   local site suffix
   site=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
   suffix=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')
-  [[ -f build/python/_native$suffix ]] ||
-    fail "the Python module was not built: the Python of .venv needs its headers"
-  ln -sfr "build/python/_native$suffix" python/suffuse/
+  [[ -f build/python/_runtime$suffix ]] ||
+    fail "the Python modules were not built: the Python of .venv needs its headers"
+  ln -sfr build/python/_{compiler,runtime}"$suffix" python/suffuse/
   echo "$PWD/python" >"$site/suffuse.pth"
 }

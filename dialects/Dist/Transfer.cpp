@@ -55,7 +55,7 @@ Packing::Packing(const MeshInfo &mesh, Type fromType, Type toType)
 }
 
 ExchangeKind dist::classify(const Mesh &mesh, const Layout &from,
-                         const Layout &to) {
+                            const Layout &to) {
   auto staysLocal = [&] {
     if (!from.isPartial())
       return isLocal(mesh, from, to);
@@ -68,9 +68,8 @@ ExchangeKind dist::classify(const Mesh &mesh, const Layout &from,
   if (from.isPartial()) {
     if (splitsOver(to, from.partialAxes))
       return ExchangeKind::ReduceScatter;
-    return intersects(to.rootAxes, from.partialAxes)
-               ? ExchangeKind::Reduce
-               : ExchangeKind::AllReduce;
+    return intersects(to.rootAxes, from.partialAxes) ? ExchangeKind::Reduce
+                                                     : ExchangeKind::AllReduce;
   }
   if (from.rootAxes == to.rootAxes && from.rootPosition != to.rootPosition)
     return ExchangeKind::Send;
@@ -116,7 +115,8 @@ static LogicalResult verifyMoveOf(Operation *op, RankedTensorType from,
     return op->emitOpError("wants elements that no rank holds");
   if (isa<ReshardOp>(op))
     return success();
-  std::string expected = getMoveName(mesh, mesh.resolve(from), mesh.resolve(to));
+  std::string expected =
+      getMoveName(mesh, mesh.resolve(from), mesh.resolve(to));
   if (op->getName().getStringRef() != expected)
     return op->emitOpError("stands between layouts that call for '")
            << expected << "'";

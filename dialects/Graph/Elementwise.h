@@ -12,15 +12,14 @@ namespace suffuse::graph {
 decltype(auto) withElementwiseOps(auto visit) {
   using namespace arith;
   using namespace math;
-  return visit.template
-  operator()<AddFOp, SubFOp, MulFOp, DivFOp, NegFOp, MaximumFOp, MinimumFOp,
-             MaxNumFOp, MinNumFOp, CmpFOp, AddIOp, SubIOp, MulIOp, DivSIOp,
-             RemSIOp, AndIOp, OrIOp, XOrIOp, MaxSIOp, MinSIOp, CmpIOp, AbsIOp,
-             ExtFOp, TruncFOp, ExtSIOp, ExtUIOp, TruncIOp, SIToFPOp, UIToFPOp,
-             FPToSIOp, AbsFOp, CopySignOp, FloorOp, CeilOp, RoundEvenOp, FmaOp,
-             SqrtOp, RsqrtOp, PowFOp, ExpOp, Exp2Op, ExpM1Op, LogOp, Log2Op,
-             Log10Op, Log1pOp, TanhOp, ErfOp, SinOp, CosOp, TanOp, SelectOp,
-             RandomOp>();
+  return visit.template operator()<
+      AddFOp, SubFOp, MulFOp, DivFOp, NegFOp, MaximumFOp, MinimumFOp, MaxNumFOp,
+      MinNumFOp, CmpFOp, AddIOp, SubIOp, MulIOp, DivSIOp, RemSIOp, AndIOp,
+      OrIOp, XOrIOp, MaxSIOp, MinSIOp, CmpIOp, AbsIOp, ExtFOp, TruncFOp,
+      ExtSIOp, ExtUIOp, TruncIOp, SIToFPOp, UIToFPOp, FPToSIOp, AbsFOp,
+      CopySignOp, FloorOp, CeilOp, RoundEvenOp, FmaOp, SqrtOp, RsqrtOp, PowFOp,
+      ExpOp, Exp2Op, ExpM1Op, LogOp, Log2Op, Log10Op, Log1pOp, TanhOp, ErfOp,
+      SinOp, CosOp, TanOp, SelectOp, RandomOp>();
 }
 
 } // namespace suffuse::graph

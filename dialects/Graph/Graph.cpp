@@ -61,8 +61,9 @@ LogicalResult GraphDialect::verifyOperationAttribute(Operation *op,
       ((name == targetAttrName && isa<TargetAttr>(attribute.getValue())) ||
        (name == numericsAttrName && isa<NumericsAttr>(attribute.getValue()))))
     return success();
-  return op->emitError("expected a module's 'graph.target = #graph.target<...>' "
-                       "or 'graph.numerics = #graph.numerics<...>', but got ")
+  return op->emitError(
+             "expected a module's 'graph.target = #graph.target<...>' "
+             "or 'graph.numerics = #graph.numerics<...>', but got ")
          << attribute.getName() << " = " << attribute.getValue();
 }
 
@@ -96,7 +97,8 @@ NumericsAttr NumericsAttr::of(Operation *op) {
 }
 
 bool graph::isElementwise(Operation *op) {
-  return withElementwiseOps([op]<typename... Ops>() { return isa<Ops...>(op); });
+  return withElementwiseOps(
+      [op]<typename... Ops>() { return isa<Ops...>(op); });
 }
 
 bool graph::isSplat(Operation *op) {

@@ -4,8 +4,8 @@
 #define SUFFUSE_DIALECTS_GRAPH_GRAPH_H
 
 #include "dialects/Common.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "dialects/Graph/Traits.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Interfaces/LoopLikeInterface.h"
 
 namespace suffuse::graph {

@@ -131,8 +131,8 @@ LogicalResult IfOp::verify() {
 void IfOp::getSuccessorRegions(RegionBranchPoint point,
                                SmallVectorImpl<RegionSuccessor> &regions) {
   if (point.isParent())
-    regions.append({RegionSuccessor(&getThenBody()),
-                    RegionSuccessor(&getElseBody())});
+    regions.append(
+        {RegionSuccessor(&getThenBody()), RegionSuccessor(&getElseBody())});
   else
     regions.emplace_back(getOperation(), getResults());
 }

@@ -135,9 +135,11 @@ static LogicalResult verifyKernelCall(SymbolTableCollection &symbols,
 LogicalResult DispatchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   SmallVector<Type> types(getOperandTypes());
   llvm::append_range(types, getResultTypes());
-  return verifyKernelCall(symbols, *this, getKernelAttr(), types, getNumResults());
+  return verifyKernelCall(symbols, *this, getKernelAttr(), types,
+                          getNumResults());
 }
 
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  return verifyKernelCall(symbols, *this, getKernelAttr(), getOperandTypes(), getWritten());
+  return verifyKernelCall(symbols, *this, getKernelAttr(), getOperandTypes(),
+                          getWritten());
 }

@@ -57,6 +57,8 @@ struct Barrier {
   bool isPatient = false;
 };
 
+class ProcessGroup;
+
 /// All processes must use it, and the programs loaded on it, in the same order.
 /// It stays usable after a failure, unless a process has gone missing.
 class Job {
@@ -82,6 +84,9 @@ public:
   /// MPI down if `join` started it. Throws if the job is lost: exit with a
   /// failure then, without calling MPI_Finalize.
   virtual void leave() = 0;
+
+  /// The runtime's own view of the job.
+  virtual ProcessGroup &getGroup() = 0;
 
 protected:
   ~Job() = default;

@@ -94,12 +94,19 @@ using OutputTensor = BasicTensor<std::byte>;
 
 /// The value of a weight.
 struct WeightTensor {
+  /// With the whole weight's shape.
   Port port;
-  /// In host memory.
   std::span<const std::byte> bytes;
-  /// In place of `bytes`: fills memory with them, on any thread and perhaps
-  /// more than once, until `setWeights` returns.
+  /// In place of `bytes`: fills host memory with them, on any thread and
+  /// perhaps more than once, until the weights have been set.
   std::function<void(std::span<std::byte>)> read = nullptr;
+  /// As for an input, but never `Root`. On a GPU it must have the weight's
+  /// type.
+  std::optional<GpuPlace> gpu;
+  Holding holding = Holding::Whole;
+  /// Unless it is empty, all weights that have this identity have one value,
+  /// and so the programs of a session keep one copy of it between them.
+  std::string identity;
 };
 
 struct LoadOptions {
@@ -142,14 +149,15 @@ struct CallCounters {
   std::string trace;
 };
 
-/// A bundle with its ranks, each a thread with its own memory: all in this
-/// process, or one in each process of a job. Calls from several threads take
-/// turns. A failed call leaves it usable, unless the job is lost.
+class SessionState;
+
+/// A bundle on the ranks of a session. A failed call leaves it usable, unless
+/// the job is lost.
 class Program {
 public:
+  /// These two make a session for the program alone.
   static Program fromFile(const std::filesystem::path &path,
                           const LoadOptions &options = {});
-  /// Keeps no reference to `bytes`.
   static Program fromBytes(std::span<const uint8_t> bytes,
                            const LoadOptions &options = {});
 
@@ -162,9 +170,10 @@ public:
   const std::vector<Port> &getInputs() const;
   const std::vector<Port> &getOutputs() const;
   const std::vector<Port> &getWeights() const;
-  /// What this process holds of each input and each output.
+  /// What this process holds of each input, output and weight.
   const std::vector<Part> &getInputParts() const;
   const std::vector<Part> &getOutputParts() const;
+  const std::vector<Part> &getWeightParts() const;
 
   /// Reads a safetensors file and computes all that depends on weights alone.
   /// Needed before `run` unless there are no weights, and may be repeated. The
@@ -173,6 +182,9 @@ public:
   /// The same from memory, which ranks may read in place: keep it alive and
   /// unchanged until other weights have replaced these.
   void setWeights(const std::vector<WeightTensor> &weights);
+  /// The same for some weights. The others keep their values, unless setting
+  /// weights has failed halfway, after which all are needed.
+  void updateWeights(const std::vector<WeightTensor> &weights);
 
   /// Takes one tensor for each input and each output, in order. An output
   /// may not overlap any other tensor, and is unspecified after a failure.
@@ -186,10 +198,29 @@ public:
   std::string getReport(std::optional<int64_t> steps = {}) const;
 
 private:
+  friend class Session;
   struct Impl;
   explicit Program(std::unique_ptr<Impl> impl);
 
   std::unique_ptr<Impl> impl;
+};
+
+/// Ranks, each a thread with its device: all in this process, or one in each
+/// process of a job. Its programs share them, their connections and any weights
+/// that they have in common, and so must have one target and number of ranks.
+/// Calls from several threads take turns. Programs keep their session alive.
+class Session {
+public:
+  explicit Session(const LoadOptions &options = {});
+
+  Program loadFile(const std::filesystem::path &path);
+  /// Keeps no reference to `bytes`.
+  Program loadBytes(std::span<const uint8_t> bytes);
+  /// As `Program::loadWeights`, for all its programs, which hold one copy.
+  void loadWeights(const std::filesystem::path &path);
+
+private:
+  std::shared_ptr<SessionState> state;
 };
 
 } // namespace suffuse::runtime

@@ -13,6 +13,7 @@ function(suffuse_public_library name file)
     C suffuse[A-Z]*
     CXX suffuse::compile* suffuse::printAfter* suffuse::runtime::findLaunch*
         suffuse::runtime::Job::* suffuse::runtime::Port::* suffuse::runtime::Program::*
+        suffuse::runtime::Session::*
         typeinfo?for?suffuse::*Error typeinfo?name?for?suffuse::*Error)
   target_compile_features(${target} INTERFACE cxx_std_20)
   target_include_directories(${target} INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -125,10 +125,9 @@ SuffuseError *suffuseProgramSetWeights(SuffuseProgram *program,
     std::vector<WeightTensor> named;
     for (const InputTensor &tensor :
          convert<const std::byte>(weights, count, "weights")) {
-      const Port &port = ports[named.size()];
-      if (tensor.gpu)
-        fail("weight '{}' is on a GPU, but must be in host memory", port.name);
-      named.push_back({port, tensor.bytes});
+      named.push_back({.port = ports[named.size()],
+                       .bytes = tensor.bytes,
+                       .gpu = tensor.gpu});
     }
     program->setWeights(named);
   });

@@ -1,11 +1,12 @@
 //===- Format.cpp - The bundle's container on disk ------------------------===//
 
 #include "lib/Bundle/Format.h"
+#include "lib/Bundle/Upgrade.h"
 
-#include "lib/Support/Fail.h"
-#include "lib/Support/Files.h"
 #include "lib/Bundle/Processor.h"
 #include "lib/Bundle/Validate.h"
+#include "lib/Support/Fail.h"
+#include "lib/Support/Files.h"
 
 #include <xxhash.h>
 
@@ -19,7 +20,7 @@ namespace suffuse {
 /// As in PNG, the first and last byte show a transfer that took it for text.
 constexpr std::array<uint8_t, 8> magic = {0x89, 'S', 'U', 'F',
                                           'F',  'U', 'S', '\n'};
-constexpr uint64_t formatVersion = 1;
+constexpr uint64_t formatVersion = 2;
 
 namespace {
 struct Header {
@@ -54,7 +55,9 @@ std::vector<uint8_t> readBundle(const InputFile &file) {
   return file.readFirst();
 }
 
-static std::span<const uint8_t> findPayload(std::span<const uint8_t> bytes) {
+/// Gives the format's version, and the payload.
+static std::pair<uint64_t, std::span<const uint8_t>>
+readContainer(std::span<const uint8_t> bytes) {
   refuseLfsPointer(bytes);
   if (bytes.empty())
     fail("not a Suffuse bundle: the file is empty");
@@ -78,11 +81,11 @@ static std::span<const uint8_t> findPayload(std::span<const uint8_t> bytes) {
       XXH3_64bits(payload.data(), payload.size()) != header.checksum)
     fail("the bundle has been altered or damaged: its contents do not match "
          "its header's length and checksum");
-  return payload;
+  return {header.version, payload};
 }
 
 std::unique_ptr<fb::BundleT> decodeBundle(std::span<const uint8_t> bytes) {
-  std::span<const uint8_t> stored = findPayload(bytes);
+  auto [version, stored] = readContainer(bytes);
   if (stored.size() >= FLATBUFFERS_MAX_BUFFER_SIZE)
     fail("the bundle is malformed: it is larger than 2 GiB");
   // FlatBuffers needs an alignment that the caller's bytes may not have.
@@ -96,6 +99,8 @@ std::unique_ptr<fb::BundleT> decodeBundle(std::span<const uint8_t> bytes) {
     fail("the bundle is malformed: its contents do not follow the schema");
 
   std::unique_ptr<fb::BundleT> bundle = fb::UnPackBundle(payload.data());
+  if (version < formatVersion)
+    upgradeFormat1(*bundle, payload, limits);
   checkProcessor(bundle->host_architecture, bundle->host_features);
   validateBundle(*bundle);
   return bundle;

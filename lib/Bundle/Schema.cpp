@@ -8,6 +8,7 @@
 #include <array>
 #include <functional>
 #include <numeric>
+#include <ranges>
 
 namespace suffuse {
 
@@ -86,8 +87,22 @@ int64_t getElementSize(fb::DType dtype) { return getFacts(dtype).size; }
 
 std::string_view getName(fb::DType dtype) { return getFacts(dtype).name; }
 
-int64_t countElements(std::span<const int64_t> shape) {
-  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+constexpr auto exchangeNames = std::to_array<std::string_view>(
+    {"local_slice", "broadcast", "scatter", "gather", "all_gather",
+     "halo_exchange", "all_to_all", "send", "all_reduce", "reduce_scatter",
+     "reduce", "ring"});
+static_assert(exchangeNames.size() ==
+              static_cast<size_t>(fb::ExchangeKind::MAX) + 1);
+
+std::string_view getName(fb::ExchangeKind kind) {
+  return exchangeNames[static_cast<size_t>(kind)];
+}
+
+std::optional<fb::ExchangeKind> findExchangeKind(std::string_view name) {
+  for (fb::ExchangeKind kind : fb::EnumValuesExchangeKind())
+    if (getName(kind) == name)
+      return kind;
+  return std::nullopt;
 }
 
 std::vector<int64_t> getRowMajorStrides(std::span<const int64_t> shape) {
@@ -104,6 +119,16 @@ int64_t getSpanBytes(const fb::BufferT &buffer) {
   for (size_t dim = 0; dim < buffer.shape.size(); ++dim)
     last += (buffer.shape[dim] - 1) * buffer.strides[dim];
   return (last + 1) * getElementSize(buffer.dtype);
+}
+
+bool isDense(const fb::BufferT &buffer, const std::vector<int64_t> &order) {
+  int64_t stride = 1;
+  for (int64_t dim : std::views::reverse(order)) {
+    if (buffer.shape[dim] != 1 && buffer.strides[dim] != stride)
+      return false;
+    stride *= buffer.shape[dim];
+  }
+  return true;
 }
 
 int64_t getLocalBytes(const fb::PortT &port, const Mesh &mesh, int64_t rank) {

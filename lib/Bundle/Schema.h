@@ -4,8 +4,9 @@
 #define SUFFUSE_LIB_BUNDLE_SCHEMA_H
 
 #include "lib/Bundle/Bundle_generated.h"
-#include "lib/Support/Limits.h"
 #include "lib/Sharding/Sharding.h"
+#include "lib/Support/Count.h"
+#include "lib/Support/Limits.h"
 #include "suffuse/Error.h"
 
 #include <memory>
@@ -25,12 +26,16 @@ Sharding fromSchema(const fb::ShardingT &sharding);
 int64_t getElementSize(fb::DType dtype);
 /// "f32", "bf16", "f16", "f64", "i32", "i64" or "bool".
 std::string_view getName(fb::DType dtype);
+/// As in the report: "halo_exchange", "all_reduce" and so on.
+std::string_view getName(fb::ExchangeKind kind);
+std::optional<fb::ExchangeKind> findExchangeKind(std::string_view name);
 
-int64_t countElements(std::span<const int64_t> shape);
 /// In elements.
 std::vector<int64_t> getRowMajorStrides(std::span<const int64_t> shape);
 /// The bytes from a buffer's first element to the end of its last.
 int64_t getSpanBytes(const fb::BufferT &buffer);
+/// Whether `buffer` has no gaps, with its dimensions in memory in `order`.
+bool isDense(const fb::BufferT &buffer, const std::vector<int64_t> &order);
 /// The size of the part of `port` that `rank` holds.
 int64_t getLocalBytes(const fb::PortT &port, const Mesh &mesh, int64_t rank);
 
@@ -39,7 +44,7 @@ int64_t getRowCount(const fb::StepTableT &table, std::optional<int64_t> steps);
 /// Throws unless a call of `bundle` may ask for `steps`.
 void checkSteps(const fb::BundleT &bundle, std::optional<int64_t> steps);
 
-/// Calls `visitor` with the `fb::LaunchT`, `fb::MatmulT`, ... of `instruction`.
+/// Calls `visitor` with the `fb::LaunchT`, `fb::CopyT`, ... of `instruction`.
 template <typename Visitor>
 decltype(auto) visitAction(const fb::InstructionT &instruction,
                            Visitor &&visitor) {
@@ -47,10 +52,8 @@ decltype(auto) visitAction(const fb::InstructionT &instruction,
   switch (action.value ? action.type : fb::Action::NONE) {
   case fb::Action::Launch:
     return visitor(*action.AsLaunch());
-  case fb::Action::Matmul:
-    return visitor(*action.AsMatmul());
-  case fb::Action::Conv:
-    return visitor(*action.AsConv());
+  case fb::Action::LibraryCall:
+    return visitor(*action.AsLibraryCall());
   case fb::Action::Copy:
     return visitor(*action.AsCopy());
   case fb::Action::Start:

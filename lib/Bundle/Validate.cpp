@@ -1,10 +1,12 @@
 //===- Validate.cpp - Holds a bundle to what its schema promises ----------===//
 
 #include "lib/Bundle/Validate.h"
+#include "lib/Bundle/LibraryCalls.h"
+#include "lib/Bundle/Require.h"
 
-#include "lib/Support/Fail.h"
 #include "lib/Bundle/Processor.h"
 #include "lib/Bundle/Schema.h"
+#include "lib/Support/Fail.h"
 
 #include <algorithm>
 #include <numeric>
@@ -14,27 +16,12 @@
 
 namespace suffuse {
 
-/// Far above anything real, and low enough that no size or offset overflows.
-constexpr int64_t maxSize = int64_t{1} << 50;
 constexpr int64_t maxTableColumns = 1 << 16;
 /// The limits of a CUDA launch.
 constexpr int64_t maxBlocks = INT32_MAX, maxThreadsPerBlock = 1024;
 
-static void require(bool condition, std::string_view problem) {
-  if (!condition)
-    fail("{}", problem);
-}
-
 static bool isForCuda(const fb::BundleT &bundle) {
   return bundle.target == "cuda";
-}
-
-static bool isSize(int64_t value) { return value >= 0 && value <= maxSize; }
-
-static int64_t multiplySizes(int64_t lhs, int64_t rhs) {
-  require(isSize(lhs) && isSize(rhs) && (rhs == 0 || lhs <= maxSize / rhs),
-          "a size is negative or too large");
-  return lhs * rhs;
 }
 
 template <typename T>
@@ -111,20 +98,6 @@ static Sharding readSharding(const std::unique_ptr<fb::ShardingT> &stored,
     }
   }
   return sharding;
-}
-
-/// Whether `buffer` has no gaps, with its dimensions in memory in `order`.
-static bool isDense(const fb::BufferT &buffer,
-                    const std::vector<int64_t> &order) {
-  if (countElements(buffer.shape) == 0)
-    return true;
-  int64_t stride = 1;
-  for (int64_t dim : std::views::reverse(order)) {
-    if (buffer.shape[dim] != 1 && buffer.strides[dim] != stride)
-      return false;
-    stride *= buffer.shape[dim];
-  }
-  return true;
 }
 
 namespace {
@@ -229,92 +202,12 @@ private:
       checkRead(buffer);
   }
 
-  void checkLibraryType(const fb::BufferT &buffer, fb::DType resultType) const {
-    bool isNarrow =
-        resultType == fb::DType::BF16 || resultType == fb::DType::F16;
-    require(buffer.dtype == resultType && (resultType == fb::DType::F32 ||
-                                           (isNarrow && isForCuda(bundle))),
-            "a library call needs buffers that are all f32 or, on CUDA, all "
-            "bf16 or all f16");
-  }
-
-  void check(const fb::MatmulT &matmul) const {
-    const fb::BufferT &lhs = checkRead(matmul.lhs),
-                      &rhs = checkRead(matmul.rhs),
-                      &result = checkWritten(matmul.result);
-    checkLibraryType(rhs, lhs.dtype);
-    if (result.dtype != fb::DType::F32)
-      checkLibraryType(lhs, result.dtype);
-    for (const fb::BufferT *buffer : {&lhs, &rhs, &result}) {
-      require(buffer->shape.size() == 3,
-              "a matmul needs buffers of three dimensions");
-      require(isDense(*buffer, {0, 1, 2}) ||
-                  (buffer != &result && isDense(*buffer, {0, 2, 1})),
-              "a matmul's buffer has an unsupported order in memory");
-    }
-    require(lhs.shape[0] == rhs.shape[0] && lhs.shape[2] == rhs.shape[1] &&
-                result.shape ==
-                    std::vector{lhs.shape[0], lhs.shape[1], rhs.shape[2]},
-            "a matmul's shapes do not agree");
-    if (matmul.bias)
-      require(isForCuda(bundle) && lhs.shape[2] > 0 &&
-                  checkRead(matmul.bias).dtype == result.dtype &&
-                  matmul.bias->shape == std::vector{rhs.shape[2]} &&
-                  isDense(*matmul.bias, {0}),
-              "a matmul's bias needs CUDA, a sum with terms, and an element of "
-              "its type for each column");
-  }
-
-  void check(const fb::ConvT &conv) const {
-    const fb::BufferT &input = checkRead(conv.input),
-                      &filter = checkRead(conv.filter),
-                      &result = checkWritten(conv.result);
-    size_t spatialCount = conv.strides.size();
-    require(spatialCount >= 1 && spatialCount <= 3 &&
-                conv.dilations.size() == spatialCount &&
-                conv.pad_low.size() == spatialCount &&
-                conv.pad_high.size() == spatialCount,
-            "a convolution needs a window of one to three dimensions");
-    for (const fb::BufferT *buffer : {&input, &filter, &result}) {
-      checkLibraryType(*buffer, result.dtype);
-      require(buffer->shape.size() == spatialCount + 2,
-              "a convolution needs buffers that match its window");
-      std::vector<int64_t> order(spatialCount + 2);
-      std::iota(order.begin(), order.end(), 0);
-      if (buffer != &filter || isForCuda(bundle))
-        std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-      require(isDense(*buffer, order),
-              "a convolution's buffer has an unsupported order in memory");
-    }
-    if (conv.bias)
-      require(
-          checkRead(conv.bias).dtype == result.dtype &&
-              conv.bias->shape == std::vector{filter.shape[0]} &&
-              isDense(*conv.bias, {0}),
-          "a convolution needs one bias of its type for each output channel");
-
-    int64_t groups = filter.shape[1] > 0 ? input.shape[1] / filter.shape[1] : 1;
-    require(groups > 0 && groups * filter.shape[1] == input.shape[1] &&
-                filter.shape[0] % groups == 0 &&
-                result.shape[0] == input.shape[0] &&
-                result.shape[1] == filter.shape[0],
-            "a convolution's batch or channels do not agree");
-    if (countElements(result.shape) == 0)
-      return;
-    require(!isForCuda(bundle) || conv.pad_low == conv.pad_high ||
-                countElements(input.shape) == 0,
-            "a convolution on CUDA needs equal padding on both sides");
-    for (size_t i = 0; i < spatialCount; ++i) {
-      int64_t stride = conv.strides[i];
-      require(stride > 0 && isSize(stride) && conv.dilations[i] > 0 &&
-                  isSize(conv.pad_low[i]) && conv.pad_high[i] > -stride &&
-                  conv.pad_high[i] <= maxSize,
-              "a convolution's stride, dilation or padding is out of range");
-      int64_t room = input.shape[i + 2] + conv.pad_low[i] + conv.pad_high[i] -
-                     multiplySizes(filter.shape[i + 2] - 1, conv.dilations[i]);
-      require(room > 0 && result.shape[i + 2] == (room - 1) / stride + 1,
-              "a convolution's result has the wrong size");
-    }
+  void check(const fb::LibraryCallT &call) const {
+    for (const Operand &input : call.inputs)
+      checkRead(input);
+    for (const Operand &output : call.outputs)
+      checkWritten(output);
+    checkLibraryCall(call, isForCuda(bundle));
   }
 
   void check(const fb::CopyT &copy) const {
@@ -343,7 +236,7 @@ private:
 
   bool isSend(int64_t exchange) const {
     return exchange >= 0 && exchange < std::ssize(exchanges) &&
-           bundle.exchanges[exchange]->kind == "send";
+           bundle.exchanges[exchange]->kind == fb::ExchangeKind::Send;
   }
 
   /// Only sends may be under way on one path and not on another.
@@ -484,12 +377,14 @@ static ExchangeEnds readExchange(const fb::ExchangeT &exchange,
                                  const Mesh &mesh) {
   ExchangeEnds ends{readSharding(exchange.from, exchange.dtype, mesh),
                     readSharding(exchange.to, exchange.dtype, mesh)};
+  require(exchange.kind <= fb::ExchangeKind::MAX,
+          "an exchange is of an unknown kind");
   require(ends.from.shape == ends.to.shape && covers(ends.from, ends.to),
           "an exchange wants elements that no rank holds");
   require(areDistinctIndices(exchange.wire_order, std::ssize(ends.to.shape)) &&
               areDistinctIndices(exchange.axes, std::ssize(mesh.getSizes())),
           "an exchange names an unknown dimension or axis");
-  if (exchange.kind == "local_slice")
+  if (exchange.kind == fb::ExchangeKind::LocalSlice)
     require(isLocal(mesh, ends.from, ends.to),
             "a local slice needs elements from another rank");
   return ends;

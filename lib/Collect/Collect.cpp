@@ -92,7 +92,7 @@ struct Collect : suffuse::impl::CollectPassBase<Collect> {
     getOperation().walk([&](dist::ReshardOp op) {
       chooseCollective(
           op, dist::getMoveName(mesh, mesh.resolve(op->getOperand(0).getType()),
-                             mesh.resolve(op->getResult(0).getType())));
+                                mesh.resolve(op->getResult(0).getType())));
     });
   }
 };

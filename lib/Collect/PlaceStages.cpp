@@ -13,9 +13,9 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Dist/StageMap.h"
 #include "dialects/Dist/Transfer.h"
 #include "lib/Passes.h"
-#include "dialects/Dist/StageMap.h"
 
 #include <fmt/format.h>
 
@@ -45,7 +45,8 @@ namespace {
 /// Where each value is made, and where it is sent.
 class ValuePositions {
 public:
-  ValuePositions(func::FuncOp function, dist::PipelineOp pipeline, int64_t positions)
+  ValuePositions(func::FuncOp function, dist::PipelineOp pipeline,
+                 int64_t positions)
       : stages(function), pipeline(pipeline), positions(positions) {
     for (OpOperand &result : function.front().back().getOpOperands())
       pending.push_back({&result, getHome(result.get()).value_or(0)});

@@ -1,13 +1,13 @@
 //===- Compiler.cpp - From IR text to a bundle ----------------------------===//
 
 #include "suffuse/Compiler.h"
-#include "lib/Report/Explain.h"
 #include "lib/Bundle/Format.h"
 #include "lib/Bundle/Validate.h"
 #include "lib/Compiler/DeepStack.h"
 #include "lib/Compiler/MemoryLimit.h"
 #include "lib/Compiler/Source.h"
 #include "lib/Emit/Backend.h"
+#include "lib/Report/Explain.h"
 
 #include "mlir/Pass/PassManager.h"
 

@@ -61,8 +61,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createLocalisePass());
     passes.addPass(createSplitInteriorsPass());
     passes.addPass(createDecomposePass());
-    passes.addPass(
-        createFitLibrariesPass());
+    passes.addPass(createFitLibrariesPass());
     addSimplify(passes);
     break;
   // From here on a fold would lose an op's memory order.
@@ -108,8 +107,9 @@ void suffuse::registerDialects(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, graph::GraphDialect *) {
     context->loadDialect<dist::DistDialect, math::MathDialect,
                          plan::PlanDialect>();
-    for (auto attach : {attachBatchRules, attachShardingRules, attachLocalForms,
-                        attachMemoryOrders, attachIndexMaps, attachLibraryCalls})
+    for (auto attach :
+         {attachBatchRules, attachShardingRules, attachLocalForms,
+          attachMemoryOrders, attachIndexMaps, attachLibraryCalls})
       attach(*context);
   });
   registerBuiltinDialectTranslation(registry);
@@ -127,7 +127,8 @@ struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
   Option<bool> strict{*this, "strict", llvm::cl::desc("As for dist-infer")};
   Option<bool> autoLayout{*this, "auto-layout",
                           llvm::cl::desc("As for dist-infer")};
-  ListOption<std::string> links{*this, "links", llvm::cl::desc("As for dist-resize-mesh")};
+  ListOption<std::string> links{*this, "links",
+                                llvm::cl::desc("As for dist-resize-mesh")};
   Option<Phase> until{*this, "until", llvm::cl::init(Phase::Emit),
                       llvm::cl::desc("The last phase to run")};
 

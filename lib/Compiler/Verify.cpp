@@ -54,8 +54,8 @@ static LogicalResult verifyLayouts(Operation *op, Phase phase,
       return op->emitOpError("returns a partial value");
   }
   // Their own verifiers hold these to their layouts.
-  if (dist::isMove(op) ||
-      isa<RegionBranchOpInterface>(op) || op->hasTrait<OpTrait::IsTerminator>())
+  if (dist::isMove(op) || isa<RegionBranchOpInterface>(op) ||
+      op->hasTrait<OpTrait::IsTerminator>())
     return success();
   if (failed(verifyRule(op, mesh)))
     return failure();

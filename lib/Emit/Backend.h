@@ -3,10 +3,10 @@
 #ifndef SUFFUSE_LIB_EMIT_BACKEND_H
 #define SUFFUSE_LIB_EMIT_BACKEND_H
 
+#include "dialects/Graph/Graph.h"
 #include "lib/Bundle/Schema.h"
 #include "lib/Emit/Cuda/Gpu.h"
 #include "lib/Emit/Host/Host.h"
-#include "dialects/Graph/Graph.h"
 
 namespace suffuse {
 

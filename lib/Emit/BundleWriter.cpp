@@ -59,8 +59,8 @@ public:
           .Case([&](dist::InputOp port) { declarePort(port, bundle.inputs); })
           .Case([&](dist::OutputOp port) { declarePort(port, bundle.outputs); })
           .Case([&](dist::WeightOp port) { declarePort(port, bundle.weights); })
-          .Case<dist::RouteOp, plan::ConstantOp, plan::KernelOpInterface, plan::TableOp>(
-              [&](auto concrete) { declare(concrete); });
+          .Case<dist::RouteOp, plan::ConstantOp, plan::KernelOpInterface,
+                plan::TableOp>([&](auto concrete) { declare(concrete); });
     for (func::FuncOp function : module.getOps<func::FuncOp>())
       writeProgram(function);
   }

@@ -24,7 +24,8 @@ static Type getStorageElement(Type element) {
 
 SmallVector<Type> suffuse::getStorageTypes(Operation *kernel) {
   SmallVector<Type> types;
-  for (MemRefType type : cast<plan::KernelOpInterface>(kernel).getBufferTypes()) {
+  for (MemRefType type :
+       cast<plan::KernelOpInterface>(kernel).getBufferTypes()) {
     types.push_back(MemRefType::get(type.getShape(),
                                     getStorageElement(type.getElementType())));
   }

@@ -1,10 +1,10 @@
 //===- CheckInput.cpp - Refuses what a user's program cannot contain ------===//
 
 #include "lib/Expand/CheckInput.h"
-#include "lib/Support/Limits.h"
 #include "lib/Expand/Expand.h"
-#include "lib/Passes.h"
 #include "lib/OpInterfaces.h"
+#include "lib/Passes.h"
+#include "lib/Support/Limits.h"
 
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/TypeSwitch.h"

@@ -108,11 +108,11 @@ static void refuseMeshes(ModuleOp module,
   if (auto uses = SymbolTable::getSymbolUses(meshes[1], module);
       !mixing && uses && !uses->empty())
     loc = uses->begin()->getUser()->getLoc();
-  InFlightDiagnostic error =
-      emitError(loc) << "a program has one mesh, but "
-                     << (mixing ? "values on different meshes meet here"
-                                 : "this names a second")
-                     << " [mesh_mismatch]";
+  InFlightDiagnostic error = emitError(loc)
+                             << "a program has one mesh, but "
+                             << (mixing ? "values on different meshes meet here"
+                                        : "this names a second")
+                             << " [mesh_mismatch]";
   error.attachNote() << "declare one mesh with all the axes, and name it in "
                         "every layout";
   for (dist::MeshOp mesh : meshes)
@@ -133,9 +133,9 @@ struct ResizeMesh : suffuse::impl::ResizeMeshPassBase<ResizeMesh> {
     }
     if (meshes.empty()) {
       OpBuilder builder(&getContext());
-      meshes.push_back(
-          dist::MeshOp::create(builder, module.getLoc(), "mesh",
-                               dist::MeshAttr::get(&getContext(), {}, {}, {}), /*links=*/nullptr));
+      meshes.push_back(dist::MeshOp::create(
+          builder, module.getLoc(), "mesh",
+          dist::MeshAttr::get(&getContext(), {}, {}, {}), /*links=*/nullptr));
       SymbolTable(module).insert(meshes[0], module.getBody()->begin());
     }
     if (failed(resize(meshes[0], sizes)) || failed(setLinks(meshes[0], links)))

@@ -73,7 +73,8 @@ static std::optional<ProductShape> describe(ConvOp op) {
   if (product(shape.window) == 1 && product(shape.strides) == 1 && !isPadded)
     return ProductShape{getPointwiseExtents(op.getInput(), 1),
                         getPointwiseExtents(op, 1)};
-  shape.isWinograd = NumericsAttr::of(op).getWinograd() && shape.window[1] == 3 && shape.window[2] == 3 &&
+  shape.isWinograd = NumericsAttr::of(op).getWinograd() &&
+                     shape.window[1] == 3 && shape.window[2] == 3 &&
                      shape.strides[1] == 1 && shape.strides[2] == 1 &&
                      shape.input[4] >= winogradChannels &&
                      shape.output[2] * shape.output[3] >= winogradPixels;

@@ -221,7 +221,9 @@ private:
       if (!rule->getAxes(choice, Factor::Parallel).empty() &&
           rule->getAxes(choice, Factor::Circulated).empty() &&
           llvm::all_of(op->getOpOperands(), isAtHand))
-        return rule->getLayout(choice, rule->tensors[op->getNumOperands() + result.getResultNumber()]);
+        return rule->getLayout(
+            choice,
+            rule->tensors[op->getNumOperands() + result.getResultNumber()]);
     }
     return std::nullopt;
   }

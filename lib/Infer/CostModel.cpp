@@ -55,8 +55,8 @@ double CostModel::getTrafficCost(const Axes &axes, double bytes,
   for (int64_t axis : axes) {
     if (mesh.getSizes()[axis] == 1)
       continue;
-    dist::Link link =
-        mesh.getLink(axis).value_or(dist::Link{tieLatency / ordinary, ordinary});
+    dist::Link link = mesh.getLink(axis).value_or(
+        dist::Link{tieLatency / ordinary, ordinary});
     latency = std::max(latency, link.latency * ordinary);
     slowness = std::max(slowness, ordinary / link.bandwidth);
   }

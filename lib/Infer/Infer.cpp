@@ -11,11 +11,11 @@
 //===----------------------------------------------------------------------===//
 
 #include "dialects/Dist/Require.h"
-#include "lib/Infer/Reasons.h"
 #include "lib/Infer/LayoutSearch.h"
+#include "lib/Infer/Reasons.h"
 #include "lib/Infer/Strict.h"
-#include "lib/Passes.h"
 #include "lib/OpInterfaces.h"
+#include "lib/Passes.h"
 
 #include "mlir/IR/Iterators.h"
 
@@ -148,7 +148,8 @@ struct Infer : suffuse::impl::InferPassBase<Infer> {
         failed(requireOfEachOp(module, "sharding rule", hasRule)))
       return failure();
     dist::MeshInfo mesh = dist::MeshInfo::of(module);
-    CostSettings settings{.workRate = graph::TargetAttr::of(module).getWorkRate(),
+    CostSettings settings{.workRate =
+                              graph::TargetAttr::of(module).getWorkRate(),
                           .memoryPrice = memoryPrice,
                           .isStrict = strict};
     if (dist::PipelineOp pipeline = dist::findPipeline(module))

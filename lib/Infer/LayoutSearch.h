@@ -9,9 +9,9 @@
 //
 // Following the data from op to op would be greedy. In `matmul(x, w)` with x
 // split along k it keeps the split, since the all-reduce only shows at the next
-// op. Nor would it ever even out uneven shards, which costs now and pays in each
-// of the next 40 layers. The estimates carry such news to where the choice is
-// made.
+// op. Nor would it ever even out uneven shards, which costs now and pays in
+// each of the next 40 layers. The estimates carry such news to where the choice
+// is made.
 //
 // A tie goes to the option that was proposed first. The engine knows no op: it
 // reads rules.

@@ -6,8 +6,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Passes.h"
 #include "dialects/Dist/StageMap.h"
+#include "lib/Passes.h"
 
 namespace suffuse {
 #define GEN_PASS_DEF_MARKSTAGESPASS

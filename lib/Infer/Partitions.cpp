@@ -4,7 +4,8 @@
 
 using namespace suffuse;
 
-Partition suffuse::splitEvenly(const Mesh &mesh, const Axes &axes, int64_t extent) {
+Partition suffuse::splitEvenly(const Mesh &mesh, const Axes &axes,
+                               int64_t extent) {
   return {axes, chunk(extent, mesh.getSize(axes))};
 }
 

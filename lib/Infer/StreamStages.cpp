@@ -19,9 +19,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "dialects/Dist/Layout.h"
+#include "dialects/Dist/StageMap.h"
 #include "dialects/Graph/Builder.h"
 #include "lib/Passes.h"
-#include "dialects/Dist/StageMap.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/EquivalenceClasses.h"

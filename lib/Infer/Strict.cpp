@@ -33,14 +33,16 @@ static void passOn(OpOperand *use, PendingSums &sums) {
   for (size_t i = 0; i < pending.size(); ++i) {
     Operation *op = pending[i]->getOwner();
     if (op->getLoc() != use->get().getLoc() || op->use_empty() ||
-        op->hasTrait<graph::Product>() || isa<dist::ConstrainOp, graph::NormOp>(op))
+        op->hasTrait<graph::Product>() ||
+        isa<dist::ConstrainOp, graph::NormOp>(op))
       sums.try_emplace(pending[i], use);
     else
       pending.insert_range(llvm::make_pointer_range(op->getUses()));
   }
 }
 
-static PendingSums findPendingSums(ArrayRef<Node> nodes, const dist::MeshInfo &mesh) {
+static PendingSums findPendingSums(ArrayRef<Node> nodes,
+                                   const dist::MeshInfo &mesh) {
   PendingSums sums;
   for (const Node &node : nodes)
     for (auto [use, type] : llvm::zip(node.operands, node.types))

@@ -87,9 +87,9 @@ static Values localise(OneOf<GatherOp, ScatterOp> auto op,
 /// With no runs to keep apart any more, a gather does the same.
 static Values localise(TakeRowsOp op, LocalOpBuilder &local) {
   Value whole = local.operands[0];
-  Value rows = local.b.numberRows(shapeOf(whole)[0], op.getRun(),
-                                  local.getType().getDimSize(0),
-                                  local.operands[1]);
+  Value rows =
+      local.b.numberRows(shapeOf(whole)[0], op.getRun(),
+                         local.getType().getDimSize(0), local.operands[1]);
   return {local.b.create<GatherOp>(local.getType(), whole, rows, 0)};
 }
 
@@ -185,7 +185,8 @@ static bool mayDependOnPosition(SliceOp op, const dist::MeshInfo &mesh) {
 
 namespace {
 template <typename OpTy>
-struct LocalModel : LocalFormOpInterface::ExternalModel<LocalModel<OpTy>, OpTy> {
+struct LocalModel
+    : LocalFormOpInterface::ExternalModel<LocalModel<OpTy>, OpTy> {
   Values buildLocal(Operation *op, LocalOpBuilder &local) const {
     return localise(cast<OpTy>(op), local);
   }

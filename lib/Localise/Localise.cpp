@@ -12,8 +12,8 @@
 
 #include "dialects/Dist/Require.h"
 #include "lib/Localise/Ring.h"
-#include "lib/Passes.h"
 #include "lib/OpInterfaces.h"
+#include "lib/Passes.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -265,7 +265,8 @@ static Sample findSample(func::FuncOp whole, const Declarations &declared,
   DenseSet<graph::Signature> seen;
   // Control flow only passes on what other ops make.
   forEachOp(whole, [&](Operation *op) {
-    if (op->getNumRegions() > 0 || op->hasTrait<OpTrait::IsTerminator>() || !seen.insert(graph::getSignature(op)).second)
+    if (op->getNumRegions() > 0 || op->hasTrait<OpTrait::IsTerminator>() ||
+        !seen.insert(graph::getSignature(op)).second)
       return;
     sample.types.insert_range(
         llvm::make_filter_range(op->getResultTypes(), isUneven));

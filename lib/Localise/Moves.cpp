@@ -53,8 +53,8 @@ struct PackedTensor {
 };
 } // namespace
 
-static SmallVector<PackedTensor, 2> getPackedTensors(Operation *move,
-                                      const dist::MeshInfo &mesh) {
+static SmallVector<PackedTensor, 2>
+getPackedTensors(Operation *move, const dist::MeshInfo &mesh) {
   SmallVector<PackedTensor, 2> packed;
   for (auto [from, to] : llvm::zip(move->getOperands(), move->getResults()))
     packed.emplace_back(from, to, mesh);
@@ -80,8 +80,9 @@ Route suffuse::getMoveRoute(Operation *move, const dist::MeshInfo &mesh) {
   }
   auto reason = move->getAttrOfType<StringAttr>("reason");
   Type element = elementOf(move->getResult(0));
-  return {dist::classify(mesh, mesh.resolve(source), mesh.resolve(target)), reason ? reason.getValue() : "",
-          mesh.getType({from}, element), mesh.getType({to}, element)};
+  return {dist::classify(mesh, mesh.resolve(source), mesh.resolve(target)),
+          reason ? reason.getValue() : "", mesh.getType({from}, element),
+          mesh.getType({to}, element)};
 }
 
 /// Where the one box `inner` lies in the rank's part of `outer`, if it does.

@@ -49,7 +49,8 @@ SmallVector<Route> suffuse::getRingRoutes(graph::AttentionOp op,
       if (isPassedOn)
         from.dims[keyDim] = last;
       to.dims[keyDim] = blocks;
-      routes.push_back({isLocal(mesh, from, to) ? dist::ExchangeKind::LocalSlice : dist::ExchangeKind::Ring,
+      routes.push_back({isLocal(mesh, from, to) ? dist::ExchangeKind::LocalSlice
+                                                : dist::ExchangeKind::Ring,
                         "graph.attention passes its keys and values round",
                         mesh.getType(from, elementOf(whole)),
                         mesh.getType(to, elementOf(whole))});

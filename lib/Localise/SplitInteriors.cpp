@@ -91,8 +91,8 @@ struct SplitInteriors : suffuse::impl::SplitInteriorsPassBase<SplitInteriors> {
                dist::getTravelledAxes(mesh, mesh.resolve(route.getFrom()),
                                       mesh.resolve(route.getTo())))
             if (std::optional<dist::Link> link = mesh.getLink(axis))
-              seconds = std::max(seconds, link->latency +
-                                              bytes / link->bandwidth);
+              seconds =
+                  std::max(seconds, link->latency + bytes / link->bandwidth);
           return split(b, op, halo, seconds);
         });
   }

@@ -9,9 +9,9 @@ using plan::getOrder;
 using plan::setOrder;
 
 /// Row-major, from outside the function.
-static void choose(OneOf<WeightOp, SeedOp, FirstRowsOp, dist::ReadOp,
-                         dist::RankValueOp> auto,
-                   OrderChooser &) {}
+static void choose(
+    OneOf<WeightOp, SeedOp, FirstRowsOp, dist::ReadOp, dist::RankValueOp> auto,
+    OrderChooser &) {}
 
 static void choose(OneOf<ScatterOp, NormOp, MomentsOp, TakeRowsOp, PutRowsOp,
                          CheckOp, dist::WriteOp> auto op,
@@ -19,8 +19,9 @@ static void choose(OneOf<ScatterOp, NormOp, MomentsOp, TakeRowsOp, PutRowsOp,
   chooser.requireRowMajor(op);
 }
 
-static void choose(OneOf<IotaOp, SliceOp, ResizeOp, ReverseOp, ConcatOp> auto op,
-                   OrderChooser &chooser) {
+static void
+choose(OneOf<IotaOp, SliceOp, ResizeOp, ReverseOp, ConcatOp> auto op,
+       OrderChooser &chooser) {
   chooser.followOperands(op);
 }
 
@@ -72,14 +73,16 @@ static void choose(ReshapeOp op, OrderChooser &chooser) {
 }
 
 static void choose(ReduceOp op, OrderChooser &chooser) {
-  setOrder(op, plan::dropDims(chooser.getSettledOrder(op.getInput()), op.getDims()));
+  setOrder(
+      op, plan::dropDims(chooser.getSettledOrder(op.getInput()), op.getDims()));
 }
 
 static void choose(ConvOp op, OrderChooser &chooser) {
   chooser.require(op.getInputMutable(), plan::getChannelsLast(rankOf(op)));
-  chooser.require(op.getFilterMutable(), TargetAttr::of(op).needsFiltersChannelsLast()
-                                     ? plan::getChannelsLast(rankOf(op))
-                                     : getRowMajor(op));
+  chooser.require(op.getFilterMutable(),
+                  TargetAttr::of(op).needsFiltersChannelsLast()
+                      ? plan::getChannelsLast(rankOf(op))
+                      : getRowMajor(op));
   setOrder(op, plan::getChannelsLast(rankOf(op)));
 }
 
@@ -117,12 +120,12 @@ static void choose(AttentionOp op, OrderChooser &chooser) {
 /// A rank that only receives takes the order of one that has sent.
 static void choose(dist::ExchangeOp op, OrderChooser &chooser) {
   if (op.getInput())
-    chooser.sentOrders[op.getRouteAttr()] = chooser.getSettledOrder(op.getInput());
+    chooser.sentOrders[op.getRouteAttr()] =
+        chooser.getSettledOrder(op.getInput());
   if (auto sent = chooser.sentOrders.find(op.getRouteAttr());
       op.getResult() && sent != chooser.sentOrders.end())
     setOrder(op.getResult(), sent->second);
 }
-
 
 namespace {
 template <typename OpTy>

@@ -97,7 +97,8 @@ private:
   /// The memory at `address`, laid out as `like` is.
   Value getBuffer(Address address, Value like) {
     return create<plan::BufferOp>(
-        plan::getBufferType(elementOf(like), shapeOf(like), plan::getOrder(like)),
+        plan::getBufferType(elementOf(like), shapeOf(like),
+                            plan::getOrder(like)),
         address.space, address.source, address.offset);
   }
 
@@ -134,7 +135,8 @@ private:
                 dist::WriteOp>([&](auto concrete) { build(concrete); })
           .Default([&](Operation *) {
             if (!namesMemory(&op) && !op.hasTrait<OpTrait::IsTerminator>())
-              status = op.emitOpError("is in no kernel, and has no library call");
+              status =
+                  op.emitOpError("is in no kernel, and has no library call");
           });
     }
   }

@@ -8,12 +8,11 @@ using Operand = CallBuilder::Operand;
 SmallVector<Value> CallBuilder::getBuffers(ArrayRef<Operand> operands) {
   return llvm::map_to_vector(operands, [&](const Operand &operand) -> Value {
     Address address = memory.addresses.at(operand.tensor);
-    return plan::BufferOp::create(builder, op->getLoc(),
-                                  plan::getBufferType(elementOf(operand.tensor),
-                                                      operand.shape,
-                                                      operand.order),
-                                  address.space, address.source,
-                                  address.offset);
+    return plan::BufferOp::create(
+        builder, op->getLoc(),
+        plan::getBufferType(elementOf(operand.tensor), operand.shape,
+                            operand.order),
+        address.space, address.source, address.offset);
   });
 }
 
@@ -84,7 +83,8 @@ static void callLibrary(graph::ConvOp op, CallBuilder &builder) {
 
 namespace {
 template <typename OpTy>
-struct CallModel : LibraryCallOpInterface::ExternalModel<CallModel<OpTy>, OpTy> {
+struct CallModel
+    : LibraryCallOpInterface::ExternalModel<CallModel<OpTy>, OpTy> {
   void buildCall(Operation *op, CallBuilder &builder) const {
     callLibrary(cast<OpTy>(op), builder);
   }

@@ -4,8 +4,8 @@
 #define SUFFUSE_LIB_PLAN_MEMORYPLAN_H
 
 #include "dialects/Plan/MemoryOrder.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "lib/OpInterfaces.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace suffuse {
 

@@ -49,8 +49,9 @@ static void startEarly(Block &block, SymbolTable &symbols) {
     } else if (auto exchange = dyn_cast<dist::ExchangeOp>(op)) {
       dist::ExchangeKind kind =
           symbols.lookup<dist::RouteOp>(exchange.getRoute()).getKind();
-      if (work &&
-          (kind == dist::ExchangeKind::Ring || kind == dist::ExchangeKind::HaloExchange || kind == dist::ExchangeKind::Send)) {
+      if (work && (kind == dist::ExchangeKind::Ring ||
+                   kind == dist::ExchangeKind::HaloExchange ||
+                   kind == dist::ExchangeKind::Send)) {
         bool isBlocked = lastExchange && work->isBeforeInBlock(lastExchange);
         Operation *place =
             findPlace(&op, isBlocked ? lastExchange->getNextNode() : work);

@@ -61,8 +61,8 @@ private:
 
   static InFlightDiagnostic refuse(Operation *op, dist::RouteOp route) {
     return emitError(op->getLoc())
-           << "the ranks do not agree on " << stringifyEnum(route.getKind()) << " @"
-           << route.getSymName() << ": ";
+           << "the ranks do not agree on " << stringifyEnum(route.getKind())
+           << " @" << route.getSymName() << ": ";
   }
 
   LogicalResult matchStarts(func::FuncOp function) {
@@ -86,7 +86,8 @@ private:
 
     DenseSet<Type> unheld;
     for (dist::RouteOp route : module.getOps<dist::RouteOp>()) {
-      if (route.getKind() == dist::ExchangeKind::LocalSlice || started.contains(route))
+      if (route.getKind() == dist::ExchangeKind::LocalSlice ||
+          started.contains(route))
         continue;
       for (Type end : {route.getFrom(), route.getTo()})
         if (unheld.insert(end).second)

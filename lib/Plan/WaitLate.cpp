@@ -107,7 +107,8 @@ private:
   bool mustEndBefore(plan::StartOp start, Operation *op) {
     if (op == start || isa<plan::LoopOp, func::ReturnOp>(op))
       return true;
-    if (symbols.lookup<dist::RouteOp>(start.getRoute()).getKind() != dist::ExchangeKind::Send &&
+    if (symbols.lookup<dist::RouteOp>(start.getRoute()).getKind() !=
+            dist::ExchangeKind::Send &&
         needsHost(op))
       return true;
 
@@ -119,9 +120,10 @@ private:
     return llvm::any_of(op->getOpOperands(), [&](OpOperand &use) {
       Extent used(use.get());
       // A shard that lies between its halos is not written, and can be read.
-      return source.overlaps(used) ? hasEffect<MemoryEffects::Write>(op, use.get()) || (target.overlaps(used) &&
-                                                       !source.contains(used))
-                                   : target.overlaps(used);
+      return source.overlaps(used)
+                 ? hasEffect<MemoryEffects::Write>(op, use.get()) ||
+                       (target.overlaps(used) && !source.contains(used))
+                 : target.overlaps(used);
     });
   }
 

@@ -91,8 +91,9 @@ static std::string explainCollectives(const Mesh &mesh, const CallCost &cost) {
   int64_t count = 0;
   for (const CollectiveCost &each : cost.collectives) {
     const fb::ExchangeT &exchange = *each.exchange;
-    Row words = {escape(exchange.kind), nameAxes(mesh, exchange.axes),
-                 escape(exchange.reason), escape(exchange.location)};
+    Row words = {std::string(getName(exchange.kind)),
+                 nameAxes(mesh, exchange.axes), escape(exchange.reason),
+                 escape(exchange.location)};
     auto [place, isNew] = known.try_emplace(words, groups.size());
     if (isNew)
       groups.push_back({words, std::ssize(groups)});

@@ -1,9 +1,11 @@
 //===- Report.cpp - What one call costs, counted from the bundle ----------===//
 
 #include "lib/Report/Report.h"
+#include "lib/Bundle/LibraryCalls.h"
+#include "lib/Sharding/WeightCount.h"
 
-#include "lib/Support/Fail.h"
 #include "lib/Bundle/Schema.h"
+#include "lib/Support/Fail.h"
 
 #include <nlohmann/json.hpp>
 
@@ -15,13 +17,6 @@
 namespace suffuse {
 
 using Json = nlohmann::ordered_json;
-
-void addProduct(int64_t &total, int64_t lhs, int64_t rhs) {
-  int64_t product = 0;
-  if (__builtin_mul_overflow(lhs, rhs, &product) ||
-      __builtin_add_overflow(total, product, &total))
-    fail("the work of one call is too large to count");
-}
 
 namespace {
 struct ExchangeUse {
@@ -53,27 +48,17 @@ private:
                   [&](const auto &action) { count(action, times); });
   }
 
-  void countLibraryCall(const fb::BufferT &result, int64_t terms,
-                        int64_t times) {
-    int64_t flops = 0;
-    addProduct(flops, countElements(result.shape), 2 * terms);
-    addProduct(work.flops, flops, times);
-    work.kernels += times;
-  }
-
   void count(const fb::LaunchT &launch, int64_t times) {
     addProduct(work.flops, bundle.kernels[launch.kernel]->flops, times);
     work.kernels += times;
   }
 
-  void count(const fb::MatmulT &matmul, int64_t times) {
-    countLibraryCall(*matmul.result, matmul.lhs->shape.back(), times);
-  }
-
-  void count(const fb::ConvT &conv, int64_t times) {
-    countLibraryCall(*conv.result,
-                     countElements(std::span(conv.filter->shape).subspan(1)),
-                     times);
+  void count(const fb::LibraryCallT &call, int64_t times) {
+    addProduct(
+        work.flops,
+        visitCall(call, [](const auto &view) { return view.countFlops(); }),
+        times);
+    work.kernels += times;
   }
 
   void count(const fb::StartT &start, int64_t times) {
@@ -122,7 +107,7 @@ static void countCollectives(CallCost &cost, const fb::BundleT &bundle,
   std::map<std::pair<Sharding, Sharding>, std::vector<int64_t>> counted;
   for (auto [index, use] : uses) {
     const fb::ExchangeT &exchange = *bundle.exchanges[index];
-    if (exchange.kind == "local_slice")
+    if (exchange.kind == fb::ExchangeKind::LocalSlice)
       continue;
     auto [known, isNew] = counted.try_emplace(
         {fromSchema(*exchange.from), fromSchema(*exchange.to)});
@@ -139,17 +124,12 @@ static void countCollectives(CallCost &cost, const fb::BundleT &bundle,
   }
 }
 
-static void countWeights(CallCost &cost, const fb::BundleT &bundle,
-                         const Mesh &mesh) {
-  std::map<Sharding, int64_t> bytesPerElement;
+static std::vector<int64_t> countWeights(const fb::BundleT &bundle,
+                                         const Mesh &mesh) {
+  WeightCount count;
   for (const auto &weight : bundle.weights)
-    bytesPerElement[fromSchema(*weight->sharding)] +=
-        getElementSize(weight->dtype);
-  for (const auto &[sharding, bytes] : bytesPerElement)
-    for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank)
-      if (sharding.isHeldBy(mesh, rank))
-        addProduct(cost.peakBytes[rank], bytes,
-                   countElements(sharding.getLocalShape(mesh, rank)));
+    count.add(fromSchema(*weight->sharding), getElementSize(weight->dtype));
+  return count.getBytesByRank(mesh);
 }
 
 CallCost countCall(const fb::BundleT &bundle, std::optional<int64_t> steps) {
@@ -167,8 +147,9 @@ CallCost countCall(const fb::BundleT &bundle, std::optional<int64_t> steps) {
     cost.arenaBytes.push_back(bundle.programs[rank->program]->arena_bytes);
     cost.kernels = std::max(cost.kernels, workOfProgram[rank->program].kernels);
   }
-  cost.peakBytes = cost.arenaBytes;
-  countWeights(cost, bundle, mesh);
+  cost.peakBytes = countWeights(bundle, mesh);
+  for (size_t rank = 0; rank < cost.peakBytes.size(); ++rank)
+    addProduct(cost.peakBytes[rank], cost.arenaBytes[rank], 1);
   countCollectives(cost, bundle, mesh, workOfProgram);
   return cost;
 }
@@ -201,14 +182,14 @@ std::string makeReport(const fb::BundleT &bundle, const CallCost &cost) {
     Json axes = Json::array();
     for (int64_t axis : exchange->axes)
       axes.push_back(bundle.mesh->axis_names[axis]);
-    collectives.push_back({{"kind", exchange->kind},
+    collectives.push_back({{"kind", getName(exchange->kind)},
                            {"axes", axes},
                            {"bytes", bytes},
                            {"count", count},
                            {"in_loop", isInLoop},
                            {"location", exchange->location},
                            {"reason", exchange->reason}});
-    if (exchange->kind == "send")
+    if (exchange->kind == fb::ExchangeKind::Send)
       collectives.back()["boundary"] = describeBoundary(*exchange, mesh);
   }
   Json report = {

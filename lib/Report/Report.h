@@ -26,9 +26,6 @@ struct CallCost {
   int64_t kernels = 0;
 };
 
-/// Adds `lhs * rhs` to a count, and throws if that overflows.
-void addProduct(int64_t &total, int64_t lhs, int64_t rhs);
-
 /// For a call that asks for `steps`.
 CallCost countCall(const fb::BundleT &bundle,
                    std::optional<int64_t> steps = {});

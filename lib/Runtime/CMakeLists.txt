@@ -3,48 +3,24 @@ find_package(Threads REQUIRED)
 # oneDNN's own package file asks for OpenCL, which the CPU engine does not need.
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
+# A folder includes only those above it here, and the headers beside this file.
 add_library(SuffuseRuntime STATIC
-  CallChecks.cpp
-  Comm/Messages.cpp
-  Comm/ProcessNetwork.cpp
-  Comm/ThreadNetwork.cpp
-  Cpu/CpuDevice.cpp
-  Cpu/HostMemory.cpp
-  Cpu/MemoryCheck.cpp
-  Cpu/OneDnn.cpp
-  Cpu/Team.cpp
-  Executor.cpp
-  FiniteCheck.cpp
-  Formats/Convert.cpp
-  Formats/Npy.cpp
-  Formats/Safetensors.cpp
-  HostCode.cpp
-  LocalRanks.cpp
-  Mpi/Coordinator.cpp
-  Mpi/Launch.cpp
-  Mpi/Mailbox.cpp
-  Mpi/BarrierProtocol.cpp
-  Mpi/MpiApi.cpp
-  Mpi/ProcessGroup.cpp
-  Mpi/PortTraffic.cpp
-  Mpi/Requests.cpp
-  Mpi/Transfers.cpp
-  Parts.cpp
-  Placement.cpp
-  Program.cpp
-  RankMemory.cpp
-  RankThreads.cpp
-  SharedLibrary.cpp
-  Stretches.cpp
-  StridedCopy.cpp
-  Agreements.cpp
-  Timeline.cpp
-  Weights.cpp)
+  Formats/Convert.cpp Formats/Npy.cpp Formats/Safetensors.cpp
+  Comm/Messages.cpp Comm/ThreadNetwork.cpp
+  Job/Agreements.cpp Job/BarrierProtocol.cpp Job/Coordinator.cpp Job/Mailbox.cpp
+  Job/PortTraffic.cpp Job/ProcessGroup.cpp Job/ProcessNetwork.cpp Job/Requests.cpp
+  Job/Transfers.cpp
+  Mpi/Launch.cpp Mpi/MpiApi.cpp Mpi/MpiRendezvous.cpp
+  Cpu/CpuDevice.cpp Cpu/CpuTarget.cpp Cpu/MemoryCheck.cpp Cpu/OneDnn.cpp Cpu/Team.cpp
+  CallChecks.cpp Executor.cpp FiniteCheck.cpp HostCode.cpp HostMemory.cpp LoadedProgram.cpp
+  Parts.cpp Placement.cpp Program.cpp ProgramRanks.cpp RankMemory.cpp RankThreads.cpp
+  ReplaySegments.cpp SessionRanks.cpp SessionState.cpp SharedLibrary.cpp StridedCopy.cpp
+  Timeline.cpp Weights.cpp)
 suffuse_precompile_standard(SuffuseRuntime <flatbuffers/flatbuffers.h>)
 # gomp by name: OpenMP::OpenMP_CXX is libomp under clang, and would be a second
 # pool of threads beside oneDNN's. conda-forge has only the name with the version.
 target_link_libraries(SuffuseRuntime
-  PUBLIC SuffuseBundle Threads::Threads
+  PUBLIC SuffuseReport Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json ${DNNL_LIBRARY} -l:libgomp.so.1 ${XXHASH_LIBRARY}
           ${CMAKE_DL_LIBS})
 
@@ -58,19 +34,10 @@ if(CUDAToolkit_FOUND AND CUDNN_INCLUDE_DIR AND NCCL_INCLUDE_DIR)
     ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR} ${NCCL_INCLUDE_DIR})
   target_link_libraries(SuffuseRuntime PRIVATE SuffuseCudaHeaders)
   target_sources(SuffuseRuntime PRIVATE
-    Comm/NcclCommunicator.cpp
-    Comm/NcclJobNetwork.cpp
-    Comm/NcclThreadNetwork.cpp
-    Cuda/Copier.cpp
-    Cuda/CopyKernel.cpp
-    Cuda/CublasLt.cpp
-    Cuda/CudaDevice.cpp
-    Cuda/CudaTarget.cpp
-    Cuda/Cudnn.cpp
-    Cuda/Gpu.cpp
-    Cuda/BorrowedGpuMemory.cpp
-    Cuda/Libraries.cpp
-    Cuda/StepGraphs.cpp)
+    Cuda/BorrowedGpuMemory.cpp Cuda/Copier.cpp Cuda/CopyKernel.cpp Cuda/CublasLt.cpp
+    Cuda/CudaDevice.cpp Cuda/CudaExecutable.cpp Cuda/CudaTarget.cpp Cuda/Cudnn.cpp Cuda/Gpu.cpp
+    Cuda/Libraries.cpp Cuda/NcclCommunicator.cpp Cuda/NcclConnection.cpp Cuda/NcclJobNetwork.cpp
+    Cuda/NcclThreadNetwork.cpp Cuda/StepGraphs.cpp)
 else()
   message(STATUS "No headers of CUDA, cuDNN or NCCL: the runtime will refuse CUDA bundles, "
                  "and the tests that run them are skipped")

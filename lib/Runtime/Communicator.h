@@ -9,6 +9,8 @@
 #ifndef SUFFUSE_LIB_RUNTIME_COMMUNICATOR_H
 #define SUFFUSE_LIB_RUNTIME_COMMUNICATOR_H
 
+#include "lib/Runtime/Polling.h"
+
 #include <chrono>
 #include <cmath>
 #include <cstddef>
@@ -28,13 +30,6 @@ struct Endpoints {
   std::span<const int64_t> targetStrides;
 };
 
-/// What ends a wait that no peer ends.
-struct WaitLimit {
-  std::chrono::duration<double> timeout{INFINITY};
-  /// Set once another rank has failed or the call is cancelled.
-  std::stop_token stop;
-};
-
 /// Thrown when the limit ends a wait.
 struct MissingPeer {
   int64_t exchange, peer;
@@ -44,7 +39,7 @@ class Communicator {
 public:
   virtual ~Communicator() = default;
 
-  void setLimit(const WaitLimit &newLimit) { limit = newLimit; }
+  virtual void setLimit(const WaitLimit &newLimit) { limit = newLimit; }
 
   /// Begins `Bundle.exchanges[exchange]`. Waits at most for peers to begin it
   /// too, and then only between GPUs.
@@ -64,14 +59,15 @@ protected:
 };
 
 class Device;
+class Executable;
 
-/// What the communicators of all ranks share. It outlives them.
+/// What one program's communicators on all ranks share. It outlives them.
 class Network {
 public:
   virtual ~Network() = default;
 
-  virtual std::unique_ptr<Communicator> connect(int64_t rank,
-                                                Device &device) = 0;
+  virtual std::unique_ptr<Communicator> connect(int64_t rank, Device &device,
+                                                Executable &executable) = 0;
   /// Makes a fresh start, once all ranks have connected or have abandoned a
   /// call. Runs on the thread of the process's first rank, while no other runs.
   virtual void open() = 0;

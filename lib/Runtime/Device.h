@@ -1,8 +1,8 @@
 //===- Device.h - Where one rank keeps its memory and computes ------------===//
 //
-// Each rank has its own Device, and makes, uses and destroys it on its own
-// thread. Work is done in the order given, and need not be finished before
-// `synchronize`. Nothing outside a device dereferences its memory.
+// Each rank of a session has its own Device, and makes, uses and destroys it on
+// its own thread. Work is done in the order given, and need not be finished
+// before `synchronize`. Nothing outside a device dereferences its memory.
 //
 //===----------------------------------------------------------------------===//
 
@@ -27,24 +27,20 @@ inline int64_t padToAlignment(int64_t bytes) {
          allocationAlignment;
 }
 
-/// A matmul or a convolution, set up once for its shapes. None is empty.
+/// An `fb::LibraryCallT`, set up once for its shapes.
 class LibraryCall {
 public:
-  struct Operands {
-    /// `weights` is the right-hand side or the filter. `bias` may be null.
-    const void *input, *weights, *bias;
-    void *result;
-  };
+  using Addresses = std::span<void *const>;
 
   virtual ~LibraryCall() = default;
-  /// For a call with prepared weights: hands them over, before the first `run`
-  /// and again whenever they have changed. A call may just read them in `run`.
-  virtual void pack(const void *weights) {}
-  virtual void run(const Operands &operands) = 0;
+  /// Hands over the inputs, of which only those that are prepared may be read.
+  /// That comes before the first `run`, and again whenever they have changed.
+  virtual void pack(Addresses inputs) {}
+  virtual void run(Addresses inputs, Addresses outputs) = 0;
 };
 
-/// Steps with equal keys do the same work on the same addresses. All ranks meet
-/// a new key at the same step.
+/// Steps with equal keys do the same work on the same addresses. All ranks
+/// reach a new key at the same step.
 struct StepKey {
   /// Changes whenever a buffer has moved. No earlier value comes back.
   int64_t addressVersion = 0;
@@ -55,9 +51,36 @@ struct StepKey {
   auto operator<=>(const StepKey &) const = default;
 };
 
+/// The code of one program, on the device of one rank.
+class Executable {
+public:
+  virtual ~Executable() = default;
+
+  /// Runs `Bundle.kernels[kernel]`. The list of addresses is in host memory.
+  virtual void launch(int64_t kernel, std::span<void *> buffers) = 0;
+  virtual std::unique_ptr<LibraryCall>
+  makeCall(const fb::LibraryCallT &call) = 0;
+  /// Follows the last `makeCall`, and comes before any of the calls runs.
+  virtual void finishMakingCalls() {}
+
+  /// Whether it replays steps, and so is slow to take a buffer that has moved.
+  virtual bool replaysSteps() const { return false; }
+  /// Calls `body`, or replays what it recorded earlier under the same key. A
+  /// body touches no host memory.
+  virtual void runStep(const StepKey &key, const std::function<void()> &body) {
+    body();
+  }
+};
+
+class HostCode;
+
 class Device {
 public:
   virtual ~Device() = default;
+
+  /// The result must not outlive the device or the arguments.
+  virtual std::unique_ptr<Executable> load(const fb::BundleT &bundle,
+                                           const HostCode &hostCode) = 0;
 
   /// Aligned to 64 bytes or more, and not initialised.
   virtual Allocation allocate(int64_t bytes) = 0;
@@ -68,22 +91,14 @@ public:
   virtual void copy(std::byte *target, const std::byte *source,
                     const StridedCopy &plan) = 0;
 
-  /// Runs `Bundle.kernels[kernel]`. The list of addresses is in host memory.
-  virtual void launch(int64_t kernel, std::span<void *> buffers) = 0;
-  virtual std::unique_ptr<LibraryCall> makeCall(const fb::MatmulT &matmul) = 0;
-  virtual std::unique_ptr<LibraryCall> makeCall(const fb::ConvT &conv) = 0;
-  /// Follows the last `makeCall`, and comes before any of the calls runs.
-  virtual void finishMakingCalls() {}
-
-  /// Calls `body`, or replays what it recorded earlier under the same key. A
-  /// body touches no host memory.
-  virtual void runStep(const StepKey &key,
-                       const std::function<void()> &body) = 0;
   /// Calls `work`, waits for it, and returns the seconds that the device took.
   virtual double time(const std::function<void()> &work) = 0;
   /// Waits for all work but exchanges, which `synchronize` includes.
   virtual void finishComputing() {}
   virtual void synchronize() = 0;
+  /// After a failure: gives up the connection that the programs' communicators
+  /// share, with all exchanges on it.
+  virtual void disconnect() {}
 };
 
 } // namespace suffuse::runtime

@@ -2,8 +2,8 @@
 
 #include "lib/Runtime/Executor.h"
 
-#include "lib/Support/Fail.h"
 #include "lib/Runtime/ReplaySegments.h"
+#include "lib/Support/Fail.h"
 
 #include <fmt/ranges.h>
 
@@ -27,10 +27,6 @@ getPointers(const std::vector<std::unique_ptr<fb::BufferT>> &buffers) {
   return pointers;
 }
 
-static bool isEmpty(const fb::BufferT &buffer) {
-  return countElements(buffer.shape) == 0;
-}
-
 /// `message`, with `values` in the place of each "{}".
 static std::string fillIn(std::string message, std::span<const double> values) {
   size_t at = 0;
@@ -47,18 +43,20 @@ static std::string fillIn(std::string message, std::span<const double> values) {
 }
 
 /// A pipeline's sends outlast their step, which so cannot be replayed. That is
-/// decided for all ranks alike, since they meet before a replay.
+/// decided for all ranks alike, since they wait for each other before a replay.
 static bool isPipelined(const fb::BundleT &bundle) {
   return std::ranges::any_of(bundle.exchanges, [](const auto &exchange) {
-    return exchange->kind == "send";
+    return exchange->kind == fb::ExchangeKind::Send;
   });
 }
 
 Executor::Executor(const fb::BundleT &bundle, int64_t rank,
                    const HostCode &hostCode, Device &device,
-                   Communicator &communicator)
+                   Executable &executable, Communicator &communicator)
     : bundle(bundle), rank(rank), hostCode(hostCode), device(device),
-      communicator(communicator), memory(bundle, rank, device),
+      executable(executable), communicator(communicator),
+      // One copy of a port costs less than recording the steps in every call.
+      memory(bundle, rank, device, executable.replaysSteps()),
       tables(bundle.tables.size()) {
   const fb::ProgramT &program = *bundle.programs[bundle.ranks[rank]->program];
   isResolvingPrepare = true;
@@ -66,7 +64,7 @@ Executor::Executor(const fb::BundleT &bundle, int64_t rank,
   isResolvingPrepare = false;
   callBlock = resolveAll(program.call);
   zeroReceiveBuffers(program);
-  device.finishMakingCalls();
+  executable.finishMakingCalls();
   resizeTables(std::nullopt);
 }
 
@@ -103,58 +101,23 @@ Executor::Block Executor::resolveAll(InstructionSpan instructions) {
 Executor::Action Executor::resolve(const fb::LaunchT &launch) {
   return [this, kernel = launch.kernel,
           buffers = memory.track(getPointers(launch.buffers))] {
-    device.launch(kernel, buffers);
+    executable.launch(kernel, buffers);
   };
 }
 
-Executor::Action Executor::resolve(const fb::MatmulT &matmul) {
-  if (isEmpty(*matmul.lhs) || isEmpty(*matmul.rhs))
-    return resolveEmptySum(*matmul.result, nullptr);
-  return resolveLibraryCall(device.makeCall(matmul),
-                            {matmul.lhs.get(), matmul.rhs.get(),
-                             matmul.bias.get(), matmul.result.get()},
-                            matmul.rhs_is_prepared);
-}
-
-Executor::Action Executor::resolve(const fb::ConvT &conv) {
-  if (isEmpty(*conv.input) || isEmpty(*conv.filter) || isEmpty(*conv.result))
-    return resolveEmptySum(*conv.result, conv.bias.get());
-  return resolveLibraryCall(
-      device.makeCall(conv),
-      {conv.input.get(), conv.filter.get(), conv.bias.get(), conv.result.get()},
-      conv.filter_is_prepared);
-}
-
-/// `buffers` are in the order of `LibraryCall::Operands`.
-Executor::Action
-Executor::resolveLibraryCall(std::unique_ptr<LibraryCall> owned,
-                             std::vector<const fb::BufferT *> buffers,
-                             bool isPrepared) {
-  LibraryCall *call = libraryCalls.emplace_back(std::move(owned)).get();
-  std::span<void *> at = memory.track(std::move(buffers));
-  // Within the prepare part, the weights may have only just been computed.
-  bool packsFirst = isPrepared && isResolvingPrepare;
-  if (isPrepared && !packsFirst)
-    packBlock.emplace_back([call, at] { call->pack(at[1]); });
-  return [call, at, packsFirst] {
+Executor::Action Executor::resolve(const fb::LibraryCallT &stored) {
+  LibraryCall *call =
+      libraryCalls.emplace_back(executable.makeCall(stored)).get();
+  std::span<void *> inputs = memory.track(getPointers(stored.inputs)),
+                    outputs = memory.track(getPointers(stored.outputs));
+  // Within the prepare part, an input may have only just been computed.
+  bool packsFirst = !stored.prepared.empty() && isResolvingPrepare;
+  if (!stored.prepared.empty() && !packsFirst)
+    packBlock.emplace_back([call, inputs] { call->pack(inputs); });
+  return [call, inputs, outputs, packsFirst] {
     if (packsFirst)
-      call->pack(at[1]);
-    call->run({at[0], at[1], at[2], at[3]});
-  };
-}
-
-/// An empty shard can leave a sum with no terms, whose result libraries do not
-/// write at all. It is the bias, or zero.
-Executor::Action Executor::resolveEmptySum(const fb::BufferT &result,
-                                           const fb::BufferT *bias) {
-  StridedCopy plan =
-      bias
-          ? spreadAlongChannels(result)
-          : StridedCopy(result.shape, std::vector<int64_t>(result.shape.size()),
-                        result.strides, getElementSize(result.dtype));
-  return [this, plan, at = memory.track({&result, bias})] {
-    device.copy(asBytes(at[0]), at[1] ? asBytes(at[1]) : memory.getZero(),
-                plan);
+      call->pack(inputs);
+    call->run(inputs, outputs);
   };
 }
 
@@ -180,9 +143,15 @@ Executor::Action Executor::resolve(const fb::StartT &start) {
 /// Whatever preparing has left in them is gone before the first call.
 void Executor::zeroReceiveBuffers(const fb::ProgramT &program) {
   forEachAction<fb::StartT>(program.call, [&](const fb::StartT &start) {
-    if (bundle.exchanges[start.exchange]->kind == "send" && start.target &&
-        start.target->space == fb::Space::Arena)
-      packBlock.push_back(resolveEmptySum(*start.target, nullptr));
+    const fb::BufferT *target = start.target.get();
+    if (bundle.exchanges[start.exchange]->kind != fb::ExchangeKind::Send ||
+        !target || target->space != fb::Space::Arena)
+      return;
+    StridedCopy plan(target->shape, std::vector<int64_t>(target->shape.size()),
+                     target->strides, getElementSize(target->dtype));
+    packBlock.emplace_back([this, plan, at = memory.track({target})] {
+      device.copy(asBytes(at[0]), memory.getZero(), plan);
+    });
   });
 }
 
@@ -242,7 +211,7 @@ Executor::Block Executor::resolveStep(const fb::LoopT &loop) {
       key.addressVersion = memory.getAddressVersion();
       for (size_t i = 0; i < columns.size(); ++i)
         key.branches[i] = getColumn(columns[i]) != 0;
-      device.runStep(key, body);
+      executable.runStep(key, body);
     });
   }
   return block;
@@ -335,11 +304,12 @@ Executor::Action Executor::resolve(const fb::CheckT &check,
 // Running
 //===----------------------------------------------------------------------===//
 
-void Executor::prepare(WeightReader &weights, std::stop_token stop) {
+void Executor::prepare(WeightReader &weights, WeightStore &store,
+                       std::stop_token stop) {
   setLimit({.stop = std::move(stop)});
   timeline = nullptr;
   finiteCheck.reset();
-  memory.placeWeights(weights);
+  memory.placeWeights(weights, store);
   runBlock(prepareBlock);
   runBlock(packBlock);
   device.synchronize();
@@ -440,7 +410,7 @@ void Executor::failWaiting(const MissingPeer &missing) const {
   place.push_back(exchange.location.empty() ? "unknown location"
                                             : exchange.location);
   fail("rank {} waited {:g} s for rank {} in {} #{} ({})", rank,
-       limit.timeout.count(), peer, exchange.kind, index,
+       limit.timeout.count(), peer, getName(exchange.kind), index,
        fmt::join(place, ", "));
 }
 

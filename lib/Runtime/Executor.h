@@ -37,12 +37,12 @@ struct Call {
 class Executor {
 public:
   Executor(const fb::BundleT &bundle, int64_t rank, const HostCode &hostCode,
-           Device &device, Communicator &communicator);
+           Device &device, Executable &executable, Communicator &communicator);
   Executor(const Executor &) = delete;
   Executor &operator=(const Executor &) = delete;
 
-  /// Takes one tensor for each of `Bundle.weights`, which must stay alive.
-  void prepare(WeightReader &weights, std::stop_token stop);
+  /// Takes the weights that are given, and computes what depends on all.
+  void prepare(WeightReader &weights, WeightStore &store, std::stop_token stop);
   /// Returns the device's seconds, without placing inputs and outputs.
   double run(const Call &call, std::stop_token stop);
 
@@ -64,8 +64,7 @@ private:
 
   Block resolveAll(InstructionSpan instructions);
   Action resolve(const fb::LaunchT &launch);
-  Action resolve(const fb::MatmulT &matmul);
-  Action resolve(const fb::ConvT &conv);
+  Action resolve(const fb::LibraryCallT &stored);
   Action resolve(const fb::CopyT &copy);
   Action resolve(const fb::StartT &start);
   Action resolve(const fb::WaitT &wait);
@@ -76,10 +75,6 @@ private:
   Action resolve(const fb::PutRowsT &put);
   Action resolve(const fb::CheckT &check, const std::string &location);
   Block resolveStep(const fb::LoopT &loop);
-  Action resolveLibraryCall(std::unique_ptr<LibraryCall> owned,
-                            std::vector<const fb::BufferT *> buffers,
-                            bool isPrepared);
-  Action resolveEmptySum(const fb::BufferT &result, const fb::BufferT *bias);
 
   void resizeTables(std::optional<int64_t> steps);
   void zeroReceiveBuffers(const fb::ProgramT &program);
@@ -99,6 +94,7 @@ private:
   int64_t rank;
   const HostCode &hostCode;
   Device &device;
+  Executable &executable;
   Communicator &communicator;
   RankMemory memory;
   std::vector<Table> tables;

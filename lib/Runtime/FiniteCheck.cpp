@@ -1,9 +1,10 @@
 //===- FiniteCheck.cpp - Finds where a NaN or an infinity first appears ---===//
 
 #include "lib/Runtime/FiniteCheck.h"
+#include "lib/Bundle/LibraryCalls.h"
 
-#include "lib/Support/Fail.h"
 #include "lib/Runtime/Formats/Convert.h"
+#include "lib/Support/Fail.h"
 
 #include <cmath>
 #include <cstring>
@@ -91,12 +92,10 @@ void FiniteCheck::check(const fb::InstructionT &instruction,
       if (std::ssize(launch->buffers) - i <= kernel.results)
         found = std::max(found, scan(*launch->buffers[i]));
     maker = fmt::format("kernel '{}'", kernel.symbol);
-  } else if (const fb::MatmulT *matmul = action.AsMatmul()) {
-    found = scan(*matmul->result);
-    maker = "a matmul";
-  } else if (const fb::ConvT *conv = action.AsConv()) {
-    found = scan(*conv->result);
-    maker = "a convolution";
+  } else if (const fb::LibraryCallT *call = action.AsLibraryCall()) {
+    for (const auto &output : call->outputs)
+      found = std::max(found, scan(*output));
+    maker = visitCall(*call, [](const auto &view) { return view.noun; });
   }
   if (found == Finding::None)
     return;

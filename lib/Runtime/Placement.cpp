@@ -4,18 +4,23 @@
 
 #include "lib/Runtime/Parts.h"
 
+#include <utility>
+
 namespace suffuse::runtime {
 
 Placement::Placement(Device &device, const fb::PortT &port, const Mesh &mesh,
                      int64_t rank, std::vector<Piece> pieces)
     : device(&device), dtype(port.dtype),
       localBytes(getLocalBytes(port, mesh, rank)),
-      wholeBytes(countElements(port.sharding->shape) * getElementSize(dtype)),
       whole{getRowMajorStrides(port.sharding->shape), std::move(pieces)} {
-  std::vector<int64_t> shape = findPart(port, mesh, rank).shape;
-  local = {getRowMajorStrides(shape), listPieces(makeWholePart(shape))};
-  // Where host memory is out of reach, a lack of memory shows while loading.
-  if (!device.canAddress(&port, sizeof port))
+  Part part = findPart(port, mesh, rank);
+  ranges = part.ranges;
+  local = {getRowMajorStrides(part.shape),
+           listPieces(makeWholePart(part.shape))};
+}
+
+void Placement::allocateEarly() {
+  if (!device->canAddress(this, sizeof *this))
     getOwnMemory();
 }
 
@@ -32,7 +37,7 @@ Placement Placement::forWriting(Device &device, const fb::PortT &port,
 std::optional<int64_t> Placement::findInPlace(const std::byte *given,
                                               const View &view) const {
   int64_t elementSize = getElementSize(dtype);
-  if (view.pieces.size() != 1 ||
+  if (isFixed || view.pieces.size() != 1 ||
       reinterpret_cast<uintptr_t>(given) % elementSize != 0)
     return std::nullopt;
   StridedCopy plan(view.pieces.front(), view.strides, local.strides,
@@ -61,17 +66,35 @@ const std::byte *Placement::read(const std::byte *given, Holding holding) {
   return offset ? given + *offset : copyIn(given, getView(holding));
 }
 
-const std::byte *Placement::read(WeightReader &reader, size_t index) {
-  kept.reset();
+const std::byte *Placement::read(WeightReader &reader, size_t index,
+                                 WeightStore &store) {
   if (localBytes == 0)
     return getOwnMemory();
+  const GivenWeight &weight = *reader.find(index);
+  WeightStore::Key key(weight.identity, dtype, ranges);
+  std::shared_ptr<WeightPart> old = std::exchange(kept, store.find(key));
+  if (kept)
+    return kept->address;
+  // The new value goes where the old one was, if no other program reads that.
+  if (old.use_count() == 1)
+    ownMemory = std::move(old->own);
+  old.reset();
+
   std::shared_ptr<const std::byte> given = reader.read(index);
-  std::optional<int64_t> offset = findInPlace(given.get(), whole);
-  if (!offset || (localBytes < wholeBytes && !reader.isFreeToHold(index)))
-    return copyIn(given.get(), whole);
-  ownMemory.reset();
-  kept = std::move(given);
-  return kept.get() + *offset;
+  const View &view = getView(weight.getHolding());
+  std::optional<int64_t> offset = findInPlace(given.get(), view);
+  bool isAll = localBytes == weight.countGiven() * getElementSize(dtype);
+  auto part = std::make_shared<WeightPart>();
+  if (offset && (isAll || reader.isFreeToHold(index))) {
+    ownMemory.reset();
+    *part = {given.get() + *offset, nullptr, given};
+  } else {
+    part->address = copyIn(given.get(), view);
+    part->own = std::move(ownMemory);
+  }
+  store.add(key, part);
+  kept = std::move(part);
+  return kept->address;
 }
 
 std::byte *Placement::reserve(std::byte *given, Holding holding) {

@@ -4,6 +4,7 @@
 #define SUFFUSE_LIB_RUNTIME_PLACEMENT_H
 
 #include "lib/Runtime/Device.h"
+#include "lib/Runtime/WeightStore.h"
 #include "lib/Runtime/Weights.h"
 
 namespace suffuse::runtime {
@@ -20,10 +21,16 @@ public:
   static Placement forWriting(Device &device, const fb::PortT &port,
                               const Mesh &mesh, int64_t rank);
 
+  /// From now on it always uses memory of its own, whose address stays.
+  void fixAddress() { isFixed = true; }
+  /// Where host memory is out of reach, has a lack of memory show at once.
+  void allocateEarly();
+
   /// Returns the address of the part.
   const std::byte *read(const std::byte *given, Holding holding);
-  /// The same for a weight, which it keeps if the rank reads it in place.
-  const std::byte *read(WeightReader &reader, size_t index);
+  /// The same for a weight that `reader` has. It keeps the part, which it takes
+  /// from `store` if another program has that value.
+  const std::byte *read(WeightReader &reader, size_t index, WeightStore &store);
   /// Returns where the rank writes its part, before `deliver`.
   std::byte *reserve(std::byte *given, Holding holding);
   void deliver(std::byte *given, Holding holding);
@@ -50,10 +57,12 @@ private:
 
   Device *device;
   fb::DType dtype;
-  int64_t localBytes, wholeBytes;
+  int64_t localBytes;
+  decltype(Part::ranges) ranges;
   View whole, local;
+  bool isFixed = false;
   Allocation ownMemory;
-  std::shared_ptr<const std::byte> kept;
+  std::shared_ptr<WeightPart> kept;
 };
 
 } // namespace suffuse::runtime

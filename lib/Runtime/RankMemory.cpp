@@ -4,7 +4,8 @@
 
 namespace suffuse::runtime {
 
-RankMemory::RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device)
+RankMemory::RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device,
+                       bool fixesAddresses)
     : device(device), inputBases(bundle.inputs.size()),
       outputBases(bundle.outputs.size()), weightBases(bundle.weights.size()) {
   Mesh mesh = fromSchema(*bundle.mesh);
@@ -14,6 +15,13 @@ RankMemory::RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device)
     outputs.push_back(Placement::forWriting(device, *port, mesh, rank));
   for (const auto &port : bundle.weights)
     weights.push_back(Placement::forReading(device, *port, mesh, rank));
+  for (std::vector<Placement> *ports : {&inputs, &outputs}) {
+    for (Placement &port : *ports) {
+      port.allocateEarly();
+      if (fixesAddresses)
+        port.fixAddress();
+    }
+  }
 
   const fb::RankT &stored = *bundle.ranks[rank];
   arena = device.allocate(bundle.programs[stored.program]->arena_bytes);
@@ -74,9 +82,11 @@ void RankMemory::updateAddresses() {
   addressVersion += hasMoved;
 }
 
-void RankMemory::placeWeights(WeightReader &reader) {
+void RankMemory::placeWeights(WeightReader &reader, WeightStore &store) {
   for (size_t i = 0; i < weights.size(); ++i)
-    weightBases[i] = weights[i].read(reader, i);
+    if (reader.find(i))
+      weightBases[i] = weights[i].read(reader, i, store);
+  store.dropUnheld();
   updateAddresses();
 }
 

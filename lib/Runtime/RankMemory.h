@@ -14,7 +14,9 @@ namespace suffuse::runtime {
 /// every instruction pointing into them.
 class RankMemory {
 public:
-  RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device);
+  /// With `fixesAddresses`, inputs and outputs are never used where they lie.
+  RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device,
+             bool fixesAddresses);
 
   /// The device addresses of `buffers`, with null for null. The list stays
   /// where it is, and is brought up to date by `placeWeights` and `placeCall`.
@@ -28,7 +30,8 @@ public:
   /// Eight bytes of zeros.
   const std::byte *getZero() const { return zero; }
 
-  void placeWeights(WeightReader &reader);
+  /// Only those that `reader` has.
+  void placeWeights(WeightReader &reader, WeightStore &store);
   void placeCall(std::span<const InputTensor> givenInputs,
                  std::span<const OutputTensor> givenOutputs, uint64_t callSeed);
   /// They are complete when this returns.

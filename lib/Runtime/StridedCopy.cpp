@@ -151,10 +151,4 @@ void StridedCopy::run(std::byte *target, const std::byte *source) const {
     runLoops(getLoops(), runBytes, target, source);
 }
 
-StridedCopy spreadAlongChannels(const fb::BufferT &result) {
-  std::vector<int64_t> strides(result.shape.size());
-  strides[1] = 1;
-  return {result.shape, strides, result.strides, getElementSize(result.dtype)};
-}
-
 } // namespace suffuse::runtime

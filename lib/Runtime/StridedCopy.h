@@ -67,9 +67,6 @@ private:
   std::array<Loop, maxDimensions> loops{};
 };
 
-/// Fills `result` from one value for each index of its second dimension.
-StridedCopy spreadAlongChannels(const fb::BufferT &result);
-
 } // namespace suffuse::runtime
 
 #endif // SUFFUSE_LIB_RUNTIME_STRIDEDCOPY_H

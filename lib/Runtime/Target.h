@@ -17,13 +17,33 @@ public:
   virtual void await(Device &device) const = 0;
 };
 
-struct Target {
-  /// Called on the rank's own thread. The device must not outlive the target.
-  std::function<std::unique_ptr<Device>(int64_t rank)> makeDevice;
-  std::unique_ptr<Network> network;
-  /// Called on the caller's thread, with the tensors that are on GPUs. Empty
-  /// for a target that takes none.
-  std::function<std::unique_ptr<BorrowedMemory>(std::span<const InputTensor>)> borrow;
+class ProcessGroup;
+
+/// The ranks of a session, as one process sees them.
+struct RankShare {
+  /// Null if this process runs them all.
+  ProcessGroup *group = nullptr;
+  int64_t total = 0, first = 0, count = 0;
+  /// The ranks that share this process's cores, and the threads of each.
+  int64_t coreSharers = 0, threadsEach = 0;
+};
+
+/// Outlives what it makes.
+class Target {
+public:
+  virtual ~Target() = default;
+
+  /// Called on the rank's own thread.
+  virtual std::unique_ptr<Device> makeDevice(int64_t rank) = 0;
+  /// For one program. Throws if that cannot fit.
+  virtual std::unique_ptr<Network> makeNetwork(const fb::BundleT &bundle) = 0;
+
+  virtual bool takesGpuTensors() const { return false; }
+  /// Called on the caller's thread, with tensors that are on GPUs.
+  virtual std::unique_ptr<BorrowedMemory>
+  borrow(std::span<const InputTensor> tensors) {
+    return nullptr;
+  }
 };
 
 } // namespace suffuse::runtime

@@ -46,12 +46,15 @@ static Json describe(const fb::BundleT &bundle,
   auto setExchange = [&](const char *verb, int64_t index) {
     const fb::ExchangeT &exchange = *bundle.exchanges[index];
     event["cat"] = verb;
-    event["name"] = fmt::format("{} {} #{}", verb, exchange.kind, index);
+    event["name"] =
+        fmt::format("{} {} #{}", verb, getName(exchange.kind), index);
     event["args"] = {{"location", exchange.location},
                      {"reason", exchange.reason}};
   };
   if (const fb::LaunchT *launch = action.AsLaunch())
     event["name"] = bundle.kernels[launch->kernel]->symbol;
+  else if (const fb::LibraryCallT *call = action.AsLibraryCall())
+    event["name"] = fb::EnumNameCallKind(call->kind);
   else if (const fb::StartT *start = action.AsStart())
     setExchange("start", start->exchange);
   else if (const fb::WaitT *wait = action.AsWait())

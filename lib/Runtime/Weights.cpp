@@ -1,10 +1,10 @@
-//===- Weights.cpp - Takes a program's weights from a checkpoint ----------===//
+//===- Weights.cpp - Takes a program's weights as they are given ----------===//
 
 #include "lib/Runtime/Weights.h"
 
-#include "lib/Support/Fail.h"
-#include "lib/Runtime/Cpu/HostMemory.h"
 #include "lib/Runtime/Formats/Convert.h"
+#include "lib/Runtime/HostMemory.h"
+#include "lib/Support/Fail.h"
 
 #include <fmt/ranges.h>
 
@@ -12,10 +12,20 @@
 
 namespace suffuse::runtime {
 
-static bool fits(const StoredTensor &tensor, const fb::PortT &port) {
+GivenWeights listWeights(const Checkpoint &checkpoint,
+                         const std::string &origin) {
+  GivenWeights weights;
+  for (const auto &[name, tensor] : checkpoint.tensors)
+    weights.emplace(
+        name, GivenWeight{tensor, {}, {}, origin.empty() ? "" : origin + name});
+  return weights;
+}
+
+/// Only the host converts.
+static bool fits(const GivenWeight &tensor, const fb::PortT &port) {
   return tensor.dtype && tensor.shape == port.sharding->shape &&
          (*tensor.dtype == port.dtype ||
-          (isFloat(*tensor.dtype) && isFloat(port.dtype)));
+          (!tensor.gpu && isFloat(*tensor.dtype) && isFloat(port.dtype)));
 }
 
 /// Says what a file with other names has instead.
@@ -31,16 +41,18 @@ static std::string describeUnused(const std::vector<std::string> &keys) {
 }
 
 WeightReader::WeightReader(const fb::BundleT &bundle,
-                           const Checkpoint &checkpoint, bool ranksShare)
+                           const GivenWeights &weights, bool needsAll,
+                           bool ranksShare)
     : bundle(bundle), ranksShare(ranksShare) {
   std::set<std::string> missing, problems;
   for (const auto &port : bundle.weights) {
-    auto entry = checkpoint.tensors.find(port->name);
-    if (entry == checkpoint.tensors.end()) {
-      missing.insert(fmt::format("'{}'", port->name));
+    auto entry = weights.find(port->name);
+    if (entry == weights.end()) {
+      if (needsAll)
+        missing.insert(fmt::format("'{}'", port->name));
       continue;
     }
-    const StoredTensor &tensor = entries[port->name].stored = entry->second;
+    const GivenWeight &tensor = entries[port->name].given = entry->second;
     if (!fits(tensor, *port))
       problems.insert(fmt::format(
           "weight '{}' should be {}, but is {}", port->name,
@@ -48,7 +60,7 @@ WeightReader::WeightReader(const fb::BundleT &bundle,
           describeTensor(tensor.typeName, tensor.shape)));
   }
   std::vector<std::string> unused;
-  for (const auto &[key, tensor] : checkpoint.tensors)
+  for (const auto &[key, tensor] : weights)
     if (!entries.contains(key))
       unused.push_back(key);
   if (!missing.empty())
@@ -56,8 +68,15 @@ WeightReader::WeightReader(const fb::BundleT &bundle,
         fmt::format("missing weight{} {}{}", missing.size() == 1 ? "" : "s",
                     fmt::join(missing, ", "),
                     unused.empty() ? "" : "; " + describeUnused(unused)));
+  if (!needsAll && !unused.empty())
+    problems.insert(describeUnused(unused));
   if (!problems.empty())
     fail("{}", fmt::join(problems, "; "));
+}
+
+const GivenWeight *WeightReader::find(size_t index) const {
+  auto entry = entries.find(bundle.weights[index]->name);
+  return entry == entries.end() ? nullptr : &entry->second.given;
 }
 
 std::shared_ptr<const std::byte> WeightReader::read(size_t index) {
@@ -68,7 +87,7 @@ std::shared_ptr<const std::byte> WeightReader::read(size_t index) {
   if (value)
     return value;
 
-  size_t size = countElements(stored.shape) * getElementSize(*stored.dtype);
+  size_t size = stored.countGiven() * getElementSize(*stored.dtype);
   if (stored.read) {
     Allocation memory = allocateHostMemory(size);
     stored.read({memory.get(), size});
@@ -92,7 +111,7 @@ std::shared_ptr<const std::byte> WeightReader::read(size_t index) {
 
 bool WeightReader::isFreeToHold(size_t index) const {
   const fb::PortT &port = *bundle.weights[index];
-  const StoredTensor &stored = entries.at(port.name).stored;
+  const GivenWeight &stored = *find(index);
   return ranksShare || (!stored.read && stored.dtype == port.dtype);
 }
 

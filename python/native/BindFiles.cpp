@@ -1,11 +1,11 @@
 //===- BindFiles.cpp - Bundles and checkpoints, without running them ------===//
 
-#include "lib/Report/Explain.h"
-#include "lib/Support/FileNames.h"
-#include "lib/Support/Files.h"
 #include "lib/Bundle/Format.h"
+#include "lib/Report/Explain.h"
 #include "lib/Runtime/Formats/Safetensors.h"
 #include "lib/Runtime/Instructions.h"
+#include "lib/Support/FileNames.h"
+#include "lib/Support/Files.h"
 #include "python/native/Bindings.h"
 
 namespace suffuse::python {
@@ -24,7 +24,17 @@ static auto describeBundle(const Bytes<const uint8_t> &bytes) {
   CallCost cost = countCall(*bundle);
   return std::tuple(listPorts(bundle->inputs), listPorts(bundle->outputs),
                     listPorts(bundle->weights), makeReport(*bundle, cost),
-                    explain(*bundle, cost));
+                    explain(*bundle, cost),
+                    nb::bytes(bundle->calling_convention.data(),
+                              bundle->calling_convention.size()));
+}
+
+static nb::bytes setCallingConvention(const Bytes<const uint8_t> &bytes,
+                                      std::string convention) {
+  std::unique_ptr<fb::BundleT> bundle = decodeBundle(getSpan(bytes));
+  bundle->calling_convention = std::move(convention);
+  std::vector<uint8_t> encoded = encodeBundle(*bundle);
+  return nb::bytes(encoded.data(), encoded.size());
 }
 
 static bool drawsNoise(const Bytes<const uint8_t> &bytes) {
@@ -69,11 +79,13 @@ writeFiles(const std::map<std::filesystem::path, Bytes<const uint8_t>> &files) {
 }
 
 void bindFiles(nb::module_ &module) {
-  nb::class_<runtime::StoredTensor>(module, "StoredTensor")
+  nb::class_<runtime::StoredTensor>(module, "StoredTensor",
+                                    nb::is_weak_referenceable())
       .def_ro("dtype", &runtime::StoredTensor::typeName)
       .def_ro("shape", &runtime::StoredTensor::shape)
       .def("read_into", readInto, nb::arg("bytes").noconvert());
   module.def("describe_bundle", describeBundle);
+  module.def("set_calling_convention", setCallingConvention);
   module.def("draws_noise", drawsNoise);
   module.def("read_bundle", readBundleFile);
   module.def("open_checkpoint", openCheckpoint);

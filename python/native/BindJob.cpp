@@ -50,9 +50,9 @@ void bindJob(nb::module_ &module) {
              const std::string &note, double timeout) {
             return self.job
                 ->await({.purpose = purpose,
-                        .note = note,
-                        .sharesNotes = true,
-                        .timeout = Seconds(timeout)})
+                         .note = note,
+                         .sharesNotes = true,
+                         .timeout = Seconds(timeout)})
                 .front();
           },
           WithoutGil())

@@ -1,7 +1,7 @@
 //===- BindRuntime.cpp - A running program, for Python --------------------===//
 
-#include "lib/Support/Fail.h"
 #include "lib/Runtime/Formats/Safetensors.h"
+#include "lib/Support/Fail.h"
 #include "python/native/Bindings.h"
 #include "suffuse/Runtime.h"
 
@@ -22,9 +22,12 @@ static bool watch(nb::handle progress, int64_t stepsDone, int64_t steps) {
   return progress.is_none() || nb::cast<bool>(progress(stepsDone, steps));
 }
 
-using LentWeight =
-    std::pair<PortTuple, std::variant<const runtime::StoredTensor *,
-                                      Bytes<const uint8_t>>>;
+/// Memory on a GPU: an address, a size, a device, a stream, and what owns it.
+using GpuBytes = std::tuple<uintptr_t, size_t, int64_t, uintptr_t, nb::object>;
+using LentValue =
+    std::variant<const runtime::StoredTensor *, Bytes<const uint8_t>, GpuBytes>;
+/// With its identity.
+using LentWeight = std::tuple<PortTuple, std::string, LentValue>;
 
 static runtime::DType findDType(std::string_view name) {
   for (fb::DType dtype : fb::EnumValuesDType())
@@ -61,18 +64,45 @@ toTensors(const std::vector<HeldBytes<Element>> &arrays, uintptr_t stream) {
   return tensors;
 }
 
-namespace {
-class Runtime {
-public:
-  Runtime(const Bytes<const uint8_t> &bundle, std::optional<int64_t> threads,
-          std::vector<int64_t> devices, std::optional<JobHandle> handle)
-      : job(handle ? handle->job : nullptr) {
-    ReleasedGil released;
-    program = std::make_unique<runtime::Program>(runtime::Program::fromBytes(
-        getSpan(bundle), {threads, std::move(devices), job}));
+static runtime::WeightTensor toWeight(const LentWeight &lent) {
+  const auto &[port, identity, value] = lent;
+  const auto &[name, typeName, shape] = port;
+  runtime::WeightTensor weight{.port = {name, findDType(typeName), shape},
+                               .identity = identity};
+  if (const auto *bytes = std::get_if<Bytes<const uint8_t>>(&value)) {
+    weight.bytes = std::as_bytes(getSpan(*bytes));
+  } else if (const auto *onGpu = std::get_if<GpuBytes>(&value)) {
+    const auto &[address, size, device, stream, owner] = *onGpu;
+    weight.bytes = {std::bit_cast<const std::byte *>(address), size};
+    weight.gpu = {device, std::bit_cast<void *>(stream)};
+  } else {
+    weight.read = std::get<const runtime::StoredTensor *>(value)->read;
   }
+  return weight;
+}
+
+namespace {
+struct SessionHandle {
+  SessionHandle(std::optional<int64_t> threads, std::vector<int64_t> devices,
+                std::optional<JobHandle> handle)
+      : job(handle ? handle->job : nullptr),
+        session({threads, std::move(devices), job}) {}
 
   bool isForked() const { return getpid() != owner; }
+
+  runtime::Job *job;
+  runtime::Session session;
+  pid_t owner = getpid();
+};
+
+class ProgramHandle {
+public:
+  ProgramHandle(SessionHandle &session, const Bytes<const uint8_t> &bundle)
+      : job(session.job) {
+    ReleasedGil released;
+    program = std::make_unique<runtime::Program>(
+        session.session.loadBytes(getSpan(bundle)));
+  }
 
   std::string getTarget() const { return program->getTarget(); }
 
@@ -90,21 +120,15 @@ public:
     return ports;
   }
 
-  void setWeights(std::vector<LentWeight> lent) {
+  void updateWeights(std::vector<LentWeight> lent) {
     std::vector<runtime::WeightTensor> weights;
-    for (const auto &[port, value] : lent) {
-      const auto &[name, typeName, shape] = port;
-      weights.push_back({{name, findDType(typeName), shape}});
-      if (const auto *bytes = std::get_if<Bytes<const uint8_t>>(&value))
-        weights.back().bytes = std::as_bytes(getSpan(*bytes));
-      else
-        weights.back().read = std::get<0>(value)->read;
-    }
+    std::ranges::transform(lent, std::back_inserter(weights), toWeight);
     {
       ReleasedGil released;
-      program->setWeights(weights);
+      program->updateWeights(weights);
     }
-    lentWeights = std::move(lent);
+    for (auto &[port, identity, value] : lent)
+      lentWeights[std::get<0>(port)] = std::move(value);
   }
 
   nb::bytes run(const std::vector<HeldBytes<const uint8_t>> &inputs,
@@ -151,25 +175,25 @@ public:
 private:
   runtime::Job *job;
   /// The ranks read these in place.
-  std::vector<LentWeight> lentWeights;
+  std::map<std::string, LentValue> lentWeights;
   std::unique_ptr<runtime::Program> program;
-  pid_t owner = getpid();
 };
 } // namespace
 
 void bindRuntime(nb::module_ &module) {
-  nb::class_<Runtime>(module, "Runtime")
-      .def(nb::init<const Bytes<const uint8_t> &, std::optional<int64_t>,
-                    std::vector<int64_t>, std::optional<JobHandle>>(),
-           nb::arg("bundle"), nb::arg("threads").none(), nb::arg("devices"),
-           nb::arg("job").none())
-      .def_prop_ro("is_forked", &Runtime::isForked)
-      .def_prop_ro("target", &Runtime::getTarget)
-      .def_prop_ro("inputs", &Runtime::getInputs)
-      .def_prop_ro("outputs", &Runtime::getOutputs)
-      .def("set_weights", &Runtime::setWeights)
+  nb::class_<SessionHandle>(module, "Session", nb::is_weak_referenceable())
+      .def(nb::init<std::optional<int64_t>, std::vector<int64_t>,
+                    std::optional<JobHandle>>(),
+           nb::arg("threads").none(), nb::arg("devices"), nb::arg("job").none())
+      .def_prop_ro("is_forked", &SessionHandle::isForked);
+  nb::class_<ProgramHandle>(module, "Program")
+      .def(nb::init<SessionHandle &, const Bytes<const uint8_t> &>())
+      .def_prop_ro("target", &ProgramHandle::getTarget)
+      .def_prop_ro("inputs", &ProgramHandle::getInputs)
+      .def_prop_ro("outputs", &ProgramHandle::getOutputs)
+      .def("update_weights", &ProgramHandle::updateWeights)
       // A converted output would be a copy, and the results lost with it.
-      .def("run", &Runtime::run, nb::arg("inputs").noconvert(),
+      .def("run", &ProgramHandle::run, nb::arg("inputs").noconvert(),
            nb::arg("outputs").noconvert(), nb::arg("stream"), nb::arg("seed"),
            nb::arg("steps").none(), nb::arg("timeout"), nb::arg("traces"),
            nb::arg("checks_finite"), nb::arg("handles_signals"),

@@ -1,7 +1,8 @@
-//===- Bindings.h - The parts of suffuse._native --------------------------===//
+//===- Bindings.h - What Python's two native modules share ----------------===//
 //
-// The module knows tensors only as bytes. Types, shapes and structure are the
-// business of the Python around it, and `_native.pyi` documents each function.
+// The modules know tensors only as bytes. Types, shapes and structure are the
+// business of the Python around them, and the .pyi files document each
+// function.
 //
 //===----------------------------------------------------------------------===//
 
@@ -68,7 +69,6 @@ struct JobHandle {
   runtime::Job *job;
 };
 
-void bindCompiler(nb::module_ &module);
 void bindFiles(nb::module_ &module);
 void bindJob(nb::module_ &module);
 void bindRuntime(nb::module_ &module);

@@ -2,8 +2,8 @@
 
 #include "tools/suffuse-run/PortFiles.h"
 
-#include "lib/Support/Fail.h"
 #include "lib/Runtime/Formats/Tensor.h"
+#include "lib/Support/Fail.h"
 
 #include <fmt/ranges.h>
 

@@ -2,9 +2,9 @@
 
 #include "tools/suffuse-run/Preview.h"
 
-#include "lib/Support/Fail.h"
 #include "lib/Runtime/Formats/Convert.h"
 #include "lib/Runtime/Formats/Tensor.h"
+#include "lib/Support/Fail.h"
 
 #include <png.h>
 

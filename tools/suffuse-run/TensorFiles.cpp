@@ -2,10 +2,10 @@
 
 #include "tools/suffuse-run/TensorFiles.h"
 
-#include "lib/Support/Fail.h"
-#include "lib/Support/FileNames.h"
 #include "lib/Runtime/Formats/Npy.h"
 #include "lib/Runtime/Parts.h"
+#include "lib/Support/Fail.h"
+#include "lib/Support/FileNames.h"
 
 #include <map>
 

@@ -7,9 +7,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Support/Limits.h"
 #include "lib/Emit/Attention.h"
 #include "lib/Emit/LaneEmitter.h"
+#include "lib/Support/Limits.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"

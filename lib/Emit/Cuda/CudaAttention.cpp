@@ -233,14 +233,15 @@ private:
     auto sharedKeys = reserve(head.key, keysOfBlock, head.key.columns);
     auto sharedValues = reserve(head.value, keysOfBlock, columns);
     Part query = copyToShared({head.query, firstRow, zero},
-                       reserve(head.query, rows, head.query.columns));
+                              reserve(head.query, rows, head.query.columns));
     return emitFor(
         getInteger(0), end, keysOfBlock, state, [&](Expr first, Exprs next) {
           MutableArrayRef<Expr> totals(&next[count], 2),
               largest(&next[count + 2], 2);
           gpu::BarrierOp::create(b);
           Part keys = copyToShared({head.key, first, zero}, sharedKeys);
-          Part values = copyToShared({head.value, first, firstColumn}, sharedValues);
+          Part values =
+              copyToShared({head.value, first, firstColumn}, sharedValues);
           gpu::BarrierOp::create(b);
           Exprs weights = multiplyKeys(query, keys);
           Exprs best(largest.begin(), largest.end());

@@ -1,8 +1,8 @@
 //===- Link.cpp - Links host code without leaving the process -------------===//
 
-#include "lib/Support/Files.h"
 #include "lib/Emit/Host/Host.h"
 #include "lib/Emit/ScratchFile.h"
+#include "lib/Support/Files.h"
 
 #include "lld/Common/Driver.h"
 

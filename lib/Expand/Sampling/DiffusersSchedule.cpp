@@ -94,8 +94,8 @@ Quantity DiffusersSchedule::getSigmaOfStep(Quantity index) {
   if (config.hasFlowSigmas && config.kind == Config::Kind::UniPc) {
     // It starts just below 1, where the signal's logarithm is finite.
     constexpr double margin = 1e-6;
-    Quantity sigma = warp(linspace(1, 1.0 / config.trainSteps, steps + 1, index),
-                      config.shift);
+    Quantity sigma = warp(
+        linspace(1, 1.0 / config.trainSteps, steps + 1, index), config.shift);
     return select(equal(index, 0), sigma - margin, sigma);
   }
   if (config.hasFlowSigmas)

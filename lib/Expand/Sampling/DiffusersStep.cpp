@@ -115,8 +115,9 @@ private:
 
     bool isDdim = config.kind == Config::Kind::Ddim;
     // DDIM keeps this stride whatever the spacing.
-    Quantity next = isDdim ? t - floor(config.trainSteps / steps)
-                       : select(i + 1 < steps, schedule.getTimestep(i + 1), -1);
+    Quantity next =
+        isDdim ? t - floor(config.trainSteps / steps)
+               : select(i + 1 < steps, schedule.getTimestep(i + 1), -1);
     Quantity q = schedule.getSignal(next);
     if (config.endsWithFullSignal)
       q = select(next < 0, 1, q);
@@ -188,7 +189,7 @@ private:
   /// The weights that make the sum of weight * node^j equal `moments[j]`. Each
   /// is the moment of a Lagrange polynomial, which is built factor by factor.
   static SmallVector<Quantity> solveWeights(ArrayRef<Quantity> nodes,
-                                        ArrayRef<Quantity> moments) {
+                                            ArrayRef<Quantity> moments) {
     if (nodes.size() == 1)
       return {0.5};
     SmallVector<Quantity> weights;
@@ -259,8 +260,8 @@ private:
     SmallVector<Value> others(earlier.drop_front());
     others.push_back(clean);
     Value start = apply(corrector, history.front(), earlier.front(), others);
-    start =
-        b.add(start, loop.combine({{x, select(corrects, 0, Quantity(1).as(i))}}));
+    start = b.add(start,
+                  loop.combine({{x, select(corrects, 0, Quantity(1).as(i))}}));
 
     StepState next{apply(getUniPcMove(i, /*isCorrector=*/false), start, clean,
                          earlier.drop_back()),

@@ -6,8 +6,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Expand/Sampling/DiffusersSchedule.h"
 #include "lib/Expand/Expand.h"
+#include "lib/Expand/Sampling/DiffusersSchedule.h"
 #include "lib/Expand/Sampling/Loop.h"
 #include "lib/Expand/Vectorise/MeshAxes.h"
 
@@ -67,8 +67,9 @@ public:
     Quantity bound = square(step.noiseScale) * (exactVariances * elements);
     Quantity large(b, b.spread(bound.get(), shapeOf(y)));
     Quantity rounded = (square(Quantity(b, distance)) + large) - large;
-    Quantity total(b, allowReshard(b, b.reduce(graph::Reduction::Sum, rounded.get(),
-                                           dimRange(1, rankOf(y)))));
+    Quantity total(
+        b, allowReshard(b, b.reduce(graph::Reduction::Sum, rounded.get(),
+                                    dimRange(1, rankOf(y)))));
     return narrow((step.offset - step.weight / elements * total).get()).get();
   }
 
@@ -142,7 +143,9 @@ static Quantity findSteps(graph::GraphBuilder &b, sampler::FlowStepOp op) {
   Dims shape = {shapeOf(op.getSample())[0], countOf(op.getTimesteps())};
   Quantity wanted(b, b.spread(b.cast(op.getTimestep(), f64), shape[0]));
   Quantity known(b, b.broadcast(b.cast(op.getTimesteps(), f64), shape, 1));
-  auto along = [&](Quantity each) { return Quantity(b, b.spread(each.get(), shape)); };
+  auto along = [&](Quantity each) {
+    return Quantity(b, b.spread(each.get(), shape));
+  };
   auto least = [&](Quantity row) {
     return Quantity(b, b.reduce(graph::Reduction::Min, row.get(), 1));
   };

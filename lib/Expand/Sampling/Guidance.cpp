@@ -1,8 +1,8 @@
 //===- Guidance.cpp - Classifier-free guidance, as a batch of two ---------===//
 
 #include "lib/Expand/Expand.h"
-#include "lib/Expand/Vectorise/MeshAxes.h"
 #include "lib/Expand/Sampling/Quantity.h"
+#include "lib/Expand/Vectorise/MeshAxes.h"
 #include "lib/Expand/Vectorise/Vectorise.h"
 
 using namespace suffuse;
@@ -11,8 +11,9 @@ using namespace suffuse;
 static Quantity getScatter(graph::GraphBuilder &b, Quantity x) {
   ArrayRef<int64_t> shape = shapeOf(x.get());
   auto sum = [&](Quantity terms) {
-    return Quantity(b, allowReshard(b, b.reduce(graph::Reduction::Sum, terms.get(),
-                                            dimRange(1, std::ssize(shape)))));
+    return Quantity(b,
+                    allowReshard(b, b.reduce(graph::Reduction::Sum, terms.get(),
+                                             dimRange(1, std::ssize(shape)))));
   };
   Quantity mean = sum(x) / product(shape.drop_front());
   return sum(square(x - Quantity(b, b.spread(mean.get(), shape))));
@@ -46,8 +47,10 @@ LogicalResult suffuse::expandGuidance(sampler::GuidanceOp op) {
   auto spread = [&](Value number, ArrayRef<int64_t> shape) {
     return Quantity(b, b.spread(b.cast(number, elementOf(predictions)), shape));
   };
-  Quantity uncond(b, b.take(predictions, 0, 0)), cond(b, b.take(predictions, 0, 1));
-  Quantity guided = uncond + spread(op.getScale(), shapeOf(op)) * (cond - uncond);
+  Quantity uncond(b, b.take(predictions, 0, 0)),
+      cond(b, b.take(predictions, 0, 1));
+  Quantity guided =
+      uncond + spread(op.getScale(), shapeOf(op)) * (cond - uncond);
   if (op.getRescale()) {
     Quantity share = spread(op.getRescale(), shapeOf(op).take_front());
     Quantity scatter = getScatter(b, guided);

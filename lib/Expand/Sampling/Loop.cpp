@@ -98,7 +98,9 @@ std::pair<graph::LoopOp, int64_t> LoopBuilder::build() {
 
   SmallVector<Value> next = flatten({after.latents, after.history});
   Quantity step = table.step;
-  auto ifTaken = [&](Quantity slot) { return select(step >= firstStep, slot, -1); };
+  auto ifTaken = [&](Quantity slot) {
+    return select(step >= firstStep, slot, -1);
+  };
   if (op.getTimeEval()) {
     Quantity slot = Quantity(-1).as(step);
     for (auto [place, kept] : llvm::enumerate(op.getKeptSteps()))

@@ -20,17 +20,32 @@ public:
   Value get() const { return value; }
   /// With the type of `like`, if this is a plain number.
   Quantity as(Quantity like) const {
-    return value ? *this : Quantity(*like.b, like.b->constant(number, like.value));
+    return value ? *this
+                 : Quantity(*like.b, like.b->constant(number, like.value));
   }
 
-  friend Quantity operator+(Quantity x, Quantity y) { return apply<arith::AddFOp>(x, y); }
-  friend Quantity operator-(Quantity x, Quantity y) { return apply<arith::SubFOp>(x, y); }
-  friend Quantity operator*(Quantity x, Quantity y) { return apply<arith::MulFOp>(x, y); }
-  friend Quantity operator/(Quantity x, Quantity y) { return apply<arith::DivFOp>(x, y); }
+  friend Quantity operator+(Quantity x, Quantity y) {
+    return apply<arith::AddFOp>(x, y);
+  }
+  friend Quantity operator-(Quantity x, Quantity y) {
+    return apply<arith::SubFOp>(x, y);
+  }
+  friend Quantity operator*(Quantity x, Quantity y) {
+    return apply<arith::MulFOp>(x, y);
+  }
+  friend Quantity operator/(Quantity x, Quantity y) {
+    return apply<arith::DivFOp>(x, y);
+  }
   friend Quantity operator-(Quantity x) { return apply<arith::NegFOp>(x); }
-  friend Quantity min(Quantity x, Quantity y) { return apply<arith::MinNumFOp>(x, y); }
-  friend Quantity max(Quantity x, Quantity y) { return apply<arith::MaxNumFOp>(x, y); }
-  friend Quantity pow(Quantity x, Quantity y) { return apply<math::PowFOp>(x, y); }
+  friend Quantity min(Quantity x, Quantity y) {
+    return apply<arith::MinNumFOp>(x, y);
+  }
+  friend Quantity max(Quantity x, Quantity y) {
+    return apply<arith::MaxNumFOp>(x, y);
+  }
+  friend Quantity pow(Quantity x, Quantity y) {
+    return apply<math::PowFOp>(x, y);
+  }
   friend Quantity abs(Quantity x) { return apply<math::AbsFOp>(x); }
   friend Quantity sqrt(Quantity x) { return apply<math::SqrtOp>(x); }
   friend Quantity exp(Quantity x) { return apply<math::ExpOp>(x); }
@@ -45,14 +60,26 @@ public:
   }
 
   using Predicate = arith::CmpFPredicate;
-  friend Quantity operator<(Quantity x, Quantity y) { return is(x, Predicate::OLT, y); }
-  friend Quantity operator<=(Quantity x, Quantity y) { return is(x, Predicate::OLE, y); }
+  friend Quantity operator<(Quantity x, Quantity y) {
+    return is(x, Predicate::OLT, y);
+  }
+  friend Quantity operator<=(Quantity x, Quantity y) {
+    return is(x, Predicate::OLE, y);
+  }
   friend Quantity operator>(Quantity x, Quantity y) { return y < x; }
   friend Quantity operator>=(Quantity x, Quantity y) { return y <= x; }
-  friend Quantity equal(Quantity x, Quantity y) { return is(x, Predicate::OEQ, y); }
-  friend Quantity unequal(Quantity x, Quantity y) { return is(x, Predicate::UNE, y); }
-  friend Quantity operator&(Quantity x, Quantity y) { return apply<arith::AndIOp>(x, y); }
-  friend Quantity operator|(Quantity x, Quantity y) { return apply<arith::OrIOp>(x, y); }
+  friend Quantity equal(Quantity x, Quantity y) {
+    return is(x, Predicate::OEQ, y);
+  }
+  friend Quantity unequal(Quantity x, Quantity y) {
+    return is(x, Predicate::UNE, y);
+  }
+  friend Quantity operator&(Quantity x, Quantity y) {
+    return apply<arith::AndIOp>(x, y);
+  }
+  friend Quantity operator|(Quantity x, Quantity y) {
+    return apply<arith::OrIOp>(x, y);
+  }
 
   friend Quantity select(Quantity condition, Quantity x, Quantity y) {
     graph::GraphBuilder &b = *condition.b;
@@ -83,7 +110,8 @@ private:
 
 /// Point `index` of `count` evenly spaced ones, of which a single one is
 /// `first`. The order of operations is NumPy's, and decides ties in rounding.
-inline Quantity linspace(Quantity first, Quantity last, Quantity count, Quantity index) {
+inline Quantity linspace(Quantity first, Quantity last, Quantity count,
+                         Quantity index) {
   Quantity intervals = max(count - 1, 1);
   Quantity point = index * ((last - first.as(count)) / intervals) + first;
   return select(index >= intervals, last, point);

@@ -55,13 +55,14 @@ public:
 private:
   /// Takes `x` back to an earlier time. Outside the window, neither changes.
   std::pair<Value, Quantity> buildChurn(const sampler::Churn &churn, Value x,
-                                    Quantity t) {
-    auto apply = [&](FlatSymbolRefAttr own, auto ofScheduler, Quantity argument) {
+                                        Quantity t) {
+    auto apply = [&](FlatSymbolRefAttr own, auto ofScheduler,
+                     Quantity argument) {
       if (own)
         return Quantity(s, applyFormula(s, own, argument.get()));
-      return churn.isInSigma
-                 ? Quantity(s, std::invoke(ofScheduler, scheduler, argument.get()))
-                 : argument;
+      return churn.isInSigma ? Quantity(s, std::invoke(ofScheduler, scheduler,
+                                                       argument.get()))
+                             : argument;
     };
     Quantity level = apply(churn.level, &Scheduler::getSigma, t);
     Quantity raised = level * (1 + churn.gamma);
@@ -74,11 +75,12 @@ private:
     Quantity variance = select(rise < 0, 0, rise);
     // This factor is g^2 / (2 * t).
     if (churn.diffusion)
-      variance = variance * Quantity(s, applyFormula(s, churn.diffusion, t.get())) /
+      variance = variance *
+                 Quantity(s, applyFormula(s, churn.diffusion, t.get())) /
                  (2 * t);
     else if (churn.isInSigma)
-      variance =
-          variance * (level * Quantity(s, scheduler->getNoiseRate(t.get())) / t);
+      variance = variance *
+                 (level * Quantity(s, scheduler->getNoiseRate(t.get())) / t);
 
     Quantity isActive = (level >= churn.low) & (level <= churn.high);
     Quantity deviation =

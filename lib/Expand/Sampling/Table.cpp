@@ -20,8 +20,8 @@ Value suffuse::buildVector(graph::GraphBuilder &b, ArrayRef<double> values) {
 }
 
 /// A table sees nothing but its inputs, and reads them unchecked.
-static Quantity extract(graph::GraphBuilder &b, graph::TableOp table, Value input,
-                    Quantity index) {
+static Quantity extract(graph::GraphBuilder &b, graph::TableOp table,
+                        Value input, Quantity index) {
   size_t place =
       llvm::find(table.getInputs(), input) - table.getInputs().begin();
   if (place == table.getInputs().size()) {
@@ -123,17 +123,17 @@ Value TableBuilder::readColumn(graph::GraphBuilder &outer, int64_t column,
 }
 
 Quantity suffuse::readAtStart(graph::GraphBuilder &b, Value times,
-                          function_ref<Quantity(TableBuilder &)> formula) {
+                              function_ref<Quantity(TableBuilder &)> formula) {
   TableBuilder table(b.builder, b.loc, times);
   int64_t column = table.addColumn(formula(table));
   return {b, b.reshape(table.readColumn(b, column, 1), {})};
 }
 
-void suffuse::require(graph::GraphBuilder &b, Quantity holds, const Twine &message,
-                      ArrayRef<Quantity> shown) {
-  b.create<graph::CheckOp>(holds.get(),
-                           llvm::map_to_vector(shown, std::mem_fn(&Quantity::get)),
-                           message.str());
+void suffuse::require(graph::GraphBuilder &b, Quantity holds,
+                      const Twine &message, ArrayRef<Quantity> shown) {
+  b.create<graph::CheckOp>(
+      holds.get(), llvm::map_to_vector(shown, std::mem_fn(&Quantity::get)),
+      message.str());
 }
 
 void suffuse::requireFalling(graph::GraphBuilder &b, Value values,
@@ -148,7 +148,8 @@ void suffuse::requireFalling(graph::GraphBuilder &b, Value values,
   int64_t pairs = countOf(values) - 1;
   if (pairs == 0)
     return;
-  Quantity before(b, b.slice(wide, 0, pairs)), after(b, b.slice(wide, 1, pairs));
+  Quantity before(b, b.slice(wide, 0, pairs)),
+      after(b, b.slice(wide, 1, pairs));
   require(b, mayRepeat ? after <= before : after < before,
           "the " + name + " are out of order: {} follows {}", {after, before});
 }

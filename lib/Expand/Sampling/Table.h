@@ -48,7 +48,7 @@ private:
 
 /// `formula` at the first step of `times`, as a tensor of one f64.
 Quantity readAtStart(graph::GraphBuilder &b, Value times,
-                 function_ref<Quantity(TableBuilder &)> formula);
+                     function_ref<Quantity(TableBuilder &)> formula);
 
 /// Has the call fail unless `holds`. Each "{}" in `message` is one of `shown`.
 void require(graph::GraphBuilder &b, Quantity holds, const Twine &message,

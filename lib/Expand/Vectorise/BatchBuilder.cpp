@@ -38,7 +38,7 @@ Value BatchBuilder::getStacked(Value value) {
 }
 
 Value BatchBuilder::distribute(Value batch, ArrayRef<dist::SplitAttr> own,
-                 ArrayRef<StringAttr> rootAxes, bool isOpen) {
+                               ArrayRef<StringAttr> rootAxes, bool isOpen) {
   Operation *user = b.builder.getBlock()->getParentOp();
   MLIRContext *context = b.builder.getContext();
   // Even splits would divide a group, where some ranks have none.
@@ -58,9 +58,9 @@ RankedTensorType BatchBuilder::getStackedType(Value value) const {
   return typeOf(value).clone(prepend(count, shapeOf(value)));
 }
 
-
 void BatchBuilder::visit(Operation *op) {
-  SmallVector<Value> results = cast<BatchingOpInterface>(op).buildBatched(*this);
+  SmallVector<Value> results =
+      cast<BatchingOpInterface>(op).buildBatched(*this);
   if (results.size() != op->getNumResults())
     results = unroll(op);
   for (auto [old, result] : llvm::zip(op->getResults(), results))

@@ -30,28 +30,31 @@ static bool keepsRows(Value input, Value result) {
   return rankOf(input) > 0 && shapeOf(input)[0] == shapeOf(result)[0];
 }
 
-static Values vectorise(ReshapeOp op, BatchBuilder &batch) { return {batch.getFolded(op.getInput())}; }
+static Values vectorise(ReshapeOp op, BatchBuilder &batch) {
+  return {batch.getFolded(op.getInput())};
+}
 
 static Values vectorise(TransposeOp op, BatchBuilder &batch) {
   if (rankOf(op) > 0 && op.getDims()[0] == 0)
     return batch.grow(op);
   return {batch.b.transpose(batch.getStacked(op.getInput()),
-                     prepend(0, shift(op.getDims())))};
+                            prepend(0, shift(op.getDims())))};
 }
 
 static Values vectorise(BroadcastOp op, BatchBuilder &batch) {
   if (keepsRows(op.getInput(), op) && op.getDims()[0] == 0)
     return batch.grow(op);
-  return {batch.b.broadcast(batch.getStacked(op.getInput()), prepend(batch.count, shapeOf(op)),
-                     prepend(0, shift(op.getDims())))};
+  return {batch.b.broadcast(batch.getStacked(op.getInput()),
+                            prepend(batch.count, shapeOf(op)),
+                            prepend(0, shift(op.getDims())))};
 }
 
 static Values vectorise(SliceOp op, BatchBuilder &batch) {
   if (keepsRows(op.getInput(), op) && op.getStep()[0] == 1)
     return batch.grow(op);
-  return {batch.b.create<SliceOp>(batch.getStackedType(op), batch.getStacked(op.getInput()),
-                           prepend(0, op.getStart()),
-                           prepend(1, op.getStep()))};
+  return {batch.b.create<SliceOp>(
+      batch.getStackedType(op), batch.getStacked(op.getInput()),
+      prepend(0, op.getStart()), prepend(1, op.getStep()))};
 }
 
 static Values vectorise(ResizeOp op, BatchBuilder &batch) {
@@ -61,8 +64,9 @@ static Values vectorise(ResizeOp op, BatchBuilder &batch) {
 }
 
 static Values vectorise(ReverseOp op, BatchBuilder &batch) {
-  return {batch.b.create<ReverseOp>(batch.getStackedType(op), batch.getStacked(op.getInput()),
-                             shift(op.getDims()))};
+  return {batch.b.create<ReverseOp>(batch.getStackedType(op),
+                                    batch.getStacked(op.getInput()),
+                                    shift(op.getDims()))};
 }
 
 static Values vectorise(ConcatOp op, BatchBuilder &batch) {
@@ -78,41 +82,44 @@ static Values vectorise(ReduceOp op, BatchBuilder &batch) {
   if (rankOf(op) > 0 && !llvm::is_contained(op.getDims(), 0))
     return batch.grow(op);
   return {batch.b.reduce(op.getKind(), batch.getStacked(op.getInput()),
-                  shift(op.getDims()))};
+                         shift(op.getDims()))};
 }
 
 /// The examples' inputs end to end, and indices into that.
-static std::pair<Value, Value> joinTables(GatherOp op, BatchBuilder &batch, Value indices) {
+static std::pair<Value, Value> joinTables(GatherOp op, BatchBuilder &batch,
+                                          Value indices) {
   int64_t dim = op.getDim(), extent = shapeOf(op.getInput())[dim];
   Dims order = dimRange(0, rankOf(op.getInput()) + 1);
   std::rotate(order.begin(), order.begin() + 1, order.begin() + dim + 1);
   Dims shape(shapeOf(op.getInput()));
   shape[dim] *= batch.count;
-  Value input =
-      batch.b.reshape(batch.b.transpose(batch.getStacked(op.getInput()), order), shape);
+  Value input = batch.b.reshape(
+      batch.b.transpose(batch.getStacked(op.getInput()), order), shape);
 
-  Value starts =
-      batch.b.iota(shapeOf(indices), prepend(extent, Dims(rankOf(indices) - 1, 0)));
+  Value starts = batch.b.iota(shapeOf(indices),
+                              prepend(extent, Dims(rankOf(indices) - 1, 0)));
   if (indices.getType() != starts.getType())
     indices = batch.b.create<arith::ExtSIOp>(starts.getType(), indices);
-  Value isInside = batch.b.create<arith::CmpIOp>(arith::CmpIPredicate::ult, indices,
-                                           batch.b.constant(extent, indices));
+  Value isInside = batch.b.create<arith::CmpIOp>(
+      arith::CmpIPredicate::ult, indices, batch.b.constant(extent, indices));
   Value moved = batch.b.create<arith::AddIOp>(indices, starts);
-  return {input,
-          batch.b.create<arith::SelectOp>(isInside, moved, batch.b.constant(-1, moved))};
+  return {input, batch.b.create<arith::SelectOp>(isInside, moved,
+                                                 batch.b.constant(-1, moved))};
 }
 
 static Values vectorise(GatherOp op, BatchBuilder &batch) {
   int64_t dim = op.getDim();
   if (op.getAlong())
-    return {batch.b.create<GatherOp>(batch.getStackedType(op), batch.getStacked(op.getInput()),
-                              batch.getStacked(op.getIndices()), dim + 1,
-                              /*along=*/true)};
+    return {batch.b.create<GatherOp>(batch.getStackedType(op),
+                                     batch.getStacked(op.getInput()),
+                                     batch.getStacked(op.getIndices()), dim + 1,
+                                     /*along=*/true)};
   if (!batch.varies(op.getIndices())) {
     if (dim > 0)
       return batch.growExcept(op, &op.getIndicesMutable());
-    return {batch.b.create<GatherOp>(batch.getStackedType(op), batch.getStacked(op.getInput()),
-                              batch.getShared(op.getIndices()), 1)};
+    return {batch.b.create<GatherOp>(batch.getStackedType(op),
+                                     batch.getStacked(op.getInput()),
+                                     batch.getShared(op.getIndices()), 1)};
   }
 
   // The examples come to stand before the dimensions of the indices.
@@ -136,11 +143,11 @@ static Values vectorise(ScatterOp op, BatchBuilder &batch) {
   if (op.hasIndexForEach())
     indices = batch.getStacked(op.getIndices());
   else if (batch.varies(op.getIndices()))
-    indices =
-        batch.b.broadcast(batch.getStacked(op.getIndices()), shapeOf(updates), {0, dim});
+    indices = batch.b.broadcast(batch.getStacked(op.getIndices()),
+                                shapeOf(updates), {0, dim});
   return {batch.b.create<ScatterOp>(batch.getStackedType(op), op.getKind(),
-                             batch.getStacked(op.getInput()), indices, updates,
-                             dim)};
+                                    batch.getStacked(op.getInput()), indices,
+                                    updates, dim)};
 }
 
 template <typename OpTy>
@@ -149,7 +156,9 @@ static bool normalisesRows(OpTy op) {
          op.getCount() == rankOf(op.getInput());
 }
 
-static Values vectorise(MomentsOp op, BatchBuilder &batch) { return batch.growExcept(op, {}, normalisesRows(op)); }
+static Values vectorise(MomentsOp op, BatchBuilder &batch) {
+  return batch.growExcept(op, {}, normalisesRows(op));
+}
 
 static Values vectorise(NormOp op, BatchBuilder &batch) {
   SmallVector<OpOperand *> affine;
@@ -167,7 +176,7 @@ static Values vectorise(MatmulOp op, BatchBuilder &batch) {
     return batch.growExcept(op, &op.getRhsMutable());
   int64_t rows = product(shapeOf(op).drop_back());
   Value lhs = batch.b.reshape(batch.getFolded(op.getLhs()),
-                        {batch.count, rows, shapeOf(op.getRhs())[0]});
+                              {batch.count, rows, shapeOf(op.getRhs())[0]});
   return {batch.b.create<MatmulOp>(
       typeOf(op).clone({batch.count, rows, shapeOf(op).back()}), lhs,
       batch.getStacked(op.getRhs()))};
@@ -175,7 +184,7 @@ static Values vectorise(MatmulOp op, BatchBuilder &batch) {
 
 static Values vectorise(ConvOp op, BatchBuilder &batch) {
   return batch.growExcept(op, llvm::to_vector(llvm::make_pointer_range(
-                            op->getOpOperands().drop_front())));
+                                  op->getOpOperands().drop_front())));
 }
 
 static Values vectorise(AttentionOp op, BatchBuilder &batch) {
@@ -186,10 +195,12 @@ static Values vectorise(AttentionOp op, BatchBuilder &batch) {
     Dims shape = prepend(batch.count, shapeOf(mask));
     bool isSame = !batch.varies(mask) && shape[1] == 1;
     shape[1] = shapeOf(op)[0];
-    Dims folded = prepend(batch.count * shape[1], ArrayRef(shape).drop_front(2));
+    Dims folded =
+        prepend(batch.count * shape[1], ArrayRef(shape).drop_front(2));
     operands.push_back(
         isSame ? batch.getShared(mask)
-               : batch.b.reshape(batch.b.spread(batch.getStacked(mask), shape), folded));
+               : batch.b.reshape(batch.b.spread(batch.getStacked(mask), shape),
+                                 folded));
   }
   if (op.getUpto())
     operands.push_back(batch.getShared(op.getUpto()));
@@ -197,16 +208,18 @@ static Values vectorise(AttentionOp op, BatchBuilder &batch) {
 }
 
 /// A sampling loop's runs are all full.
-static Values vectorise(PutRowsOp op, BatchBuilder &batch) { return batch.grow(op); }
+static Values vectorise(PutRowsOp op, BatchBuilder &batch) {
+  return batch.grow(op);
+}
 
 static Values vectorise(dist::ConstrainOp op, BatchBuilder &batch) {
   ArrayRef<dist::SplitAttr> own = op.getLayout().getDims();
   bool isFolded = !own.empty() && own.front().getAxes().empty();
-  return {batch.distribute(
-      isFolded ? batch.getFolded(op.getInput()) : batch.getStacked(op.getInput()),
-      own.drop_front(isFolded), op.getLayout().getRootAxes(), op.getOpen())};
+  return {batch.distribute(isFolded ? batch.getFolded(op.getInput())
+                                    : batch.getStacked(op.getInput()),
+                           own.drop_front(isFolded),
+                           op.getLayout().getRootAxes(), op.getOpen())};
 }
-
 
 namespace {
 template <typename OpTy>

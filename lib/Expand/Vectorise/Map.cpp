@@ -8,8 +8,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Expand/Expand.h"
-#include "lib/Expand/Vectorise/MeshAxes.h"
 #include "lib/Expand/Sampling/Table.h"
+#include "lib/Expand/Vectorise/MeshAxes.h"
 #include "lib/Expand/Vectorise/Vectorise.h"
 
 using namespace suffuse;

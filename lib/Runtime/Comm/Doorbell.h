@@ -26,18 +26,11 @@ public:
 
   /// Returns false if `limit` came first.
   bool waitUntil(auto isReady, const WaitLimit &limit, bool maySpin) {
-    if (isReady())
+    Seconds spinning = maySpin ? spinTime : Seconds();
+    if (pollUntil(isReady, {spinning}, {spinning}))
       return true;
-    Clock::time_point begin = Clock::now();
-    while (maySpin && Clock::now() - begin < spinTime) {
-      std::this_thread::yield();
-      if (isReady())
-        return true;
-    }
 
-    Clock::time_point deadline =
-        begin + std::chrono::duration_cast<Clock::duration>(
-                    std::min(limit.timeout, longestTimeout));
+    Clock::time_point deadline = Clock::now() + toClock(limit.timeout);
     std::unique_lock lock(mutex);
     isAsleep = true;
     bool wasReady = wakeUp.wait_until(lock, limit.stop, deadline, isReady);
@@ -46,12 +39,8 @@ public:
   }
 
 private:
-  using Clock = std::chrono::steady_clock;
   /// A few times what falling asleep and being woken costs.
   static constexpr std::chrono::microseconds spinTime{200};
-  /// Keeps the deadline within the range of the clock.
-  static constexpr std::chrono::duration<double> longestTimeout =
-      std::chrono::years(10);
 
   std::atomic<bool> isAsleep = false;
   std::mutex mutex;

@@ -9,7 +9,7 @@
 namespace suffuse::runtime {
 
 /// One rank's part in one exchange. Two ranks list the pieces that pass between
-/// them in the same order, which is how NCCL and MPI match them.
+/// them in the same order, which is how transports match them.
 struct Route {
   struct Leg {
     int64_t peer;

@@ -156,8 +156,8 @@ ThreadNetwork::ThreadNetwork(const fb::BundleT &bundle, bool maySpin)
 
 ThreadNetwork::~ThreadNetwork() = default;
 
-std::unique_ptr<Communicator> ThreadNetwork::connect(int64_t rank,
-                                                     Device &device) {
+std::unique_ptr<Communicator>
+ThreadNetwork::connect(int64_t rank, Device &device, Executable &) {
   return std::make_unique<Connection>(*this, rank, device);
 }
 

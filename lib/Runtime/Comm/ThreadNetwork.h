@@ -21,7 +21,8 @@ public:
   ThreadNetwork(const fb::BundleT &bundle, bool maySpin);
   ~ThreadNetwork() override;
 
-  std::unique_ptr<Communicator> connect(int64_t rank, Device &device) override;
+  std::unique_ptr<Communicator> connect(int64_t rank, Device &device,
+                                        Executable &) override;
   void open() override;
 
 private:

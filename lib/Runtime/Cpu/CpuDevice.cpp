@@ -1,11 +1,12 @@
 //===- CpuDevice.cpp - Host memory, compiled kernels and oneDNN -----------===//
 
 #include "lib/Runtime/Cpu/CpuDevice.h"
+#include "lib/Runtime/HostCode.h"
 
-#include "lib/Support/Fail.h"
-#include "lib/Runtime/Cpu/HostMemory.h"
 #include "lib/Runtime/Cpu/OneDnn.h"
 #include "lib/Runtime/Cpu/TaskDealer.h"
+#include "lib/Runtime/HostMemory.h"
+#include "lib/Support/Fail.h"
 
 #include <chrono>
 
@@ -15,19 +16,53 @@ namespace suffuse::runtime {
 constexpr int64_t parallelCopyBytes = 512 << 10;
 
 namespace {
+class CpuExecutable final : public Executable {
+public:
+  CpuExecutable(const fb::BundleT &bundle, const HostCode &hostCode,
+                TaskDealer &dealer)
+      : dealer(dealer) {
+    for (const auto &kernel : bundle.kernels)
+      kernels.push_back({hostCode.getFunction<KernelFunction>(kernel->symbol),
+                         kernel->tasks});
+  }
+
+  void launch(int64_t index, std::span<void *> buffers) override {
+    const Kernel &kernel = kernels[index];
+    dealer.run(kernel.tasks, [&](int64_t begin, int64_t end) {
+      kernel.function(buffers.data(), begin, end);
+    });
+  }
+
+  std::unique_ptr<LibraryCall> makeCall(const fb::LibraryCallT &call) override {
+    return visitCall(call,
+                     [&](const auto &view) { return oneDnn.makeCall(view); });
+  }
+
+private:
+  using KernelFunction = void(void **buffers, int64_t begin, int64_t end);
+  struct Kernel {
+    KernelFunction *function;
+    int64_t tasks;
+  };
+
+  TaskDealer &dealer;
+  std::vector<Kernel> kernels;
+  OneDnn oneDnn;
+};
+
 class CpuDevice final : public Device {
 public:
-  CpuDevice(const fb::BundleT &bundle, const HostCode &hostCode,
-            int64_t threads)
-      : threads(threads), dealer(threads) {
+  explicit CpuDevice(int64_t threads) : threads(threads), dealer(threads) {
     setTeamSize(threads);
     if (int64_t stack = findSmallestStack(); stack < kernelStackBytes)
       fail("kernels need threads with stacks of {} KiB, but one has {} KiB; "
            "raise 'ulimit -s', and OMP_STACKSIZE if that is set",
            kernelStackBytes >> 10, stack >> 10);
-    for (const auto &kernel : bundle.kernels)
-      kernels.push_back({hostCode.getFunction<KernelFunction>(kernel->symbol),
-                         kernel->tasks});
+  }
+
+  std::unique_ptr<Executable> load(const fb::BundleT &bundle,
+                                   const HostCode &hostCode) override {
+    return std::make_unique<CpuExecutable>(bundle, hostCode, dealer);
   }
 
   Allocation allocate(int64_t bytes) override {
@@ -45,25 +80,6 @@ public:
     });
   }
 
-  void launch(int64_t index, std::span<void *> buffers) override {
-    const Kernel &kernel = kernels[index];
-    dealer.run(kernel.tasks, [&](int64_t begin, int64_t end) {
-      kernel.function(buffers.data(), begin, end);
-    });
-  }
-
-  std::unique_ptr<LibraryCall> makeCall(const fb::MatmulT &matmul) override {
-    return oneDnn.makeCall(matmul);
-  }
-
-  std::unique_ptr<LibraryCall> makeCall(const fb::ConvT &conv) override {
-    return oneDnn.makeCall(conv);
-  }
-
-  void runStep(const StepKey &, const std::function<void()> &body) override {
-    body();
-  }
-
   double time(const std::function<void()> &work) override {
     auto begin = std::chrono::steady_clock::now();
     work();
@@ -76,23 +92,13 @@ public:
   void synchronize() override {}
 
 private:
-  using KernelFunction = void(void **buffers, int64_t begin, int64_t end);
-  struct Kernel {
-    KernelFunction *function;
-    int64_t tasks;
-  };
-
   int64_t threads;
   TaskDealer dealer;
-  std::vector<Kernel> kernels;
-  OneDnn oneDnn;
 };
 } // namespace
 
-std::unique_ptr<Device> makeCpuDevice(const fb::BundleT &bundle,
-                                      const HostCode &hostCode,
-                                      int64_t threads) {
-  return std::make_unique<CpuDevice>(bundle, hostCode, threads);
+std::unique_ptr<Device> makeCpuDevice(int64_t threads) {
+  return std::make_unique<CpuDevice>(threads);
 }
 
 } // namespace suffuse::runtime

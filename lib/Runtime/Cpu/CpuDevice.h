@@ -4,14 +4,11 @@
 #define SUFFUSE_LIB_RUNTIME_CPU_CPUDEVICE_H
 
 #include "lib/Runtime/Device.h"
-#include "lib/Runtime/HostCode.h"
 
 namespace suffuse::runtime {
 
 /// A device of `threads` threads, of which the calling thread is the first.
-std::unique_ptr<Device> makeCpuDevice(const fb::BundleT &bundle,
-                                      const HostCode &hostCode,
-                                      int64_t threads);
+std::unique_ptr<Device> makeCpuDevice(int64_t threads);
 
 } // namespace suffuse::runtime
 

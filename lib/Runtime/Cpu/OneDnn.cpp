@@ -2,8 +2,8 @@
 
 #include "lib/Runtime/Cpu/OneDnn.h"
 
+#include "lib/Runtime/HostMemory.h"
 #include "lib/Support/Fail.h"
-#include "lib/Runtime/Cpu/HostMemory.h"
 
 #include <oneapi/dnnl/dnnl.hpp>
 #include <oneapi/dnnl/dnnl_debug.h>
@@ -96,26 +96,26 @@ public:
     packedWeights->reserve(packed.get_size());
   }
 
-  void pack(const void *weights) override {
+  void pack(Addresses inputs) override {
     if (!packedWeights)
       return;
     translateErrors([&] {
-      plainWeights.set_data_handle(const_cast<void *>(weights));
+      plainWeights.set_data_handle(inputs[1]);
       bind(DNNL_ARG_WEIGHTS, packedWeights->get());
       reorder.execute(shared.stream, plainWeights, arguments[DNNL_ARG_WEIGHTS]);
       shared.stream.wait();
     });
   }
 
-  void run(const Operands &operands) override {
+  void run(Addresses inputs, Addresses outputs) override {
     if (!isPrepared)
-      pack(operands.weights);
+      pack(inputs);
     translateErrors([&] {
-      bind(DNNL_ARG_SRC, operands.input);
-      bind(DNNL_ARG_WEIGHTS,
-           packedWeights ? packedWeights->get() : operands.weights);
-      bind(DNNL_ARG_BIAS, operands.bias);
-      bind(DNNL_ARG_DST, operands.result);
+      bind(DNNL_ARG_SRC, inputs[0]);
+      bind(DNNL_ARG_WEIGHTS, packedWeights ? packedWeights->get() : inputs[1]);
+      if (inputs.size() > 2)
+        bind(DNNL_ARG_BIAS, inputs[2]);
+      bind(DNNL_ARG_DST, outputs[0]);
       bind(DNNL_ARG_SCRATCHPAD, shared.scratchpad.get());
       primitive.execute(shared.stream, arguments);
       shared.stream.wait();
@@ -175,22 +175,22 @@ static Description describeChannelsLast(const fb::BufferT &buffer) {
   return {buffer.shape, f32, tags[buffer.shape.size() - 3]};
 }
 
-std::unique_ptr<LibraryCall> OneDnn::makeCall(const fb::MatmulT &matmul) {
+std::unique_ptr<LibraryCall> OneDnn::makeCall(const Matmul &matmul) {
   return translateErrors([&] {
     Description rhs = describeMatrices(*matmul.rhs);
     // Packing pays only if it is done once.
-    Description wanted = matmul.rhs_is_prepared
+    Description wanted = matmul.isRhsPrepared
                              ? Description(matmul.rhs->shape, f32, Tag::any)
                              : rhs;
     auto choice =
         choose<dnnl::matmul>(shared->engine, describeMatrices(*matmul.lhs),
                              wanted, describeMatrices(*matmul.result));
     return std::make_unique<PrimitiveCall>(*shared, choice, *matmul.rhs, rhs,
-                                           matmul.rhs_is_prepared);
+                                           matmul.isRhsPrepared);
   });
 }
 
-std::unique_ptr<LibraryCall> OneDnn::makeCall(const fb::ConvT &conv) {
+std::unique_ptr<LibraryCall> OneDnn::makeCall(const Conv &conv) {
   return translateErrors([&] {
     // oneDNN gives groups a dimension of their own, and counts dilation from 0.
     std::vector<int64_t> filter = conv.filter->shape, gaps = conv.dilations;
@@ -206,13 +206,13 @@ std::unique_ptr<LibraryCall> OneDnn::makeCall(const fb::ConvT &conv) {
         dnnl::algorithm::convolution_direct, describeChannelsLast(*conv.input),
         Description(filter, f32, Tag::any),
         conv.bias ? Description(conv.bias->shape, f32, Tag::a) : Description(),
-        describeChannelsLast(*conv.result), conv.strides, gaps, conv.pad_low,
-        conv.pad_high);
+        describeChannelsLast(*conv.result), conv.strides, gaps, conv.padLow,
+        conv.padHigh);
 
     return std::make_unique<PrimitiveCall>(
         *shared, choice, *conv.filter,
         Description(filter, f32, getRowMajorStrides(filter)),
-        conv.filter_is_prepared);
+        conv.isFilterPrepared);
   });
 }
 

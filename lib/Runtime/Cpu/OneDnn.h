@@ -3,6 +3,7 @@
 #ifndef SUFFUSE_LIB_RUNTIME_CPU_ONEDNN_H
 #define SUFFUSE_LIB_RUNTIME_CPU_ONEDNN_H
 
+#include "lib/Bundle/LibraryCalls.h"
 #include "lib/Runtime/Device.h"
 
 namespace suffuse::runtime {
@@ -14,8 +15,8 @@ public:
   OneDnn();
   ~OneDnn();
 
-  std::unique_ptr<LibraryCall> makeCall(const fb::MatmulT &matmul);
-  std::unique_ptr<LibraryCall> makeCall(const fb::ConvT &conv);
+  std::unique_ptr<LibraryCall> makeCall(const Matmul &matmul);
+  std::unique_ptr<LibraryCall> makeCall(const Conv &conv);
 
 private:
   struct Shared;

@@ -1,10 +1,10 @@
-//===- BorrowedGpuMemory.cpp - The caller's GPU tensors, during one call --===//
+//===- BorrowedGpuMemory.cpp - The caller's tensors on GPUs ---------------===//
 
 #include "lib/Runtime/Cuda/BorrowedGpuMemory.h"
 
-#include "lib/Support/Fail.h"
 #include "lib/Runtime/Cuda/CudaDevice.h"
 #include "lib/Runtime/IgnoreFailure.h"
+#include "lib/Support/Fail.h"
 
 namespace suffuse::runtime {
 
@@ -67,14 +67,18 @@ private:
 
 class BorrowedGpuMemory final : public BorrowedMemory {
 public:
-  BorrowedGpuMemory(std::span<const InputTensor> tensors, AddressBook &addresses)
-      : addresses(addresses) {
+  BorrowedGpuMemory(std::span<const InputTensor> tensors,
+                    AddressBook &addresses)
+      : addresses(addresses), tensors(tensors.begin(), tensors.end()) {
     for (const InputTensor &tensor : tensors)
-      if (tensor.gpu)
-        marks.try_emplace(*tensor.gpu, *tensor.gpu);
-    addresses.setBorrowed(tensors);
+      marks.try_emplace(*tensor.gpu, *tensor.gpu);
+    for (const InputTensor &tensor : tensors)
+      addresses.add(tensor.bytes, tensor.gpu->device);
   }
-  ~BorrowedGpuMemory() override { addresses.setBorrowed({}); }
+  ~BorrowedGpuMemory() override {
+    for (const InputTensor &tensor : tensors)
+      addresses.remove(tensor.bytes);
+  }
 
   void await(Device &device) const override {
     const Gpu &gpu = static_cast<CudaDevice &>(device).getGpu();
@@ -86,12 +90,13 @@ public:
 
 private:
   AddressBook &addresses;
+  std::vector<InputTensor> tensors;
   std::map<GpuPlace, StreamMark> marks;
 };
 } // namespace
 
-std::unique_ptr<BorrowedMemory> borrowGpuTensors(std::span<const InputTensor> tensors,
-                                       AddressBook &addresses) {
+std::unique_ptr<BorrowedMemory>
+borrowGpuTensors(std::span<const InputTensor> tensors, AddressBook &addresses) {
   return std::make_unique<BorrowedGpuMemory>(tensors, addresses);
 }
 

@@ -36,7 +36,7 @@ static cudaDataType getDataType(fb::DType dtype) {
 
 class CublasLt::MatmulCall final : public LibraryCall {
 public:
-  MatmulCall(const CublasLt &library, const fb::MatmulT &matmul)
+  MatmulCall(const CublasLt &library, const Matmul &matmul)
       : library(library), api(library.api), gpu(library.gpu),
         subject(fmt::format("{} [{}] x [{}]", getName(matmul.lhs->dtype),
                             fmt::join(matmul.lhs->shape, ", "),
@@ -63,15 +63,15 @@ public:
     library.scratch.reserve(choice.workspaceSize);
   }
 
-  void run(const Operands &operands) override {
-    if (operands.bias)
-      setBias(reinterpret_cast<uintptr_t>(operands.bias));
+  void run(Addresses inputs, Addresses outputs) override {
+    if (inputs.size() > 2)
+      setBias(reinterpret_cast<uintptr_t>(inputs[2]));
     const float one = 1, zero = 0;
     gpu.callFor(subject, api.cublasLtMatmul, library.handle.get(),
-                operation.get(), &one, operands.weights, rhs.get(),
-                operands.input, lhs.get(), &zero, operands.result, result.get(),
-                operands.result, result.get(), &choice.algo,
-                library.scratch.get(), choice.workspaceSize, gpu.getStream());
+                operation.get(), &one, inputs[1], rhs.get(), inputs[0],
+                lhs.get(), &zero, outputs[0], result.get(), outputs[0],
+                result.get(), &choice.algo, library.scratch.get(),
+                choice.workspaceSize, gpu.getStream());
   }
 
 private:
@@ -105,7 +105,7 @@ private:
     return layout;
   }
 
-  void chooseAlgorithm(const fb::MatmulT &matmul) {
+  void chooseAlgorithm(const Matmul &matmul) {
     Owned<cublasLtMatmulPreference_t> preference =
         gpu.create(api.cublasLtMatmulPreferenceCreate,
                    api.cublasLtMatmulPreferenceDestroy);
@@ -147,8 +147,7 @@ CublasLt::CublasLt(const Gpu &gpu, Scratch &scratch)
     : gpu(gpu), scratch(scratch),
       handle(gpu.create(api.cublasLtCreate, api.cublasLtDestroy)) {}
 
-std::unique_ptr<LibraryCall>
-CublasLt::makeCall(const fb::MatmulT &matmul) const {
+std::unique_ptr<LibraryCall> CublasLt::makeCall(const Matmul &matmul) const {
   return std::make_unique<MatmulCall>(*this, matmul);
 }
 

@@ -3,6 +3,7 @@
 #ifndef SUFFUSE_LIB_RUNTIME_CUDA_CUBLASLT_H
 #define SUFFUSE_LIB_RUNTIME_CUDA_CUBLASLT_H
 
+#include "lib/Bundle/LibraryCalls.h"
 #include "lib/Runtime/Cuda/Scratch.h"
 
 namespace suffuse::runtime {
@@ -12,7 +13,7 @@ class CublasLt {
 public:
   CublasLt(const Gpu &gpu, Scratch &scratch);
 
-  std::unique_ptr<LibraryCall> makeCall(const fb::MatmulT &matmul) const;
+  std::unique_ptr<LibraryCall> makeCall(const Matmul &matmul) const;
 
 private:
   class MatmulCall;

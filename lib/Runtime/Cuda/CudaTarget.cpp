@@ -1,14 +1,15 @@
 //===- CudaTarget.cpp - Puts ranks on GPUs and picks their transport ------===//
 
 #include "lib/Runtime/Cuda/CudaTarget.h"
+#include "lib/Runtime/Cpu/Team.h"
 
-#include "lib/Support/Fail.h"
-#include "lib/Runtime/Job/ProcessNetwork.h"
-#include "lib/Runtime/Cuda/NcclNetwork.h"
 #include "lib/Runtime/Comm/ThreadNetwork.h"
-#include "lib/Runtime/Cuda/CudaDevice.h"
 #include "lib/Runtime/Cuda/BorrowedGpuMemory.h"
+#include "lib/Runtime/Cuda/CudaDevice.h"
+#include "lib/Runtime/Cuda/NcclNetwork.h"
 #include "lib/Runtime/Job/ProcessGroup.h"
+#include "lib/Runtime/Job/ProcessNetwork.h"
+#include "lib/Support/Fail.h"
 
 namespace suffuse::runtime {
 
@@ -61,41 +62,63 @@ static bool hasRepeats(const auto &list) {
   return std::set(list.begin(), list.end()).size() < list.size();
 }
 
-Target openCudaTarget(const fb::BundleT &bundle, std::span<const int64_t> gpus,
-                      ProcessGroup *job, bool maySpin) {
-  int count = countGpus();
-  std::vector<int> ordinals = assignGpus(std::ssize(bundle.ranks), gpus, count);
-  // NCCL refuses two ranks on one GPU.
-  bool isShared = hasRepeats(ordinals);
-  if (job) {
-    int ordinal = ordinals[job->getRank()] = ordinals[job->getLocalRank()];
+namespace {
+class CudaTarget final : public Target {
+public:
+  CudaTarget(const RankShare &ranks, std::span<const int64_t> gpus)
+      : group(ranks.group), maySpin(ranks.coreSharers <= countUsableCores()),
+        gpuCount(countGpus()),
+        ordinals(assignGpus(ranks.total, gpus, gpuCount)),
+        isShared(hasRepeats(ordinals)) {
+    if (!group)
+      return;
+    int ordinal = ordinals[group->getRank()] = ordinals[group->getLocalRank()];
     isShared = hasRepeats(
-        job->await({.purpose = "choose a GPU",
-                   .note = job->getHost() + ' ' + identifyGpu(ordinal),
-                   .sharesNotes = true}));
+        group->await({.purpose = "choose a GPU",
+                      .note = group->getHost() + ' ' + identifyGpu(ordinal),
+                      .sharesNotes = true}));
   }
-  Target target;
-  auto addresses = std::make_shared<AddressBook>();
-  target.makeDevice = [&bundle, ordinals, isShared, addresses](int64_t rank) {
-    return std::make_unique<CudaDevice>(bundle, rank, ordinals[rank],
-                                        *addresses, /*mayCapture=*/!isShared);
-  };
-  target.borrow = [addresses, count](std::span<const InputTensor> tensors) {
+
+  std::unique_ptr<Device> makeDevice(int64_t rank) override {
+    return std::make_unique<CudaDevice>(rank, ordinals[rank], addresses,
+                                        /*mayCapture=*/!isShared);
+  }
+
+  std::unique_ptr<Network> makeNetwork(const fb::BundleT &bundle) override {
+    if (group && isShared)
+      return makeProcessNetwork(bundle, *group, /*isHostMemory=*/false,
+                                maySpin);
+    if (group)
+      return makeNcclJobNetwork(bundle, *group, maySpin);
+    if (isShared)
+      return std::make_unique<ThreadNetwork>(bundle, maySpin);
+    return makeNcclThreadNetwork(bundle, maySpin);
+  }
+
+  bool takesGpuTensors() const override { return true; }
+
+  std::unique_ptr<BorrowedMemory>
+  borrow(std::span<const InputTensor> tensors) override {
     for (const InputTensor &tensor : tensors)
-      if (tensor.gpu)
-        checkGpu(tensor.gpu->device, count);
-    return borrowGpuTensors(tensors, *addresses);
-  };
-  if (job && isShared)
-    target.network =
-        makeProcessNetwork(bundle, *job, /*isHostMemory=*/false, maySpin);
-  else if (job)
-    target.network = makeNcclJobNetwork(bundle, *job, maySpin);
-  else if (isShared)
-    target.network = std::make_unique<ThreadNetwork>(bundle, maySpin);
-  else
-    target.network = makeNcclThreadNetwork(bundle, maySpin);
-  return target;
+      checkGpu(tensor.gpu->device, gpuCount);
+    return borrowGpuTensors(tensors, addresses);
+  }
+
+private:
+  ProcessGroup *group;
+  bool maySpin;
+  int gpuCount;
+  /// By rank.
+  std::vector<int> ordinals;
+  /// Whether two ranks have one GPU, which NCCL refuses.
+  bool isShared;
+  AddressBook addresses;
+};
+} // namespace
+
+std::unique_ptr<Target> openCudaTarget(const RankShare &ranks,
+                                       std::span<const int64_t> gpus) {
+  return std::make_unique<CudaTarget>(ranks, gpus);
 }
 
 } // namespace suffuse::runtime

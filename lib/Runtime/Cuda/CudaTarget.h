@@ -7,13 +7,10 @@
 
 namespace suffuse::runtime {
 
-class ProcessGroup;
-
 /// The r-th rank of a host uses `gpus[r mod size]`. An empty list stands for
-/// all GPUs. `job` is null for ranks in threads. `maySpin` says that every
-/// rank's thread has a core to itself.
-Target openCudaTarget(const fb::BundleT &bundle, std::span<const int64_t> gpus,
-                      ProcessGroup *job, bool maySpin);
+/// all GPUs.
+std::unique_ptr<Target> openCudaTarget(const RankShare &ranks,
+                                       std::span<const int64_t> gpus);
 
 } // namespace suffuse::runtime
 

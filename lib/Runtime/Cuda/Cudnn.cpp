@@ -33,6 +33,13 @@ static std::vector<int> getChannelsLastStrides(const std::vector<int> &sizes) {
   return strides;
 }
 
+/// Fills `result` from a vector with an element for each channel.
+static StridedCopy spreadAlongChannels(const fb::BufferT &result) {
+  std::vector<int64_t> strides(result.shape.size());
+  strides[1] = 1;
+  return {result.shape, strides, result.strides, getElementSize(result.dtype)};
+}
+
 namespace {
 /// Where a misaligned operand has its aligned copy, in the scratch memory.
 struct Staging {
@@ -43,7 +50,7 @@ struct Staging {
 
 class Cudnn::ConvCall final : public LibraryCall {
 public:
-  ConvCall(const Cudnn &library, const fb::ConvT &conv)
+  ConvCall(const Cudnn &library, const Conv &conv)
       : library(library), api(library.api), gpu(library.gpu),
         subject(fmt::format("{} [{}] with a filter of [{}]",
                             getName(conv.input->dtype),
@@ -70,7 +77,7 @@ public:
       biasSpread = spreadAlongChannels(*conv.result);
   }
 
-  void run(const Operands &operands) override {
+  void run(Addresses inputs, Addresses outputs) override {
     std::byte *scratch = library.scratch.get();
     auto fetch = [&](const void *operand,
                      const std::optional<Staging> &staging) -> const void * {
@@ -79,19 +86,19 @@ public:
       copy(scratch + staging->offset, operand, staging->copy);
       return scratch + staging->offset;
     };
-    const void *x = fetch(operands.input, inputStaging);
-    const void *w = fetch(operands.weights, filterStaging);
-    void *y = resultStaging ? scratch + resultStaging->offset : operands.result;
+    const void *x = fetch(inputs[0], inputStaging);
+    const void *w = fetch(inputs[1], filterStaging);
+    void *y = resultStaging ? scratch + resultStaging->offset : outputs[0];
     // Summing onto the bias rounds once. Adding it afterwards would round
     // twice.
     if (biasSpread)
-      copy(y, operands.bias, *biasSpread);
+      copy(y, inputs[2], *biasSpread);
     const float alpha = 1, beta = biasSpread ? 1 : 0;
     gpu.callFor(subject, api.cudnnConvolutionForward, library.handle.get(),
                 &alpha, input.get(), x, filter.get(), w, window.get(),
                 algorithm, scratch, workspaceBytes, &beta, result.get(), y);
     if (resultStaging)
-      copy(operands.result, y, resultStaging->copy);
+      copy(outputs[0], y, resultStaging->copy);
   }
 
 private:
@@ -145,9 +152,8 @@ private:
     return made;
   }
 
-  Owned<cudnnConvolutionDescriptor_t>
-  describeWindow(const fb::ConvT &conv) const {
-    std::vector<int> padding = toCudnn(conv.pad_low, 0);
+  Owned<cudnnConvolutionDescriptor_t> describeWindow(const Conv &conv) const {
+    std::vector<int> padding = toCudnn(conv.padLow, 0);
     auto made = gpu.create(api.cudnnCreateConvolutionDescriptor,
                            api.cudnnDestroyConvolutionDescriptor);
     gpu.callFor(subject, api.cudnnSetConvolutionNdDescriptor, made.get(),
@@ -216,7 +222,7 @@ Cudnn::Cudnn(const Gpu &gpu, const CopyKernel &copyKernel, Scratch &scratch)
   gpu.call(api.cudnnSetStream, handle.get(), gpu.getStream());
 }
 
-std::unique_ptr<LibraryCall> Cudnn::makeCall(const fb::ConvT &conv) const {
+std::unique_ptr<LibraryCall> Cudnn::makeCall(const Conv &conv) const {
   return std::make_unique<ConvCall>(*this, conv);
 }
 

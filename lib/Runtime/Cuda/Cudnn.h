@@ -3,6 +3,7 @@
 #ifndef SUFFUSE_LIB_RUNTIME_CUDA_CUDNN_H
 #define SUFFUSE_LIB_RUNTIME_CUDA_CUDNN_H
 
+#include "lib/Bundle/LibraryCalls.h"
 #include "lib/Runtime/Cuda/CopyKernel.h"
 #include "lib/Runtime/Cuda/Scratch.h"
 
@@ -13,7 +14,7 @@ class Cudnn {
 public:
   Cudnn(const Gpu &gpu, const CopyKernel &copyKernel, Scratch &scratch);
 
-  std::unique_ptr<LibraryCall> makeCall(const fb::ConvT &conv) const;
+  std::unique_ptr<LibraryCall> makeCall(const Conv &conv) const;
 
 private:
   class ConvCall;

@@ -1,6 +1,7 @@
 //===- Gpu.cpp - One rank's context and streams, and checked calls --------===//
 
 #include "lib/Runtime/Cuda/Gpu.h"
+#include "lib/Runtime/Polling.h"
 
 #include "lib/Support/Fail.h"
 
@@ -9,35 +10,30 @@
 
 namespace suffuse::runtime {
 
-/// A wait spins for this long, and then sleeps between polls.
-constexpr std::chrono::microseconds spinTime{200}, pollPeriod{50};
+constexpr Pace eventPace{Seconds(200e-6), Seconds(50e-6)};
 
-void AddressBook::add(const std::byte *start, int64_t bytes, int ordinal) {
+void AddressBook::add(std::span<const std::byte> range, int ordinal) {
   std::scoped_lock lock(mutex);
-  entries[start] = {start + bytes, ordinal};
+  entries.emplace(toDevicePointer(range.data()), Entry{range.size(), ordinal});
+  longest = std::max(longest, range.size());
 }
 
-void AddressBook::remove(const std::byte *start) {
+void AddressBook::remove(std::span<const std::byte> range) {
   std::scoped_lock lock(mutex);
-  entries.erase(start);
-}
-
-void AddressBook::setBorrowed(std::span<const InputTensor> tensors) {
-  std::scoped_lock lock(mutex);
-  borrowed = tensors;
+  auto [first, end] = entries.equal_range(toDevicePointer(range.data()));
+  entries.erase(std::find_if(first, end, [&](const auto &entry) {
+    return entry.second.bytes == range.size();
+  }));
 }
 
 std::optional<int> AddressBook::findOrdinal(const std::byte *address) const {
   std::scoped_lock lock(mutex);
-  for (const auto &[bytes, gpu, holding] : borrowed)
-    if (gpu &&
-        toDevicePointer(address) - toDevicePointer(bytes.data()) < bytes.size())
-      return gpu->device;
-  auto next = entries.upper_bound(address);
-  if (next == entries.begin() ||
-      !std::less()(address, std::prev(next)->second.end))
-    return std::nullopt;
-  return std::prev(next)->second.ordinal;
+  CUdeviceptr wanted = toDevicePointer(address);
+  for (auto entry = std::reverse_iterator(entries.upper_bound(wanted));
+       entry != entries.rend() && wanted - entry->first < longest; ++entry)
+    if (wanted - entry->first < entry->second.bytes)
+      return entry->second.ordinal;
+  return std::nullopt;
 }
 
 Gpu::Gpu(int64_t rank, int ordinal, AddressBook &addresses)
@@ -91,11 +87,11 @@ Allocation Gpu::allocate(int64_t bytes) const {
     failCall(driver.cuMemAlloc.name, describeSubject(bytes), problem);
   }
   Allocation allocation(std::bit_cast<std::byte *>(pointer),
-                        [this](std::byte *start) {
-                          addresses.remove(start);
+                        [this, bytes](std::byte *start) {
+                          addresses.remove(std::span(start, bytes));
                           driver.cuMemFree.address(toDevicePointer(start));
                         });
-  addresses.add(allocation.get(), bytes, ordinal);
+  addresses.add(std::span(allocation.get(), bytes), ordinal);
   return allocation;
 }
 
@@ -119,19 +115,19 @@ Owned<CUmodule> Gpu::loadModule(const void *image) const {
 }
 
 void Gpu::waitFor(CUevent event) const {
-  auto begin = std::chrono::steady_clock::now();
-  while (CUresult status = driver.cuEventQuery.address(event)) {
+  Clock::time_point begin = Clock::now();
+  auto isDone = [&] {
+    CUresult status = driver.cuEventQuery.address(event);
+    if (status == CUDA_SUCCESS)
+      return true;
     if (status != CUDA_ERROR_NOT_READY)
       failCall(driver.cuEventQuery.name, "earlier work",
                describeStatus(status));
-    auto waited = std::chrono::steady_clock::now() - begin;
     if (watchdog)
-      watchdog(waited);
-    if (waited < spinTime)
-      std::this_thread::yield();
-    else
-      std::this_thread::sleep_for(pollPeriod);
-  }
+      watchdog(Clock::now() - begin);
+    return false;
+  };
+  pollUntil(isDone, {}, eventPace);
 }
 
 void Gpu::finishStream() const {

@@ -25,36 +25,37 @@ inline CUdeviceptr toDevicePointer(const void *address) {
 /// LLVM may widen a load to the aligned 16 bytes that hold it.
 constexpr int64_t widestLoadBytes = 16;
 
-/// Which GPU holds each allocation of a program, and each tensor of the call
-/// under way. All its ranks share one.
+/// Which GPU holds each allocation of a session, and each tensor that it has
+/// borrowed. All its ranks share one.
 class AddressBook {
 public:
-  void add(const std::byte *start, int64_t bytes, int ordinal);
-  void remove(const std::byte *start);
-  /// Replaces the caller's tensors, which are all on GPUs and may overlap.
-  void setBorrowed(std::span<const InputTensor> tensors);
+  /// Ranges may overlap. Each is removed as it was added.
+  void add(std::span<const std::byte> range, int ordinal);
+  void remove(std::span<const std::byte> range);
   /// Nothing for host memory.
   std::optional<int> findOrdinal(const std::byte *address) const;
 
 private:
   struct Entry {
-    const std::byte *end;
+    size_t bytes;
     int ordinal;
   };
 
   mutable std::mutex mutex;
-  std::map<const std::byte *, Entry> entries;
-  std::span<const InputTensor> borrowed;
+  /// By where they start.
+  std::multimap<CUdeviceptr, Entry> entries;
+  size_t longest = 0;
 };
 
 /// Keeps a GPU's primary context current on the thread that makes it.
 class Gpu {
 public:
   /// Is told how long a wait has lasted, and may end it by throwing.
-  using Watchdog = std::function<void(std::chrono::duration<double>)>;
+  using Watchdog = std::function<void(Seconds)>;
 
   Gpu(int64_t rank, int ordinal, AddressBook &addresses);
 
+  int64_t getRank() const { return rank; }
   int getOrdinal() const { return ordinal; }
   /// The compute capability, as 90 for 9.0.
   int getArchitecture() const;

@@ -2,8 +2,6 @@
 
 #include "lib/Runtime/Cuda/NcclCommunicator.h"
 
-#include "lib/Support/Fail.h"
-#include "lib/Runtime/IgnoreFailure.h"
 #include "lib/Runtime/Instructions.h"
 
 #include <utility>
@@ -33,8 +31,10 @@ bool hasTraffic(const fb::BundleT &bundle) {
 }
 
 NcclCommunicator::NcclCommunicator(const fb::BundleT &bundle, int64_t rank,
-                                   CudaDevice &device)
-    : bundle(bundle), rank(rank), device(device), gpu(device.getGpu()),
+                                   Device &anyDevice, Executable &executable)
+    : bundle(bundle), device(static_cast<CudaDevice &>(anyDevice)),
+      gpu(device.getGpu()),
+      graphs(static_cast<CudaExecutable &>(executable).getGraphs()),
       routes(findRoutes(bundle, rank)), peerExchanges(routes.size()) {
   for (size_t i = 0; i < routes.size(); ++i) {
     for (const Route::Leg &leg : routes[i].outgoing)
@@ -57,26 +57,25 @@ NcclCommunicator::NcclCommunicator(const fb::BundleT &bundle, int64_t rank,
                                       .stagingBytes);
                             });
   staging.allocate(gpu);
+  getConnection().graphs.insert(&graphs);
 }
 
-NcclCommunicator::~NcclCommunicator() {
-  ignoreFailure([&] { NcclCommunicator::abandon(); });
-}
+NcclCommunicator::~NcclCommunicator() { getConnection().graphs.erase(&graphs); }
 
-void NcclCommunicator::adopt(ncclComm_t communicator) {
-  handle = communicator;
-  gpu.setWatchdog([this](auto waited) { watch(waited); });
+void NcclCommunicator::setLimit(const WaitLimit &newLimit) {
+  limit = getConnection().limit = newLimit;
 }
 
 void NcclCommunicator::start(int64_t exchange, const Endpoints &ends) {
   if (!peerExchanges[exchange].peers.empty())
-    device.getGraphs().submit(
-        [&] { enqueue(exchange, ends); },
-        {[this, exchange] { awaitPeers(exchange, peerExchanges[exchange].peers); },
-         [this, exchange] {
-           awaitPeers(exchange, peerExchanges[exchange].peers);
-           bytesSent += routes[exchange].bytesSent;
-         }});
+    graphs.submit([&] { enqueue(exchange, ends); },
+                  {[this, exchange] {
+                     awaitPeers(exchange, peerExchanges[exchange].peers);
+                   },
+                   [this, exchange] {
+                     awaitPeers(exchange, peerExchanges[exchange].peers);
+                     bytesSent += routes[exchange].bytesSent;
+                   }});
   copyOwnPieces(device, routes[exchange], ends);
 }
 
@@ -91,24 +90,13 @@ int64_t NcclCommunicator::takeBytesSent() {
   return std::exchange(bytesSent, 0);
 }
 
-void NcclCommunicator::abandon() {
-  bytesSent = 0;
-  gpu.setWatchdog({});
-  // NCCL keeps a communicator until every graph that uses it is gone.
-  device.getGraphs().clear();
-  if (!handle)
-    return;
-  NcclApi::get().ncclCommAbort.address(std::exchange(handle, nullptr));
-  // The last rank to abort cleans up on the GPUs of all.
-  gpu.makeCurrent();
-}
-
 void NcclCommunicator::post(const auto &function, const Message &message,
                             std::byte *tensor) const {
-  gpu.callFor(
-      fmt::format("{} bytes with rank {}", message.bytes, message.peer),
-      function, (message.isStaged ? staging.get() : tensor) + message.offset,
-      message.bytes, ncclUint8, message.peer, handle, gpu.getSideStream());
+  gpu.callFor(fmt::format("{} bytes with rank {}", message.bytes, message.peer),
+              function,
+              (message.isStaged ? staging.get() : tensor) + message.offset,
+              message.bytes, ncclUint8, message.peer, getConnection().get(),
+              gpu.getSideStream());
 }
 
 void NcclCommunicator::greetPeers() const {
@@ -125,8 +113,8 @@ void NcclCommunicator::enqueue(int64_t index, const Endpoints &ends) {
   for (const StridedCopy &packing : plan.packings)
     device.getCopyKernel().run(staging.get(), ends.source, packing, stream);
   std::string subject = fmt::format("{} #{}, which sends {} bytes,",
-                                    bundle.exchanges[index]->kind, index,
-                                    routes[index].bytesSent);
+                                    getName(bundle.exchanges[index]->kind),
+                                    index, routes[index].bytesSent);
   runAsGroup(gpu, subject, [&] {
     for (const Message &message : plan.sends)
       post(NcclApi::get().ncclSend, message,
@@ -136,22 +124,8 @@ void NcclCommunicator::enqueue(int64_t index, const Endpoints &ends) {
   });
   for (const StridedCopy &unpacking : plan.unpackings)
     device.getCopyKernel().run(ends.target, staging.get(), unpacking, stream);
-  gpu.call(gpu.driver.cuEventRecord, peerExchanges[index].arrival.get(), stream);
-}
-
-/// Ends a wait for the GPU that a peer's GPU may never end.
-void NcclCommunicator::watch(std::chrono::duration<double> waited) const {
-  if (limit.stop.stop_requested())
-    fail("rank {} was stopped", rank);
-  const auto &getError = NcclApi::get().ncclCommGetAsyncError;
-  ncclResult_t error = ncclSuccess;
-  gpu.call(getError, handle, &error);
-  if (error != ncclSuccess)
-    gpu.failCall("an exchange through NCCL", "", describeStatus(error));
-  if (waited > limit.timeout)
-    fail("rank {} waited {:g} s for GPU {}, which is still computing or "
-         "waits for another in an exchange",
-         rank, limit.timeout.count(), gpu.getOrdinal());
+  gpu.call(gpu.driver.cuEventRecord, peerExchanges[index].arrival.get(),
+           stream);
 }
 
 } // namespace suffuse::runtime

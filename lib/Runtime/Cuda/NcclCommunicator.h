@@ -15,7 +15,7 @@
 #define SUFFUSE_LIB_RUNTIME_CUDA_NCCLCOMMUNICATOR_H
 
 #include "lib/Runtime/Comm/Messages.h"
-#include "lib/Runtime/Cuda/CudaDevice.h"
+#include "lib/Runtime/Cuda/CudaExecutable.h"
 
 namespace suffuse::runtime {
 
@@ -30,17 +30,18 @@ bool hasTraffic(const fb::BundleT &bundle);
 /// How peers meet depends on whether they are threads or processes.
 class NcclCommunicator : public Communicator {
 public:
-  NcclCommunicator(const fb::BundleT &bundle, int64_t rank, CudaDevice &device);
+  NcclCommunicator(const fb::BundleT &bundle, int64_t rank, Device &anyDevice,
+                   Executable &executable);
   ~NcclCommunicator() override;
 
+  void setLimit(const WaitLimit &newLimit) override;
   void start(int64_t exchange, const Endpoints &ends) override;
   void wait(int64_t exchange) override;
-  /// Also serves at a normal end, when nothing is left to abort.
-  void abandon() override;
+  void abandon() override { bytesSent = 0; }
   int64_t takeBytesSent() override;
 
   const Gpu &getGpu() const { return gpu; }
-  void adopt(ncclComm_t communicator);
+  NcclConnection &getConnection() const { return device.getNccl(); }
   /// Swaps one meaningless byte with each peer, within a group. NCCL connects
   /// two ranks at their first message, and blocks each until the other comes.
   void greetPeers() const;
@@ -60,18 +61,16 @@ private:
   void enqueue(int64_t index, const Endpoints &ends);
   void post(const auto &function, const Message &message,
             std::byte *tensor) const;
-  void watch(std::chrono::duration<double> waited) const;
 
   const fb::BundleT &bundle;
-  int64_t rank;
   CudaDevice &device;
   Gpu &gpu;
+  StepGraphs &graphs;
   std::vector<Route> routes;
   std::vector<PeerExchange> peerExchanges;
   /// Of all exchanges together.
   std::set<int64_t> receivers, senders;
   Scratch staging;
-  ncclComm_t handle = nullptr;
   int64_t bytesSent = 0;
 };
 

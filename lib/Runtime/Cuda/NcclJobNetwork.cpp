@@ -1,10 +1,10 @@
-//===- NcclJobNetwork.cpp - NCCL between processes, started by MPI --------===//
+//===- NcclJobNetwork.cpp - NCCL between the processes of a job -----------===//
 
 #include "lib/Runtime/Cuda/NcclNetwork.h"
 
-#include "lib/Support/Fail.h"
 #include "lib/Runtime/Cuda/NcclCommunicator.h"
 #include "lib/Runtime/Job/Requests.h"
+#include "lib/Support/Fail.h"
 
 #include <cstring>
 
@@ -13,10 +13,10 @@ namespace suffuse::runtime {
 namespace {
 class JobCommunicator final : public NcclCommunicator {
 public:
-  JobCommunicator(const fb::BundleT &bundle, ProcessGroup &job, CudaDevice &device,
-                  bool maySpin)
-      : NcclCommunicator(bundle, job.getRank(), device), requests(job),
-        maySpin(maySpin) {}
+  JobCommunicator(const fb::BundleT &bundle, ProcessGroup &job, Device &device,
+                  Executable &executable, bool maySpin)
+      : NcclCommunicator(bundle, job.getRank(), device, executable),
+        requests(job), maySpin(maySpin) {}
 
   void abandon() override {
     requests.withdraw();
@@ -43,9 +43,10 @@ public:
   NcclJobNetwork(const fb::BundleT &bundle, ProcessGroup &job, bool maySpin)
       : bundle(bundle), job(job), maySpin(maySpin) {}
 
-  std::unique_ptr<Communicator> connect(int64_t, Device &device) override {
-    auto made = std::make_unique<JobCommunicator>(
-        bundle, job, static_cast<CudaDevice &>(device), maySpin);
+  std::unique_ptr<Communicator> connect(int64_t, Device &device,
+                                        Executable &executable) override {
+    auto made = std::make_unique<JobCommunicator>(bundle, job, device,
+                                                  executable, maySpin);
     communicator = made.get();
     return made;
   }
@@ -53,6 +54,8 @@ public:
   void open() override;
 
 private:
+  void initialise();
+
   const fb::BundleT &bundle;
   ProcessGroup &job;
   bool maySpin;
@@ -69,8 +72,7 @@ static void runWithDeadline(ProcessGroup &job, std::function<void()> call) {
   std::thread(std::move(task)).detach();
   auto isOver = [&] { return becomesReady(result, {}) || job.isAlarmed(); };
   // A rank that has failed may have done its part first.
-  if (pollUntil(isOver, {job.getTimeout()}, /*maySpin=*/false) &&
-      becomesReady(result, answerTime))
+  if (pollUntil(isOver, {job.getTimeout()}) && becomesReady(result, answerTime))
     return result.get();
   std::string problem = fmt::format("rank {} waited {:g} s for NCCL to connect",
                                     job.getRank(), job.getTimeout().count());
@@ -79,9 +81,22 @@ static void runWithDeadline(ProcessGroup &job, std::function<void()> call) {
   throw error;
 }
 
-void NcclJobNetwork::open() {
-  if (!hasTraffic(bundle))
-    return;
+/// Runs `call`, a function of NCCL that waits for the other ranks.
+static void callWithDeadline(ProcessGroup &job, const Gpu &gpu,
+                             const char *name,
+                             std::function<ncclResult_t()> call) {
+  // The thread shares this, in case it outlives everything else.
+  auto problem = std::make_shared<std::string>();
+  runWithDeadline(job, [&gpu, problem, call = std::move(call)] {
+    gpu.makeCurrent();
+    if (ncclResult_t status = call(); status != ncclSuccess)
+      *problem = describeStatus(status);
+  });
+  if (!problem->empty())
+    gpu.failCall(name, "", *problem);
+}
+
+void NcclJobNetwork::initialise() {
   const NcclApi &nccl = NcclApi::get();
   const Gpu &gpu = communicator->getGpu();
   ncclUniqueId id{};
@@ -92,36 +107,29 @@ void NcclJobNetwork::open() {
   }
   job.await(barrier).front().copy(id.internal, sizeof id.internal);
 
-  // The threads share this, in case they outlive everything else.
-  struct Outcome {
-    ncclComm_t handle = nullptr;
-    std::string problem;
-  };
-  auto outcome = std::make_shared<Outcome>();
-  auto note = [outcome](ncclResult_t status) {
-    if (status != ncclSuccess)
-      outcome->problem = describeStatus(status);
-  };
-  auto check = [&](const char *function) {
-    if (!outcome->problem.empty())
-      gpu.failCall(function, "", outcome->problem);
-  };
+  auto handle = std::make_shared<ncclComm_t>();
+  callWithDeadline(
+      job, gpu, nccl.ncclCommInitRank.name,
+      [&nccl, handle, id, size = job.getSize(), rank = job.getRank()] {
+        return nccl.ncclCommInitRank.address(handle.get(), size, id, rank);
+      });
+  communicator->getConnection().adopt(*handle);
+}
 
-  runWithDeadline(job, [=, &nccl, &gpu, &job = job] {
-    gpu.makeCurrent();
-    note(nccl.ncclCommInitRank.address(&outcome->handle, job.getSize(), id,
-                                       job.getRank()));
-  });
-  check(nccl.ncclCommInitRank.name);
-  communicator->adopt(outcome->handle);
+void NcclJobNetwork::open() {
+  if (!hasTraffic(bundle))
+    return;
+  if (!communicator->getConnection().get())
+    initialise();
   job.await({.purpose = "connect through NCCL"});
-  runWithDeadline(job, [=, &nccl, &gpu, communicator = communicator] {
-    gpu.makeCurrent();
-    gpu.call(nccl.ncclGroupStart);
-    communicator->greetPeers();
-    note(nccl.ncclGroupEnd.address());
-  });
-  check(nccl.ncclGroupEnd.name);
+  const NcclApi &nccl = NcclApi::get();
+  const Gpu &gpu = communicator->getGpu();
+  callWithDeadline(job, gpu, nccl.ncclGroupEnd.name,
+                   [&nccl, &gpu, communicator = communicator] {
+                     gpu.call(nccl.ncclGroupStart);
+                     communicator->greetPeers();
+                     return nccl.ncclGroupEnd.address();
+                   });
 }
 
 std::unique_ptr<Network> makeNcclJobNetwork(const fb::BundleT &bundle,

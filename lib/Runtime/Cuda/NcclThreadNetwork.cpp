@@ -2,10 +2,10 @@
 
 #include "lib/Runtime/Cuda/NcclNetwork.h"
 
-#include "lib/Support/Fail.h"
 #include "lib/Runtime/Comm/Doorbell.h"
 #include "lib/Runtime/Cuda/NcclCommunicator.h"
 #include "lib/Runtime/IgnoreFailure.h"
+#include "lib/Support/Fail.h"
 
 #include <fmt/ranges.h>
 
@@ -21,10 +21,10 @@ struct alignas(64) Member {
 
 class ThreadCommunicator final : public NcclCommunicator {
 public:
-  ThreadCommunicator(const fb::BundleT &bundle, int64_t rank,
-                     CudaDevice &device, std::span<Member> members,
+  ThreadCommunicator(const fb::BundleT &bundle, int64_t rank, Device &device,
+                     Executable &executable, std::span<Member> members,
                      bool maySpin)
-      : NcclCommunicator(bundle, rank, device), members(members),
+      : NcclCommunicator(bundle, rank, device, executable), members(members),
         self(members[rank]), maySpin(maySpin) {
     self.communicator = this;
   }
@@ -57,9 +57,10 @@ public:
           std::vector<std::atomic<uint64_t>>(bundle.exchanges.size());
   }
 
-  std::unique_ptr<Communicator> connect(int64_t rank, Device &device) override {
-    return std::make_unique<ThreadCommunicator>(
-        bundle, rank, static_cast<CudaDevice &>(device), members, maySpin);
+  std::unique_ptr<Communicator> connect(int64_t rank, Device &device,
+                                        Executable &executable) override {
+    return std::make_unique<ThreadCommunicator>(bundle, rank, device,
+                                                executable, members, maySpin);
   }
 
   void open() override;
@@ -84,11 +85,13 @@ void NcclThreadNetwork::open() {
   const Gpu &gpu = members.front().communicator->getGpu();
   std::string subject = fmt::format("GPUs {}", fmt::join(ordinals, ", "));
   try {
-    std::vector<ncclComm_t> handles(members.size());
-    gpu.callFor(subject, NcclApi::get().ncclCommInitAll, handles.data(),
-                handles.size(), ordinals.data());
-    for (size_t rank = 0; rank < members.size(); ++rank)
-      members[rank].communicator->adopt(handles[rank]);
+    if (!members.front().communicator->getConnection().get()) {
+      std::vector<ncclComm_t> handles(members.size());
+      gpu.callFor(subject, NcclApi::get().ncclCommInitAll, handles.data(),
+                  handles.size(), ordinals.data());
+      for (size_t rank = 0; rank < members.size(); ++rank)
+        members[rank].communicator->getConnection().adopt(handles[rank]);
+    }
     runAsGroup(gpu, subject, [&] {
       for (const Member &member : members)
         member.communicator->greetPeers();

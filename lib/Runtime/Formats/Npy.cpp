@@ -7,11 +7,11 @@
 
 #include "lib/Runtime/Formats/Npy.h"
 
-#include "lib/Support/Fail.h"
-#include "lib/Support/Files.h"
 #include "lib/Runtime/Formats/Convert.h"
 #include "lib/Runtime/Parts.h"
 #include "lib/Runtime/StridedCopy.h"
+#include "lib/Support/Fail.h"
+#include "lib/Support/Files.h"
 
 #include <fmt/ranges.h>
 

@@ -3,8 +3,8 @@
 #ifndef SUFFUSE_LIB_RUNTIME_FORMATS_TENSOR_H
 #define SUFFUSE_LIB_RUNTIME_FORMATS_TENSOR_H
 
-#include "lib/Support/Files.h"
 #include "lib/Bundle/Schema.h"
+#include "lib/Support/Files.h"
 #include "suffuse/Runtime.h"
 
 #include <fmt/format.h>

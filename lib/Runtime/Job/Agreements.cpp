@@ -17,18 +17,6 @@ std::string hashBytes(std::span<const std::byte> bytes) {
   return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
 }
 
-Agreements listWeightAgreements(const fb::BundleT &bundle, WeightReader &weights) {
-  Agreements agreements;
-  for (size_t i = 0; i < bundle.weights.size(); ++i) {
-    const fb::PortT &port = *bundle.weights[i];
-    size_t bytes =
-        countElements(port.sharding->shape) * getElementSize(port.dtype);
-    agreements.emplace_back(fmt::format("the hash of weight '{}'", port.name),
-                       hashBytes({weights.read(i).get(), bytes}));
-  }
-  return agreements;
-}
-
 std::vector<Piece> findSharedBoxes(const fb::PortT &port, const Mesh &mesh,
                                    int64_t rank) {
   Sharding sharding = fromSchema(*port.sharding);
@@ -58,9 +46,10 @@ std::vector<Piece> findSharedBoxes(const fb::PortT &port, const Mesh &mesh,
   return listPieces(part);
 }
 
-Agreements listInputAgreements(const fb::PortT &port, const InputTensor &input,
-                     const Part &part, std::span<const Piece> sharedBoxes) {
-  std::string name = fmt::format("the hash of input '{}'", port.name);
+Agreements listTensorAgreements(std::string_view role, const fb::PortT &port,
+                                const InputTensor &input, const Part &part,
+                                std::span<const Piece> sharedBoxes) {
+  std::string name = fmt::format("the hash of {} '{}'", role, port.name);
   if (input.holding == Holding::Whole)
     return {{name, hashBytes(input.bytes)}};
   Agreements agreements;
@@ -81,9 +70,9 @@ Agreements listInputAgreements(const fb::PortT &port, const InputTensor &input,
 }
 
 Agreements listCallAgreements(const fb::BundleT &bundle,
-                    std::span<const InputTensor> inputs,
-                    std::span<const OutputTensor> outputs,
-                    const CallOptions &options) {
+                              std::span<const InputTensor> inputs,
+                              std::span<const OutputTensor> outputs,
+                              const CallOptions &options) {
   std::vector<int64_t> steps;
   for (const auto &table : bundle.tables)
     if (table->resizable)
@@ -101,7 +90,7 @@ Agreements listCallAgreements(const fb::BundleT &bundle,
                                   "in parts"};
     for (size_t i = 0; i < ports.size(); ++i)
       agreements.emplace_back(fmt::format("{} '{}'", role, ports[i]->name),
-                         names[static_cast<size_t>(tensors[i].holding)]);
+                              names[static_cast<size_t>(tensors[i].holding)]);
   };
   addHoldings("input", bundle.inputs, inputs);
   addHoldings("output", bundle.outputs, outputs);

@@ -53,14 +53,14 @@ static Outcome decodeOutcome(const std::string &bytes) {
   return {toOptional(fields.at(0)), fields.at(1), fields.at(2)};
 }
 
-BarrierProtocol::BarrierProtocol(MpiComm communicator, const Launch &launch)
-    : launch(launch), mailbox(communicator) {
+BarrierProtocol::BarrierProtocol(Rendezvous &rendezvous, const Launch &launch)
+    : launch(launch), mailbox(rendezvous) {
   if (launch.rank == 0)
     coordinator.emplace(launch.size);
 }
 
 void BarrierProtocol::send(int64_t firstRank, int64_t endRank, Tag tag,
-                    std::string text) {
+                           std::string text) {
   auto shared = std::make_shared<const std::string>(std::move(text));
   for (int64_t rank = firstRank; rank < endRank; ++rank)
     mailbox.send(rank, static_cast<int>(tag), shared);
@@ -79,7 +79,8 @@ std::optional<Outcome> BarrierProtocol::takeOutcome() {
     ownArrival.reset();
     return std::exchange(outcome, std::nullopt);
   }
-  if (!coordinator && !loss && Clock::now() - coordinatorLastHeard > ownArrival->patience)
+  if (!coordinator && !loss &&
+      Clock::now() - coordinatorLastHeard > ownArrival->patience)
     lose(describeSilence({0}, ownArrival->failure));
   if (loss)
     return Outcome{loss, /*isLost=*/true};
@@ -101,7 +102,8 @@ void BarrierProtocol::poll() {
   }
 }
 
-void BarrierProtocol::read(const Mailbox::Letter &letter, Clock::time_point now) {
+void BarrierProtocol::read(const Mailbox::Letter &letter,
+                           Clock::time_point now) {
   coordinatorLastHeard = now;
   switch (static_cast<Tag>(letter.tag)) {
   case Tag::Arrival:

@@ -18,7 +18,7 @@ namespace suffuse::runtime {
 /// For one thread at a time. Nothing here waits.
 class BarrierProtocol {
 public:
-  BarrierProtocol(MpiComm communicator, const Launch &launch);
+  BarrierProtocol(Rendezvous &rendezvous, const Launch &launch);
 
   void arrive(const Arrival &arrival);
   /// Reads and answers letters, and on rank 0 coordinates the barrier.
@@ -26,7 +26,7 @@ public:
   /// The end of the barrier that this process has come to, once.
   std::optional<Outcome> takeOutcome();
 
-  /// The failure of another process, which waits for this one to meet it.
+  /// The failure of another process, which waits for this one at a barrier.
   const std::optional<std::string> &getAlarm() const { return alarm; }
   /// Why there will be no more barriers.
   const std::optional<std::string> &getLoss() const { return loss; }

@@ -119,7 +119,8 @@ std::optional<std::string> Coordinator::findDisagreement() const {
   std::vector<std::string_view> names;
   std::map<std::string_view, Values> valuesOf;
   for (int64_t rank = 0; rank < std::ssize(members); ++rank) {
-    for (const auto &[name, value] : members[rank].arrival->barrier.agreements) {
+    for (const auto &[name, value] :
+         members[rank].arrival->barrier.agreements) {
       auto [entry, isNew] = valuesOf.try_emplace(name);
       if (isNew)
         names.push_back(name);

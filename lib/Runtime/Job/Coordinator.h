@@ -2,8 +2,8 @@
 //
 // A rank that waits in vain often waits for one that is itself waiting. So a
 // failure calls every process to a barrier, and whoever neither comes nor
-// answers is the cause. The coordinator only keeps the books: it has no clock and no
-// transport.
+// answers is the cause. The coordinator only keeps the books: it has no clock
+// and no transport.
 //
 //===----------------------------------------------------------------------===//
 

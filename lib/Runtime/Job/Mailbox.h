@@ -3,10 +3,11 @@
 #ifndef SUFFUSE_LIB_RUNTIME_JOB_MAILBOX_H
 #define SUFFUSE_LIB_RUNTIME_JOB_MAILBOX_H
 
-#include "lib/Runtime/Mpi/MpiApi.h"
+#include "lib/Runtime/Job/Rendezvous.h"
 
 #include <list>
 #include <memory>
+#include <string>
 #include <vector>
 
 namespace suffuse::runtime {
@@ -19,28 +20,27 @@ public:
     std::string text;
   };
 
-  explicit Mailbox(MpiComm communicator) : communicator(communicator) {}
+  explicit Mailbox(Rendezvous &rendezvous) : rendezvous(rendezvous) {}
 
   /// The text is shared, since one often goes to every process.
   void send(int peer, int tag, std::shared_ptr<const std::string> text);
-  /// The letters that have arrived. Asking also lets MPI move all other data.
+  /// The letters that have arrived. Asking also moves all other data.
   std::vector<Letter> collect();
 
 private:
   struct Outgoing {
     int peer;
     std::shared_ptr<const std::string> text;
-    MpiRequest request = nullptr;
+    Rendezvous::Request request = nullptr;
   };
   struct Incoming {
     Letter letter;
-    MpiRequest request = nullptr;
+    Rendezvous::Request request = nullptr;
   };
 
   bool beginReceiving();
 
-  const MpiApi &mpi = MpiApi::get();
-  MpiComm communicator;
+  Rendezvous &rendezvous;
   std::list<Outgoing> outgoing;
   std::list<Incoming> incoming;
 };

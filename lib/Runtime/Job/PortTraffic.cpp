@@ -2,14 +2,15 @@
 
 #include "lib/Runtime/Job/PortTraffic.h"
 
+#include "lib/Runtime/HostMemory.h"
 #include "lib/Support/Fail.h"
-#include "lib/Runtime/Cpu/HostMemory.h"
 
 #include <numeric>
 
 namespace suffuse::runtime {
 
-PortTraffic::PortTraffic(const fb::BundleT &bundle, ProcessGroup &job, Device &device)
+PortTraffic::PortTraffic(const fb::BundleT &bundle, ProcessGroup &job,
+                         Device &device)
     : bundle(bundle), mesh(fromSchema(*bundle.mesh)), rank(job.getRank()),
       device(device), transfers(job, device, /*maySpin=*/false) {}
 

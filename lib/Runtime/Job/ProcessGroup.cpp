@@ -1,4 +1,4 @@
-//===- ProcessGroup.cpp - A job on Open MPI -------------------------------===//
+//===- ProcessGroup.cpp - A job, over any rendezvous ----------------------===//
 
 #include "lib/Runtime/Job/ProcessGroup.h"
 
@@ -20,25 +20,12 @@ constexpr Seconds busyPeriod = 1ms, idlePeriod = 10ms;
 constexpr Seconds fruitfulPoll = 20us;
 constexpr int mostPollsInARow = 32;
 
-Job *Job::join(Seconds timeout) {
-  if (!(timeout.count() > 0))
-    fail("the timeout must be above zero, not {:g} s", timeout.count());
-  static std::mutex joining;
-  static ProcessGroup *job = nullptr;
-  std::scoped_lock lock(joining);
-  bool isFirst = !job;
-  if (isFirst) {
-    std::optional<Launch> launch = findLaunch();
-    if (!launch)
-      return nullptr;
-    job = new ProcessGroup(*launch);
-  }
-  job->jobTimeout = timeout;
-  if (isFirst)
-    job->start();
-  if (job->failedStart)
-    throw JobError(*job->failedStart);
-  return job;
+void ProcessGroup::join(Seconds timeout) {
+  jobTimeout = timeout;
+  if (!threadEnded.valid())
+    start();
+  if (failedStart)
+    throw JobError(*failedStart);
 }
 
 void ProcessGroup::start() {
@@ -46,11 +33,13 @@ void ProcessGroup::start() {
     std::promise<void> started, ended;
     std::future<void> hasStarted = started.get_future();
     threadEnded = ended.get_future();
-    std::thread(&ProcessGroup::serve, this, std::move(started), std::move(ended))
+    std::thread(&ProcessGroup::serve, this, std::move(started),
+                std::move(ended))
         .detach();
     if (!becomesReady(hasStarted, jobTimeout))
-      fail("rank {} waited {:g} s for MPI to start on all {} processes",
-           launch.rank, getTimeout().count(), launch.size);
+      fail("rank {} waited {:g} s for {} to start on all {} processes",
+           launch.rank, getTimeout().count(), rendezvous->getName(),
+           launch.size);
     hasStarted.get();
     findNeighbours();
   } catch (const std::exception &error) {
@@ -87,67 +76,29 @@ void ProcessGroup::findNeighbours() {
 
 void ProcessGroup::serve(std::promise<void> started, std::promise<void> ended) {
   try {
-    startMpi();
+    rendezvous->connect([this] {
+      std::scoped_lock lock(mutex);
+      isEnded = true;
+    });
+    std::scoped_lock lock(mutex);
+    protocol.emplace(*rendezvous, launch);
   } catch (...) {
     return started.set_exception(std::current_exception());
   }
   started.set_value();
   pollUntilLeft();
   std::unique_lock lock(mutex);
-  bool finalizes = hasLeft && ownsMpi && !isFinalized;
+  bool disconnects = hasLeft && !isEnded;
   lock.unlock();
-  if (finalizes)
-    mpi.MPI_Finalize.address();
+  if (disconnects)
+    rendezvous->disconnect();
   ended.set_value();
-}
-
-void ProcessGroup::startMpi() {
-  int wasStarted = 0, wasEnded = 0, level = 0, rank = 0, size = 0;
-  mpi.call(mpi.MPI_Initialized, &wasStarted);
-  mpi.call(mpi.MPI_Finalized, &wasEnded);
-  if (wasEnded)
-    fail("MPI has already been finalized");
-  if (!wasStarted)
-    mpi.call(mpi.MPI_Init_thread, nullptr, nullptr, MpiApi::threadMultiple,
-             &level);
-  mpi.call(mpi.MPI_Query_thread, &level);
-  if (level < MpiApi::threadMultiple)
-    fail("MPI was started without MPI_THREAD_MULTIPLE, which Suffuse needs");
-  mpi.call(mpi.MPI_Comm_rank, mpi.world, &rank);
-  mpi.call(mpi.MPI_Comm_size, mpi.world, &size);
-  if (rank != launch.rank || size != launch.size)
-    fail("the launcher made this rank {} of {}, but Open MPI sees rank {} of "
-         "{}; use its own mpirun or 'srun --mpi=pmix', or set SUFFUSE_MPI=0 to "
-         "run each process alone",
-         launch.rank, launch.size, rank, size);
-
-  mpi.call(mpi.MPI_Comm_dup, mpi.world, &control);
-  mpi.call(mpi.MPI_Comm_set_errhandler, control, mpi.errorsReturn);
-  mpi.call(mpi.MPI_Comm_dup, control, &data);
-
-  // MPI_Finalize, whoever calls it, first deletes this attribute.
-  auto copy = [](MpiComm, int, void *, void *, void *, int *isKept) {
-    return *isKept = 0;
-  };
-  auto finalize = [](MpiComm, int, void *attribute, void *) {
-    auto &job = *static_cast<ProcessGroup *>(attribute);
-    std::scoped_lock lock(job.mutex);
-    job.isFinalized = true;
-    return 0;
-  };
-  int key = 0;
-  mpi.call(mpi.MPI_Comm_create_keyval, +copy, +finalize, &key, nullptr);
-  mpi.call(mpi.MPI_Comm_set_attr, mpi.self, key, this);
-
-  std::scoped_lock lock(mutex);
-  ownsMpi = !wasStarted;
-  protocol.emplace(control, launch);
 }
 
 void ProcessGroup::pollUntilLeft() {
   std::unique_lock lock(mutex);
   // Once the job is lost, nothing may write to buffers that were given up.
-  while (!hasLeft && !isFinalized && !failedStart && !protocol->getLoss()) {
+  while (!hasLeft && !isEnded && !failedStart && !protocol->getLoss()) {
     for (int i = 0; i < mostPollsInARow; ++i) {
       Clock::time_point begin = Clock::now();
       protocol->poll();
@@ -202,8 +153,10 @@ Outcome ProcessGroup::attend(Arrival arrival) {
   arrival.barrier.timeout = timeout;
   {
     std::scoped_lock lock(mutex);
-    if (hasLeft || isFinalized)
-      throw JobError("this process has left its job, or has finalized MPI");
+    if (hasLeft || isEnded)
+      throw JobError(
+          fmt::format("this process has left its job, or has finalized {}",
+                      rendezvous->getName()));
     if (!protocol->getLoss())
       protocol->arrive(arrival);
   }
@@ -219,21 +172,19 @@ Outcome ProcessGroup::attend(Arrival arrival) {
                                  launch.rank, *unfinishedPeer));
     return outcome.has_value();
   };
-  pollUntil(isDecided, {}, /*maySpin=*/false);
+  pollUntil(isDecided, {});
   if (outcome->failure)
     isDataStale = true;
   else if (std::exchange(isDataStale, false))
-    renewDataCommunicator(timeout);
+    renewDataChannel(timeout);
   return std::move(*outcome);
 }
 
-/// The old one is kept, since MPI may still hold sends on it.
-void ProcessGroup::renewDataCommunicator(Seconds timeout) {
+void ProcessGroup::renewDataChannel(Seconds timeout) {
   try {
-    MpiRequest request = nullptr;
-    mpi.call(mpi.MPI_Comm_idup, control, &data, &request);
-    if (!pollUntil([&] { return mpi.test(request, 0); },
-                   {std::max(timeout, answerTime)}, /*maySpin=*/false))
+    Rendezvous::Request request = rendezvous->renewDataChannel();
+    if (!pollUntil([&] { return rendezvous->test(request, 0); },
+                   {std::max(timeout, answerTime)}))
       fail("rank {} waited {:g} s for all ranks to start afresh", launch.rank,
            timeout.count());
   } catch (const Error &error) {
@@ -250,14 +201,14 @@ std::vector<std::string> ProcessGroup::await(const Barrier &barrier) {
 }
 
 JobError ProcessGroup::shareFailure(const std::string &problem,
-                              std::optional<Seconds> timeout) {
+                                    std::optional<Seconds> timeout) {
   if (timeout && !(timeout->count() > 0))
     timeout.reset();
   return JobError(*attend({{.timeout = timeout}, problem}).failure);
 }
 
 void ProcessGroup::leave() {
-  if (std::scoped_lock lock(mutex); hasLeft || isFinalized)
+  if (std::scoped_lock lock(mutex); hasLeft || isEnded)
     return;
   // A process that came for anything else has been told so, and comes again.
   Arrival arrival{{.purpose = "exit", .isPatient = true}, std::nullopt};
@@ -270,8 +221,9 @@ void ProcessGroup::leave() {
   lock.unlock();
   leaving.notify_one();
   if (!becomesReady(threadEnded, std::max(getTimeout(), answerTime)))
-    throw JobError(fmt::format("rank {} waited {:g} s for MPI to shut down",
-                               launch.rank, getTimeout().count()));
+    throw JobError(fmt::format("rank {} waited {:g} s for {} to shut down",
+                               launch.rank, getTimeout().count(),
+                               rendezvous->getName()));
 }
 
 } // namespace suffuse::runtime

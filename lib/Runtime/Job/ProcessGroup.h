@@ -1,8 +1,9 @@
-//===- ProcessGroup.h - A job on Open MPI ---------------------------------===//
+//===- ProcessGroup.h - A job, over any rendezvous ------------------------===//
 //
-// A thread of the job's own starts and ends MPI, which lets callers give up on
-// both. In between it polls: Open MPI moves data only inside its calls, and the
-// other processes must hear from this one whatever its rank is doing.
+// A thread of the job's own connects and disconnects, which lets callers give
+// up on both. In between it polls: a transport may move data only inside its
+// calls, and the other processes must hear from this one whatever its rank is
+// doing.
 //
 //===----------------------------------------------------------------------===//
 
@@ -17,10 +18,15 @@
 
 namespace suffuse::runtime {
 
-/// Is never destroyed, since its thread may be stuck in MPI.
+/// May be destroyed only after `leave` has succeeded, since its thread may be
+/// stuck in the rendezvous.
 class ProcessGroup final : public Job {
 public:
-  explicit ProcessGroup(const Launch &launch) : launch(launch) {}
+  ProcessGroup(const Launch &launch, std::unique_ptr<Rendezvous> rendezvous)
+      : rendezvous(std::move(rendezvous)), launch(launch) {}
+
+  /// The first call connects, and any other only changes the timeout.
+  void join(Seconds timeout);
 
   int64_t getRank() const override { return launch.rank; }
   int64_t getSize() const override { return launch.size; }
@@ -29,6 +35,7 @@ public:
   JobError shareFailure(const std::string &problem,
                         std::optional<Seconds> timeout) override;
   void leave() override;
+  ProcessGroup &getGroup() override { return *this; }
 
   Seconds getTimeout() const { return jobTimeout; }
   const std::string &getHost() const { return host; }
@@ -42,7 +49,7 @@ public:
   std::mutex &getTurn() { return turn; }
   /// Numbers the programs that are loaded, from 1.
   int64_t countProgram() { return ++programCount; }
-  /// Throws if another process has failed, and waits for this one to meet it.
+  /// Throws if another process has failed, and waits for this one at a barrier.
   void checkForAlarm() const;
   bool isAlarmed() const;
   /// Gives the job up, for a process that can no longer take part.
@@ -52,26 +59,22 @@ public:
   /// The job is then lost, but only after the barrier that names the cause.
   void noteUnfinished(int64_t peer);
 
-  /// For tensors, between two barriers. After a failure it is a new one, so
-  /// that no message that was abandoned is ever received.
-  MpiComm getDataCommunicator() const { return data; }
+  /// Its data channel is for tensors, between two barriers.
+  Rendezvous &getRendezvous() const { return *rendezvous; }
   /// Tensors move in the background for as long as any message is counted.
   void countMessages(int64_t change);
 
 private:
-  friend class Job;
-
   void start();
   void findNeighbours();
   Outcome attend(Arrival arrival);
-  void renewDataCommunicator(Seconds timeout);
+  void renewDataChannel(Seconds timeout);
 
   // On the job's own thread.
   void serve(std::promise<void> started, std::promise<void> ended);
-  void startMpi();
   void pollUntilLeft();
 
-  const MpiApi &mpi = MpiApi::get();
+  std::unique_ptr<Rendezvous> rendezvous;
   Launch launch;
   std::atomic<Seconds> jobTimeout = defaultTimeout;
   std::string host;
@@ -79,7 +82,6 @@ private:
   int64_t localRank = 0, coreSharers = 0, programCount = 0;
   std::mutex turn, attending;
   std::future<void> threadEnded;
-  MpiComm control = nullptr, data = nullptr;
   bool isDataStale = false;
   std::atomic<int64_t> messageCount = 0;
   std::atomic<Clock::time_point> lastMessage{};
@@ -88,10 +90,10 @@ private:
   mutable std::mutex mutex;
   std::condition_variable leaving;
   std::optional<BarrierProtocol> protocol;
-  /// Set when MPI did not start in time, and so there are no barriers.
+  /// Set when the start has failed, and so there are no barriers.
   std::optional<std::string> failedStart;
   std::optional<int64_t> unfinishedPeer;
-  bool ownsMpi = false, hasLeft = false, isFinalized = false;
+  bool hasLeft = false, isEnded = false;
 };
 
 } // namespace suffuse::runtime

@@ -10,12 +10,13 @@ namespace suffuse::runtime {
 
 namespace {
 struct ProcessNetwork final : Network {
-  ProcessNetwork(const fb::BundleT &bundle, ProcessGroup &job, bool isHostMemory,
-             bool maySpin)
+  ProcessNetwork(const fb::BundleT &bundle, ProcessGroup &job,
+                 bool isHostMemory, bool maySpin)
       : bundle(bundle), job(job), isHostMemory(isHostMemory), maySpin(maySpin) {
   }
 
-  std::unique_ptr<Communicator> connect(int64_t rank, Device &device) override;
+  std::unique_ptr<Communicator> connect(int64_t rank, Device &device,
+                                        Executable &) override;
   // The job makes the fresh start.
   void open() override {}
 
@@ -26,7 +27,8 @@ struct ProcessNetwork final : Network {
 
 class ProcessCommunicator final : public Communicator {
 public:
-  ProcessCommunicator(const ProcessNetwork &network, int64_t rank, Device &device)
+  ProcessCommunicator(const ProcessNetwork &network, int64_t rank,
+                      Device &device)
       : device(device), stagesAll(!network.isHostMemory),
         routes(findRoutes(network.bundle, rank)),
         transfers(network.job, device, network.maySpin) {}
@@ -71,13 +73,14 @@ private:
 };
 } // namespace
 
-std::unique_ptr<Communicator> ProcessNetwork::connect(int64_t rank,
-                                                  Device &device) {
+std::unique_ptr<Communicator>
+ProcessNetwork::connect(int64_t rank, Device &device, Executable &) {
   return std::make_unique<ProcessCommunicator>(*this, rank, device);
 }
 
-std::unique_ptr<Network> makeProcessNetwork(const fb::BundleT &bundle, ProcessGroup &job,
-                                        bool isHostMemory, bool maySpin) {
+std::unique_ptr<Network> makeProcessNetwork(const fb::BundleT &bundle,
+                                            ProcessGroup &job,
+                                            bool isHostMemory, bool maySpin) {
   return std::make_unique<ProcessNetwork>(bundle, job, isHostMemory, maySpin);
 }
 

@@ -15,11 +15,12 @@ namespace suffuse::runtime {
 
 class ProcessGroup;
 
-/// `isHostMemory` says that MPI can reach the device's tensors. Otherwise they
-/// pass through the host, which waits for the device. `maySpin` says that every
-/// thread has a core to itself.
-std::unique_ptr<Network> makeProcessNetwork(const fb::BundleT &bundle, ProcessGroup &job,
-                                        bool isHostMemory, bool maySpin);
+/// `isHostMemory` says that the job can reach the device's tensors. Otherwise
+/// they pass through the host, which waits for the device. `maySpin` says that
+/// every thread has a core to itself.
+std::unique_ptr<Network> makeProcessNetwork(const fb::BundleT &bundle,
+                                            ProcessGroup &job,
+                                            bool isHostMemory, bool maySpin);
 
 } // namespace suffuse::runtime
 

@@ -4,16 +4,14 @@
 
 namespace suffuse::runtime {
 
-/// MPI counts in an int.
 constexpr size_t longestMessage = 1 << 30;
 
-void Requests::post(const auto &function, Pending message, int64_t tag,
-                    auto bytes) {
-  const MpiApi &mpi = MpiApi::get();
+void Requests::post(auto function, Pending message, int64_t tag, auto bytes) {
   do {
     size_t count = std::min(bytes.size(), longestMessage);
-    mpi.call(function, bytes.data(), count, mpi.byte, message.peer, tag,
-             job->getDataCommunicator(), &message.request);
+    message.request =
+        std::invoke(function, job->getRendezvous(), Rendezvous::Channel::Data,
+                    message.peer, tag, bytes.first(count));
     pending.push_back(message);
     job->countMessages(1);
     bytes = bytes.subspan(count);
@@ -22,23 +20,22 @@ void Requests::post(const auto &function, Pending message, int64_t tag,
 
 void Requests::send(int64_t peer, int64_t tag,
                     std::span<const std::byte> bytes) {
-  post(MpiApi::get().MPI_Isend, {.peer = static_cast<int>(peer)}, tag, bytes);
+  post(&Rendezvous::send, {.peer = static_cast<int>(peer)}, tag, bytes);
 }
 
 void Requests::receive(int64_t peer, int64_t tag, std::span<std::byte> bytes) {
-  post(MpiApi::get().MPI_Irecv,
+  post(&Rendezvous::receive,
        {.peer = static_cast<int>(peer), .isReceive = true}, tag, bytes);
 }
 
 std::optional<int64_t> Requests::wait(const WaitLimit &limit, bool maySpin) {
-  const MpiApi &mpi = MpiApi::get();
   // Testing one request moves them all.
   auto areDone = [&] {
     while (!pending.empty()) {
       // A request that fails is gone too.
       Pending last = pending.back();
       pending.pop_back();
-      if (!mpi.test(last.request, last.peer)) {
+      if (!job->getRendezvous().test(last.request, last.peer)) {
         pending.push_back(last);
         return false;
       }
@@ -46,7 +43,7 @@ std::optional<int64_t> Requests::wait(const WaitLimit &limit, bool maySpin) {
     }
     return true;
   };
-  if (pollUntil(areDone, limit, maySpin))
+  if (pollUntil(areDone, limit, Pace::of(maySpin)))
     return std::nullopt;
   return pending.back().peer;
 }
@@ -60,12 +57,11 @@ void Requests::awaitWithdrawal() {
 }
 
 void Requests::withdraw() {
-  const MpiApi &mpi = MpiApi::get();
   int64_t sends = std::erase_if(pending, [&](Pending &message) {
     if (message.isReceive)
-      mpi.MPI_Cancel.address(&message.request);
+      job->getRendezvous().cancelReceive(message.request);
     else
-      mpi.MPI_Request_free.address(&message.request);
+      job->getRendezvous().forgetSend(message.request);
     return !message.isReceive;
   });
   job->countMessages(-sends);

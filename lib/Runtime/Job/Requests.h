@@ -9,7 +9,7 @@
 
 namespace suffuse::runtime {
 
-/// On the job's data communicator. Messages with the same tag between two ranks
+/// On the job's data channel. Messages with the same tag between two ranks
 /// match in order. Memory must stay until `wait` has finished.
 class Requests {
 public:
@@ -19,19 +19,19 @@ public:
   void receive(int64_t peer, int64_t tag, std::span<std::byte> bytes);
   /// Returns a peer that is still missing if `limit` comes first.
   std::optional<int64_t> wait(const WaitLimit &limit, bool maySpin);
-  /// Gives up all but what has begun to arrive, and then awaits that. MPI
-  /// cannot withdraw a send: its memory is free once every rank has done both.
+  /// Gives up all but what has begun to arrive, and then awaits that. A send
+  /// cannot be withdrawn: its memory is free once every rank has done both.
   void withdraw();
   void awaitWithdrawal();
 
 private:
   struct Pending {
-    MpiRequest request = nullptr;
+    Rendezvous::Request request = nullptr;
     int peer = 0;
     bool isReceive = false;
   };
 
-  void post(const auto &function, Pending message, int64_t tag, auto bytes);
+  void post(auto function, Pending message, int64_t tag, auto bytes);
 
   ProcessGroup *job;
   std::vector<Pending> pending;

@@ -1,8 +1,8 @@
-//===- Transfers.cpp - Routes under way through MPI -----------------------===//
+//===- Transfers.cpp - Routes under way between processes -----------------===//
 
 #include "lib/Runtime/Job/Transfers.h"
 
-#include "lib/Runtime/Cpu/HostMemory.h"
+#include "lib/Runtime/HostMemory.h"
 
 #include <ranges>
 

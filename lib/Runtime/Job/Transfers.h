@@ -1,4 +1,4 @@
-//===- Transfers.h - Routes under way through MPI -------------------------===//
+//===- Transfers.h - Routes under way between processes -------------------===//
 
 #ifndef SUFFUSE_LIB_RUNTIME_JOB_TRANSFERS_H
 #define SUFFUSE_LIB_RUNTIME_JOB_TRANSFERS_H

@@ -1,6 +1,8 @@
 //===- Launch.cpp - What a launcher tells a process -----------------------===//
 
-#include "suffuse/Job.h"
+#include "lib/Runtime/Job/ProcessGroup.h"
+#include "lib/Runtime/Mpi/MpiRendezvous.h"
+#include "lib/Support/Fail.h"
 
 #include <charconv>
 #include <cstdlib>
@@ -33,6 +35,22 @@ std::optional<Launch> findLaunch() {
       return *size > 1 ? std::optional(Launch{*rank, *size}) : std::nullopt;
   }
   return std::nullopt;
+}
+
+Job *Job::join(Seconds timeout) {
+  if (!(timeout.count() > 0))
+    fail("the timeout must be above zero, not {:g} s", timeout.count());
+  static std::mutex joining;
+  static ProcessGroup *group = nullptr;
+  std::scoped_lock lock(joining);
+  if (!group) {
+    std::optional<Launch> launch = findLaunch();
+    if (!launch)
+      return nullptr;
+    group = new ProcessGroup(*launch, makeMpiRendezvous(*launch));
+  }
+  group->join(timeout);
+  return group;
 }
 
 } // namespace suffuse::runtime

@@ -1,8 +1,8 @@
 //===- OptimalityTest.cpp - The search's plan against all even plans ------===//
 
 #include "lib/Infer/LayoutSearch.h"
-#include "test/unit/Infer/RandomProgram.h"
 #include "lib/OpInterfaces.h"
+#include "test/unit/Infer/RandomProgram.h"
 
 #include "mlir/Parser/Parser.h"
 

@@ -24,10 +24,10 @@ TEST(Format, NamesEachKindOfDamage) {
   Bytes altered = good, longer = good, newer = good;
   altered[good.size() / 2] ^= 1;
   longer.push_back(0);
-  newer[8] = 2;
+  newer[8] = 3;
   EXPECT_FAILS(decodeBundle(altered), "altered");
   EXPECT_FAILS(decodeBundle(longer), "altered");
-  EXPECT_FAILS(decodeBundle(newer), "newer format 2");
+  EXPECT_FAILS(decodeBundle(newer), "newer format 3");
 }
 
 TEST(Format, RefusesAnotherProcessor) {
@@ -67,7 +67,7 @@ TEST(Format, RefusesWhatIsInconsistent) {
   expectRefused("wants elements that no rank holds");
   bundle.exchanges[0]->to->dims[0]->ends.back() += 1;
   expectRefused("a shard lies outside its list of intervals");
-  bundle.exchanges[0]->kind = "local_slice";
+  bundle.exchanges[0]->kind = fb::ExchangeKind::LocalSlice;
   expectRefused("a local slice needs elements from another rank");
   getAction(0).AsLaunch()->kernel = -1;
   expectRefused("there is no kernel -1 (rank 1)");
@@ -100,6 +100,25 @@ TEST(Format, RefusesWhatIsInconsistent) {
   expectRefusedOnCuda("wire order");
 }
 
+TEST(Format, RefusesALibraryCallThatIsNotOfItsKind) {
+  auto expectRefused = [](const auto &spoil, std::string_view message) {
+    fb::LibraryCallT call =
+        makeProduct(fb::CallKind::Matmul, makeArenaBuffer(0, {1, 2, 2}),
+                    makeArenaBuffer(0, {1, 2, 2}), nullptr,
+                    makeArenaBuffer(64, {1, 2, 2}), false);
+    spoil(call);
+    TestBundle bundle;
+    append(bundle.programs[0]->call, std::move(call));
+    EXPECT_FAILS(decodeBundle(encodeBundle(bundle)), message);
+  };
+  expectRefused([](auto &call) { call.inputs.pop_back(); }, "too few");
+  expectRefused([](auto &call) { call.inputs[0]->shape[1] = 0; }, "empty");
+  expectRefused([](auto &call) { call.kind = fb::CallKind::Conv; },
+                "lacks its strides");
+  expectRefused([](auto &call) { call.kind = static_cast<fb::CallKind>(200); },
+                "unknown kind");
+}
+
 TEST(Report, CountsLoopsAndBranches) {
   EXPECT_EQ(nlohmann::json::parse(makeReport(makeLoopBundle(), 5)), R"({
     "bytes_sent": [72, 72], "flops": [0, 0], "kernels": 5,
@@ -115,17 +134,17 @@ TEST(Report, CountsWorkAndWeightsButNotLocalSlices) {
   TestBundle bundle(mesh);
   Sharding split = splitRows(mesh, {5});
   TestBundle::addPort(bundle.weights, "w", split);
-  bundle.addExchange("local_slice", Sharding::replicated(split.shape), split);
+  bundle.addExchange(fb::ExchangeKind::LocalSlice,
+                     Sharding::replicated(split.shape), split);
   appendExchange(bundle.programs[0]->call, 0, makeArenaBuffer(0, {5}),
                  makeArenaBuffer(64, {3}));
-  fb::MatmulT matmul;
-  matmul.lhs = makeArenaBuffer(0, {2, 3, 5});
-  matmul.result = makeArenaBuffer(0, {2, 3, 7});
-  append(bundle.programs[0]->call, std::move(matmul));
-  fb::ConvT conv;
-  conv.filter = makeArenaBuffer(0, {4, 2, 3});
-  conv.result = makeArenaBuffer(0, {1, 4, 10});
-  append(bundle.programs[1]->call, std::move(conv));
+  append(bundle.programs[0]->call,
+         makeProduct(fb::CallKind::Matmul, makeArenaBuffer(0, {2, 3, 5}),
+                     makeArenaBuffer(0, {2, 5, 7}), nullptr,
+                     makeArenaBuffer(0, {2, 3, 7}), false));
+  append(bundle.programs[1]->call,
+         makeConv(makeArenaBuffer(0, {1, 2, 12}), makeArenaBuffer(0, {4, 2, 3}),
+                  nullptr, makeArenaBuffer(0, {1, 4, 10}), {}, false));
 
   EXPECT_EQ(nlohmann::json::parse(makeReport(bundle)), R"({
     "bytes_sent": [0, 0], "flops": [420, 480], "kernels": 1,

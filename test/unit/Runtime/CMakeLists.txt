@@ -15,7 +15,8 @@ add_dependencies(TestSupport DoublingKernels)
 
 suffuse_unit_test(RuntimeTests
   SOURCES BundleTest.cpp CoordinatorTest.cpp ExchangeTest.cpp FilesTest.cpp FormatsTest.cpp
-          LibraryCallTest.cpp ProgramTest.cpp ShardingTest.cpp TaskDealerTest.cpp ToolTest.cpp
+          LibraryCallTest.cpp ProgramTest.cpp RendezvousTest.cpp SessionTest.cpp
+          ShardingTest.cpp TaskDealerTest.cpp ToolTest.cpp
   LINKS SuffuseRunTool TestSupport nlohmann_json::nlohmann_json PNG::PNG)
 suffuse_precompile_standard(RuntimeTests <flatbuffers/flatbuffers.h> <gtest/gtest.h>)
 add_dependencies(RuntimeTests TriplingKernels)
@@ -52,8 +53,8 @@ function(add_cuda_runtime_test name devices filter)
 endfunction()
 
 add_dependencies(RuntimeTests cuda-stand-in)
-add_cuda_runtime_test(RuntimeTestsNccl 7 Exchange.*:LibraryCall.*:Program.*)
-add_cuda_runtime_test(RuntimeTestsOneGpu 1 Exchange.*:Program.*)
+add_cuda_runtime_test(RuntimeTestsNccl 7 Exchange.*:LibraryCall.*:Program.*:Session.*)
+add_cuda_runtime_test(RuntimeTestsOneGpu 1 Exchange.*:Program.*:Session.*)
 add_cuda_runtime_test(RuntimeTestsTwoGpus 2 Exchange.Carries*:Exchange.Seven*)
 
 add_test(NAME JobTestsNccl COMMAND ${PROJECT_SOURCE_DIR}/scripts/with-cuda-stand-in ${two_processes})

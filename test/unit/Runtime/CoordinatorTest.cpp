@@ -57,7 +57,8 @@ TEST(Coordinator, ReportsTheFirstFailureAndNoRankIfAllHadIt) {
   for (bool isCommon : {false, true}) {
     Coordinator coordinator(2);
     coordinator.admit(1, comeWithFailure("no file"), at(0));
-    coordinator.admit(0, comeWithFailure(isCommon ? "no file" : "stopped"), at(1));
+    coordinator.admit(0, comeWithFailure(isCommon ? "no file" : "stopped"),
+                      at(1));
     EXPECT_EQ(coordinator.decide(at(1)).value().failure,
               isCommon ? "no file" : "rank 1: no file");
   }

@@ -17,7 +17,7 @@ TEST(Exchange, CarriesAnyShardingToAnyOtherInAnyMemoryOrder) {
     TestBundle bundle(mesh);
     TestBundle::addPort(bundle.inputs, "x", from);
     TestBundle::addPort(bundle.outputs, "y", to);
-    bundle.addExchange("all_to_all", from, to);
+    bundle.addExchange(fb::ExchangeKind::AllToAll, from, to);
 
     for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank) {
       auto drawBuffer = [&](const Sharding &sharding, int64_t offset) {
@@ -62,7 +62,8 @@ TEST(Exchange, SevenRanksStayInStepWithSourcesInsideTargets) {
   TestBundle bundle(mesh);
   TestBundle::addPort(bundle.inputs, "x", split);
   TestBundle::addPort(bundle.outputs, "y", split);
-  bundle.addExchange("all_gather", split, Sharding::replicated(split.shape));
+  bundle.addExchange(fb::ExchangeKind::AllGather, split,
+                     Sharding::replicated(split.shape));
   for (int64_t rank = 0; rank < rankCount; ++rank) {
     auto slot = [](int64_t index) {
       return makeArenaBuffer(index % rankCount * sizeof(float), {1});
@@ -89,8 +90,8 @@ TEST(Exchange, RanksMayWaitInDifferentOrders) {
   TestBundle bundle(mesh);
   TestBundle::addPort(bundle.inputs, "x", split);
   TestBundle::addPort(bundle.outputs, "y", whole);
-  bundle.addExchange("all_gather", split, whole);
-  bundle.addExchange("all_gather", split, whole);
+  bundle.addExchange(fb::ExchangeKind::AllGather, split, whole);
+  bundle.addExchange(fb::ExchangeKind::AllGather, split, whole);
   for (int64_t rank : {0, 1}) {
     InstructionList &call = bundle.programs[rank]->call;
     appendExchange(call, 0, makeBuffer(Input, 0, {1}),

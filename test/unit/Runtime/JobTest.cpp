@@ -36,8 +36,8 @@ static TestBundle makeTwoGathers(int64_t half, int64_t failing = -1) {
   TestBundle bundle(mesh);
   TestBundle::addPort(bundle.inputs, "x", split);
   TestBundle::addPort(bundle.outputs, "y", whole);
-  bundle.addExchange("all_gather", split, whole);
-  bundle.addExchange("all_gather", split, whole);
+  bundle.addExchange(fb::ExchangeKind::AllGather, split, whole);
+  bundle.addExchange(fb::ExchangeKind::AllGather, split, whole);
   for (int64_t rank : {0, 1}) {
     bundle.programs[rank]->arena_bytes = 2 * half * sizeof(float);
     InstructionList &call = bundle.programs[rank]->call;
@@ -98,18 +98,29 @@ TEST(Job, TensorsAreWholeAtTheRootOrInParts) {
   EXPECT_EQ(runOnce(program, {x}), want);
 }
 
+TEST(Job, ProgramsShareASessionThroughAFailure) {
+  Session session({.threads = 1, .job = &getJob()});
+  Program stuck =
+      session.loadBytes(encodeBundle(makeTwoGathers(half, /*failing=*/1)));
+  Program program = session.loadBytes(encodeBundle(makeTwoGathers(half)));
+  EXPECT_EQ(runOnce(program, {countUp(2 * half)}), countUp(2 * half));
+  EXPECT_FAILS(runOnce(stuck, {countUp(2 * half)}, {.timeout = Seconds(1)}),
+               "waited");
+  EXPECT_EQ(runOnce(program, {countUp(2 * half)}), countUp(2 * half));
+}
+
 // Over TCP, only the sender's calls of MPI can move its message.
 TEST(Job, AMessageTravelsWhileItsSenderIsBusy) {
   TempFolder folder;
   std::string receipt =
       getJob().await({.note = folder / "receipt", .sharesNotes = true})[0];
   std::vector<std::byte> bytes(32 << 20);
-  Requests requests(static_cast<ProcessGroup &>(getJob()));
+  Requests requests(getJob().getGroup());
   WaitLimit limit{Seconds(30)};
   if (getJob().getRank() == 0) {
     requests.send(1, 0, bytes);
-    EXPECT_TRUE(pollUntil([&] { return std::filesystem::exists(receipt); },
-                          limit, /*maySpin=*/false));
+    EXPECT_TRUE(
+        pollUntil([&] { return std::filesystem::exists(receipt); }, limit));
   } else {
     requests.receive(0, 0, bytes);
   }

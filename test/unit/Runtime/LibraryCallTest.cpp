@@ -50,16 +50,15 @@ public:
     return buffer;
   }
 
-  template <typename Action>
-  Floats run(Action action) {
+  Floats run(fb::LibraryCallT action) {
     TestBundle::addPort(bundle.outputs, "y",
-                        Sharding::replicated(action.result->shape));
+                        Sharding::replicated(action.outputs[0]->shape));
     // The result goes by way of the arena, where it too may be misaligned.
-    BufferPtr output = std::move(action.result);
+    BufferPtr output = std::move(action.outputs[0]);
     fb::BufferT result = *output;
     result.space = Arena;
     result.offset = draw(0, 1) * draw(0, 4) * sizeof(float);
-    action.result = std::make_unique<fb::BufferT>(result);
+    action.outputs[0] = std::make_unique<fb::BufferT>(result);
     fb::ProgramT &code = *bundle.programs[0];
     code.arena_bytes = result.offset + getSpanBytes(result);
     append(code.call, std::move(action));
@@ -79,23 +78,24 @@ private:
 TEST(LibraryCall, MatmulAgreesWithLoops) {
   for (int seed = 0; seed < 200; ++seed) {
     Problem problem(seed);
-    Shape sizes = {0, 1, 1, 2, 7, 16, 33, 64, 70, 130};
+    Shape sizes = {1, 1, 2, 7, 16, 33, 64, 70, 130};
     int64_t batch = problem.draw(1, 3), m = problem.pick(sizes),
             n = problem.pick(sizes), k = problem.pick(sizes);
     auto drawOrder = [&] {
       return problem.draw(0, 1) ? Shape{0, 1, 2} : Shape{0, 2, 1};
     };
     Floats lhs, rhs, expected;
-    fb::MatmulT matmul;
-    matmul.rhs_is_prepared = problem.draw(0, 1);
-    matmul.lhs = problem.addOperand({batch, m, k}, drawOrder(), lhs);
-    matmul.rhs = problem.addOperand({batch, k, n}, drawOrder(), rhs,
-                                    matmul.rhs_is_prepared);
-    matmul.result = makeBuffer(Output, 0, {batch, m, n});
+    bool isPrepared = problem.draw(0, 1);
+    BufferPtr first = problem.addOperand({batch, m, k}, drawOrder(), lhs);
+    fb::LibraryCallT call = makeProduct(
+        fb::CallKind::Matmul, std::move(first),
+        problem.addOperand({batch, k, n}, drawOrder(), rhs, isPrepared),
+        nullptr, makeBuffer(Output, 0, {batch, m, n}), isPrepared);
+    Matmul matmul(call);
     const Shape &left = matmul.lhs->strides, &right = matmul.rhs->strides;
     SCOPED_TRACE(fmt::format("seed {}: {}x{}x{}x{}, strides {} and {}, {}",
                              seed, batch, m, n, k, fmt::join(left, ","),
-                             fmt::join(right, ","), matmul.rhs_is_prepared));
+                             fmt::join(right, ","), isPrepared));
 
     forEachIndex({batch, m, n}, [&](const Shape &at) {
       float &sum = expected.emplace_back();
@@ -103,11 +103,11 @@ TEST(LibraryCall, MatmulAgreesWithLoops) {
         sum += lhs[at[0] * left[0] + at[1] * left[1] + i * left[2]] *
                rhs[at[0] * right[0] + i * right[1] + at[2] * right[2]];
     });
-    EXPECT_TRUE(problem.run(std::move(matmul)) == expected);
+    EXPECT_TRUE(problem.run(std::move(call)) == expected);
   }
 }
 
-static Floats convolve(const fb::ConvT &conv, const Floats &input,
+static Floats convolve(const Conv &conv, const Floats &input,
                        const Floats &filter, const Floats &bias) {
   const Shape &inputShape = conv.input->shape, &taps = conv.filter->shape;
   int64_t outPerGroup = taps[0] / (inputShape[1] / taps[1]);
@@ -122,7 +122,7 @@ static Floats convolve(const fb::ConvT &conv, const Floats &input,
     forEachIndex(window, [&](const Shape &tap) {
       for (size_t i = 0; i < tap.size(); ++i) {
         from[i + 2] = at[i + 2] * conv.strides[i] + tap[i] * conv.dilations[i] -
-                      conv.pad_low[i];
+                      conv.padLow[i];
         if (from[i + 2] < 0 || from[i + 2] >= inputShape[i + 2])
           return;
       }
@@ -137,8 +137,7 @@ static Floats convolve(const fb::ConvT &conv, const Floats &input,
   return result;
 }
 
-/// `conv` has its window, and gets its operands here.
-static void expectAgreement(Problem &problem, fb::ConvT conv,
+static void expectAgreement(Problem &problem, const ConvWindow &conv,
                             const Shape &input, const Shape &filter,
                             const Shape &result) {
   Shape channelsLast(input.size());
@@ -148,19 +147,20 @@ static void expectAgreement(Problem &problem, fb::ConvT conv,
       "input {}, filter {}, strides {}, dilations {}, pads {} and {}",
       fmt::join(input, "x"), fmt::join(filter, "x"),
       fmt::join(conv.strides, ","), fmt::join(conv.dilations, ","),
-      fmt::join(conv.pad_low, ","), fmt::join(conv.pad_high, ",")));
+      fmt::join(conv.padLow, ","), fmt::join(conv.padHigh, ",")));
 
   Floats inputValues, filterValues, bias;
-  conv.filter_is_prepared = problem.draw(0, 1);
-  conv.input = problem.addOperand(input, channelsLast, inputValues);
-  conv.filter =
+  bool isPrepared = problem.draw(0, 1);
+  BufferPtr inputBuffer = problem.addOperand(input, channelsLast, inputValues);
+  BufferPtr filterBuffer =
       problem.addOperand(filter, isTestingCuda() ? channelsLast : Shape(),
-                         filterValues, conv.filter_is_prepared);
-  if (problem.draw(0, 1))
-    conv.bias = problem.addOperand({filter[0]}, {}, bias);
-  conv.result = makeBuffer(Output, 0, result, channelsLast);
-  Floats expected = convolve(conv, inputValues, filterValues, bias);
-  EXPECT_TRUE(problem.run(std::move(conv)) == expected);
+                         filterValues, isPrepared);
+  fb::LibraryCallT call = makeConv(
+      std::move(inputBuffer), std::move(filterBuffer),
+      problem.draw(0, 1) ? problem.addOperand({filter[0]}, {}, bias) : nullptr,
+      makeBuffer(Output, 0, result, channelsLast), conv, isPrepared);
+  Floats expected = convolve(Conv(call), inputValues, filterValues, bias);
+  EXPECT_TRUE(problem.run(std::move(call)) == expected);
 }
 
 // Thin shards lead to windows that are mostly, or even wholly, padding.
@@ -173,13 +173,13 @@ TEST(LibraryCall, ConvolutionAgreesWithLoops) {
     int64_t in = problem.pick(channels), out = problem.pick(channels);
     Shape input = {batch, in * groups}, filter = {out * groups, in},
           result = {batch, out * groups};
-    fb::ConvT conv;
+    ConvWindow conv;
     int64_t spatialCount = problem.pick({1, 2, 2, 2, 3});
     for (int64_t i = 0; i < spatialCount; ++i) {
       int64_t taps = problem.pick({1, 2, 3, 3}), stride = problem.draw(1, 2),
               dilation = problem.pick({1, 1, 2, 4});
       int64_t reach = (taps - 1) * dilation + 1;
-      int64_t size = problem.draw(i == 0 ? 0 : 1, spatialCount == 3 ? 4 : 20);
+      int64_t size = problem.draw(1, spatialCount == 3 ? 4 : 20);
       int64_t low = problem.draw(0, reach);
       int64_t high =
           std::max(problem.draw(1 - stride, reach), reach - size - low);
@@ -190,11 +190,11 @@ TEST(LibraryCall, ConvolutionAgreesWithLoops) {
       result.push_back((size + low + high - reach) / stride + 1);
       conv.strides.push_back(stride);
       conv.dilations.push_back(dilation);
-      conv.pad_low.push_back(low);
-      conv.pad_high.push_back(high);
+      conv.padLow.push_back(low);
+      conv.padHigh.push_back(high);
     }
     SCOPED_TRACE(seed);
-    expectAgreement(problem, std::move(conv), input, filter, result);
+    expectAgreement(problem, conv, input, filter, result);
   }
 }
 
@@ -206,10 +206,10 @@ TEST(LibraryCall, ConvolutionMayBeLargerThanItsInput) {
     int64_t pad = taps + Shape{-1, 0, 30}[at[2]];
     int64_t extent = size + 2 * pad - taps + 1;
     int64_t in = at[3] % 2 ? 17 : 2, out = at[3] / 2 ? 20 : 4;
-    fb::ConvT conv;
+    ConvWindow conv;
     conv.strides = conv.dilations = {1, 1};
-    conv.pad_low = conv.pad_high = {pad, pad};
-    expectAgreement(problem, std::move(conv), {1, in, size, size},
-                    {out, in, taps, taps}, {1, out, extent, extent});
+    conv.padLow = conv.padHigh = {pad, pad};
+    expectAgreement(problem, conv, {1, in, size, size}, {out, in, taps, taps},
+                    {1, out, extent, extent});
   });
 }

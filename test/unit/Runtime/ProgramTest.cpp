@@ -182,37 +182,6 @@ TEST(Program, RefusesWhatItCannotLoad) {
   EXPECT_FAILS(bundle.load(), "cannot load the bundle's code");
 }
 
-/// y = x (2 w), with the columns of `w` split. Prepare does the doubling.
-static TestBundle makeWeightedBundle() {
-  Mesh mesh({"h"}, {2});
-  Sharding w = Sharding::replicated(Shape{2, 4});
-  w.dims[1] = {{0}, chunk(4, 2)};
-  TestBundle bundle(mesh);
-  TestBundle::addPort(bundle.inputs, "x", Sharding::replicated(Shape{2}));
-  TestBundle::addPort(bundle.weights, "w", w);
-  TestBundle::addPort(bundle.outputs, "y", splitRows(mesh, {4}));
-  for (const auto &program : bundle.programs) {
-    bundle.appendLaunch(program->prepare, "scale", 4,
-                        makeBuffer(Weight, 0, {4}), makeArenaBuffer(0, {4}));
-    fb::MatmulT matmul;
-    matmul.lhs = makeBuffer(Input, 0, {1, 1, 2});
-    matmul.rhs = makeArenaBuffer(0, {1, 2, 2});
-    matmul.result = makeBuffer(Output, 0, {1, 1, 2});
-    matmul.rhs_is_prepared = true;
-    append(program->call, std::move(matmul));
-  }
-  return bundle;
-}
-
-static Bytes makeCheckpoint(std::string_view dtype, std::string_view shape,
-                            const Bytes &data) {
-  return makeSafetensors(
-      fmt::format(
-          R"({{"w": {{"dtype": "{}", "shape": {}, "data_offsets": [0, {}]}}}})",
-          dtype, shape, data.size()),
-      data);
-}
-
 TEST(Program, PreparesAgainWhenWeightsChange) {
   TempFolder folder;
   Program program = makeWeightedBundle().load();

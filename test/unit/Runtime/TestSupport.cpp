@@ -2,10 +2,10 @@
 
 #include "test/unit/Runtime/TestSupport.h"
 
-#include "lib/Support/Fail.h"
-#include "lib/Support/Files.h"
 #include "lib/Bundle/Format.h"
 #include "lib/Bundle/Processor.h"
+#include "lib/Support/Fail.h"
+#include "lib/Support/Files.h"
 #include "test/Paths.h"
 
 #include <numeric>
@@ -163,6 +163,19 @@ BufferPtr makeArenaBuffer(int64_t offset, const Shape &shape,
   return buffer;
 }
 
+fb::LibraryCallT makeConv(BufferPtr input, BufferPtr filter, BufferPtr bias,
+                          BufferPtr result, const ConvWindow &window,
+                          bool isFilterPrepared) {
+  fb::LibraryCallT call =
+      makeProduct(fb::CallKind::Conv, std::move(input), std::move(filter),
+                  std::move(bias), std::move(result), isFilterPrepared);
+  addParameter(call, "strides", window.strides);
+  addParameter(call, "dilations", window.dilations);
+  addParameter(call, "pad_low", window.padLow);
+  addParameter(call, "pad_high", window.padHigh);
+  return call;
+}
+
 void appendCopy(InstructionList &list, BufferPtr source, BufferPtr target) {
   fb::CopyT copy;
   copy.source = std::move(source);
@@ -206,10 +219,10 @@ void TestBundle::addPort(std::vector<std::unique_ptr<fb::PortT>> &ports,
   port.sharding = toSchema(sharding);
 }
 
-void TestBundle::addExchange(std::string kind, const Sharding &from,
+void TestBundle::addExchange(fb::ExchangeKind kind, const Sharding &from,
                              const Sharding &to) {
   auto &exchange = *exchanges.emplace_back(std::make_unique<fb::ExchangeT>());
-  exchange.kind = std::move(kind);
+  exchange.kind = kind;
   exchange.from = toSchema(from);
   exchange.to = toSchema(to);
   // From minor to major, so that row-major pieces need packing.
@@ -251,7 +264,8 @@ TestBundle makeLoopBundle() {
   Sharding split = splitRows(mesh, {6});
   TestBundle::addPort(bundle.inputs, "x", split);
   TestBundle::addPort(bundle.outputs, "y", split);
-  bundle.addExchange("all_gather", split, Sharding::replicated(split.shape));
+  bundle.addExchange(fb::ExchangeKind::AllGather, split,
+                     Sharding::replicated(split.shape));
   bundle.tables.push_back(std::make_unique<fb::StepTableT>(fb::StepTableT{
       .symbol = "fillRamp", .columns = 2, .steps = 3, .resizable = true}));
 
@@ -281,6 +295,35 @@ TestBundle makeLoopBundle() {
     append(program->call, std::move(loop));
   }
   return bundle;
+}
+
+TestBundle makeWeightedBundle() {
+  using enum fb::Space;
+  Mesh mesh({"h"}, {2});
+  Sharding w = Sharding::replicated(Shape{2, 4});
+  w.dims[1] = {{0}, chunk(4, 2)};
+  TestBundle bundle(mesh);
+  TestBundle::addPort(bundle.inputs, "x", Sharding::replicated(Shape{2}));
+  TestBundle::addPort(bundle.weights, "w", w);
+  TestBundle::addPort(bundle.outputs, "y", splitRows(mesh, {4}));
+  for (const auto &program : bundle.programs) {
+    bundle.appendLaunch(program->prepare, "scale", 4,
+                        makeBuffer(Weight, 0, {4}), makeArenaBuffer(0, {4}));
+    append(program->call,
+           makeProduct(fb::CallKind::Matmul, makeBuffer(Input, 0, {1, 1, 2}),
+                       makeArenaBuffer(0, {1, 2, 2}), nullptr,
+                       makeBuffer(Output, 0, {1, 1, 2}), true));
+  }
+  return bundle;
+}
+
+Bytes makeCheckpoint(std::string_view dtype, std::string_view shape,
+                     const Bytes &data) {
+  return makeSafetensors(
+      fmt::format(
+          R"({{"w": {{"dtype": "{}", "shape": {}, "data_offsets": [0, {}]}}}})",
+          dtype, shape, data.size()),
+      data);
 }
 
 Floats runOnce(Program &program, const std::vector<Floats> &inputs,

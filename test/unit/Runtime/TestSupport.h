@@ -3,7 +3,7 @@
 #ifndef SUFFUSE_TEST_UNIT_RUNTIME_TESTSUPPORT_H
 #define SUFFUSE_TEST_UNIT_RUNTIME_TESTSUPPORT_H
 
-#include "lib/Bundle/Schema.h"
+#include "lib/Bundle/LibraryCalls.h"
 #include "suffuse/Runtime.h"
 
 #include <gtest/gtest.h>
@@ -72,11 +72,18 @@ BufferPtr makeBuffer(fb::Space space, int64_t index, const Shape &shape,
 BufferPtr makeArenaBuffer(int64_t offset, const Shape &shape,
                           const Shape &order = {});
 
+struct ConvWindow {
+  Shape strides, dilations, padLow, padHigh;
+};
+
 template <typename Action>
 void append(InstructionList &list, Action action) {
   list.push_back(std::make_unique<fb::InstructionT>());
   list.back()->action.Set(std::move(action));
 }
+fb::LibraryCallT makeConv(BufferPtr input, BufferPtr filter, BufferPtr bias,
+                          BufferPtr result, const ConvWindow &window,
+                          bool isFilterPrepared);
 void appendCopy(InstructionList &list, BufferPtr source, BufferPtr target);
 /// A Start and its Wait.
 void appendExchange(InstructionList &list, int64_t exchange, BufferPtr source,
@@ -93,7 +100,8 @@ public:
 
   static void addPort(std::vector<std::unique_ptr<fb::PortT>> &ports,
                       std::string name, const Sharding &sharding);
-  void addExchange(std::string kind, const Sharding &from, const Sharding &to);
+  void addExchange(fb::ExchangeKind kind, const Sharding &from,
+                   const Sharding &to);
   void appendLaunch(InstructionList &list, std::string symbol, int64_t tasks,
                     BufferPtr first, BufferPtr second = nullptr);
   void loadCode(const char *path);
@@ -105,6 +113,13 @@ public:
 /// steps the ranks gather `x`, and all but the last add step + 1 times x[0] to
 /// `y`, which starts as 2 `x`.
 TestBundle makeLoopBundle();
+
+/// y = x (2 w), with the columns of `w`, which is [2, 4], split. Prepare does
+/// the doubling.
+TestBundle makeWeightedBundle();
+/// A safetensors file with one tensor, `w`.
+Bytes makeCheckpoint(std::string_view dtype, std::string_view shape,
+                     const Bytes &data);
 
 /// Runs a program that has one output.
 Floats runOnce(Program &program, const std::vector<Floats> &inputs,

@@ -1,6 +1,5 @@
-//===- BindCompiler.cpp - The compiler, for Python ------------------------===//
+//===- CompilerModule.cpp - The entry point of suffuse._compiler ----------===//
 
-#include "lib/Support/Units.h"
 #include "python/native/Bindings.h"
 #include "suffuse/Compiler.h"
 
@@ -42,13 +41,37 @@ static std::string printText(const std::string &source,
   return printAfter(source, phase, toOptions(options));
 }
 
-void bindCompiler(nb::module_ &module) {
-  module.def("compile", compileText);
-  module.def("print_after", printText);
-  module.def("check_batch", checkBatch, nb::call_guard<ReleasedGil>());
-  module.def("parse_bytes", parseBytes);
-  module.def("parse_latency", parseLatency);
-  module.def("parse_bandwidth", parseBandwidth);
+/// Leniently, since a message may quote damaged text.
+static nb::str decode(const std::string &text) {
+  return nb::steal<nb::str>(
+      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+/// Raises `suffuse.errors.CompileError`, with the diagnostics as values.
+static void translateError(const std::exception_ptr &thrown, void *) {
+  auto getType = [](const char *name) -> nb::object {
+    return nb::module_::import_("suffuse.errors").attr(name);
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const CompileError &error) {
+    nb::list diagnostics;
+    for (const auto &[isNote, file, line, column, message] : error.diagnostics)
+      diagnostics.append(
+          getType("Diagnostic")(isNote, decode(file), line, decode(message)));
+    nb::object type = getType("CompileError");
+    PyErr_SetObject(type.ptr(), type(diagnostics).ptr());
+  } catch (const Error &error) {
+    PyErr_SetObject(getType("Error").ptr(), decode(error.what()).ptr());
+  }
 }
 
 } // namespace suffuse::python
+
+NB_MODULE(_compiler, module) {
+  using namespace suffuse::python;
+  nb::register_exception_translator(translateError);
+  module.def("compile", compileText);
+  module.def("print_after", printText);
+  module.def("check_batch", suffuse::checkBatch, nb::call_guard<ReleasedGil>());
+}

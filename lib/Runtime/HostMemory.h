@@ -1,7 +1,7 @@
 //===- HostMemory.h - Aligned memory, on huge pages where it is large -----===//
 
-#ifndef SUFFUSE_LIB_RUNTIME_CPU_HOSTMEMORY_H
-#define SUFFUSE_LIB_RUNTIME_CPU_HOSTMEMORY_H
+#ifndef SUFFUSE_LIB_RUNTIME_HOSTMEMORY_H
+#define SUFFUSE_LIB_RUNTIME_HOSTMEMORY_H
 
 #include "lib/Runtime/Device.h"
 
@@ -12,4 +12,4 @@ Allocation allocateHostMemory(int64_t bytes);
 
 } // namespace suffuse::runtime
 
-#endif // SUFFUSE_LIB_RUNTIME_CPU_HOSTMEMORY_H
+#endif // SUFFUSE_LIB_RUNTIME_HOSTMEMORY_H

@@ -1,5 +1,6 @@
-//===- Module.cpp - The entry point of suffuse._native --------------------===//
+//===- RuntimeModule.cpp - The entry point of suffuse._runtime ------------===//
 
+#include "lib/Support/Units.h"
 #include "python/native/Bindings.h"
 
 using namespace suffuse::python;
@@ -14,7 +15,7 @@ static void translateError(const std::exception_ptr &thrown, void *type) {
   }
 }
 
-NB_MODULE(_native, module) {
+NB_MODULE(_runtime, module) {
   // A program that is still alive at exit is no fault of the user's.
   nb::set_leak_warnings(false);
   nb::module_ errors = nb::module_::import_("suffuse.errors");
@@ -26,7 +27,9 @@ NB_MODULE(_native, module) {
       translateError<suffuse::runtime::JobError>,
       nb::getattr(errors, "JobError").release().ptr());
   module.attr("version") = SUFFUSE_VERSION;
-  bindCompiler(module);
+  module.def("parse_bytes", suffuse::parseBytes);
+  module.def("parse_latency", suffuse::parseLatency);
+  module.def("parse_bandwidth", suffuse::parseBandwidth);
   bindFiles(module);
   bindJob(module);
   bindRuntime(module);

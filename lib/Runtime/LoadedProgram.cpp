@@ -1,0 +1,243 @@
+//===- LoadedProgram.cpp - A program's operations, in all its processes ---===//
+
+#include "lib/Runtime/LoadedProgram.h"
+
+#include "lib/Runtime/Parts.h"
+#include "lib/Support/Fail.h"
+
+#include <cstring>
+
+namespace suffuse::runtime {
+
+static std::vector<Port>
+listPorts(const std::vector<std::unique_ptr<fb::PortT>> &stored) {
+  std::vector<Port> ports;
+  ports.reserve(stored.size());
+  for (const auto &port : stored)
+    ports.push_back(
+        {port->name, static_cast<DType>(port->dtype), port->sharding->shape});
+  return ports;
+}
+
+static CallSignature makeSignature(const fb::BundleT &bundle, const Job *job) {
+  Mesh mesh = fromSchema(*bundle.mesh);
+  auto getPart = [&](const fb::PortT &port) {
+    return job ? findPart(port, mesh, job->getRank())
+               : makeWholePart(port.sharding->shape);
+  };
+  CallSignature signature{listPorts(bundle.inputs), listPorts(bundle.outputs)};
+  signature.isRoot = !job || job->getRank() == 0;
+  for (const auto &port : bundle.inputs)
+    signature.inputParts.push_back(getPart(*port));
+  for (const auto &port : bundle.outputs)
+    signature.outputParts.emplace_back(getPart(*port)).isSpare =
+        job && listDeliveredPieces(*port, mesh, job->getRank()).empty();
+  return signature;
+}
+
+static std::string encodeCounters(const RankCounters &counters) {
+  std::string note(sizeof(int64_t) + sizeof(double), '\0');
+  std::memcpy(note.data(), &counters.bytesSent, sizeof(int64_t));
+  std::memcpy(&note[sizeof(int64_t)], &counters.deviceSeconds, sizeof(double));
+  return note + counters.timeline;
+}
+
+static RankCounters decodeCounters(const std::string &note) {
+  RankCounters counters{.timeline =
+                            note.substr(sizeof(int64_t) + sizeof(double))};
+  std::memcpy(&counters.bytesSent, note.data(), sizeof(int64_t));
+  std::memcpy(&counters.deviceSeconds, &note[sizeof(int64_t)], sizeof(double));
+  return counters;
+}
+
+/// A process without a job holds everything, however its caller puts that.
+template <typename Tensor>
+static std::vector<Tensor> markWhole(std::span<const Tensor> tensors) {
+  std::vector<Tensor> whole(tensors.begin(), tensors.end());
+  for (Tensor &tensor : whole)
+    tensor.holding = Holding::Whole;
+  return whole;
+}
+
+LoadedProgram::LoadedProgram(std::unique_ptr<fb::BundleT> decoded,
+                             std::span<const uint8_t> bytes, ProcessGroup *job)
+    : bundle(std::move(decoded)), job(job),
+      weightHashes(bundle->weights.size()) {
+  Mesh mesh = fromSchema(*bundle->mesh);
+  if (job) {
+    std::string hash = hashBytes(std::as_bytes(bytes));
+    job->await({"load a bundle", {{"the bundle's hash", hash}}});
+    identity = fmt::format("#{} ({})", job->countProgram(), hash);
+    if (size_t count = bundle->ranks.size(); count != job->getSize())
+      fail("the bundle has {} rank{}, but {} processes were started; start "
+           "one for each rank, or set SUFFUSE_MPI=0 to run each alone",
+           count, count == 1 ? "" : "s", job->getSize());
+  }
+  signature = makeSignature(*bundle, job);
+
+  // A weight that is split in several ways is held whole.
+  std::map<std::string, size_t> places;
+  std::vector<Port> ports = listPorts(bundle->weights);
+  for (size_t i = 0; i < ports.size(); ++i) {
+    Part whole = makeWholePart(ports[i].shape);
+    Part part =
+        job ? findPart(*bundle->weights[i], mesh, job->getRank()) : whole;
+    auto [place, isNew] = places.try_emplace(ports[i].name, weights.size());
+    if (isNew) {
+      weights.push_back(ports[i]);
+      weightParts.push_back(part);
+    } else if (weightParts[place->second].ranges != part.ranges) {
+      weightParts[place->second] = whole;
+    }
+  }
+  hostCode.emplace(bundle->host_code);
+}
+
+void LoadedProgram::start(SessionRanks &ranksOfSession) {
+  session = &ranksOfSession;
+  signature.takesGpuTensors = session->getTarget().takesGpuTensors();
+  ranks.emplace(*bundle, *hostCode, *session).start();
+  try {
+    ranks->openNetwork();
+    if (weights.empty())
+      prepare(readWeights({}, /*needsAll=*/true));
+    await({"finish loading a bundle"});
+  } catch (...) {
+    ranks->abandonNetwork();
+    throw;
+  }
+}
+
+std::vector<std::string> LoadedProgram::await(Barrier barrier) const {
+  if (!job)
+    return {};
+  barrier.agreements.emplace(barrier.agreements.begin(), "the program",
+                             identity);
+  return job->await(barrier);
+}
+
+/// Covers all that other processes hold too.
+Agreements LoadedProgram::hashTensor(std::string_view role,
+                                     const fb::PortT &port,
+                                     InputTensor tensor) {
+  if (tensor.holding == Holding::Root)
+    return {};
+  Part part;
+  if (tensor.holding == Holding::Part) {
+    Mesh mesh = fromSchema(*bundle->mesh);
+    auto [boxes, isNew] = sharedBoxes.try_emplace(&port);
+    if (isNew)
+      boxes->second = findSharedBoxes(port, mesh, job->getRank());
+    if (boxes->second.empty())
+      return {};
+    part = findPart(port, mesh, job->getRank());
+  }
+  std::vector<std::byte> copy;
+  if (tensor.gpu)
+    tensor.bytes = copy = session->copyToHost(tensor);
+  return listTensorAgreements(role, port, tensor, part,
+                              tensor.holding == Holding::Part
+                                  ? std::span(sharedBoxes.at(&port))
+                                  : std::span<Piece>());
+}
+
+GivenWeights
+LoadedProgram::listWeights(const std::vector<WeightTensor> &tensors) const {
+  std::map<std::string_view, const Part *> parts;
+  for (size_t i = 0; i < weights.size(); ++i)
+    if (weightParts[i].shape != weights[i].shape)
+      parts[weights[i].name] = &weightParts[i];
+
+  GivenWeights given;
+  for (const auto &[port, bytes, read, gpu, holding, identity] : tensors) {
+    if (holding == Holding::Root || (gpu && read))
+      fail("weight '{}' must be whole or a part, and in memory if on a GPU",
+           port.name);
+    if (gpu && !signature.takesGpuTensors)
+      fail("weight '{}' is on a GPU, but the bundle is for the CPU", port.name);
+    fb::DType dtype = getDType(port);
+    GivenWeight &weight = given[port.name] = {
+        {dtype, std::string(getName(dtype)), port.shape, bytes, read},
+        gpu,
+        std::nullopt,
+        identity};
+    if (holding == Holding::Part && parts.contains(port.name))
+      weight.partElements = countElements(parts[port.name]->shape);
+    if (int64_t size = weight.countGiven() * getElementSize(dtype);
+        !read && std::ssize(bytes) != size)
+      fail("{}weight '{}' takes {} bytes, but was given {}",
+           weight.partElements ? "this rank's part of " : "", port.name, size,
+           bytes.size());
+  }
+  return given;
+}
+
+WeightReader LoadedProgram::readWeights(const GivenWeights &given,
+                                        bool needsAll) const {
+  return {*bundle, given, needsAll || !isPrepared, /*ranksShare=*/!job};
+}
+
+void LoadedProgram::prepare(WeightReader reader) {
+  if (job) {
+    // With those that stay, since a process may update what another does not.
+    std::vector<Agreements> hashes = weightHashes;
+    Barrier barrier{"load weights"};
+    for (size_t i = 0; i < hashes.size(); ++i) {
+      const fb::PortT &port = *bundle->weights[i];
+      if (const GivenWeight *given = reader.find(i)) {
+        std::shared_ptr<const std::byte> value = reader.read(i);
+        size_t bytes = given->countGiven() * getElementSize(port.dtype);
+        hashes[i] =
+            hashTensor("weight", port,
+                       {{value.get(), bytes}, given->gpu, given->getHolding()});
+      }
+      std::ranges::copy(hashes[i], std::back_inserter(barrier.agreements));
+    }
+    await(std::move(barrier));
+    weightHashes = std::move(hashes);
+  }
+  isPrepared = false;
+  ranks->prepare(reader);
+  await({"finish loading weights"});
+  isPrepared = true;
+}
+
+std::vector<RankCounters>
+LoadedProgram::run(std::span<const InputTensor> inputs,
+                   std::span<const OutputTensor> outputs,
+                   const CallOptions &options) {
+  if (!isPrepared)
+    fail("the program's weights have not been loaded");
+  checkSteps(*bundle, options.steps);
+  if (!(options.timeout.count() > 0))
+    fail("the timeout must be above zero, not {:g} s", options.timeout.count());
+  checkTensors(signature, inputs, outputs);
+  if (!job)
+    return ranks->run(markWhole(inputs), markWhole(outputs), options);
+
+  Agreements agreements = listCallAgreements(*bundle, inputs, outputs, options);
+  for (size_t i = 0; i < inputs.size(); ++i)
+    std::ranges::move(hashTensor("input", *bundle->inputs[i], inputs[i]),
+                      std::back_inserter(agreements));
+  await({.purpose = "start a call",
+         .agreements = std::move(agreements),
+         .timeout = options.timeout});
+  RankCounters own = std::move(ranks->run(inputs, outputs, options).front());
+  std::vector<std::string> notes;
+  try {
+    // A rank may finish long before the others, whose own waits have limits.
+    notes = await({.purpose = "finish a call",
+                   .note = encodeCounters(own),
+                   .timeout = options.timeout,
+                   .isPatient = true});
+  } catch (...) {
+    ranks->abandonNetwork();
+    throw;
+  }
+  std::vector<RankCounters> counters(job->getSize());
+  std::ranges::transform(notes, counters.begin(), decodeCounters);
+  counters[job->getRank()] = std::move(own);
+  return counters;
+}
+
+} // namespace suffuse::runtime

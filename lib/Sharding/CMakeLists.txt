@@ -1,0 +1,2 @@
+add_library(SuffuseSharding STATIC Shard.cpp Sharding.cpp Traffic.cpp WeightCount.cpp)
+target_link_libraries(SuffuseSharding PUBLIC SuffuseSupport)
