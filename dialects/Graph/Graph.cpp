@@ -40,7 +40,10 @@ static void printOneOrTwo(OpAsmPrinter &printer, Operation *, Type input,
 #include "dialects/Graph/GraphOps.cpp.inc"
 
 void GraphDialect::initialize() {
-  addAttributes<TargetAttr, NumericsAttr>();
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "dialects/Graph/GraphAttrs.cpp.inc"
+      >();
   addTypes<TableType>();
   addOperations<
 #define GET_OP_LIST

@@ -9,26 +9,6 @@ include "mlir/IR/OpAsmInterface.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "mlir/Interfaces/LoopLikeInterface.td"
 
-def Graph_Dialect : Dialect {
-  let name = "graph";
-  let cppNamespace = "::suffuse::graph";
-  let summary = "Tensor operations on static shapes";
-  let description = [{
-    Models come in as `graph` ops, with upstream `arith` and `math` for all
-    elementwise work, and `sampler` ops expand into them. The dialect settles
-    what is computed. It leaves open where each element lives, which `dist`
-    decides, and how it is computed, which `plan` does.
-
-    The same ops serve for whole tensors and, later, for one rank's part.
-  }];
-  let dependentDialects = ["::mlir::arith::ArithDialect"];
-  let useDefaultAttributePrinterParser = 1;
-  let useDefaultTypePrinterParser = 1;
-  let hasOperationAttrVerify = 1;
-  let hasConstantMaterializer = 1;
-  let hasCanonicalizer = 1;
-}
-
 def Graph_TableType : TypeDef<Graph_Dialect, "Table"> {
   let mnemonic = "table";
   let summary = "rows of coefficients, one for each step";
@@ -132,7 +112,7 @@ def Graph_RandomOp : Graph_Op<"random",
     noise is the same on every mesh and needs no rule of its own.
     docs/numerics.md defines the bits.
   }];
-  let arguments = (ins Graph_Distribution:$distribution,
+  let arguments = (ins Graph_DistributionAttr:$distribution,
     TypeOrValueSemanticsContainer<I64, "i64">:$seed, AnyType:$sample,
     AnyType:$step, AnyType:$stream, AnyType:$element);
   let results = (outs TypeOrValueSemanticsContainer<F32, "f32">:$result);
@@ -274,7 +254,7 @@ def Graph_ReduceOp : Graph_Op<"reduce",
     Constraints: `dims` ascends; `mean` needs floats; `sum` needs numbers;
     `moments` needs f64 and keeps a last dimension of 3.
   }];
-  let arguments = (ins Graph_Reduction:$kind, Suffuse_Tensor:$input,
+  let arguments = (ins Graph_ReductionAttr:$kind, Suffuse_Tensor:$input,
                        DenseI64ArrayAttr:$dims);
   let results = (outs Suffuse_Tensor:$result);
   let assemblyFormat = [{
@@ -297,7 +277,7 @@ def Graph_ScatterOp : Graph_Op<"scatter",
     Constraints: the updates have the input's shape, but for `dim`; only
     `replace` takes bools.
   }];
-  let arguments = (ins Graph_Update:$kind, Suffuse_Tensor:$input,
+  let arguments = (ins Graph_UpdateAttr:$kind, Suffuse_Tensor:$input,
     StaticShapeTensorOf<[I64]>:$indices, Suffuse_Tensor:$updates, I64Attr:$dim);
   let results = (outs Suffuse_Tensor:$result);
   let assemblyFormat = [{
@@ -317,7 +297,7 @@ def Graph_MomentsOp : Graph_Op<"moments", [Pure]> {
     squared distances from it. Unlike sums of squares, these merge without
     cancellation. For `rms` the mean counts as 0, so an infinity makes no NaN.
   }];
-  let arguments = (ins Graph_NormKind:$kind, I64Attr:$count,
+  let arguments = (ins Graph_NormKindAttr:$kind, I64Attr:$count,
                        Suffuse_FloatTensor:$input);
   let results = (outs StaticShapeTensorOf<[F64]>:$result);
   let assemblyFormat =
@@ -336,7 +316,7 @@ def Graph_NormOp : Graph_Op<"norm", [Pure, AttrSizedOperandSegments]> {
     Constraints: `count` fits the input; `eps` is not negative; the result,
     weight and bias have the input's element type.
   }];
-  let arguments = (ins Graph_NormKind:$kind, I64Attr:$count,
+  let arguments = (ins Graph_NormKindAttr:$kind, I64Attr:$count,
     Suffuse_FloatTensor:$input, Optional<Suffuse_FloatTensor>:$weight,
     Optional<Suffuse_FloatTensor>:$bias,
     Optional<StaticShapeTensorOf<[F64]>>:$moments, F64Attr:$eps);

@@ -8,7 +8,9 @@ include "mlir/IR/EnumAttr.td"
 class Suffuse_Enum<string name, string summary, list<string> cases>
     : I32EnumAttr<name, summary,
         !foreach(i, !range(cases),
-          I32EnumAttrCase<cases[i], i, !tolower(cases[i])>)>;
+          I32EnumAttrCase<cases[i], i, !tolower(cases[i])>)> {
+  let genSpecializedAttr = 0;
+}
 
 let cppNamespace = "::suffuse::graph" in {
 def Graph_Reduction : Suffuse_Enum<"Reduction", "how elements combine",

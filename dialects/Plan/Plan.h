@@ -36,6 +36,12 @@ namespace suffuse::plan {
 
 /// On a planned function: the size of its arena.
 inline constexpr StringLiteral arenaBytesAttrName = "plan.arena_bytes";
+/// The size of each value in its `prepared` space, where they follow each other
+/// at aligned offsets.
+inline constexpr StringLiteral preparedBytesAttrName = "plan.prepared_bytes";
+
+/// What the GPU libraries ask for their fastest code.
+inline constexpr int64_t bufferAlignment = 256;
 
 /// The most points that one sweep covers. A row of so many floats stays in
 /// cache between sweeps, and its f32 sum stays accurate.

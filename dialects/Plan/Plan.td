@@ -19,6 +19,7 @@ def Plan_Dialect : Dialect {
     every buffer lies. What is left is one-to-one with the bundle, except for how
     a kernel's points map to vector lanes or threads: that is the target's.
   }];
+  let dependentDialects = ["::suffuse::graph::GraphDialect"];
 }
 
 class Plan_Op<string mnemonic, list<Trait> traits = []>
@@ -72,7 +73,7 @@ def Plan_SweepOp : Plan_Op<"sweep",
   let description = [{
     Constraints: each result has a reduction, which is `sum`, `max` or `min`.
   }];
-  let arguments = (ins TypedArrayAttrBase<Graph_Reduction, "reductions">:$kinds);
+  let arguments = (ins TypedArrayAttrBase<Graph_ReductionAttr, "reductions">:$kinds);
   let results = (outs Variadic<AnyType>:$results);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = [{
@@ -161,7 +162,7 @@ def Plan_ScatterOp : Plan_Op<"scatter", IsKernel> {
     updates and the result, all row-major. It is dispatched and launched like a
     `plan.kernel`.
   }];
-  let arguments = (ins SymbolNameAttr:$sym_name, Graph_Update:$kind,
+  let arguments = (ins SymbolNameAttr:$sym_name, Graph_UpdateAttr:$kind,
     TypeAttrOf<MemRefRankOf<[AnyType], [3]>>:$input,
     TypeAttrOf<MemRefRankOf<[I64], [1, 3]>>:$indices,
     OptionalAttr<I64Attr>:$tasks, OptionalAttr<I64Attr>:$threads);

@@ -9,7 +9,8 @@ def Plan_Space : I32EnumAttr<"Space", "the memory that a buffer lies in", [
     I32EnumAttrCase<"Arena", 0, "arena">, I32EnumAttrCase<"Port", 1, "port">,
     I32EnumAttrCase<"Constant", 2, "constant">,
     I32EnumAttrCase<"RankValues", 3, "rank_values">,
-    I32EnumAttrCase<"Seed", 4, "seed">]> {
+    I32EnumAttrCase<"Seed", 4, "seed">,
+    I32EnumAttrCase<"Prepared", 5, "prepared">]> {
   let cppNamespace = "::suffuse::plan";
 }
 

@@ -20,6 +20,7 @@ def Sampler_Dialect : Dialect {
     Dimension 0 is the batch, and a time is a vector with one entry for each
     sample. An op that needs noise draws it, unless given recorded `noise`.
   }];
+  let dependentDialects = ["::suffuse::graph::GraphDialect"];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
   let extraClassDeclaration = "void registerAttributes();";
@@ -31,6 +32,15 @@ def Sampler_TimesType : TypeDef<Sampler_Dialect, "Times"> {
 }
 
 include "dialects/Sampler/SamplerAttrs.td"
+
+def Sampler_PredictionAttr
+    : EnumAttr<Sampler_Dialect, Sampler_Prediction, "prediction">;
+def Sampler_DenoisingTypeAttr
+    : EnumAttr<Sampler_Dialect, Sampler_DenoisingType, "denoising_type">;
+def Sampler_CoefficientAttr
+    : EnumAttr<Sampler_Dialect, Sampler_Coefficient, "coefficient">;
+def Sampler_SchedulePartAttr
+    : EnumAttr<Sampler_Dialect, Sampler_SchedulePart, "schedule_part">;
 
 def Sampler_Time : 1DTensorOf<[F32, BF16, F16, F64]>;
 
@@ -46,7 +56,7 @@ def Sampler_Chi2LikeTime
     : OptionalTypesMatchWith<"chi2 has the type of time", "time", "chi2", "$_self">;
 
 defvar Sampler_OdeByDefault =
-  DefaultValuedAttr<Sampler_DenoisingType, "DenoisingType::Ode">;
+  DefaultValuedAttr<Sampler_DenoisingTypeAttr, "DenoisingType::Ode">;
 
 def Sampler_TimestepsOp : Sampler_Op<"timesteps", [Pure]> {
   let summary = "A scheduler's times, and then 0";
@@ -97,7 +107,7 @@ def Sampler_ScheduleOp : Sampler_Op<"schedule", [Pure]> {
     Constraints: `init_noise_sigma` has rank 0 and the others rank 1; the times
     suit the scheduler; DDIM and DDPM have no sigmas.
   }];
-  let arguments = (ins Sampler_SchedulePart:$part, Sampler_AnyScheduler:$scheduler,
+  let arguments = (ins Sampler_SchedulePartAttr:$part, Sampler_AnyScheduler:$scheduler,
                        Sampler_TimesType:$times);
   let results = (outs Suffuse_FloatTensor:$result);
   let assemblyFormat = "$part $scheduler `,` $times attr-dict `:` type($result)";
@@ -110,7 +120,7 @@ def Sampler_NoiseOp : Sampler_Op<"noise"> {
     Each draw of the program has a stream of its own, and a draw inside the loop
     is new at each step.
   }];
-  let arguments = (ins Graph_Distribution:$distribution);
+  let arguments = (ins Graph_DistributionAttr:$distribution);
   let results = (outs Suffuse_FloatTensor:$result);
   let assemblyFormat = "$distribution attr-dict `:` type($result)";
 }
@@ -132,7 +142,7 @@ def Sampler_SampleTimeOp : Sampler_Op<"sample_time",
 def Sampler_CoefficientOp : Sampler_Op<"coefficient",
                                        [Pure, SameOperandsAndResultType]> {
   let summary = "Gives alpha, sigma or a derivative, or sigma's inverse";
-  let arguments = (ins Sampler_Coefficient:$kind, Sampler_Scheduler:$scheduler,
+  let arguments = (ins Sampler_CoefficientAttr:$kind, Sampler_Scheduler:$scheduler,
                        Sampler_Time:$input);
   let results = (outs Sampler_Time:$result);
   let assemblyFormat = "$kind $scheduler `,` $input attr-dict `:` type($input)";
@@ -200,7 +210,7 @@ def Sampler_DenoiserOp : Sampler_Op<"denoiser",
   }];
   let arguments = (ins Sampler_Scheduler:$scheduler,
     Suffuse_FloatTensor:$latents, Sampler_Time:$time,
-    Sampler_Prediction:$prediction, Suffuse_FloatTensor:$predicted,
+    Sampler_PredictionAttr:$prediction, Suffuse_FloatTensor:$predicted,
     Sampler_OdeByDefault:$denoising_type);
   let results = (outs Suffuse_FloatTensor:$result);
   let assemblyFormat = [{
@@ -234,7 +244,7 @@ def Sampler_LoopOp : Sampler_Op<"loop",
   let arguments = (ins Sampler_AnyScheduler:$scheduler,
     OptionalAttr<Sampler_Solver>:$solver, Sampler_TimesType:$times,
     Suffuse_FloatTensor:$latents, Optional<0DTensorOf<[I32, I64]>>:$start,
-    OptionalAttr<Sampler_Prediction>:$prediction,
+    OptionalAttr<Sampler_PredictionAttr>:$prediction,
     Sampler_OdeByDefault:$denoising_type, Optional<Suffuse_FloatTensor>:$noise,
     OptionalAttr<DenseI64ArrayAttr>:$time_eval);
   let results = (outs Suffuse_FloatTensor:$result,

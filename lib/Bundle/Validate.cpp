@@ -116,6 +116,8 @@ public:
 
   void run() {
     require(isSize(program.arena_bytes), "the arena's size is out of range");
+    require(std::ranges::all_of(program.prepared_bytes, isSize),
+            "a prepared value's size is out of range");
     try {
       isPreparing = true;
       checkAll(program.prepare);
@@ -145,6 +147,11 @@ private:
     switch (buffer.space) {
     case fb::Space::Arena:
       return program.arena_bytes;
+    case fb::Space::Prepared:
+      require(buffer.index >= 0 &&
+                  buffer.index < std::ssize(program.prepared_bytes),
+              "a buffer lies in a prepared value that does not exist");
+      return program.prepared_bytes[buffer.index];
     case fb::Space::Weight:
       return getPortBytes(bundle.weights, "weight");
     case fb::Space::Constant:
@@ -191,7 +198,8 @@ private:
   const fb::BufferT &checkWritten(const Operand &operand) const {
     const fb::BufferT &buffer = checkRead(operand);
     require(buffer.space == fb::Space::Arena ||
-                buffer.space == fb::Space::Output,
+                buffer.space == fb::Space::Output ||
+                (isPreparing && buffer.space == fb::Space::Prepared),
             "a read-only buffer is written");
     return buffer;
   }

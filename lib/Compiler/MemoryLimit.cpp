@@ -33,11 +33,15 @@ static Footprint getFootprint(ModuleOp module) {
 
   Footprint fullest;
   for (func::FuncOp function : module.getOps<func::FuncOp>()) {
-    auto arena = function->getAttrOfType<IntegerAttr>(plan::arenaBytesAttrName);
+    int64_t arena = llvm::sum_of(
+        function->getAttrOfType<DenseI64ArrayAttr>(plan::preparedBytesAttrName)
+            .asArrayRef(),
+        function->getAttrOfType<IntegerAttr>(plan::arenaBytesAttrName)
+            .getInt());
     auto ranks =
         function->getAttrOfType<DenseI64ArrayAttr>(dist::ranksAttrName);
     for (int64_t rank : ranks.asArrayRef()) {
-      Footprint own{arena.getInt(), weights[rank]};
+      Footprint own{arena, weights[rank]};
       if (own.getTotal() > fullest.getTotal())
         fullest = own;
     }

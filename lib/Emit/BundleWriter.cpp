@@ -140,6 +140,13 @@ private:
     fb::ProgramT &program = append(bundle.programs);
     program.arena_bytes =
         function->getAttrOfType<IntegerAttr>(plan::arenaBytesAttrName).getInt();
+    program.prepared_bytes =
+        function->getAttrOfType<DenseI64ArrayAttr>(plan::preparedBytesAttrName)
+            .asArrayRef();
+    preparedStarts = {0};
+    for (int64_t bytes : program.prepared_bytes)
+      preparedStarts.push_back(preparedStarts.back() +
+                               llvm::alignTo(bytes, plan::bufferAlignment));
     for (plan::PrepareOp prepare : function.getOps<plan::PrepareOp>())
       program.prepare = write(prepare.getBody());
     program.call = write(function.getBody());
@@ -182,6 +189,8 @@ private:
       return fb::Space::RankData;
     case plan::Space::Seed:
       return fb::Space::Seed;
+    case plan::Space::Prepared:
+      return fb::Space::Prepared;
     case plan::Space::Port:
       break;
     }
@@ -199,6 +208,12 @@ private:
     buffer->space = getSpace(op);
     buffer->index = op.getSource() ? indexOf(op.getSourceAttr()) : 0;
     buffer->offset = op.getOffset();
+    if (buffer->space == fb::Space::Prepared) {
+      auto *start =
+          llvm::upper_bound(llvm::drop_end(preparedStarts), buffer->offset) - 1;
+      buffer->index = start - preparedStarts.begin();
+      buffer->offset -= *start;
+    }
     buffer->dtype = getDType(op.getType());
     buffer->shape = op.getType().getShape();
     llvm::append_range(buffer->strides,
@@ -308,6 +323,8 @@ private:
   }
 
   SymbolTable symbols;
+  /// Of the program being written, and then the end of the last.
+  SmallVector<int64_t> preparedStarts;
   dist::MeshInfo mesh;
   DenseMap<StringAttr, int64_t> indices;
 };

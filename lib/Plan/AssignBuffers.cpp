@@ -85,6 +85,8 @@ public:
     old->erase();
     function->setAttr(plan::arenaBytesAttrName,
                       builder.getI64IntegerAttr(memory.arenaBytes));
+    function->setAttr(plan::preparedBytesAttrName,
+                      builder.getDenseI64ArrayAttr(memory.preparedBytes));
     return status;
   }
 

@@ -7,7 +7,8 @@
 //     branch's value in the `if`'s result, a shard between its halos, a first
 //     or a received state where the loop carries it.
 //  3. Place the outermost ones in the arena, largest first, each at the lowest
-//     offset that is free for all its life.
+//     offset that is free for all its life. What is prepared from weights lies
+//     apart, so that the programs of a session can share it.
 //
 //===----------------------------------------------------------------------===//
 
@@ -21,9 +22,6 @@
 
 using namespace suffuse;
 using plan::Space;
-
-/// What the GPU libraries ask for their fastest code.
-static constexpr int64_t alignment = 256;
 
 static int64_t getBytes(Value value) {
   return countOf(value) * getElementBytes(elementOf(value));
@@ -145,8 +143,9 @@ public:
           break;
         if (other->firstUse <= allocation->lastUse &&
             allocation->firstUse <= other->lastUse)
-          offset = std::max<int64_t>(
-              offset, llvm::alignTo(start + other->bytes, alignment));
+          offset =
+              std::max<int64_t>(offset, llvm::alignTo(start + other->bytes,
+                                                      plan::bufferAlignment));
       }
       placed.emplace(offset, allocation);
       size = std::max(size, offset + allocation->bytes);
@@ -156,6 +155,7 @@ public:
 
   DenseMap<Value, Slot> slots;
   DenseMap<OpOperand *, Slot> staging;
+  SmallVector<int64_t> preparedBytes;
 
 private:
   Slot allocate(Value value, Address address = {}) {
@@ -239,8 +239,12 @@ private:
     for (auto [value, result] :
          llvm::zip(body.back().getOperands(), op.getResults())) {
       Slot slot = slots.at(value);
-      slot.allocation->firstUse = 0;
-      slot.allocation->lastUse = std::numeric_limits<int64_t>::max();
+      if (Allocation &kept = *slot.allocation;
+          kept.address.space == Space::Arena) {
+        kept.address = {Space::Prepared, {}, preparedEnd};
+        preparedBytes.push_back(kept.bytes);
+        preparedEnd += llvm::alignTo(kept.bytes, plan::bufferAlignment);
+      }
       slots[result] = slot;
     }
   }
@@ -305,7 +309,7 @@ private:
   std::deque<Allocation> allocations;
   /// The sources of the exchanges that end in front of each op.
   DenseMap<Operation *, SmallVector<Value>> underWay;
-  int64_t now = 0;
+  int64_t now = 0, preparedEnd = 0;
 };
 } // namespace
 
@@ -315,6 +319,7 @@ MemoryPlan::MemoryPlan(
   Planner planner(constants);
   planner.visit(function.front());
   arenaBytes = planner.pack();
+  preparedBytes = planner.preparedBytes;
   for (auto [value, slot] : planner.slots)
     addresses[value] = slot.resolve();
   for (auto [use, slot] : planner.staging)

@@ -27,6 +27,7 @@ struct MemoryPlan {
   /// might be overwritten first.
   DenseMap<OpOperand *, Address> staging;
   int64_t arenaBytes = 0;
+  SmallVector<int64_t> preparedBytes;
 };
 
 /// Whether `op`, on tensors, becomes a launch or a library call.

@@ -144,7 +144,10 @@ CallCost countCall(const fb::BundleT &bundle, std::optional<int64_t> steps) {
   for (const auto &rank : bundle.ranks) {
     cost.bytesSent.push_back(0);
     cost.flops.push_back(workOfProgram[rank->program].flops);
-    cost.arenaBytes.push_back(bundle.programs[rank->program]->arena_bytes);
+    const fb::ProgramT &program = *bundle.programs[rank->program];
+    cost.arenaBytes.push_back(program.arena_bytes);
+    for (int64_t bytes : program.prepared_bytes)
+      addProduct(cost.arenaBytes.back(), bytes, 1);
     cost.kernels = std::max(cost.kernels, workOfProgram[rank->program].kernels);
   }
   cost.peakBytes = countWeights(bundle, mesh);

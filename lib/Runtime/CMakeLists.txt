@@ -13,9 +13,9 @@ add_library(SuffuseRuntime STATIC
   Mpi/Launch.cpp Mpi/MpiApi.cpp Mpi/MpiRendezvous.cpp
   Cpu/CpuDevice.cpp Cpu/CpuTarget.cpp Cpu/MemoryCheck.cpp Cpu/OneDnn.cpp Cpu/Team.cpp
   CallChecks.cpp Executor.cpp FiniteCheck.cpp HostCode.cpp HostMemory.cpp LoadedProgram.cpp
-  Parts.cpp Placement.cpp Program.cpp ProgramRanks.cpp RankMemory.cpp RankThreads.cpp
-  ReplaySegments.cpp SessionRanks.cpp SessionState.cpp SharedLibrary.cpp StridedCopy.cpp
-  Timeline.cpp Weights.cpp)
+  Parts.cpp Placement.cpp PreparedMemory.cpp Program.cpp ProgramRanks.cpp RankMemory.cpp
+  RankThreads.cpp ReplaySegments.cpp SessionRanks.cpp SessionState.cpp SharedLibrary.cpp
+  StridedCopy.cpp Timeline.cpp Weights.cpp)
 suffuse_precompile_standard(SuffuseRuntime <flatbuffers/flatbuffers.h>)
 # gomp by name: OpenMP::OpenMP_CXX is libomp under clang, and would be a second
 # pool of threads beside oneDNN's. conda-forge has only the name with the version.

@@ -9,6 +9,7 @@
 #ifndef SUFFUSE_LIB_RUNTIME_DEVICE_H
 #define SUFFUSE_LIB_RUNTIME_DEVICE_H
 
+#include "lib/Runtime/PreparedMemory.h"
 #include "lib/Runtime/StridedCopy.h"
 
 #include <functional>
@@ -16,8 +17,6 @@
 #include <vector>
 
 namespace suffuse::runtime {
-
-using Allocation = std::unique_ptr<std::byte, std::function<void(std::byte *)>>;
 
 /// What cuMemAlloc gives, and the most that any of the libraries asks for.
 constexpr int64_t allocationAlignment = 256;
@@ -99,6 +98,11 @@ public:
   /// After a failure: gives up the connection that the programs' communicators
   /// share, with all exchanges on it.
   virtual void disconnect() {}
+
+  PreparedValues &getPreparedValues() { return preparedValues; }
+
+private:
+  PreparedValues preparedValues{*this};
 };
 
 } // namespace suffuse::runtime

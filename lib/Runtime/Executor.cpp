@@ -311,6 +311,7 @@ void Executor::prepare(WeightReader &weights, WeightStore &store,
   finiteCheck.reset();
   memory.placeWeights(weights, store);
   runBlock(prepareBlock);
+  memory.sharePrepared();
   runBlock(packBlock);
   device.synchronize();
 }

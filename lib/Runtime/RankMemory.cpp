@@ -24,7 +24,10 @@ RankMemory::RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device,
   }
 
   const fb::RankT &stored = *bundle.ranks[rank];
-  arena = device.allocate(bundle.programs[stored.program]->arena_bytes);
+  const fb::ProgramT &program = *bundle.programs[stored.program];
+  arena = device.allocate(program.arena_bytes);
+  for (int64_t bytes : program.prepared_bytes)
+    prepared.emplace_back(device.getPreparedValues(), bytes);
   seed = device.allocate(sizeof(uint64_t));
   for (const auto &blob : bundle.constants)
     constantBases.push_back(share(std::as_bytes(std::span(blob->bytes))));
@@ -51,6 +54,8 @@ const std::byte *RankMemory::getBase(const fb::BufferT &buffer) const {
   switch (buffer.space) {
   case fb::Space::Arena:
     return arena.get();
+  case fb::Space::Prepared:
+    return prepared[buffer.index].get();
   case fb::Space::Input:
     return inputBases[buffer.index];
   case fb::Space::Output:
@@ -87,7 +92,15 @@ void RankMemory::placeWeights(WeightReader &reader, WeightStore &store) {
     if (reader.find(i))
       weightBases[i] = weights[i].read(reader, i, store);
   store.dropUnheld();
+  std::ranges::for_each(prepared, &PreparedMemory::claim);
   updateAddresses();
+}
+
+void RankMemory::sharePrepared() {
+  std::ranges::for_each(prepared, &PreparedMemory::share);
+  updateAddresses();
+  // What has stayed in place here may have moved on another rank.
+  ++addressVersion;
 }
 
 void RankMemory::placeCall(std::span<const InputTensor> givenInputs,

@@ -21,7 +21,7 @@ public:
   /// The device addresses of `buffers`, with null for null. The list stays
   /// where it is, and is brought up to date by `placeWeights` and `placeCall`.
   std::span<void *> track(std::vector<const fb::BufferT *> buffers);
-  /// Changes whenever a tracked address does.
+  /// Changes whenever a tracked address does, on this rank or another.
   int64_t getAddressVersion() const { return addressVersion; }
   /// Where a buffer is now, tracked or not.
   const std::byte *getAddress(const fb::BufferT &buffer) const {
@@ -30,8 +30,10 @@ public:
   /// Eight bytes of zeros.
   const std::byte *getZero() const { return zero; }
 
-  /// Only those that `reader` has.
+  /// Only those that `reader` has. The prepared values can then be written,
+  /// until `sharePrepared`.
   void placeWeights(WeightReader &reader, WeightStore &store);
+  void sharePrepared();
   void placeCall(std::span<const InputTensor> givenInputs,
                  std::span<const OutputTensor> givenOutputs, uint64_t callSeed);
   /// They are complete when this returns.
@@ -52,6 +54,7 @@ private:
   std::vector<Placement> inputs, outputs, weights;
   Allocation arena, seed;
   std::vector<Allocation> uploads;
+  std::vector<PreparedMemory> prepared;
 
   std::vector<const std::byte *> inputBases, outputBases, weightBases,
       constantBases;

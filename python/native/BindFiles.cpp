@@ -22,9 +22,9 @@ listPorts(const std::vector<std::unique_ptr<fb::PortT>> &stored) {
 static auto describeBundle(const Bytes<const uint8_t> &bytes) {
   std::unique_ptr<fb::BundleT> bundle = decodeBundle(getSpan(bytes));
   CallCost cost = countCall(*bundle);
-  return std::tuple(listPorts(bundle->inputs), listPorts(bundle->outputs),
-                    listPorts(bundle->weights), makeReport(*bundle, cost),
-                    explain(*bundle, cost),
+  return std::tuple(bundle->target, listPorts(bundle->inputs),
+                    listPorts(bundle->outputs), listPorts(bundle->weights),
+                    makeReport(*bundle, cost), explain(*bundle, cost),
                     nb::bytes(bundle->calling_convention.data(),
                               bundle->calling_convention.size()));
 }

@@ -19,8 +19,8 @@ namespace {
 class CpuExecutable final : public Executable {
 public:
   CpuExecutable(const fb::BundleT &bundle, const HostCode &hostCode,
-                TaskDealer &dealer)
-      : dealer(dealer) {
+                TaskDealer &dealer, PreparedValues &prepared)
+      : dealer(dealer), oneDnn(prepared) {
     for (const auto &kernel : bundle.kernels)
       kernels.push_back({hostCode.getFunction<KernelFunction>(kernel->symbol),
                          kernel->tasks});
@@ -62,7 +62,8 @@ public:
 
   std::unique_ptr<Executable> load(const fb::BundleT &bundle,
                                    const HostCode &hostCode) override {
-    return std::make_unique<CpuExecutable>(bundle, hostCode, dealer);
+    return std::make_unique<CpuExecutable>(bundle, hostCode, dealer,
+                                           getPreparedValues());
   }
 
   Allocation allocate(int64_t bytes) override {

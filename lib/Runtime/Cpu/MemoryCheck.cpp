@@ -24,8 +24,12 @@ struct Need {
 static Need findNeed(const fb::BundleT &bundle,
                      std::span<const int64_t> ranks) {
   Need need;
-  for (int64_t rank : ranks)
-    need.arenas += bundle.programs[bundle.ranks[rank]->program]->arena_bytes;
+  for (int64_t rank : ranks) {
+    const fb::ProgramT &program = *bundle.programs[bundle.ranks[rank]->program];
+    need.arenas += program.arena_bytes;
+    for (int64_t bytes : program.prepared_bytes)
+      need.arenas += bytes;
+  }
   Mesh mesh = fromSchema(*bundle.mesh);
   for (const auto *ports : {&bundle.inputs, &bundle.outputs, &bundle.weights}) {
     for (const auto &port : *ports) {

@@ -45,22 +45,28 @@ private:
 /// Weights in the order that some primitive wants.
 struct PackedWeights {
   Description plain, packed;
-  Workspace memory;
+  PreparedMemory memory;
 };
 } // namespace
 
 struct OneDnn::Shared {
+  explicit Shared(PreparedValues &values) : values(values) {}
+
   /// Calls that read the same prepared weights, as the two halves of a Heun
   /// step do, keep one packed copy between them.
-  Workspace &findPacked(const fb::BufferT &buffer, const Description &plain,
-                        const Description &packed) {
+  PreparedMemory &findPacked(const fb::BufferT &buffer,
+                             const Description &plain,
+                             const Description &packed) {
     std::tuple place(buffer.space, buffer.index, buffer.offset);
     for (auto [entry, end] = prepared.equal_range(place); entry != end; ++entry)
       if (entry->second.plain == plain && entry->second.packed == packed)
         return entry->second.memory;
-    return prepared.emplace(place, PackedWeights{plain, packed})->second.memory;
+    PackedWeights weights{plain, packed,
+                          PreparedMemory(values, packed.get_size())};
+    return prepared.emplace(place, std::move(weights))->second.memory;
   }
 
+  PreparedValues &values;
   dnnl::engine engine{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream{engine};
   Workspace scratchpad;
@@ -76,8 +82,7 @@ public:
   PrimitiveCall(Shared &shared, const dnnl::primitive_desc &choice,
                 const fb::BufferT &weightsBuffer, const Description &plain,
                 bool isPrepared)
-      : shared(shared), primitive(choice), isPrepared(isPrepared),
-        plainWeights(makeHandle(plain)) {
+      : shared(shared), primitive(choice), plainWeights(makeHandle(plain)) {
     for (int role : {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS,
                      DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD}) {
       Description argument = choice.query_md(dnnl::query::exec_arg_md, role);
@@ -90,29 +95,27 @@ public:
     if (packed == plain)
       return;
     reorder = dnnl::reorder(plainWeights, arguments[DNNL_ARG_WEIGHTS]);
-    packedWeights = isPrepared
-                        ? &shared.findPacked(weightsBuffer, plain, packed)
-                        : &shared.passingWeights;
-    packedWeights->reserve(packed.get_size());
+    if (isPrepared)
+      packedWeights = &shared.findPacked(weightsBuffer, plain, packed);
+    else
+      shared.passingWeights.reserve(packed.get_size());
   }
 
   void pack(Addresses inputs) override {
     if (!packedWeights)
       return;
-    translateErrors([&] {
-      plainWeights.set_data_handle(inputs[1]);
-      bind(DNNL_ARG_WEIGHTS, packedWeights->get());
-      reorder.execute(shared.stream, plainWeights, arguments[DNNL_ARG_WEIGHTS]);
-      shared.stream.wait();
-    });
+    packedWeights->claim();
+    packInto(packedWeights->get(), inputs[1]);
+    packedWeights->share();
   }
 
   void run(Addresses inputs, Addresses outputs) override {
-    if (!isPrepared)
-      pack(inputs);
+    void *weights = packedWeights ? packedWeights->get() : inputs[1];
+    if (reorder && !packedWeights)
+      packInto(weights = shared.passingWeights.get(), inputs[1]);
     translateErrors([&] {
       bind(DNNL_ARG_SRC, inputs[0]);
-      bind(DNNL_ARG_WEIGHTS, packedWeights ? packedWeights->get() : inputs[1]);
+      bind(DNNL_ARG_WEIGHTS, weights);
       if (inputs.size() > 2)
         bind(DNNL_ARG_BIAS, inputs[2]);
       bind(DNNL_ARG_DST, outputs[0]);
@@ -127,6 +130,15 @@ private:
     return {description, shared.engine, DNNL_MEMORY_NONE};
   }
 
+  void packInto(void *target, void *source) {
+    translateErrors([&] {
+      plainWeights.set_data_handle(source);
+      bind(DNNL_ARG_WEIGHTS, target);
+      reorder.execute(shared.stream, plainWeights, arguments[DNNL_ARG_WEIGHTS]);
+      shared.stream.wait();
+    });
+  }
+
   /// Not every primitive has a bias or a scratchpad.
   void bind(int role, const void *address) {
     if (auto argument = arguments.find(role); argument != arguments.end())
@@ -135,16 +147,17 @@ private:
 
   Shared &shared;
   dnnl::primitive primitive;
-  bool isPrepared;
   dnnl::memory plainWeights;
   std::unordered_map<int, dnnl::memory> arguments;
-  /// Neither is set where the primitive reads the weights as they are.
+  /// Not set where the primitive reads the weights as they are.
   dnnl::reorder reorder;
-  Workspace *packedWeights = nullptr;
+  /// Nor is this, unless they are prepared.
+  PreparedMemory *packedWeights = nullptr;
 };
 
-OneDnn::OneDnn()
-    : shared(translateErrors([] { return std::make_unique<Shared>(); })) {}
+OneDnn::OneDnn(PreparedValues &values)
+    : shared(
+          translateErrors([&] { return std::make_unique<Shared>(values); })) {}
 
 OneDnn::~OneDnn() = default;
 

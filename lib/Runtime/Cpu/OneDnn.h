@@ -12,7 +12,7 @@ namespace suffuse::runtime {
 /// to the calling thread's team, and share their scratch memory.
 class OneDnn {
 public:
-  OneDnn();
+  explicit OneDnn(PreparedValues &values);
   ~OneDnn();
 
   std::unique_ptr<LibraryCall> makeCall(const Matmul &matmul);
