@@ -18,7 +18,7 @@ import torch
 from torch import nn
 
 import suffuse
-from suffuse.exporting import export
+from suffuse.tracing.exporting import export
 
 # Its classes are made on first use, which a type checker cannot follow.
 diffusers = importlib.import_module("diffusers")

@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import suffuse
-from suffuse.exporting import export
+from suffuse.tracing.exporting import export
 from timing import check
 from workloads import WORKLOADS
 

@@ -198,8 +198,11 @@ private:
 
   /// Narrow updates are combined in f32, and rounded once.
   Value expand(graph::ScatterOp op) {
-    return op.getKind() == graph::Update::Replace ? Value()
-                                                  : b.recreateWide(op);
+    if (op.getKind() == graph::Update::Replace || !isNarrowFloat(elementOf(op)))
+      return {};
+    Value input = b.widen(op.getInput()), updates = b.widen(op.getUpdates());
+    return b.create<graph::ScatterOp>(input.getType(), op.getKind(), input,
+                                      op.getIndices(), updates, op.getDim());
   }
 
   Value scaleSamples(Value tensor, Value factors) {

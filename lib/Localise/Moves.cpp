@@ -154,16 +154,16 @@ SmallVector<Value> suffuse::buildMove(GraphBuilder &b, RankView &view,
   if (parts.size() == 1) {
     parts[0] = buildExchange(b, view, route, parts[0]);
   } else {
-    SmallVector<PackedTensor, 2> packed = getPackedTensors(move, view.mesh);
+    SmallVector<PackedTensor, 2> tensors = getPackedTensors(move, view.mesh);
     Value packed;
     if (parts[0]) {
-      for (auto [each, part] : llvm::zip(packed, parts))
+      for (auto [each, part] : llvm::zip(tensors, parts))
         part = each.pack(b, part);
       packed = b.concat(parts, rankOf(parts[0]) - 1);
     }
     packed = buildExchange(b, view, route, packed);
     int64_t offset = 0;
-    for (auto [each, part] : llvm::zip(packed, parts)) {
+    for (auto [each, part] : llvm::zip(tensors, parts)) {
       part = packed ? each.unpack(b, packed, offset) : Value();
       offset += each.getWidth();
     }

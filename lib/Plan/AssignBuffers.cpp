@@ -151,7 +151,8 @@ private:
     SmallVector<Value> buffers;
     for (Value value : llvm::concat<Value>(op.getInputs(), op.getResults()))
       buffers.push_back(getBuffer(value));
-    create<plan::LaunchOp>(op.getKernelAttr(), buffers, op.getNumResults());
+    create<plan::LaunchOp>(op.getKernelAttr(), buffers,
+                           builder.getI64IntegerAttr(op.getNumResults()));
   }
 
   void build(plan::PrepareOp op) {

@@ -8,7 +8,7 @@
 namespace suffuse::python {
 
 using LinkTuple = std::tuple<std::string, double, double>;
-/// `suffuse.options.Options`.
+/// `suffuse.placement.options.Options`.
 using OptionsTuple = std::tuple<std::string, bool, bool, std::optional<int64_t>,
                                 std::vector<LinkTuple>, bool>;
 

@@ -4,10 +4,11 @@
 import torch  # noqa: F401
 
 from suffuse import job
-from suffuse._native import version as __version__
+from suffuse._runtime import version as __version__
 from suffuse.compiling import compile
-from suffuse.constraining import constrain
 from suffuse.errors import Error, JobError
+from suffuse.placement.constraining import constrain
+from suffuse.placement.stages import PipelineShapeError, Stages
 from suffuse.program import Program, load
 from suffuse.sampling.flow import sde_step_with_logprob
 from suffuse.sampling.guidance import guide
@@ -17,7 +18,6 @@ from suffuse.sampling.rollout import Rollout
 from suffuse.sampling.sampler import Sampler
 from suffuse.sampling.schedulers import DiffusersScheduler, DomainParallel, Scheduler
 from suffuse.sampling.solvers import Solver
-from suffuse.stages import PipelineShapeError, Stages
 
 __all__ = [
     "DiffusersScheduler",

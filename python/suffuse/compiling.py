@@ -7,11 +7,23 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from suffuse import _native, importer
-from suffuse.batching import find_batched_inputs, in_micro_batches
-from suffuse.checks import check_devices, check_threads, check_word
-from suffuse.errors import Error, blaming, tidying_diagnostics
-from suffuse.exporting import (
+from suffuse import importer, toolchain
+from suffuse.errors import Error, blaming
+from suffuse.importer.origin import Origin
+from suffuse.placement.layouts import (
+    Layout,
+    check_mesh,
+    check_ranks,
+    find_layouts,
+    find_weight_layouts,
+)
+from suffuse.placement.options import Options, check_links, check_memory_limit, check_strict
+from suffuse.placement.stages import Stages, check_stages, checking_boundaries
+from suffuse.program import Program, Source
+from suffuse.sessions import Resources, find_session
+from suffuse.support.checks import check_devices, check_threads, check_word
+from suffuse.tracing.batching import find_batched_inputs, in_micro_batches
+from suffuse.tracing.exporting import (
     Example,
     Trace,
     capture_example,
@@ -20,15 +32,10 @@ from suffuse.exporting import (
     make_convention,
     plainly,
 )
-from suffuse.importer.origin import Origin
-from suffuse.layouts import Layout, check_mesh, check_ranks, find_layouts, find_weight_layouts
-from suffuse.mixing import check_examples_apart
-from suffuse.options import Options, check_links, check_memory_limit, check_strict
-from suffuse.program import COMPILER_TURN, Program, Resources, Source
-from suffuse.stages import Stages, check_stages, checking_boundaries
 from suffuse.tracing.guards import Guards
+from suffuse.tracing.mixing import check_examples_apart
 from suffuse.tracing.wrapper import find_model
-from suffuse.weights import Weights
+from suffuse.weights.values import Weights
 
 
 def _capture(
@@ -88,8 +95,8 @@ def compile(
     any reshard that `suffuse.constrain` does not ask for. `stages` cuts it into a pipeline.
 
     `target` is "cpu", "cuda" or such as "cuda:sm_90". `threads` counts those of each rank, and
-    `devices` lists the GPUs that the ranks take in turn. The program keeps a copy of the module's
-    weights.
+    `devices` lists the GPUs that the ranks take in turn. The programs of a module keep one copy
+    of its weights between them.
     """
     target, threads = check_word("target", target), check_threads(threads)
     example = capture_example(module, args, {} if kwargs is None else kwargs)
@@ -110,16 +117,20 @@ def compile(
     if not gpus and target.startswith("cuda") and math.prod(sizes.values()) == 1:
         gpus = [device.index for device in example.devices.values() if device.type == "cuda"][:1]
     capture = functools.partial(_capture, example, found, placement, caller)
-    with COMPILER_TURN:
+    with toolchain.COMPILER_TURN:
         trace, imported = capture(module)
         if stages and stages.micro_batch:
             with blaming("stages: micro_batch"):
                 check_examples_apart(module, example, find_batched_inputs(example, stages.unmapped))
-        with tidying_diagnostics():
-            bundle, report, explanation = _native.compile(imported.text, options)
-        weights = Weights.of_module(find_model(module), imported.weights)
+        bundle, report, explanation = toolchain.compile(imported.text, options)
+        model, resources = (
+            find_model(module),
+            Resources(target.partition(":")[0], threads, (*gpus,)),
+        )
+        session = find_session(model, resources, math.prod(sizes.values()))
+        weights = Weights.of_module(model, imported.weights, resources.target, session.copies)
         retrace = functools.partial(_retrace, imported.text, capture)
         guards = Guards(module, trace.filled, weights, imported.weights, retrace)
     convention = make_convention(module, example, trace, imported)
-    source, resources = Source(imported.text, options, guards), Resources(threads, gpus)
-    return Program(bundle, report, explanation, convention, weights, resources, source)
+    source = Source(imported.text, options, guards)
+    return Program(bundle, report, explanation, convention, weights, session, source)

@@ -1,8 +1,9 @@
 """How the package reports a failure."""
 
-import re
-from collections.abc import Iterator
+import linecache
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 
 class Error(Exception):
@@ -22,6 +23,38 @@ class TraceError(Error):
     """A module cannot be captured. The message begins with the line at fault, if there is one."""
 
 
+class Diagnostic(NamedTuple):
+    """An error of the compiler, or a note on the error before it."""
+
+    is_note: bool
+    # Empty if the place is unknown.
+    file: str
+    line: int
+    message: str
+
+    @property
+    def is_about_ir(self) -> bool:
+        return self.is_note and self.message.startswith("or, in IR")
+
+
+class CompileError(Error):
+    """The compiler refuses a program. The message shows each line that it blames."""
+
+    def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
+        super().__init__(diagnostics)
+        self.diagnostics = [each for each in diagnostics if not each.is_about_ir]
+
+    def __str__(self) -> str:
+        lines, last = [], None
+        for is_note, file, line, message in self.diagnostics:
+            place = f"{file}:{line}: " if file else ""
+            lines.append(f"{place}{'note: ' * is_note}{message}")
+            if (place != last or not is_note) and (source := linecache.getline(file, line)):
+                lines.append(source.rstrip())
+            last = place
+        return "\n".join(lines)
+
+
 @contextmanager
 def blaming(subject: object) -> Iterator[None]:
     """Starts the message of any `Error` with `subject`."""
@@ -29,13 +62,3 @@ def blaming(subject: object) -> Iterator[None]:
         yield
     except Error as error:
         raise Error(f"{subject}: {error}") from None
-
-
-@contextmanager
-def tidying_diagnostics() -> Iterator[None]:
-    """Drops what only helps those who write IR: columns, carets and advice in its syntax."""
-    try:
-        yield
-    except Error as error:
-        kept = re.sub(r"\n\^$|\n.*: note: or, in IR, .*", "", str(error), flags=re.MULTILINE)
-        raise Error(re.sub(r"(:\d+):1: (?:error: |(?=note: ))", r"\1: ", kept)) from None

@@ -8,19 +8,19 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from suffuse import _native
+from suffuse import _runtime
 from suffuse.errors import Error, JobError
 
 __all__ = ["rank", "set_timeout", "size"]
 
 _OWNER = os.getpid()
 _timeout = 300.0
-_joined: _native.Job | None = None
+_joined: _runtime.Job | None = None
 
 
 def _find_launch() -> tuple[int, int]:
     # A forked process inherits the launcher's variables, but is no part of the job.
-    return (os.getpid() == _OWNER and _native.find_launch()) or (0, 1)
+    return (os.getpid() == _OWNER and _runtime.find_launch()) or (0, 1)
 
 
 def rank() -> int:
@@ -50,13 +50,13 @@ def set_timeout(seconds: float) -> None:
         join()
 
 
-def join() -> _native.Job | None:
+def join() -> _runtime.Job | None:
     """Starts MPI, unless mpi4py has. None for a process on its own."""
     global _joined
     if size() == 1:
         return None
     try:
-        _joined = _native.join(_timeout)
+        _joined = _runtime.join(_timeout)
     except JobError as error:
         # Whoever finalizes MPI would wait for the processes that never came.
         atexit.register(_abort, error)
@@ -68,12 +68,12 @@ def _summarise(error: BaseException) -> str:
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
 
 
-def _share(job: _native.Job, error: BaseException, timeout: float) -> str:
+def _share(job: _runtime.Job, error: BaseException, timeout: float) -> str:
     return job.share_failure(_summarise(error).encode(errors="replace").decode(), timeout)
 
 
 @contextmanager
-def failing_together(job: _native.Job | None, timeout: float) -> Iterator[None]:
+def failing_together(job: _runtime.Job | None, timeout: float) -> Iterator[None]:
     """Around something that all processes do: what one raises, the others raise as a JobError."""
     try:
         yield

@@ -12,22 +12,23 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from suffuse import _native, calling, checkpoints, job, saving, turns
-from suffuse.checks import check_devices, check_path, check_steps, check_threads, check_word
-from suffuse.convention import Convention
+from suffuse import _runtime, job, toolchain
+from suffuse.calling import handover, turns
+from suffuse.calling.convention import Convention
+from suffuse.calling.results import build_result
+from suffuse.calling.seeds import check_seed, draw_seed
+from suffuse.calling.shards import Holding, Shards, check_holding, expect_shards, find_holdings
 from suffuse.errors import Error
-from suffuse.options import Options
-from suffuse.results import build_result
-from suffuse.seeds import check_seed, draw_seed
-from suffuse.shards import Holding, Shards, check_holding, expect_shards, find_holdings
-from suffuse.tensors import DTYPE_NAMES, as_bytes, describe, find_device
+from suffuse.placement.options import Options
+from suffuse.sessions import Resources, Session
+from suffuse.support.checks import check_devices, check_path, check_steps, check_threads, check_word
+from suffuse.support.tensors import describe, find_device
 from suffuse.tracing.guards import Guards
-from suffuse.weights import Value, Weights
+from suffuse.weights import checkpoints, saving
+from suffuse.weights.copies import lend
+from suffuse.weights.values import Weights
 
 PathLike: TypeAlias = str | os.PathLike[str]
-
-# torch.export and LLVM both keep global state.
-COMPILER_TURN = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,6 @@ class Source:
     text: str
     options: Options
     guards: Guards
-
-
-@dataclass(frozen=True)
-class Resources:
-    """What the ranks run on. Without threads or devices, the runtime chooses."""
-
-    threads: int | None
-    devices: list[int]
 
 
 def _list_sources(state_dict: object, buffers: object) -> list[Mapping[Any, object]]:
@@ -55,12 +48,6 @@ def _list_sources(state_dict: object, buffers: object) -> list[Mapping[Any, obje
     return [buffers or {}, state_dict]
 
 
-def _lend(name: str, value: Value) -> tuple[tuple[str, str, list[int]], Value]:
-    if isinstance(value, Tensor):
-        return (name, DTYPE_NAMES[value.dtype], list(value.shape)), as_bytes(value)
-    return (name, value.dtype, value.shape), value
-
-
 class Program:
     """What `suffuse.compile` and `suffuse.load` return. Calls from several threads take turns."""
 
@@ -71,7 +58,7 @@ class Program:
         explanation: str,
         convention: Convention,
         weights: Weights,
-        resources: Resources,
+        session: Session,
         source: Source | None = None,
     ) -> None:
         self._bundle = bundle
@@ -79,15 +66,16 @@ class Program:
         self._explanation = explanation
         self._convention = convention
         self._weights = weights
-        self._resources = resources
+        self._session = session
         self._source = source
         self._turn = threading.RLock()
         self._entered_threads: set[int] = set()
-        self.draws_noise = _native.draws_noise(bundle)
+        self.draws_noise = _runtime.draws_noise(bundle)
         # Started on first use, so that compiling needs no weights, no arena and no GPU.
-        self._runtime: _native.Runtime | None = None
+        self._ranks: _runtime.Session | None = None
+        self._runtime: _runtime.Program | None = None
         self._prepared: Weights | None = None
-        self._settings = calling.Settings(find_holdings(convention, "root"))
+        self._settings = handover.Settings(find_holdings(convention, "root"))
         self._rank_count = len(self.report()["bytes_sent"])
         self._shards: dict[int | None, Shards] = {}
         self._unfused: Program | None = None
@@ -118,7 +106,7 @@ class Program:
         `check_finite` stops, slowly, at the first line that makes a NaN or an infinity. For that
         it compiles again, without fusing lines; a loaded program can only name a kernel's last.
         """
-        settings = calling.Settings(
+        settings = handover.Settings(
             find_holdings(self._convention, inputs),
             check_holding("outputs", outputs),
             None if timeout is None else job.check_timeout(timeout),
@@ -126,21 +114,20 @@ class Program:
             bool(check_finite),
         )
         if settings.trace:
-            _native.check_ending(settings.trace, ".json")
+            _runtime.check_ending(settings.trace, ".json")
         if check_finite and self._source:
             return functools.partial(self._call_unfused, self._source, settings)
         return functools.partial(self._call, settings)
 
     def _call_unfused(
-        self, source: Source, settings: calling.Settings, /, *args: Any, **kwargs: Any
+        self, source: Source, settings: handover.Settings, /, *args: Any, **kwargs: Any
     ) -> Any:
         with self._entering():
             with self._turn:
                 if self._unfused is None:
                     options = source.options._replace(unfused=True)
-                    with COMPILER_TURN:
-                        compiled = _native.compile(source.text, options)
-                    parts = self._convention, self._weights, self._resources
+                    compiled = toolchain.compile(source.text, options)
+                    parts = self._convention, self._weights, self._session
                     self._unfused = Program(*compiled, *parts)
                 with self._unfused._turn:
                     self._unfused._weights = self._weights
@@ -182,8 +169,8 @@ class Program:
                 yield
 
     def _bind(
-        self, settings: calling.Settings, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> calling.Call:
+        self, settings: handover.Settings, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> handover.Call:
         # A module may have a parameter of that name, which was compiled as None.
         is_ours = "generator" not in self._convention.arguments
         is_ours |= isinstance(kwargs.get("generator"), torch.Generator)
@@ -207,9 +194,9 @@ class Program:
         needs_none = bool(ignored) and len(ignored) == len(settings.inputs)
         inputs = {} if needs_none and not args and not kwargs else convention.bind(args, kwargs)
         device = find_device(inputs)
-        return calling.Call(inputs, ignored, device, seed, generator, steps, progress, settings)
+        return handover.Call(inputs, ignored, device, seed, generator, steps, progress, settings)
 
-    def _agree_on_seed(self, call: calling.Call) -> int:
+    def _agree_on_seed(self, call: handover.Call) -> int:
         """Under a launcher, this also waits for the other processes to make the same call."""
         seed = call.seed
         if seed is None:
@@ -222,7 +209,7 @@ class Program:
         )
         return roots if call.seed is None else seed
 
-    def _call(self, settings: calling.Settings, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, settings: handover.Settings, /, *args: Any, **kwargs: Any) -> Any:
         is_root = not self._is_spread() or job.rank() == 0
         has_result = is_root or settings.outputs != "root"
         with self._entering(), self._together(settings.timeout):
@@ -235,9 +222,9 @@ class Program:
                     shapes = [[0]] * len(shapes)
                 elif self._is_spread() and settings.outputs == "shard":
                     shapes = [shard.shape for shard in self.shards().outputs]
-                outputs, trace = calling.call(runtime, call, seed, shapes)
+                outputs, trace = handover.call(runtime, call, seed, shapes)
         if settings.trace and is_root:
-            _native.write_files({settings.trace: trace})
+            _runtime.write_files({settings.trace: trace})
         if not has_result:
             return None
         return build_result(self._convention, call.inputs, outputs, call.device)
@@ -257,9 +244,8 @@ class Program:
             raise Error("a loaded program has no IR; compile the module to see it")
         if phase is None:
             return self._source.text
-        with COMPILER_TURN:
-            text, options = self._source.text, self._source.options
-            return _native.print_after(text, check_word("phase", phase), options)
+        text, options = self._source.text, self._source.options
+        return toolchain.print_after(text, check_word("phase", phase), options)
 
     def update_weights(
         self,
@@ -291,9 +277,9 @@ class Program:
     def _update(self, sources: Sequence[Mapping[Any, object]]) -> Weights:
         new = self._weights.update(*sources)
         if self._source:
-            with COMPILER_TURN:
+            with toolchain.COMPILER_TURN:
                 self._source.guards.check(self._weights, new)
-        return new
+        return new.share(self._session.copies)
 
     def save(self, path: PathLike) -> None:
         """Writes the bundle, and its weights beside it as .safetensors: both whole, or neither."""
@@ -302,18 +288,16 @@ class Program:
     def __reduce__(self) -> Any:
         raise Error("a program cannot be pickled or copied; use save and load")
 
-    def _start(self) -> _native.Runtime:
+    def _start(self) -> _runtime.Program:
         """The runtime, with the current weights."""
         self._weights.check_complete()
-        if self._runtime is None or self._runtime.is_forked:
-            self._prepared = None
-            threads, devices = self._resources.threads, self._resources.devices
-            joined = job.join() if self._is_spread() else None
-            self._runtime = _native.Runtime(self._bundle, threads, devices, joined)
+        if self._runtime is None or self._ranks is None or self._ranks.is_forked:
+            self._prepared, ranks = None, self._session.start(self._is_spread())
+            self._runtime, self._ranks = _runtime.Program(ranks, self._bundle), ranks
         if self._prepared is not self._weights and self._weights.types:
-            self._prepared = None
-            values = self._weights.values
-            self._runtime.set_weights([_lend(name, value) for name, value in values.items()])
+            old, self._prepared = self._prepared.values if self._prepared else {}, None
+            new = {name: x for name, x in self._weights.values.items() if x is not old.get(name)}
+            self._runtime.update_weights(list(lend(new)))
             self._prepared = self._weights
         return self._runtime
 
@@ -331,10 +315,11 @@ def load(
     bundle. A bundle holds native code: load only those that you would trust as an executable.
     """
     path = check_path("path", path)
-    resources = Resources(check_threads(threads), check_devices(devices))
+    threads, gpus = check_threads(threads), check_devices(devices)
     saved = saving.read(path, needs_weights=weights is None)
+    session = Session(Resources(saved.weights.target, threads, (*gpus,)))
     program = Program(
-        saved.bundle, saved.report, saved.explanation, saved.convention, saved.weights, resources
+        saved.bundle, saved.report, saved.explanation, saved.convention, saved.weights, session
     )
     if weights is not None:
         program.update_weights(weights)

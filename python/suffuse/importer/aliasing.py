@@ -8,8 +8,8 @@ from torch._ops import OpOverload
 from torch.fx import Graph, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from suffuse.constraining import CONSTRAIN
-from suffuse.emitting import EMIT
+from suffuse.placement.constraining import CONSTRAIN
+from suffuse.tracing.emitting import EMIT
 
 
 def _find_storage(node: object) -> StorageWeakRef | None:

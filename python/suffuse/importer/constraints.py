@@ -7,12 +7,12 @@ from suffuse.errors import Error
 from suffuse.importer.ir.pair import Pair
 from suffuse.importer.ir.printer import print_layout
 from suffuse.importer.ir.value import UnsupportedError, Value, emit
-from suffuse.layouts import Layout, check_layout
+from suffuse.placement.layouts import Layout, check_layout
+from suffuse.support.syntax import Syntax
 
 
 def pin(x: Value, layout: Layout) -> Value:
-    attribute = print_layout(layout).replace("{", "{{").replace("}", "}}")
-    return emit(f"dist.constrain {{0}} : {{type}} to {attribute}", [x], x.shape, x.dtype)
+    return emit("dist.constrain", [x], x.shape, x.dtype, layout=Syntax(print_layout(layout)))
 
 
 def lower_constraint(x: Value | Pair, text: str, mesh: Mapping[str, int]) -> Value | Pair:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import torch
 
-from suffuse.layouts import Layout
-from suffuse.stages import Stages
+from suffuse.placement.layouts import Layout
+from suffuse.placement.stages import Stages
 
 
 @dataclass(frozen=True)

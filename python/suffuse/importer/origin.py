@@ -15,7 +15,7 @@ import torch
 from torch.fx import Node
 from torch.fx.proxy import TracerBase
 
-from suffuse.importer.ir.printer import quote
+from suffuse.support.syntax import quote
 
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+)', re.MULTILINE)
 _LIBRARIES = tuple(

@@ -11,8 +11,8 @@ from torch.fx.node import map_arg
 from suffuse.errors import TraceError
 from suffuse.importer.assertions import ASSERTIONS
 from suffuse.importer.origin import Origin, find_origin
-from suffuse.meta import has_values
-from suffuse.tensors import as_bytes, is_dense
+from suffuse.support.meta import has_values
+from suffuse.support.tensors import as_bytes, is_dense
 from suffuse.tracing.repeats import NO_STATE, REPEAT
 
 _aten = torch.ops.aten

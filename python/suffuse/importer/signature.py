@@ -19,14 +19,14 @@ from suffuse.importer.functional import drop_detaches, make_functional
 from suffuse.importer.gradients import find_sources
 from suffuse.importer.interface import Imported, InputSpec, Placement
 from suffuse.importer.ir.pair import Pair, pack, unpack
-from suffuse.importer.ir.printer import print_module, quote, reachable
+from suffuse.importer.ir.printer import print_module, reachable
 from suffuse.importer.ir.value import SMALL_INTEGERS, Value, emit, full
 from suffuse.importer.origin import Origin, find_origin
 from suffuse.importer.repeats import check_repeats
 from suffuse.importer.stages import StageTracker
 from suffuse.importer.translate import UNTYPED, Translator, find_fault
-from suffuse.layouts import Layout
-from suffuse.tensors import find_memory
+from suffuse.placement.layouts import Layout
+from suffuse.support.tensors import find_memory
 from suffuse.tracing.repeats import NO_STATE
 
 
@@ -168,7 +168,7 @@ class _Sources:
 
     def _add_weight(self, name: str, tensor: torch.Tensor, layout: Layout | None) -> Value | Pair:
         if id(tensor) not in self._tied:
-            value = emit(f"graph.weight {quote(name)} : {{type}}", (), *_stored_as(tensor))
+            value = emit("graph.weight", (), *_stored_as(tensor), name=name)
             self.weights[value] = name, tensor
             if layout is not None:
                 value = pin(value, (*layout, *[()] * tensor.is_complex()))

@@ -11,11 +11,12 @@ from typing import Any
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from suffuse.emitting import EMIT
 from suffuse.importer.ir.compound import Argument, Result
 from suffuse.importer.ir.pair import Pair
-from suffuse.importer.ir.printer import quote, reachable
+from suffuse.importer.ir.printer import reachable
 from suffuse.importer.ir.value import Value, emit
+from suffuse.support.syntax import strings
+from suffuse.tracing.emitting import EMIT
 
 # In place of a value's stage: it needs none, or it is in none yet.
 ANYWHERE, OUTSIDE = -2, -1
@@ -27,7 +28,7 @@ def _is_within(path: str, outer: str) -> bool:
 
 def _reads_weight(operands: Any) -> bool:
     values = [leaf for leaf in tree_leaves(operands) if isinstance(leaf, Value)]
-    return any(value.op.startswith("graph.weight") for value in values)
+    return any(value.op == "graph.weight" for value in values)
 
 
 def _get_calls(node: Node) -> dict[str, Any]:
@@ -99,7 +100,7 @@ class StageTracker:
         for value in reachable([root], lambda value: value not in self._stages):
             if isinstance(value, Argument) and value.rank == 0:
                 stage = ANYWHERE  # That of a formula, or an example's number.
-            elif isinstance(value, Result) or not value.op or value.op.startswith("sampler.noise"):
+            elif isinstance(value, Result) or value.op in ("", "sampler.noise"):
                 stage = OUTSIDE if value.size else ANYWHERE
             else:
                 stage = max((self._stages[each] for each in value.operands), default=ANYWHERE)
@@ -110,9 +111,10 @@ class StageTracker:
         if self._find_stage(value) in (ANYWHERE, self._stage):
             return value
         if (value, self._stage) not in self._entered:
-            name = quote(self._names.get(value, "a value"))
-            op = f"dist.stage {self._stage} ({{0}}) names [{name}] : {{signature}}"
-            entered = emit(op, [value], value.shape, value.dtype)
+            names = strings([self._names.get(value, "a value")])
+            entered = emit(
+                "dist.stage", [value], value.shape, value.dtype, stage=self._stage, names=names
+            )
             self._stages[entered] = self._stage
             self._entered[value, self._stage] = entered
         return self._entered[value, self._stage]

@@ -14,7 +14,6 @@ from torch.fx.node import map_arg
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
 
 import suffuse.importer.ops  # noqa: F401  It fills the table.
-from suffuse.constraining import CONSTRAIN
 from suffuse.errors import Error
 from suffuse.importer.assertions import ASSERTIONS, lower_assertion
 from suffuse.importer.constraints import lower_constraint
@@ -37,6 +36,7 @@ from suffuse.importer.items import SYMBOLIC_TYPES, Item, compute_item
 from suffuse.importer.origin import Origin, find_origin
 from suffuse.importer.stages import StageTracker
 from suffuse.importer.table import COMPLEX_TABLE, TABLE, Entry, Expected
+from suffuse.placement.constraining import CONSTRAIN
 
 # Arguments that say how a result is stored, and not what it is.
 STORAGE_ARGUMENTS = {"layout", "device", "pin_memory", "memory_format", "non_blocking"}

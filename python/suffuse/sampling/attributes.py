@@ -3,22 +3,19 @@
 import functools
 import math
 import numbers
-import re
 import reprlib
-import struct
 from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from suffuse import _native
-from suffuse.checks import check_depth
-from suffuse.emitting import Words, emit_formula
-from suffuse.errors import Error
-from suffuse.importer.ir.printer import quote
-from suffuse.options import Options
-from suffuse.program import COMPILER_TURN
+from suffuse import toolchain
+from suffuse.errors import CompileError, Error
+from suffuse.placement.options import Options
+from suffuse.support.checks import check_depth
+from suffuse.support.syntax import Syntax, quote, spell_float
+from suffuse.tracing.emitting import emit_formula
 
 
 def spell(value: object, name: str = "a value", depth: int = 0) -> str:
@@ -33,9 +30,7 @@ def spell(value: object, name: str = "a value", depth: int = 0) -> str:
             number = float(value)
         except OverflowError:
             raise Error(f"{name}: the number is too large") from None
-        # Infinities and NaN can only be written as bits.
-        bits = f"0x{struct.pack('>d', number).hex().upper()} : f64"
-        return f"{number:.17e}" if math.isfinite(number) else bits
+        return spell_float(number)
     if isinstance(value, str):
         return quote(value)
     if isinstance(value, list | tuple):
@@ -54,16 +49,14 @@ def as_numbers(name: str, value: object, dtype: torch.dtype) -> Tensor:
 @functools.lru_cache(maxsize=64)
 def verify(subject: str, attribute: str) -> None:
     """Has the compiler judge an attribute now, where the user made it."""
-    text = f"""func.func @main(%x: tensor<f32>) -> tensor<f32> attributes {{a = {attribute}}} {{
-      return %x : tensor<f32>
-    }}"""
+    text = f'"builtin.module"() ({{^bb0:}}) {{sampler.judged = {attribute}}} : () -> ()'
     try:
-        with COMPILER_TURN:
-            _native.print_after(text, "expand", Options("cpu", False, False, None, []))
-    except Error as error:
-        first = re.search(r"error: (.*)", str(error))
-        cause = first[1] if first else str(error)
-        cause = re.sub(r".*unknown (struct )?parameter( name)?", "unknown parameter", cause)
+        toolchain.print_after(text, "input", Options("cpu", False, False, None, []))
+    except CompileError as error:
+        cause = error.diagnostics[0].message
+        # MLIR calls the parameters a struct.
+        _, is_unknown, name = cause.partition("unknown struct parameter name")
+        cause = f"unknown parameter{name}" if is_unknown else cause
         raise Error(f"{subject}: {cause}") from None
 
 
@@ -78,10 +71,10 @@ class Named:
             del self.parameters["S_max"]
         if name == "euler" and self.parameters:
             raise Error(f"{name}: unknown parameter: {next(iter(self.parameters))}")
-        verify(name, "".join(map(str, self.spell(is_traced=False))))
+        verify(name, "".join(self.spell(is_traced=False).parts))
 
-    def spell(self, is_traced: bool = True) -> Words:
-        words: Words = []
+    def spell(self, is_traced: bool = True) -> Syntax:
+        words: list[str | Tensor] = []
         for key, value in self.parameters.items():
             words += [", ", f"{key} = "]
             if callable(value):
@@ -89,8 +82,8 @@ class Named:
             else:
                 words.append(spell(value, key))
         if self.name == "euler":
-            return ["#sampler.euler"]
-        return [f"#sampler.{self.name}<", *words[1:], ">"]
+            return Syntax("#sampler.euler")
+        return Syntax(f"#sampler.{self.name}<", *words[1:], ">")
 
     def __repr__(self) -> str:
         parameters = "".join(f", {key}={value!r}" for key, value in self.parameters.items())

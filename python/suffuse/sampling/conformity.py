@@ -5,6 +5,7 @@ may diffusers. So both take a few steps from the same latents, with the same mod
 """
 
 import copy
+import functools
 import inspect
 import math
 import warnings
@@ -16,11 +17,12 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from suffuse.emitting import HANDLE, Words, emit, spell_types, trace_body
 from suffuse.errors import Error
 from suffuse.sampling.configs import find_class, read_live_config, spell_config
 from suffuse.sampling.running import prepare
-from suffuse.tensors import TensorType
+from suffuse.support.syntax import Segments, Syntax, enum
+from suffuse.support.tensors import TensorType
+from suffuse.tracing.emitting import HANDLE, emit, trace_body
 
 # A prime, so that no timestep lies halfway between two integers.
 _STEPS = 7
@@ -52,20 +54,17 @@ def _run_ours(config: Mapping[str, Any]) -> _Run | None:
     if config.get("num_train_timesteps", math.inf) <= _STEPS:
         return None
     attribute = spell_config(config, [])
+    write = functools.partial(emit, scheduler=Syntax(attribute))
 
     def loop(x: Tensor, *recorded: Tensor) -> list[Tensor]:
-        (times,) = emit([f"sampler.timesteps {attribute} steps {_STEPS}"], [HANDLE])
+        (times,) = write("sampler.timesteps", [], [HANDLE], steps=_STEPS)
         body = trace_body(lambda x, _: [_predict(x)], [x, TensorType(x.dtype, _SHAPE[:1])])
         path = TensorType(x.dtype, (1, _STEPS, *_SHAPE[1:]))
-        words: Words = [f"sampler.loop {attribute} over ", times, " from ", x]
-        for noise in recorded:
-            words += [" noise ", noise, f" : {spell_types(noise)}"]
-        words.append(f" time_eval {[*range(_STEPS)]} : {spell_types(x)} -> {spell_types(path)}")
-        results = [emit(words, [x, path], body)[1][0]]
+        operands = Segments(times, x, None, list(recorded))
+        results = [write("sampler.loop", operands, [x, path], body, time_eval=range(_STEPS))[1][0]]
         for part, shape in (("timesteps", (_STEPS,)), ("init_noise_sigma", ())):
-            type_ = TensorType(x.dtype, shape)
-            read: Words = [f"sampler.schedule {part} {attribute}, ", times]
-            results += emit([*read, f" : {spell_types(type_)}"], [type_])
+            type_, which = TensorType(x.dtype, shape), enum("sampler.schedule_part", part)
+            results += write("sampler.schedule", [times], [type_], part=which)
         return results
 
     inputs = [_draw(_STEPS)]

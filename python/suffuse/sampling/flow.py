@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from suffuse.checks import check_name
-from suffuse.emitting import Words, emit, is_exporting, spell_types
 from suffuse.errors import Error
 from suffuse.sampling.attributes import as_numbers, spell, verify
 from suffuse.sampling.rollout import Rollout
 from suffuse.sampling.running import check_tensor, run
 from suffuse.sampling.schedulers import Schedule
 from suffuse.sampling.solvers import FLOW_STEPS
-from suffuse.tensors import TensorType, describe
+from suffuse.support.checks import check_name
+from suffuse.support.syntax import Segments, Syntax
+from suffuse.support.tensors import TensorType, describe
+from suffuse.tracing.emitting import emit, is_exporting
 
 _DEFAULT_SETTINGS = {
     "sde_type": "flow_sde",
@@ -45,12 +46,9 @@ def _emit_step(
 ) -> _Step:
     field, each = tuple(x.shape), (len(x), *[1] * (x.ndim - 1))
     shapes = [field, field[:1], field, each, each, each, (), field, field, each, each]
-    words: Words = [f"sampler.flow_step {attribute} over ", sigmas, ", ", timesteps, " at ", at]
-    words += [" from ", x, ", ", v]
-    if y:
-        words += [" prev_sample ", *y]
-    words.append(f" : {spell_types(sigmas, timesteps, at, x, v, *y)}")
-    return _Step(*emit(words, [TensorType(torch.float32, shape) for shape in shapes]))
+    operands = Segments(sigmas, timesteps, at, x, v, None, list(y))
+    results = [TensorType(torch.float32, shape) for shape in shapes]
+    return _Step(*emit("sampler.flow_step", operands, results, sde_type=Syntax(attribute)))
 
 
 class _Differentiable(torch.autograd.Function):

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from suffuse.emitting import emit, separate, spell_types, trace_body
 from suffuse.errors import Error
-from suffuse.nesting import are_alike, flatten, unflatten
-from suffuse.sampling.attributes import spell
 from suffuse.sampling.loop import unwrap_prediction
 from suffuse.sampling.running import require_tracing
-from suffuse.tensors import describe
+from suffuse.support.syntax import Segments
+from suffuse.support.tensors import describe
+from suffuse.tracing.emitting import emit, trace_body
+from suffuse.tracing.nesting import are_alike, flatten, unflatten
 
 
 def as_factor(name: str, value: object) -> Tensor:
@@ -55,15 +55,7 @@ def guide(
         opposites = [unwrap_prediction(model(uncond), like=tensors[0])]
         body, axis = trace_body(lambda prediction: [prediction], tensors), None
 
-    factors = [as_factor("scale", scale)]
-    words = ["sampler.guidance (", *separate(opposites), "), (", *separate(tensors), ") scale "]
-    words.append(factors[0])
-    if rescale is not None:
-        factors.append(as_factor("rescale", rescale))
-        words += [" rescale ", factors[1]]
-    types = spell_types(*tensors)
-    words += [
-        "" if axis is None else f" over {spell(axis)}",
-        f" : ({types}), ({types}), {spell_types(*factors)} -> {spell_types(*body.results)}",
-    ]
-    return emit(words, body.results, body)[0]
+    factor = as_factor("scale", scale)
+    share = None if rescale is None else as_factor("rescale", rescale)
+    operands = Segments(opposites, tensors, factor, share)
+    return emit("sampler.guidance", operands, body.results, body, axis=axis)[0]

@@ -6,15 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from suffuse.checks import MAX_STEPS, check_integer, check_name, check_steps
-from suffuse.constraining import constrain
-from suffuse.emitting import HANDLE, Words, emit, spell_types, trace_body
 from suffuse.errors import Error, blaming
+from suffuse.placement.constraining import constrain
 from suffuse.sampling.rollout import Rollout
 from suffuse.sampling.running import check_tensor, require_tracing
 from suffuse.sampling.schedulers import DiffusersScheduler, Schedule, Scheduler, as_scheduler
 from suffuse.sampling.solvers import FLOW_STEPS, Denoiser, OwnStep, Solver, as_solver
-from suffuse.tensors import TensorType, describe
+from suffuse.support.checks import MAX_STEPS, check_integer, check_name, check_steps
+from suffuse.support.syntax import Attribute, Segments, Syntax, enum
+from suffuse.support.tensors import TensorType, describe
+from suffuse.tracing.emitting import HANDLE, emit, trace_body
 
 
 def unwrap_prediction(output: object, like: Tensor | None = None) -> Tensor:
@@ -37,8 +38,8 @@ def _emit_times(
     if sum(each is not None for each in (steps, time_steps, sigmas)) > 1:
         raise Error("expected only one of steps, time_steps and sigmas")
     if time_steps is not None:
-        words: Words = ["sampler.given_times ", time_steps, f" : {spell_types(time_steps)}"]
-        return emit(words, [HANDLE])[0], max(1, check_tensor("time_steps", time_steps).numel() - 1)
+        count = max(1, check_tensor("time_steps", time_steps).numel() - 1)
+        return emit("sampler.given_times", [time_steps], [HANDLE])[0], count
     count = check_steps(steps) if sigmas is None else check_tensor("sigmas", sigmas).numel()
     return scheduler.emit_times(count, sigmas), count
 
@@ -84,8 +85,8 @@ def _draw_latents(
     wide = torch.promote_types(latents.dtype, torch.float32)
     if isinstance(scheduler, Scheduler):
         start = TensorType(wide, latents.shape[:1])
-        words: Words = ["sampler.first_time ", times, f" : {spell_types(start)}"]
-        return scheduler.emit_latents(latents, emit(words, [start], device=device)[0])
+        (first,) = emit("sampler.first_time", [times], [start], None, device)
+        return scheduler.emit_latents(latents, first)
     deviation = scheduler.emit_part("init_noise_sigma", times, dtype=wide)
     return (torch.randn(latents.shape, dtype=wide, device=device) * deviation).to(latents.dtype)
 
@@ -147,11 +148,13 @@ def sample(
         check_name("predicts", predicts, ("x0", "epsilon", "score"))
     chosen = as_solver(solver, solver_options) if solver or solver_options else None
     time = TensorType(torch.promote_types(x.dtype, torch.float32), tuple(x.shape[:1]))
-    words: Words = ["sampler.loop ", *scheduler.spell()]
-    meaning = f" predicts {predicts}" if predicts else ""
-    meaning += f" as {denoising_type}"
+    attributes: dict[str, Attribute] = {"scheduler": scheduler.spell()}
     if chosen is None or isinstance(chosen, Solver):
-        words += [", ", *chosen.spell()] if chosen else []
+        attributes |= {
+            "solver": chosen.spell() if chosen else None,
+            "prediction": enum("sampler.prediction", predicts) if predicts else None,
+            "denoising_type": enum("sampler.denoising_type", denoising_type),
+        }
         body = trace_body(lambda x, t: [predict(x, t)], [x, time])
     else:
         if not isinstance(scheduler, Scheduler):
@@ -159,20 +162,13 @@ def sample(
         denoiser: Denoiser = scheduler.get_denoiser(
             denoising_type=denoising_type, **{f"{predicts}_predictor": predict}
         )
-        own, meaning = chosen, ""
-        words.append(", #sampler.own_step")
+        own, attributes["solver"] = chosen, Syntax("#sampler.own_step")
         body = trace_body(
             lambda x, t, end: [unwrap_prediction(own(denoiser, x, t, end), x)], [x, time, time]
         )
 
-    words += [" over ", times, " from ", x]
-    if start_step is not None:
-        if not isinstance(start_step, Tensor):
-            start_step = torch.tensor(check_integer("start_step", start_step, 0, MAX_STEPS))
-        words += [" start ", start_step, f" : {spell_types(start_step)}"]
-    if noise is not None:
-        words += [" noise ", noise, f" : {spell_types(noise)}"]
-    words.append(meaning)
+    if start_step is not None and not isinstance(start_step, Tensor):
+        start_step = torch.tensor(check_integer("start_step", start_step, 0, MAX_STEPS))
 
     batch, *rest = x.shape
     kept: list[TensorType] = []
@@ -182,16 +178,15 @@ def sample(
         raise Error("max_steps: only a rollout has a limit on its steps")
     room = steps if max_steps is None else check_integer("max_steps", max_steps, steps, MAX_STEPS)
     if time_eval is not None:
-        wanted = _check_time_eval(time_eval, steps)
-        words.append(f" time_eval {wanted}")
+        wanted = attributes["time_eval"] = _check_time_eval(time_eval, steps)
         kept = [TensorType(x.dtype, (batch, len(wanted), *rest))]
     elif flow:
         kept = [
             TensorType(x.dtype, (batch, room + 1, *rest)),
             TensorType(torch.float32, (batch, room)),
         ]
-    words.append(f" : {spell_types(x)}" + (f" -> {spell_types(*kept)}" if kept else ""))
-    results = emit(words, [x, *kept], body)
+    operands = Segments(times, x, start_step, noise)
+    results = emit("sampler.loop", operands, [x, *kept], body, **attributes)
     if not flow:
         return results[-1]
     return Rollout(results[1], results[2], *_read_schedule(scheduler, times, room)).made_by(flow)

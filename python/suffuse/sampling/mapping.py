@@ -6,15 +6,15 @@ from typing import Any
 
 from torch import Generator, Tensor
 
-from suffuse.batching import emit_map
+from suffuse.calling.progress import Progress
+from suffuse.calling.structure import Constant, Container, Node, Place, name_place
 from suffuse.compiling import compile
-from suffuse.emitting import is_exporting
 from suffuse.errors import Error
-from suffuse.nesting import Paths, find_mapped, flatten, unflatten
-from suffuse.progress import Progress
 from suffuse.sampling.running import check_tensor
-from suffuse.structure import Constant, Container, Node, Place, name_place
-from suffuse.tensors import describe
+from suffuse.support.tensors import describe
+from suffuse.tracing.batching import emit_map
+from suffuse.tracing.emitting import is_exporting
+from suffuse.tracing.nesting import Paths, find_mapped, flatten, unflatten
 from suffuse.tracing.wrapper import Wrapper
 
 

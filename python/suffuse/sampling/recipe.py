@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from suffuse.batching import emit_map, find_batched_inputs
-from suffuse.exporting import capture_example
-from suffuse.mixing import check_examples_apart
-from suffuse.nesting import Paths, find_batches, find_mapped, flatten, unflatten
+from suffuse.calling.structure import Place
 from suffuse.sampling.guidance import guide
 from suffuse.sampling.loop import complete_rollout, sample
 from suffuse.sampling.rollout import Rollout
-from suffuse.structure import Place
+from suffuse.tracing.batching import emit_map, find_batched_inputs
+from suffuse.tracing.exporting import capture_example
+from suffuse.tracing.mixing import check_examples_apart
+from suffuse.tracing.nesting import Paths, find_batches, find_mapped, flatten, unflatten
 from suffuse.tracing.wrapper import Wrapper
 
 # All samples of a batch have the same.

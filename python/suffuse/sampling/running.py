@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from suffuse.compiling import compile
-from suffuse.emitting import is_exporting
 from suffuse.errors import Error
 from suffuse.program import Program
-from suffuse.tensors import TensorType, describe, find_device
+from suffuse.support.tensors import TensorType, describe, find_device
+from suffuse.tracing.emitting import is_exporting
 from suffuse.tracing.wrapper import Wrapper
 
 

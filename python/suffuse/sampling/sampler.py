@@ -10,12 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from suffuse.checks import MAX_STEPS, check_integer, check_steps
+from suffuse.calling.progress import Progress
 from suffuse.compiling import compile
 from suffuse.errors import Error, TraceError
-from suffuse.nesting import Paths
-from suffuse.program import COMPILER_TURN, Program
-from suffuse.progress import Progress
+from suffuse.placement.stages import Stages
+from suffuse.program import Program
 from suffuse.sampling.attributes import as_numbers
 from suffuse.sampling.guidance import as_factor
 from suffuse.sampling.loop import check_shape
@@ -24,8 +23,10 @@ from suffuse.sampling.rollout import Rollout
 from suffuse.sampling.running import check_tensor
 from suffuse.sampling.schedulers import DomainParallel, as_scheduler
 from suffuse.sampling.solvers import OwnStep, Solver, as_solver
-from suffuse.stages import Stages
-from suffuse.tensors import describe
+from suffuse.support.checks import MAX_STEPS, check_integer, check_steps
+from suffuse.support.tensors import describe
+from suffuse.toolchain import COMPILER_TURN
+from suffuse.tracing.nesting import Paths
 from suffuse.tracing.wrapper import Wrapper
 
 

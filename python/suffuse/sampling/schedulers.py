@@ -9,13 +9,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from suffuse.checks import check_integer, check_name, check_path, check_steps
-from suffuse.constraining import constrain
-from suffuse.emitting import HANDLE, Words, emit, spell_types
 from suffuse.errors import Error
-from suffuse.exporting import after_tracing
-from suffuse.files import read_json, reading
-from suffuse.layouts import check_mesh
+from suffuse.placement.constraining import constrain
+from suffuse.placement.layouts import check_mesh
 from suffuse.sampling.attributes import Named, verify
 from suffuse.sampling.configs import (
     PIPELINE_OPTIONS,
@@ -26,7 +22,12 @@ from suffuse.sampling.configs import (
 )
 from suffuse.sampling.conformity import check_conformity
 from suffuse.sampling.running import check_tensor, run
-from suffuse.tensors import TensorType, describe
+from suffuse.support.checks import check_integer, check_name, check_path, check_steps
+from suffuse.support.files import read_json, reading
+from suffuse.support.syntax import Attribute, Segments, Syntax, enum
+from suffuse.support.tensors import TensorType, describe
+from suffuse.tracing.emitting import HANDLE, emit
+from suffuse.tracing.exporting import after_tracing
 
 _NAMES = ("edm", "edm_log_uniform", "student_t_edm", "ve", "vp", "iddpm", "custom")
 
@@ -37,17 +38,25 @@ Predictor = Callable[[Tensor, Tensor], Tensor]
 class Schedule:
     """What all schedulers have. Inside a compiled module, methods become part of its program."""
 
-    def spell(self) -> Words:
+    def spell(self) -> Syntax:
         raise NotImplementedError
 
+    def _emit(
+        self,
+        op: str,
+        operands: Sequence[Tensor],
+        result: Tensor | TensorType,
+        **attributes: Attribute,
+    ) -> Tensor:
+        return emit(op, operands, [result], scheduler=self.spell(), **attributes)[0]
+
     def emit_times(self, steps: int, sigmas: Tensor | None = None) -> Tensor:
-        given: Words = [] if sigmas is None else [" sigmas ", sigmas, f" : {spell_types(sigmas)}"]
-        return emit(["sampler.timesteps ", *self.spell(), f" steps {steps}", *given], [HANDLE])[0]
+        given = [] if sigmas is None else [sigmas]
+        return self._emit("sampler.timesteps", given, HANDLE, steps=steps)
 
     def emit_part(self, part: Part, times: Tensor, *shape: int, dtype: torch.dtype) -> Tensor:
-        result = TensorType(dtype, shape)
-        words = [f"sampler.schedule {part} ", *self.spell(), ", ", times]
-        return emit([*words, f" : {spell_types(result)}"], [result])[0]
+        which = enum("sampler.schedule_part", part)
+        return self._emit("sampler.schedule", [times], TensorType(dtype, shape), part=which)
 
     def _read(self, part: Part, steps: int, *shape: int) -> Tensor:
         def read() -> Tensor:
@@ -80,7 +89,7 @@ class Scheduler(Schedule):
     def __repr__(self) -> str:
         return repr(self._named).replace("Named", "Scheduler", 1)
 
-    def spell(self) -> Words:
+    def spell(self) -> Syntax:
         return self._named.spell()
 
     def place(self, latents: Tensor) -> Tensor:
@@ -107,9 +116,8 @@ class Scheduler(Schedule):
 
     def _apply(self, name: str, argument: Tensor) -> Tensor:
         def apply(x: Tensor) -> Tensor:
-            flat = x.reshape(-1)
-            words = [f"sampler.coefficient {name} ", *self.spell(), ", ", flat]
-            return emit([*words, f" : {spell_types(flat)}"], [flat])[0].reshape(x.shape)
+            flat, kind = x.reshape(-1), enum("sampler.coefficient", name)
+            return self._emit("sampler.coefficient", [flat], flat, kind=kind).reshape(x.shape)
 
         return self._run(name, apply, {name: argument})
 
@@ -133,8 +141,7 @@ class Scheduler(Schedule):
         result = TensorType(torch.float32, (check_integer("batch", batch, 1, 2**32),))
 
         def draw() -> Tensor:
-            words = ["sampler.sample_time ", *self.spell(), f" -> {spell_types(result)}"]
-            return emit(words, [result])[0]
+            return self._emit("sampler.sample_time", [], result)
 
         return self._run(("sample_time", result), draw, {}, generator)
 
@@ -148,14 +155,12 @@ class Scheduler(Schedule):
 
         def weigh(t: Tensor) -> Tensor:
             result = TensorType(t.dtype, (*t.shape, *channels))
-            types = f" : {spell_types(t)} -> {spell_types(result)}"
-            return emit(["sampler.loss_weight ", *self.spell(), ", ", t, types], [result])[0]
+            return self._emit("sampler.loss_weight", [t], result)
 
         return self._run("loss_weight", weigh, {"t": t})
 
     def emit_latents(self, result: TensorType, t: Tensor) -> Tensor:
-        types = f" : {spell_types(t)} -> {spell_types(result)}"
-        return emit(["sampler.init_latents ", *self.spell(), ", ", t, types], [result])[0]
+        return self._emit("sampler.init_latents", Segments(t, None, None), result)
 
     def init_latents(
         self, shape: Sequence[int], t: Tensor, *, generator: torch.Generator | None = None
@@ -176,8 +181,7 @@ class Scheduler(Schedule):
         """alpha(t) * x0 + sigma(t) * noise."""
 
         def draw(x0: Tensor, t: Tensor) -> Tensor:
-            words = ["sampler.add_noise ", *self.spell(), ", ", self.place(x0), ", ", t]
-            return emit([*words, f" : {spell_types(x0, t)}"], [x0])[0]
+            return self._emit("sampler.add_noise", Segments(self.place(x0), t, None, None), x0)
 
         return self._run("add_noise", draw, {"x0": x0, "t": t}, generator)
 
@@ -198,9 +202,13 @@ class Scheduler(Schedule):
         ((kind, predictor),) = given.items()
 
         def convert(x: Tensor, t: Tensor, m: Tensor) -> Tensor:
-            words = ["sampler.denoiser ", *self.spell(), ", ", x, ", ", t, f" from {kind} "]
-            ending = f" as {denoising_type} : {spell_types(x, t)}"
-            return emit([*words, m.to(x.dtype), ending], [x])[0]
+            return self._emit(
+                "sampler.denoiser",
+                [x, t, m.to(x.dtype)],
+                x,
+                prediction=enum("sampler.prediction", kind),
+                denoising_type=enum("sampler.denoising_type", denoising_type),
+            )
 
         return lambda x, t: self._run(
             (kind, denoising_type), convert, {"x": x, "t": t, kind: predictor(x, t)}
@@ -278,10 +286,10 @@ class DiffusersScheduler(Schedule):
     def __repr__(self) -> str:
         return f"DiffusersScheduler({self.config!r})"
 
-    def spell(self) -> Words:
+    def spell(self) -> Syntax:
         if self._check_object:
             after_tracing(self, self._check_object)
-        return [self._attribute]
+        return Syntax(self._attribute)
 
     def timesteps(self, steps: int) -> Tensor:
         """The time that the model is given at each step."""

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 from torch import Tensor
 
-from suffuse.checks import check_name
 from suffuse.errors import Error
 from suffuse.sampling.attributes import Named
+from suffuse.support.checks import check_name
 
 FLOW_STEPS = ("flow_sde", "flow_cps")
 _NAMES = ("euler", "heun", "edm_stochastic_euler", "edm_stochastic_heun", *FLOW_STEPS)

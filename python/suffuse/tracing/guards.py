@@ -10,13 +10,13 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from suffuse.checkpoints import load
 from suffuse.errors import Error
-from suffuse.meta import has_values
-from suffuse.tensors import are_equal, as_real, find_memory, is_dense
+from suffuse.support.meta import has_values
+from suffuse.support.tensors import are_equal, as_real, find_memory, is_dense
 from suffuse.tracing.state import State, summarise
 from suffuse.tracing.wrapper import Wrapper, find_model, find_roots
-from suffuse.weights import Weights
+from suffuse.weights.checkpoints import load
+from suffuse.weights.values import Weights
 
 # Code does not turn a larger tensor into Python's numbers.
 _MOST_NUMBERS = 1 << 12

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from suffuse.errors import Error, TraceError
-from suffuse.tensors import TensorType
+from suffuse.support.tensors import TensorType
 from suffuse.tracing.state import State, is_plain, summarise
 
 NO_STATE = "compiled functions cannot keep state, and give only what they return"

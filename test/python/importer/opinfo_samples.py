@@ -114,7 +114,7 @@ def gather_samples(name, dtype):
         remaining = iter(tensors)
         calls = tree_unflatten([next(remaining) if _is_tensor(x) else x for x in leaves], tree)
         # The table wraps an op that might draw noise in a function that seeds the generator.
-        with mock.patch.object(torch, "manual_seed", lambda _: None):
+        with mock.patch.object(torch, "manual_seed"):
             return [info.op(first, *args, **kwargs) for first, args, kwargs in calls]
 
     return run, [x.detach().clone() for x in leaves if _is_tensor(x)]

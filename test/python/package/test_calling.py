@@ -9,7 +9,7 @@ from diffusers.models.modeling_outputs import Transformer2DModelOutput
 from samples import ROWS, Denoiser, assert_same, in_float64, wrap
 
 import suffuse
-from suffuse.tensors import as_bytes
+from suffuse.support.tensors import as_bytes
 
 Pair = namedtuple("Pair", ["low", "high"])
 

@@ -12,7 +12,7 @@ from stand_in_tensors import Gpu
 import suffuse
 from harness.targets import ON_HARDWARE, choose_cuda
 from harness.tools import BIN
-from suffuse import calling
+from suffuse.calling import handover
 
 TARGET = "cuda:sm_90"
 
@@ -68,8 +68,8 @@ def test_a_cpu_program_takes_cuda_tensors(gpu):
     x = torch.randn(5)
     program, given = suffuse.compile(wrap(lambda x: x * 2), (x,)), gpu.upload(x)
     gpu.call("cuStreamSynchronize", gpu.stream)
-    call = calling.Call({"x": given}, set(), given.device, 0, None, None, False, program._settings)
-    (result,), _ = calling.call(program._start(), call, 0, [x.shape])
+    call = handover.Call({"x": given}, set(), given.device, 0, None, None, False, program._settings)
+    (result,), _ = handover.call(program._start(), call, 0, [x.shape])
     assert torch.equal(result, x * 2)
 
 

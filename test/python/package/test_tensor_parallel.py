@@ -52,7 +52,8 @@ def test_attention_with_a_fused_qkv(target):
 def find_pins(module, weight_layouts):
     """By the weight's name, the axes of each dimension as the IR writes them."""
     x = torch.randn(1, 4, 8)
-    lines = suffuse.compile(module, (x,), weight_layouts=weight_layouts, **FOUR).ir().splitlines()
+    program = suffuse.compile(module, (x,), weight_layouts=weight_layouts, **FOUR)
+    lines = program.ir("input").splitlines()
     names = {line.split()[0]: line.split('"')[1] for line in lines if "graph.weight" in line}
     pins = [line for line in lines if "dist.constrain" in line]
     return {names[pin.split()[3]]: pin[pin.index("[") + 1 : pin.index("]")] for pin in pins}

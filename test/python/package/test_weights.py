@@ -11,14 +11,14 @@ from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
 import suffuse
-from suffuse import _native
+from suffuse import _runtime, toolchain
 
 INPUTS = Denoiser.inputs()
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\n"
 
 
 def forbid_compiling(monkeypatch):
-    monkeypatch.delattr(_native, "compile")
+    monkeypatch.delattr(toolchain, "compile")
     monkeypatch.delattr(torch.export, "export")
 
 
@@ -143,7 +143,7 @@ def test_the_constants_of_a_meta_module_keep_their_values():
 
 @pytest.mark.parametrize("target", ["cpu", "cuda:sm_90"])
 def test_a_report_needs_neither_memory_nor_a_gpu(target, monkeypatch):
-    monkeypatch.delattr(_native, "Runtime")
+    monkeypatch.delattr(_runtime, "Session")
     width = 2**19
     with torch.device("meta"):
         module, x = nn.Linear(width, width), torch.empty(8, width)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from suffuse.importer.ir.printer import quote
 from suffuse.importer.ir.value import Effect, Value, broadcast, cast
+from suffuse.support.syntax import spell_attributes
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,5 @@ def require(holds: Value, message: str, *shown: Value) -> None:
     if not isinstance(excused, Value) or excused.size == 0:
         return
     operands = (excused, *(broadcast(cast(each, torch.float64), holds.shape) for each in shown))
-    holes = f" ({', '.join(f'{{{i + 1}}}' for i in range(len(shown)))})" if shown else ""
-    types = ", ".join(each.type for each in operands)
-    op = f"graph.check {{0}} else {quote(message)}{holes} : {types}"
-    scope.made.append(Effect((), torch.bool, op, operands))
+    attributes = spell_attributes({"message": message})
+    scope.made.append(Effect((), torch.bool, "graph.check", operands, attributes))

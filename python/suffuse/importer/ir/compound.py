@@ -8,9 +8,10 @@ from suffuse.importer.ir.value import Value
 
 @dataclass(eq=False)
 class Compound(Value):
-    """The op itself. Its operands end with the arguments of its body, and what that yields."""
+    """The op itself. Its operands are all that it needs: `inputs`, functions, and its body."""
 
-    results: int = 1
+    inputs: Sequence[Value] = ()
+    result_types: Sequence[str] = ()
     arguments: Sequence[Value] = ()
     yields: Sequence[Value] = ()
 
@@ -20,6 +21,15 @@ class Result(Value):
     """One result of its only operand."""
 
     index: int = 0
+
+
+@dataclass(eq=False)
+class Times(Result):
+    """The times of a loop, which are no tensor."""
+
+    @property
+    def type(self) -> str:
+        return "!sampler.times"
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""Writes values as a module of IR text."""
+"""Writes values as a module of IR text, in MLIR's generic form."""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,20 +7,13 @@ from suffuse.errors import Error
 from suffuse.importer.interface import InputSpec, Placement
 from suffuse.importer.ir.compound import Argument, Compound, Function, Result
 from suffuse.importer.ir.value import Effect, Value
-from suffuse.layouts import Layout
-from suffuse.stages import Stages
+from suffuse.placement.layouts import Layout
+from suffuse.support.syntax import Attribute, Syntax, quote, spell_attributes
 
 _ESCAPE = (
     "cannot compile the module: a tensor from a call of the model, solver or mapped function is "
     "used after them; they cannot keep state, and give only what they return"
 )
-
-
-def quote(text: str) -> str:
-    """A string literal. Braces are escaped too, so that it can be part of a format string."""
-    data = text.encode(errors="backslashreplace")
-    plain = (chr(b) if 32 <= b < 127 and b not in b'"\\{}' else f"\\{b:02X}" for b in data)
-    return f'"{"".join(plain)}"'
 
 
 def reachable(roots: Iterable[Value], wanted: Callable[[Value], bool]) -> list[Value]:
@@ -44,108 +37,141 @@ def print_layout(layout: Layout) -> str:
     return f"#dist.layout<@mesh, [{dims}]>"
 
 
-def _mesh(placement: Placement) -> str:
-    axes = ", ".join(f"{quote(axis)} = {size}" for axis, size in placement.mesh.items())
-    ranks = f", ranks = {list(placement.ranks)}" if placement.ranks else ""
-    return f"dist.mesh @mesh = <[{axes}]{ranks}>"
-
-
-def _pipeline(stages: Stages) -> str:
-    return f"dist.pipeline along {quote(stages.axis)} placement {quote(stages.placement)}"
-
-
-def _attributes(spec: InputSpec) -> str:
-    attributes = f"graph.name = {quote(spec.name)}"
-    if spec.layout is not None:
-        attributes += f", dist.layout = {print_layout(spec.layout)}"
-    return "{" + attributes + "}"
+def _print_op(
+    op: str,
+    attributes: Mapping[str, str],
+    location: str,
+    operands: Iterable[str] = (),
+    signature: str = "() -> ()",
+    body: Sequence[str] = (),
+) -> list[str]:
+    head = f'"{op}"({", ".join(operands)})'
+    if attributes:
+        head += f" <{{{', '.join(f'{name} = {text}' for name, text in attributes.items())}}}>"
+    tail = f" : {signature} loc({location})"
+    if not body:
+        return [head + tail]
+    return [head + " ({", body[0], *(f"  {line}" for line in body[1:]), "})" + tail]
 
 
 class _Writer:
     def __init__(self, location: str, names: dict[Value, str]) -> None:
-        self.names = names
         self.functions: list[str] = []
+        self._names = names
         self._location = location
         self._numbers = itertools.count()
 
-    def write(self, values: Sequence[Value], arguments: Sequence[Value] = ()) -> list[str]:
+    def _write(self, values: Sequence[Value], arguments: Sequence[Value]) -> list[str]:
         """The lines of a block. Each op with a body takes back those written since it began."""
         lines: list[str] = []
         # Where each open body began: among the lines, and among the names.
         starts: dict[Value, tuple[int, int]] = {}
         for value in values:
             if isinstance(value, Result):
-                self.names[value] = f"{self.get_name(value.operands[0])}#{value.index}"
+                self._names[value] = f"{self._get_name(value.operands[0])}#{value.index}"
                 continue
             if isinstance(value, Effect):
-                lines.append(f"  {self._spell(value)} {self._locate(value)}")
+                lines += self._print(value, "", value.operands, [])
                 continue
-            name = self.names[value] = f"%{next(self._numbers)}"
+            name = self._names[value] = f"%{next(self._numbers)}"
             if isinstance(value, Argument):
-                starts[value] = len(lines), len(self.names) - 1
+                starts[value] = len(lines), len(self._names) - 1
             elif isinstance(value, Function):
-                self._write_function(value)
+                self._write_formula(value, name.replace("%", "formula"))
             elif not isinstance(value, Compound):
-                lines.append(f"  {name} = {self._spell(value)} {self._locate(value)}")
+                lines += self._print(value, f"{name} = ", value.operands, [value.type])
             elif not value.arguments:
-                lines.append(
-                    f"  {name}:{value.results} = {self._spell(value)} {self._locate(value)}"
-                )
+                lines += self._print_compound(value)
             else:
                 start, first_name = starts[value.arguments[0]]
-                lines[start:] = [
-                    f"  {name}:{value.results} = {self._spell(value)} {{",
-                    f"  ^bb0({self._declare(value)}):",
-                    *(f"  {line}" for line in lines[start:]),
-                    f"    sampler.yield {self._list_yields(value)}",
-                    f"  }} {self._locate(value)}",
-                ]
-                inner = list(self.names)[first_name:-1]
-                for each in inner:
-                    del self.names[each]
+                places = [self._locate(value)] * len(value.arguments)
+                header = self._print_header(value.arguments, places)
+                end = self._print_end("sampler.yield", value.yields, self._locate(value))
+                lines[start:] = self._print_compound(value, [header, *lines[start:], *end])
+                for each in list(self._names)[first_name:-1]:
+                    del self._names[each]
                 for each in value.arguments:
                     del starts[each]
         if starts.keys() - set(arguments):
             raise Error(_ESCAPE)
         return lines
 
-    def get_name(self, value: Value) -> str:
-        if value not in self.names:
+    def write_function(
+        self,
+        values: Sequence[Value],
+        arguments: Mapping[Value, str],
+        results: Sequence[Value],
+        **attributes: Attribute,
+    ) -> list[str]:
+        """`arguments` have their locations."""
+        lines = self._write(values, list(arguments))
+        header = self._print_header(arguments, arguments.values())
+        body = [header, *lines, *self._print_end("func.return", results, self._location)]
+        type_ = Syntax(f"({_types(arguments)}) -> ({_types(results)})")
+        spelled = self._spell(spell_attributes(attributes | {"function_type": type_}))
+        return _print_op("func.func", spelled, self._location, body=body)
+
+    def declare(self, op: str, **attributes: Attribute) -> list[str]:
+        return _print_op(op, self._spell(spell_attributes(attributes)), self._location)
+
+    def _write_formula(self, function: Function, name: str) -> None:
+        self._names[function], location = f"@{name}", self._locate(function)
+        self.functions += _Writer(location, {}).write_function(
+            reachable([*function.arguments, *function.yields], lambda _: True),
+            dict.fromkeys(function.arguments, location),
+            function.yields,
+            sym_name=name,
+            sym_visibility="private",
+        )
+
+    def _get_name(self, value: Value) -> str:
+        if value not in self._names:
             raise Error(_ESCAPE)
-        return self.names[value]
-
-    def _write_function(self, function: Function) -> None:
-        name = self.names[function] = self.names[function].replace("%", "@formula")
-        own = _Writer(self._location, {})
-        lines = own.write(
-            reachable([*function.arguments, *function.yields], lambda _: True), function.arguments
-        )
-        self.functions += [
-            f"func.func private {name}({own._declare(function)}) -> {_types(function.yields)} {{",
-            *lines,
-            f"  return {own._list_yields(function)}",
-            f"}} {self._locate(function)}",
-        ]
-
-    def _spell(self, value: Value) -> str:
-        return value.op.format(
-            *(self.get_name(operand) for operand in value.operands),
-            type=value.type,
-            input=_types(value.operands[:1]),
-            signature=f"({_types(value.operands)}) -> {value.type}",
-        )
+        return self._names[value]
 
     def _locate(self, value: Value) -> str:
-        return f"loc({value.location or self._location})"
+        return value.location or self._location
 
-    def _declare(self, op: Compound) -> str:
-        return ", ".join(
-            f"{self.names[each]}: {each.type} {self._locate(op)}" for each in op.arguments
-        )
+    def _spell(self, attributes: Mapping[str, Syntax]) -> dict[str, str]:
+        return {
+            name: "".join(x if isinstance(x, str) else self._get_name(x) for x in syntax.parts)
+            for name, syntax in attributes.items()
+        }
 
-    def _list_yields(self, op: Compound) -> str:
-        names = ", ".join(self.get_name(each) for each in op.yields)
-        return f"{names} : {_types(op.yields)} {self._locate(op)}"
+    def _print(
+        self,
+        op: Value,
+        results: str,
+        operands: Sequence[Value],
+        result_types: Sequence[str],
+        body: Sequence[str] = (),
+    ) -> list[str]:
+        names, attributes = map(self._get_name, operands), self._spell(op.attributes)
+        signature = f"({_types(operands)}) -> ({', '.join(result_types)})"
+        first, *rest = _print_op(op.op, attributes, self._locate(op), names, signature, body)
+        return [results + first, *rest]
+
+    def _print_compound(self, op: Compound, body: Sequence[str] = ()) -> list[str]:
+        results = f"{self._names[op]}:{len(op.result_types)} = "
+        return self._print(op, results, op.inputs, op.result_types, body)
+
+    def _print_header(self, arguments: Iterable[Value], locations: Iterable[str]) -> str:
+        pairs = zip(arguments, locations, strict=True)
+        return f"^bb0({', '.join(f'{self._names[x]}: {x.type} loc({at})' for x, at in pairs)}):"
+
+    def _print_end(self, op: str, values: Sequence[Value], location: str) -> list[str]:
+        return _print_op(op, {}, location, map(self._get_name, values), f"({_types(values)}) -> ()")
+
+
+def _spell_mesh(placement: Placement) -> Syntax:
+    axes = ", ".join(f"{quote(axis)} = {size}" for axis, size in placement.mesh.items())
+    ranks = f", ranks = {list(placement.ranks)}" if placement.ranks else ""
+    return Syntax(f"#dist.mesh<[{axes}]{ranks}>")
+
+
+def _spell_input(spec: InputSpec) -> str:
+    layout = "" if spec.layout is None else f", dist.layout = {print_layout(spec.layout)}"
+    return f"{{graph.name = {quote(spec.name)}{layout}}}"
 
 
 def print_module(
@@ -157,20 +183,16 @@ def print_module(
 ) -> str:
     """`location` is for all that no op of the user's made."""
     writer = _Writer(location, {value: f"%arg{i}" for i, value in enumerate(arguments)})
-    body = writer.write(reachable([*results, *effects], lambda value: value not in arguments))
-    names = writer.names
-    parameters = ", ".join(
-        f"{names[value]}: {value.type} {_attributes(spec)} loc({quote(spec.name)}({location}))"
-        for value, spec in arguments.items()
+    lines: list[str] = []
+    if placement.mesh:
+        lines += writer.declare("dist.mesh", sym_name="mesh", mesh=_spell_mesh(placement))
+    if stages := placement.stages:
+        lines += writer.declare("dist.pipeline", axis=stages.axis, placement=stages.placement)
+    main = writer.write_function(
+        reachable([*results, *effects], lambda value: value not in arguments),
+        {value: f"{quote(spec.name)}({location})" for value, spec in arguments.items()},
+        results,
+        sym_name="main",
+        arg_attrs=Syntax(f"[{', '.join(map(_spell_input, arguments.values()))}]"),
     )
-    returned = ", ".join(writer.get_name(result) for result in results)
-    lines = [
-        *([f"{_mesh(placement)} loc({location})"] if placement.mesh else []),
-        *([f"{_pipeline(placement.stages)} loc({location})"] if placement.stages else []),
-        *writer.functions,
-        f"func.func @main({parameters}) -> ({_types(results)}) {{",
-        *body,
-        f"  return {returned} : {_types(results)} loc({location})",
-        f"}} loc({location})\n",
-    ]
-    return "\n".join(lines)
+    return "\n".join([*lines, *writer.functions, *main, ""])

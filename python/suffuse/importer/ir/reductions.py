@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import torch
 
 from suffuse.importer.ir.value import SMALL_INTEGERS, Value, broadcast, cast, emit, full
+from suffuse.support.syntax import enum
 
 
 def reduce(kind: str, x: Value, dims: Iterable[int]) -> Value:
@@ -17,8 +18,7 @@ def reduce(kind: str, x: Value, dims: Iterable[int]) -> Value:
         return full(shape, 0, x.dtype)
     if x.dtype in (torch.bool, *SMALL_INTEGERS):
         return cast(reduce(kind, cast(x, torch.int32), dims), x.dtype)
-    op = f"graph.reduce {kind} {{0}} dims {dims} : {{input}} -> {{type}}"
-    return emit(op, [x], shape, x.dtype)
+    return emit("graph.reduce", [x], shape, x.dtype, kind=enum("graph.reduction", kind), dims=dims)
 
 
 def scatter(kind: str, x: Value, dim: int, indices: Value, updates: Value) -> Value:
@@ -31,8 +31,9 @@ def scatter(kind: str, x: Value, dim: int, indices: Value, updates: Value) -> Va
     if x.dtype in (torch.bool, *SMALL_INTEGERS):
         wide = scatter(kind, cast(x, torch.int32), dim, indices, cast(updates, torch.int32))
         return cast(wide, x.dtype)
-    op = f"graph.scatter {kind} {{0}}, {{1}}, {{2}} dim {dim} : {{signature}}"
-    return emit(op, [x, cast(indices, torch.int64), cast(updates, x.dtype)], x.shape, x.dtype)
+    operands = [x, cast(indices, torch.int64), cast(updates, x.dtype)]
+    update = enum("graph.update", kind)
+    return emit("graph.scatter", operands, x.shape, x.dtype, kind=update, dim=dim)
 
 
 def restore(reduced: Value, x: Value, dims: Iterable[int]) -> Value:

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import numpy.typing as npt
 import torch
+
+from suffuse.support.syntax import Attribute, Syntax, spell_attributes
 
 Shape = tuple[int, ...]
 Number = bool | int | float
@@ -32,6 +34,11 @@ ELEMENT_TYPES = {
 }
 # The IR lacks these, so they live in i32 and wrap around after every op that could overflow.
 SMALL_INTEGERS = (torch.int16, torch.int8, torch.uint8)
+# As the arith dialect numbers them.
+_PREDICATES = {
+    **{"oeq": 1, "ogt": 2, "oge": 3, "olt": 4, "ole": 5, "une": 13},
+    **{"eq": 0, "ne": 1, "slt": 2, "sle": 3, "sgt": 4, "sge": 5},
+}
 _SERIALS = itertools.count()
 
 
@@ -45,10 +52,9 @@ class Value:
 
     shape: Shape
     dtype: torch.dtype
-    # A format string, in which {0} is the first operand, {type} the result's type, {input} the
-    # first operand's, and {signature} all of them.
     op: str = ""
     operands: tuple[Value, ...] = ()
+    attributes: Mapping[str, Syntax] = field(default_factory=dict)
     # The number in every element, if this is such a constant.
     splat: Number | None = None
     location: str | None = None
@@ -136,14 +142,21 @@ class Effect(Value):
 Operand = Value | Number
 
 
-def emit(op: str, operands: Sequence[Value], shape: Sequence[int], dtype: torch.dtype) -> Value:
+def emit(
+    op: str,
+    operands: Sequence[Value],
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    /,
+    **attributes: Attribute,
+) -> Value:
     if dtype not in ELEMENT_TYPES:
         raise UnsupportedError(f"it computes in {dtype}")
     if 0 in shape:
         return Value(tuple(shape), dtype)
     if any(operand.size == 0 for operand in operands):
         raise UnsupportedError("it reads a tensor with no elements")
-    return Value(tuple(shape), dtype, op, tuple(operands))
+    return Value(tuple(shape), dtype, op, tuple(operands), spell_attributes(attributes, operands))
 
 
 def _spell(number: Number, dtype: torch.dtype) -> str:
@@ -160,8 +173,14 @@ def _spell(number: Number, dtype: torch.dtype) -> str:
     return "0x" + bytes(reversed(bits.tolist())).hex().upper()
 
 
+def _constant(elements: str, shape: Sequence[int], dtype: torch.dtype) -> Value:
+    value = emit("arith.constant", (), shape, dtype)
+    value.attributes = {"value": Syntax(f"dense<{elements}> : {value.type}")}
+    return value
+
+
 def full(shape: Sequence[int], number: Number, dtype: torch.dtype) -> Value:
-    value = emit(f"arith.constant dense<{_spell(number, dtype)}> : {{type}}", (), shape, dtype)
+    value = _constant(_spell(number, dtype), shape, dtype)
     value.splat = number
     return value
 
@@ -174,11 +193,11 @@ def literal(numbers: npt.ArrayLike, dtype: torch.dtype) -> Value:
     if dtype in (torch.bool, *SMALL_INTEGERS):
         return cast(literal(array, torch.int32), dtype)
     data = torch.from_numpy(array.flatten()).to(dtype).view(torch.uint8).numpy().tobytes()
-    return emit(f'arith.constant dense<"0x{data.hex()}"> : {{type}}', (), array.shape, dtype)
+    return _constant(f'"0x{data.hex()}"', array.shape, dtype)
 
 
 def iota(shape: Sequence[int], strides: Sequence[int]) -> Value:
-    return emit(f"graph.iota strides {list(strides)} : {{type}}", (), shape, torch.int64)
+    return emit("graph.iota", (), shape, torch.int64, strides=strides)
 
 
 def positions(shape: Sequence[int], dim: int) -> Value:
@@ -193,13 +212,12 @@ def broadcast(x: Value, shape: Sequence[int], dims: Sequence[int] | None = None)
     if x.splat is not None:
         return full(shape, x.splat, x.dtype)
     dims = range(len(shape) - x.rank, len(shape)) if dims is None else dims
-    op = f"graph.broadcast {{0}} dims {list(dims)} : {{input}} -> {{type}}"
-    return emit(op, [x], shape, x.dtype)
+    return emit("graph.broadcast", [x], shape, x.dtype, dims=dims)
 
 
 def _relabel(x: Value, dtype: torch.dtype) -> Value:
     """The same i32 under another name, by an op that folds away."""
-    return emit("graph.reshape {0} : {input} -> {type}", [x], x.shape, dtype)
+    return emit("graph.reshape", [x], x.shape, dtype)
 
 
 def cast(x: Operand, dtype: torch.dtype) -> Value:
@@ -226,7 +244,7 @@ def cast(x: Operand, dtype: torch.dtype) -> Value:
         return cast(cast(x, torch.float32), dtype)
     else:
         name = "extf" if wider else "truncf"
-    return emit(f"arith.{name} {{0}} : {{input}} to {{type}}", [x], x.shape, dtype)
+    return emit(f"arith.{name}", [x], x.shape, dtype)
 
 
 def widened(dtype: torch.dtype) -> torch.dtype:
@@ -250,8 +268,7 @@ def apply(name: str, *operands: Operand) -> Value:
     values = _align(*operands)
     if values[0].dtype in SMALL_INTEGERS:
         return cast(apply(name, *(cast(x, torch.int32) for x in values)), values[0].dtype)
-    holes = ", ".join(f"{{{i}}}" for i in range(len(values)))
-    return emit(f"{name} {holes} : {{type}}", values, values[0].shape, values[0].dtype)
+    return emit(name, values, values[0].shape, values[0].dtype)
 
 
 def _arithmetic(on_floats: str, on_integers: str, on_bools: str, a: Operand, b: Operand) -> Value:
@@ -264,8 +281,8 @@ def _compare(on_floats: str, on_integers: str, a: Operand, b: Operand) -> Value:
     a, b = _align(a, b)
     if a.dtype == torch.bool:  # As a signed number, true is -1.
         a, b = cast(a, torch.int32), cast(b, torch.int32)
-    name = f"cmpf {on_floats}" if a.is_float else f"cmpi {on_integers}"
-    return emit(f"arith.{name}, {{0}}, {{1}} : {{input}}", [a, b], a.shape, torch.bool)
+    op, name = ("arith.cmpf", on_floats) if a.is_float else ("arith.cmpi", on_integers)
+    return emit(op, [a, b], a.shape, torch.bool, predicate=_PREDICATES[name])
 
 
 def equal(a: Operand, b: Operand) -> Value:
@@ -291,7 +308,7 @@ def minimum(a: Operand, b: Operand) -> Value:
 def where(condition: Value, a: Operand, b: Operand) -> Value:
     a, b = _align(a, b, shape=condition.shape)
     operands = [broadcast(condition, a.shape), a, b]
-    return emit("arith.select {0}, {1}, {2} : {input}, {type}", operands, a.shape, a.dtype)
+    return emit("arith.select", operands, a.shape, a.dtype)
 
 
 def lowest(dtype: torch.dtype) -> Number:

@@ -11,14 +11,14 @@ def replaced(shape: Sequence[int], dim: int, *extents: int) -> Shape:
     return (*shape[:dim], *extents, *shape[dim + 1 :])
 
 
-def _view(name: str, attributes: str, x: Value, shape: Sequence[int]) -> Value:
+def _view(op: str, x: Value, shape: Sequence[int], **attributes: Sequence[int]) -> Value:
     if x.splat is not None:
         return full(shape, x.splat, x.dtype)
-    return emit(f"graph.{name} {{0}}{attributes} : {{input}} -> {{type}}", [x], shape, x.dtype)
+    return emit(op, [x], shape, x.dtype, **attributes)
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
-    return x if x.shape == tuple(shape) else _view("reshape", "", x, shape)
+    return x if x.shape == tuple(shape) else _view("graph.reshape", x, shape)
 
 
 def unsqueeze(x: Value, dim: int) -> Value:
@@ -33,7 +33,7 @@ def along(vector: Value, dim: int, shape: Sequence[int]) -> Value:
 def transpose(x: Value, dims: Sequence[int]) -> Value:
     if list(dims) == list(range(x.rank)):
         return x
-    return _view("transpose", f" dims {list(dims)}", x, [x.shape[dim] for dim in dims])
+    return _view("graph.transpose", x, [x.shape[dim] for dim in dims], dims=dims)
 
 
 def move(x: Value, source: int, destination: int) -> Value:
@@ -45,9 +45,9 @@ def move(x: Value, source: int, destination: int) -> Value:
 def narrow(x: Value, dim: int, start: int, count: int, step: int = 1) -> Value:
     if count == x.shape[dim]:
         return x
-    starts = list(replaced([0] * x.rank, dim, start))
-    steps = list(replaced([1] * x.rank, dim, step if count > 1 else 1))
-    return _view("slice", f" start {starts} step {steps}", x, replaced(x.shape, dim, count))
+    starts = replaced([0] * x.rank, dim, start)
+    steps = replaced([1] * x.rank, dim, step if count > 1 else 1)
+    return _view("graph.slice", x, replaced(x.shape, dim, count), start=starts, step=steps)
 
 
 def select(x: Value, dim: int, index: int) -> Value:
@@ -58,11 +58,11 @@ def reverse(x: Value, dims: Sequence[int]) -> Value:
     dims = sorted(dim for dim in dims if x.shape[dim] > 1)
     if not dims or x.splat is not None:
         return x
-    return emit(f"graph.reverse {{0}} dims {dims} : {{type}}", [x], x.shape, x.dtype)
+    return emit("graph.reverse", [x], x.shape, x.dtype, dims=dims)
 
 
 def resize(x: Value, shape: Sequence[int]) -> Value:
-    return x if x.shape == tuple(shape) else _view("resize nearest", "", x, shape)
+    return x if x.shape == tuple(shape) else _view("graph.resize", x, shape)
 
 
 def concat(parts: Sequence[Value], dim: int) -> Value:
@@ -70,8 +70,7 @@ def concat(parts: Sequence[Value], dim: int) -> Value:
     if len(parts) == 1:
         return parts[0]
     shape = replaced(parts[0].shape, dim, sum(part.shape[dim] for part in parts))
-    holes = ", ".join(f"{{{i}}}" for i in range(len(parts)))
-    return emit(f"graph.concat {holes} dim {dim} : {{signature}}", parts, shape, parts[0].dtype)
+    return emit("graph.concat", parts, shape, parts[0].dtype, dim=dim)
 
 
 def stack(parts: Sequence[Value], dim: int) -> Value:
@@ -108,16 +107,15 @@ def pad_with_edges(x: Value, dim: int, low: int, high: int) -> Value:
 
 def gather(x: Value, dim: int, indices: Value) -> Value:
     """As `numpy.take`, but an index that is negative or too large gives NaN or 0."""
-    op = f"graph.gather {{0}}, {{1}} dim {dim} : {{signature}}"
-    return emit(op, [x, indices], replaced(x.shape, dim, *indices.shape), x.dtype)
+    shape = replaced(x.shape, dim, *indices.shape)
+    return emit("graph.gather", [x, indices], shape, x.dtype, dim=dim)
 
 
 def gather_along(x: Value, dim: int, indices: Value) -> Value:
     """As `torch.gather`, with the same answer to such an index."""
     for other in range(x.rank):
         x = x if other == dim else narrow(x, other, 0, indices.shape[other])
-    op = f"graph.gather along {{0}}, {{1}} dim {dim} : {{signature}}"
-    return emit(op, [x, indices], indices.shape, x.dtype)
+    return emit("graph.gather", [x, indices], indices.shape, x.dtype, dim=dim, along=True)
 
 
 def take(x: Value, dim: int, indices: Sequence[int]) -> Value:

@@ -9,6 +9,7 @@ from suffuse.importer.ir.value import Shape, Value, broadcast, cast, emit, full,
 from suffuse.importer.ops.activations import refuse_dropout, softmax_or_zero
 from suffuse.importer.ops.products import multiply_matrices
 from suffuse.importer.table import Expected, lowers
+from suffuse.support.syntax import Segments
 
 
 def _with_one_batch(x: Value, batch: Shape, may_stay_one: bool = False) -> Value:
@@ -62,9 +63,7 @@ def attend(
     if q.dtype == torch.float64:
         return views.reshape(_by_scores(q, k, v, mask, causal, scale), out.shape)
 
-    optional = {"mask": mask, "upto": iota(q.shape[2:3], [1]) if causal else None}
-    given = {name: value for name, value in optional.items() if value is not None}
-    clauses = "".join(f" {name} {{{i}}}" for i, name in enumerate(given, 3))
-    op = f"graph.attention {{0}}, {{1}}, {{2}}{clauses} scale {scale:.17e} : {{signature}}"
-    result = emit(op, [q, k, v, *given.values()], (*q.shape[:3], v.shape[3]), q.dtype)
+    operands = Segments(q, k, v, mask, iota(q.shape[2:3], [1]) if causal else None, None)
+    shape = (*q.shape[:3], v.shape[3])
+    result = emit("graph.attention", operands, shape, q.dtype, scale=float(scale))
     return views.reshape(result, out.shape)

@@ -34,12 +34,9 @@ def _correlate(
         (x.shape[2 + i] + low[i] + high[i] - dilations[i] * (size - 1) - 1) // strides[i] + 1
         for i, size in enumerate(weight.shape[2:])
     ]
-    op = (
-        f"graph.conv {{0}}, {{1}}{'' if bias is None else ' bias {2}'} stride {strides} "
-        f"dilation {dilations} pad {low} {high} : {{signature}}"
-    )
     shape = (x.shape[0], weight.shape[0], *extents)
-    return emit(op, operands, shape, x.dtype)
+    window = {"strides": strides, "dilations": dilations, "pad_low": low, "pad_high": high}
+    return emit("graph.conv", operands, shape, x.dtype, **window)
 
 
 def _with_batch(x: Value, weight: Value) -> Value:

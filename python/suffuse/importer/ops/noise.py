@@ -7,11 +7,13 @@ from suffuse.importer.ir.views import reshape
 from suffuse.importer.ops.arguments import wide
 from suffuse.importer.ops.arithmetic import floor
 from suffuse.importer.table import Expected, lowers
+from suffuse.support.syntax import enum
 
 
 def _draw(distribution: str, out: Expected) -> Value:
-    op = f"sampler.noise {distribution} : {{type}}"
-    return reshape(emit(op, (), out.shape or (1,), widened(out.dtype)), out.shape)
+    kind = enum("graph.distribution", distribution)
+    noise = emit("sampler.noise", (), out.shape or (1,), widened(out.dtype), distribution=kind)
+    return reshape(noise, out.shape)
 
 
 @lowers("randn.default,generator randn_like")

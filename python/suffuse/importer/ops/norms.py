@@ -9,6 +9,7 @@ from suffuse.importer.ir.reductions import reduce_and_restore
 from suffuse.importer.ir.value import UnsupportedError, Value, apply, cast, emit, widen, widened
 from suffuse.importer.ops.reductions import variance_and_mean
 from suffuse.importer.table import Expected, lowers
+from suffuse.support.syntax import Segments, enum
 
 _FROZEN = "running statistics only after `.eval()`"
 
@@ -16,12 +17,11 @@ _FROZEN = "running statistics only after `.eval()`"
 def _norm(
     kind: str, count: int, x: Value, weight: Value | None, bias: Value | None, eps: float
 ) -> Value:
-    affine = {name: v for name, v in (("weight", weight), ("bias", bias)) if v is not None}
-    if any(value.dtype != x.dtype for value in affine.values()):
+    if any(each is not None and each.dtype != x.dtype for each in (weight, bias)):
         x = widen(x)
-    clauses = "".join(f" {name} {{{i}}}" for i, name in enumerate(affine, 1))
-    op = f"graph.norm {kind} {count} {{0}}{clauses} eps {eps:.17e} : {{signature}}"
-    return emit(op, [x, *(cast(value, x.dtype) for value in affine.values())], x.shape, x.dtype)
+    affine = (None if each is None else cast(each, x.dtype) for each in (weight, bias))
+    operands, norm = Segments(x, *affine, None), enum("graph.norm", kind)
+    return emit("graph.norm", operands, x.shape, x.dtype, kind=norm, count=count, eps=float(eps))
 
 
 @lowers("layer_norm")

@@ -36,7 +36,7 @@ def multiply_matrices(a: Value, b: Value, dtype: torch.dtype | None = None) -> V
     else:
         b = broadcast(b, (*batch, *b.shape[-2:]))
     a = broadcast(a, (*batch, *a.shape[-2:]))
-    return emit("graph.matmul {0}, {1} : {signature}", [a, b], shape, dtype)
+    return emit("graph.matmul", [a, b], shape, dtype)
 
 
 def _multiply(out: Expected, a: Value, b: Value, dtype: torch.dtype) -> Value:

@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
-from suffuse import structure
+from suffuse.calling import structure
+from suffuse.calling.structure import Container, Node, Slot
 from suffuse.errors import Error
-from suffuse.structure import Container, Node, Slot
-from suffuse.tensors import TensorType
+from suffuse.support.tensors import TensorType
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,22 @@
-"""A program on disk: the bundle, and beside it the weights, whose metadata says how to call it."""
+"""A program on disk: the bundle, which says how to call it, and beside it the weights."""
 
+import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from suffuse import _native, checkpoints, structure
-from suffuse.convention import Convention
+from suffuse import _runtime
+from suffuse.calling import structure
+from suffuse.calling.convention import Convention
 from suffuse.errors import Error
-from suffuse.files import check_file, reading
-from suffuse.tensors import TensorType
-from suffuse.weight_views import View
-from suffuse.weights import Weights
+from suffuse.support.files import check_file, reading
+from suffuse.support.tensors import TensorType
+from suffuse.weights import checkpoints
+from suffuse.weights.values import Weights
+from suffuse.weights.views import View
 
 _KEY = "suffuse"
 _VERSION = 1
@@ -45,34 +50,48 @@ def _is_replaceable(weights: Path) -> bool:
 
 def write(path: Path, bundle: bytes, convention: Convention, weights: Weights) -> None:
     beside = find_weights(path)
-    _native.check_ending(path, ".sfb")
+    _runtime.check_ending(path, ".sfb")
     if not _is_replaceable(beside):
         raise Error(
             f"saving '{path}' would replace '{beside}', which Suffuse did not write; "
             "choose another name, or remove that file"
         )
-    note = {
-        "version": _VERSION,
+    record = {
         "convention": convention.encode(),
         "keys": weights.keys,
         "views": {name: asdict(view) for name, view in weights.views.items()},
     }
+    bundle = _runtime.set_calling_convention(bundle, json.dumps(record))
+    _, inputs, outputs, *_ = _runtime.describe_bundle(bundle)
+    note = {"version": _VERSION, "ports": _hash_ports(inputs, outputs)}
     # Loaders of the Hugging Face libraries ask for the format.
     metadata = {"format": "pt", _KEY: json.dumps(note)}
     values = {name: checkpoints.load(value) for name, value in weights.values.items()}
-    _native.write_files({path: bundle, beside: checkpoints.encode(values, metadata)})
+    _runtime.write_files({path: bundle, beside: checkpoints.encode(values, metadata)})
 
 
-def _read_note(text: str) -> tuple[Convention, dict[str, list[str]], dict[str, View]]:
+def _hash_ports(inputs: object, outputs: object) -> str:
+    return hashlib.sha256(json.dumps([inputs, outputs]).encode()).hexdigest()
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
     try:
-        note = json.loads(text)
-        if note["version"] != _VERSION:
-            raise Error(f"it has format {note['version']}, and this package reads {_VERSION}")
-        keys = {name: list(map(str, keys)) for name, keys in note["keys"].items()}
-        views = {name: View.decode(view) for name, view in note.get("views", {}).items()}
-        return Convention.decode(note["convention"]), keys, views
+        yield
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Error("its record of how to call the program is damaged") from None
+
+
+class _Record(NamedTuple):
+    convention: Convention
+    keys: dict[str, list[str]]
+    views: dict[str, View]
+
+    @staticmethod
+    def decode(data: Any) -> "_Record":
+        keys = {name: list(map(str, keys)) for name, keys in data["keys"].items()}
+        views = {name: View.decode(view) for name, view in data.get("views", {}).items()}
+        return _Record(Convention.decode(data["convention"]), keys, views)
 
 
 def _fits(convention: Convention, inputs: dict[str, TensorType], outputs: int) -> bool:
@@ -92,26 +111,33 @@ def _by_name(ports: Sequence[tuple[str, str, list[int]]]) -> dict[str, TensorTyp
 def read(path: Path, needs_weights: bool) -> Saved:
     with reading(path):
         check_file(path)
-        bundle = _native.read_bundle(path)
-        input_ports, output_ports, weight_ports, report, explanation = _native.describe_bundle(
-            bundle
-        )
-    inputs, types = _by_name(input_ports), _by_name(weight_ports)
-    outputs = [TensorType.of_port(dtype, shape) for _, dtype, shape in output_ports]
+        bundle = _runtime.read_bundle(path)
+        target, *ports, report, explanation, text = _runtime.describe_bundle(bundle)
+        inputs, types = _by_name(ports[0]), _by_name(ports[2])
+        outputs = [TensorType.of_port(dtype, shape) for _, dtype, shape in ports[1]]
+        record = _Record(Convention.of_ports(inputs, outputs), {}, {})
+        with _decoding():
+            record = _Record.decode(json.loads(text)) if text else record
 
     beside = find_weights(path)
     is_wanted = (needs_weights and types) or beside.exists()
     stored = checkpoints.read_file(beside) if is_wanted else checkpoints.Checkpoint({})
-    is_ours = _KEY in stored.metadata
+    is_ours, is_paired = _KEY in stored.metadata, True
     with reading(beside):
-        convention = Convention.of_ports(inputs, outputs)
-        keys: dict[str, list[str]] = {}
-        views: dict[str, View] = {}
         if is_ours:
-            convention, keys, views = _read_note(stored.metadata[_KEY])
-        if not _fits(convention, inputs, len(outputs)):
+            with _decoding():
+                note = json.loads(stored.metadata[_KEY])
+                if (version := note["version"]) != _VERSION:
+                    raise Error(f"it has format {version}, and this package reads {_VERSION}")
+                # The first release kept the record here.
+                if "convention" in note:
+                    record = _Record.decode(note)
+                else:
+                    is_paired = note["ports"] == _hash_ports(*ports[:2])
+        if not is_paired or not _fits(record.convention, inputs, len(outputs)):
             raise Error(f"it was saved with another program than {path}")
-        weights = Weights(types, {}, {name: keys.get(name, [name]) for name in types}, views)
+        keys = {name: record.keys.get(name, [name]) for name in types}
+        weights = Weights(types, {}, keys, record.views, target)
         if is_ours or needs_weights:
             weights = weights.update(stored.tensors, may_leave_gaps=is_ours)
-    return Saved(bundle, report, explanation, convention, weights)
+    return Saved(bundle, report, explanation, record.convention, weights)

@@ -5,10 +5,10 @@ from typing import Any, cast
 
 from torch import Tensor
 
-from suffuse import structure
+from suffuse.calling import structure
+from suffuse.calling.structure import Container, Node, Place, Slot, name_place
 from suffuse.errors import Error
-from suffuse.structure import Container, Node, Place, Slot, name_place
-from suffuse.tensors import TensorType, describe
+from suffuse.support.tensors import TensorType, describe
 
 # Keys from the root, in a tuple or joined by dots.
 Paths = Sequence[str | int | tuple[str | int, ...]]

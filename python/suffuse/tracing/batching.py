@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from suffuse.checks import check_integer
-from suffuse.emitting import emit, separate, spell_types, trace_body
+from suffuse.calling.structure import Node, Place, build, name_place
 from suffuse.errors import Error, blaming
-from suffuse.exporting import Example, list_inputs
-from suffuse.importer.ir.printer import quote
-from suffuse.nesting import Paths, find_batches, find_mapped, flatten, unflatten
-from suffuse.structure import Node, Place, build, name_place
-from suffuse.tensors import TensorType, describe, find_device
+from suffuse.support.checks import check_integer
+from suffuse.support.syntax import Attribute, strings
+from suffuse.support.tensors import TensorType, describe, find_device
+from suffuse.tracing.emitting import emit, trace_body
+from suffuse.tracing.exporting import Example, list_inputs
+from suffuse.tracing.nesting import Paths, find_batches, find_mapped, flatten, unflatten
 from suffuse.tracing.wrapper import Wrapper
 
 
@@ -44,14 +44,11 @@ def emit_map(
     device = find_device({name_place(place): batch for place, batch in batches.items()})
     body = trace_body(apply, [TensorType(torch.int64, ()), *examples], device)
     results = [TensorType(each.dtype, (count, *each.shape)) for each in body.results]
-    words = [
-        "sampler.map (",
-        *separate(inputs),
-        f") batch_size {size} over [{', '.join(map(quote, axes))}]",
-        " interleaved" if is_interleaved else "",
-        f" : ({spell_types(*inputs)}) -> ({spell_types(*results)})",
-    ]
-    return unflatten(nodes[0], emit(words, results, body, body.results[0].device))
+    how: dict[str, Attribute] = {"axes": strings(axes), "interleaved": is_interleaved}
+    device = body.results[0].device
+    return unflatten(
+        nodes[0], emit("sampler.map", inputs, results, body, device, batch_size=size, **how)
+    )
 
 
 def find_batched_inputs(example: Example, unmapped: Paths) -> list[object]:

@@ -5,18 +5,15 @@ The exported graph stays flat. The body of an op is what was traced since its ar
 
 import json
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 import torch
 from torch import Tensor
 
 from suffuse.errors import Error
-from suffuse.tensors import DTYPE_NAMES, DTYPES, TensorType
+from suffuse.support.syntax import Attribute, spell_attributes
+from suffuse.support.tensors import DTYPE_NAMES, DTYPES, TensorType
 from suffuse.tracing.repeats import Call, trace_repeatable
 
-# The text of an op, with its operands in their places.
-Words = list[str | Tensor]
-Kind = Literal["op", "arguments", "function"]
 # Stands for a result that is no tensor, such as the times of a loop.
 HANDLE = TensorType(torch.int32, ())
 
@@ -32,7 +29,7 @@ def _emit(anchor: Tensor, operands: Sequence[Tensor], recipe: str) -> list[Tenso
 @_emit.register_fake
 def _make_results(anchor: Tensor, operands: Sequence[Tensor], recipe: str) -> list[Tensor]:
     results = json.loads(recipe)["results"]
-    return [anchor.new_empty(shape, dtype=DTYPES[dtype]) for dtype, shape in results]
+    return [anchor.new_empty(shape, dtype=DTYPES[dtype]) for dtype, shape, _ in results]
 
 
 EMIT = torch.ops.suffuse.emit.default
@@ -44,46 +41,44 @@ def _name_element(dtype: torch.dtype) -> str:
     return DTYPE_NAMES[dtype]
 
 
-def spell_types(*tensors: Tensor | TensorType) -> str:
-    def spell(tensor: Tensor | TensorType) -> str:
-        element = _name_element(tensor.dtype).replace("bool", "i1")
-        return f"tensor<{'x'.join([*map(str, tensor.shape), element])}>"
-
-    return ", ".join(map(spell, tensors))
-
-
-def separate(tensors: Sequence[Tensor]) -> Words:
-    """With commas between them."""
-    return [part for tensor in tensors for part in (", ", tensor)][1:]
-
-
 def emit(
-    words: Sequence[str | Tensor],
+    op: str,
+    operands: Sequence[Tensor],
     results: Sequence[Tensor | TensorType],
     body: Call | None = None,
     device: torch.device | None = None,
-    kind: Kind = "op",
+    /,
+    **attributes: Attribute,
 ) -> list[Tensor]:
-    """The results of the op that `words` spell, with the types of `results`."""
-    operands = [word for word in words if isinstance(word, Tensor)]
-    text = "".join(
-        "{}" if isinstance(word, Tensor) else word.replace("{", "{{").replace("}", "}}")
-        for word in words
-    )
-    body = body or Call([], [])
+    """The results of `op`, with the types of `results`.
+
+    Two names are no ops: "arguments" opens a body, and "function" makes one a function.
+    """
+    needed = list(operands)
+    for operand in operands:
+        _name_element(operand.dtype)
+
+    def encode(part: str | Tensor) -> str | int:
+        if isinstance(part, str):
+            return part
+        needed.append(part)
+        return len(needed) - 1
+
+    body, spelled = body or Call([], []), spell_attributes(attributes, operands)
     recipe = {
-        "kind": kind,
-        "text": text,
-        "results": [(_name_element(each.dtype), tuple(each.shape)) for each in results],
+        "kind": op,
+        "attributes": {name: list(map(encode, each.parts)) for name, each in spelled.items()},
+        "results": [(_name_element(x.dtype), tuple(x.shape), x is HANDLE) for x in results],
+        "inputs": len(operands),
         "arguments": len(body.arguments),
         "yields": len(body.results),
     }
     if device is None:
-        tensors = [each for each in (*results, *operands) if isinstance(each, Tensor)]
+        tensors = [each for each in (*results, *needed) if isinstance(each, Tensor)]
         device = next((each.device for each in tensors if each.device.type != "cpu"), None)
     anchor = torch.empty(0, device=device)
     made: list[Tensor] = _emit(
-        anchor, [*operands, *body.arguments, *body.results], json.dumps(recipe)
+        anchor, [*needed, *body.arguments, *body.results], json.dumps(recipe)
     )
     return made
 
@@ -96,7 +91,7 @@ def trace_body(
     """The body serves for every call. A table that the first has cached stands outside it."""
 
     def call() -> Call:
-        made = emit([], arguments, device=device, kind="arguments")
+        made = emit("arguments", [], arguments, None, device)
         # The function gets copies, which it may change or keep.
         results = function(*(each.clone() for each in made))
         return Call(made, [each.clone() for each in results])
@@ -112,4 +107,4 @@ def emit_formula(formula: Callable[[Tensor], Tensor | float]) -> Tensor:
         return [y.to(x.dtype) if isinstance(y, Tensor) else torch.full_like(x, y)]
 
     body = trace_body(apply, [TensorType(torch.float64, ())])
-    return emit([], [HANDLE], body, kind="function")[0]
+    return emit("function", [], [HANDLE], body)[0]

@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
-from suffuse import _native
+from suffuse import _runtime
 from suffuse.errors import Error, blaming
 
 Number = TypeVar("Number", int, float)
@@ -41,7 +41,7 @@ def check_strict(strict: object) -> bool:
 
 
 def check_memory_limit(limit: object) -> int | None:
-    return None if limit is None else _check_quantity("memory_limit", limit, _native.parse_bytes)
+    return None if limit is None else _check_quantity("memory_limit", limit, _runtime.parse_bytes)
 
 
 def _check_link(axis: str, figures: object) -> Link:
@@ -53,8 +53,8 @@ def _check_link(axis: str, figures: object) -> Link:
         )
     return Link(
         axis,
-        _check_quantity(f"{subject}['latency']", figures["latency"], _native.parse_latency),
-        _check_quantity(f"{subject}['bandwidth']", figures["bandwidth"], _native.parse_bandwidth),
+        _check_quantity(f"{subject}['latency']", figures["latency"], _runtime.parse_latency),
+        _check_quantity(f"{subject}['bandwidth']", figures["bandwidth"], _runtime.parse_bandwidth),
     )
 
 

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from suffuse.tensors import find_memory, find_reach
+from suffuse.support.tensors import find_memory, find_reach
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class View:
 
     def take(self, base: Tensor, shape: tuple[int, ...]) -> Tensor:
         if list(base.stride()) != self.base_strides:
-            base = torch.empty_strided(base.shape, self.base_strides, dtype=base.dtype).copy_(base)
+            base = base.new_empty_strided(base.shape, self.base_strides).copy_(base)
         return base.as_strided(shape, self.strides, base.storage_offset() + self.offset)
 
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from suffuse import _native, job
-from suffuse.meta import has_values
-from suffuse.progress import Progress, reporting
-from suffuse.shards import HOLDINGS, Holding
-from suffuse.tensors import DTYPES, as_bytes
+from suffuse import _runtime, job
+from suffuse.calling.progress import Progress, reporting
+from suffuse.calling.shards import HOLDINGS, Holding
+from suffuse.support.meta import has_values
+from suffuse.support.tensors import DTYPES, as_bytes
 
 _NOTHING = torch.empty(0, device="cpu")
 
@@ -63,7 +63,7 @@ class Call:
 
 
 def call(
-    runtime: _native.Runtime, given: Call, seed: int, output_shapes: Sequence[Sequence[int]]
+    runtime: _runtime.Program, given: Call, seed: int, output_shapes: Sequence[Sequence[int]]
 ) -> tuple[list[Tensor], bytes]:
     """Returns the runtime's outputs and the trace.
 

@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from suffuse.checks import check_depth, check_integer
+from suffuse.calling.structure import Place, name_place, open_container
 from suffuse.errors import Error
-from suffuse.structure import Place, name_place, open_container
-from suffuse.tensors import TensorType, name_dtype
+from suffuse.support.checks import check_depth, check_integer
+from suffuse.support.tensors import TensorType, name_dtype
 
 PLACEMENTS = ("round_robin", "v")
 

@@ -1,19 +1,22 @@
-"""Reads and writes safetensors checkpoints."""
+"""Reads and writes safetensors checkpoints.
 
-import json
+The runtime reads them. The library would map a file, and crash if that were then overwritten.
+"""
+
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
-from suffuse import _native
-from suffuse._native import StoredTensor
+from suffuse import _runtime
+from suffuse._runtime import StoredTensor
 from suffuse.errors import Error
-from suffuse.files import check_file, read_json, reading
-from suffuse.tensors import DTYPE_NAMES, DTYPES, as_bytes
+from suffuse.support.files import check_file, read_json, reading
+from suffuse.support.tensors import DTYPES, as_bytes
 
 _METADATA = "__metadata__"
 _PICKLES = (".bin", ".ckpt", ".pt", ".pth")
@@ -45,7 +48,7 @@ def load(value: Tensor | StoredTensor) -> Tensor:
 def read_file(path: Path) -> Checkpoint:
     with reading(path):
         check_file(path)
-        return Checkpoint(*_native.open_checkpoint(path))
+        return Checkpoint(*_runtime.open_checkpoint(path))
 
 
 def _is_file_name(name: object) -> bool:
@@ -108,19 +111,7 @@ def read(path: Path) -> Checkpoint:
     return _read_shards(file) if file.suffix == ".json" else read_file(file)
 
 
-def encode(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> Tensor:
-    """The bytes of a file."""
+def encode(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> bytes:
     if _METADATA in tensors:
         raise Error(f"a safetensors file cannot hold a weight called '{_METADATA}'; rename it")
-    # The widest types go first, which aligns every tensor.
-    ordered = sorted(tensors.items(), key=lambda item: -item[1].element_size())
-    header: dict[str, object] = {_METADATA: dict(metadata)}
-    end = 0
-    for name, tensor in ordered:
-        begin, end = end, end + tensor.nbytes
-        dtype = DTYPE_NAMES[tensor.dtype].upper()
-        header[name] = {"dtype": dtype, "shape": list(tensor.shape), "data_offsets": [begin, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-(8 + len(text)) % 64)
-    start = torch.frombuffer(bytearray(len(text).to_bytes(8, "little") + text), dtype=torch.uint8)
-    return torch.cat([start, *(as_bytes(tensor) for _, tensor in ordered)])
+    return safetensors.torch.save({name: x.cpu() for name, x in tensors.items()}, metadata)

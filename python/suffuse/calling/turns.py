@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from suffuse import _native, job
+from suffuse import _runtime, job
 from suffuse.errors import Error
 
 
@@ -47,7 +47,7 @@ def _await_other(call: _Announcement, timeout: float) -> None:
 
 
 def await_call(
-    joined: _native.Job, seed: int, find_digest: Callable[[], str | None], timeout: float
+    joined: _runtime.Job, seed: int, find_digest: Callable[[], str | None], timeout: float
 ) -> int:
     """Returns rank 0's seed, once all are at this call. One given in parts has no digest."""
     global _next

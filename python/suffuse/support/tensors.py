@@ -72,13 +72,25 @@ def find_reach(tensor: Tensor) -> int:
     return 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
 
 
+def _find_start(tensor: Tensor) -> int:
+    # `data_ptr` would end the sharing of a copy on write.
+    if torch._C._is_cow_tensor(tensor):
+        return int(torch._C._data_address(tensor))  # type: ignore[attr-defined]
+    return tensor.untyped_storage().data_ptr()
+
+
+def find_address(tensor: Tensor) -> int:
+    """Of its first element, for reading only."""
+    return _find_start(tensor) + int(tensor.storage_offset()) * tensor.element_size()
+
+
 def check_readable(subject: str, tensor: Tensor) -> None:
     """Refuses a tensor whose elements are not in memory, which it would be fatal to read."""
     try:
         storage = tensor.untyped_storage()
         end = (tensor.storage_offset() + find_reach(tensor)) * tensor.element_size()
         is_readable = storage.device.type != "meta" and (
-            tensor.numel() == 0 or (storage.nbytes() >= end and storage.data_ptr() != 0)
+            tensor.numel() == 0 or (storage.nbytes() >= end and _find_start(tensor) != 0)
         )
     except RuntimeError:
         is_readable = False
@@ -90,7 +102,7 @@ def check_readable(subject: str, tensor: Tensor) -> None:
 def find_memory(tensor: Tensor) -> object:
     """What is equal for a tensor and all its views. None for one with no plain memory."""
     is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and is_dense(tensor)
-    address = tensor.untyped_storage().data_ptr() if is_plain and not tensor.is_meta else 0
+    address = _find_start(tensor) if is_plain and not tensor.is_meta else 0
     return (tensor.device, address) if address else None
 
 

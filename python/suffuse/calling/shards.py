@@ -8,10 +8,11 @@ from typing import Literal, TypeAlias, get_args
 import torch
 from torch import Tensor
 
-from suffuse import _native, structure
-from suffuse.convention import Convention
+from suffuse import _runtime
+from suffuse.calling import structure
+from suffuse.calling.convention import Convention
+from suffuse.calling.structure import Slot
 from suffuse.errors import Error
-from suffuse.structure import Slot
 
 # In the order of the runtime's `Holding`.
 Holding: TypeAlias = Literal["whole", "root", "shard"]
@@ -49,7 +50,7 @@ class Shards:
         def make(ranges: list[list[tuple[int, int]]], shape: list[int]) -> Shard:
             return Shard(tuple(tuple(range(*r) for r in dim) for dim in ranges), tuple(shape))
 
-        inputs, outputs = _native.find_parts(bundle, rank)
+        inputs, outputs = _runtime.find_parts(bundle, rank)
         return Shards(
             {name: make(*part) for name, part in inputs}, [make(*part) for _, part in outputs]
         )

@@ -1,4 +1,4 @@
-"""The compiler and the runtime. A tensor here is contiguous bytes, on the CPU unless noted."""
+"""The runtime. A tensor here is contiguous bytes, on the CPU unless noted."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -6,29 +6,26 @@ from typing import TypeAlias
 
 from torch import Tensor
 
-from suffuse.options import Options
-
 _Bytes: TypeAlias = bytes | Tensor
 # A name, an element type such as "f32", and a shape.
 _Port: TypeAlias = tuple[str, str, list[int]]
 # For each dimension its ranges, and the shape that they make up.
 _Part: TypeAlias = tuple[list[list[tuple[int, int]]], list[int]]
+# An address, a size, a device, a stream, and what owns the memory.
+GpuBytes: TypeAlias = tuple[int, int, int, int, object]
 
 version: str
-
-def compile(source: str, options: Options, /) -> tuple[bytes, str, str]:
-    """Returns the bundle, its report as JSON, and its explanation."""
-
-def print_after(source: str, phase: str, options: Options, /) -> str: ...
-def check_batch(source: str, /) -> None:
-    """Refuses a program that mixes the examples which its arguments' layouts keep apart."""
 
 def parse_bytes(text: str, /) -> int: ...
 def parse_latency(text: str, /) -> float: ...
 def parse_bandwidth(text: str, /) -> float: ...
-def describe_bundle(bundle: _Bytes, /) -> tuple[list[_Port], list[_Port], list[_Port], str, str]:
-    """Validates a bundle, and returns its inputs, outputs, weights, report and explanation."""
+def describe_bundle(
+    bundle: _Bytes, /
+) -> tuple[str, list[_Port], list[_Port], list[_Port], str, str, bytes]:
+    """Validates it. Returns its target, inputs, outputs, weights, report, explanation and calling
+    convention."""
 
+def set_calling_convention(bundle: _Bytes, convention: str, /) -> bytes: ...
 def draws_noise(bundle: _Bytes, /) -> bool: ...
 def read_bundle(path: Path, /) -> bytes: ...
 
@@ -69,24 +66,28 @@ class Job:
 
     def leave(self) -> None: ...
 
-class Runtime:
-    """A bundle with its ranks started."""
+class Session:
+    """Ranks that programs share."""
 
-    def __init__(
-        self, bundle: _Bytes, threads: int | None, devices: Sequence[int], job: Job | None
-    ) -> None: ...
+    def __init__(self, threads: int | None, devices: Sequence[int], job: Job | None) -> None: ...
     @property
     def is_forked(self) -> bool:
         """Whether the ranks were left behind in a parent process."""
 
+class Program:
+    """A bundle on the ranks of a session."""
+
+    def __init__(self, session: Session, bundle: _Bytes, /) -> None: ...
     @property
     def target(self) -> str: ...
     @property
     def inputs(self) -> list[str]: ...
     @property
     def outputs(self) -> list[_Port]: ...
-    def set_weights(self, weights: Sequence[tuple[_Port, Tensor | StoredTensor]], /) -> None:
-        """Keeps the tensors, and reads some of them in place."""
+    def update_weights(
+        self, weights: Sequence[tuple[_Port, str, Tensor | StoredTensor | GpuBytes]], /
+    ) -> None:
+        """Takes each with its identity. Keeps the tensors, and reads some of them in place."""
 
     def run(
         self,

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
-from suffuse.tensors import TensorType
+from suffuse.support.tensors import TensorType
 
 
 def has_values(tensor: Tensor) -> bool:

@@ -2,9 +2,9 @@
 
 import torch
 
-from suffuse.checks import check_integer
 from suffuse.errors import Error
-from suffuse.tensors import describe
+from suffuse.support.checks import check_integer
+from suffuse.support.tensors import describe
 
 
 def check_seed(seed: object, generator: object) -> int | None:

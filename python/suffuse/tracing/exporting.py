@@ -19,17 +19,17 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from suffuse import structure
-from suffuse.convention import Convention, capture_defaults, name_positions
+from suffuse.calling import structure
+from suffuse.calling.convention import Convention, capture_defaults, name_positions
+from suffuse.calling.structure import Container, Node, Place, Slot
 from suffuse.errors import Error, TraceError
 from suffuse.importer import Imported, keeping_all_frames
-from suffuse.meta import fake_meta_weights, make_fake
-from suffuse.nesting import flatten
-from suffuse.structure import Container, Node, Place, Slot
-from suffuse.tensors import TensorType, describe
+from suffuse.support.meta import fake_meta_weights, make_fake
+from suffuse.support.tensors import TensorType, describe
 from suffuse.tracing.bytecode import find_uses
 from suffuse.tracing.calls import watching_calls
 from suffuse.tracing.guards import keeping_numbers
+from suffuse.tracing.nesting import flatten
 from suffuse.tracing.repeats import NO_STATE, Call, find_filled, recording, trace_repeatable
 from suffuse.tracing.state import State
 from suffuse.tracing.wrapper import Wrapper, find_model, find_roots
@@ -105,11 +105,14 @@ def capture_example(module: object, args: object, kwargs: object) -> Example:
     return Example(signature, arguments, len(args), devices, autocast)
 
 
+_LIBRARIES = Path(torch.__file__).parent, Path(__file__).parents[1]
+
+
 def _locate(error: Exception) -> str:
     """The last line of the user's code that `error` passed through."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         file = Path(frame.filename)
-        is_ours = any(file.is_relative_to(Path(f).parent) for f in (torch.__file__, __file__))
+        is_ours = any(map(file.is_relative_to, _LIBRARIES))
         is_pythons = file.parent == Path(inspect.__file__).parent or file.name.startswith("<")
         if not is_ours and not is_pythons:
             return f"{frame.filename}:{frame.lineno}: "

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from suffuse import structure
-from suffuse.convention import Convention
+from suffuse.calling import structure
+from suffuse.calling.convention import Convention
+from suffuse.calling.shards import as_complex
 from suffuse.errors import Error
-from suffuse.shards import as_complex
 
 
 def _refuse(name: str) -> Error:

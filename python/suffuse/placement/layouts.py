@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 
 from torch import nn
 
-from suffuse.checks import check_integer
+from suffuse.calling.structure import Constant, Node, Place, Slot, describe_node, name_place
 from suffuse.errors import Error
-from suffuse.structure import Constant, Node, Place, Slot, describe_node, name_place
-from suffuse.weights import name_weights
+from suffuse.support.checks import check_integer
+from suffuse.weights.values import name_weights
 
 # For each dimension, the axes that split it.
 Layout: TypeAlias = tuple[tuple[str, ...], ...]

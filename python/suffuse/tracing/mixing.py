@@ -21,15 +21,16 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from suffuse import _native, importer, structure
-from suffuse.errors import Error, TraceError, tidying_diagnostics
-from suffuse.exporting import Example, export, list_inputs, plainly
-from suffuse.structure import Slot
-from suffuse.tensors import TensorType
+from suffuse import importer, toolchain
+from suffuse.calling import structure
+from suffuse.calling.structure import Slot
+from suffuse.errors import CompileError, Error, TraceError
+from suffuse.support.tensors import TensorType
+from suffuse.tracing.exporting import Example, export, list_inputs, plainly
 from suffuse.tracing.state import summarise
 
 _PYTORCH = f"{Path(torch.__file__).parent}{os.sep}"
-_SUFFUSE = f"{Path(__file__).parent}{os.sep}"
+_SUFFUSE = f"{Path(__file__).parents[1]}{os.sep}"
 _ADVICE = (
     "so it cannot run in micro-batches; list an input that is no batch as unmapped, or use "
     "suffuse.map for a function of one example"
@@ -201,8 +202,8 @@ def check_examples_apart(module: nn.Module, example: Example, batched: Collectio
         if one is None or each is None or not _are_alike(one, each):
             raise Error(f"{(each or one).line}: this depends on the size of the batch, {_ADVICE}")
     try:
-        with tidying_diagnostics():
-            _native.check_batch(text)
-    except Error as error:
-        cause, *rest = str(error).splitlines()
-        raise Error("\n".join([f"{cause}, {_ADVICE}", *rest])) from None
+        toolchain.check_batch(text)
+    except CompileError as error:
+        cause, *notes = error.diagnostics
+        advised = cause._replace(message=f"{cause.message}, {_ADVICE}")
+        raise CompileError([advised, *notes]) from None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from suffuse.emitting import is_exporting
+from suffuse.tracing.emitting import is_exporting
 
 
 @torch.library.custom_op("suffuse::constrain", mutates_args=())

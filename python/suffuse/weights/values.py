@@ -5,16 +5,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from suffuse._native import StoredTensor
-from suffuse.checkpoints import load
+from suffuse._runtime import StoredTensor
 from suffuse.errors import Error
-from suffuse.meta import has_values
-from suffuse.tensors import (
+from suffuse.support.meta import has_values
+from suffuse.support.tensors import (
     DTYPES,
     TensorType,
     are_equal,
@@ -24,22 +23,25 @@ from suffuse.tensors import (
     is_dense,
     name_dtype,
 )
-from suffuse.weight_views import View, find_views
-
-Value: TypeAlias = Tensor | StoredTensor
+from suffuse.weights.checkpoints import load
+from suffuse.weights.copies import Copies, Value, copy_on_write
+from suffuse.weights.views import View, find_views
 
 
 def _is_narrower(dtype: torch.dtype, than: torch.dtype) -> bool:
     return dtype.is_floating_point and torch.finfo(dtype).max < torch.finfo(than).max
 
 
-def _convert(name: str, tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    """A copy, in which no number has become an infinity."""
+def _convert(name: str, tensor: Tensor, dtype: torch.dtype, target: str = "cpu") -> Tensor:
+    """A copy, in which no number has become an infinity. It stays on a GPU that `target` reads."""
     check_readable(f"weight '{name}'", tensor)
     real = as_real(tensor)
-    copy = real.to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
+    device = real.device if real.device.type == target else torch.device("cpu")
+    if device.type != "cpu" and real.dtype == dtype and real.is_contiguous():
+        return copy_on_write(real)
+    copy = real.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
     if _is_narrower(dtype, real.dtype) and copy.isinf().any():
-        for lost in real.cpu()[copy.isinf() & real.isfinite().cpu()][:1]:
+        for lost in real.cpu()[copy.isinf().cpu() & real.isfinite().cpu()][:1]:
             raise Error(f"weight '{name}': {lost.item():g} is too large for {name_dtype(dtype)}")
     return copy
 
@@ -64,18 +66,18 @@ def _check_type(key: str, value: object, wanted: TensorType) -> Value:
     raise Error(f"weight '{key}': expected {wanted}, given {given}")
 
 
-def _take(source: Mapping[Any, object], keys: list[str], wanted: TensorType) -> Value:
+def _take(source: Mapping[Any, object], keys: list[str], wanted: TensorType, target: str) -> Value:
     """The one value that `source` has under `keys`. That of a file stays there."""
     key, *others = keys
     value = _check_type(key, source[key], wanted)
     taken: Value = value
     if isinstance(value, Tensor):
-        taken = _convert(key, value, wanted.dtype)
+        taken = _convert(key, value, wanted.dtype, target)
     elif _is_narrower(wanted.dtype, DTYPES[value.dtype]):
         _convert(key, load(value), wanted.dtype)
     for other in (each for each in others if source[each] is not value):
         twin = _convert(other, load(_check_type(other, source[other], wanted)), wanted.dtype)
-        if not are_equal(twin, load(taken).to(wanted.dtype)):
+        if not are_equal(twin, load(taken).to(twin)):
             raise Error(f"the weights '{key}' and '{other}' are tied, but their values differ")
     return taken
 
@@ -121,13 +123,14 @@ def _find_keys(module: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, li
 @dataclass(frozen=True)
 class Weights:
     types: dict[str, TensorType]
-    # Real, contiguous and on the CPU, or in a file. Nothing else writes to them, since the runtime
-    # reads some in place and keeps what it computed from others. The meta device leaves gaps.
+    # Real and contiguous, or in a file. Nothing else writes to them, since the runtime reads some
+    # in place and keeps what it computed from others. The meta device leaves gaps.
     values: dict[str, Value]
     # Each weight's keys in a state dict: several if it is tied, and none for a constant, a view or
     # a non-persistent buffer.
     keys: dict[str, list[str]]
     views: dict[str, View] = field(default_factory=dict)
+    target: str = "cpu"
 
     @staticmethod
     def describe(module: nn.Module, tensors: Mapping[str, Tensor]) -> "Weights":
@@ -138,14 +141,21 @@ class Weights:
         return Weights(types, {}, keys, find_views(unkeyed, module.state_dict(keep_vars=True)))
 
     @staticmethod
-    def of_module(module: nn.Module, tensors: Mapping[str, Tensor]) -> "Weights":
+    def of_module(
+        module: nn.Module, tensors: Mapping[str, Tensor], target: str, copies: Copies
+    ) -> "Weights":
         weights = Weights.describe(module, tensors)
         values: dict[str, Value] = {
-            name: _convert(name, tensor, weights.types[name].dtype)
+            name: copies.share(name, _convert(name, tensor, weights.types[name].dtype, target))
             for name, tensor in tensors.items()
             if has_values(tensor)
         }
-        return replace(weights, values=values)
+        return replace(weights, values=values, target=target)
+
+    def share(self, copies: Copies) -> "Weights":
+        return replace(
+            self, values={name: copies.share(name, x) for name, x in self.values.items()}
+        )
 
     def list_constants(self) -> Iterator[tuple[str, Tensor]]:
         """The values that no state dict would replace."""
@@ -164,14 +174,15 @@ class Weights:
         wanted = self.types[name]
         for source in sources:
             if keys := [key for key in dict.fromkeys([name, *self.keys[name]]) if key in source]:
-                value = _take(source, keys, wanted)
+                value = _take(source, keys, wanted, self.target)
                 # A constant outlasts the next update, and so perhaps its file.
                 return value if self.keys[name] else load(value).to(wanted.dtype)
         view = self.views.get(name)
         for source in sources:
             if view and view.key in source:
-                base = _take(source, [view.key], TensorType(wanted.dtype, (*view.base_shape,)))
-                return _convert(name, view.take(load(base), wanted.shape), wanted.dtype)
+                whole = TensorType(wanted.dtype, (*view.base_shape,))
+                base = load(_take(source, [view.key], whole, self.target))
+                return _convert(name, view.take(base, wanted.shape), wanted.dtype, self.target)
         return None
 
     def _list_missing(self, missing: list[str], given: list[object]) -> Iterator[str]:

@@ -11,9 +11,16 @@ from typing import Any, Literal, TypeAlias
 
 from torch import SymBool, SymFloat, SymInt, Tensor
 
-from suffuse.checks import check_depth
 from suffuse.errors import Error
-from suffuse.tensors import TensorType, check_readable, describe, find_dtype, is_dense, name_dtype
+from suffuse.support.checks import check_depth
+from suffuse.support.tensors import (
+    TensorType,
+    check_readable,
+    describe,
+    find_dtype,
+    is_dense,
+    name_dtype,
+)
 
 Scalar: TypeAlias = bool | int | float | str | None
 Kind: TypeAlias = Literal["tuple", "list", "dict", "namedtuple", "dataclass"]

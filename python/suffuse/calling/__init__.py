@@ -1,0 +1,1 @@
+"""One call of a program: its arguments, its seed and its turn, and its result."""

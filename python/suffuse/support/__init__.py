@@ -1,0 +1,1 @@
+"""What the other folders share: checks of plain values, files, tensors and the IR's syntax."""

@@ -1,0 +1,68 @@
+"""The copies of weights that programs hold, and how the runtime borrows them."""
+
+import itertools
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from suffuse._runtime import StoredTensor
+from suffuse.support.tensors import DTYPE_NAMES, as_bytes, find_address
+
+Value: TypeAlias = Tensor | StoredTensor
+
+_identities: Any = WeakIdKeyDictionary()
+_numbers = itertools.count()
+
+
+def copy_on_write(tensor: Tensor) -> Tensor:
+    """A copy that shares the tensor's memory until either of them is written."""
+    try:
+        return torch._lazy_clone(tensor)
+    except RuntimeError:
+        # The memory is not from PyTorch's allocator.
+        return tensor.clone()
+
+
+def _are_same(a: Tensor, b: Tensor) -> bool:
+    if (a.dtype, a.shape, a.device) != (b.dtype, b.shape, b.device):
+        return False
+    return find_address(a) == find_address(b) or torch.equal(as_bytes(a), as_bytes(b))
+
+
+class Copies:
+    """The latest copy of each weight of a module, while some program holds it."""
+
+    def __init__(self) -> None:
+        self._latest: weakref.WeakValueDictionary[str, Tensor] = weakref.WeakValueDictionary()
+
+    def share(self, name: str, value: Value) -> Value:
+        """An earlier copy in the place of `value`, if it has the same bits."""
+        if not isinstance(value, Tensor):
+            return value
+        if (earlier := self._latest.get(name)) is not None and _are_same(earlier, value):
+            return earlier
+        self._latest[name] = value
+        return value
+
+
+def _lend_memory(tensor: Tensor) -> Any:
+    if tensor.device.type == "cpu":
+        return as_bytes(tensor)
+    torch.cuda.synchronize(tensor.device)
+    # Asking PyTorch for a pointer would copy. Nothing ever asks this owner, which so stays put.
+    owner = copy_on_write(tensor)
+    return find_address(owner), owner.nbytes, owner.device.index, 0, owner
+
+
+def lend(values: Mapping[str, Value]) -> Iterator[tuple[tuple[str, str, list[int]], str, Any]]:
+    """As `_runtime.Program.update_weights` takes them."""
+    for name, value in values.items():
+        identity = _identities.setdefault(value, str(next(_numbers)))
+        if isinstance(value, Tensor):
+            yield (name, DTYPE_NAMES[value.dtype], list(value.shape)), identity, _lend_memory(value)
+        else:
+            yield (name, value.dtype, value.shape), identity, value
