@@ -105,8 +105,11 @@ void suffuse::registerDialects(DialectRegistry &registry) {
                   dist::DistDialect, graph::GraphDialect, plan::PlanDialect,
                   sampler::SamplerDialect>();
   registry.addExtension(+[](MLIRContext *context, graph::GraphDialect *) {
-    context->loadDialect<dist::DistDialect, math::MathDialect,
-                         plan::PlanDialect>();
+    context->loadDialect<plan::PlanDialect>();
+  });
+  // By then all ops that get models have been registered.
+  registry.addExtension(+[](MLIRContext *context, plan::PlanDialect *) {
+    context->loadDialect<dist::DistDialect, math::MathDialect>();
     for (auto attach :
          {attachBatchRules, attachShardingRules, attachLocalForms,
           attachMemoryOrders, attachIndexMaps, attachLibraryCalls})

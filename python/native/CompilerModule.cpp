@@ -3,8 +3,6 @@
 #include "python/native/Bindings.h"
 #include "suffuse/Compiler.h"
 
-#include <nanobind/stl/string_view.h>
-
 namespace suffuse::python {
 
 using LinkTuple = std::tuple<std::string, double, double>;

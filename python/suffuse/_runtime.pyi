@@ -62,7 +62,7 @@ class Job:
 
     def share_failure(self, problem: str, timeout: float, /) -> str: ...
     def broadcast(self, purpose: str, note: str, timeout: float, /) -> str:
-        """Meets the other processes, and returns the note of rank 0."""
+        """Waits for the other processes, and returns the note of rank 0."""
 
     def leave(self) -> None: ...
 

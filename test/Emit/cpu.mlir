@@ -1,6 +1,6 @@
 // RUN: suffuse-opt %s --suffuse-pipeline="until=plan" -o %t
-// RUN: suffuse-opt %t --emit-cpu="vector-bits=128" | FileCheck %s -DLANES=4
-// RUN: suffuse-opt %t --emit-cpu="vector-bits=256" | FileCheck %s -DLANES=8
+// RUN: suffuse-opt %t --graph-set-target="vector-bits=128" --emit-cpu | FileCheck %s -DLANES=4
+// RUN: suffuse-opt %t --graph-set-target="vector-bits=256" --emit-cpu | FileCheck %s -DLANES=8
 // RUN: suffuse-opt %t --suffuse-emit | FileCheck %s --check-prefix=LLVM
 
 // The first sweep over a row of 29, a register at a time, and then its masked tail.

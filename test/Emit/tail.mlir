@@ -1,4 +1,4 @@
-// RUN: suffuse-opt %s --suffuse-pipeline="until=plan" --emit-cpu="vector-bits=512" \
+// RUN: suffuse-opt %s --suffuse-pipeline="until=plan" --graph-set-target="vector-bits=512" --emit-cpu \
 // RUN:   | FileCheck %s --implicit-check-not=vector.maskedstore
 
 // LLVM would widen a masked store of one truncated integer, so the tail is a short vector.

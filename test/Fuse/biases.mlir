@@ -2,7 +2,7 @@
 // RUN:   | FileCheck %s --implicit-check-not=plan.launch
 
 // CHECK-LABEL: dist.input {{.*}} "of_columns"
-// CHECK: plan.matmul {{.*}} bias
+// CHECK: plan.call "matmul"(%{{[0-9]+}}, %{{[0-9]+}}, %{{[0-9]+}})
 func.func @main(%x: tensor<7x7xf32>, %bias: tensor<7xf32> {graph.name = "of_columns"})
     -> tensor<7x7xf32> {
   %product = graph.matmul %x, %x : (tensor<7x7xf32>, tensor<7x7xf32>) -> tensor<7x7xf32>
@@ -27,7 +27,7 @@ func.func @main(%x: tensor<7x7xf32>, %offsets: tensor<7xf32> {graph.name = "of_r
 // -----
 
 // CHECK-LABEL: dist.input {{.*}} "of_a_wide_product"
-// CHECK: plan.matmul {{.*}} bias
+// CHECK: plan.call "matmul"(%{{[0-9]+}}, %{{[0-9]+}}, %{{[0-9]+}})
 func.func @main(%x: tensor<7x7xf16>, %bias: tensor<7xf16> {graph.name = "of_a_wide_product"})
     -> tensor<7x7xf16> {
   %product = graph.matmul %x, %x : (tensor<7x7xf16>, tensor<7x7xf16>) -> tensor<7x7xf32>

@@ -1,11 +1,11 @@
-// RUN: not suffuse-opt %s --dist-infer="links=z=1e-6:1e9" 2>&1 | FileCheck %s --check-prefix=UNKNOWN
-// RUN: not suffuse-opt %s --dist-infer="links=h=1e-6" 2>&1 | FileCheck %s --check-prefix=FIGURES
-// RUN: not suffuse-opt %s --dist-infer="links=h=-1:1e9" 2>&1 | FileCheck %s --check-prefix=FIGURES
-// RUN: not suffuse-opt %s --dist-infer="links=h=nan:1e9" 2>&1 | FileCheck %s --check-prefix=FIGURES
-// RUN: not suffuse-opt %s --dist-infer="links=h=1e-6:0" 2>&1 | FileCheck %s --check-prefix=FIGURES
-// RUN: not suffuse-opt %s --dist-infer="links=h=0:1e9,h=0:2e9" 2>&1 | FileCheck %s --check-prefix=TWICE
-// RUN: suffuse-opt %s --dist-infer="links=h=0:1e9" --dist-collect | FileCheck %s --check-prefix=PROMPT
-// RUN: suffuse-opt %s --dist-infer="links=h=1:1e9" --dist-collect | FileCheck %s --check-prefix=LATE
+// RUN: not suffuse-opt %s --dist-resize-mesh="links=z=1e-6:1e9" --dist-infer 2>&1 | FileCheck %s --check-prefix=UNKNOWN
+// RUN: not suffuse-opt %s --dist-resize-mesh="links=h=1e-6" --dist-infer 2>&1 | FileCheck %s --check-prefix=FIGURES
+// RUN: not suffuse-opt %s --dist-resize-mesh="links=h=-1:1e9" --dist-infer 2>&1 | FileCheck %s --check-prefix=FIGURES
+// RUN: not suffuse-opt %s --dist-resize-mesh="links=h=nan:1e9" --dist-infer 2>&1 | FileCheck %s --check-prefix=FIGURES
+// RUN: not suffuse-opt %s --dist-resize-mesh="links=h=1e-6:0" --dist-infer 2>&1 | FileCheck %s --check-prefix=FIGURES
+// RUN: not suffuse-opt %s --dist-resize-mesh="links=h=0:1e9,h=0:2e9" --dist-infer 2>&1 | FileCheck %s --check-prefix=TWICE
+// RUN: suffuse-opt %s --dist-resize-mesh="links=h=0:1e9" --dist-infer --dist-collect | FileCheck %s --check-prefix=PROMPT
+// RUN: suffuse-opt %s --dist-resize-mesh="links=h=1:1e9" --dist-infer --dist-collect | FileCheck %s --check-prefix=LATE
 
 // UNKNOWN: error: a link names the unknown mesh axis "z": the program declares ["h"]
 // FIGURES: error: a link needs a latency of 0 to 1000 seconds and a bandwidth of

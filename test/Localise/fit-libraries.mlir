@@ -1,5 +1,5 @@
 // RUN: suffuse-opt %s --graph-fit-libraries | FileCheck %s
-// RUN: suffuse-opt %s --graph-fit-libraries="narrow-products symmetric-padding" \
+// RUN: suffuse-opt %s --graph-set-target="target=cuda" --graph-fit-libraries \
 // RUN:   | FileCheck %s --check-prefix=CUDA --implicit-check-not=arith.extf
 
 // CHECK-LABEL: func @narrow_product_is_widened(

@@ -9,7 +9,7 @@
 // CHECK: plan.start @[[ROUTE:.+]] from %[[SHARD]] {{.*}} into %[[WIDE]]
 // CHECK: plan.wait @[[ROUTE]]
 // CHECK-NOT: plan.launch
-// CHECK: plan.conv %[[WIDE]], %{{.+}} prepared
+// CHECK: plan.call "conv"(%[[WIDE]], %{{.+}}) prepared [1]
 dist.mesh @mesh = <["h" = 5]>
 func.func @main(%x: tensor<1x2x33x5xf32> {dist.layout = #dist.layout<@mesh, [{}, {}, {"h"}, {}]>})
     -> tensor<1x4x33x5xf32> {

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from harness.tools import BIN, ROOT
-from suffuse import _native
+from suffuse import _compiler, _runtime
 
 
 def call(*command):
@@ -38,7 +38,8 @@ def test_the_examples_build_against_it(tmp_path):
 
 
 def test_the_python_module_keeps_its_llvm_to_itself():
-    assert_shares_only_type_identifiers(_native.__file__)
+    assert_shares_only_type_identifiers(_compiler.__file__)
+    assert not re.search("LLVM|MLIR", call("ldd", _runtime.__file__))
 
 
 def assert_shares_only_type_identifiers(library):

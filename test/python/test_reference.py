@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import test_norm_layouts
 from harness.graph import layout, tensor_type
 from harness.sampling import FORMULAS, attribute, diffusers_attribute, read_times
+from infer import test_norm_layouts
 
 FOLDER = Path(os.environ.get("SUFFUSE_REFERENCE_DIR", Path(__file__).parent / "golden"))
 CASES = [

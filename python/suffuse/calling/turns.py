@@ -29,13 +29,13 @@ _next: _Announcement | None = None
 
 @contextmanager
 def taking_turn() -> Iterator[None]:
-    """Around anything for which the processes meet."""
+    """Around anything for which the processes wait for each other."""
     global _next
     with _turn:
         try:
             yield
         finally:
-            # Whatever this thread came to, it has ended the meeting that rank 0 was in.
+            # Whatever this thread came to, it has ended the barrier that rank 0 was in.
             _next = None
             _turn.notify_all()
 

@@ -146,3 +146,21 @@ plan.kernel @ragged_tile parallel [1, 1, 1, 7, 4] swept [] {
   }
   plan.yield
 }
+
+// -----
+
+func.func @unknown_call() {
+  %a = plan.buffer arena at 0 : memref<1x2x2xf32>
+  // expected-error @below {{has the unknown kind "sort"}}
+  plan.call "sort"(%a) into %a : (memref<1x2x2xf32>) -> memref<1x2x2xf32>
+  return
+}
+
+// -----
+
+func.func @call_parameter_that_is_no_array() {
+  %a = plan.buffer arena at 0 : memref<1x2x2xf32>
+  // expected-error @below {{expects an array<i64> for "strides"}}
+  plan.call "conv"(%a) into %a with {strides = 1} : (memref<1x2x2xf32>) -> memref<1x2x2xf32>
+  return
+}

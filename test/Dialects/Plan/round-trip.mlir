@@ -58,10 +58,10 @@ func.func @instructions(%a: !cube, %row: memref<1xf64>) {
   %seed = plan.buffer seed at 0 : memref<i64>
   // CHECK: plan.launch @rows(%{{.+}}, %{{.+}}) : memref<3x5xf32>, memref<3xf32>
   plan.launch @rows(%x, %y) : memref<3x5xf32>, memref<3xf32>
-  // CHECK: plan.matmul %{{.+}}, %{{.+}} prepared into %{{.+}} : {{.+}}, {{.+}}, {{.+}}
-  plan.matmul %a, %a prepared into %a : !cube, !cube, !cube
-  // CHECK: plan.conv %{{.+}}, %{{.+}} prepared into %{{.+}} bias %{{.+}} stride [2] dilation [3] pad [1] [0] : {{.+}}, {{.+}}, {{.+}}, memref<3xf32>
-  plan.conv %a, %a prepared into %a bias %y stride [2] dilation [3] pad [1] [0] : !cube, !cube, !cube, memref<3xf32>
+  // CHECK: plan.call "matmul"(%{{.+}}, %{{.+}}) prepared [1] into %{{.+}} : ({{.+}}, {{.+}}) -> {{.+}}
+  plan.call "matmul"(%a, %a) prepared [1] into %a : (!cube, !cube) -> !cube
+  // CHECK: plan.call "conv"(%{{.+}}, %{{.+}}, %{{.+}}) into %{{.+}} with {pad_low = array<i64: 1>, strides = array<i64: 2>} : ({{.+}}, {{.+}}, memref<3xf32>) -> {{.+}}
+  plan.call "conv"(%a, %a, %y) into %a with {pad_low = array<i64: 1>, strides = array<i64: 2>} : (!cube, !cube, memref<3xf32>) -> !cube
   // CHECK: plan.fill_table @table(%{{.+}} : memref<3xf32>)
   plan.fill_table @table(%y : memref<3xf32>)
   // CHECK: plan.first_rows @table into %{{.+}} : memref<1xf64>

@@ -49,11 +49,17 @@ class Target:
 CPU = Target("cpu")
 
 
+def has_toolkit():
+    return bool(shutil.which("nvcc")) or Path("/usr/local/cuda/include/cuda.h").exists()
+
+
 def choose_cuda(tools, test_name):
     if ON_HARDWARE:
         return Target("cuda")
     stand_in = tools.parent / "cuda-stand-in"
     if not (stand_in / "libcuda.so.1").exists():
+        if has_toolkit():
+            pytest.fail("this machine has the CUDA toolkit, but the stand-in is not built")
         pytest.skip("the CUDA stand-in is not built, for which it needs the CUDA toolkit")
     lot = zlib.crc32(test_name.encode())
     devices = os.environ.get("SUFFUSE_STAND_IN_DEVICES", 1 + lot % 3)

@@ -1,4 +1,4 @@
-"""Stages in IR, and exchanges that overlap work. Micro-batches are in package/test_pipelines.py.
+"""Stages in IR, and exchanges that overlap work. Micro-batches are in test_pipelines.py.
 
 SUFFUSE_RANDOM_GRAPHS sets how many random graphs are tried.
 """

@@ -74,6 +74,14 @@ def test_the_calling_convention_survives(path):
         loaded(x, {"c": c}, False, scale=2.0)
 
 
+def test_the_convention_is_the_bundles_own(path, weights):
+    module, x = nn.Linear(4, 3), torch.randn(2, 4)
+    module.register_forward_hook(lambda _, inputs, y: {"y": y, "both": (inputs[0] + 1, None)})
+    suffuse.compile(module, (x,)).save(path)
+    weights.unlink()
+    assert_same(suffuse.load(path, module.state_dict())(input=x), module(x))
+
+
 @dataclass
 class Private:
     field: torch.Tensor

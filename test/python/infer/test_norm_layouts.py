@@ -9,10 +9,12 @@ import pytest
 
 from harness.tools import attempt
 
-CASES = json.loads((Path(__file__).parent / "golden" / "norm_layouts.json").read_text())["cases"]
+CASES = json.loads((Path(__file__).parents[1] / "golden" / "norm_layouts.json").read_text())[
+    "cases"
+]
 EXTENT = 64
 KINDS = {"rms_norm": "rms", "layer_norm": "layer"}
-REDUCTIONS = {"sum": "sum", "avg": "mean"}
+REDUCTIONS = {"sum": "sum", "avg": "mean", "max": "max", "min": "min"}
 
 
 def tensor(shape, element="f32"):

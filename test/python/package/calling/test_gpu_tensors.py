@@ -7,12 +7,13 @@ import json
 import pytest
 import torch
 from samples import ROWS, Denoiser, assert_same, refused, run_python, wrap
-from stand_in_tensors import Gpu
+from stand_in_tensors import Gpu, GpuTensor
 
 import suffuse
 from harness.targets import ON_HARDWARE, choose_cuda
 from harness.tools import BIN
 from suffuse.calling import handover
+from suffuse.weights import copies
 
 TARGET = "cuda:sm_90"
 
@@ -62,6 +63,23 @@ def test_cuda_tensors_may_be_misaligned_repeated_or_on_the_default_stream(gpu):
     for start in (0, 1, 4, 64):
         x, y = (t[start : start + 64].view(8, 8) for t in (gpu.upload(host), host))
         assert_same(tuple(result.cpu() for result in program(x, x)), module(y, y))
+
+
+@pytest.mark.parametrize("options", [{"devices": [1]}, {"devices": [0]}, ROWS])
+def test_weights_on_a_gpu_do_not_go_through_the_host(gpu, options, monkeypatch):
+    module, other, inputs = Denoiser(), Denoiser(), Denoiser.inputs()
+    program = suffuse.compile(module, inputs, target=TARGET, **options)
+    assert_same(program(*inputs), module(*inputs))
+    state = {name: gpu.upload(tensor) for name, tensor in other.state_dict().items()}
+    monkeypatch.delattr(GpuTensor, "cpu")
+    monkeypatch.setattr(torch, "_lazy_clone", torch.Tensor.detach)
+    monkeypatch.setattr(copies, "find_address", GpuTensor.get_address)
+    monkeypatch.setattr(
+        torch.cuda, "synchronize", lambda _: gpu.call("cuStreamSynchronize", gpu.stream)
+    )
+    program.update_weights(state)
+    assert {x.device.type for x in program._weights.values.values()} == {"cuda"}
+    assert_same(program(*inputs), other(*inputs))
 
 
 def test_a_cpu_program_takes_cuda_tensors(gpu):

@@ -1,3 +1,0 @@
-from package.conftest import target
-
-__all__ = ["target"]

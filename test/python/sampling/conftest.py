@@ -1,1 +1,0 @@
-from package.conftest import _seeded, target  # noqa: F401

@@ -1,0 +1,2 @@
+suffuse_unit_test(CompilerTest SOURCES ForeignOpTest.cpp LINKS SuffuseCompiler SuffuseRuntime)
+suffuse_use_mlir(CompilerTest)
