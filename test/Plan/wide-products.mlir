@@ -1,7 +1,7 @@
 // RUN: suffuse-opt %s --suffuse-pipeline="until=plan cuda" \
-// RUN:   | FileCheck %s --check-prefixes=CHECK,SPLIT --implicit-check-not=plan.prepare
+// RUN:   | FileCheck %s --check-prefixes=CHECK,SPLIT --implicit-check-not="plan.buffer prepared"
 // RUN: suffuse-opt %s --suffuse-pipeline="until=plan cuda mesh=tp=1" \
-// RUN:   | FileCheck %s --check-prefixes=CHECK,WHOLE --implicit-check-not=plan.prepare
+// RUN:   | FileCheck %s --check-prefixes=CHECK,WHOLE --implicit-check-not="plan.buffer prepared"
 
 // The second product sums over a split dimension. Only its partial result is f32: neither operand
 // is widened, so no f32 copy of a weight is prepared. On one rank nothing is partial.

@@ -30,7 +30,8 @@ def copy_on_write(tensor: Tensor) -> Tensor:
 def _are_same(a: Tensor, b: Tensor) -> bool:
     if (a.dtype, a.shape, a.device) != (b.dtype, b.shape, b.device):
         return False
-    return find_address(a) == find_address(b) or torch.equal(as_bytes(a), as_bytes(b))
+    is_alias = find_address(a) == find_address(b) and a.stride() == b.stride()
+    return is_alias or torch.equal(as_bytes(a), as_bytes(b))
 
 
 class Copies:
@@ -39,13 +40,16 @@ class Copies:
     def __init__(self) -> None:
         self._latest: weakref.WeakValueDictionary[str, Tensor] = weakref.WeakValueDictionary()
 
+    def find(self, name: str, tensor: Tensor) -> Tensor | None:
+        """The copy that has the same bits, if there is one."""
+        earlier = self._latest.get(name)
+        return earlier if earlier is not None and _are_same(earlier, tensor) else None
+
     def share(self, name: str, value: Value) -> Value:
-        """An earlier copy in the place of `value`, if it has the same bits."""
-        if not isinstance(value, Tensor):
-            return value
-        if (earlier := self._latest.get(name)) is not None and _are_same(earlier, value):
-            return earlier
-        self._latest[name] = value
+        """That copy, or else `value`, which becomes the latest."""
+        if isinstance(value, Tensor):
+            earlier = self.find(name, value)
+            value = self._latest[name] = value if earlier is None else earlier
         return value
 
 

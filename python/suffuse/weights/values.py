@@ -145,11 +145,14 @@ class Weights:
         module: nn.Module, tensors: Mapping[str, Tensor], target: str, copies: Copies
     ) -> "Weights":
         weights = Weights.describe(module, tensors)
-        values: dict[str, Value] = {
-            name: copies.share(name, _convert(name, tensor, weights.types[name].dtype, target))
-            for name, tensor in tensors.items()
-            if has_values(tensor)
-        }
+
+        def copy(name: str, tensor: Tensor) -> Value:
+            check_readable(f"weight '{name}'", tensor)
+            if (earlier := copies.find(name, as_real(tensor))) is not None:
+                return earlier
+            return copies.share(name, _convert(name, tensor, weights.types[name].dtype, target))
+
+        values = {name: copy(name, x) for name, x in tensors.items() if has_values(x)}
         return replace(weights, values=values, target=target)
 
     def share(self, copies: Copies) -> "Weights":
