@@ -28,6 +28,7 @@ dependencies:
   - pip
   - python>=3.11
   - pytorch>=2.6
+  - safetensors>=0.5
   - scikit-build-core>=1
 variables:
   CC: clang

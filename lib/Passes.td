@@ -17,6 +17,7 @@ def SetTargetPass : Suffuse_Pass<"graph-set-target"> {
   let summary = "Says what the module is compiled for";
   let description = [{
     Later passes ask the module's `graph.target`, and have no such options.
+    Examples: test/Expand/set-target.mlir.
   }];
   let options = [
     Option<"target", "target", "std::string", "\"cpu\"", "Such as cuda:sm_90">,
@@ -99,7 +100,7 @@ def InferPass : Suffuse_Pass<"dist-infer"> {
   let description = [{
     Puts `dist.reshard` where two layouts meet, and leaves to `dist-collect` what
     each one becomes. A function that pins no split gets `auto-layout`, unless it
-    is strict. Examples: test/Infer/.
+    is strict. Examples: test/Infer/conv.mlir.
   }];
   let options = [
     Option<"strict", "strict", "bool", "false",
@@ -114,7 +115,7 @@ def CollectPass : Suffuse_Pass<"dist-collect"> {
   let summary = "Turns reshards, and norms over a split, into collectives";
   let description = [{
     The terms of a partial result stay in f32 until they are combined. When a
-    collective starts is left to `plan-start-early`. Examples: test/Collect/.
+    collective starts is left to `plan-start-early`. Examples: test/Collect/collectives.mlir.
   }];
 }
 
@@ -155,7 +156,7 @@ def SplitInteriorsPass : Suffuse_Pass<"dist-split-interiors"> {
   let summary = "Sets apart what a convolution can do while its halo travels";
   let description = [{
     That costs more calls and a copy, so it is done only where the mesh's links
-    say that it pays. Examples: test/Plan/overlap.mlir.
+    say that it pays. Examples: test/Localise/split-interiors.mlir.
   }];
 }
 
@@ -303,7 +304,7 @@ def LowerPass : Suffuse_Pass<"emit-lower"> {
   let summary = "Lowers @host and @device to the LLVM and NVVM dialects";
   let description = [{
     Elementary functions become inline code, and host functions get the
-    signatures that the runtime calls. Examples: test/Emit/.
+    signatures that the runtime calls. Examples: test/Emit/tail.mlir.
   }];
   let dependentDialects = [
     "::mlir::LLVM::LLVMDialect", "::mlir::NVVM::NVVMDialect",
@@ -314,7 +315,7 @@ def LowerPass : Suffuse_Pass<"emit-lower"> {
 def VerifyPass : Suffuse_Pass<"suffuse-verify"> {
   let summary = "Rejects what should be gone after a phase";
   let description = [{
-    It ends every phase of the pipeline. Examples: test/Compiler/verify-*.mlir.
+    It ends every phase of the pipeline. Examples: test/Compiler/verify-infer.mlir.
   }];
   let options = [Option<"after", "after", "std::string", "\"\"",
                         "The phase that has just run">];

@@ -27,6 +27,7 @@ MANUAL = sorted(
 )
 OTHER_PAGES = {
     "docs/installing.md": "test_packages.py runs it",
+    "docs/reference/passes.md": "its examples are lit tests",
     "CONTRIBUTING.md": "it is about working on Suffuse, and its commands build and run the tests",
 }
 # By how they begin.
@@ -311,7 +312,6 @@ def test_numerics(reader, blocks):
 
 @follows("docs/architecture.md")
 def test_architecture(reader, blocks):
-    (reader.folder / "in.mlir").symlink_to("examples/terrain/terrain.mlir")
     reader.follow(blocks)
     assert "dist.halo_exchange" in reader.printed
     assert "dist.reshard" in reader.printed
