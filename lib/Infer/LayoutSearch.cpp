@@ -20,7 +20,7 @@ struct Effort {
   bool isExhaustive;
   /// Kept for each node.
   size_t options;
-  /// Pairs of sweeps.
+  /// Rounds, each forwards and then backwards.
   size_t rounds;
 };
 } // namespace
@@ -36,9 +36,9 @@ static bool honoursPin(const Option &option, const Option &pinned) {
 }
 
 namespace {
-class Sweeper {
+class Proposer {
 public:
-  Sweeper(CostModel &model, Effort effort) : model(model), effort(effort) {}
+  Proposer(CostModel &model, Effort effort) : model(model), effort(effort) {}
 
   /// Nodes start splits of their own only once the pinned ones have spread.
   bool maySeed = false;
@@ -191,14 +191,14 @@ private:
 double suffuse::searchLayouts(MutableArrayRef<Node> nodes, CostModel &model) {
   Network network(nodes, model);
   Effort effort(nodes.size(), model.mesh.getRankCount());
-  Sweeper sweeper(model, effort);
-  sweeper.maySeed = model.settings.isAuto;
+  Proposer proposer(model, effort);
+  proposer.maySeed = model.settings.isAuto;
   for (size_t round = 0; round < effort.rounds; ++round) {
     for (Vertex *vertex : network.order)
-      sweeper.visit(*vertex);
+      proposer.visit(*vertex);
     for (Vertex *vertex : llvm::reverse(network.order))
-      sweeper.visit(*vertex);
-    sweeper.maySeed = true;
+      proposer.visit(*vertex);
+    proposer.maySeed = true;
   }
   return searchPlan(network);
 }
