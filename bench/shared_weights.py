@@ -7,17 +7,15 @@ second comes from an equal module, and so shares nothing. Figures are in copies 
 
 import argparse
 import copy
-import gc
-import os
 import subprocess
 import sys
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 from torch import nn
 
 import suffuse
+from memory import read_status
 
 MAX_COPIES = 0.1
 
@@ -39,11 +37,6 @@ CASES: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...], tuple[int, ...]
 }
 
 
-def read_resident_bytes() -> int:
-    gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
-
-
 def measure(case: str, is_shared: bool) -> list[float]:
     make, *shapes = CASES[case]
     module = make()
@@ -51,13 +44,12 @@ def measure(case: str, is_shared: bool) -> list[float]:
     # The compiler's own memory comes with the first program.
     suffuse.compile(nn.Linear(4, 4), (torch.ones(4),))(torch.ones(4))
     programs, added = [], []
-    for shape, each in zip(
-        shapes, [module, module if is_shared else copy.deepcopy(module)], strict=True
-    ):
-        before, x = read_resident_bytes(), torch.randn(shape, dtype=weights[0].dtype)
+    modules = module, module if is_shared else copy.deepcopy(module)
+    for shape, each in zip(shapes, modules, strict=True):
+        before, x = read_status("VmRSS"), torch.randn(shape, dtype=weights[0].dtype)
         programs.append(suffuse.compile(each, (x,)))
         programs[-1](x)
-        added.append((read_resident_bytes() - before) / sum(w.nbytes for w in weights))
+        added.append((read_status("VmRSS") - before) / sum(w.nbytes for w in weights))
     return added
 
 
@@ -70,13 +62,9 @@ def main() -> None:
     print(f"{'':22}{'first':>8}{'second':>8}{'unshared':>10}")
     most = 0.0
     for case in CASES:
-        (first, second), (_, apart) = (
-            map(
-                float,
-                subprocess.check_output([sys.executable, __file__, "--only", case, way]).split(),
-            )
-            for way in ("shared", "apart")
-        )
+        command = [sys.executable, __file__, "--only", case]
+        first, second = map(float, subprocess.check_output([*command, "shared"]).split())
+        _, apart = map(float, subprocess.check_output([*command, "apart"]).split())
         print(f"{case:22}{first:8.2f}{second:8.2f}{apart:10.2f}")
         most = max(most, second)
     if most > MAX_COPIES:

@@ -3,7 +3,6 @@
 #include "dialects/Graph/Graph.h"
 #include "dialects/Graph/Elementwise.h"
 
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 

@@ -3,16 +3,9 @@
 #ifndef SUFFUSE_GRAPH_ENUMS_TD
 #define SUFFUSE_GRAPH_ENUMS_TD
 
-include "mlir/IR/EnumAttr.td"
+include "dialects/Enums.td"
 
-class Suffuse_Enum<string name, string summary, list<string> cases>
-    : I32EnumAttr<name, summary,
-        !foreach(i, !range(cases),
-          I32EnumAttrCase<cases[i], i, !tolower(cases[i])>)> {
-  let genSpecializedAttr = 0;
-}
-
-let cppNamespace = "::suffuse::graph" in {
+let cppNamespace = "::suffuse::graph", genSpecializedAttr = 0 in {
 def Graph_Reduction : Suffuse_Enum<"Reduction", "how elements combine",
                                    ["Sum", "Mean", "Max", "Min", "Moments"]>;
 def Graph_Update : Suffuse_Enum<"Update", "what an update does to an element",

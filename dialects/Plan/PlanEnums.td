@@ -3,15 +3,11 @@
 #ifndef SUFFUSE_PLAN_ENUMS_TD
 #define SUFFUSE_PLAN_ENUMS_TD
 
-include "mlir/IR/EnumAttr.td"
+include "dialects/Enums.td"
 
-def Plan_Space : I32EnumAttr<"Space", "the memory that a buffer lies in", [
-    I32EnumAttrCase<"Arena", 0, "arena">, I32EnumAttrCase<"Port", 1, "port">,
-    I32EnumAttrCase<"Constant", 2, "constant">,
-    I32EnumAttrCase<"RankValues", 3, "rank_values">,
-    I32EnumAttrCase<"Seed", 4, "seed">,
-    I32EnumAttrCase<"Prepared", 5, "prepared">]> {
-  let cppNamespace = "::suffuse::plan";
+let cppNamespace = "::suffuse::plan" in {
+def Plan_Space : Suffuse_Enum<"Space", "the memory that a buffer lies in",
+  ["Arena", "Port", "Constant", "Rank_Values", "Seed", "Prepared"]>;
 }
 
 #endif // SUFFUSE_PLAN_ENUMS_TD

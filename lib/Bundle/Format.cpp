@@ -4,9 +4,7 @@
 #include "lib/Bundle/Upgrade.h"
 
 #include "lib/Bundle/Processor.h"
-#include "lib/Bundle/Validate.h"
 #include "lib/Support/Fail.h"
-#include "lib/Support/Files.h"
 
 #include <xxhash.h>
 

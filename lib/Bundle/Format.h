@@ -28,6 +28,11 @@ std::vector<uint8_t> readBundle(const InputFile &file);
 /// processor can run.
 std::unique_ptr<fb::BundleT> decodeBundle(std::span<const uint8_t> bytes);
 
+/// Throws unless every index is in range, every buffer lies inside its space,
+/// and every instruction has operands of the right shape, so that the runtime
+/// need not check again. What a kernel does with its buffers cannot be checked.
+void validateBundle(const fb::BundleT &bundle);
+
 } // namespace suffuse
 
 #endif // SUFFUSE_LIB_BUNDLE_FORMAT_H

@@ -1,6 +1,6 @@
 //===- Validate.cpp - Holds a bundle to what its schema promises ----------===//
 
-#include "lib/Bundle/Validate.h"
+#include "lib/Bundle/Format.h"
 #include "lib/Bundle/LibraryCalls.h"
 #include "lib/Bundle/Require.h"
 
@@ -9,7 +9,6 @@
 #include "lib/Support/Fail.h"
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 #include <set>
 #include <utility>

@@ -287,13 +287,11 @@ private:
 struct PlaceStages : suffuse::impl::PlaceStagesPassBase<PlaceStages> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    dist::PipelineOp pipeline = dist::findPipeline(module);
-    if (!pipeline)
-      return markAllAnalysesPreserved();
-    dist::MeshInfo mesh = dist::MeshInfo::of(module);
-    for (func::FuncOp function : module.getOps<func::FuncOp>())
-      if (hasStages(function))
-        Placer(function, pipeline, mesh).rewrite(function);
+    if (dist::PipelineOp pipeline = dist::findPipeline(module))
+      for (func::FuncOp function : module.getOps<func::FuncOp>())
+        if (hasStages(function))
+          Placer(function, pipeline, dist::MeshInfo::of(module))
+              .rewrite(function);
   }
 };
 } // namespace

@@ -2,12 +2,11 @@
 
 #include "suffuse/Compiler.h"
 #include "lib/Bundle/Format.h"
-#include "lib/Bundle/Validate.h"
 #include "lib/Compiler/DeepStack.h"
-#include "lib/Compiler/MemoryLimit.h"
+#include "lib/Compiler/Pipeline.h"
 #include "lib/Compiler/Source.h"
 #include "lib/Emit/Backend.h"
-#include "lib/Report/Explain.h"
+#include "lib/Report/Report.h"
 
 #include "mlir/Pass/PassManager.h"
 

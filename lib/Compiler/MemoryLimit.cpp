@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Compiler/MemoryLimit.h"
 #include "dialects/Dist/Layout.h"
+#include "lib/Compiler/Pipeline.h"
 #include "lib/Expand/Expand.h"
 #include "lib/Sharding/WeightCount.h"
 

@@ -44,6 +44,11 @@ void registerDialects(DialectRegistry &registry);
 /// Each pass, each phase as `--suffuse-<phase>`, and `--suffuse-pipeline`.
 void registerPasses();
 
+/// The least price of memory at which no rank needs more than `limit` bytes for
+/// its arena and its weights. Reports an error if there is none.
+FailureOr<double> findMemoryPrice(ModuleOp input, PipelineOptions options,
+                                  int64_t limit);
+
 } // namespace suffuse
 
 #endif // SUFFUSE_LIB_COMPILER_PIPELINE_H

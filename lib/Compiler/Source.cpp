@@ -2,7 +2,7 @@
 
 #include "lib/Compiler/Source.h"
 #include "lib/Compiler/Pipeline.h"
-#include "lib/Expand/CheckInput.h"
+#include "lib/Expand/Expand.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/AsmParser/AsmParserState.h"

@@ -1,9 +1,10 @@
-//===- Backend.h - The machines that generate a target's code -------------===//
+//===- Backend.h - From an emitted module to a bundle ---------------------===//
 
 #ifndef SUFFUSE_LIB_EMIT_BACKEND_H
 #define SUFFUSE_LIB_EMIT_BACKEND_H
 
 #include "dialects/Graph/Graph.h"
+#include "dialects/Plan/Plan.h"
 #include "lib/Bundle/Schema.h"
 #include "lib/Emit/Cuda/Gpu.h"
 #include "lib/Emit/Host/Host.h"
@@ -20,6 +21,9 @@ struct Backend {
 
 /// The bundle of an emitted module, with code for its target.
 FailureOr<fb::BundleT> makeBundle(ModuleOp module);
+
+/// All of the bundle except its target and its code.
+fb::BundleT writeBundle(ModuleOp module);
 
 } // namespace suffuse
 

@@ -5,9 +5,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Emit/BundleWriter.h"
 #include "dialects/Dist/Transfer.h"
 #include "lib/Bundle/LibraryCalls.h"
+#include "lib/Emit/Backend.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -221,21 +221,23 @@ private:
     return buffer;
   }
 
+  std::vector<std::unique_ptr<fb::BufferT>> writeAll(ValueRange values) {
+    auto all = llvm::map_range(values, [&](Value x) { return write(x); });
+    return {all.begin(), all.end()};
+  }
+
   fb::LaunchT write(plan::LaunchOp op) {
     fb::LaunchT launch;
     launch.kernel = indexOf(op.getKernelAttr());
-    for (Value buffer : op.getBuffers())
-      launch.buffers.push_back(write(buffer));
+    launch.buffers = writeAll(op.getBuffers());
     return launch;
   }
 
   fb::LibraryCallT write(plan::CallOp op) {
     fb::LibraryCallT call;
     call.kind = *findCallKind(op.getKind());
-    for (Value input : op.getInputs())
-      call.inputs.push_back(write(input));
-    for (Value output : op.getOutputs())
-      call.outputs.push_back(write(output));
+    call.inputs = writeAll(op.getInputs());
+    call.outputs = writeAll(op.getOutputs());
     call.prepared = op.getPrepared();
     if (DictionaryAttr parameters = op.getParametersAttr())
       for (NamedAttribute each : parameters)
@@ -267,16 +269,13 @@ private:
   }
 
   fb::WaitT write(plan::WaitOp op) {
-    fb::WaitT wait;
-    wait.exchange = indexOf(op.getRouteAttr());
-    return wait;
+    return {.exchange = indexOf(op.getRouteAttr())};
   }
 
   fb::FillTableT write(plan::FillTableOp op) {
     fb::FillTableT fill;
     fill.table_index = indexOf(op.getTableAttr());
-    for (Value input : op.getInputs())
-      fill.inputs.push_back(write(input));
+    fill.inputs = writeAll(op.getInputs());
     return fill;
   }
 
@@ -299,8 +298,7 @@ private:
   fb::CheckT write(plan::CheckOp op) {
     fb::CheckT check;
     check.holds = write(op.getHolds());
-    for (Value shown : op.getShown())
-      check.shown.push_back(write(shown));
+    check.shown = writeAll(op.getShown());
     check.message = op.getMessage();
     return check;
   }

@@ -1,6 +1,5 @@
 //===- CheckInput.cpp - Refuses what a user's program cannot contain ------===//
 
-#include "lib/Expand/CheckInput.h"
 #include "lib/Expand/Expand.h"
 #include "lib/OpInterfaces.h"
 #include "lib/Passes.h"

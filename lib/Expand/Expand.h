@@ -6,6 +6,7 @@
 #include "dialects/Graph/Builder.h"
 #include "dialects/Sampler/Sampler.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
 
 namespace suffuse {
 
@@ -22,6 +23,10 @@ void expandFlowStep(sampler::FlowStepOp op);
 /// These two replace `op`, whose body must hold no sampler op any more.
 LogicalResult expandGuidance(sampler::GuidanceOp op);
 LogicalResult expandMap(sampler::MapOp op);
+
+/// Refuses the first tensor with too many elements. `module` need not be valid:
+/// the verifiers compute with extents, so this goes before them.
+mlir::LogicalResult checkElementCounts(mlir::ModuleOp module);
 
 } // namespace suffuse
 

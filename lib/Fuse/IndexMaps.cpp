@@ -4,7 +4,6 @@
 #include "lib/OpInterfaces.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace suffuse;
 using namespace suffuse::graph;

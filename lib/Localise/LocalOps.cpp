@@ -2,8 +2,6 @@
 
 #include "lib/Localise/LocalOps.h"
 
-#include "llvm/ADT/TypeSwitch.h"
-
 using namespace suffuse;
 using namespace suffuse::graph;
 

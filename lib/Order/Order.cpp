@@ -15,8 +15,6 @@
 #include "lib/Order/OrderChooser.h"
 #include "lib/Passes.h"
 
-#include "llvm/ADT/TypeSwitch.h"
-
 namespace suffuse {
 #define GEN_PASS_DEF_ORDERPASS
 #include "lib/Passes.h.inc"

@@ -12,8 +12,6 @@
 
 #include "lib/Passes.h"
 
-#include "llvm/ADT/TypeSwitch.h"
-
 namespace suffuse {
 #define GEN_PASS_DEF_WAITLATEPASS
 #include "lib/Passes.h.inc"

@@ -1,6 +1,6 @@
 //===- Explain.cpp - A bundle's plan, for a person to read ----------------===//
 
-#include "lib/Report/Explain.h"
+#include "lib/Report/Report.h"
 
 #include "lib/Bundle/Schema.h"
 

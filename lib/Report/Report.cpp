@@ -5,7 +5,6 @@
 #include "lib/Sharding/WeightCount.h"
 
 #include "lib/Bundle/Schema.h"
-#include "lib/Support/Fail.h"
 
 #include <nlohmann/json.hpp>
 

@@ -35,6 +35,9 @@ std::string makeReport(const fb::BundleT &bundle, const CallCost &cost);
 std::string makeReport(const fb::BundleT &bundle,
                        std::optional<int64_t> steps = {});
 
+/// A table of the collectives, and pictures of the inputs and outputs.
+std::string explain(const fb::BundleT &bundle, const CallCost &cost);
+
 } // namespace suffuse
 
 #endif // SUFFUSE_LIB_REPORT_REPORT_H

@@ -11,7 +11,7 @@ add_library(SuffuseRuntime STATIC
   Job/PortTraffic.cpp Job/ProcessGroup.cpp Job/ProcessNetwork.cpp Job/Requests.cpp
   Job/Transfers.cpp
   Mpi/Launch.cpp Mpi/MpiApi.cpp Mpi/MpiRendezvous.cpp
-  Cpu/CpuDevice.cpp Cpu/CpuTarget.cpp Cpu/MemoryCheck.cpp Cpu/OneDnn.cpp Cpu/Team.cpp
+  Cpu/CpuTarget.cpp Cpu/MemoryCheck.cpp Cpu/OneDnn.cpp Cpu/Team.cpp
   CallChecks.cpp Executor.cpp FiniteCheck.cpp HostCode.cpp HostMemory.cpp LoadedProgram.cpp
   Parts.cpp Placement.cpp PreparedMemory.cpp Program.cpp ProgramRanks.cpp RankMemory.cpp
   RankThreads.cpp ReplaySegments.cpp SessionRanks.cpp SessionState.cpp SharedLibrary.cpp

@@ -11,13 +11,10 @@
 
 #include "lib/Runtime/Polling.h"
 
-#include <chrono>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <stop_token>
 
 namespace suffuse::runtime {
 

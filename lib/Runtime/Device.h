@@ -12,10 +12,6 @@
 #include "lib/Runtime/PreparedMemory.h"
 #include "lib/Runtime/StridedCopy.h"
 
-#include <functional>
-#include <memory>
-#include <vector>
-
 namespace suffuse::runtime {
 
 /// What cuMemAlloc gives, and the most that any of the libraries asks for.

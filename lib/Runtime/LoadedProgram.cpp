@@ -9,16 +9,6 @@
 
 namespace suffuse::runtime {
 
-static std::vector<Port>
-listPorts(const std::vector<std::unique_ptr<fb::PortT>> &stored) {
-  std::vector<Port> ports;
-  ports.reserve(stored.size());
-  for (const auto &port : stored)
-    ports.push_back(
-        {port->name, static_cast<DType>(port->dtype), port->sharding->shape});
-  return ports;
-}
-
 static CallSignature makeSignature(const fb::BundleT &bundle, const Job *job) {
   Mesh mesh = fromSchema(*bundle.mesh);
   auto getPart = [&](const fb::PortT &port) {

@@ -4,6 +4,16 @@
 
 namespace suffuse::runtime {
 
+std::vector<Port>
+listPorts(const std::vector<std::unique_ptr<fb::PortT>> &stored) {
+  std::vector<Port> ports;
+  ports.reserve(stored.size());
+  for (const auto &port : stored)
+    ports.push_back(
+        {port->name, static_cast<DType>(port->dtype), port->sharding->shape});
+  return ports;
+}
+
 Part makeWholePart(std::span<const int64_t> shape) {
   Part part{.shape = {shape.begin(), shape.end()}};
   for (int64_t extent : shape)

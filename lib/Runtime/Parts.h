@@ -8,6 +8,9 @@
 
 namespace suffuse::runtime {
 
+std::vector<Port>
+listPorts(const std::vector<std::unique_ptr<fb::PortT>> &stored);
+
 Part makeWholePart(std::span<const int64_t> shape);
 Part findPart(const fb::PortT &port, const Mesh &mesh, int64_t rank);
 

@@ -4,7 +4,6 @@
 #define SUFFUSE_LIB_RUNTIME_PLACEMENT_H
 
 #include "lib/Runtime/Device.h"
-#include "lib/Runtime/WeightStore.h"
 #include "lib/Runtime/Weights.h"
 
 namespace suffuse::runtime {

@@ -2,7 +2,6 @@
 
 #include "lib/Runtime/ProgramRanks.h"
 
-#include "lib/Runtime/IgnoreFailure.h"
 #include "lib/Support/Fail.h"
 
 namespace suffuse::runtime {

@@ -2,11 +2,9 @@
 
 #include "lib/Runtime/SessionRanks.h"
 
-#include "lib/Runtime/Cpu/CpuTarget.h"
 #include "lib/Runtime/Cpu/Team.h"
-#include "lib/Runtime/Cuda/CudaTarget.h"
-#include "lib/Runtime/IgnoreFailure.h"
 #include "lib/Runtime/Job/ProcessGroup.h"
+#include "lib/Runtime/Target.h"
 #include "lib/Support/Fail.h"
 
 namespace suffuse::runtime {

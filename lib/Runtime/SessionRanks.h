@@ -5,7 +5,7 @@
 
 #include "lib/Runtime/RankThreads.h"
 #include "lib/Runtime/Target.h"
-#include "lib/Runtime/WeightStore.h"
+#include "lib/Runtime/Weights.h"
 
 namespace suffuse::runtime {
 

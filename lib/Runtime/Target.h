@@ -46,6 +46,13 @@ public:
   }
 };
 
+std::unique_ptr<Target> openCpuTarget(const RankShare &ranks);
+
+/// The r-th rank of a host uses `gpus[r mod size]`. An empty list stands for
+/// all GPUs.
+std::unique_ptr<Target> openCudaTarget(const RankShare &ranks,
+                                       std::span<const int64_t> gpus);
+
 } // namespace suffuse::runtime
 
 #endif // SUFFUSE_LIB_RUNTIME_TARGET_H

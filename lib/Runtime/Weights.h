@@ -1,9 +1,11 @@
-//===- Weights.h - Takes a program's weights as they are given ------------===//
+//===- Weights.h - Takes weights as they are given, and keeps one copy ----===//
 
 #ifndef SUFFUSE_LIB_RUNTIME_WEIGHTS_H
 #define SUFFUSE_LIB_RUNTIME_WEIGHTS_H
 
+#include "lib/Runtime/Device.h"
 #include "lib/Runtime/Formats/Safetensors.h"
+#include "suffuse/Runtime.h"
 
 #include <map>
 #include <mutex>
@@ -58,6 +60,42 @@ private:
   const fb::BundleT &bundle;
   bool ranksShare;
   std::map<std::string, Entry> entries;
+};
+
+/// A rank's row-major part of one value of a weight.
+struct WeightPart {
+  const std::byte *address = nullptr;
+  /// It lies in memory of its own, in a host copy that ranks share, or else in
+  /// the caller's.
+  Allocation own;
+  std::shared_ptr<const std::byte> shared;
+};
+
+/// Finds the parts that some program still holds. Used on the rank's thread.
+class WeightStore {
+public:
+  /// An identity, a type, and the ranges of the part.
+  using Key = std::tuple<std::string, fb::DType, decltype(Part::ranges)>;
+
+  std::shared_ptr<WeightPart> find(const Key &key) const {
+    auto entry = parts.find(key);
+    return entry == parts.end() ? nullptr : entry->second.lock();
+  }
+
+  /// The caller's memory is left out, since it is lent to one program.
+  void add(const Key &key, const std::shared_ptr<WeightPart> &part) {
+    if (!std::get<0>(key).empty() &&
+        (part->own || part->shared.use_count() > 0))
+      parts[key] = part;
+  }
+
+  void dropUnheld() {
+    std::erase_if(parts,
+                  [](const auto &entry) { return entry.second.expired(); });
+  }
+
+private:
+  std::map<Key, std::weak_ptr<WeightPart>> parts;
 };
 
 } // namespace suffuse::runtime

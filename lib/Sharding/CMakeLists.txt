@@ -1,2 +1,2 @@
-add_library(SuffuseSharding STATIC Shard.cpp Sharding.cpp Traffic.cpp WeightCount.cpp)
+add_library(SuffuseSharding STATIC Shard.cpp Sharding.cpp Traffic.cpp)
 target_link_libraries(SuffuseSharding PUBLIC SuffuseSupport)

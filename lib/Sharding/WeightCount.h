@@ -4,6 +4,7 @@
 #define SUFFUSE_LIB_SHARDING_WEIGHTCOUNT_H
 
 #include "lib/Sharding/Sharding.h"
+#include "lib/Support/Count.h"
 
 #include <map>
 
@@ -15,7 +16,15 @@ public:
     bytesPerElement[weight] += elementBytes;
   }
 
-  std::vector<int64_t> getBytesByRank(const Mesh &mesh) const;
+  std::vector<int64_t> getBytesByRank(const Mesh &mesh) const {
+    std::vector<int64_t> totals(mesh.getRankCount());
+    for (const auto &[sharding, bytes] : bytesPerElement)
+      for (int64_t rank = 0; rank < mesh.getRankCount(); ++rank)
+        if (sharding.isHeldBy(mesh, rank))
+          addProduct(totals[rank], bytes,
+                     countElements(sharding.getLocalShape(mesh, rank)));
+    return totals;
+  }
 
 private:
   /// Equal blocks of a model have equal shardings.

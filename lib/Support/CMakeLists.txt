@@ -1,2 +1,2 @@
-add_library(SuffuseSupport STATIC FileNames.cpp Files.cpp Units.cpp)
+add_library(SuffuseSupport STATIC Files.cpp Units.cpp)
 target_link_libraries(SuffuseSupport PUBLIC fmt::fmt)

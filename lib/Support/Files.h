@@ -100,6 +100,11 @@ void checkWritable(const std::filesystem::path &path);
 /// Throws if `bytes` are the few lines that Git LFS leaves in place of a file.
 void refuseLfsPointer(std::span<const uint8_t> bytes);
 
+/// Throws if `path`, which is to hold the format whose usual ending is
+/// `ending`, has the ending of another. One that names no format, such as
+/// ".v2", is fine.
+void checkEnding(const std::filesystem::path &path, std::string_view ending);
+
 } // namespace suffuse
 
 #endif // SUFFUSE_LIB_SUPPORT_FILES_H

@@ -1,29 +1,22 @@
 //===- BindFiles.cpp - Bundles and checkpoints, without running them ------===//
 
 #include "lib/Bundle/Format.h"
-#include "lib/Report/Explain.h"
+#include "lib/Report/Report.h"
 #include "lib/Runtime/Formats/Safetensors.h"
 #include "lib/Runtime/Instructions.h"
-#include "lib/Support/FileNames.h"
+#include "lib/Runtime/Parts.h"
 #include "lib/Support/Files.h"
 #include "python/native/Bindings.h"
 
 namespace suffuse::python {
 
-static std::vector<PortTuple>
-listPorts(const std::vector<std::unique_ptr<fb::PortT>> &stored) {
-  std::vector<PortTuple> ports;
-  ports.reserve(stored.size());
-  for (const auto &port : stored)
-    ports.emplace_back(port->name, getName(port->dtype), port->sharding->shape);
-  return ports;
-}
-
 static auto describeBundle(const Bytes<const uint8_t> &bytes) {
   std::unique_ptr<fb::BundleT> bundle = decodeBundle(getSpan(bytes));
   CallCost cost = countCall(*bundle);
-  return std::tuple(bundle->target, listPorts(bundle->inputs),
-                    listPorts(bundle->outputs), listPorts(bundle->weights),
+  return std::tuple(bundle->target,
+                    toTuples(runtime::listPorts(bundle->inputs)),
+                    toTuples(runtime::listPorts(bundle->outputs)),
+                    toTuples(runtime::listPorts(bundle->weights)),
                     makeReport(*bundle, cost), explain(*bundle, cost),
                     nb::bytes(bundle->calling_convention.data(),
                               bundle->calling_convention.size()));

@@ -29,6 +29,14 @@ using LentValue =
 /// With its identity.
 using LentWeight = std::tuple<PortTuple, std::string, LentValue>;
 
+std::vector<PortTuple> toTuples(const std::vector<runtime::Port> &ports) {
+  std::vector<PortTuple> tuples;
+  tuples.reserve(ports.size());
+  for (const runtime::Port &port : ports)
+    tuples.emplace_back(port.name, getName(getDType(port)), port.shape);
+  return tuples;
+}
+
 static runtime::DType findDType(std::string_view name) {
   for (fb::DType dtype : fb::EnumValuesDType())
     if (getName(dtype) == name)
@@ -106,19 +114,8 @@ public:
 
   std::string getTarget() const { return program->getTarget(); }
 
-  std::vector<std::string> getInputs() const {
-    std::vector<std::string> names;
-    for (const runtime::Port &port : program->getInputs())
-      names.push_back(port.name);
-    return names;
-  }
-
-  std::vector<PortTuple> getOutputs() const {
-    std::vector<PortTuple> ports;
-    for (const runtime::Port &port : program->getOutputs())
-      ports.emplace_back(port.name, getName(getDType(port)), port.shape);
-    return ports;
-  }
+  auto getInputs() const { return toTuples(program->getInputs()); }
+  auto getOutputs() const { return toTuples(program->getOutputs()); }
 
   void updateWeights(std::vector<LentWeight> lent) {
     std::vector<runtime::WeightTensor> weights;

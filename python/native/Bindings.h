@@ -9,7 +9,7 @@
 #ifndef SUFFUSE_PYTHON_NATIVE_BINDINGS_H
 #define SUFFUSE_PYTHON_NATIVE_BINDINGS_H
 
-#include "suffuse/Job.h"
+#include "suffuse/Runtime.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -64,6 +64,7 @@ private:
 
 /// A name, an element type such as "f32", and a shape.
 using PortTuple = std::tuple<std::string, std::string, std::vector<int64_t>>;
+std::vector<PortTuple> toTuples(const std::vector<runtime::Port> &ports);
 
 /// The job outlives everything, so Python holds only its address.
 struct JobHandle {

@@ -35,7 +35,6 @@ static auto compileText(const std::string &source,
 static std::string printText(const std::string &source,
                              const std::string &phase,
                              const OptionsTuple &options) {
-  ReleasedGil released;
   return printAfter(source, phase, toOptions(options));
 }
 
@@ -70,6 +69,6 @@ NB_MODULE(_compiler, module) {
   using namespace suffuse::python;
   nb::register_exception_translator(translateError);
   module.def("compile", compileText);
-  module.def("print_after", printText);
+  module.def("print_after", printText, nb::call_guard<ReleasedGil>());
   module.def("check_batch", suffuse::checkBatch, nb::call_guard<ReleasedGil>());
 }

@@ -32,17 +32,14 @@ class Diagnostic(NamedTuple):
     line: int
     message: str
 
-    @property
-    def is_about_ir(self) -> bool:
-        return self.is_note and self.message.startswith("or, in IR")
-
 
 class CompileError(Error):
     """The compiler refuses a program. The message shows each line that it blames."""
 
     def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
         super().__init__(diagnostics)
-        self.diagnostics = [each for each in diagnostics if not each.is_about_ir]
+        # One note is only for those who write IR.
+        self.diagnostics = [x for x in diagnostics if not x.message.startswith("or, in IR")]
 
     def __str__(self) -> str:
         lines, last = [], None

@@ -3,7 +3,7 @@
 #ifndef SUFFUSE_TEST_FUZZ_FUZZ_H
 #define SUFFUSE_TEST_FUZZ_FUZZ_H
 
-#include "lib/Runtime/IgnoreFailure.h"
+#include "lib/Support/Fail.h"
 
 #include <cstdint>
 #include <span>

@@ -1,7 +1,7 @@
 //===- FuzzBundle.cpp - Loads and describes any payload -------------------===//
 
 #include "lib/Bundle/Format.h"
-#include "lib/Report/Explain.h"
+#include "lib/Report/Report.h"
 #include "test/fuzz/Fuzz.h"
 
 #include <xxhash.h>

@@ -1,7 +1,6 @@
 //===- suffuse-compile.cpp - Compiles IR to a bundle ----------------------===//
 
 #include "lib/Support/Fail.h"
-#include "lib/Support/FileNames.h"
 #include "lib/Support/Files.h"
 #include "lib/Support/Units.h"
 #include "suffuse/Compiler.h"

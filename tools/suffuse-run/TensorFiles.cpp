@@ -5,7 +5,7 @@
 #include "lib/Runtime/Formats/Npy.h"
 #include "lib/Runtime/Parts.h"
 #include "lib/Support/Fail.h"
-#include "lib/Support/FileNames.h"
+#include "lib/Support/Files.h"
 
 #include <map>
 

@@ -69,6 +69,11 @@ Expr convertFloat(const Expr &x, mlir::Type elementType);
 /// Converts an integer of up to 64 bits, rounding once.
 Expr convertIntegerToBF16(const Expr &x, bool isSigned);
 
+/// One block of Philox4x32-10.
+/// Takes each word in the low half of an i64, ignores the high half, and gives
+/// i32. Vector units multiply in 64-bit lanes, so staying there saves shuffles.
+std::array<Expr, 4> philox(std::array<Expr, 4> words, std::array<Expr, 2> key);
+
 } // namespace suffuse::formula
 
 #endif // SUFFUSE_LIB_EMIT_MATH_FUNCTIONS_H

@@ -15,8 +15,6 @@
 
 #include "mlir/IR/Builders.h"
 
-#include <array>
-
 namespace suffuse {
 
 /// Whether `name` is one of the functions that `expandMath` implements.
@@ -29,12 +27,6 @@ bool needsExpansion(mlir::Operation *op);
 /// Replaces every op under `root` that needs expansion. Functions of f16 and
 /// bf16 are computed in f32.
 void expandMath(mlir::Operation *root);
-
-/// Builds one block of Philox4x32-10. All values are i32, of one shape.
-std::array<mlir::Value, 4> buildPhilox(mlir::OpBuilder &builder,
-                                       mlir::Location loc,
-                                       std::array<mlir::Value, 4> counter,
-                                       std::array<mlir::Value, 2> key);
 
 /// What identifies one random number. All values are i64, of one shape.
 struct RandomOperands {

@@ -23,22 +23,6 @@ constexpr int roundCount = 10;
 constexpr uint32_t multipliers[] = {0xD2511F53, 0xCD9E8D57};
 constexpr uint32_t keyIncrements[] = {0x9E3779B9, 0xBB67AE85};
 
-/// Takes each word in the low half of an i64, ignores the high half, and gives
-/// i32. Vector units multiply in 64-bit lanes, so staying there saves shuffles.
-Words philox(Words words, std::array<Expr, 2> key) {
-  for (int round = 0; round < roundCount; ++round) {
-    if (round > 0)
-      key = {key[0] + keyIncrements[0], key[1] + keyIncrements[1]};
-    Expr first = (words[0] & 0xffffffff) * multipliers[0];
-    Expr second = (words[2] & 0xffffffff) * multipliers[1];
-    words = {(second >> 32) ^ words[1] ^ key[0], second,
-             (first >> 32) ^ words[3] ^ key[1], first};
-  }
-  for (Expr &word : words)
-    word = word.toInteger(32);
-  return words;
-}
-
 Expr toUniform(const Expr &word) {
   // The value is below 2^24, and x86 converts signed integers faster.
   Type f32 = word.getBuilder().getF32Type();
@@ -63,24 +47,25 @@ Words drawBlock(OpBuilder &builder, Location loc,
                 const RandomOperands &operands, const Expr &block) {
   auto wrap = [&](Value value) { return Expr(builder, loc, value); };
   Expr seed = wrap(operands.seed);
-  return philox({block, wrap(operands.sample), wrap(operands.step),
-                 wrap(operands.stream)},
-                {seed, seed >> 32});
+  return formula::philox({block, wrap(operands.sample), wrap(operands.step),
+                          wrap(operands.stream)},
+                         {seed, seed >> 32});
 }
 
 } // namespace
 
-std::array<Value, 4> buildPhilox(OpBuilder &builder, Location loc,
-                                 std::array<Value, 4> counter,
-                                 std::array<Value, 2> key) {
-  auto wrap = [&](Value value) {
-    return Expr(builder, loc, value).toInteger(64);
-  };
-  Words words = philox(
-      {wrap(counter[0]), wrap(counter[1]), wrap(counter[2]), wrap(counter[3])},
-      {wrap(key[0]), wrap(key[1])});
-  return {words[0].getValue(), words[1].getValue(), words[2].getValue(),
-          words[3].getValue()};
+Words formula::philox(Words words, std::array<Expr, 2> key) {
+  for (int round = 0; round < roundCount; ++round) {
+    if (round > 0)
+      key = {key[0] + keyIncrements[0], key[1] + keyIncrements[1]};
+    Expr first = (words[0] & 0xffffffff) * multipliers[0];
+    Expr second = (words[2] & 0xffffffff) * multipliers[1];
+    words = {(second >> 32) ^ words[1] ^ key[0], second,
+             (first >> 32) ^ words[3] ^ key[1], first};
+  }
+  for (Expr &word : words)
+    word = word.toInteger(32);
+  return words;
 }
 
 Value buildRandom(OpBuilder &builder, Location loc, bool normal,

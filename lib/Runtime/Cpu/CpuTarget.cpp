@@ -1,19 +1,108 @@
-//===- CpuTarget.cpp - Puts ranks on cores and picks their transport ------===//
-
-#include "lib/Runtime/Cpu/CpuTarget.h"
+//===- CpuTarget.cpp - Ranks on cores, with kernels and oneDNN ------------===//
 
 #include "lib/Runtime/Comm/ThreadNetwork.h"
-#include "lib/Runtime/Cpu/CpuDevice.h"
 #include "lib/Runtime/Cpu/MemoryCheck.h"
+#include "lib/Runtime/Cpu/OneDnn.h"
+#include "lib/Runtime/Cpu/TaskDealer.h"
 #include "lib/Runtime/Cpu/Team.h"
+#include "lib/Runtime/HostCode.h"
+#include "lib/Runtime/HostMemory.h"
 #include "lib/Runtime/Job/ProcessGroup.h"
 #include "lib/Runtime/Job/ProcessNetwork.h"
+#include "lib/Runtime/Target.h"
+#include "lib/Support/Fail.h"
 
+#include <chrono>
 #include <numeric>
 
 namespace suffuse::runtime {
 
+/// Below this, a copy takes no longer than waking the team.
+constexpr int64_t parallelCopyBytes = 512 << 10;
+
 namespace {
+class CpuExecutable final : public Executable {
+public:
+  CpuExecutable(const fb::BundleT &bundle, const HostCode &hostCode,
+                TaskDealer &dealer, PreparedValues &prepared)
+      : dealer(dealer), oneDnn(prepared) {
+    for (const auto &kernel : bundle.kernels)
+      kernels.push_back({hostCode.getFunction<KernelFunction>(kernel->symbol),
+                         kernel->tasks});
+  }
+
+  void launch(int64_t index, std::span<void *> buffers) override {
+    const Kernel &kernel = kernels[index];
+    dealer.run(kernel.tasks, [&](int64_t begin, int64_t end) {
+      kernel.function(buffers.data(), begin, end);
+    });
+  }
+
+  std::unique_ptr<LibraryCall> makeCall(const fb::LibraryCallT &call) override {
+    return visitCall(call,
+                     [&](const auto &view) { return oneDnn.makeCall(view); });
+  }
+
+private:
+  using KernelFunction = void(void **buffers, int64_t begin, int64_t end);
+  struct Kernel {
+    KernelFunction *function;
+    int64_t tasks;
+  };
+
+  TaskDealer &dealer;
+  std::vector<Kernel> kernels;
+  OneDnn oneDnn;
+};
+
+/// Of its `threads` threads, the one that makes it is the first.
+class CpuDevice final : public Device {
+public:
+  explicit CpuDevice(int64_t threads) : threads(threads), dealer(threads) {
+    setTeamSize(threads);
+    if (int64_t stack = findSmallestStack(); stack < kernelStackBytes)
+      fail("kernels need threads with stacks of {} KiB, but one has {} KiB; "
+           "raise 'ulimit -s', and OMP_STACKSIZE if that is set",
+           kernelStackBytes >> 10, stack >> 10);
+  }
+
+  std::unique_ptr<Executable> load(const fb::BundleT &bundle,
+                                   const HostCode &hostCode) override {
+    return std::make_unique<CpuExecutable>(bundle, hostCode, dealer,
+                                           getPreparedValues());
+  }
+
+  Allocation allocate(int64_t bytes) override {
+    return allocateHostMemory(bytes);
+  }
+
+  bool canAddress(const void *, int64_t) const override { return true; }
+
+  void copy(std::byte *target, const std::byte *source,
+            const StridedCopy &plan) override {
+    if (threads == 1 || plan.getByteCount() < parallelCopyBytes)
+      return plan.run(target, source);
+    runOnTeam([&](int64_t member, int64_t members) {
+      plan.getPart(member, members).run(target, source);
+    });
+  }
+
+  double time(const std::function<void()> &work) override {
+    auto begin = std::chrono::steady_clock::now();
+    work();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() -
+                                         begin)
+        .count();
+  }
+
+  // All work is finished when its call returns.
+  void synchronize() override {}
+
+private:
+  int64_t threads;
+  TaskDealer dealer;
+};
+
 class CpuTarget final : public Target {
 public:
   explicit CpuTarget(const RankShare &ranks) : ranks(ranks) {
@@ -23,7 +112,7 @@ public:
 
   std::unique_ptr<Device> makeDevice(int64_t rank) override {
     takeShareOfCores(rank - ranks.first, ranks.count, ranks.threadsEach);
-    return makeCpuDevice(ranks.threadsEach);
+    return std::make_unique<CpuDevice>(ranks.threadsEach);
   }
 
   std::unique_ptr<Network> makeNetwork(const fb::BundleT &bundle) override {

@@ -3,7 +3,6 @@
 #include "lib/Runtime/Cuda/BorrowedGpuMemory.h"
 
 #include "lib/Runtime/Cuda/CudaDevice.h"
-#include "lib/Runtime/IgnoreFailure.h"
 #include "lib/Support/Fail.h"
 
 namespace suffuse::runtime {

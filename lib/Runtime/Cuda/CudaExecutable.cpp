@@ -3,7 +3,6 @@
 #include "lib/Runtime/Cuda/CudaExecutable.h"
 
 #include "lib/Bundle/Processor.h"
-#include "lib/Runtime/IgnoreFailure.h"
 #include "lib/Runtime/Instructions.h"
 #include "lib/Support/Fail.h"
 

@@ -1,14 +1,13 @@
 //===- CudaTarget.cpp - Puts ranks on GPUs and picks their transport ------===//
 
-#include "lib/Runtime/Cuda/CudaTarget.h"
-#include "lib/Runtime/Cpu/Team.h"
-
 #include "lib/Runtime/Comm/ThreadNetwork.h"
+#include "lib/Runtime/Cpu/Team.h"
 #include "lib/Runtime/Cuda/BorrowedGpuMemory.h"
 #include "lib/Runtime/Cuda/CudaDevice.h"
-#include "lib/Runtime/Cuda/NcclNetwork.h"
+#include "lib/Runtime/Cuda/NcclCommunicator.h"
 #include "lib/Runtime/Job/ProcessGroup.h"
 #include "lib/Runtime/Job/ProcessNetwork.h"
+#include "lib/Runtime/Target.h"
 #include "lib/Support/Fail.h"
 
 namespace suffuse::runtime {

@@ -6,7 +6,6 @@
 #include "lib/Support/Fail.h"
 
 #include <bit>
-#include <thread>
 
 namespace suffuse::runtime {
 

@@ -15,7 +15,9 @@
 #define SUFFUSE_LIB_RUNTIME_CUDA_NCCLCOMMUNICATOR_H
 
 #include "lib/Runtime/Comm/Messages.h"
+#include "lib/Runtime/Communicator.h"
 #include "lib/Runtime/Cuda/CudaExecutable.h"
+#include "lib/Runtime/Device.h"
 
 namespace suffuse::runtime {
 
@@ -73,6 +75,15 @@ private:
   Scratch staging;
   int64_t bytesSent = 0;
 };
+
+class ProcessGroup;
+
+/// Both take only CudaDevices, each on a GPU of its own. `maySpin` says that
+/// every rank's thread has a core to itself.
+std::unique_ptr<Network> makeNcclThreadNetwork(const fb::BundleT &bundle,
+                                               bool maySpin);
+std::unique_ptr<Network> makeNcclJobNetwork(const fb::BundleT &bundle,
+                                            ProcessGroup &job, bool maySpin);
 
 } // namespace suffuse::runtime
 

@@ -2,7 +2,6 @@
 
 #include "lib/Runtime/Cuda/NcclConnection.h"
 
-#include "lib/Runtime/IgnoreFailure.h"
 #include "lib/Support/Fail.h"
 
 #include <utility>

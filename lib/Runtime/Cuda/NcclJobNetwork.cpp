@@ -1,12 +1,8 @@
 //===- NcclJobNetwork.cpp - NCCL between the processes of a job -----------===//
 
-#include "lib/Runtime/Cuda/NcclNetwork.h"
-
 #include "lib/Runtime/Cuda/NcclCommunicator.h"
 #include "lib/Runtime/Job/Requests.h"
 #include "lib/Support/Fail.h"
-
-#include <cstring>
 
 namespace suffuse::runtime {
 

@@ -1,10 +1,7 @@
 //===- NcclThreadNetwork.cpp - NCCL between the ranks of one process ------===//
 
-#include "lib/Runtime/Cuda/NcclNetwork.h"
-
 #include "lib/Runtime/Comm/Doorbell.h"
 #include "lib/Runtime/Cuda/NcclCommunicator.h"
-#include "lib/Runtime/IgnoreFailure.h"
 #include "lib/Support/Fail.h"
 
 #include <fmt/ranges.h>

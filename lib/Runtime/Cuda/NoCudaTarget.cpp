@@ -1,6 +1,6 @@
 //===- NoCudaTarget.cpp - For a build without the CUDA headers ------------===//
 
-#include "lib/Runtime/Cuda/CudaTarget.h"
+#include "lib/Runtime/Target.h"
 #include "lib/Support/Fail.h"
 
 namespace suffuse::runtime {

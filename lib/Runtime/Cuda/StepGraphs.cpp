@@ -2,7 +2,7 @@
 
 #include "lib/Runtime/Cuda/StepGraphs.h"
 
-#include "lib/Runtime/IgnoreFailure.h"
+#include "lib/Support/Fail.h"
 
 #include <utility>
 

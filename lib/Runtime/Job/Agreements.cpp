@@ -2,7 +2,6 @@
 
 #include "lib/Runtime/Job/Agreements.h"
 
-#include "lib/Runtime/Parts.h"
 #include "lib/Runtime/StridedCopy.h"
 
 #include <fmt/ranges.h>

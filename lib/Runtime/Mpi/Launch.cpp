@@ -1,7 +1,7 @@
 //===- Launch.cpp - What a launcher tells a process -----------------------===//
 
 #include "lib/Runtime/Job/ProcessGroup.h"
-#include "lib/Runtime/Mpi/MpiRendezvous.h"
+#include "lib/Runtime/Mpi/MpiApi.h"
 #include "lib/Support/Fail.h"
 
 #include <charconv>

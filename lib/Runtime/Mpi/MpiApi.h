@@ -8,9 +8,12 @@
 #ifndef SUFFUSE_LIB_RUNTIME_MPI_MPIAPI_H
 #define SUFFUSE_LIB_RUNTIME_MPI_MPIAPI_H
 
+#include "lib/Runtime/Job/Rendezvous.h"
 #include "lib/Runtime/SharedLibrary.h"
+#include "suffuse/Job.h"
 
 #include <cstddef>
+#include <memory>
 
 namespace suffuse::runtime {
 
@@ -88,6 +91,9 @@ struct MpiApi {
 private:
   void *findObject(const char *symbol) const;
 };
+
+/// Loads Open MPI. Connecting starts it, unless the caller has.
+std::unique_ptr<Rendezvous> makeMpiRendezvous(const Launch &launch);
 
 } // namespace suffuse::runtime
 

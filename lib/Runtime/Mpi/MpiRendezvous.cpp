@@ -1,7 +1,5 @@
 //===- MpiRendezvous.cpp - Processes that reach each other through MPI ----===//
 
-#include "lib/Runtime/Mpi/MpiRendezvous.h"
-
 #include "lib/Runtime/Mpi/MpiApi.h"
 #include "lib/Support/Fail.h"
 

@@ -69,8 +69,8 @@ def call(
 
     The outputs are on the call's device if the ranks can reach it, or else on the CPU.
     """
-    settings, device = given.settings, given.device
-    tensors = [_NOTHING if name in given.ignored else given.inputs[name] for name in runtime.inputs]
+    settings, device, names = given.settings, given.device, [port[0] for port in runtime.inputs]
+    tensors = [_NOTHING if name in given.ignored else given.inputs[name] for name in names]
     with ExitStack() as stack:
         if device.type == runtime.target == "cuda":
             # PyTorch exports only tensors of its current device.
@@ -83,7 +83,7 @@ def call(
             torch.empty(shape, dtype=DTYPES[dtype], device=device)
             for (_, dtype, _), shape in zip(runtime.outputs, output_shapes, strict=True)
         ]
-        holdings = [HOLDINGS.index(settings.inputs[name]) for name in runtime.inputs]
+        holdings = [HOLDINGS.index(settings.inputs[name]) for name in names]
         trace = runtime.run(
             [(_export(t), holding) for t, holding in zip(tensors, holdings, strict=True)],
             [(_export(output), HOLDINGS.index(settings.outputs)) for output in outputs],

@@ -15,7 +15,7 @@ import torch
 from harness import edm
 from harness.compare import assert_near
 from harness.graph import Graph
-from harness.grower import Grower
+from harness.grower import grow_graphs
 
 GRAPHS = int(os.environ.get("SUFFUSE_RANDOM_GRAPHS", 12))
 GRAPHS_IN_A_MODULE = 3
@@ -59,11 +59,8 @@ class RandomlyStagedGraph(StagedGraph):
 @pytest.mark.parametrize("seed", range(GRAPHS // GRAPHS_IN_A_MODULE))
 def test_random_graphs(compile_ir, seed):
     rng = random.Random(seed)
-    g, results, scales = RandomlyStagedGraph(rng), [], []
-    for _ in range(GRAPHS_IN_A_MODULE):
-        grower = Grower(g, rng)
-        results += grower.grow(8)
-        scales += [max(value.data.abs().max().item() for value in grower.pool)] * 2
+    g = RandomlyStagedGraph(rng)
+    results, scales = grow_graphs(g, rng, GRAPHS_IN_A_MODULE)
     run = compile_ir(g.ir(*results)).run(g.inputs, g.weights, len(results))
     for result, scale, got in zip(results, scales, run.outputs, strict=True):
         assert_near(got, result.data, 1e-5, scale, f"{result} in {run.files[0].parents[1]}")

@@ -1,17 +1,14 @@
 """The machine code that the CPU target generates."""
 
-import importlib
-
 import numpy as np
 
+from harness import disassembly
 from harness.compare import assert_near
 from harness.graph import Graph
 from harness.tools import ROOT, Program, attempt
 
 
-def test_a_norm_chain_is_one_kernel_of_vector_instructions(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "bench")
-    disassembly = importlib.import_module("disassembly")
+def test_a_norm_chain_is_one_kernel_of_vector_instructions(tmp_path):
     program = Program(tmp_path, (ROOT / "bench" / "norm_chain.mlir").read_text())
     assert program.report["kernels"] == 1
 

@@ -275,3 +275,16 @@ class Grower:
             result.pinned(*self.layout(result.shape)) if self.rng.random() < 0.4 else result
             for result in (self.rng.choice(self.pool[1:]), self.pool[-1])
         ]
+
+
+def grow_graphs(graph, rng, count):
+    """Their results, each with the largest value of its graph.
+
+    A result may be what is left when larger values cancel, and then carries their errors.
+    """
+    results, scales = [], []
+    for _ in range(count):
+        grower = Grower(graph, rng)
+        results += grower.grow(8)
+        scales += [max(value.data.abs().max().item() for value in grower.pool)] * 2
+    return results, scales

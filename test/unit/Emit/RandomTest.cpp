@@ -1,5 +1,6 @@
 //===- RandomTest.cpp - Noise against its definition ----------------------===//
 
+#include "lib/Emit/Math/Functions.h"
 #include "lib/Emit/Math/Math.h"
 #include "test/unit/Emit/TestKernel.h"
 
@@ -24,12 +25,16 @@ using Columns = std::vector<std::vector<T>>;
 std::vector<Block> runPhilox(const Columns<uint32_t> &operands, int lanes) {
   std::vector<Block> blocks(operands.front().size());
   for (int word = 0; word < 4; ++word) {
-    TestKernel kernel(IntegerType::get(&getTestContext(), 32), 6, lanes,
-                      [&](OpBuilder &builder, Location loc, ValueRange x) {
-                        return buildPhilox(builder, loc,
-                                           {x[0], x[1], x[2], x[3]},
-                                           {x[4], x[5]})[word];
-                      });
+    TestKernel kernel(
+        IntegerType::get(&getTestContext(), 32), 6, lanes,
+        [&](OpBuilder &builder, Location loc, ValueRange x) {
+          auto wide = [&](int i) {
+            return formula::Expr(builder, loc, x[i]).toInteger(64);
+          };
+          return formula::philox({wide(0), wide(1), wide(2), wide(3)},
+                                 {wide(4), wide(5)})[word]
+              .getValue();
+        });
     std::vector<uint32_t> words = kernel.run<uint32_t>(operands);
     for (size_t i = 0; i < blocks.size(); ++i)
       blocks[i][word] = words[i];

@@ -84,14 +84,7 @@ TEST(Exchange, SevenRanksStayInStepWithSourcesInsideTargets) {
 }
 
 TEST(Exchange, RanksMayWaitInDifferentOrders) {
-  Mesh mesh({"h"}, {2});
-  Sharding split = splitRows(mesh, {2});
-  Sharding whole = Sharding::replicated(split.shape);
-  TestBundle bundle(mesh);
-  TestBundle::addPort(bundle.inputs, "x", split);
-  TestBundle::addPort(bundle.outputs, "y", whole);
-  bundle.addExchange(fb::ExchangeKind::AllGather, split, whole);
-  bundle.addExchange(fb::ExchangeKind::AllGather, split, whole);
+  TestBundle bundle = declareTwoGathers(1);
   for (int64_t rank : {0, 1}) {
     InstructionList &call = bundle.programs[rank]->call;
     appendExchange(call, 0, makeBuffer(Input, 0, {1}),

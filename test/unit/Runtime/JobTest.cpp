@@ -30,14 +30,7 @@ static Program loadOnJob(const TestBundle &bundle) {
 /// Two gathers of `x`, too large for MPI to buffer, of which rank `failing`
 /// never joins the second. The ranks wait for them in different orders.
 static TestBundle makeTwoGathers(int64_t half, int64_t failing = -1) {
-  Mesh mesh({"h"}, {2});
-  Sharding split = splitRows(mesh, {2 * half});
-  Sharding whole = Sharding::replicated(split.shape);
-  TestBundle bundle(mesh);
-  TestBundle::addPort(bundle.inputs, "x", split);
-  TestBundle::addPort(bundle.outputs, "y", whole);
-  bundle.addExchange(fb::ExchangeKind::AllGather, split, whole);
-  bundle.addExchange(fb::ExchangeKind::AllGather, split, whole);
+  TestBundle bundle = declareTwoGathers(half);
   for (int64_t rank : {0, 1}) {
     bundle.programs[rank]->arena_bytes = 2 * half * sizeof(float);
     InstructionList &call = bundle.programs[rank]->call;

@@ -340,4 +340,16 @@ Floats runOnce(Program &program, const std::vector<Floats> &inputs,
   return output;
 }
 
+TestBundle declareTwoGathers(int64_t half) {
+  Mesh mesh({"h"}, {2});
+  Sharding split = splitRows(mesh, {2 * half});
+  Sharding whole = Sharding::replicated(split.shape);
+  TestBundle bundle(mesh);
+  TestBundle::addPort(bundle.inputs, "x", split);
+  TestBundle::addPort(bundle.outputs, "y", whole);
+  for (int i = 0; i < 2; ++i)
+    bundle.addExchange(fb::ExchangeKind::AllGather, split, whole);
+  return bundle;
+}
+
 } // namespace suffuse::runtime

@@ -126,6 +126,9 @@ Floats runOnce(Program &program, const std::vector<Floats> &inputs,
                const CallOptions &options = {},
                CallCounters *counters = nullptr);
 
+/// Two ranks, each with `half` of `x`, and two gathers of it. No instructions.
+TestBundle declareTwoGathers(int64_t half);
+
 } // namespace suffuse::runtime
 
 #endif // SUFFUSE_TEST_UNIT_RUNTIME_TESTSUPPORT_H

@@ -1,5 +1,7 @@
 """Weights split by `weight_layouts`, or to fit a memory limit."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -52,11 +54,10 @@ def test_attention_with_a_fused_qkv(target):
 def find_pins(module, weight_layouts):
     """By the weight's name, the axes of each dimension as the IR writes them."""
     x = torch.randn(1, 4, 8)
-    program = suffuse.compile(module, (x,), weight_layouts=weight_layouts, **FOUR)
-    lines = program.ir("input").splitlines()
-    names = {line.split()[0]: line.split('"')[1] for line in lines if "graph.weight" in line}
-    pins = [line for line in lines if "dist.constrain" in line]
-    return {names[pin.split()[3]]: pin[pin.index("[") + 1 : pin.index("]")] for pin in pins}
+    text = suffuse.compile(module, (x,), weight_layouts=weight_layouts, **FOUR).ir()
+    names = dict(re.findall(r'(%\d+) = "graph.weight"\(\) <{name = "(.*?)"', text))
+    pins = re.findall(r'"dist.constrain"\((%\d+)\).*?\[(.*?)\]', text)
+    return {names[value]: dims for value, dims in pins}
 
 
 def test_the_first_pattern_that_matches_decides():

@@ -3,7 +3,7 @@
 import diffusers
 import pytest
 import torch
-from toys import ROWS, SHAPE, Denoiser, assert_close, in_float64
+from toys import BY_ROWS, SHAPE, Denoiser, assert_close, in_float64
 
 import suffuse
 
@@ -32,14 +32,7 @@ def run_loop(model, scheduler, x, steps, start=0, **options):
 def test_any_steps_from_any_step(name, target):
     model, scheduler, x = Denoiser(), SCHEDULERS[name](), torch.randn(SHAPE)
     sampler = suffuse.Sampler(
-        model,
-        scheduler,
-        latents=x,
-        steps=5,
-        start_step=0,
-        mesh={"h": 2},
-        layout=ROWS,
-        target=target,
+        model, scheduler, latents=x, steps=5, start_step=0, target=target, **BY_ROWS
     )
     for steps, start in (5, 0), (9, 4), (2, 1):
         want = run_loop(in_float64(model), scheduler, x, steps, start)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import diffusers
 import pytest
 import torch
-from toys import FLOW, ROWS, SHAPE, Denoiser, assert_close, draw, in_float64
+from toys import BY_ROWS, FLOW, ROWS, SHAPE, Denoiser, assert_close, draw, in_float64
 
 import suffuse
 from harness.sampling import STEP_STREAM
@@ -36,15 +36,7 @@ def step_exactly(kind, x, v, sigma, after, sigma_max, noise=None, given=None, et
 def test_a_rollout_has_every_step(kind, target):
     model = Denoiser()
     sampler = suffuse.Sampler(
-        model,
-        FLOW,
-        kind,
-        shape=SHAPE,
-        steps=3,
-        max_steps=5,
-        mesh={"h": 2},
-        layout=ROWS,
-        target=target,
+        model, FLOW, kind, shape=SHAPE, steps=3, max_steps=5, target=target, **BY_ROWS
     )
     for steps in 3, 5:
         rollout, x = sampler(seed=4, steps=steps), draw(SHAPE, 4)

@@ -11,6 +11,7 @@ from harness.compare import assert_near
 
 SHAPE = (3, 2, 9, 6)
 ROWS = (None, None, "h", None)
+BY_ROWS = {"mesh": {"h": 2}, "layout": ROWS}
 FLOW = {"_class_name": "FlowMatchEulerDiscreteScheduler", "shift": 3.0}
 
 
