@@ -17,7 +17,7 @@ FailureOr<Backend> Backend::get(graph::TargetAttr target, Location loc) {
   FailureOr<Gpu> gpu = Gpu::get(target.getModel(), loc);
   if (failed(gpu))
     return failure();
-  return Backend{*processor, *gpu};
+  return Backend{*processor, std::move(gpu)};
 }
 
 static LogicalResult addHostCode(fb::BundleT &bundle, ModuleOp module,

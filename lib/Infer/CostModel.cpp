@@ -29,7 +29,7 @@ static int64_t getBytes(Type tensor) {
 
 CostModel::CostModel(const dist::MeshInfo &mesh, CostSettings settings,
                      ArrayRef<Node> nodes)
-    : mesh(mesh), settings(std::move(settings)) {
+    : mesh(mesh), settings(settings) {
   for (const Node &node : nodes)
     if (node.isPinned())
       for (auto [dim, split] :

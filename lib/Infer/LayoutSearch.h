@@ -1,11 +1,12 @@
 //===- LayoutSearch.h - Chooses how each op is split ----------------------===//
 //
 //  1. Order the nodes, with side branches after their users (Network.h).
-//  2. Visit the ops forwards and backwards. Each node proposes options that suit its
+//  2. Visit the ops forwards and backwards. Each node proposes options that
+//  suit its
 //     neighbours', keeps the most promising, and tells each neighbour what its
 //     own side would cost in each layout.
 //  3. Search for the cheapest whole plan among those options, guided by those
-//     estimates (Search.cpp).
+//     estimates (BeamSearch.cpp).
 //
 // Following the data from op to op would be greedy. In `matmul(x, w)` with x
 // split along k it keeps the split, since the all-reduce only shows at the next

@@ -62,7 +62,7 @@ public:
   virtual bool replaysSteps() const { return false; }
   /// Calls `body`, or replays what it recorded earlier under the same key. A
   /// body touches no host memory.
-  virtual void runStep(const StepKey &key, const std::function<void()> &body) {
+  virtual void runStep(const StepKey &, const std::function<void()> &body) {
     body();
   }
 };

@@ -40,8 +40,7 @@ public:
 
   virtual bool takesGpuTensors() const { return false; }
   /// Called on the caller's thread, with tensors that are on GPUs.
-  virtual std::unique_ptr<BorrowedMemory>
-  borrow(std::span<const InputTensor> tensors) {
+  virtual std::unique_ptr<BorrowedMemory> borrow(std::span<const InputTensor>) {
     return nullptr;
   }
 };

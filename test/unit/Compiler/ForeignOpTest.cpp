@@ -26,6 +26,7 @@ using namespace suffuse;
 namespace {
 /// For y = x @ w: takes dy, x and w, and gives dx = dy @ w^T and dw = x^T @ dy.
 template <typename OpTy, template <typename> class... Interfaces>
+// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): as MLIR's ops.
 struct Gradients
     : Op<OpTy, OpTrait::ZeroRegions, OpTrait::NResults<2>::Impl,
          OpTrait::NOperands<3>::Impl, graph::Product,
