@@ -5,7 +5,6 @@ Each case runs in a process of its own, in two ways: both programs come from one
 second comes from an equal module, and so shares nothing. Figures are in copies of the weights.
 """
 
-import argparse
 import copy
 import subprocess
 import sys
@@ -54,15 +53,12 @@ def measure(case: str, is_shared: bool) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs=2, help=argparse.SUPPRESS)
-    if only := parser.parse_args().only:
-        print(*measure(only[0], only[1] == "shared"))
-        return
+    if len(sys.argv) == 3:
+        return print(*measure(sys.argv[1], sys.argv[2] == "shared"))
     print(f"{'':22}{'first':>8}{'second':>8}{'unshared':>10}")
     most = 0.0
     for case in CASES:
-        command = [sys.executable, __file__, "--only", case]
+        command = [sys.executable, __file__, case]
         first, second = map(float, subprocess.check_output([*command, "shared"]).split())
         _, apart = map(float, subprocess.check_output([*command, "apart"]).split())
         print(f"{case:22}{first:8.2f}{second:8.2f}{apart:10.2f}")

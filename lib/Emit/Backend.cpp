@@ -2,7 +2,6 @@
 
 #include "lib/Emit/Backend.h"
 #include "lib/Bundle/Processor.h"
-#include "lib/Emit/CodeGen.h"
 
 using namespace suffuse;
 

@@ -3,6 +3,7 @@
 #ifndef SUFFUSE_LIB_EMIT_BACKEND_H
 #define SUFFUSE_LIB_EMIT_BACKEND_H
 
+#include "dialects/Common.h"
 #include "dialects/Graph/Graph.h"
 #include "dialects/Plan/Plan.h"
 #include "lib/Bundle/Schema.h"
@@ -24,6 +25,11 @@ FailureOr<fb::BundleT> makeBundle(ModuleOp module);
 
 /// All of the bundle except its target and its code.
 fb::BundleT writeBundle(ModuleOp module);
+
+/// Optimises a module in the LLVM dialect, and compiles it to an object file
+/// or, for a GPU, to PTX.
+FailureOr<std::string> generateCode(Operation *module,
+                                    llvm::TargetMachine &machine);
 
 } // namespace suffuse
 

@@ -1,6 +1,6 @@
 //===- CodeGen.cpp - From the LLVM dialect to instructions ----------------===//
 
-#include "lib/Emit/CodeGen.h"
+#include "lib/Emit/Backend.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Target/LLVMIR/Export.h"

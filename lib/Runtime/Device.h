@@ -101,6 +101,9 @@ private:
   PreparedValues preparedValues{*this};
 };
 
+/// Aligned to a cache line, and not initialised.
+Allocation allocateHostMemory(int64_t bytes);
+
 } // namespace suffuse::runtime
 
 #endif // SUFFUSE_LIB_RUNTIME_DEVICE_H

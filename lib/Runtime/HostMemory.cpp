@@ -1,6 +1,6 @@
 //===- HostMemory.cpp - Aligned memory, on huge pages where it is large ---===//
 
-#include "lib/Runtime/HostMemory.h"
+#include "lib/Runtime/Device.h"
 
 #include "lib/Support/Fail.h"
 

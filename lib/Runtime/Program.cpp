@@ -102,13 +102,8 @@ const std::vector<Part> &Program::getWeightParts() const {
 }
 
 void Program::loadWeights(const std::filesystem::path &path) {
-  impl->session->operate([&] {
-    auto file = std::make_shared<InputFile>(path);
-    impl->loaded.prepare(blameFile(path, [&] {
-      return impl->loaded.readWeights(listWeights(openSafetensors(file)),
-                                      /*needsAll=*/true);
-    }));
-  });
+  impl->session->operate(
+      [&] { impl->session->loadWeights(path, &impl->loaded); });
 }
 
 void Program::setWeights(const std::vector<WeightTensor> &weights) {

@@ -72,7 +72,8 @@ LoadedProgram &SessionState::load(std::unique_ptr<fb::BundleT> bundle,
   }
 }
 
-void SessionState::loadWeights(const std::filesystem::path &path) {
+void SessionState::loadWeights(const std::filesystem::path &path,
+                               LoadedProgram *only) {
   auto file = std::make_shared<InputFile>(path);
   // No caller's identity begins with a zero byte.
   std::string origin = fmt::format("{}{}:", '\0', fileCount++);
@@ -82,6 +83,8 @@ void SessionState::loadWeights(const std::filesystem::path &path) {
     return blameFile(
         path, [&] { return program.readWeights(given, /*needsAll=*/true); });
   };
+  if (only)
+    return only->prepare(read(*only));
   // A file that does not fit them all changes none.
   std::ranges::for_each(programs, read);
   for (LoadedProgram &program : programs)

@@ -43,8 +43,9 @@ public:
   // Within an operation.
   LoadedProgram &load(std::unique_ptr<fb::BundleT> bundle,
                       std::span<const uint8_t> bytes);
-  /// For all programs.
-  void loadWeights(const std::filesystem::path &path);
+  /// For `only`, or else for all programs.
+  void loadWeights(const std::filesystem::path &path,
+                   LoadedProgram *only = nullptr);
 
 private:
   std::mutex &getTurn();

@@ -2,8 +2,8 @@
 
 #include "lib/Runtime/Weights.h"
 
+#include "lib/Runtime/Device.h"
 #include "lib/Runtime/Formats/Convert.h"
-#include "lib/Runtime/HostMemory.h"
 #include "lib/Support/Fail.h"
 
 #include <fmt/ranges.h>
@@ -16,8 +16,7 @@ GivenWeights listWeights(const Checkpoint &checkpoint,
                          const std::string &origin) {
   GivenWeights weights;
   for (const auto &[name, tensor] : checkpoint.tensors)
-    weights.emplace(
-        name, GivenWeight{tensor, {}, {}, origin.empty() ? "" : origin + name});
+    weights.emplace(name, GivenWeight{tensor, {}, {}, origin + name});
   return weights;
 }
 

@@ -30,9 +30,9 @@ struct GivenWeight : StoredTensor {
 /// By name, since a weight may be listed once for each of its shardings.
 using GivenWeights = std::map<std::string, GivenWeight>;
 
-/// Unless `origin` is empty, it and a tensor's name are that tensor's identity.
+/// `origin` and a tensor's name are that tensor's identity.
 GivenWeights listWeights(const Checkpoint &checkpoint,
-                         const std::string &origin = "");
+                         const std::string &origin);
 
 /// Hands out the weights, one at a time and to any thread. What must be read or
 /// converted is in memory only while someone holds it.

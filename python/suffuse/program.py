@@ -3,10 +3,9 @@
 import functools
 import json
 import os
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import torch
@@ -68,8 +67,6 @@ class Program:
         self._weights = weights
         self._session = session
         self._source = source
-        self._turn = threading.RLock()
-        self._entered_threads: set[int] = set()
         self.draws_noise = _runtime.draws_noise(bundle)
         # Started on first use, so that compiling needs no weights, no arena and no GPU.
         self._ranks: _runtime.Session | None = None
@@ -122,16 +119,12 @@ class Program:
     def _call_unfused(
         self, source: Source, settings: handover.Settings, /, *args: Any, **kwargs: Any
     ) -> Any:
-        with self._entering():
-            with self._turn:
-                if self._unfused is None:
-                    options = source.options._replace(unfused=True)
-                    compiled = toolchain.compile(source.text, options)
-                    parts = self._convention, self._weights, self._session
-                    self._unfused = Program(*compiled, *parts)
-                with self._unfused._turn:
-                    self._unfused._weights = self._weights
-            return self._unfused._call(settings, *args, **kwargs)
+        with self._session.entering(), self._session.turn:
+            if self._unfused is None:
+                compiled = toolchain.compile(source.text, source.options._replace(unfused=True))
+                self._unfused = Program(*compiled, self._convention, self._weights, self._session)
+            self._unfused._weights = self._weights
+        return self._unfused._call(settings, *args, **kwargs)
 
     def shards(self) -> Shards:
         """What this process holds of each input and output: without a launcher, all of it."""
@@ -150,19 +143,8 @@ class Program:
         return self._rank_count > 1 and job.size() > 1
 
     @contextmanager
-    def _entering(self) -> Iterator[None]:
-        thread = threading.get_ident()
-        if thread in self._entered_threads:
-            raise Error("a program cannot be called or updated from within its own call")
-        try:
-            self._entered_threads.add(thread)
-            yield
-        finally:
-            self._entered_threads.discard(thread)
-
-    @contextmanager
     def _together(self, timeout: float | None = None) -> Iterator[None]:
-        """Goes before the program's own turn, since a thread may wait here for another."""
+        """Goes before the session's turn, since a thread may wait here for another."""
         with turns.taking_turn() if self._is_spread() else nullcontext():
             joined = job.join() if self._is_spread() else None
             with job.failing_together(joined, job.check_timeout(timeout)):
@@ -212,10 +194,10 @@ class Program:
     def _call(self, settings: handover.Settings, /, *args: Any, **kwargs: Any) -> Any:
         is_root = not self._is_spread() or job.rank() == 0
         has_result = is_root or settings.outputs != "root"
-        with self._entering(), self._together(settings.timeout):
+        with self._session.entering(), self._together(settings.timeout):
             call = self._bind(settings, args, kwargs)
             seed = self._agree_on_seed(call)
-            with self._turn:
+            with self._session.turn:
                 runtime = self._start()
                 shapes: list[Sequence[int]] = [shape for _, _, shape in runtime.outputs]
                 if not has_result:
@@ -259,19 +241,19 @@ class Program:
         either. Non-persistent buffers keep their values, unless `buffers` has new ones. It refuses
         if the module has changed in anything else that decides what it computes.
         """
-        with self._entering():
+        with self._session.entering():
             is_started, old = self._runtime is not None, self._weights
             try:
-                with self._together() if is_started else nullcontext(), self._turn:
+                with self._together() if is_started else nullcontext(), self._session.turn:
                     old = self._weights
                     self._weights = self._update(_list_sources(state_dict, buffers))
                     if is_started:
                         self._start()
             except BaseException:
                 self._weights = old
-                # Some processes came further than others, so all begin again.
-                if self._is_spread():
-                    self._prepared = None
+                # Other processes may have come further, and will hand their weights over again.
+                if self._is_spread() and self._prepared:
+                    self._prepared = replace(self._prepared)
                 raise
 
     def _update(self, sources: Sequence[Mapping[Any, object]]) -> Weights:
@@ -318,12 +300,10 @@ def load(
     threads, gpus = check_threads(threads), check_devices(devices)
     saved = saving.read(path, needs_weights=weights is None)
     session = Session(Resources(saved.weights.target, threads, (*gpus,)))
-    program = Program(
-        saved.bundle, saved.report, saved.explanation, saved.convention, saved.weights, session
-    )
+    program = Program(*saved, session)
     if weights is not None:
         program.update_weights(weights)
     if weights is not None or len(saved.weights.values) == len(saved.weights.types):
-        with program._together():
+        with program._together(), session.turn:
             program._start()
     return program

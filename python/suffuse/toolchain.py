@@ -22,8 +22,7 @@ def _call(function: str, *arguments: object) -> Any:
 
 def compile(source: str, options: Options) -> tuple[bytes, str, str]:
     """Returns the bundle, its report as JSON, and its explanation."""
-    bundle, report, explanation = _call("compile", source, options)
-    return bundle, report, explanation
+    return tuple(_call("compile", source, options))
 
 
 def print_after(source: str, phase: str, options: Options) -> str:

@@ -15,7 +15,7 @@ from matplotlib.image import imread
 import suffuse
 from harness import edm, philox
 from harness.compare import assert_near
-from harness.manual import Block, Reader, read_blocks
+from harness.manual import FENCED, Block, Reader, read_blocks
 from harness.targets import choose_cuda
 from harness.tools import BIN, ROOT
 from write_ir import write_ir
@@ -128,7 +128,8 @@ def test_a_wrong_page_fails(reader, blocks, message):
 def test_every_link_leads_somewhere():
     broken = []
     for page in MANUAL:
-        links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text())
+        prose = FENCED.sub("", (ROOT / page).read_text())
+        links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose)
         for file, anchor in links:
             target = (ROOT / page).parent / file if file else ROOT / page
             if not target.exists() or (anchor and anchor not in find_anchors(target)):

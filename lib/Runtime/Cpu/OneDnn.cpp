@@ -2,7 +2,7 @@
 
 #include "lib/Runtime/Cpu/OneDnn.h"
 
-#include "lib/Runtime/HostMemory.h"
+#include "lib/Runtime/Device.h"
 #include "lib/Support/Fail.h"
 
 #include <oneapi/dnnl/dnnl.hpp>
@@ -50,8 +50,6 @@ struct PackedWeights {
 } // namespace
 
 struct OneDnn::Shared {
-  explicit Shared(PreparedValues &values) : values(values) {}
-
   /// Calls that read the same prepared weights, as the two halves of a Heun
   /// step do, keep one packed copy between them.
   PreparedMemory &findPacked(const fb::BufferT &buffer,

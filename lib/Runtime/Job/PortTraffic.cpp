@@ -2,7 +2,7 @@
 
 #include "lib/Runtime/Job/PortTraffic.h"
 
-#include "lib/Runtime/HostMemory.h"
+#include "lib/Runtime/Device.h"
 #include "lib/Support/Fail.h"
 
 #include <numeric>

@@ -2,7 +2,7 @@
 
 #include "lib/Runtime/Job/Transfers.h"
 
-#include "lib/Runtime/HostMemory.h"
+#include "lib/Runtime/Device.h"
 
 #include <ranges>
 

@@ -3,6 +3,7 @@
 import functools
 import math
 import numbers
+import re
 import reprlib
 from collections.abc import Mapping
 
@@ -53,10 +54,12 @@ def verify(subject: str, attribute: str) -> None:
     try:
         toolchain.print_after(text, "input", Options("cpu", False, False, None, []))
     except CompileError as error:
-        cause = error.diagnostics[0].message
-        # MLIR calls the parameters a struct.
-        _, is_unknown, name = cause.partition("unknown struct parameter name")
-        cause = f"unknown parameter{name}" if is_unknown else cause
+        # To MLIR, the parameters are a struct.
+        cause = re.sub(
+            r".*unknown (struct )?parameter( name)?",
+            "unknown parameter",
+            error.diagnostics[0].message,
+        )
         raise Error(f"{subject}: {cause}") from None
 
 

@@ -4,12 +4,16 @@ The runtime reads them. The library would map a file, and crash if that were the
 """
 
 import re
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import safetensors.torch
+import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_file
 from torch import Tensor
 
 from suffuse import _runtime
@@ -111,7 +115,17 @@ def read(path: Path) -> Checkpoint:
     return _read_shards(file) if file.suffix == ".json" else read_file(file)
 
 
-def encode(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> bytes:
+@contextmanager
+def encoding(
+    tensors: Mapping[str, Tensor], metadata: dict[str, str], path: Path
+) -> Iterator[Tensor]:
+    """The bytes for the file `path`. They lie beside it, since in memory the library needs two."""
     if _METADATA in tensors:
         raise Error(f"a safetensors file cannot hold a weight called '{_METADATA}'; rename it")
-    return safetensors.torch.save({name: x.cpu() for name, x in tensors.items()}, metadata)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".suffuse", dir=path.parent) as folder:
+            draft = Path(folder) / "draft"
+            save_file({name: x.cpu() for name, x in tensors.items()}, draft, metadata)
+            yield torch.from_numpy(np.memmap(draft, mode="c"))
+    except (OSError, SafetensorError, UnicodeError) as error:
+        raise Error(f"cannot write '{path}': {getattr(error, 'strerror', error)}") from None

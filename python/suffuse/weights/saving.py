@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,8 +22,7 @@ _KEY = "suffuse"
 _VERSION = 1
 
 
-@dataclass(frozen=True)
-class Saved:
+class Saved(NamedTuple):
     bundle: bytes
     report: str
     explanation: str
@@ -62,16 +61,17 @@ def write(path: Path, bundle: bytes, convention: Convention, weights: Weights) -
         "views": {name: asdict(view) for name, view in weights.views.items()},
     }
     bundle = _runtime.set_calling_convention(bundle, json.dumps(record))
-    _, inputs, outputs, *_ = _runtime.describe_bundle(bundle)
-    note = {"version": _VERSION, "ports": _hash_ports(inputs, outputs)}
+    note = {"version": _VERSION, **_identify(bundle, _runtime.describe_bundle(bundle)[1:4])}
     # Loaders of the Hugging Face libraries ask for the format.
     metadata = {"format": "pt", _KEY: json.dumps(note)}
     values = {name: checkpoints.load(value) for name, value in weights.values.items()}
-    _runtime.write_files({path: bundle, beside: checkpoints.encode(values, metadata)})
+    with checkpoints.encoding(values, metadata, beside) as encoded:
+        _runtime.write_files({path: bundle, beside: encoded})
 
 
-def _hash_ports(inputs: object, outputs: object) -> str:
-    return hashlib.sha256(json.dumps([inputs, outputs]).encode()).hexdigest()
+def _identify(bundle: bytes, ports: object) -> dict[str, str]:
+    parts = {"bundle": bundle, "ports": json.dumps(ports).encode()}
+    return {name: hashlib.sha256(data).hexdigest() for name, data in parts.items()}
 
 
 @contextmanager
@@ -119,25 +119,31 @@ def read(path: Path, needs_weights: bool) -> Saved:
         with _decoding():
             record = _Record.decode(json.loads(text)) if text else record
 
-    beside = find_weights(path)
-    is_wanted = (needs_weights and types) or beside.exists()
+    def describe(record: _Record) -> Weights:
+        keys = {name: record.keys.get(name, [name]) for name in types}
+        return Weights(types, {}, keys, record.views, target)
+
+    beside, weights = find_weights(path), describe(record)
+    # Only the file that was saved with the bundle has these.
+    has_constants = any(not weights.keys[name] and name not in weights.views for name in types)
+    is_wanted = (needs_weights and types) or (beside.exists() and (has_constants or not text))
     stored = checkpoints.read_file(beside) if is_wanted else checkpoints.Checkpoint({})
     is_ours, is_paired = _KEY in stored.metadata, True
     with reading(beside):
         if is_ours:
             with _decoding():
-                note = json.loads(stored.metadata[_KEY])
+                note, own = json.loads(stored.metadata[_KEY]), _identify(bundle, ports)
                 if (version := note["version"]) != _VERSION:
                     raise Error(f"it has format {version}, and this package reads {_VERSION}")
                 # The first release kept the record here.
                 if "convention" in note:
                     record = _Record.decode(note)
+                    weights = describe(record)
                 else:
-                    is_paired = note["ports"] == _hash_ports(*ports[:2])
+                    key = "bundle" if has_constants else "ports"
+                    is_paired = note[key] == own[key]
         if not is_paired or not _fits(record.convention, inputs, len(outputs)):
             raise Error(f"it was saved with another program than {path}")
-        keys = {name: record.keys.get(name, [name]) for name in types}
-        weights = Weights(types, {}, keys, record.views, target)
         if is_ours or needs_weights:
             weights = weights.update(stored.tensors, may_leave_gaps=is_ours)
     return Saved(bundle, report, explanation, record.convention, weights)

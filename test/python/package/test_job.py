@@ -29,6 +29,10 @@ def test_all_ranks_have_one_seed_and_each_thread_its_own_result(tmp_path):
     succeed(script("seeds_and_threads", tmp_path))
 
 
+def test_a_refused_update_reads_no_file_again(tmp_path):
+    succeed(script("refused_update", tmp_path))
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [

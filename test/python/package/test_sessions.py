@@ -3,10 +3,11 @@
 import copy
 import gc
 import os
+import threading
 
 import pytest
 import torch
-from samples import Denoiser, refused, run_python
+from samples import Denoiser, assert_same, refused, run_python
 from torch import nn
 
 import suffuse
@@ -70,6 +71,22 @@ def test_a_second_program_starts_no_threads():
     second(y)
     assert first._ranks is second._ranks
     assert set(os.listdir("/proc/self/task")) <= threads  # noqa: PTH208
+
+
+def test_a_call_within_another_of_the_module_is_refused_even_while_a_thread_waits():
+    module, inputs = Denoiser(), Denoiser.inputs()
+    outer, inner = (suffuse.compile(module, inputs) for _ in range(2))
+    waiter = threading.Thread(target=inner, args=inputs, daemon=True)
+
+    def progress(*_):
+        waiter.start()
+        waiter.join(0.2)
+        inner(*inputs)
+
+    with refused("another program of its module"):
+        outer(*inputs, progress=progress)
+    waiter.join()
+    assert_same(inner(*inputs), module(*inputs))
 
 
 def test_only_the_weights_that_differ_are_sent(monkeypatch):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch import nn
 
 import suffuse
@@ -121,6 +122,19 @@ def load_after_mpi4py(folder):
     assert_same(first, second)
     job.set_timeout(1)
     return program, inputs
+
+
+def refused_update(folder):
+    module, x = torch.nn.Linear(4, 4), torch.ones(2, 4)
+    program = suffuse.compile(module, (x,), mesh={"h": 2}, layouts=[("h", None)])
+    file = Path(folder) / f"{suffuse.job.rank()}.safetensors"
+    save_file({"weight": torch.eye(4), "bias": torch.ones(4)}, file)
+    program.update_weights(file)
+    assert torch.equal(program(x), x + 1)
+    file.write_text("overwritten")
+    with pytest.raises(suffuse.Error, match="missing weights"):
+        program.update_weights({})
+    assert torch.equal(program(x), x + 1)
 
 
 def one_raises(folder):

@@ -82,6 +82,26 @@ def test_the_convention_is_the_bundles_own(path, weights):
     assert_same(suffuse.load(path, module.state_dict())(input=x), module(x))
 
 
+def test_the_constants_of_another_program_are_not_taken(tmp_path, path, weights):
+    x, up, down = torch.randn(3), torch.arange(3.0), -torch.arange(3.0)
+    suffuse.compile(wrap(lambda x: x + up), (x,)).save(path)
+    suffuse.compile(wrap(lambda x: x * down), (x,)).save(tmp_path / "other.sfb")
+    (tmp_path / "other.safetensors").replace(weights)
+    for given in None, {}:
+        with refused("m.safetensors", "another program"):
+            suffuse.load(path, given)
+
+
+def test_weights_that_were_saved_for_another_mesh_serve(tmp_path, path, weights):
+    module = Denoiser()
+    suffuse.compile(Denoiser(), INPUTS).save(path)
+    suffuse.compile(module, INPUTS, **ROWS).save(tmp_path / "other.sfb")
+    (tmp_path / "other.safetensors").replace(weights)
+    assert_same(suffuse.load(path)(*INPUTS), module(*INPUTS))
+    weights.write_text("damaged")
+    assert_same(suffuse.load(path, module.state_dict())(*INPUTS), module(*INPUTS))
+
+
 @dataclass
 class Private:
     field: torch.Tensor
