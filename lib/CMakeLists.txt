@@ -14,7 +14,9 @@ suffuse_library(SuffuseExpand
           Expand/Vectorise/BatchBuilder.cpp Expand/Vectorise/BatchRules.cpp
           Expand/Vectorise/Map.cpp Expand/Vectorise/MeshAxes.cpp Expand/Vectorise/Vectorise.cpp
   LINKS SuffuseSamplerDialect SuffuseOpInterfaces)
-suffuse_library(SuffuseSimplify SOURCES Simplify/Hoist.cpp LINKS SuffusePlanDialect)
+suffuse_library(SuffuseSimplify
+  SOURCES Simplify/FoldUpsampling.cpp Simplify/Hoist.cpp
+  LINKS SuffusePlanDialect)
 suffuse_library(SuffuseInfer
   SOURCES Infer/BeamSearch.cpp Infer/CheckBatch.cpp Infer/CostModel.cpp Infer/Infer.cpp
           Infer/LayoutSearch.cpp Infer/MarkStages.cpp Infer/Network.cpp Infer/Options.cpp
@@ -25,22 +27,24 @@ suffuse_library(SuffuseCollect
   SOURCES Collect/Collect.cpp Collect/Merge.cpp Collect/PlaceStages.cpp Collect/Wavefront.cpp
   LINKS SuffuseInfer)
 suffuse_library(SuffuseLocalise
-  SOURCES Localise/Decompose.cpp Localise/FitLibraries.cpp Localise/LocalForms.cpp
-          Localise/LocalOps.cpp Localise/Localise.cpp Localise/Moves.cpp Localise/Ring.cpp
-          Localise/SplitInteriors.cpp
+  SOURCES Localise/Decompose.cpp Localise/FitAttention.cpp Localise/FitLibraries.cpp
+          Localise/LocalForms.cpp Localise/LocalOps.cpp Localise/Localise.cpp Localise/Moves.cpp
+          Localise/Ring.cpp Localise/SplitInteriors.cpp
   LINKS SuffuseInfer)
 suffuse_library(SuffuseOrder
   SOURCES Order/Order.cpp Order/OrderRules.cpp
   LINKS SuffuseOpInterfaces)
 suffuse_library(SuffuseFuse
-  SOURCES Fuse/Anchors.cpp Fuse/CollapseDims.cpp Fuse/Fuse.cpp Fuse/Groups.cpp
-          Fuse/IndexMaps.cpp Fuse/KernelBuilder.cpp Fuse/OutlinePrepare.cpp
-          Fuse/ProductTiling.cpp Fuse/ScalarOps.cpp Fuse/SplitReductions.cpp
-          Fuse/FuseBiases.cpp Fuse/TileProducts.cpp
+  SOURCES Fuse/Anchors.cpp Fuse/CollapseDims.cpp Fuse/Fuse.cpp Fuse/FuseActivations.cpp
+          Fuse/FuseBiases.cpp Fuse/Groups.cpp Fuse/IndexMaps.cpp Fuse/JoinInPlace.cpp
+          Fuse/KernelBuilder.cpp Fuse/NarrowInputs.cpp Fuse/OutlinePrepare.cpp
+          Fuse/ProductTiling.cpp Fuse/ScalarOps.cpp Fuse/SinkConcats.cpp
+          Fuse/SplitReductions.cpp Fuse/Storage.cpp
+          Fuse/TileProducts.cpp
   LINKS SuffuseOpInterfaces)
 suffuse_library(SuffusePlan
-  SOURCES Plan/AssignBuffers.cpp Plan/LibraryCalls.cpp Plan/MemoryPlan.cpp Plan/StartEarly.cpp
-          Plan/VerifyExchanges.cpp Plan/WaitLate.cpp
+  SOURCES Plan/AssignBuffers.cpp Plan/GroupProducts.cpp Plan/LibraryCalls.cpp Plan/MemoryPlan.cpp
+          Plan/StartEarly.cpp Plan/VerifyExchanges.cpp Plan/WaitLate.cpp
   LINKS SuffuseOpInterfaces)
 add_subdirectory(Emit)
 

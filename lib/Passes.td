@@ -70,6 +70,14 @@ def HoistPass : Suffuse_Pass<"graph-hoist"> {
   }];
 }
 
+def FoldUpsamplingPass : Suffuse_Pass<"graph-fold-upsampling"> {
+  let summary = "Convolves at the resolution before a nearest upsampling";
+  let description = [{
+    On a GPU, a window of three after a doubling becomes two windows of two, whose
+    results alternate. Examples: test/Simplify/fold-upsampling.mlir.
+  }];
+}
+
 def CheckBatchPass : Suffuse_Pass<"dist-check-batch"> {
   let summary = "Refuses a program that mixes the examples of its batch";
   let description = [{
@@ -172,8 +180,21 @@ def FitLibrariesPass : Suffuse_Pass<"graph-fit-libraries"> {
   let summary = "Rewrites the products that the target's libraries lack";
   let description = [{
     An f64 matmul becomes a reduction. The target says whether narrow floats are
-    widened, and whether uneven padding is made even and the surplus sliced off.
+    widened. For a GPU, a convolution that is too large is split, and uneven
+    padding is made even wherever cuDNN has no fast engine for it.
     Examples: test/Localise/fit-libraries.mlir.
+  }];
+  let options = [
+    Option<"maxElements", "max-elements", "int64_t", "2147483647",
+           "The most that a GPU's convolution may read or write">];
+}
+
+def FitAttentionPass : Suffuse_Pass<"graph-fit-attention"> {
+  let summary = "Puts attention in bf16 and f16 on a GPU's tensor cores";
+  let description = [{
+    It becomes a `plan.attend`, for the library if that can take it. A ring's
+    turns are merged by their log-sum-exps. Examples:
+    test/Localise/fit-attention.mlir.
   }];
 }
 
@@ -198,7 +219,23 @@ def FuseBiasesPass : Suffuse_Pass<"plan-fuse-biases"> {
   let summary = "Has the GPU's library add the bias that follows a matmul";
   let description = [{
     The two become a `plan.linear`, which also does the rounding of a wide
-    product. Activations stay in kernels. Examples: test/Fuse/biases.mlir.
+    product. Examples: test/Fuse/biases.mlir.
+  }];
+}
+
+def FuseActivationsPass : Suffuse_Pass<"plan-fuse-activations"> {
+  let summary = "Has the GPU's library apply the GELU that follows a matmul";
+  let description = [{
+    Only in bf16, and only GELU's approximation by tanh, which is the library's.
+    Examples: test/Fuse/activations.mlir.
+  }];
+}
+
+def SinkConcatsPass : Suffuse_Pass<"plan-sink-concats"> {
+  let summary = "Joins normalised rows only after the work that follows";
+  let description = [{
+    A norm, and the rotation behind the join, can then share a kernel for each
+    part. Examples: test/Fuse/joins.mlir.
   }];
 }
 
@@ -219,6 +256,14 @@ def OutlinePreparePass : Suffuse_Pass<"plan-outline-prepare"> {
   }];
 }
 
+def JoinInPlacePass : Suffuse_Pass<"plan-join-in-place"> {
+  let summary = "Has the parts of a concat computed where they belong";
+  let description = [{
+    On a GPU, it becomes a `plan.join` if products, attention, exchanges or norms
+    can write at least half of its parts there. Examples: test/Fuse/joins.mlir.
+  }];
+}
+
 def FusePass : Suffuse_Pass<"plan-fuse"> {
   let summary = "Turns views, elementwise ops and reductions into kernels";
   let description = [{
@@ -230,11 +275,20 @@ def FusePass : Suffuse_Pass<"plan-fuse"> {
            "Fuse only floats that come from one place in the source">];
 }
 
+def GroupProductsPass : Suffuse_Pass<"plan-group-products"> {
+  let summary = "Makes one library call of the matmuls that share an operand";
+  let description = [{
+    On a GPU, those of equal shapes become a `plan.linear_group`. Each weight stays
+    where it is. Examples: test/Plan/group-products.mlir.
+  }];
+}
+
 def StartEarlyPass : Suffuse_Pass<"plan-start-early"> {
   let summary = "Begins an exchange before the work in front of it";
   let description = [{
-    It moves up as far as its source and the exchange before it allow. Its wait
-    is left to `plan-wait-late`. Examples: test/Plan/overlap.mlir.
+    It moves up as far as its source and the exchange before it allow. On a GPU,
+    work that an all-to-all or an all-gather does not need moves behind it. Its
+    wait is left to `plan-wait-late`. Examples: test/Plan/overlap.mlir.
   }];
 }
 
@@ -294,8 +348,8 @@ def EmitCudaPass : Suffuse_EmitPass<"emit-cuda"> {
     it. Examples: test/Emit/cuda.mlir.
   }];
   let dependentDialects = [
-    "::mlir::NVVM::NVVMDialect", "::mlir::arith::ArithDialect",
-    "::mlir::gpu::GPUDialect",
+    "::mlir::LLVM::LLVMDialect", "::mlir::NVVM::NVVMDialect",
+    "::mlir::arith::ArithDialect", "::mlir::gpu::GPUDialect",
     "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
     "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
 }

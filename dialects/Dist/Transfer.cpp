@@ -42,7 +42,13 @@ Packing::Packing(const MeshInfo &mesh, Type fromType, Type toType)
   from.rootPosition = source.rootPosition;
   to.rootAxes = target.rootAxes;
   to.rootPosition = target.rootPosition;
-  for (auto [dim, extent] : llvm::enumerate(source.shape)) {
+  // What the source splits comes first, so that transposed tensors pack alike.
+  Dims order = dimRange(0, std::ssize(source.shape));
+  llvm::stable_sort(order, [&](int64_t a, int64_t b) {
+    return !source.dims[a].axes.empty() && source.dims[b].axes.empty();
+  });
+  for (int64_t dim : order) {
+    int64_t extent = source.shape[dim];
     Partition whole = Partition::whole(extent);
     if (source.dims[dim] == whole && target.dims[dim] == whole)
       continue;

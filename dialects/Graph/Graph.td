@@ -40,10 +40,14 @@ def Graph_TargetAttr : AttrDef<Graph_Dialect, "Target"> {
     /// those in f32 and those on its tensor cores.
     double getWorkRate() const { return isCuda() ? 5e13 : 2.5e11; }
 
+    /// Up to so many bytes of a rank's parts, an all-to-all or an all-gather
+    /// costs mostly its latency. On a GPU that includes packing and launching.
+    double getLatencyBytes() const { return isCuda() ? 16 << 20 : 32 << 10; }
+
     // What its libraries take.
     bool multipliesNarrowFloats() const { return isCuda(); }
-    bool needsSymmetricPadding() const { return isCuda(); }
     bool needsFiltersChannelsLast() const { return isCuda(); }
+    bool takesGaps() const { return isCuda(); }
   }];
 }
 
@@ -51,12 +55,15 @@ def Graph_NumericsAttr : AttrDef<Graph_Dialect, "Numerics"> {
   let mnemonic = "numerics";
   let summary = "What the compiler may do that changes a result's last bits";
   let description = [{
-    A module's `graph.numerics`, as in `<winograd = false>`. Both are allowed by
+    A module's `graph.numerics`, as in `<winograd = false>`. Two are allowed by
     default: `winograd`, the CPU's method for 3 x 3 windows, and `skip_rounding`,
-    by which a GPU's library adds a bias to a bf16 product before it rounds.
+    by which a GPU's library adds a bias to a bf16 product, or applies GELU to it,
+    before it rounds. With `tf32`, a GPU may round the operands of f32 matmuls
+    and convolutions to TF32.
   }];
   let parameters = (ins DefaultValuedParameter<"bool", "true">:$winograd,
-                        DefaultValuedParameter<"bool", "true">:$skip_rounding);
+                        DefaultValuedParameter<"bool", "true">:$skip_rounding,
+                        DefaultValuedParameter<"bool", "false">:$tf32);
   let assemblyFormat = "`<` struct(params) `>`";
   let extraClassDeclaration = [{
     /// That of the module which is `op` or holds it.

@@ -188,6 +188,32 @@ struct EvaluateCheck : OpRewritePattern<CheckOp> {
   }
 };
 
+/// Joining what was only just cut apart, as a model's blocks may do to pass two
+/// streams on, would copy it all.
+struct RejoinSlices : OpRewritePattern<ConcatOp> {
+  using OpRewritePattern::OpRewritePattern;
+
+  LogicalResult matchAndRewrite(ConcatOp op,
+                                PatternRewriter &rewriter) const override {
+    auto first = op.getInputs().front().getDefiningOp<SliceOp>();
+    if (!first || op.getType().getEncoding())
+      return failure();
+    Dims next(first.getStart());
+    for (Value part : op.getInputs()) {
+      auto slice = part.getDefiningOp<SliceOp>();
+      if (!slice || slice.getInput() != first.getInput() ||
+          slice.getStart() != ArrayRef(next) ||
+          llvm::count(slice.getStep(), 1) != rankOf(op))
+        return failure();
+      next[op.getDim()] += shapeOf(part)[op.getDim()];
+    }
+    GraphBuilder b(rewriter, op.getLoc());
+    rewriter.replaceOp(
+        op, b.slice(first.getInput(), first.getStart(), shapeOf(op)));
+    return success();
+  }
+};
+
 struct SplitLongConcat : OpRewritePattern<ConcatOp> {
   using OpRewritePattern::OpRewritePattern;
 
@@ -210,5 +236,5 @@ struct SplitLongConcat : OpRewritePattern<ConcatOp> {
 void GraphDialect::getCanonicalizationPatterns(
     RewritePatternSet &patterns) const {
   patterns.add<ComputeBeforeBroadcast, EvaluateIndices, EvaluateCheck,
-               SplitLongConcat>(getContext());
+               RejoinSlices, SplitLongConcat>(getContext());
 }

@@ -1,6 +1,7 @@
 //===- Plan.cpp - The plan dialect, its syntax and its instructions -------===//
 
 #include "dialects/Plan/Plan.h"
+#include "dialects/Plan/MemoryOrder.h"
 #include "lib/Bundle/LibraryCalls.h"
 
 #include "mlir/AsmParser/AsmParser.h"
@@ -63,11 +64,39 @@ void PlanDialect::initialize() {
       >();
 }
 
+static bool liesInside(Value part, int64_t offset, Value whole) {
+  return offset >= 0 && offset <= getSpan(whole) - getSpan(part);
+}
+
 LogicalResult AliasOp::verify() {
-  int64_t offset = getOffsetAttr().getInt();
-  if (offset >= 0 && offset <= countOf(getInput()) - countOf(*this))
+  if (liesInside(*this, getOffsetAttr().getInt(), getInput()))
     return success();
   return emitOpError("reaches outside its input");
+}
+
+LogicalResult JoinOp::verify() {
+  if (getOffsets().size() != getParts().size())
+    return emitOpError("expects an offset for each part");
+  int64_t count = 0;
+  for (auto [part, offset] : llvm::zip(getParts(), getOffsets())) {
+    if (!liesInside(part, offset, *this))
+      return emitOpError("has a part that reaches outside its result");
+    if (!part.hasOneUse() || !isa<OpResult>(part) ||
+        part.getParentBlock() != (*this)->getBlock())
+      return emitOpError("expects parts that are computed for it alone");
+    count += countOf(part);
+  }
+  if (count != countOf(*this))
+    return emitOpError("expects its parts to fill its result");
+  return success();
+}
+
+LogicalResult LinearGroupOp::verify() {
+  if (getNumResults() > 0 && getRhs().size() == getNumResults() &&
+      (getBiases().empty() || getBiases().size() == getNumResults()))
+    return success();
+  return emitOpError("expects a right-hand side for each result, and a bias "
+                     "for each or for none");
 }
 
 LogicalResult BufferOp::verify() {
@@ -110,17 +139,17 @@ LogicalResult WaitOp::verifySymbolUses(SymbolTableCollection &symbols) {
          << getRouteAttr() << ", which this block has not started";
 }
 
-/// Checks that `types` hold the elements that the kernel's arguments do.
+/// Checks that `buffers` hold the elements that the kernel's arguments do.
 static LogicalResult verifyKernelCall(SymbolTableCollection &symbols,
                                       Operation *op, FlatSymbolRefAttr name,
-                                      TypeRange types, int64_t written) {
+                                      ValueRange buffers, int64_t written) {
   auto kernel = dyn_cast_or_null<KernelOpInterface>(
       symbols.lookupNearestSymbolFrom(op, name));
   if (!kernel)
     return op->emitOpError("expects ") << name << " to be a kernel";
-  SmallVector<Type> flat = llvm::map_to_vector(types, [](Type type) -> Type {
-    auto shaped = cast<ShapedType>(type);
-    return MemRefType::get(shaped.getNumElements(), shaped.getElementType());
+  SmallVector<Type> flat = llvm::map_to_vector(buffers, [](Value buffer) {
+    return Type(MemRefType::get(
+        getSpan(buffer), cast<ShapedType>(buffer.getType()).getElementType()));
   });
   if (!llvm::equal(flat, kernel.getBufferTypes()))
     return op->emitOpError("passes (")
@@ -133,13 +162,20 @@ static LogicalResult verifyKernelCall(SymbolTableCollection &symbols,
 }
 
 LogicalResult DispatchOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  SmallVector<Type> types(getOperandTypes());
-  llvm::append_range(types, getResultTypes());
-  return verifyKernelCall(symbols, *this, getKernelAttr(), types,
+  SmallVector<Value> buffers(getOperands());
+  llvm::append_range(buffers, getResults());
+  return verifyKernelCall(symbols, *this, getKernelAttr(), buffers,
                           getNumResults());
 }
 
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  return verifyKernelCall(symbols, *this, getKernelAttr(), getOperandTypes(),
+  return verifyKernelCall(symbols, *this, getKernelAttr(), getOperands(),
                           getWritten());
+}
+
+LogicalResult CallOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (!getFallback())
+    return success();
+  return verifyKernelCall(symbols, *this, getFallbackAttr(), getOperands(),
+                          std::ssize(getOutputs()));
 }

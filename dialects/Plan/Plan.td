@@ -136,16 +136,19 @@ def Plan_AttentionOp : Plan_Op<"attention", IsKernel> {
   let description = [{
     Each target has its own blocking, so there is no body. The types give shapes
     and strides. The kernel takes its buffers in this order, with `upto` among
-    them. It is dispatched and launched like a `plan.kernel`.
+    them. `causal` and `log_sum_exp` are those of a `plan.attend`. It is
+    dispatched and launched like a `plan.kernel`.
   }];
   defvar Operand = TypeAttrOf<StaticShapeMemRefOf<[F32, BF16, F16]>>;
   let arguments = (ins SymbolNameAttr:$sym_name, Operand:$query, Operand:$key,
-    Operand:$value, OptionalAttr<Operand>:$mask, UnitAttr:$upto,
-    OptionalAttr<Operand>:$state, Operand:$output,
-    F64Attr:$scale, OptionalAttr<I64Attr>:$tasks, OptionalAttr<I64Attr>:$threads);
+    Operand:$value, OptionalAttr<Operand>:$mask, UnitAttr:$upto, UnitAttr:$causal,
+    OptionalAttr<Operand>:$state, Operand:$output, UnitAttr:$log_sum_exp,
+    F64Attr:$scale, OptionalAttr<I64Attr>:$tasks, OptionalAttr<I64Attr>:$threads,
+    DefaultValuedAttr<I64Attr, "0">:$shared_bytes);
   let assemblyFormat = [{
     $sym_name `(` $query `,` $key `,` $value `)` (`mask` $mask^)? (`upto` $upto^)?
-    (`after` $state^)? `->` $output `scale` $scale (`tasks` $tasks^)?
+    (`causal` $causal^)? (`after` $state^)? `->` $output
+    (`log_sum_exp` $log_sum_exp^)? `scale` $scale (`tasks` $tasks^)?
     (`threads` $threads^)? attr-dict
   }];
   let extraClassDeclaration = [{
@@ -197,7 +200,12 @@ def Plan_ReorderOp : Plan_Op<"reorder",
 
 def Plan_AliasOp : Plan_Op<"alias", [Pure, SameOperandsAndResultElementType]> {
   let summary = "The memory of `input` from element `offset` on";
-  let description = "Constraints: the result lies inside the input.";
+  let description = [{
+    Its input is stored, so before fusion it also keeps a chain of elementwise ops
+    from growing longer.
+
+    Constraints: the result lies inside the input.
+  }];
   let arguments = (ins Suffuse_Tensor:$input, I64Attr:$offset);
   let results = (outs Suffuse_Tensor:$result);
   let assemblyFormat =
@@ -205,13 +213,20 @@ def Plan_AliasOp : Plan_Op<"alias", [Pure, SameOperandsAndResultElementType]> {
   let hasVerifier = 1;
 }
 
-def Plan_LinearOp : Plan_Op<"linear",
-    [Pure, AllElementTypesMatch<["bias", "result"]>]> {
-  let summary = "A `graph.matmul` whose library call adds `bias` to each row";
-  let arguments = (ins Suffuse_Tensor:$lhs, Suffuse_Tensor:$rhs,
-                       Suffuse_Tensor:$bias);
+def Plan_JoinOp : Plan_Op<"join", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "A tensor whose `parts` are computed in their places";
+  let description = [{
+    Each part begins at one of the `offsets`, in elements, and its
+    `plan.strides` are those that it has there.
+
+    Constraints: the parts lie inside the result and have as many elements; each
+    is the result of an op in this block, and has no other use.
+  }];
+  let arguments = (ins Variadic<Suffuse_Tensor>:$parts, DenseI64ArrayAttr:$offsets);
   let results = (outs Suffuse_Tensor:$result);
-  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let assemblyFormat =
+    "$parts `at` $offsets attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
 }
 
 def Plan_DispatchOp : Plan_Op<"dispatch", [Pure, UsesSymbols]> {
@@ -254,7 +269,7 @@ def Plan_TableOp : Plan_Op<"table", [Symbol, IsolatedFromAbove, InModule]> {
 }
 
 def Plan_BufferOp : Plan_Op<"buffer", [Pure]> {
-  let summary = "A dense tensor at byte `offset` of some memory";
+  let summary = "A tensor at byte `offset` of some memory";
   let description = [{
     Constraints: `source` is given exactly for a port or a constant.
   }];
@@ -290,22 +305,26 @@ def Plan_LaunchOp : Plan_InstructionOp<"launch",
   let assemblyFormat = "$kernel `(` $buffers `)` attr-dict `:` type($buffers)";
 }
 
-def Plan_CallOp : Plan_InstructionOp<"call", [AttrSizedOperandSegments]> {
+def Plan_CallOp : Plan_InstructionOp<"call",
+    [AttrSizedOperandSegments, UsesSymbols]> {
   let summary = "Calls the target's library";
   let description = [{
     lib/Bundle/Bundle.fbs lists the kinds, and what each takes. The inputs
     that are `prepared` change only when the prepare part runs, so the library
-    may pack them then.
+    may pack them then. The `fallback` kernel takes the inputs and the outputs if
+    the library that is installed cannot.
 
     Constraints: the kind exists; each parameter is an `array<i64>`.
   }];
   let arguments = (ins StrAttr:$kind, Plan_Read<Variadic<Plan_Buffer>>:$inputs,
     Plan_Written<Variadic<Plan_Buffer>>:$outputs,
     DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$prepared,
-    OptionalAttr<DictionaryAttr>:$parameters);
+    OptionalAttr<DictionaryAttr>:$parameters,
+    OptionalAttr<FlatSymbolRefAttr>:$fallback);
   let assemblyFormat = [{
     $kind `(` $inputs `)` (`prepared` $prepared^)? `into` $outputs
-    (`with` $parameters^)? attr-dict `:` functional-type($inputs, $outputs)
+    (`with` $parameters^)? (`else` $fallback^)? attr-dict `:`
+    functional-type($inputs, $outputs)
   }];
   let hasVerifier = 1;
 }
@@ -390,6 +409,7 @@ def Plan_IfOp : Plan_InstructionOp<"if", HoldsInstructions> {
   }];
 }
 
+include "dialects/Plan/PlanLibrary.td"
 include "dialects/Plan/PlanProduct.td"
 
 #endif // SUFFUSE_PLAN_TD

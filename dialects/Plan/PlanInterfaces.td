@@ -15,6 +15,8 @@ def Plan_KernelOpInterface : OpInterface<"KernelOpInterface"> {
       "int64_t", "countWritten">,
     InterfaceMethod<"Two for each multiply-add of a product, for the report.",
       "int64_t", "countFlops">,
+    InterfaceMethod<"What it reads and writes, each element once, for the report.",
+      "int64_t", "countBytes">,
     InterfaceMethod<"Settled when it is emitted.",
       "::std::optional<uint64_t>", "getTasks", (ins),
       "return $_op.getTasks();">,

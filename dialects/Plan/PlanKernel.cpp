@@ -1,14 +1,22 @@
 //===- PlanKernel.cpp - The description of a kernel -----------------------===//
 
-#include "dialects/Plan/Plan.h"
+#include "dialects/Plan/MemoryOrder.h"
+#include "dialects/Plan/Position.h"
 
 using namespace suffuse;
 using namespace suffuse::plan;
 
 static SmallVector<MemRefType> flatten(ArrayRef<MemRefType> types) {
   return llvm::map_to_vector(types, [](MemRefType type) {
-    return MemRefType::get(type.getNumElements(), type.getElementType());
+    return MemRefType::get(getSpan(type), type.getElementType());
   });
+}
+
+static int64_t countWholeBuffers(KernelOpInterface kernel) {
+  int64_t bytes = 0;
+  for (MemRefType type : kernel.getBufferTypes())
+    bytes += type.getNumElements() * getElementBytes(type.getElementType());
+  return bytes;
 }
 
 SmallVector<MemRefType> AttentionOp::getBufferTypes() {
@@ -21,10 +29,14 @@ SmallVector<MemRefType> AttentionOp::getBufferTypes() {
   if (getState())
     types.push_back(*getState());
   types.push_back(getOutput());
+  if (getLogSumExp())
+    types.push_back(MemRefType::get(getQuery().getShape().drop_back(),
+                                    Float32Type::get(getContext())));
   return flatten(types);
 }
 
-int64_t AttentionOp::countWritten() { return 1; }
+int64_t AttentionOp::countWritten() { return 1 + getLogSumExp(); }
+int64_t AttentionOp::countBytes() { return countWholeBuffers(*this); }
 
 int64_t AttentionOp::countFlops() {
   return 2 * getKey().getDimSize(2) *
@@ -42,6 +54,7 @@ SmallVector<MemRefType> ScatterOp::getBufferTypes() {
 
 int64_t ScatterOp::countWritten() { return 1; }
 int64_t ScatterOp::countFlops() { return 0; }
+int64_t ScatterOp::countBytes() { return countWholeBuffers(*this); }
 
 SmallVector<MemRefType> KernelOp::getBufferTypes() {
   return llvm::map_to_vector(getBody().getArgumentTypes(),
@@ -57,6 +70,31 @@ int64_t KernelOp::countWritten() {
 int64_t KernelOp::countFlops() {
   auto products = getOps<MultiplyOp>();
   return products.empty() ? 0 : (*products.begin()).countFlops();
+}
+
+/// An access reaches at most one element for each point that it tells apart.
+int64_t KernelOp::countBytes() {
+  if (countFlops() > 0)
+    return countWholeBuffers(*this);
+  Dims extents = getExtents();
+  int64_t bytes = 0;
+  for (Value buffer : getBody().getArguments()) {
+    DenseSet<AffineExpr> seen;
+    int64_t reached = 0;
+    for (Operation *access : buffer.getUsers()) {
+      auto load = dyn_cast<LoadOp>(access);
+      bool isGather = load && load.getShift();
+      AffineExpr position = getPosition(access);
+      int64_t points = seen.insert(position).second || isGather;
+      for (auto [dim, extent] : llvm::enumerate(extents))
+        points *= isGather || position.isFunctionOfDim(dim) ? extent : 1;
+      reached += points;
+    }
+    auto type = cast<MemRefType>(buffer.getType());
+    bytes += std::min(reached, type.getNumElements()) *
+             getElementBytes(type.getElementType());
+  }
+  return bytes;
 }
 
 Dims KernelOp::getExtents() {

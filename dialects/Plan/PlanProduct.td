@@ -12,7 +12,7 @@ defvar Plan_Scheme = (ins DenseI64ArrayAttr:$input_extents,
   DenseI64ArrayAttr:$window, DenseI64ArrayAttr:$strides,
   DenseI64ArrayAttr:$dilations, DenseI64ArrayAttr:$pad_low,
   DenseI64ArrayAttr:$tile, DenseI64ArrayAttr:$registers, I64Attr:$chunk,
-  UnitAttr:$transposed, UnitAttr:$packed, UnitAttr:$winograd);
+  UnitAttr:$transposed, UnitAttr:$packed, UnitAttr:$winograd, UnitAttr:$matmul);
 
 def Plan_ProductOp : Plan_Op<"product", [Pure, Graph_Fusible]> {
   let summary = "A matmul or a convolution that fusion puts in a kernel";
@@ -21,7 +21,7 @@ def Plan_ProductOp : Plan_Op<"product", [Pure, Graph_Fusible]> {
     dimensions number the pixels, in row-major order.
 
     A product is a convolution from `input_extents` to a kernel's five extents:
-    batch, depth, height, width and channels. A matmul's rows are its width.
+    batch, depth, height, width and channels. A `matmul`'s rows are its width.
     `tile` gives the height, width and channels that one task computes,
     `registers` the pixels and channels that are summed at once, and `chunk` the
     input channels that are.

@@ -28,8 +28,8 @@ struct CompileOptions {
   /// New sizes for the mesh's axes, as in "h=4,w=2".
   std::string mesh;
   /// "cpu" for this machine, or "cpu:NAME" for another processor of its
-  /// architecture, such as "cpu:x86-64-v3". "cuda:sm_90" for such a GPU, or
-  /// "cuda" for any since sm_80.
+  /// architecture, such as "cpu:x86-64-v3". "cuda:sm_90" for such a GPU, and
+  /// for later ones. "cuda" for this machine's, or for sm_80 if it has none.
   std::string target = "cpu";
   /// Refuses reshards that the program does not ask for, and norms over a
   /// split.
@@ -43,6 +43,9 @@ struct CompileOptions {
   /// The most that any rank's `peak_bytes` may be.
   std::optional<int64_t> memoryLimit;
   std::vector<Link> links;
+  /// "tf32" lets a GPU round the operands of f32 matmuls and convolutions, for
+  /// its tensor cores.
+  std::string precision = "f32";
 };
 
 struct CompileResult {

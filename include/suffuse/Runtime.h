@@ -135,6 +135,10 @@ struct CallOptions {
   /// Whether to fail at the first kernel that makes a NaN or an infinity. That
   /// is slow.
   bool checksFinite = false;
+  /// If false, a call whose outputs are all on GPUs, and which neither traces
+  /// nor checks for NaNs, returns once its work is queued. The streams of its
+  /// tensors then wait for that work, and it measures no time.
+  bool waits = true;
 };
 
 /// In a job, only rank 0 learns the figures of the other ranks.
@@ -147,6 +151,16 @@ struct CallCounters {
   std::vector<double> deviceSeconds;
   /// A timeline for Perfetto, as JSON, with a track for each rank.
   std::string trace;
+};
+
+/// What was settled when a program was loaded on a GPU.
+struct Choice {
+  /// "kernels", or a library call with its shapes.
+  std::string subject;
+  /// Such as "the cubin" or "cuDNN's engine 2".
+  std::string answer;
+  /// If it is a slower way than the bundle intends, the reason.
+  std::string problem;
 };
 
 class SessionState;
@@ -188,11 +202,15 @@ public:
 
   /// Takes one tensor for each input and each output, in order. An output
   /// may not overlap any other tensor, and is unspecified after a failure.
-  /// The GPUs have finished when this returns, so any stream may use the
-  /// outputs.
+  /// By default the GPUs have finished when this returns, so any stream may use
+  /// the outputs.
   CallCounters run(const std::vector<InputTensor> &inputs,
                    const std::vector<OutputTensor> &outputs,
                    const CallOptions &options = {});
+
+  /// Those of this process's first rank. Loading warns of their problems, on
+  /// standard error.
+  const std::vector<Choice> &getChoices() const;
 
   /// What a call with this many steps costs, as JSON.
   std::string getReport(std::optional<int64_t> steps = {}) const;

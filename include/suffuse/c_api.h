@@ -60,6 +60,7 @@ typedef struct {
   int64_t memoryLimit;
   const SuffuseLink *links;
   size_t linkCount;
+  const char *precision;
 } SuffuseCompileOptions;
 
 /* `options` may be NULL. */

@@ -17,6 +17,8 @@ static CompileOptions convert(const SuffuseCompileOptions &given) {
     options.mesh = given.mesh;
   if (given.target)
     options.target = given.target;
+  if (given.precision)
+    options.precision = given.precision;
   if (given.memoryLimit != 0)
     options.memoryLimit = given.memoryLimit;
   for (const SuffuseLink &link : getSpan(given.links, given.linkCount, "links"))

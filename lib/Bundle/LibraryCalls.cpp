@@ -5,6 +5,7 @@
 #include "lib/Bundle/Require.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 namespace suffuse {
@@ -12,10 +13,10 @@ namespace suffuse {
 using Buffers = std::vector<std::unique_ptr<fb::BufferT>>;
 
 static void requireCounts(const fb::LibraryCallT &call, size_t fewestInputs,
-                          size_t mostInputs, size_t outputs) {
+                          size_t mostInputs, size_t mostOutputs) {
   require(call.inputs.size() >= fewestInputs &&
-              call.inputs.size() <= mostInputs &&
-              call.outputs.size() == outputs,
+              call.inputs.size() <= mostInputs && !call.outputs.empty() &&
+              call.outputs.size() <= mostOutputs,
           "a library call has too few or too many buffers");
 }
 
@@ -35,6 +36,12 @@ static std::vector<int64_t> getParameter(const fb::LibraryCallT &call,
   fail("a library call lacks its {}", name);
 }
 
+static bool hasParameter(const fb::LibraryCallT &call, std::string_view name) {
+  return std::ranges::any_of(call.parameters, [&](const auto &parameter) {
+    return parameter->name == name;
+  });
+}
+
 static void checkType(const fb::BufferT &buffer, fb::DType type,
                       bool isForCuda) {
   bool isNarrow = type == fb::DType::BF16 || type == fb::DType::F16;
@@ -51,43 +58,74 @@ static int64_t countFlopsOfSums(const fb::BufferT &result, int64_t terms) {
 }
 
 Matmul::Matmul(const fb::LibraryCallT &call)
-    : lhs(find(call.inputs, 0)), rhs(find(call.inputs, 1)),
-      bias(find(call.inputs, 2)), result(find(call.outputs, 0)),
-      isRhsPrepared(isPrepared(call, 1)) {
-  requireCounts(call, 2, 3, 1);
+    : lhs(find(call.inputs, 0)), isRhsPrepared(isPrepared(call, 1)),
+      appliesGelu(hasParameter(call, "gelu")),
+      allowsTf32(hasParameter(call, "tf32")) {
+  size_t count = call.outputs.size();
+  bool hasBiases = call.inputs.size() > 1 + count;
+  size_t inputs = 1 + (hasBiases ? 2 : 1) * count;
+  requireCounts(call, inputs, inputs, count);
+  for (size_t i = 0; i < count; ++i) {
+    rhs.push_back(find(call.inputs, 1 + i));
+    results.push_back(find(call.outputs, i));
+    if (hasBiases)
+      biases.push_back(find(call.inputs, 1 + count + i));
+  }
+}
+
+/// Whether each line along `minor` is contiguous, and apart from the next.
+static bool hasLinesAlong(const fb::BufferT &matrices, int64_t minor,
+                          bool mayHaveGaps) {
+  int64_t major = 3 - minor;
+  if (!mayHaveGaps)
+    return isDense(matrices, {0, major, minor});
+  return (matrices.shape[minor] == 1 || matrices.strides[minor] == 1) &&
+         (matrices.shape[major] == 1 ||
+          matrices.strides[major] >= matrices.shape[minor]);
 }
 
 void Matmul::check(bool isForCuda) const {
-  checkType(*rhs, lhs->dtype, isForCuda);
-  if (result->dtype != fb::DType::F32)
-    checkType(*lhs, result->dtype, isForCuda);
-  for (const fb::BufferT *buffer : {lhs, rhs, result}) {
-    require(buffer->shape.size() == 3,
-            "a matmul needs buffers of three dimensions");
-    require(isDense(*buffer, {0, 1, 2}) ||
-                (buffer != result && isDense(*buffer, {0, 2, 1})),
-            "a matmul's buffer has an unsupported order in memory");
+  require(isForCuda || (rhs.size() == 1 && !appliesGelu),
+          "several products in one call, and GELU, need CUDA");
+  for (size_t i = 0; i < rhs.size(); ++i) {
+    const fb::BufferT *right = rhs[i], *result = results[i];
+    checkType(*right, lhs->dtype, isForCuda);
+    if (result->dtype != fb::DType::F32)
+      checkType(*lhs, result->dtype, isForCuda);
+    for (const fb::BufferT *buffer : {lhs, right, result}) {
+      require(buffer->shape.size() == 3,
+              "a matmul needs buffers of three dimensions");
+      require(hasLinesAlong(*buffer, 2, isForCuda) ||
+                  (buffer != result && hasLinesAlong(*buffer, 1, isForCuda)),
+              "a matmul's buffer has an unsupported order in memory");
+    }
+    require((lhs->shape[0] == right->shape[0] ||
+             (isForCuda && right->shape[0] == 1)) &&
+                lhs->shape[2] == right->shape[1] &&
+                result->shape ==
+                    std::vector{lhs->shape[0], lhs->shape[1], right->shape[2]},
+            "a matmul's shapes do not agree");
+    if (!biases.empty())
+      require(isForCuda && biases[i]->dtype == result->dtype &&
+                  biases[i]->shape == std::vector{right->shape[2]} &&
+                  isDense(*biases[i], {0}),
+              "a matmul's bias needs CUDA, and an element of its type for "
+              "each column");
   }
-  require(lhs->shape[0] == rhs->shape[0] && lhs->shape[2] == rhs->shape[1] &&
-              result->shape ==
-                  std::vector{lhs->shape[0], lhs->shape[1], rhs->shape[2]},
-          "a matmul's shapes do not agree");
-  if (bias)
-    require(isForCuda && bias->dtype == result->dtype &&
-                bias->shape == std::vector{rhs->shape[2]} &&
-                isDense(*bias, {0}),
-            "a matmul's bias needs CUDA, and an element of its type for each "
-            "column");
 }
 
 int64_t Matmul::countFlops() const {
-  return countFlopsOfSums(*result, lhs->shape.back());
+  int64_t flops = 0;
+  for (const fb::BufferT *result : results)
+    addProduct(flops, countFlopsOfSums(*result, lhs->shape.back()), 1);
+  return flops;
 }
 
 Conv::Conv(const fb::LibraryCallT &call)
     : input(find(call.inputs, 0)), filter(find(call.inputs, 1)),
       bias(find(call.inputs, 2)), result(find(call.outputs, 0)),
       isFilterPrepared(isPrepared(call, 1)),
+      allowsTf32(hasParameter(call, "tf32")),
       strides(getParameter(call, "strides")),
       dilations(getParameter(call, "dilations")),
       padLow(getParameter(call, "pad_low")),
@@ -124,8 +162,8 @@ void Conv::check(bool isForCuda) const {
               result->shape[0] == input->shape[0] &&
               result->shape[1] == filter->shape[0],
           "a convolution's batch or channels do not agree");
-  require(!isForCuda || padLow == padHigh,
-          "a convolution on CUDA needs equal padding on both sides");
+  require(!isForCuda || std::ranges::min(padHigh) >= 0,
+          "a convolution on CUDA takes no negative padding");
   for (size_t i = 0; i < spatialCount; ++i) {
     int64_t stride = strides[i];
     require(stride > 0 && isSize(stride) && dilations[i] > 0 &&
@@ -144,13 +182,80 @@ int64_t Conv::countFlops() const {
                           countElements(std::span(filter->shape).subspan(1)));
 }
 
+Attention::Attention(const fb::LibraryCallT &call)
+    : query(find(call.inputs, 0)), key(find(call.inputs, 1)),
+      value(find(call.inputs, 2)), mask(find(call.inputs, 3)),
+      result(find(call.outputs, 0)), logSumExp(find(call.outputs, 1)),
+      isCausal(hasParameter(call, "causal")) {
+  requireCounts(call, 3, 4, 2);
+  std::vector<int64_t> bits = getParameter(call, "scale");
+  require(bits.size() == 1 && call.fallback.has_value(),
+          "attention needs one scale, and a fallback");
+  scale = std::bit_cast<float>(static_cast<uint32_t>(bits.front()));
+}
+
+void Attention::check(bool isForCuda) const {
+  require(isForCuda && query->dtype != fb::DType::F32,
+          "the library's attention needs CUDA, and bf16 or f16");
+  for (const fb::BufferT *buffer : {query, key, value, mask, result}) {
+    if (!buffer)
+      continue;
+    checkType(*buffer, query->dtype, isForCuda);
+    require(buffer->shape.size() == 4 && buffer->strides[3] == 1,
+            "attention needs buffers of four dimensions, the last contiguous");
+  }
+  std::vector<int64_t> rows(query->shape.begin(), query->shape.end() - 1);
+  auto extend = [&](int64_t columns) {
+    return std::vector{rows[0], rows[1], rows[2], columns};
+  };
+  int64_t keyHeads = key->shape[1], keys = key->shape[2];
+  require(key->shape == std::vector{rows[0], keyHeads, keys, query->shape[3]} &&
+              value->shape ==
+                  std::vector{rows[0], keyHeads, keys, result->shape[3]} &&
+              result->shape == extend(result->shape[3]) &&
+              rows[1] % keyHeads == 0,
+          "attention's shapes do not agree");
+  auto fits = [](int64_t own, int64_t full) { return own == 1 || own == full; };
+  require(!mask || std::ranges::equal(mask->shape, extend(keys), fits),
+          "attention's mask does not fit its scores");
+  require(!logSumExp ||
+              (logSumExp->dtype == fb::DType::F32 && logSumExp->shape == rows &&
+               isDense(*logSumExp, {0, 1, 2})),
+          "attention's log-sum-exp needs an f32 for each query");
+}
+
+int64_t Attention::countFlops() const {
+  int64_t flops = countFlopsOfSums(*query, key->shape[2]);
+  addProduct(flops, countFlopsOfSums(*result, key->shape[2]), 1);
+  return flops;
+}
+
+std::string_view getName(fb::CallKind kind) {
+  return visitCallKind(kind,
+                       [](auto view) { return decltype(view)::type::keyword; });
+}
+
 std::optional<fb::CallKind> findCallKind(std::string_view keyword) {
   for (fb::CallKind kind : fb::EnumValuesCallKind())
-    if (keyword == visitCallKind(kind, [](auto view) {
-          return decltype(view)::type::keyword;
-        }))
+    if (keyword == getName(kind))
       return kind;
   return std::nullopt;
+}
+
+/// cuDNN's best engines for f32 copy the input and the result. 32 MiB is what
+/// NVIDIA recommends for cuBLASLt on Hopper.
+int64_t getWorkspaceLimit(fb::CallKind kind, int64_t operandBytes) {
+  int64_t most = kind == fb::CallKind::Conv ? 256 << 20 : 32 << 20;
+  return std::clamp<int64_t>(2 * operandBytes, 64 << 10, most);
+}
+
+int64_t getWorkspaceLimit(const fb::LibraryCallT &call) {
+  int64_t bytes = 0;
+  for (const Buffers *buffers : {&call.inputs, &call.outputs})
+    for (const auto &buffer : *buffers)
+      addProduct(bytes, countElements(buffer->shape),
+                 getElementSize(buffer->dtype));
+  return getWorkspaceLimit(call.kind, bytes);
 }
 
 void checkLibraryCall(const fb::LibraryCallT &call, bool isForCuda) {

@@ -21,9 +21,10 @@ struct Matmul {
   void check(bool isForCuda) const;
   int64_t countFlops() const;
 
-  /// `bias` may be null.
-  const fb::BufferT *lhs, *rhs, *bias, *result;
-  bool isRhsPrepared;
+  const fb::BufferT *lhs;
+  /// One of each for every product with `lhs`, or no biases.
+  std::vector<const fb::BufferT *> rhs, biases, results;
+  bool isRhsPrepared, appliesGelu, allowsTf32;
 };
 
 struct Conv {
@@ -34,8 +35,21 @@ struct Conv {
   int64_t countFlops() const;
 
   const fb::BufferT *input, *filter, *bias, *result;
-  bool isFilterPrepared;
+  bool isFilterPrepared, allowsTf32;
   std::vector<int64_t> strides, dilations, padLow, padHigh;
+};
+
+struct Attention {
+  static constexpr std::string_view keyword = "attention", noun = "attention";
+
+  explicit Attention(const fb::LibraryCallT &call);
+  void check(bool isForCuda) const;
+  int64_t countFlops() const;
+
+  /// `mask` and `logSumExp` may be null.
+  const fb::BufferT *query, *key, *value, *mask, *result, *logSumExp;
+  float scale;
+  bool isCausal;
 };
 
 /// Calls `visitor` with the `std::type_identity` of the view for `kind`.
@@ -45,6 +59,8 @@ decltype(auto) visitCallKind(fb::CallKind kind, auto &&visitor) {
     return visitor(std::type_identity<Matmul>());
   case fb::CallKind::Conv:
     return visitor(std::type_identity<Conv>());
+  case fb::CallKind::Attention:
+    return visitor(std::type_identity<Attention>());
   }
   fail("a library call is of an unknown kind");
 }
@@ -56,9 +72,15 @@ decltype(auto) visitCall(const fb::LibraryCallT &call, auto &&visitor) {
   });
 }
 
+std::string_view getName(fb::CallKind kind);
 std::optional<fb::CallKind> findCallKind(std::string_view keyword);
 /// Assumes that the buffers are valid by themselves.
 void checkLibraryCall(const fb::LibraryCallT &call, bool isForCuda);
+
+/// The most scratch memory that a GPU's library gets for a call whose buffers
+/// hold `operandBytes`.
+int64_t getWorkspaceLimit(fb::CallKind kind, int64_t operandBytes);
+int64_t getWorkspaceLimit(const fb::LibraryCallT &call);
 
 void addParameter(fb::LibraryCallT &call, std::string name,
                   std::vector<int64_t> values);

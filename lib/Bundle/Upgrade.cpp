@@ -5,6 +5,8 @@
 #include "lib/Bundle/Format1_generated.h"
 #include "lib/Bundle/LibraryCalls.h"
 
+#include <utility>
+
 namespace suffuse {
 
 using OldList = std::vector<std::unique_ptr<format1::InstructionT>>;
@@ -26,20 +28,39 @@ static fb::LibraryCallT upgrade(format1::ConvT &old) {
   return call;
 }
 
+/// Format 1 did not count a kernel's bytes, so its whole buffers stand for
+/// them. The bundle has not been validated yet.
+static void countBytes(fb::BundleT &bundle, const fb::LaunchT &launch) {
+  if (launch.kernel < 0 || launch.kernel >= std::ssize(bundle.kernels))
+    return;
+  int64_t &total = bundle.kernels[launch.kernel]->bytes = 0;
+  for (const auto &buffer : launch.buffers) {
+    if (buffer->dtype > fb::DType::MAX)
+      continue;
+    int64_t bytes = getElementSize(buffer->dtype);
+    for (int64_t extent : buffer->shape)
+      addProduct(bytes, std::exchange(bytes, 0), extent);
+    addProduct(total, bytes, 1);
+  }
+}
+
 /// Both lists were read from the same bytes.
-static void upgrade(InstructionList &list, const OldList &oldList) {
+static void upgrade(fb::BundleT &bundle, InstructionList &list,
+                    const OldList &oldList) {
   for (size_t i = 0; i < list.size(); ++i) {
     fb::ActionUnion &action = list[i]->action;
     format1::ActionUnion &old = oldList[i]->action;
-    if (format1::MatmulT *matmul = old.AsMatmul()) {
+    if (const fb::LaunchT *launch = action.AsLaunch()) {
+      countBytes(bundle, *launch);
+    } else if (format1::MatmulT *matmul = old.AsMatmul()) {
       action.Set(upgrade(*matmul));
     } else if (format1::ConvT *conv = old.AsConv()) {
       action.Set(upgrade(*conv));
     } else if (format1::LoopT *loop = old.AsLoop()) {
-      upgrade(action.AsLoop()->body, loop->body);
+      upgrade(bundle, action.AsLoop()->body, loop->body);
     } else if (format1::IfT *branch = old.AsIf()) {
-      upgrade(action.AsIf()->then_body, branch->then_body);
-      upgrade(action.AsIf()->else_body, branch->else_body);
+      upgrade(bundle, action.AsIf()->then_body, branch->then_body);
+      upgrade(bundle, action.AsIf()->else_body, branch->else_body);
     }
   }
 }
@@ -58,8 +79,8 @@ void upgradeFormat1(fb::BundleT &bundle, std::span<const uint8_t> payload,
     bundle.exchanges[i]->kind = *kind;
   }
   for (size_t i = 0; i < bundle.programs.size(); ++i) {
-    upgrade(bundle.programs[i]->prepare, old->programs[i]->prepare);
-    upgrade(bundle.programs[i]->call, old->programs[i]->call);
+    upgrade(bundle, bundle.programs[i]->prepare, old->programs[i]->prepare);
+    upgrade(bundle, bundle.programs[i]->call, old->programs[i]->call);
   }
 }
 

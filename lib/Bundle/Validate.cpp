@@ -214,6 +214,8 @@ private:
       checkRead(input);
     for (const Operand &output : call.outputs)
       checkWritten(output);
+    if (call.fallback)
+      lookUp(bundle.kernels, *call.fallback, "kernel");
     checkLibraryCall(call, isForCuda(bundle));
   }
 
@@ -403,8 +405,9 @@ static void checkCudaFields(const fb::BundleT &bundle) {
           "there are kernels, but no PTX");
   for (const auto &kernel : bundle.kernels)
     require(kernel->tasks <= maxBlocks && kernel->threads >= 1 &&
-                kernel->threads <= maxThreadsPerBlock,
-            "a kernel's blocks or threads are out of range");
+                kernel->threads <= maxThreadsPerBlock &&
+                kernel->shared_bytes >= 0 && kernel->shared_bytes <= INT32_MAX,
+            "a kernel's blocks, threads or shared memory are out of range");
   for (const auto &exchange : bundle.exchanges)
     require(exchange->wire_order.size() == exchange->to->shape.size(),
             "an exchange's wire order leaves out a dimension");
@@ -454,8 +457,13 @@ void validateBundle(const fb::BundleT &bundle) try {
   require(std::ssize(bundle.ranks) == mesh.getRankCount(),
           "the number of ranks differs from the mesh's");
   checkPorts(bundle, mesh);
-  for (const auto &kernel : bundle.kernels)
+  for (const auto &kernel : bundle.kernels) {
     require(isSize(kernel->tasks), "a kernel's task count is out of range");
+    require(kernel->dtype <= fb::DType::MAX &&
+                kernel->product.value_or(fb::CallKind::MAX) <=
+                    fb::CallKind::MAX,
+            "a kernel's product is of an unknown kind or type");
+  }
   for (const auto &table : bundle.tables)
     require(table->columns >= 0 && table->columns <= maxTableColumns &&
                 table->steps >= 1 && table->steps <= maxSteps,

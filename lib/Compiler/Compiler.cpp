@@ -22,6 +22,7 @@ public:
       : source(text, options.sourceName), module(source.getModule()),
         nowhere(UnknownLoc::get(module.getContext())) {
     setTarget(options.target);
+    setPrecision(options.precision);
     if (!options.mesh.empty())
       for (StringRef entry : llvm::split(options.mesh, ','))
         pipeline.meshSizes.push_back(entry.str());
@@ -76,11 +77,24 @@ private:
     source.check(passes.run(module));
   }
 
-  void setTarget(StringRef name) {
+  void setPrecision(StringRef name) {
+    if (name != "f32" && name != "tf32")
+      refuse("unknown precision '" + name + "': expected f32 or tf32");
+    auto given = graph::NumericsAttr::of(module);
+    if (name == "tf32")
+      module->setAttr(graph::numericsAttrName,
+                      graph::NumericsAttr::get(module.getContext(),
+                                               given.getWinograd(),
+                                               given.getSkipRounding(), true));
+  }
+
+  void setTarget(std::string name) {
+    if (name == "cuda")
+      name += ":" + Gpu::findInstalledArchitecture().str();
     MLIRContext *context = module.getContext();
     context->loadDialect<graph::GraphDialect>();
     auto target = graph::TargetAttr::getChecked(
-        [&] { return emitError(nowhere); }, context, name, 128U);
+        [&] { return emitError(nowhere); }, context, StringRef(name), 128U);
     source.check(success(target != nullptr));
     Backend backend = source.take(Backend::get(target, nowhere));
     module->setAttr(graph::targetAttrName,

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "dialects/Dist/Layout.h"
+#include "lib/Bundle/LibraryCalls.h"
 #include "lib/Compiler/Pipeline.h"
 #include "lib/Expand/Expand.h"
 #include "lib/Sharding/WeightCount.h"
@@ -21,6 +22,21 @@ struct Footprint {
   int64_t getTotal() const { return arena + weights; }
 };
 } // namespace
+
+static int64_t getWorkspaceBytes(func::FuncOp function) {
+  int64_t most = 0;
+  if (!graph::TargetAttr::of(function).isCuda())
+    return most;
+  function.walk([&](plan::CallOp call) {
+    int64_t bytes = 0;
+    for (Type type : call->getOperandTypes())
+      bytes += cast<MemRefType>(type).getNumElements() *
+               getElementBytes(cast<MemRefType>(type).getElementType());
+    most =
+        std::max(most, getWorkspaceLimit(*findCallKind(call.getKind()), bytes));
+  });
+  return most;
+}
 
 /// That of the fullest rank of a planned module.
 static Footprint getFootprint(ModuleOp module) {
@@ -38,6 +54,7 @@ static Footprint getFootprint(ModuleOp module) {
             .asArrayRef(),
         function->getAttrOfType<IntegerAttr>(plan::arenaBytesAttrName)
             .getInt());
+    arena += getWorkspaceBytes(function);
     auto ranks =
         function->getAttrOfType<DenseI64ArrayAttr>(dist::ranksAttrName);
     for (int64_t rank : ranks.asArrayRef()) {

@@ -44,6 +44,10 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createExpandPass());
     break;
   case Phase::Simplify:
+    // It may move a shard's edge by a row, which a strict program has not asked
+    // for.
+    if (!options.infer.strict)
+      passes.addPass(createFoldUpsamplingPass());
     addSimplify(passes);
     break;
   case Phase::Infer:
@@ -62,6 +66,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createSplitInteriorsPass());
     passes.addPass(createDecomposePass());
     passes.addPass(createFitLibrariesPass());
+    passes.addPass(createFitAttentionPass());
     addSimplify(passes);
     break;
   // From here on a fold would lose an op's memory order.
@@ -70,12 +75,16 @@ static void addPhase(OpPassManager &passes, Phase phase,
     break;
   case Phase::Fuse:
     passes.addPass(createFuseBiasesPass());
+    passes.addPass(createFuseActivationsPass());
+    passes.addPass(createSinkConcatsPass());
     passes.addPass(createTileProductsPass());
     passes.addPass(createSplitReductionsPass());
     passes.addPass(createOutlinePreparePass());
+    passes.addPass(createJoinInPlacePass());
     passes.addPass(createFusePass({.byLocation = options.unfused}));
     break;
   case Phase::Plan:
+    passes.addPass(createGroupProductsPass());
     passes.addPass(createStartEarlyPass());
     passes.addPass(createAssignBuffersPass());
     passes.addPass(createCSEPass());

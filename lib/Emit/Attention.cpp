@@ -36,7 +36,7 @@ AttentionEmitter::Head AttentionEmitter::getHead(Expr index) {
                   strides[3],
                   type.getElementType()};
   };
-  size_t last = op.getBufferTypes().size() - 1;
+  size_t last = op.getBufferTypes().size() - op.countWritten();
   Head result{getMatrix(0, op.getQuery()), getMatrix(1, op.getKey()),
               getMatrix(2, op.getValue()), getMatrix(last, op.getOutput())};
   if (op.getMask())
@@ -64,6 +64,8 @@ Expr AttentionEmitter::toStored(const Matrix &matrix, Expr real) {
 }
 
 Expr AttentionEmitter::getLastKey(const Head &head, Expr query) {
+  if (op.getCausal())
+    return query.apply<arith::MinSIOp>(head.key.rows - 1);
   if (!op.getUpto())
     return query.materialize(head.key.rows - 1);
   Value upto = body.getArgument(op.getMask() ? 4 : 3);

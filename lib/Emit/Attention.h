@@ -15,11 +15,8 @@
 
 namespace suffuse {
 
-/// Each fills the entry block of the kernel's function, and sets its tasks.
-/// `alignments` has the bytes that each of its buffers is aligned to.
+/// Fills the entry block of the kernel's function, and sets its tasks.
 void emitCpuAttention(plan::AttentionOp op, Block &body, unsigned vectorBits);
-void emitCudaAttention(plan::AttentionOp op, Block &body,
-                       ArrayRef<int64_t> alignments);
 
 /// A vector has a query in each lane.
 class AttentionEmitter : protected ExprEmitter {

@@ -118,6 +118,16 @@ private:
     kernel.threads = op.getThreads().value_or(0);
     kernel.flops = op.countFlops();
     kernel.results = op.countWritten();
+    kernel.bytes = op.countBytes();
+    if (auto attention = dyn_cast<plan::AttentionOp>(*op)) {
+      kernel.product = fb::CallKind::Attention;
+      kernel.dtype = getDType(attention.getQuery());
+      kernel.shared_bytes = attention.getSharedBytes();
+    }
+    op.walk([&](plan::MultiplyOp multiply) {
+      kernel.product =
+          multiply.getMatmul() ? fb::CallKind::Matmul : fb::CallKind::Conv;
+    });
   }
 
   void declare(plan::TableOp op) {
@@ -239,6 +249,8 @@ private:
     call.inputs = writeAll(op.getInputs());
     call.outputs = writeAll(op.getOutputs());
     call.prepared = op.getPrepared();
+    if (op.getFallback())
+      call.fallback = indexOf(op.getFallbackAttr());
     if (DictionaryAttr parameters = op.getParametersAttr())
       for (NamedAttribute each : parameters)
         addParameter(call, each.getName().str(),

@@ -270,6 +270,27 @@ Dims LaneEmitter::getLaneOffsets(AffineExpr position) const {
   return offsets;
 }
 
+/// A GPU would split a masked load into its elements. So this finds where the
+/// `span` elements that begin `lowest` after the first lane's lie in one
+/// aligned run of the buffer, if they always do.
+std::optional<int64_t> LaneEmitter::findAlignedRun(plan::LoadOp op,
+                                                   int64_t lowest,
+                                                   int64_t span) const {
+  auto run = static_cast<int64_t>(llvm::PowerOf2Ceil(span));
+  if (alignments.empty() || extents[laneDim] % lanes != 0 ||
+      op.getBuffer().getType().getNumElements() % run != 0)
+    return std::nullopt;
+  AffineExpr index = getAffineDimExpr(laneDim, op.getContext());
+  Dims vectors = extents;
+  vectors[laneDim] /= lanes;
+  AffineExpr start = plan::getPosition(op).replace(index, index * lanes);
+  auto skipped = dyn_cast<AffineConstantExpr>(
+      plan::simplifyPosition((start + lowest) % run, vectors));
+  if (!skipped || skipped.getValue() + span > run)
+    return std::nullopt;
+  return skipped.getValue();
+}
+
 /// Elements that lie close together, as a rotation's pairs do, are loaded as
 /// they lie and then shuffled. Returns null for any others.
 Value LaneEmitter::emitShuffledRead(plan::LoadOp op, VectorType type,
@@ -289,17 +310,29 @@ Value LaneEmitter::emitShuffledRead(plan::LoadOp op, VectorType type,
     return {};
 
   SmallVector<bool> needed(llvm::PowerOf2Ceil(span));
+  std::optional<int64_t> skipped =
+      isInside ? findAlignedRun(op, lowest, span) : std::nullopt;
+  lowest -= skipped.value_or(0);
   for (int64_t &offset : offsets) {
     offset -= lowest;
     needed[offset] = true;
   }
   VectorType wide = VectorType::get(std::ssize(needed), type.getElementType());
-  Value start = emitFirstIndex(op);
+  Value buffer = values.lookup(op.getBuffer()), start = emitFirstIndex(op);
   start = arith::AddIOp::create(b, start,
                                 arith::ConstantIndexOp::create(b, lowest));
-  Value mask = arith::ConstantOp::create(b, b.getBoolVectorAttr(needed));
-  Value loaded = vector::MaskedLoadOp::create(
-      b, wide, values.lookup(op.getBuffer()), start, mask, getZero(b, wide));
+  Value loaded;
+  if (skipped) {
+    int64_t bytes = std::ssize(needed) * getElementBytes(op.getType());
+    loaded = vector::LoadOp::create(
+        b, wide, buffer, start, /*nontemporal=*/false,
+        llvm::Align(
+            std::gcd(bytes, alignments[plan::getBuffer(op).getArgNumber()])));
+  } else {
+    Value mask = arith::ConstantOp::create(b, b.getBoolVectorAttr(needed));
+    loaded = vector::MaskedLoadOp::create(b, wide, buffer, start, mask,
+                                          getZero(b, wide));
+  }
   loaded = vector::ShuffleOp::create(b, loaded, loaded, offsets);
   return laneMask
              ? arith::SelectOp::create(b, laneMask, loaded, getZero(b, type))

@@ -72,6 +72,8 @@ private:
   Value emitLoad(plan::LoadOp op);
   Value emitRead(plan::LoadOp op, Type type, Value laneMask);
   Value emitShuffledRead(plan::LoadOp op, VectorType type, Value laneMask);
+  std::optional<int64_t> findAlignedRun(plan::LoadOp op, int64_t lowest,
+                                        int64_t span) const;
   Dims getLaneOffsets(AffineExpr position) const;
   void emitStore(plan::StoreOp op);
   Value emitRandom(graph::RandomOp op);

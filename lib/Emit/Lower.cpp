@@ -31,7 +31,7 @@ using namespace suffuse;
 /// A memref argument becomes a bare pointer.
 static LogicalResult lower(Operation *module) {
   MLIRContext *context = module->getContext();
-  expandMath(module);
+  expandMath(module, /*roundsToBF16=*/isa<gpu::GPUModuleOp>(module));
   IRRewriter rewriter(context);
   DominanceInfo dominance;
   eliminateCommonSubExpressions(rewriter, dominance, module);

@@ -27,24 +27,34 @@ static constexpr int64_t longRun = 16;
 /// Kernels are built by recursion.
 static constexpr int64_t maxDepth = 128;
 
-/// Whether `op` is one instruction on one buffer, like `1 + scale`, and so
-/// costs no more to repeat than to load.
+/// Whether `op` is one instruction on one buffer, like `1 + scale`, besides
+/// views and casts. It then costs no more to repeat than to load.
 static bool isTrivial(Operation *op) {
-  auto operands = llvm::filter_to_vector(op->getOperands(), [](Value operand) {
-    return !graph::isSplat(operand.getDefiningOp());
-  });
-  return isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::NegFOp,
-             arith::ExtFOp>(op) &&
-         operands.size() == 1 && !isFusible(operands.front().getDefiningOp());
+  int64_t bytes = getElementBytes(elementOf(op->getResult(0)));
+  for (int64_t instructions = 0;;) {
+    auto operands =
+        llvm::filter_to_vector(op->getOperands(), [](Value operand) {
+          return !graph::isSplat(operand.getDefiningOp());
+        });
+    if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::NegFOp>(op))
+      ++instructions;
+    else if (!isa<arith::ExtFOp, arith::TruncFOp, graph::ReshapeOp,
+                  graph::SliceOp>(op))
+      return false;
+    if (instructions > 1 || operands.size() != 1)
+      return false;
+    op = operands.front().getDefiningOp();
+    if (!isFusible(op))
+      return getElementBytes(elementOf(operands.front())) <= bytes;
+  }
 }
 
-/// Whether computing `op` twice is worse than storing it. Widening to f64 would
-/// store twice the bytes of its operand.
+/// Whether computing `op` twice is worse than storing it. Widening would store
+/// twice the bytes of its operand.
 static bool isWork(Operation *op) {
-  if (isa<arith::ExtFOp>(op) && elementOf(op->getResult(0)).isF64())
-    return false;
   return isa<graph::GatherOp, graph::ConcatOp>(op) ||
-         (graph::isElementwise(op) && !isTrivial(op));
+         (graph::isElementwise(op) && !isa<arith::ExtFOp>(op) &&
+          !isTrivial(op));
 }
 
 static bool needsMemory(OpOperand &use) {
@@ -148,7 +158,7 @@ SmallVector<Anchors::Read> Anchors::getReads(Value anchor,
     if (!seen.insert({value, asKey(at, space)}).second)
       continue;
     if (value != anchor && isLeaf(value)) {
-      reads.push_back({value, space.getOffset(value, at)});
+      reads.push_back({value, space.getOffset(value, at), at});
       continue;
     }
     auto gather = value.getDefiningOp<graph::GatherOp>();

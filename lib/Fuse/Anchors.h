@@ -27,6 +27,8 @@ public:
     Value leaf;
     /// Null if it depends on data, or if a product reads many.
     AffineExpr offset;
+    /// The element at that offset.
+    Index index;
   };
 
   /// What `anchor` reads for its element at `index`, or if it is a reduction,

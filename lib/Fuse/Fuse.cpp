@@ -5,11 +5,10 @@
 //  3. Describe each group as a kernel (KernelBuilder.h), unless an equal one
 //     exists, in this function or another.
 //  4. Put dispatches and aliases in place of all fusible ops. Attention and
-//     scatters are kernels by themselves.
+//     scatters are kernels by themselves, which a library may stand in for.
 //
 //===----------------------------------------------------------------------===//
 
-#include "dialects/Graph/Builder.h"
 #include "lib/Fuse/KernelBuilder.h"
 #include "lib/Passes.h"
 
@@ -51,19 +50,29 @@ private:
 };
 } // namespace
 
-static Operation *describeKernel(graph::AttentionOp op) {
+template <typename OpTy>
+static plan::AttentionOp describeAttention(OpTy op, Value state) {
   auto describe = [](Value value) {
-    return value ? TypeAttr::get(plan::getBufferType(
-                       elementOf(value), shapeOf(value), plan::getOrder(value)))
-                 : TypeAttr();
+    return value ? TypeAttr::get(plan::getBufferType(value)) : TypeAttr();
   };
   OpBuilder builder(op.getContext());
   return plan::AttentionOp::create(
       builder, op.getLoc(), builder.getStringAttr(""), describe(op.getQuery()),
       describe(op.getKey()), describe(op.getValue()), describe(op.getMask()),
-      op.getUpto() ? builder.getUnitAttr() : UnitAttr(),
-      describe(op.getState()), describe(op), op.getScaleAttr(),
-      /*tasks=*/nullptr, /*threads=*/nullptr);
+      op.getUpto() ? builder.getUnitAttr() : UnitAttr(), /*causal=*/nullptr,
+      describe(state), describe(op.getResult()), /*log_sum_exp=*/nullptr,
+      op.getScaleAttr(), /*tasks=*/nullptr, /*threads=*/nullptr);
+}
+
+static Operation *describeKernel(graph::AttentionOp op) {
+  return describeAttention(op, op.getState());
+}
+
+static Operation *describeKernel(plan::AttendOp op) {
+  plan::AttentionOp kernel = describeAttention(op, /*state=*/{});
+  kernel.setCausal(op.getCausal());
+  kernel.setLogSumExp(op.getLogSumExp() != nullptr);
+  return kernel;
 }
 
 static Operation *describeKernel(graph::ScatterOp op) {
@@ -86,13 +95,19 @@ static Operation *describeKernel(graph::ScatterOp op) {
 /// For an op that is a kernel by itself.
 template <typename OpTy>
 static void dispatchEach(func::FuncOp function, KernelLibrary &library) {
-  graph::replaceEach<OpTy>(function, [&](graph::GraphBuilder &b, OpTy op) {
-    Value result = b.create<plan::DispatchOp>(
-                        op.getType(), library.add(describeKernel(op), function),
-                        op.getOperands())
-                       .getResult(0);
-    plan::setOrder(result, plan::getOrder(op));
-    return result;
+  function.walk([&](OpTy op) {
+    FlatSymbolRefAttr kernel = library.add(describeKernel(op), function);
+    if (auto attend = dyn_cast<plan::AttendOp>(*op);
+        attend && attend.getLibrary())
+      return attend.setFallbackAttr(kernel);
+    OpBuilder builder(op);
+    auto dispatch = plan::DispatchOp::create(
+        builder, op.getLoc(), op->getResultTypes(), kernel, op->getOperands());
+    for (auto [old, result] :
+         llvm::zip(op->getResults(), dispatch.getResults()))
+      plan::copyPlacement(old, result);
+    op->replaceAllUsesWith(dispatch);
+    op->erase();
   });
 }
 
@@ -115,6 +130,7 @@ static void fuse(func::FuncOp function, KernelLibrary &library,
         });
     auto [kernel, inputs] = buildKernel(group, outputs, anchors);
     OpBuilder builder(group.position);
+    narrowInputs(*kernel, inputs, builder);
     auto dispatch = plan::DispatchOp::create(
         builder, outputs.back().getLoc(), TypeRange(outputs),
         library.add(kernel.release().getOperation(), function), inputs);
@@ -129,12 +145,13 @@ static void fuse(func::FuncOp function, KernelLibrary &library,
   }
 
   for (auto [old, replacement] : replacements) {
-    plan::setOrder(replacement, plan::getOrder(old));
+    plan::copyPlacement(old, replacement);
     old.replaceAllUsesWith(replacement);
   }
   for (Operation *op : llvm::reverse(fused))
     op->erase();
   dispatchEach<graph::AttentionOp>(function, library);
+  dispatchEach<plan::AttendOp>(function, library);
   dispatchEach<graph::ScatterOp>(function, library);
 }
 

@@ -1,8 +1,7 @@
 //===- FuseBiases.cpp - Lets a library's matmul add its bias --------------===//
 //
 // That saves a pass over memory wherever no kernel follows anyway, as between a
-// projection and attention. Activations stay in our kernels, whose error is
-// known and is the CPU's.
+// projection and attention.
 //
 // The library rounds once, after the bias. That is what a wide product, a sum
 // and a cast ask for, so it takes the cast too. A narrow product and a sum ask

@@ -5,7 +5,8 @@
 // domains agree and it reads each of their members at that member's own
 // element, which is then at hand without memory. A row's statistic that is
 // broadcast back over the row passes this test, so a norm and its neighbours
-// become one kernel.
+// become one kernel. Another element of the same row can be computed again, so
+// the rotation behind a norm joins too. The domains may differ by a reshape.
 //
 // On a CPU, a product starts a group too, and what joins it is its epilogue.
 //
@@ -19,6 +20,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Fuse/Groups.h"
+#include "lib/Fuse/Storage.h"
 
 using namespace suffuse;
 
@@ -30,10 +32,20 @@ static Dims getProperDims(ArrayRef<int64_t> shape,
   return dims;
 }
 
-Index Group::getIndex(Value member, ArrayRef<AffineExpr> point) const {
-  if (shapeOf(member).equals(shape))
+Index Group::getIndex(Value member, const IndexSpace &space,
+                      ArrayRef<AffineExpr> point) const {
+  Dims own = plan::getOrder(member);
+  if (shapeOf(member).equals(shape) && plan::isSameOrder(shape, own, order))
     return Index(point);
   Index index(rankOf(member), getAffineConstantExpr(0, member.getContext()));
+  if (hasPoints(member)) {
+    AffineExpr rest = space.linearise(point, plan::getStrides(shape, order));
+    for (int64_t dim : llvm::reverse(own)) {
+      index[dim] = space.simplify(rest % shapeOf(member)[dim]);
+      rest = space.simplify(rest.floorDiv(shapeOf(member)[dim]));
+    }
+    return index;
+  }
   for (auto [to, from] : llvm::zip_equal(getProperDims(shapeOf(member)),
                                          getProperDims(shape, *reduced)))
     index[to] = point[from];
@@ -54,8 +66,33 @@ static bool isRowOf(Value value, const Group &group) {
          ownOrder == keptOrder;
 }
 
-/// A view that leaves a dense stretch of its source as it lies is no copy.
+/// Gives `value` the strides that `position` has, if its readers take those.
+static bool leaveGaps(Value value, AffineExpr position) {
+  Dims strides;
+  for (int64_t dim = 0; dim < rankOf(value); ++dim)
+    strides.push_back(plan::getStride(position, dim).value_or(0));
+  int64_t offset = plan::getRange(position, shapeOf(value)).first;
+  // Elements may neither repeat nor change their order.
+  int64_t least = 1;
+  for (Dims order = plan::getOrder(value); int64_t dim : llvm::reverse(order)) {
+    if (shapeOf(value)[dim] == 1)
+      strides[dim] = least;
+    if (strides[dim] < least)
+      return false;
+    least = strides[dim] * shapeOf(value)[dim];
+  }
+  if (!llvm::all_of(value.getUsers(), [&](Operation *user) {
+        return takesStrides(user, value, strides, offset);
+      }))
+    return false;
+  plan::setStrides(value, strides);
+  return true;
+}
+
+/// A view that leaves its elements as they lie in its source is no copy.
 static std::optional<Alias> findAlias(Value value, const Anchors &anchors) {
+  if (llvm::any_of(value.getUsers(), llvm::IsaPred<plan::JoinOp>))
+    return std::nullopt;
   IndexSpace space(value.getContext(), shapeOf(value));
   Value source = value;
   Index index = space.getPoint();
@@ -67,12 +104,39 @@ static std::optional<Alias> findAlias(Value value, const Anchors &anchors) {
     source = op->getOperand(0);
   } while (!anchors.isLeaf(source));
 
-  auto offset = dyn_cast<AffineConstantExpr>(plan::simplifyPosition(
-      space.getOffset(source, index) - space.getOffset(value, space.getPoint()),
-      space.extents));
-  if (!offset)
+  AffineExpr position = space.getOffset(source, index);
+  if (!isa<AffineConstantExpr>(space.simplify(
+          position - space.getOffset(value, space.getPoint()))) &&
+      !leaveGaps(value, position))
     return std::nullopt;
-  return Alias{value, source, offset.getValue()};
+  return Alias{value, source, plan::getRange(position, space.extents).first};
+}
+
+static int64_t getMinorDim(const Group &group) {
+  auto order = llvm::reverse(group.order);
+  auto minor =
+      llvm::find_if(order, [&](int64_t dim) { return group.shape[dim] > 1; });
+  return minor == order.end() ? -1 : *minor;
+}
+
+/// Whether one domain can stand for the other, with no vector across two of its
+/// lines.
+static bool differByReshape(const Group &a, const Group &b) {
+  constexpr int64_t lanes = 8;
+  if (product(a.shape) != product(b.shape) || getMinorDim(a) < 0 ||
+      (a.reduced && b.reduced) || a.product || b.product)
+    return false;
+  auto [shorter, longer] =
+      std::minmax(a.shape[getMinorDim(a)], b.shape[getMinorDim(b)]);
+  return shorter == longer || (shorter % lanes == 0 && longer % shorter == 0);
+}
+
+static bool storesContiguously(Value member, const Group &group) {
+  IndexSpace space(member.getContext(), group.shape);
+  AffineExpr position =
+      space.getOffset(member, group.getIndex(member, space, space.getPoint()));
+  return !group.hasPoints(member) ||
+         plan::getStride(position, getMinorDim(group)) == 1;
 }
 
 /// The group of `anchor` alone.
@@ -132,6 +196,7 @@ private:
   /// Each sweep computes again what it needs of those before it.
   static constexpr int64_t maxReductions = 8;
   static constexpr size_t maxMembers = 48;
+  static constexpr int64_t maxRecomputed = 8;
 
   void readFromOutside(Value value) {
     if (Group *group = groupOf.lookup(value)) {
@@ -146,7 +211,7 @@ private:
     return anchors.getReads(anchor, space,
                             anchor.getDefiningOp<graph::ReduceOp>()
                                 ? point
-                                : group.getIndex(anchor, point));
+                                : group.getIndex(anchor, space, point));
   }
 
   /// The anchors whose groups `anchor` gains by sharing: those that it reads,
@@ -203,6 +268,45 @@ private:
     }
   }
 
+  bool reads(Value anchor, const Group &group) const {
+    return llvm::any_of(leaves.at(anchor), [&](Value leaf) {
+      return groupOf.lookup(leaf) == &group;
+    });
+  }
+
+  /// Whether `read` is of memory, or of a member's own element.
+  bool isAtHand(const Anchors::Read &read, const Group &earlier,
+                const Group &merged) const {
+    if (groupOf.lookup(read.leaf) != &earlier)
+      return true;
+    IndexSpace space(read.leaf.getContext(), merged.shape);
+    Index own = merged.getIndex(read.leaf, space, space.getPoint());
+    return read.offset == space.getOffset(read.leaf, own);
+  }
+
+  /// For a read of another element of a member: whether that needs the current
+  /// row's statistics, and so lies in that row. Nothing if it cannot be
+  /// computed again.
+  std::optional<bool> findRow(const Anchors::Read &read, const Group &earlier,
+                              const Group &merged, int64_t &budget) const {
+    if (!earlier.reduced || !read.offset || --budget < 0 ||
+        !merged.hasPoints(read.leaf) ||
+        read.leaf.getDefiningOp<graph::ReduceOp>())
+      return std::nullopt;
+    IndexSpace space(read.leaf.getContext(), merged.shape);
+    bool isInRow = false;
+    for (const auto &next : anchors.getReads(read.leaf, space, read.index)) {
+      std::optional<bool> found = isAtHand(next, earlier, merged)
+                                      ? groupOf.lookup(next.leaf) == &earlier &&
+                                            !merged.hasPoints(next.leaf)
+                                      : findRow(next, earlier, merged, budget);
+      if (!found)
+        return std::nullopt;
+      isInRow |= *found;
+    }
+    return isInRow;
+  }
+
   /// Both groups as one, if they can be. Only the last member of `later` may
   /// read from `earlier`, or that would not be open.
   std::optional<Group> merge(const Group &earlier, const Group &later) const {
@@ -219,6 +323,13 @@ private:
         return std::nullopt;
       if (later.reduced)
         merged.reduced = later.reduced;
+    } else if (differByReshape(earlier, later) && reads(anchor, earlier)) {
+      if (later.reduced)
+        std::tie(merged.shape, merged.order, merged.reduced) =
+            std::tie(later.shape, later.order, later.reduced);
+      for (Value member : (later.reduced ? earlier : later).members)
+        if (!storesContiguously(member, merged))
+          return std::nullopt;
     } else if (later.members.size() > 1 || later.reduced ||
                !isRowOf(anchor, earlier)) {
       return std::nullopt;
@@ -231,11 +342,10 @@ private:
     if (merged.product && merged.reduced)
       return std::nullopt;
 
-    IndexSpace space(anchor.getContext(), merged.shape);
-    for (auto [leaf, offset] : getReads(anchor, merged))
-      if (groupOf.lookup(leaf) == &earlier &&
-          offset !=
-              space.getOffset(leaf, merged.getIndex(leaf, space.getPoint())))
+    int64_t budget = maxRecomputed;
+    for (const Anchors::Read &read : getReads(anchor, merged))
+      if (!isAtHand(read, earlier, merged) &&
+          !findRow(read, earlier, merged, budget).value_or(false))
         return std::nullopt;
     merged.members.append(later.members);
     if (merged.members.size() > maxMembers ||

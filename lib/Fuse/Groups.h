@@ -10,8 +10,8 @@
 namespace suffuse {
 
 /// Anchors over one domain. A member has an element for each point of the
-/// domain, or for each row, which is what is left without the reduced
-/// dimensions.
+/// domain, perhaps in another shape, or for each row, which is what is left
+/// without the reduced dimensions.
 struct Group {
   Dims shape, order;
   std::optional<Dims> reduced;
@@ -25,7 +25,11 @@ struct Group {
   bool isOpen = true;
 
   /// The element of `member` at a point of the domain.
-  Index getIndex(Value member, ArrayRef<AffineExpr> point) const;
+  Index getIndex(Value member, const IndexSpace &space,
+                 ArrayRef<AffineExpr> point) const;
+  bool hasPoints(Value member) const {
+    return countOf(member) == suffuse::product(shape);
+  }
 };
 
 /// An anchor that is already in memory, inside `source`.

@@ -57,7 +57,8 @@ private:
         filter, op.getTaps() ? getBuffer(op.getTaps()) : Value(),
         op.getInputExtents(), op.getWindow(), op.getStrides(),
         op.getDilations(), op.getPadLow(), op.getTile(), op.getRegisters(),
-        op.getChunk(), op.getTransposed(), op.getPacked(), op.getWinograd());
+        op.getChunk(), op.getTransposed(), op.getPacked(), op.getWinograd(),
+        op.getMatmul());
     builder.createBlock(&multiply.getInput());
     space.extents.assign(op.getInputExtents());
     b.create<plan::YieldOp>(evaluate(
@@ -91,7 +92,7 @@ private:
   }
 
   static MemRefType getBufferType(Value tensor) {
-    return MemRefType::get(countOf(tensor), elementOf(tensor));
+    return MemRefType::get(plan::getSpan(tensor), elementOf(tensor));
   }
 
   static bool isReduction(Value member) {
@@ -100,7 +101,8 @@ private:
 
   int64_t countSweepsBefore(Value member) {
     int64_t count = 0;
-    Index index = isReduction(member) ? point : group.getIndex(member, point);
+    Index index =
+        isReduction(member) ? point : group.getIndex(member, space, point);
     for (const Anchors::Read &read : anchors.getReads(member, space, index))
       if (auto known = sweepsBefore.find(read.leaf);
           known != sweepsBefore.end())
@@ -118,8 +120,8 @@ private:
         reductions.push_back(member);
       if (!llvm::is_contained(outputs, member))
         continue;
-      bool isSwept = group.reduced && !isReduction(member) &&
-                     shapeOf(member).equals(group.shape);
+      bool isSwept =
+          group.reduced && !isReduction(member) && group.hasPoints(member);
       (isSwept ? ofPoints : ofRows).push_back(member);
     }
     if (!reductions.empty() || !ofPoints.empty())
@@ -167,7 +169,7 @@ private:
   }
 
   void store(Value member) {
-    Index index = group.getIndex(member, point);
+    Index index = group.getIndex(member, space, point);
     Value element = b.cast(evaluate(member, index, {}), elementOf(member));
     b.create<plan::StoreOp>(
         element, buffers[member],

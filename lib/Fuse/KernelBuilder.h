@@ -18,6 +18,12 @@ struct BuiltKernel {
 BuiltKernel buildKernel(const Group &group, ArrayRef<Value> outputs,
                         const Anchors &anchors);
 
+/// Where `kernel` reads only a short stretch of an input, puts an alias of that
+/// in its place. Blocks that each read their part of one tensor then have equal
+/// kernels.
+void narrowInputs(plan::KernelOp kernel, MutableArrayRef<Value> inputs,
+                  OpBuilder &builder);
+
 /// Joins neighbouring dimensions that every position treats as one.
 void collapseDims(plan::KernelOp kernel);
 

@@ -22,6 +22,7 @@ static DenseSet<Operation *> findPacking(func::FuncOp function) {
   DenseSet<Operation *> packing;
   SmallVector<Value> pending;
   function.walk([&](plan::ProductOp op) { pending.push_back(op.getFilter()); });
+  function.walk([&](graph::ConvOp op) { pending.push_back(op.getFilter()); });
   while (!pending.empty())
     if (Operation *op = pending.pop_back_val().getDefiningOp();
         op && packing.insert(op).second)

@@ -172,7 +172,7 @@ private:
         shape.output, shape.input, shape.window, shape.strides, shape.dilations,
         shape.padLow, Dims{tiling->height, tiling->width, tiling->channels},
         Dims{tiling->registerPixels, tiling->registerChannels}, tiling->chunk,
-        isTransposed, shape.isPacked, shape.isWinograd);
+        isTransposed, shape.isPacked, shape.isWinograd, isa<MatmulOp>(op));
     plan::setOrder(result, plan::getOrder(op->getResult(0)));
     return result;
   }

@@ -4,10 +4,11 @@
 // lacks narrow floats on most processors, so for it they are widened, and cuDNN
 // cannot give the wide sums of a narrow convolution.
 //
-// cuDNN pads both ends of a dimension alike, while a shard keeps only the
-// padding at its own edge. Such a convolution gets more padding, and a slice
-// drops the few outputs too many. That costs a row of work, where padding the
-// input would cost a copy of it.
+// A shard keeps only the padding at its own edge, but cuDNN takes uneven
+// padding at speed only on tensor cores. Any other convolution gets more
+// padding, and a slice drops the few outputs too many. That costs a row of
+// work, where padding the input would cost a copy of it. Its fast engines also
+// count in 32 bits.
 //
 //===----------------------------------------------------------------------===//
 
@@ -35,9 +36,69 @@ static Value reduceProducts(GraphBuilder &b, MatmulOp op) {
                   b.mul(lhs, b.broadcast(op.getRhs(), shape, rhsDims)), k);
 }
 
+/// The results of `op` from `begin` to `end` along `dim`.
+static ConvOp convolvePart(GraphBuilder &b, ConvOp op, int64_t dim,
+                           int64_t begin, int64_t end) {
+  Window window = dim == 0 ? Window() : op.getWindow(dim);
+  int64_t first = window.getFirst(begin);
+  int64_t stop = window.getFirst(end - 1) + window.span;
+  Dims start(rankOf(op)), read(shapeOf(op.getInput())), shape(shapeOf(op));
+  start[dim] = std::max<int64_t>(first, 0);
+  read[dim] = std::min(stop, read[dim]) - start[dim];
+  shape[dim] = end - begin;
+
+  SmallVector<Value> operands(op->getOperands());
+  operands[0] = b.slice(op.getInput(), start, read);
+  auto part = b.recreate(op, operands, op.getType().clone(shape))
+                  .getDefiningOp<ConvOp>();
+  ConvGeometry geometry = op.getGeometry();
+  if (dim > 0) {
+    geometry.padLow[dim - 2] = start[dim] - first;
+    geometry.padHigh[dim - 2] = stop - start[dim] - read[dim];
+  }
+  part.setPadLow(geometry.padLow);
+  part.setPadHigh(geometry.padHigh);
+  return part;
+}
+
+/// Cuts along the outermost dimension that can be, so that each part is one run
+/// of memory.
+static Value splitLarge(GraphBuilder &b, ConvOp op, int64_t maxElements) {
+  int64_t largest = std::max(countOf(op), countOf(op.getInput()));
+  ConvGeometry geometry = op.getGeometry();
+  Dims dims = otherDims(rankOf(op), 1);
+  llvm::erase_if(dims, [&](int64_t dim) {
+    // A part that read only padding would have no input.
+    return shapeOf(op)[dim] == 1 ||
+           (dim > 0 &&
+            op.getWindow(dim).span <=
+                std::max(geometry.padLow[dim - 2], geometry.padHigh[dim - 2]));
+  });
+  if (largest <= maxElements || dims.empty())
+    return {};
+  int64_t dim = dims.front(), extent = shapeOf(op)[dim];
+  int64_t count = std::min(extent, countParts(largest, maxElements));
+  SmallVector<Value> parts;
+  for (int64_t i = 0; i < count; ++i) {
+    ConvOp part =
+        convolvePart(b, op, dim, extent * i / count, extent * (i + 1) / count);
+    Value smaller = splitLarge(b, part, maxElements);
+    parts.push_back(smaller ? smaller : part);
+  }
+  return b.concat(parts, dim);
+}
+
+static bool takesUnevenPadding(ConvOp op) {
+  constexpr int64_t channelsOfAccess = 8;
+  return isNarrowFloat(elementOf(op)) && op.getGroups() == 1 &&
+         shapeOf(op.getInput())[1] % channelsOfAccess == 0 &&
+         shapeOf(op)[1] % channelsOfAccess == 0 &&
+         *llvm::min_element(op.getGeometry().padHigh) >= 0;
+}
+
 static Value padSymmetrically(GraphBuilder &b, ConvOp op) {
   auto [strides, dilations, pad, padHigh] = op.getGeometry();
-  if (pad == padHigh)
+  if (pad == padHigh || takesUnevenPadding(op))
     return {};
   Dims shape(shapeOf(op)), start(shape.size(), 0);
   for (auto [i, stride] : llvm::enumerate(strides)) {
@@ -79,6 +140,8 @@ static void widen(Operation *op) {
 
 namespace {
 struct FitLibraries : suffuse::impl::FitLibrariesPassBase<FitLibraries> {
+  using Base::Base;
+
   void runOnOperation() override {
     TargetAttr target = TargetAttr::of(getOperation());
     replaceEach<MatmulOp>(getOperation(), reduceProducts);
@@ -86,8 +149,12 @@ struct FitLibraries : suffuse::impl::FitLibrariesPassBase<FitLibraries> {
       if (mustWiden(op, target))
         widen(op);
     });
-    if (target.needsSymmetricPadding())
-      replaceEach<ConvOp>(getOperation(), padSymmetrically);
+    if (!target.isCuda())
+      return;
+    replaceEach<ConvOp>(getOperation(), [&](GraphBuilder &b, ConvOp op) {
+      return splitLarge(b, op, maxElements);
+    });
+    replaceEach<ConvOp>(getOperation(), padSymmetrically);
   }
 };
 } // namespace

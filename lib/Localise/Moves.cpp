@@ -2,7 +2,8 @@
 //
 // Ranks only exchange elements. The terms of a partial value travel stacked,
 // and each receiver combines them. Several tensors travel as one, with the
-// dimensions that stay whole flattened and joined at the end.
+// dimensions that stay whole flattened. If they are then equal in size they are
+// stacked, so that each stays dense, and otherwise joined at the end.
 //
 //===----------------------------------------------------------------------===//
 
@@ -18,12 +19,11 @@ using graph::GraphBuilder;
 namespace {
 /// One tensor of a move, with its terms stacked if it is partial.
 struct PackedTensor {
-  PackedTensor(Value from, Value to, const dist::MeshInfo &mesh)
-      : shape(shapeOf(from)) {
+  PackedTensor(Value from, ArrayRef<int64_t> moved, const dist::MeshInfo &mesh)
+      : shape(shapeOf(from)), moved(moved) {
     if (const dist::Layout &layout = mesh.resolve(from.getType());
         layout.isPartial())
       shape.insert(shape.begin(), mesh.getSize(layout.partialAxes));
-    moved = dist::Packing(mesh, from.getType(), to.getType()).dims;
     whole = otherDims(std::ssize(shape), moved);
   }
 
@@ -54,11 +54,17 @@ struct PackedTensor {
 } // namespace
 
 static SmallVector<PackedTensor, 2>
-getPackedTensors(Operation *move, const dist::MeshInfo &mesh) {
+getPackedTensors(Operation *move, ArrayRef<Dims> movedDims,
+                 const dist::MeshInfo &mesh) {
   SmallVector<PackedTensor, 2> packed;
-  for (auto [from, to] : llvm::zip(move->getOperands(), move->getResults()))
-    packed.emplace_back(from, to, mesh);
+  for (auto [from, moved] : llvm::zip(move->getOperands(), movedDims))
+    packed.emplace_back(from, moved, mesh);
   return packed;
+}
+
+static bool areStacked(ArrayRef<PackedTensor> tensors) {
+  return llvm::all_equal(llvm::map_range(
+      tensors, [](const PackedTensor &each) { return each.getWidth(); }));
 }
 
 Route suffuse::getMoveRoute(Operation *move, const dist::MeshInfo &mesh) {
@@ -66,23 +72,33 @@ Route suffuse::getMoveRoute(Operation *move, const dist::MeshInfo &mesh) {
   Type target = move->getResult(0).getType();
   auto [from, to] =
       dist::getTransfer(mesh, mesh.resolve(source), mesh.resolve(target));
+  SmallVector<Dims, 0> movedDims;
   if (move->getNumOperands() > 1) {
+    for (auto [given, made] :
+         llvm::zip(move->getOperandTypes(), move->getResultTypes()))
+      movedDims.push_back(dist::Packing(mesh, given, made).dims);
     dist::Packing packing(mesh, source, target);
-    int64_t width = 0;
-    for (const PackedTensor &packed : getPackedTensors(move, mesh))
+    SmallVector<PackedTensor, 2> tensors =
+        getPackedTensors(move, movedDims, mesh);
+    int64_t count = std::ssize(tensors), width = 0;
+    for (const PackedTensor &packed : tensors)
       width += packed.getWidth();
     from = packing.from;
     to = packing.to;
     for (Sharding *sharding : {&from, &to}) {
-      sharding->shape.push_back(width);
-      sharding->dims.push_back(Partition::whole(width));
+      sharding->shape.push_back(areStacked(tensors) ? width / count : width);
+      sharding->dims.push_back(Partition::whole(sharding->shape.back()));
+      if (!areStacked(tensors))
+        continue;
+      sharding->shape.insert(sharding->shape.begin(), count);
+      sharding->dims.insert(sharding->dims.begin(), Partition::whole(count));
     }
   }
   auto reason = move->getAttrOfType<StringAttr>("reason");
   Type element = elementOf(move->getResult(0));
   return {dist::classify(mesh, mesh.resolve(source), mesh.resolve(target)),
           reason ? reason.getValue() : "", mesh.getType({from}, element),
-          mesh.getType({to}, element)};
+          mesh.getType({to}, element), movedDims};
 }
 
 /// Where the one box `inner` lies in the rank's part of `outer`, if it does.
@@ -105,8 +121,13 @@ bool suffuse::dependsOnPosition(const Route &route,
                                 const dist::MeshInfo &mesh) {
   if (route.kind != dist::ExchangeKind::LocalSlice)
     return route.kind == dist::ExchangeKind::HaloExchange;
-  return haveSameAxes(mesh.resolve(route.from).dims,
-                      mesh.resolve(route.to).dims);
+  // An axis of size 1 splits nothing.
+  return llvm::equal(mesh.resolve(route.from).dims, mesh.resolve(route.to).dims,
+                     [](const Partition &from, const Partition &to) {
+                       return from.axes == to.axes ||
+                              (from.shards.size() == 1 &&
+                               to.shards.size() == 1);
+                     });
 }
 
 Value suffuse::buildExchange(GraphBuilder &b, RankView &view,
@@ -136,6 +157,37 @@ Value suffuse::buildExchange(GraphBuilder &b, RankView &view,
       .getResult();
 }
 
+static Value addLeadingDim(GraphBuilder &b, Value part) {
+  Dims shape(shapeOf(part));
+  shape.insert(shape.begin(), 1);
+  return b.reshape(part, shape);
+}
+
+static void exchangeTogether(GraphBuilder &b, RankView &view,
+                             const Route &route, ArrayRef<PackedTensor> tensors,
+                             MutableArrayRef<Value> parts) {
+  bool isStack = areStacked(tensors);
+  Value packed;
+  if (parts[0]) {
+    for (auto [each, part] : llvm::zip(tensors, parts)) {
+      part = each.pack(b, part);
+      part = isStack ? addLeadingDim(b, part) : part;
+    }
+    packed = b.concat(parts, isStack ? 0 : rankOf(parts[0]) - 1);
+  }
+  packed = buildExchange(b, view, route, packed);
+  int64_t offset = 0;
+  for (auto [index, each, part] : llvm::enumerate(tensors, parts)) {
+    if (!packed)
+      part = {};
+    else if (isStack)
+      part = each.unpack(b, b.take(packed, 0, index), 0);
+    else
+      part = each.unpack(b, packed, offset);
+    offset += each.getWidth();
+  }
+}
+
 SmallVector<Value> suffuse::buildMove(GraphBuilder &b, RankView &view,
                                       Operation *move, const Route &route,
                                       ArrayRef<Value> operands) {
@@ -146,28 +198,14 @@ SmallVector<Value> suffuse::buildMove(GraphBuilder &b, RankView &view,
   for (auto [index, part] : llvm::enumerate(parts)) {
     if (!part || !getLayout(index).isPartial())
       continue;
-    Dims stacked(shapeOf(part));
-    stacked.insert(stacked.begin(), 1);
-    part = b.reshape(part, stacked);
+    part = addLeadingDim(b, part);
   }
 
-  if (parts.size() == 1) {
+  if (parts.size() == 1)
     parts[0] = buildExchange(b, view, route, parts[0]);
-  } else {
-    SmallVector<PackedTensor, 2> tensors = getPackedTensors(move, view.mesh);
-    Value packed;
-    if (parts[0]) {
-      for (auto [each, part] : llvm::zip(tensors, parts))
-        part = each.pack(b, part);
-      packed = b.concat(parts, rankOf(parts[0]) - 1);
-    }
-    packed = buildExchange(b, view, route, packed);
-    int64_t offset = 0;
-    for (auto [each, part] : llvm::zip(tensors, parts)) {
-      part = packed ? each.unpack(b, packed, offset) : Value();
-      offset += each.getWidth();
-    }
-  }
+  else
+    exchangeTogether(b, view, route,
+                     getPackedTensors(move, route.movedDims, view.mesh), parts);
 
   for (auto [index, part] : llvm::enumerate(parts)) {
     if (!part || !getLayout(index).isPartial())

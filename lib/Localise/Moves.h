@@ -12,6 +12,8 @@ struct Route {
   dist::ExchangeKind kind;
   StringRef reason;
   RankedTensorType from, to;
+  /// If several tensors travel as one, the dimensions of each that move.
+  SmallVector<Dims, 0> movedDims;
   /// Set once it is declared.
   FlatSymbolRefAttr symbol;
 };

@@ -36,7 +36,7 @@ static Dims getReshapedOrder(ReshapeOp op) {
   Dims strides = plan::getStrides(op.getInput());
   SmallVector<ReshapeGroup> groups = getReshapeGroups(op);
   llvm::stable_sort(groups, [&](const ReshapeGroup &a, const ReshapeGroup &b) {
-    return strides[a.input.back()] > strides[b.input.back()];
+    return strides[a.input.front()] > strides[b.input.front()];
   });
   Dims sorted;
   for (const ReshapeGroup &group : groups)
@@ -106,7 +106,8 @@ static void choose(GatherOp op, OrderChooser &chooser) {
 }
 
 /// Heads and tokens may lie in either order, so splitting heads is no copy.
-static void choose(AttentionOp op, OrderChooser &chooser) {
+static void choose(OneOf<AttentionOp, plan::AttendOp> auto op,
+                   OrderChooser &chooser) {
   for (OpOperand &use : op->getOpOperands())
     if (chooser.getSettledOrder(use.get()).back() != rankOf(use.get()) - 1)
       chooser.require(use, getRowMajor(use.get()));
@@ -114,7 +115,11 @@ static void choose(AttentionOp op, OrderChooser &chooser) {
   Dims order = getOrder(op.getQuery());
   llvm::erase(order, 3);
   order.push_back(3);
-  setOrder(op, order);
+  setOrder(op->getResult(0), order);
+}
+
+static void choose(plan::AliasOp op, OrderChooser &chooser) {
+  setOrder(op, chooser.getSettledOrder(op.getInput()));
 }
 
 /// A rank that only receives takes the order of one that has sent.
@@ -147,6 +152,7 @@ struct ElementwiseOrderModel
 void suffuse::attachMemoryOrders(MLIRContext &context) {
   attachToGraphOps<OrderModel>(context);
   attachTo<OrderModel, arith::ConstantOp, dist::ReadOp, dist::WriteOp,
-           dist::RankValueOp, dist::ExchangeOp>(context);
+           dist::RankValueOp, dist::ExchangeOp, plan::AliasOp, plan::AttendOp>(
+      context);
   attachToElementwiseOps<ElementwiseOrderModel>(context);
 }

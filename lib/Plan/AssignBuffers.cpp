@@ -23,7 +23,7 @@ using namespace suffuse;
 /// Whether the memory plan has done all that there is to do for `op`.
 static bool namesMemory(Operation *op) {
   return isa<arith::ConstantOp, dist::ReadOp, dist::RankValueOp, graph::SeedOp,
-             plan::AliasOp>(op);
+             plan::AliasOp, plan::JoinOp>(op);
 }
 
 namespace {
@@ -98,10 +98,8 @@ private:
 
   /// The memory at `address`, laid out as `like` is.
   Value getBuffer(Address address, Value like) {
-    return create<plan::BufferOp>(
-        plan::getBufferType(elementOf(like), shapeOf(like),
-                            plan::getOrder(like)),
-        address.space, address.source, address.offset);
+    return create<plan::BufferOp>(plan::getBufferType(like), address.space,
+                                  address.source, address.offset);
   }
 
   Value getBuffer(Value value) {

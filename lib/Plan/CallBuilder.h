@@ -9,16 +9,16 @@ namespace suffuse {
 
 class CallBuilder {
 public:
-  /// A tensor as the library sees it. `shape` and `order` may describe its
+  /// A tensor as the library sees it. `shape` and `strides` may describe its
   /// memory otherwise than its own do.
   struct Operand {
     Operand(Value tensor)
-        : Operand(tensor, shapeOf(tensor), plan::getOrder(tensor)) {}
-    Operand(Value tensor, ArrayRef<int64_t> shape, ArrayRef<int64_t> order)
-        : tensor(tensor), shape(shape), order(order) {}
+        : Operand(tensor, shapeOf(tensor), plan::getStrides(tensor)) {}
+    Operand(Value tensor, ArrayRef<int64_t> shape, ArrayRef<int64_t> strides)
+        : tensor(tensor), shape(shape), strides(strides) {}
 
     Value tensor;
-    Dims shape, order;
+    Dims shape, strides;
   };
   using Parameter = std::pair<StringRef, Dims>;
 
@@ -28,7 +28,8 @@ public:
 
   /// Bundle.fbs says what each kind takes.
   void call(StringRef kind, ArrayRef<Operand> inputs, ArrayRef<Operand> outputs,
-            ArrayRef<Parameter> parameters = {});
+            ArrayRef<Parameter> parameters = {},
+            FlatSymbolRefAttr fallback = {});
 
 private:
   SmallVector<Value> getBuffers(ArrayRef<Operand> operands);

@@ -2,8 +2,11 @@
 
 #include "lib/Plan/CallBuilder.h"
 
+#include <bit>
+
 using namespace suffuse;
 using Operand = CallBuilder::Operand;
+using Parameters = SmallVector<CallBuilder::Parameter, 1>;
 
 SmallVector<Value> CallBuilder::getBuffers(ArrayRef<Operand> operands) {
   return llvm::map_to_vector(operands, [&](const Operand &operand) -> Value {
@@ -11,7 +14,7 @@ SmallVector<Value> CallBuilder::getBuffers(ArrayRef<Operand> operands) {
     return plan::BufferOp::create(
         builder, op->getLoc(),
         plan::getBufferType(elementOf(operand.tensor), operand.shape,
-                            operand.order),
+                            operand.strides),
         address.space, address.source, address.offset);
   });
 }
@@ -29,7 +32,8 @@ bool CallBuilder::isPrepared(Value input) const {
 
 void CallBuilder::call(StringRef kind, ArrayRef<Operand> inputs,
                        ArrayRef<Operand> outputs,
-                       ArrayRef<Parameter> parameters) {
+                       ArrayRef<Parameter> parameters,
+                       FlatSymbolRefAttr fallback) {
   Dims prepared;
   for (auto [index, input] : llvm::enumerate(inputs))
     if (isPrepared(input.tensor))
@@ -40,45 +44,88 @@ void CallBuilder::call(StringRef kind, ArrayRef<Operand> inputs,
   SmallVector<Value> read = getBuffers(inputs), written = getBuffers(outputs);
   plan::CallOp::create(builder, op->getLoc(), kind, read, written, prepared,
                        named.empty() ? nullptr
-                                     : named.getDictionary(op->getContext()));
+                                     : named.getDictionary(op->getContext()),
+                       fallback);
+}
+
+static Parameters getPrecision(Operation *op) {
+  if (graph::TargetAttr::of(op).isCuda() &&
+      graph::NumericsAttr::of(op).getTf32() &&
+      elementOf(op->getOperand(0)).isF32())
+    return {{"tf32", {}}};
+  return {};
 }
 
 /// `value` as [batch, rows, columns], with the batch among the rows if
-/// `isFlat`.
-static Operand asMatrices(Value value, bool isFlat) {
+/// `isFlat`. Gaps may not allow that.
+static std::optional<Operand> asMatrices(Value value, bool isFlat) {
   ArrayRef<int64_t> shape = shapeOf(value);
   int64_t batch = isFlat ? 1 : product(shape.drop_back(2));
-  bool isRowMajor = plan::isSameOrder(shape, plan::getOrder(value),
-                                      dimRange(0, rankOf(value)));
-  return {value,
-          {batch, product(shape.drop_back()) / batch, shape.back()},
-          isRowMajor ? Dims{0, 1, 2} : Dims{0, 2, 1}};
+  Dims matrices = {batch, product(shape.drop_back()) / batch, shape.back()};
+  std::optional<Dims> strides =
+      plan::reshapeStrides(shape, plan::getStrides(value), matrices);
+  if (!strides)
+    return std::nullopt;
+  return Operand(value, matrices, *strides);
+}
+
+static void callMatmul(Operation *op, ValueRange rhs, ValueRange biases,
+                       CallBuilder &builder) {
+  auto canBeFlat = [](Value value) {
+    return asMatrices(value, /*isFlat=*/true).has_value();
+  };
+  Value lhs = op->getOperand(0);
+  bool isFlat = rankOf(rhs.front()) == 2 && canBeFlat(lhs) &&
+                llvm::all_of(op->getResults(), canBeFlat);
+  SmallVector<Operand, 3> inputs = {*asMatrices(lhs, isFlat)}, outputs;
+  for (auto [right, result] : llvm::zip(rhs, op->getResults())) {
+    inputs.push_back(*asMatrices(right, isFlat));
+    outputs.push_back(*asMatrices(result, isFlat));
+  }
+  llvm::append_range(inputs, biases);
+  Parameters parameters = getPrecision(op);
+  if (auto linear = dyn_cast<plan::LinearOp>(op); linear && linear.getGelu())
+    parameters.push_back({"gelu", {}});
+  builder.call("matmul", inputs, outputs, parameters);
 }
 
 static void callLibrary(OneOf<graph::MatmulOp, plan::LinearOp> auto op,
                         CallBuilder &builder) {
-  bool isFlat = rankOf(op.getRhs()) == 2;
-  SmallVector<Operand, 3> inputs = {asMatrices(op.getLhs(), isFlat),
-                                    asMatrices(op.getRhs(), isFlat)};
-  for (Value bias : op->getOperands().drop_front(2))
-    inputs.emplace_back(bias);
-  builder.call("matmul", inputs, asMatrices(op, isFlat));
+  ValueRange operands = op->getOperands();
+  callMatmul(op, operands.slice(1, 1), operands.drop_front(2), builder);
+}
+
+static void callLibrary(plan::LinearGroupOp op, CallBuilder &builder) {
+  callMatmul(op, op.getRhs(), op.getBiases(), builder);
 }
 
 static void callLibrary(graph::ConvOp op, CallBuilder &builder) {
   // Their own orders may differ from this in dimensions of extent 1.
   auto channelsLast = [](Value value) {
-    return Operand(value, shapeOf(value), plan::getChannelsLast(rankOf(value)));
+    return Operand(
+        value, shapeOf(value),
+        plan::getStrides(shapeOf(value), plan::getChannelsLast(rankOf(value))));
   };
   SmallVector<Operand, 3> inputs = {channelsLast(op.getInput())};
-  for (Value operand : op->getOperands().drop_front())
-    inputs.emplace_back(operand);
+  llvm::append_range(inputs, op->getOperands().drop_front());
   graph::ConvGeometry geometry = op.getGeometry();
-  builder.call("conv", inputs, channelsLast(op),
-               {{"strides", geometry.strides},
-                {"dilations", geometry.dilations},
-                {"pad_low", geometry.padLow},
-                {"pad_high", geometry.padHigh}});
+  Parameters parameters = getPrecision(op);
+  parameters.append({{"strides", geometry.strides},
+                     {"dilations", geometry.dilations},
+                     {"pad_low", geometry.padLow},
+                     {"pad_high", geometry.padHigh}});
+  builder.call("conv", inputs, channelsLast(op), parameters);
+}
+
+static void callLibrary(plan::AttendOp op, CallBuilder &builder) {
+  auto scale = static_cast<float>(op.getScale().convertToDouble());
+  Parameters parameters = {{"scale", {std::bit_cast<uint32_t>(scale)}}};
+  if (op.getCausal())
+    parameters.push_back({"causal", {}});
+  SmallVector<Operand, 4> inputs, outputs;
+  llvm::append_range(inputs, op->getOperands());
+  llvm::append_range(outputs, op->getResults());
+  builder.call("attention", inputs, outputs, parameters, op.getFallbackAttr());
 }
 
 namespace {
@@ -92,5 +139,6 @@ struct CallModel
 } // namespace
 
 void suffuse::attachLibraryCalls(MLIRContext &context) {
-  attachTo<CallModel, graph::MatmulOp, graph::ConvOp, plan::LinearOp>(context);
+  attachTo<CallModel, graph::MatmulOp, graph::ConvOp, plan::LinearOp,
+           plan::LinearGroupOp, plan::AttendOp>(context);
 }

@@ -3,9 +3,9 @@
 //  1. Give each tensor an allocation, and note when it is first and last
 //     used. A use inside a loop lasts until the loop ends, and that of an
 //     exchange's source for as long as it may be under way.
-//  2. Nest one in another where that saves a copy: a result in its port, a
-//     branch's value in the `if`'s result, a shard between its halos, a first
-//     or a received state where the loop carries it.
+//  2. Nest one in another where that saves a copy: a part in its join, a
+//     result in its port, a branch's value in the `if`'s result, a shard
+//     between its halos, a first or a received state where the loop carries it.
 //  3. Place the outermost ones in the arena, largest first, each at the lowest
 //     offset that is free for all its life. What is prepared from weights lies
 //     apart, so that the programs of a session can share it.
@@ -24,7 +24,7 @@ using namespace suffuse;
 using plan::Space;
 
 static int64_t getBytes(Value value) {
-  return countOf(value) * getElementBytes(elementOf(value));
+  return plan::getSpan(value) * getElementBytes(elementOf(value));
 }
 
 /// Whether `value` may be read at or after `op`, in the same step.
@@ -54,15 +54,17 @@ static bool canArriveIn(Value carried, Value next, Block *block) {
 }
 
 /// The op until which the source of `op` is best kept: the first to need the
-/// result or, with none, the first send that follows some work.
+/// result, or the first exchange like it that follows some work, and would have
+/// to queue behind it anyway.
 static Operation *findEnd(dist::ExchangeOp op) {
   bool hasWorked = false;
   Operation *next = op->getNextNode();
   for (; next->getNextNode() && next->getNumRegions() == 0;
        next = next->getNextNode()) {
-    auto send = dyn_cast<dist::ExchangeOp>(next);
-    if (op.getResult() ? llvm::is_contained(next->getOperands(), op.getResult())
-                       : send && !send.getResult() && hasWorked)
+    auto later = dyn_cast<dist::ExchangeOp>(next);
+    if (llvm::is_contained(next->getOperands(), op.getResult()) ||
+        (hasWorked && later && later.getInput() &&
+         later->getNumResults() == op->getNumResults()))
       break;
     hasWorked |= isComputation(next);
   }
@@ -115,7 +117,8 @@ public:
           .Case<dist::ReadOp, dist::WriteOp, dist::RankValueOp,
                 dist::ExchangeOp, graph::SeedOp, graph::LoopOp, graph::IfOp,
                 graph::PutRowsOp, arith::ConstantOp, plan::AliasOp,
-                plan::PrepareOp>([&](auto concrete) { visit(concrete); })
+                plan::JoinOp, plan::PrepareOp>(
+              [&](auto concrete) { visit(concrete); })
           .Default([&](Operation *) { allocateResults(&op); });
     }
   }
@@ -213,6 +216,15 @@ private:
     Slot slot = slots.at(op.getInput());
     slot.offset += op.getOffset() * getElementBytes(elementOf(op));
     slots[op] = slot;
+  }
+
+  void visit(plan::JoinOp op) {
+    allocateResults(op);
+    for (auto [part, offset] : llvm::zip(op.getParts(), op.getOffsets())) {
+      Allocation &inner = *slots.at(part).allocation;
+      inner.parent = slots.at(op).allocation;
+      inner.address.offset = offset * getElementBytes(elementOf(op));
+    }
   }
 
   void visit(dist::ExchangeOp op) {

@@ -9,6 +9,11 @@
 // Going further would only hold more buffers. Exchanges keep their order, which
 // all ranks share.
 //
+// An all-to-all or an all-gather needs the work just in front of it. On a GPU,
+// what it does not need moves behind it, as for queries, keys and values:
+//
+//   q k v Xq Xk Xv   becomes   q Xq k Xk v Xv
+//
 //===----------------------------------------------------------------------===//
 
 #include "lib/Passes.h"
@@ -34,6 +39,24 @@ static Operation *findPlace(Operation *op, Operation *place) {
     place = source->getNextNode();
   }
   return place;
+}
+
+static void postponeOtherWork(dist::ExchangeOp exchange) {
+  constexpr int64_t maxComputations = 8;
+  DenseSet<Operation *> needed = {exchange};
+  auto isNeeded = [&](Operation *user) { return needed.contains(user); };
+  int64_t computations = 0;
+  for (Operation *op = exchange->getPrevNode(), *previous = nullptr;
+       op && isPure(op) && op->getNumRegions() == 0 &&
+       !isa<dist::ExchangeOp>(op) && computations < maxComputations;
+       op = previous) {
+    previous = op->getPrevNode();
+    computations += isComputation(op);
+    if (op->getNumOperands() == 0 || llvm::any_of(op->getUsers(), isNeeded))
+      needed.insert(op);
+    else
+      op->moveAfter(exchange);
+  }
 }
 
 static void startEarly(Block &block, SymbolTable &symbols) {
@@ -68,6 +91,15 @@ namespace {
 struct StartEarly : suffuse::impl::StartEarlyPassBase<StartEarly> {
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
+    SmallVector<dist::ExchangeOp> exchanges;
+    if (graph::TargetAttr::of(getOperation()).isCuda())
+      getOperation().walk(
+          [&](dist::ExchangeOp op) { exchanges.push_back(op); });
+    for (dist::ExchangeOp op : exchanges)
+      if (llvm::is_contained(
+              {dist::ExchangeKind::AllToAll, dist::ExchangeKind::AllGather},
+              symbols.lookup<dist::RouteOp>(op.getRoute()).getKind()))
+        postponeOtherWork(op);
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
       function.walk([&](Block *block) { startEarly(*block, symbols); });
   }

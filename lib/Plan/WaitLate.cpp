@@ -10,6 +10,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Plan/MemoryOrder.h"
 #include "lib/Passes.h"
 
 namespace suffuse {
@@ -37,7 +38,7 @@ struct Extent {
     auto buffer = value.getDefiningOp<plan::BufferOp>();
     memory = {buffer.getSpace(), buffer.getSourceAttr()};
     begin = buffer.getOffset();
-    end = begin + buffer.getType().getNumElements() *
+    end = begin + plan::getSpan(value) *
                       getElementBytes(buffer.getType().getElementType());
   }
 

@@ -26,7 +26,8 @@ struct ExchangeUse {
 /// What one program does in one call.
 struct Work {
   int64_t flops = 0;
-  int64_t kernels = 0;
+  int64_t kernels = 0, kernelBytes = 0, workspaceBytes = 0;
+  std::vector<ProductCost> products;
   std::map<int64_t, ExchangeUse> exchanges;
 };
 
@@ -36,6 +37,7 @@ public:
       : bundle(bundle), steps(steps) {}
 
   Work run(const fb::ProgramT &program) {
+    countAll(program.prepare, 0);
     countAll(program.call, 1);
     return work;
   }
@@ -47,17 +49,49 @@ private:
                   [&](const auto &action) { count(action, times); });
   }
 
+  void count(const ProductCost &each, int64_t times) {
+    if (times == 0)
+      return;
+    auto alike = std::ranges::find_if(work.products, [&](const auto &known) {
+      return known.kind == each.kind && known.isByLibrary == each.isByLibrary &&
+             known.dtype == each.dtype;
+    });
+    if (alike == work.products.end())
+      alike = work.products.insert(
+          alike, {each.kind, each.isByLibrary, each.dtype, 0});
+    addProduct(alike->flops, each.flops, times);
+    addProduct(work.flops, each.flops, times);
+  }
+
   void count(const fb::LaunchT &launch, int64_t times) {
-    addProduct(work.flops, bundle.kernels[launch.kernel]->flops, times);
+    const fb::KernelT &kernel = *bundle.kernels[launch.kernel];
+    if (kernel.flops == 0)
+      addProduct(work.kernelBytes, kernel.bytes, times);
+    else
+      count({kernel.product ? getName(*kernel.product) : "unknown",
+             /*isByLibrary=*/false, kernel.dtype, kernel.flops},
+            times);
     work.kernels += times;
   }
 
   void count(const fb::LibraryCallT &call, int64_t times) {
-    addProduct(
-        work.flops,
-        visitCall(call, [](const auto &view) { return view.countFlops(); }),
-        times);
+    int64_t flops =
+        visitCall(call, [](const auto &view) { return view.countFlops(); });
+    count({getName(call.kind), /*isByLibrary=*/true, call.inputs.front()->dtype,
+           flops},
+          times);
     work.kernels += times;
+    if (bundle.target == "cuda")
+      work.workspaceBytes =
+          std::max(work.workspaceBytes, getWorkspaceLimit(call));
+  }
+
+  void count(const fb::CopyT &copy, int64_t times) {
+    addProduct(work.kernelBytes, 2 * getSpanBytes(*copy.source), times);
+  }
+
+  void count(const fb::PutRowsT &put, int64_t times) {
+    addProduct(work.kernelBytes, 2 * getSpanBytes(*put.piece), times);
   }
 
   void count(const fb::StartT &start, int64_t times) {
@@ -83,7 +117,7 @@ private:
     countAll(branch.else_body, elseTimes);
   }
 
-  /// Copies, waits, checks and tables do not appear in the report.
+  /// Waits, checks and tables do not appear in the report.
   void count(const flatbuffers::NativeTable &, int64_t) {}
 
   const fb::BundleT &bundle;
@@ -140,18 +174,26 @@ CallCost countCall(const fb::BundleT &bundle, std::optional<int64_t> steps) {
     workOfProgram.push_back(WorkCounter(bundle, steps).run(*program));
 
   CallCost cost;
-  for (const auto &rank : bundle.ranks) {
+  cost.peakBytes = countWeights(bundle, mesh);
+  int64_t mostFlops = 0;
+  for (size_t rank = 0; rank < bundle.ranks.size(); ++rank) {
+    const fb::ProgramT &program = *bundle.programs[bundle.ranks[rank]->program];
+    const Work &work = workOfProgram[bundle.ranks[rank]->program];
     cost.bytesSent.push_back(0);
-    cost.flops.push_back(workOfProgram[rank->program].flops);
-    const fb::ProgramT &program = *bundle.programs[rank->program];
+    cost.flops.push_back(work.flops);
+    cost.kernelBytes.push_back(work.kernelBytes);
+    cost.workspaceBytes.push_back(work.workspaceBytes);
     cost.arenaBytes.push_back(program.arena_bytes);
     for (int64_t bytes : program.prepared_bytes)
       addProduct(cost.arenaBytes.back(), bytes, 1);
-    cost.kernels = std::max(cost.kernels, workOfProgram[rank->program].kernels);
+    for (int64_t bytes : {cost.arenaBytes.back(), work.workspaceBytes})
+      addProduct(cost.peakBytes[rank], bytes, 1);
+    cost.kernels = std::max(cost.kernels, work.kernels);
+    if (work.flops > mostFlops) {
+      mostFlops = work.flops;
+      cost.products = work.products;
+    }
   }
-  cost.peakBytes = countWeights(bundle, mesh);
-  for (size_t rank = 0; rank < cost.peakBytes.size(); ++rank)
-    addProduct(cost.peakBytes[rank], cost.arenaBytes[rank], 1);
   countCollectives(cost, bundle, mesh, workOfProgram);
   return cost;
 }
@@ -194,10 +236,21 @@ std::string makeReport(const fb::BundleT &bundle, const CallCost &cost) {
     if (exchange->kind == fb::ExchangeKind::Send)
       collectives.back()["boundary"] = describeBoundary(*exchange, mesh);
   }
-  Json report = {
-      {"bytes_sent", cost.bytesSent},   {"flops", cost.flops},
-      {"collectives", collectives},     {"kernels", cost.kernels},
-      {"arena_bytes", cost.arenaBytes}, {"peak_bytes", cost.peakBytes}};
+  Json products = Json::array();
+  for (const auto &[kind, isByLibrary, dtype, flops] : cost.products)
+    products.push_back({{"kind", kind},
+                        {"by", isByLibrary ? "library" : "kernel"},
+                        {"dtype", getName(dtype)},
+                        {"flops", flops}});
+  Json report = {{"bytes_sent", cost.bytesSent},
+                 {"flops", cost.flops},
+                 {"products", products},
+                 {"collectives", collectives},
+                 {"kernels", cost.kernels},
+                 {"kernel_bytes", cost.kernelBytes},
+                 {"arena_bytes", cost.arenaBytes},
+                 {"workspace_bytes", cost.workspaceBytes},
+                 {"peak_bytes", cost.peakBytes}};
   // A location holds a file's name, which need not be UTF-8.
   return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }

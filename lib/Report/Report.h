@@ -18,10 +18,21 @@ struct CollectiveCost {
   bool isInLoop;
 };
 
+/// The matmuls, convolutions or attentions that are alike in all but size.
+struct ProductCost {
+  std::string_view kind;
+  bool isByLibrary;
+  fb::DType dtype;
+  int64_t flops;
+};
+
 /// Points into the bundle that it was counted from.
 struct CallCost {
   /// For each rank.
-  std::vector<int64_t> bytesSent, flops, arenaBytes, peakBytes;
+  std::vector<int64_t> bytesSent, flops, kernelBytes;
+  std::vector<int64_t> arenaBytes, workspaceBytes, peakBytes;
+  /// Of the rank with the most flops.
+  std::vector<ProductCost> products;
   std::vector<CollectiveCost> collectives;
   int64_t kernels = 0;
 };

@@ -14,15 +14,14 @@ add_library(SuffuseRuntime STATIC
   Cpu/CpuTarget.cpp Cpu/MemoryCheck.cpp Cpu/OneDnn.cpp Cpu/Team.cpp
   CallChecks.cpp Executor.cpp FiniteCheck.cpp HostCode.cpp HostMemory.cpp LoadedProgram.cpp
   Parts.cpp Placement.cpp PreparedMemory.cpp Program.cpp ProgramRanks.cpp RankMemory.cpp
-  RankThreads.cpp ReplaySegments.cpp SessionRanks.cpp SessionState.cpp SharedLibrary.cpp
+  RankThreads.cpp ReplaySegments.cpp SessionRanks.cpp SessionState.cpp
   StridedCopy.cpp Timeline.cpp Weights.cpp)
 suffuse_precompile_standard(SuffuseRuntime <flatbuffers/flatbuffers.h>)
 # gomp by name: OpenMP::OpenMP_CXX is libomp under clang, and would be a second
 # pool of threads beside oneDNN's. conda-forge has only the name with the version.
 target_link_libraries(SuffuseRuntime
   PUBLIC SuffuseReport Threads::Threads
-  PRIVATE nlohmann_json::nlohmann_json ${DNNL_LIBRARY} -l:libgomp.so.1 ${XXHASH_LIBRARY}
-          ${CMAKE_DL_LIBS})
+  PRIVATE nlohmann_json::nlohmann_json ${DNNL_LIBRARY} -l:libgomp.so.1 ${XXHASH_LIBRARY})
 
 # Only headers are taken from CUDA. Its libraries are loaded when a bundle needs them.
 find_package(CUDAToolkit QUIET)
@@ -35,9 +34,10 @@ if(CUDAToolkit_FOUND AND CUDNN_INCLUDE_DIR AND NCCL_INCLUDE_DIR)
   target_link_libraries(SuffuseRuntime PRIVATE SuffuseCudaHeaders)
   target_sources(SuffuseRuntime PRIVATE
     Cuda/BorrowedGpuMemory.cpp Cuda/Copier.cpp Cuda/CopyKernel.cpp Cuda/CublasLt.cpp
-    Cuda/CudaDevice.cpp Cuda/CudaExecutable.cpp Cuda/CudaTarget.cpp Cuda/Cudnn.cpp Cuda/Gpu.cpp
-    Cuda/Libraries.cpp Cuda/NcclCommunicator.cpp Cuda/NcclConnection.cpp Cuda/NcclJobNetwork.cpp
-    Cuda/NcclThreadNetwork.cpp Cuda/StepGraphs.cpp)
+    Cuda/CudaDevice.cpp Cuda/CudaExecutable.cpp Cuda/CudaTarget.cpp Cuda/Cudnn.cpp
+    Cuda/CudnnGraph.cpp Cuda/Gpu.cpp Cuda/Graphs.cpp Cuda/Libraries.cpp Cuda/LibraryCalls.cpp
+    Cuda/NcclCommunicator.cpp Cuda/NcclConnection.cpp Cuda/NcclJobNetwork.cpp
+    Cuda/NcclThreadNetwork.cpp)
 else()
   message(STATUS "No headers of CUDA, cuDNN or NCCL: the runtime will refuse CUDA bundles, "
                  "and the tests that run them are skipped")

@@ -11,6 +11,7 @@
 
 #include "lib/Runtime/PreparedMemory.h"
 #include "lib/Runtime/StridedCopy.h"
+#include "suffuse/Runtime.h"
 
 namespace suffuse::runtime {
 
@@ -34,16 +35,16 @@ public:
   virtual void run(Addresses inputs, Addresses outputs) = 0;
 };
 
-/// Steps with equal keys do the same work on the same addresses. All ranks
+/// Segments with equal keys do the same work on the same addresses. All ranks
 /// reach a new key at the same step.
-struct StepKey {
+struct SegmentKey {
   /// Changes whenever a buffer has moved. No earlier value comes back.
   int64_t addressVersion = 0;
-  int64_t loop = 0;
-  /// Which way each branch of the loop goes.
+  int64_t segment = 0;
+  /// Which way each branch of its loop goes.
   std::vector<bool> branches;
 
-  auto operator<=>(const StepKey &) const = default;
+  auto operator<=>(const SegmentKey &) const = default;
 };
 
 /// The code of one program, on the device of one rank.
@@ -58,11 +59,15 @@ public:
   /// Follows the last `makeCall`, and comes before any of the calls runs.
   virtual void finishMakingCalls() {}
 
-  /// Whether it replays steps, and so is slow to take a buffer that has moved.
-  virtual bool replaysSteps() const { return false; }
+  virtual std::vector<Choice> getChoices() const { return {}; }
+
+  /// Whether it replays segments, and so is slow to take a buffer that has
+  /// moved.
+  virtual bool replays() const { return false; }
   /// Calls `body`, or replays what it recorded earlier under the same key. A
-  /// body touches no host memory.
-  virtual void runStep(const StepKey &, const std::function<void()> &body) {
+  /// body touches no host memory, and can be begun again.
+  virtual void runSegment(const SegmentKey &,
+                          const std::function<void()> &body) {
     body();
   }
 };

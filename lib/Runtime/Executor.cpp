@@ -2,7 +2,6 @@
 
 #include "lib/Runtime/Executor.h"
 
-#include "lib/Runtime/ReplaySegments.h"
 #include "lib/Support/Fail.h"
 
 #include <fmt/ranges.h>
@@ -42,27 +41,22 @@ static std::string fillIn(std::string message, std::span<const double> values) {
   return message;
 }
 
-/// A pipeline's sends outlast their step, which so cannot be replayed. That is
-/// decided for all ranks alike, since they wait for each other before a replay.
-static bool isPipelined(const fb::BundleT &bundle) {
-  return std::ranges::any_of(bundle.exchanges, [](const auto &exchange) {
-    return exchange->kind == fb::ExchangeKind::Send;
-  });
-}
-
 Executor::Executor(const fb::BundleT &bundle, int64_t rank,
                    const HostCode &hostCode, Device &device,
                    Executable &executable, Communicator &communicator)
     : bundle(bundle), rank(rank), hostCode(hostCode), device(device),
       executable(executable), communicator(communicator),
       // One copy of a port costs less than recording the steps in every call.
-      memory(bundle, rank, device, executable.replaysSteps()),
+      memory(bundle, rank, device, executable.replays()),
       tables(bundle.tables.size()) {
   const fb::ProgramT &program = *bundle.programs[bundle.ranks[rank]->program];
   isResolvingPrepare = true;
   prepareBlock = resolveAll(program.prepare);
   isResolvingPrepare = false;
-  callBlock = resolveAll(program.call);
+  if (executable.replays())
+    replayPlan.emplace(bundle);
+  callBlock = resolveSegments(program.call, {});
+  replayPlan.reset();
   zeroReceiveBuffers(program);
   executable.finishMakingCalls();
   resizeTables(std::nullopt);
@@ -156,11 +150,7 @@ void Executor::zeroReceiveBuffers(const fb::ProgramT &program) {
 }
 
 Executor::Action Executor::resolve(const fb::WaitT &wait) {
-  return [this, exchange = wait.exchange] {
-    if (isUnderWay[exchange])
-      communicator.wait(exchange);
-    isUnderWay[exchange] = false;
-  };
+  return [this, exchange = wait.exchange] { finishExchange(exchange); };
 }
 
 Executor::Action Executor::resolve(const fb::FillTableT &fill) {
@@ -194,24 +184,32 @@ Executor::Action Executor::resolve(const fb::FirstRowsT &first) {
   };
 }
 
-Executor::Block Executor::resolveStep(const fb::LoopT &loop) {
-  std::vector<int64_t> columns = findBranchColumns(bundle, loop.table_index);
+Executor::Block Executor::resolveSegments(InstructionSpan body,
+                                          const std::vector<int64_t> &columns) {
+  if (!replayPlan)
+    return resolveAll(body);
   Block block;
-  for (auto [instructions, isReplayable] : findReplaySegments(loop.body)) {
-    Action body = [this, part = resolveAll(instructions)] { runBlock(part); };
-    if (!isReplayable || isPipelined(bundle)) {
-      block.push_back(std::move(body));
+  for (const ReplaySegment &segment : replayPlan->findSegments(body)) {
+    // No exchange may lead into a recording, or out of one.
+    Action run = [this, part = resolveAll(segment.instructions),
+                  exchanges = segment.exchanges] {
+      runBlock(part);
+      for (int64_t exchange : exchanges)
+        finishExchange(exchange);
+    };
+    if (!segment.isReplayable) {
+      block.push_back(std::move(run));
       continue;
     }
-    StepKey key{.loop = segmentCount++,
-                .branches = std::vector<bool>(columns.size())};
-    block.emplace_back([this, body = std::move(body), columns, key]() mutable {
+    SegmentKey key{.segment = segmentCount++,
+                   .branches = std::vector<bool>(columns.size())};
+    block.emplace_back([this, run = std::move(run), columns, key]() mutable {
       if (isObserved())
-        return body();
+        return run();
       key.addressVersion = memory.getAddressVersion();
       for (size_t i = 0; i < columns.size(); ++i)
         key.branches[i] = getColumn(columns[i]) != 0;
-      executable.runStep(key, body);
+      executable.runSegment(key, run);
     });
   }
   return block;
@@ -220,7 +218,8 @@ Executor::Block Executor::resolveStep(const fb::LoopT &loop) {
 Executor::Action Executor::resolve(const fb::LoopT &loop) {
   size_t countedBefore = countedLoops.size();
   enclosingTables.push_back(loop.table_index);
-  Block body = resolveStep(loop);
+  Block body =
+      resolveSegments(loop.body, findBranchColumns(bundle, loop.table_index));
   bool counts = !isInBranch && countedLoops.size() == countedBefore;
   if (counts)
     countedLoops.push_back(enclosingTables);
@@ -309,6 +308,8 @@ void Executor::prepare(WeightReader &weights, WeightStore &store,
   setLimit({.stop = std::move(stop)});
   timeline = nullptr;
   finiteCheck.reset();
+  // The last call may still be reading the old weights.
+  device.synchronize();
   memory.placeWeights(weights, store);
   runBlock(prepareBlock);
   memory.sharePrepared();
@@ -327,15 +328,20 @@ double Executor::run(const Call &call, std::stop_token stop) {
   finiteCheck.reset();
   if (call.checksFinite)
     finiteCheck.emplace(bundle, rank, device, memory).checkInputs();
-  double seconds = 0;
+  double seconds = NAN;
   try {
-    seconds = device.time([&] { runBlock(callBlock); });
+    if (call.waits)
+      seconds = device.time([&] { runBlock(callBlock); });
+    else
+      runBlock(callBlock);
   } catch (const MissingPeer &missing) {
     failWaiting(missing);
   }
   if (finiteCheck)
     finiteCheck->checkOutputs();
   memory.deliverOutputs(call.outputs);
+  if (call.waits)
+    device.synchronize();
   return seconds;
 }
 
@@ -368,6 +374,12 @@ void Executor::runBlock(const Block &block) const {
     checkNotStopped();
     action();
   }
+}
+
+void Executor::finishExchange(int64_t exchange) {
+  if (isUnderWay[exchange])
+    communicator.wait(exchange);
+  isUnderWay[exchange] = false;
 }
 
 void Executor::observe(const fb::InstructionT &instruction,

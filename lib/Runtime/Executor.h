@@ -12,8 +12,8 @@
 #include "lib/Runtime/Communicator.h"
 #include "lib/Runtime/FiniteCheck.h"
 #include "lib/Runtime/HostCode.h"
-#include "lib/Runtime/Instructions.h"
 #include "lib/Runtime/RankMemory.h"
+#include "lib/Runtime/ReplaySegments.h"
 #include "lib/Runtime/Timeline.h"
 
 #include <atomic>
@@ -30,6 +30,8 @@ struct Call {
   /// Every rank adds one for each step that it finishes.
   std::atomic<int64_t> *stepsDone = nullptr;
   bool checksFinite = false;
+  /// Whether the device must have finished in the end.
+  bool waits = true;
   /// Null unless the call is traced.
   Timeline *timeline = nullptr;
 };
@@ -43,7 +45,8 @@ public:
 
   /// Takes the weights that are given, and computes what depends on all.
   void prepare(WeightReader &weights, WeightStore &store, std::stop_token stop);
-  /// Returns the device's seconds, without placing inputs and outputs.
+  /// Returns the device's seconds, without placing inputs and outputs, or NaN
+  /// if the call does not wait.
   double run(const Call &call, std::stop_token stop);
 
   /// The steps that count as progress in a call that asks for `steps`: those of
@@ -74,13 +77,16 @@ private:
   Action resolve(const fb::IfT &branch);
   Action resolve(const fb::PutRowsT &put);
   Action resolve(const fb::CheckT &check, const std::string &location);
-  Block resolveStep(const fb::LoopT &loop);
+  /// `columns` are those that the branches in `body` test.
+  Block resolveSegments(InstructionSpan body,
+                        const std::vector<int64_t> &columns);
 
   void resizeTables(std::optional<int64_t> steps);
   void zeroReceiveBuffers(const fb::ProgramT &program);
 
   void setLimit(WaitLimit newLimit);
   void runBlock(const Block &block) const;
+  void finishExchange(int64_t exchange);
   /// An observed call runs each instruction to its end, and replays nothing.
   bool isObserved() const { return timeline || finiteCheck; }
   void observe(const fb::InstructionT &instruction, const Action &action);
@@ -107,6 +113,8 @@ private:
   // While resolving.
   bool isResolvingPrepare = false, isInBranch = false;
   std::vector<int64_t> enclosingTables;
+  /// None if nothing is replayed.
+  std::optional<ReplayPlan> replayPlan;
   int64_t segmentCount = 0;
 
   // While running.

@@ -18,27 +18,37 @@ std::string_view FiniteCheck::describe(Finding finding) {
 }
 
 FiniteCheck::Finding FiniteCheck::scan(const fb::BufferT &buffer) {
-  Finding worst = Finding::None;
   if (!isFloat(buffer.dtype))
-    return worst;
+    return Finding::None;
+  StridedCopy elements(buffer.shape, buffer.strides, buffer.strides,
+                       getElementSize(buffer.dtype));
+  return scan(buffer, elements);
+}
+
+FiniteCheck::Finding FiniteCheck::scan(const fb::BufferT &buffer,
+                                       const StridedCopy &elements) {
   constexpr int64_t blockBytes = 1 << 18;
-  int64_t bytes = getSpanBytes(buffer);
-  std::vector<std::byte> block;
-  for (int64_t begin = 0; begin < bytes; begin += blockBytes) {
-    block.resize(std::min(blockBytes, bytes - begin));
-    device.copy(block.data(), memory.getAddress(buffer) + begin,
-                StridedCopy(block.size()));
-    std::vector<std::byte> wide =
-        convertFloats(block, buffer.dtype, fb::DType::F64);
-    for (size_t at = 0; at < wide.size(); at += sizeof(double)) {
-      double value = 0;
-      std::memcpy(&value, &wide[at], sizeof value);
-      if (std::isnan(value))
-        return Finding::NaN;
-      if (std::isinf(value))
-        worst = std::max(worst, value > 0 ? Finding::Infinity
-                                          : Finding::MinusInfinity);
-    }
+  Finding worst = Finding::None;
+  int64_t bytes = elements.getByteCount();
+  if (bytes > blockBytes) {
+    int64_t size = getElementSize(buffer.dtype);
+    int64_t count = std::min(elements.getOuterCount(), bytes / blockBytes + 1);
+    for (int64_t i = 0; i < count; ++i)
+      worst = std::max(worst, scan(buffer, elements.getPart(i, count, size)));
+    return worst;
+  }
+  std::vector<std::byte> block(bytes);
+  device.copy(block.data(), memory.getAddress(buffer), elements.getPacking());
+  std::vector<std::byte> wide =
+      convertFloats(block, buffer.dtype, fb::DType::F64);
+  for (size_t at = 0; at < wide.size(); at += sizeof(double)) {
+    double value = 0;
+    std::memcpy(&value, &wide[at], sizeof value);
+    if (std::isnan(value))
+      return Finding::NaN;
+    if (std::isinf(value))
+      worst = std::max(worst,
+                       value > 0 ? Finding::Infinity : Finding::MinusInfinity);
   }
   return worst;
 }

@@ -31,6 +31,7 @@ private:
 
   static std::string_view describe(Finding finding);
   Finding scan(const fb::BufferT &buffer);
+  Finding scan(const fb::BufferT &buffer, const StridedCopy &elements);
   bool readsOnlyFiniteValues(const fb::LaunchT &launch);
   Finding scanPort(fb::Space space, int64_t index, const fb::PortT &port);
 

@@ -6,6 +6,7 @@
 #include "lib/Support/Fail.h"
 
 #include <cstring>
+#include <set>
 
 namespace suffuse::runtime {
 
@@ -83,10 +84,21 @@ LoadedProgram::LoadedProgram(std::unique_ptr<fb::BundleT> decoded,
   hostCode.emplace(bundle->host_code);
 }
 
+static void warnOfProblems(std::span<const Choice> choices) {
+  std::set<std::string_view> answers;
+  for (const auto &[subject, answer, problem] : choices)
+    if (!problem.empty() && answers.insert(answer).second)
+      fmt::print(stderr, "warning: using {} for {}, which is slower: {}\n",
+                 answer, subject, problem);
+}
+
 void LoadedProgram::start(SessionRanks &ranksOfSession) {
   session = &ranksOfSession;
   signature.takesGpuTensors = session->getTarget().takesGpuTensors();
   ranks.emplace(*bundle, *hostCode, *session).start();
+  choices = ranks->getChoices();
+  if (signature.isRoot)
+    warnOfProblems(choices);
   try {
     ranks->openNetwork();
     if (weights.empty())

@@ -38,6 +38,7 @@ public:
   /// Each name once.
   std::vector<Port> weights;
   std::vector<Part> weightParts;
+  std::vector<Choice> choices;
 
   /// Any thread may set this. The session then destroys it, in its turn.
   std::atomic<bool> isRetired = false;

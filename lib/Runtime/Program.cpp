@@ -134,6 +134,10 @@ CallCounters Program::run(const std::vector<InputTensor> &inputs,
   return counters;
 }
 
+const std::vector<Choice> &Program::getChoices() const {
+  return impl->loaded.choices;
+}
+
 std::string Program::getReport(std::optional<int64_t> steps) const {
   return makeReport(*impl->loaded.bundle, steps);
 }

@@ -121,7 +121,11 @@ RankCounters ProgramRanks::runRank(int64_t index, Call call,
            [&] { counters.deviceSeconds = rank.executor->run(call, stop); });
   counters.bytesSent = rank.communicator->takeBytesSent();
   if (job)
-    runPhase("gather outputs", [&] { rank.ports->gather(wanted, limit); });
+    runPhase("gather outputs", [&] {
+      rank.ports->gather(wanted, limit);
+      if (call.waits)
+        session.get(index).device->synchronize();
+    });
   if (timeline)
     counters.timeline = timeline->encode(bundle, firstRank + index);
   return counters;
@@ -142,12 +146,20 @@ ProgramRanks::run(std::span<const InputTensor> inputs,
     steps += rank->executor->countSteps(options.steps);
   std::function<void()> watch = [&] {
     checkForAlarm();
-    if (options.progress && !options.progress(stepsDone / count, steps / count))
-      fail("the call was cancelled");
+    session.getTarget().tryToCall([&] {
+      if (options.progress &&
+          !options.progress(stepsDone / count, steps / count))
+        fail("the call was cancelled");
+    });
   };
 
   std::vector<RankCounters> counters(count);
   std::vector<InputTensor> onGpus = findGpuTensors(call);
+  call.waits = options.waits || options.traces || options.checksFinite ||
+               onGpus.empty() ||
+               std::ranges::any_of(outputs, [](const OutputTensor &output) {
+                 return !output.gpu;
+               });
   std::unique_ptr<BorrowedMemory> borrowed;
   try {
     watch();
@@ -162,9 +174,13 @@ ProgramRanks::run(std::span<const InputTensor> inputs,
           Call own = call;
           own.timeline = options.traces ? &timeline : nullptr;
           counters[index] = runRank(index, own, stop);
+          if (!call.waits)
+            borrowed->markEnd(*session.get(index).device);
         },
         watch);
     watch();
+    if (!call.waits)
+      borrowed->giveBack();
   } catch (...) {
     abandonNetwork();
     throw;

@@ -25,6 +25,9 @@ public:
 
   /// Loads the code, and sets up the instructions.
   void start();
+  std::vector<Choice> getChoices() const {
+    return ranks.front()->executable->getChoices();
+  }
   /// Joins the ranks to each other, unless they are.
   void openNetwork();
   /// After a failure: as `SessionRanks::disconnect`, which this calls.

@@ -120,7 +120,6 @@ void RankMemory::placeCall(std::span<const InputTensor> givenInputs,
 void RankMemory::deliverOutputs(std::span<const OutputTensor> givenOutputs) {
   for (size_t i = 0; i < outputs.size(); ++i)
     outputs[i].deliver(givenOutputs[i].bytes.data(), givenOutputs[i].holding);
-  device.synchronize();
 }
 
 } // namespace suffuse::runtime

@@ -36,7 +36,6 @@ public:
   void sharePrepared();
   void placeCall(std::span<const InputTensor> givenInputs,
                  std::span<const OutputTensor> givenOutputs, uint64_t callSeed);
-  /// They are complete when this returns.
   void deliverOutputs(std::span<const OutputTensor> givenOutputs);
 
 private:

@@ -76,14 +76,18 @@ StridedCopy StridedCopy::getReverse() const {
   return reverse;
 }
 
-StridedCopy StridedCopy::getPart(int64_t index, int64_t count) const {
-  Loop outer = loopCount > 0 ? loops[0] : Loop{runBytes, 1, 1};
+StridedCopy StridedCopy::getPart(int64_t index, int64_t count,
+                                 int64_t unit) const {
+  Loop outer = loopCount > 0 ? loops[0] : Loop{runBytes / unit, unit, unit};
   int64_t begin = outer.count * index / count;
   int64_t end = outer.count * (index + 1) / count;
   StridedCopy part = *this;
   part.sourceOffset += begin * outer.sourceStride;
   part.targetOffset += begin * outer.targetStride;
-  (loopCount > 0 ? part.loops[0].count : part.runBytes) = end - begin;
+  if (loopCount > 0)
+    part.loops[0].count = end - begin;
+  else
+    part.runBytes = (end - begin) * unit;
   if (loopCount > 0 && end - begin == 1) {
     std::shift_left(part.loops.begin(), part.loops.end(), 1);
     --part.loopCount;

@@ -45,8 +45,9 @@ public:
   bool isInPlace(const std::byte *target, const std::byte *source) const;
   /// The same copy with source and target exchanged.
   StridedCopy getReverse() const;
-  /// Part `index` of `count` about equal parts.
-  StridedCopy getPart(int64_t index, int64_t count) const;
+  /// Part `index` of `count` about equal parts. A run is cut only at multiples
+  /// of `unit` bytes.
+  StridedCopy getPart(int64_t index, int64_t count, int64_t unit = 1) const;
   /// The two halves of this copy, by way of a buffer that has no gaps.
   StridedCopy getPacking() const;
   StridedCopy getUnpacking() const {

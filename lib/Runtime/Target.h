@@ -15,6 +15,10 @@ public:
   virtual ~BorrowedMemory() = default;
   /// Orders what `device` is given from now on after the caller's work.
   virtual void await(Device &device) const = 0;
+  /// On a rank's thread: notes that `device` has been given all its work.
+  virtual void markEnd(Device &device) = 0;
+  /// On the caller's: orders the caller's later work after all such ends.
+  virtual void giveBack() const = 0;
 };
 
 class ProcessGroup;
@@ -37,6 +41,10 @@ public:
   virtual std::unique_ptr<Device> makeDevice(int64_t rank) = 0;
   /// For one program. Throws if that cannot fit.
   virtual std::unique_ptr<Network> makeNetwork(const fb::BundleT &bundle) = 0;
+
+  /// Calls the user's code while the ranks run, unless that would disturb them
+  /// just now.
+  virtual void tryToCall(const std::function<void()> &code) { code(); }
 
   virtual bool takesGpuTensors() const { return false; }
   /// Called on the caller's thread, with tensors that are on GPUs.

@@ -117,6 +117,13 @@ public:
   auto getInputs() const { return toTuples(program->getInputs()); }
   auto getOutputs() const { return toTuples(program->getOutputs()); }
 
+  auto getChoices() const {
+    std::vector<std::tuple<std::string, std::string, std::string>> tuples;
+    for (const auto &[subject, answer, problem] : program->getChoices())
+      tuples.emplace_back(subject, answer, problem);
+    return tuples;
+  }
+
   void updateWeights(std::vector<LentWeight> lent) {
     std::vector<runtime::WeightTensor> weights;
     std::ranges::transform(lent, std::back_inserter(weights), toWeight);
@@ -139,7 +146,8 @@ public:
                                  .steps = steps,
                                  .timeout = runtime::Seconds(timeout),
                                  .traces = traces,
-                                 .checksFinite = checksFinite};
+                                 .checksFinite = checksFinite,
+                                 .waits = !progress.is_none()};
     std::optional<nb::python_error> raised;
     if (handlesSignals || !progress.is_none())
       options.progress = [&](int64_t stepsDone, int64_t allSteps) {
@@ -188,6 +196,7 @@ void bindRuntime(nb::module_ &module) {
       .def_prop_ro("target", &ProgramHandle::getTarget)
       .def_prop_ro("inputs", &ProgramHandle::getInputs)
       .def_prop_ro("outputs", &ProgramHandle::getOutputs)
+      .def_prop_ro("choices", &ProgramHandle::getChoices)
       .def("update_weights", &ProgramHandle::updateWeights)
       // A converted output would be a copy, and the results lost with it.
       .def("run", &ProgramHandle::run, nb::arg("inputs").noconvert(),

@@ -8,15 +8,17 @@ namespace suffuse::python {
 using LinkTuple = std::tuple<std::string, double, double>;
 /// `suffuse.placement.options.Options`.
 using OptionsTuple = std::tuple<std::string, bool, bool, std::optional<int64_t>,
-                                std::vector<LinkTuple>, bool>;
+                                std::vector<LinkTuple>, std::string, bool>;
 
 static CompileOptions toOptions(const OptionsTuple &given) {
-  const auto &[target, strict, autoLayout, memoryLimit, links, unfused] = given;
+  const auto &[target, strict, autoLayout, memoryLimit, links, precision,
+               unfused] = given;
   CompileOptions options{.target = target,
                          .strict = strict,
                          .autoLayout = autoLayout,
                          .unfused = unfused,
-                         .memoryLimit = memoryLimit};
+                         .memoryLimit = memoryLimit,
+                         .precision = precision};
   for (const auto &[axis, latency, bandwidth] : links)
     options.links.push_back({axis, latency, bandwidth});
   return options;

@@ -84,6 +84,10 @@ class Program:
     def inputs(self) -> list[_Port]: ...
     @property
     def outputs(self) -> list[_Port]: ...
+    @property
+    def choices(self) -> list[tuple[str, str, str]]:
+        """Each has a subject, an answer and a problem, as in suffuse/Runtime.h."""
+
     def update_weights(
         self, weights: Sequence[tuple[_Port, str, Tensor | StoredTensor | GpuBytes]], /
     ) -> None:
@@ -104,5 +108,6 @@ class Program:
     ) -> bytes:
         """Takes DLPack capsules, each with the number of its holding, and returns the trace.
 
-        Those on a GPU are used after the work queued on `stream`.
+        Those on a GPU are used after the work queued on `stream`. Unless there is something to
+        check or to report, that stream waits for the results, and the host does not.
         """

@@ -17,7 +17,13 @@ from suffuse.placement.layouts import (
     find_layouts,
     find_weight_layouts,
 )
-from suffuse.placement.options import Options, check_links, check_memory_limit, check_strict
+from suffuse.placement.options import (
+    Options,
+    check_links,
+    check_memory_limit,
+    check_precision,
+    check_strict,
+)
 from suffuse.placement.stages import Stages, check_stages, checking_boundaries
 from suffuse.program import Program, Source
 from suffuse.sessions import Resources, find_session
@@ -81,6 +87,7 @@ def compile(
     memory_limit: int | str | None = None,
     links: Mapping[str, Mapping[str, float | str]] | None = None,
     target: str = "cpu",
+    precision: Literal["f32", "tf32"] = "f32",
     threads: int | None = None,
     strict: bool = False,
     devices: Sequence[int] | None = None,
@@ -94,9 +101,10 @@ def compile(
     bytes or such as "24 GiB". `links` gives axes a "latency" and a "bandwidth". `strict` refuses
     any reshard that `suffuse.constrain` does not ask for. `stages` cuts it into a pipeline.
 
-    `target` is "cpu", "cuda" or such as "cuda:sm_90". `threads` counts those of each rank, and
-    `devices` lists the GPUs that the ranks take in turn. The programs of a module keep one copy
-    of its weights between them.
+    `target` is "cpu", "cuda" for this machine's GPU, or such as "cuda:sm_90". `precision="tf32"`
+    puts f32 products on a GPU's tensor cores. `threads` counts those of each rank, and `devices`
+    lists the GPUs that the ranks take in turn. The programs of a module keep one copy of its
+    weights between them.
     """
     target, threads = check_word("target", target), check_threads(threads)
     example = capture_example(module, args, {} if kwargs is None else kwargs)
@@ -109,8 +117,14 @@ def compile(
         by_weight = find_weight_layouts(weight_layouts, module, sizes)
         stages = check_stages(stages, module, sizes)
         placement = importer.Placement(sizes, check_ranks(ranks, sizes), by_weight, stages)
-        limit = check_memory_limit(memory_limit)
-        options = Options(target, check_strict(strict), is_auto, limit, check_links(links, sizes))
+        options = Options(
+            target,
+            check_strict(strict),
+            is_auto,
+            check_memory_limit(memory_limit),
+            check_links(links, sizes),
+            check_precision(precision),
+        )
     gpus = check_devices(devices)
     if gpus and not target.startswith("cuda"):
         raise Error(f"devices: expected None, as the target is {target!r}, given {gpus}")
@@ -123,10 +137,8 @@ def compile(
             with blaming("stages: micro_batch"):
                 check_examples_apart(module, example, find_batched_inputs(example, stages.unmapped))
         bundle, report, explanation = toolchain.compile(imported.text, options)
-        model, resources = (
-            find_model(module),
-            Resources(target.partition(":")[0], threads, (*gpus,)),
-        )
+        model = find_model(module)
+        resources = Resources(target.partition(":")[0], threads, (*gpus,))
         session = find_session(model, resources, math.prod(sizes.values()))
         weights = Weights.of_module(model, imported.weights, resources.target, session.copies)
         retrace = functools.partial(_retrace, imported.text, capture)

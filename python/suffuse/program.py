@@ -212,9 +212,18 @@ class Program:
         return build_result(self._convention, call.inputs, outputs, call.device)
 
     def report(self) -> dict[str, Any]:
-        """What one call costs: bytes sent, flops, collectives, kernels and peak bytes."""
+        """What one call costs: bytes sent, flops, products, collectives, kernels and memory."""
         report: dict[str, Any] = json.loads(self._report)
         return report
+
+    def choices(self) -> list[dict[str, str]]:
+        """What runs the kernels and each library call on a GPU. This loads the program there.
+
+        Each has a "subject" and an "answer", and a "problem" if that is slower than intended.
+        """
+        with self._session.entering(), self._together(), self._session.turn:
+            keys = ("subject", "answer", "problem")
+            return [dict(zip(keys, choice, strict=True)) for choice in self._start().choices]
 
     def explain(self) -> str:
         """A table of the collectives, and which rank holds which part of each input and output."""

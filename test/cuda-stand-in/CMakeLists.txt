@@ -71,6 +71,14 @@ suffuse_precompile_standard(StandInDriverObjects)
 stand_in_library(StandInNccl libnccl.so.2
   Libraries/Clique.cpp Libraries/Nccl.cpp Libraries/ProcessClique.cpp)
 stand_in_library(StandInCublasLt libcublasLt.so.13 Libraries/CublasLt.cpp)
-stand_in_library(StandInCudnn libcudnn.so.9 Libraries/Convolution.cpp Libraries/Cudnn.cpp)
+stand_in_library(StandInCudnn libcudnn.so.9
+  Libraries/Convolution.cpp Libraries/Cudnn.cpp Libraries/CudnnGraph.cpp)
+target_compile_options(StandInCudnnObjects PRIVATE -O2)
+
+# In the place of the stand-in's cuDNN, this has the real one answer the runtime.
+add_library(CudnnWitness MODULE Witness/CudnnWitness.cpp)
+target_link_libraries(CudnnWitness PRIVATE SuffuseCudaHeaders ${CMAKE_DL_LIBS})
+set_target_properties(CudnnWitness PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${stand_in_dir})
+add_dependencies(cuda-stand-in CudnnWitness)
 
 add_subdirectory(Tests)

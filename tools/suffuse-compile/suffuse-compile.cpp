@@ -71,7 +71,9 @@ static int run(int argc, char **argv) {
                  "New sizes for the mesh's axes, as in h=4,w=2");
   app.add_option(
       "--target", options.target,
-      "cpu (this machine), cuda, or as in cpu:x86-64-v3, cuda:sm_90");
+      "cpu or cuda (this machine's), or as in cpu:x86-64-v3, cuda:sm_90");
+  app.add_option("--precision", options.precision,
+                 "f32, or tf32 to put f32 products on a GPU's tensor cores");
   addLayoutOptions(app, options);
   app.add_flag(
       "--unfused", options.unfused,

@@ -66,12 +66,21 @@ static Measurements runCalls(Program &program, const Tensors &inputs,
 }
 
 static std::vector<uint8_t> encodeReport(const std::string &counted,
+                                         std::span<const Choice> choices,
                                          const Measurements &measured) {
   auto report = nlohmann::ordered_json::parse(counted);
   report["measured"] = {{"bytes_sent", measured.lastCall.bytesSent},
                         {"seconds", measured.seconds},
                         {"device_seconds", measured.deviceSeconds}};
-  std::string text = report.dump(2) + '\n';
+  auto &listed = report["measured"]["choices"] =
+      nlohmann::ordered_json::array();
+  for (const auto &[subject, answer, problem] : choices)
+    listed.push_back(
+        {{"subject", subject}, {"answer", answer}, {"problem", problem}});
+  // A problem may quote a path.
+  std::string text =
+      report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) +
+      '\n';
   return {text.begin(), text.end()};
 }
 
@@ -101,7 +110,8 @@ static void runOneProcess(const Options &options,
       destinations.add(*options.png,
                        drawPreview(ports.front(), results.front().bytes));
     if (options.report)
-      destinations.add(*options.report, encodeReport(counted, measured));
+      destinations.add(*options.report,
+                       encodeReport(counted, program.getChoices(), measured));
     if (options.trace)
       destinations.add(*options.trace, {trace.begin(), trace.end()});
   }

@@ -8,9 +8,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Emit/Attention.h"
 #include "lib/Emit/Cuda/Gpu.h"
 #include "lib/Emit/Cuda/TeamReduction.h"
+#include "lib/Emit/Cuda/WarpAttention.h"
 #include "lib/Emit/LaneEmitter.h"
 #include "lib/Emit/Scatter.h"
 #include "lib/Passes.h"
@@ -217,12 +217,18 @@ private:
 /// For each kernel, the bytes that each argument is aligned to in all launches.
 static DenseMap<StringAttr, Dims> findAlignments(ModuleOp module) {
   DenseMap<StringAttr, Dims> alignments;
-  module.walk([&](plan::LaunchOp launch) {
-    Dims &known = alignments[launch.getKernelAttr().getAttr()];
-    known.resize(launch.getNumOperands(), accessBytes);
-    for (auto [bytes, buffer] : llvm::zip(known, launch.getBuffers()))
+  auto note = [&](FlatSymbolRefAttr kernel, ValueRange buffers) {
+    Dims &known = alignments[kernel.getAttr()];
+    known.resize(buffers.size(), accessBytes);
+    for (auto [bytes, buffer] : llvm::zip(known, buffers))
       bytes = std::gcd<int64_t>(
           bytes, buffer.template getDefiningOp<plan::BufferOp>().getOffset());
+  };
+  module.walk(
+      [&](plan::LaunchOp op) { note(op.getKernelAttr(), op.getBuffers()); });
+  module.walk([&](plan::CallOp op) {
+    if (op.getFallback())
+      note(op.getFallbackAttr(), op.getOperands());
   });
   return alignments;
 }
@@ -259,7 +265,13 @@ static void emitBody(plan::KernelOp kernel, gpu::GPUFuncOp function,
 static void emitBody(plan::AttentionOp kernel, gpu::GPUFuncOp function,
                      ArrayRef<int64_t> alignments) {
   allowAllRegisters(function);
-  emitCudaAttention(kernel, function.front(), alignments);
+  // The tensor cores' kernel neither takes up a ring's state nor leaves one.
+  if (isNarrowFloat(kernel.getOutput().getElementType()) &&
+      !kernel.getState() &&
+      kernel.getQuery().getDimSize(3) <= plan::AttendOp::maxDepth)
+    emitTensorCoreAttention(kernel, function.front(), alignments);
+  else
+    emitScalarAttention(kernel, function.front(), alignments);
 }
 
 static void emitBody(plan::ScatterOp kernel, gpu::GPUFuncOp function,

@@ -1,7 +1,10 @@
 //===- Gpu.cpp - The GPU that device code is for --------------------------===//
 
 #include "lib/Emit/Cuda/Gpu.h"
+#include "lib/Bundle/Processor.h"
 #include "lib/Emit/ScratchFile.h"
+#include "lib/Support/Fail.h"
+#include "lib/Support/SharedLibrary.h"
 
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/Process.h"
@@ -46,6 +49,43 @@ FailureOr<Gpu> Gpu::get(StringRef architecture, Location loc) {
                                               known->second, options,
                                               std::nullopt));
   return gpu;
+}
+
+/// As 90 for 9.0. The driver's types are spelt out, since the compiler builds
+/// without CUDA's headers.
+static SmallVector<int> listCapabilities() {
+  constexpr int majorAttribute = 75, minorAttribute = 76;
+  SharedLibrary driver(cudaFamily, "the NVIDIA driver", {"libcuda.so.1"});
+  auto call = [&](const char *name, auto... arguments) {
+    return driver.find<int(decltype(arguments)...)>(name, name)
+               .address(arguments...) == 0;
+  };
+  SmallVector<int> capabilities;
+  int count = 0;
+  if (!call("cuInit", 0U) || !call("cuDeviceGetCount", &count))
+    return capabilities;
+  for (int ordinal = 0; ordinal < count; ++ordinal)
+    if (int device = 0, major = 0, minor = 0;
+        call("cuDeviceGet", &device, ordinal) &&
+        call("cuDeviceGetAttribute", &major, majorAttribute, device) &&
+        call("cuDeviceGetAttribute", &minor, minorAttribute, device))
+      capabilities.push_back(10 * major + minor);
+  return capabilities;
+}
+
+StringRef Gpu::findInstalledArchitecture() {
+  SmallVector<int> capabilities;
+  ignoreFailure([&] { capabilities = listCapabilities(); });
+  StringRef latest = architectures[0].first;
+  // No bundle runs on an older GPU, such as one that only drives a display.
+  llvm::erase_if(capabilities, [&](int capability) {
+    return capability < parseGpuArchitecture(latest);
+  });
+  for (StringRef name : llvm::make_first_range(architectures))
+    if (!capabilities.empty() &&
+        parseGpuArchitecture(name) <= *llvm::min_element(capabilities))
+      latest = name;
+  return latest;
 }
 
 StringRef Gpu::getArchitecture() const { return machine->getTargetCPU(); }

@@ -21,6 +21,9 @@ public:
   /// Reports an error at `loc` if it is not known.
   static FailureOr<Gpu> get(StringRef architecture, Location loc);
 
+  /// The latest that all of this machine's GPUs can run. With none, the oldest.
+  static StringRef findInstalledArchitecture();
+
   llvm::TargetMachine &getMachine() const { return *machine; }
   StringRef getArchitecture() const;
 

@@ -1,6 +1,6 @@
 //===- Conversion.cpp - Conversions that need no runtime library ----------===//
 //
-// Most targets have no instruction that rounds to bf16, or from f64 to f16.
+// Most processors have no instruction that rounds to bf16, or from f64 to f16.
 //
 // A conversion that takes several steps rounds to odd in all but the last: it
 // truncates, and sets the lowest bit if anything was lost. The last step then

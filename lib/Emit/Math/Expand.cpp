@@ -95,9 +95,11 @@ bool needsExpansion(Operation *op) {
          isKernelFloat(getElementTypeOrSelf(op->getResult(0)));
 }
 
-void expandMath(Operation *root) {
-  root->walk([](Operation *op) {
-    if (!needsExpansion(op))
+void expandMath(Operation *root, bool roundsToBF16) {
+  root->walk([&](Operation *op) {
+    if (!needsExpansion(op) ||
+        (roundsToBF16 && isa<arith::TruncFOp>(op) &&
+         getElementTypeOrSelf(op->getOperand(0)).isF32()))
       return;
     OpBuilder builder(op);
     op->getResult(0).replaceAllUsesWith(

@@ -25,8 +25,9 @@ bool isExpandable(mlir::OperationName name);
 bool needsExpansion(mlir::Operation *op);
 
 /// Replaces every op under `root` that needs expansion. Functions of f16 and
-/// bf16 are computed in f32.
-void expandMath(mlir::Operation *root);
+/// bf16 are computed in f32. `roundsToBF16` says that the target has an
+/// instruction for that from f32, which keeps subnormals.
+void expandMath(mlir::Operation *root, bool roundsToBF16 = false);
 
 /// What identifies one random number. All values are i64, of one shape.
 struct RandomOperands {

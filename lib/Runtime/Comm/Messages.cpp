@@ -2,6 +2,7 @@
 
 #include "lib/Runtime/Comm/Messages.h"
 
+#include <algorithm>
 #include <map>
 #include <ranges>
 #include <set>
@@ -27,6 +28,27 @@ std::vector<int64_t> Route::listPeers() const {
   return {peers.begin(), peers.end()};
 }
 
+static Route findRoute(const Mesh &mesh, const Sharding &from,
+                       const Sharding &to, fb::DType dtype, int64_t rank) {
+  Route route{.elementSize = getElementSize(dtype), .isEvenGather = true};
+  // What rank 0 gets from each.
+  std::map<int64_t, Piece> first;
+  for (int64_t receiver = 0; receiver < mesh.getRankCount(); ++receiver) {
+    std::vector<Piece> pieces = findPieces(mesh, from, to, receiver);
+    for (const Piece &piece : pieces) {
+      route.add(rank, receiver, piece);
+      const Piece &model = first.try_emplace(piece.sender, piece).first->second;
+      route.isEvenGather =
+          route.isEvenGather && piece.sourceStart == model.sourceStart &&
+          piece.shape == pieces.front().shape && piece.shape == model.shape;
+    }
+    route.isEvenGather = route.isEvenGather &&
+                         std::ssize(pieces) == mesh.getRankCount() &&
+                         first.size() == pieces.size();
+  }
+  return route;
+}
+
 std::vector<Route> findRoutes(const fb::BundleT &bundle, int64_t rank) {
   Mesh mesh = fromSchema(*bundle.mesh);
   std::vector<Route> routes;
@@ -38,11 +60,8 @@ std::vector<Route> findRoutes(const fb::BundleT &bundle, int64_t rank) {
                            fromSchema(*exchange->to), exchange->dtype},
                           routes.size());
     const auto &[from, to, dtype] = entry->first;
-    Route route = isNew ? Route{getElementSize(dtype)} : routes[entry->second];
-    for (int64_t receiver = 0; isNew && receiver < mesh.getRankCount();
-         ++receiver)
-      for (const Piece &piece : findPieces(mesh, from, to, receiver))
-        route.add(rank, receiver, piece);
+    Route route =
+        isNew ? findRoute(mesh, from, to, dtype, rank) : routes[entry->second];
     route.wireOrder = exchange->wire_order;
     routes.push_back(std::move(route));
   }
@@ -103,13 +122,50 @@ MessagePlan::MessagePlan(const Route &route,
   }
 }
 
-void copyOwnPieces(Device &device, const Route &route, const Endpoints &ends) {
+MessagePlan MessagePlan::gather(const Route &route,
+                                std::span<const int64_t> sourceStrides,
+                                std::span<const int64_t> targetStrides) {
+  MessagePlan plan(
+      {route.elementSize, route.wireOrder, {}, {route.outgoing[0]}},
+      sourceStrides, targetStrides);
+  std::vector<Piece> pieces = route.ownPieces;
+  for (const Route::Leg &leg : route.incoming)
+    pieces.push_back(leg.piece);
+  std::ranges::sort(pieces, {}, &Piece::sender);
+
+  int64_t bytes = plan.sends.front().bytes;
+  bool isDirect = true;
+  for (const Piece &piece : pieces) {
+    int64_t offset = piece.sender * bytes;
+    StridedCopy packing =
+        planPacking(route, piece.targetStart, piece.shape, targetStrides,
+                    plan.stagingBytes + offset);
+    isDirect &= packing.isContiguous() && packing.getSourceOffset() == offset;
+    plan.unpackings.push_back(packing.getReverse());
+  }
+  plan.receives = {{0, bytes, !isDirect, isDirect ? 0 : plan.stagingBytes}};
+  if (isDirect)
+    plan.unpackings.clear();
+  else
+    plan.stagingBytes += bytes * std::ssize(pieces);
+  return plan;
+}
+
+std::vector<StridedCopy> listOwnCopies(const Route &route,
+                                       const Endpoints &ends) {
+  std::vector<StridedCopy> copies;
   for (const Piece &piece : route.ownPieces) {
     StridedCopy plan(piece, ends.sourceStrides, ends.targetStrides,
                      route.elementSize);
     if (!plan.isInPlace(ends.target, ends.source))
-      device.copy(ends.target, ends.source, plan);
+      copies.push_back(plan);
   }
+  return copies;
+}
+
+void copyOwnPieces(Device &device, const Route &route, const Endpoints &ends) {
+  for (const StridedCopy &plan : listOwnCopies(route, ends))
+    device.copy(ends.target, ends.source, plan);
 }
 
 } // namespace suffuse::runtime

@@ -27,6 +27,9 @@ struct Route {
   std::vector<Piece> ownPieces;
   std::vector<Leg> outgoing, incoming;
   int64_t bytesSent = 0;
+  /// Whether each rank of the mesh gives one piece to all, and those are equal
+  /// in size.
+  bool isEvenGather = false;
 };
 
 /// One for each of `Bundle.exchanges`.
@@ -45,6 +48,11 @@ struct MessagePlan {
   /// `stagesAll` says that the transport cannot reach the tensors.
   MessagePlan(const Route &route, std::span<const int64_t> sourceStrides,
               std::span<const int64_t> targetStrides, bool stagesAll = false);
+  /// For an even gather: one send, and one receive of the pieces of all ranks
+  /// in their order, the rank's own among them.
+  static MessagePlan gather(const Route &route,
+                            std::span<const int64_t> sourceStrides,
+                            std::span<const int64_t> targetStrides);
 
   /// From the source to the staging memory, and from there to the target.
   std::vector<StridedCopy> packings, unpackings;
@@ -52,7 +60,9 @@ struct MessagePlan {
   int64_t stagingBytes = 0;
 };
 
-/// Copies what stays on the rank.
+/// What stays on the rank, unless it is already in its place.
+std::vector<StridedCopy> listOwnCopies(const Route &route,
+                                       const Endpoints &ends);
 void copyOwnPieces(Device &device, const Route &route, const Endpoints &ends);
 
 } // namespace suffuse::runtime

@@ -188,16 +188,17 @@ static Description describeChannelsLast(const fb::BufferT &buffer) {
 
 std::unique_ptr<LibraryCall> OneDnn::makeCall(const Matmul &matmul) {
   return translateErrors([&] {
-    Description rhs = describeMatrices(*matmul.rhs);
+    Description rhs = describeMatrices(*matmul.rhs.front());
     // Packing pays only if it is done once.
-    Description wanted = matmul.isRhsPrepared
-                             ? Description(matmul.rhs->shape, f32, Tag::any)
-                             : rhs;
+    Description wanted =
+        matmul.isRhsPrepared
+            ? Description(matmul.rhs.front()->shape, f32, Tag::any)
+            : rhs;
     auto choice =
         choose<dnnl::matmul>(shared->engine, describeMatrices(*matmul.lhs),
-                             wanted, describeMatrices(*matmul.result));
-    return std::make_unique<PrimitiveCall>(*shared, choice, *matmul.rhs, rhs,
-                                           matmul.isRhsPrepared);
+                             wanted, describeMatrices(*matmul.results.front()));
+    return std::make_unique<PrimitiveCall>(*shared, choice, *matmul.rhs.front(),
+                                           rhs, matmul.isRhsPrepared);
   });
 }
 

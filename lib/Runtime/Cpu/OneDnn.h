@@ -17,6 +17,9 @@ public:
 
   std::unique_ptr<LibraryCall> makeCall(const Matmul &matmul);
   std::unique_ptr<LibraryCall> makeCall(const Conv &conv);
+  static std::unique_ptr<LibraryCall> makeCall(const Attention &) {
+    fail("attention is no library call on the CPU");
+  }
 
 private:
   struct Shared;

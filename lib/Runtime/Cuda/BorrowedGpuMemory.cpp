@@ -11,7 +11,8 @@ namespace {
 /// An event behind all that a stream of the caller's has been given.
 class StreamMark {
 public:
-  explicit StreamMark(GpuPlace place) : ordinal(place.device) {
+  explicit StreamMark(GpuPlace place)
+      : ordinal(place.device), stream(static_cast<CUstream>(place.stream)) {
     CUdevice device = 0;
     call(driver.cuDeviceGet, &device, ordinal);
     CUcontext primary = nullptr;
@@ -21,7 +22,6 @@ public:
                }};
 
     Owned<CUcontext> current = pushContext();
-    auto *stream = static_cast<CUstream>(place.stream);
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     call(driver.cuStreamIsCapturing, stream, &capture);
     if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
@@ -43,6 +43,13 @@ public:
 
   CUevent getEvent() const { return event.get(); }
 
+  /// Holds back what the stream is given from now on.
+  void waitFor(std::span<const CUevent> events) const {
+    Owned<CUcontext> current = pushContext();
+    for (CUevent each : events)
+      call(driver.cuStreamWaitEvent, stream, each, 0);
+  }
+
 private:
   void call(const auto &function, auto... arguments) const {
     if (CUresult status = function.address(arguments...))
@@ -60,6 +67,7 @@ private:
 
   const DriverApi &driver = DriverApi::get();
   int64_t ordinal;
+  CUstream stream;
   Owned<CUcontext> context;
   Owned<CUevent> event;
 };
@@ -87,10 +95,23 @@ public:
                0);
   }
 
+  void markEnd(Device &device) override {
+    CUevent end = static_cast<CudaDevice &>(device).markEnd();
+    std::scoped_lock lock(mutex);
+    ends.push_back(end);
+  }
+
+  void giveBack() const override {
+    for (const auto &[place, mark] : marks)
+      mark.waitFor(ends);
+  }
+
 private:
   AddressBook &addresses;
   std::vector<InputTensor> tensors;
   std::map<GpuPlace, StreamMark> marks;
+  std::mutex mutex;
+  std::vector<CUevent> ends;
 };
 } // namespace
 

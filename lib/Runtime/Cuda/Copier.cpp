@@ -33,7 +33,9 @@ void Copier::copy(std::byte *target, const std::byte *source,
   if (to == gpu.getOrdinal() && from == to)
     return kernel.run(target, source, plan, gpu.getStream());
   if (to && from)
-    return copyBetweenGpus(target, source, plan.withLongestLoopInnermost());
+    return copyBetweenGpus(target, gpu.getContext(*to), source,
+                           gpu.getContext(*from),
+                           plan.withLongestLoopInnermost());
   if (bytes <= slotBytes)
     return to ? upload(target, source, plan) : download(target, source, plan);
   int64_t parts = std::min(plan.getOuterCount(), bytes / slotBytes + 1);
@@ -80,33 +82,43 @@ void Copier::download(std::byte *target, const std::byte *source,
   plan.getUnpacking().run(target, slot.pinned.get());
 }
 
-/// Unlike a kernel, the driver's copy needs no peer access between the GPUs.
-void Copier::copyBetweenGpus(std::byte *target, const std::byte *source,
+/// Only these copies of the driver's need no peer access between the GPUs, even
+/// for mapped memory such as PyTorch's expandable segments.
+void Copier::copyBetweenGpus(std::byte *target, CUcontext targetContext,
+                             const std::byte *source, CUcontext sourceContext,
                              const StridedCopy &plan) const {
+  CUdeviceptr to = toDevicePointer(target + plan.getTargetOffset());
+  CUdeviceptr from = toDevicePointer(source + plan.getSourceOffset());
   int64_t width = plan.getRunBytes();
-  StridedCopy::Loop rows = plan.isContiguous()
-                               ? StridedCopy::Loop{1, width, width}
-                               : plan.getLoops().front();
+  if (plan.isContiguous())
+    return gpu.callFor(width, gpu.driver.cuMemcpyPeerAsync, to, targetContext,
+                       from, sourceContext, width, gpu.getStream());
+  StridedCopy::Loop rows = plan.getLoops().front();
   auto isPitch = [&](int64_t stride) {
     return stride >= width && stride <= maxPitch;
   };
   if (plan.getLoops().size() > 1 || !isPitch(rows.sourceStride) ||
       !isPitch(rows.targetStride)) {
-    int64_t parts = plan.isContiguous() ? 2 : rows.count;
-    for (int64_t i = 0; i < parts; ++i)
-      copyBetweenGpus(target, source, plan.getPart(i, parts));
+    for (int64_t i = 0; i < rows.count; ++i)
+      copyBetweenGpus(target, targetContext, source, sourceContext,
+                      plan.getPart(i, rows.count));
     return;
   }
-  CUDA_MEMCPY2D box = {
-      .srcMemoryType = CU_MEMORYTYPE_UNIFIED,
-      .srcDevice = toDevicePointer(source + plan.getSourceOffset()),
-      .srcPitch = static_cast<size_t>(rows.sourceStride),
-      .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
-      .dstDevice = toDevicePointer(target + plan.getTargetOffset()),
-      .dstPitch = static_cast<size_t>(rows.targetStride),
-      .WidthInBytes = static_cast<size_t>(width),
-      .Height = static_cast<size_t>(rows.count)};
-  gpu.callFor(plan.getByteCount(), gpu.driver.cuMemcpy2DAsync, &box,
+  auto height = static_cast<size_t>(rows.count);
+  CUDA_MEMCPY3D_PEER box = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                            .srcDevice = from,
+                            .srcContext = sourceContext,
+                            .srcPitch = static_cast<size_t>(rows.sourceStride),
+                            .srcHeight = height,
+                            .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                            .dstDevice = to,
+                            .dstContext = targetContext,
+                            .dstPitch = static_cast<size_t>(rows.targetStride),
+                            .dstHeight = height,
+                            .WidthInBytes = static_cast<size_t>(width),
+                            .Height = height,
+                            .Depth = 1};
+  gpu.callFor(plan.getByteCount(), gpu.driver.cuMemcpy3DPeerAsync, &box,
               gpu.getStream());
 }
 

@@ -32,7 +32,8 @@ private:
               const StridedCopy &plan);
   void download(std::byte *target, const std::byte *source,
                 const StridedCopy &plan);
-  void copyBetweenGpus(std::byte *target, const std::byte *source,
+  void copyBetweenGpus(std::byte *target, CUcontext targetContext,
+                       const std::byte *source, CUcontext sourceContext,
                        const StridedCopy &plan) const;
 
   const Gpu &gpu;

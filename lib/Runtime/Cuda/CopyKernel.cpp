@@ -14,21 +14,32 @@ constexpr size_t loopCount = 6;
 constexpr int64_t threadsPerBlock = 256;
 constexpr int64_t widestWordBytes = 16;
 
+namespace {
+/// One copy, as the kernel reads it.
+struct Box {
+  CUdeviceptr target = 0, source = 0;
+  int64_t words = 0;
+  std::array<StridedCopy::Loop, loopCount> loops{};
+};
+} // namespace
+
+/// As many as fit in a launch's 4 KB of parameters.
+using Boxes = std::array<Box, 4096 / sizeof(Box)>;
+
 static std::string getKernelName(int64_t wordBytes) {
   return fmt::format("suffuse_copy_{}", wordBytes);
 }
 
-/// Each thread takes its index apart, innermost loop first, and moves one word.
+/// The grid has a row for each box. Each thread takes its index apart,
+/// innermost loop first, and moves one word.
 static std::string writeKernel(int64_t wordBytes) {
-  std::string parameters, loops;
+  std::string loops;
   for (size_t loop = 0; loop < loopCount; ++loop) {
-    parameters += fmt::format(", .param .u64 count{0}, .param .u64 read{0}, "
-                              ".param .u64 write{0}",
-                              loop);
+    size_t at = offsetof(Box, loops) + loop * sizeof(StridedCopy::Loop);
     loops += fmt::format(R"(
-  ld.param.u64 %count, [count{0}];
-  ld.param.u64 %read, [read{0}];
-  ld.param.u64 %write, [write{0}];
+  ld.param.u64 %count, [%box + {}];
+  ld.param.u64 %read, [%box + {}];
+  ld.param.u64 %write, [%box + {}];
   setp.lt.u64 %p, %index, %count;
   @%p bra MOVE;
   div.u64 %outer, %index, %count;
@@ -37,7 +48,7 @@ static std::string writeKernel(int64_t wordBytes) {
   mad.lo.u64 %source, %index, %read, %source;
   mad.lo.u64 %target, %index, %write, %target;
   mov.u64 %index, %outer;)",
-                         loop);
+                         at, at + 8, at + 16);
   }
   auto [type, word] = wordBytes == 16  ? std::pair("v2.u64", "{%low, %high}")
                       : wordBytes == 8 ? std::pair("u64", "%low")
@@ -46,22 +57,24 @@ static std::string writeKernel(int64_t wordBytes) {
                                        : std::pair("u8", "%half");
   return fmt::format(
       R"(
-.visible .entry {name}(.param .u64 target, .param .u64 source,
-    .param .u64 words{parameters})
+.visible .entry {name}(.param .align 8 .b8 boxes[{all}])
 {{
   .reg .pred %p;
   .reg .b16 %half;
   .reg .b32 %block, %thread, %single;
-  .reg .b64 %target, %source, %index, %outer, %count, %read, %write, %low, %high;
+  .reg .b64 %target, %source, %index, %outer, %count, %read, %write, %low, %high, %box;
+  mov.u64 %box, boxes;
+  mov.u32 %block, %ctaid.y;
+  mad.wide.u32 %box, %block, {each}, %box;
   mov.u32 %block, %ctaid.x;
   mov.u32 %thread, %tid.x;
   cvt.u64.u32 %index, %thread;
   mad.wide.u32 %index, %block, {threads}, %index;
-  ld.param.u64 %count, [words];
+  ld.param.u64 %count, [%box + 16];
   setp.ge.u64 %p, %index, %count;
   @%p bra DONE;
-  ld.param.u64 %target, [target];
-  ld.param.u64 %source, [source];
+  ld.param.u64 %target, [%box];
+  ld.param.u64 %source, [%box + 8];
   cvta.to.global.u64 %target, %target;
   cvta.to.global.u64 %source, %source;{loops}
 MOVE:
@@ -74,8 +87,9 @@ DONE:
 }}
 )",
       fmt::arg("name", getKernelName(wordBytes)),
-      fmt::arg("parameters", parameters), fmt::arg("threads", threadsPerBlock),
-      fmt::arg("loops", loops), fmt::arg("type", type), fmt::arg("word", word));
+      fmt::arg("all", sizeof(Boxes)), fmt::arg("each", sizeof(Box)),
+      fmt::arg("threads", threadsPerBlock), fmt::arg("loops", loops),
+      fmt::arg("type", type), fmt::arg("word", word));
 }
 
 std::string CopyKernel::writePtx() {
@@ -92,40 +106,54 @@ CopyKernel::CopyKernel(const Gpu &gpu)
              getKernelName(1 << i).c_str());
 }
 
-void CopyKernel::run(std::byte *target, const std::byte *source,
-                     const StridedCopy &plan, CUstream stream) const {
-  std::span<const StridedCopy::Loop> outerLoops = plan.getLoops();
-  int64_t bytes = plan.getByteCount();
-  if (bytes == 0)
-    return;
-  if (outerLoops.size() >= loopCount) {
+/// Adds `copy` with words of one byte, in parts if it has too many loops.
+static void addBoxes(std::vector<Box> &boxes, const CopyKernel::Copy &copy) {
+  const auto &[target, source, plan] = copy;
+  if (plan.getLoops().size() >= loopCount) {
     for (int64_t i = 0; i < plan.getOuterCount(); ++i)
-      run(target, source, plan.getPart(i, plan.getOuterCount()), stream);
-    return;
+      addBoxes(boxes, {target, source, plan.getPart(i, plan.getOuterCount())});
+  } else if (plan.getByteCount() > 0) {
+    Box box{toDevicePointer(target) + plan.getTargetOffset(),
+            toDevicePointer(source) + plan.getSourceOffset(),
+            plan.getByteCount(),
+            {{{plan.getRunBytes()}}}};
+    std::ranges::reverse_copy(plan.getLoops(), box.loops.begin() + 1);
+    boxes.push_back(box);
   }
-  CUdeviceptr to = toDevicePointer(target) + plan.getTargetOffset();
-  CUdeviceptr from = toDevicePointer(source) + plan.getSourceOffset();
-  if (outerLoops.empty())
-    return gpu.callFor(bytes, gpu.driver.cuMemcpyDtoDAsync, to, from, bytes,
-                       stream);
+}
 
-  uint64_t multiples = widestWordBytes | to | from | plan.getRunBytes();
-  for (const StridedCopy::Loop &loop : outerLoops)
-    multiples |= loop.sourceStride | loop.targetStride;
-  int width = std::countr_zero(multiples);
-  int64_t wordBytes = 1 << width, words = bytes / wordBytes;
-  std::array<StridedCopy::Loop, loopCount> loops{};
-  loops[0] = {plan.getRunBytes() / wordBytes, wordBytes, wordBytes};
-  std::ranges::reverse_copy(outerLoops, loops.begin() + 1);
+void CopyKernel::run(std::span<const Copy> copies, CUstream stream) const {
+  std::vector<Box> all;
+  for (const Copy &copy : copies)
+    addBoxes(all, copy);
+  if (all.size() == 1 && all[0].words == all[0].loops[0].count)
+    return gpu.callFor(all[0].words, gpu.driver.cuMemcpyDtoDAsync,
+                       all[0].target, all[0].source, all[0].words, stream);
 
-  std::array<void *, 3 + 3 * loopCount> arguments = {&to, &from, &words};
-  size_t next = 3;
-  for (StridedCopy::Loop &loop : loops)
-    for (int64_t *field : {&loop.count, &loop.sourceStride, &loop.targetStride})
-      arguments[next++] = field;
-  gpu.callFor(bytes, gpu.driver.cuLaunchKernel, functions[width],
-              (words + threadsPerBlock - 1) / threadsPerBlock, 1, 1,
-              threadsPerBlock, 1, 1, 0, stream, arguments.data(), nullptr);
+  Boxes boxes;
+  for (size_t first = 0; first < all.size(); first += boxes.size()) {
+    std::span used(boxes.data(), std::min(boxes.size(), all.size() - first));
+    std::copy_n(&all[first], used.size(), used.begin());
+    uint64_t multiples = widestWordBytes;
+    for (const Box &box : used) {
+      multiples |= box.target | box.source | box.loops[0].count;
+      for (const StridedCopy::Loop &loop : box.loops)
+        multiples |= loop.sourceStride | loop.targetStride;
+    }
+    int width = std::countr_zero(multiples);
+    int64_t wordBytes = 1 << width, bytes = 0, mostWords = 0;
+    for (Box &box : used) {
+      bytes += box.words;
+      box.words /= wordBytes;
+      box.loops[0] = {box.loops[0].count / wordBytes, wordBytes, wordBytes};
+      mostWords = std::max(mostWords, box.words);
+    }
+    void *argument = &boxes;
+    gpu.callFor(bytes, gpu.driver.cuLaunchKernel, functions[width],
+                (mostWords + threadsPerBlock - 1) / threadsPerBlock,
+                used.size(), 1, threadsPerBlock, 1, 1, 0, stream, &argument,
+                nullptr);
+  }
 }
 
 } // namespace suffuse::runtime

@@ -14,11 +14,21 @@ namespace suffuse::runtime {
 
 class CopyKernel {
 public:
+  struct Copy {
+    std::byte *target;
+    const std::byte *source;
+    StridedCopy plan;
+  };
+
   explicit CopyKernel(const Gpu &gpu);
 
   static std::string writePtx();
+  /// One launch makes up to 24 copies.
+  void run(std::span<const Copy> copies, CUstream stream) const;
   void run(std::byte *target, const std::byte *source, const StridedCopy &plan,
-           CUstream stream) const;
+           CUstream stream) const {
+    run(std::array{Copy{target, source, plan}}, stream);
+  }
 
 private:
   const Gpu &gpu;

@@ -3,24 +3,28 @@
 #ifndef SUFFUSE_LIB_RUNTIME_CUDA_CUBLASLT_H
 #define SUFFUSE_LIB_RUNTIME_CUDA_CUBLASLT_H
 
-#include "lib/Bundle/LibraryCalls.h"
-#include "lib/Runtime/Cuda/Scratch.h"
+#include "lib/Runtime/Cuda/Algorithm.h"
 
 namespace suffuse::runtime {
 
-/// Makes the matmuls of one rank, and must outlive them.
+/// Must outlive its algorithms.
 class CublasLt {
 public:
-  CublasLt(const Gpu &gpu, Scratch &scratch);
+  explicit CublasLt(const Gpu &gpu);
 
-  std::unique_ptr<LibraryCall> makeCall(const Matmul &matmul) const;
+  std::vector<Algorithm> listAlgorithms(const Matmul &matmul,
+                                        const Request &request) const;
 
 private:
-  class MatmulCall;
+  class Problem;
+
+  std::vector<Algorithm> listForOne(const Matmul &matmul, size_t index,
+                                    const Request &request) const;
+  std::vector<Algorithm> listForAll(const Matmul &matmul,
+                                    const Request &request) const;
 
   const CublasLtApi &api = CublasLtApi::get();
   const Gpu &gpu;
-  Scratch &scratch;
   Owned<cublasLtHandle_t> handle;
 };
 

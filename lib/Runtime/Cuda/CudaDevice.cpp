@@ -6,15 +6,13 @@
 
 namespace suffuse::runtime {
 
-CudaDevice::CudaDevice(int64_t rank, int ordinal, AddressBook &addresses,
-                       bool mayCapture)
-    : gpu(rank, ordinal, addresses), mayCapture(mayCapture),
-      workBegan(gpu.makeEvent(CU_EVENT_DEFAULT)),
-      workEnded(gpu.makeEvent(CU_EVENT_DEFAULT)), nccl(gpu) {}
+CudaDevice::CudaDevice(int64_t rank, int ordinal, CudaSession &session)
+    : session(session), gpu(rank, ordinal, session.addresses),
+      end(gpu.makeEvent()), nccl(gpu) {}
 
 std::unique_ptr<Executable> CudaDevice::load(const fb::BundleT &bundle,
                                              const HostCode &) {
-  auto executable = std::make_unique<CudaExecutable>(bundle, *this, mayCapture);
+  auto executable = std::make_unique<CudaExecutable>(bundle, *this);
   if (!copier)
     copier.emplace(gpu, copyKernel.emplace(gpu));
   return executable;
@@ -28,15 +26,10 @@ bool CudaDevice::canAddress(const void *memory, int64_t bytes) const {
              static_cast<const std::byte *>(memory)) == gpu.getOrdinal();
 }
 
-double CudaDevice::time(const std::function<void()> &work) {
-  gpu.call(gpu.driver.cuEventRecord, workBegan.get(), gpu.getStream());
-  work();
-  gpu.call(gpu.driver.cuEventRecord, workEnded.get(), gpu.getStream());
-  gpu.waitFor(workEnded.get());
-  float milliseconds = 0;
-  gpu.call(gpu.driver.cuEventElapsedTime, &milliseconds, workBegan.get(),
-           workEnded.get());
-  return milliseconds / 1e3;
+CUevent CudaDevice::markEnd() {
+  gpu.order(gpu.getSideStream(), gpu.getStream());
+  gpu.call(gpu.driver.cuEventRecord, end.get(), gpu.getStream());
+  return end.get();
 }
 
 } // namespace suffuse::runtime

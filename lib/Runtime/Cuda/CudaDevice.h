@@ -6,13 +6,23 @@
 #include "lib/Runtime/Cuda/Copier.h"
 #include "lib/Runtime/Cuda/NcclConnection.h"
 
+#include <shared_mutex>
+
 namespace suffuse::runtime {
+
+/// What the devices of a session have in common.
+struct CudaSession {
+  AddressBook addresses;
+  /// Held in shared mode during each capture.
+  std::shared_mutex captures;
+  bool usesGraphs = false;
+  /// Whether algorithms are chosen by timing them.
+  bool tunes = false;
+};
 
 class CudaDevice final : public Device {
 public:
-  /// `mayCapture` says that no step waits for the GPU from the host.
-  CudaDevice(int64_t rank, int ordinal, AddressBook &addresses,
-             bool mayCapture);
+  CudaDevice(int64_t rank, int ordinal, CudaSession &session);
 
   std::unique_ptr<Executable> load(const fb::BundleT &bundle,
                                    const HostCode &hostCode) override;
@@ -24,23 +34,30 @@ public:
     copier->copy(target, source, plan);
   }
 
-  double time(const std::function<void()> &work) override;
+  double time(const std::function<void()> &work) override {
+    return gpu.time(work);
+  }
   void finishComputing() override { gpu.finishStream(); }
   void synchronize() override { gpu.synchronize(); }
   void disconnect() override { nccl.abort(); }
 
+  /// An event behind all its work so far, until the next time that this is
+  /// asked.
+  CUevent markEnd();
+
+  CudaSession &getSession() { return session; }
   Gpu &getGpu() { return gpu; }
   const CopyKernel &getCopyKernel() const { return *copyKernel; }
   NcclConnection &getNccl() { return nccl; }
 
 private:
+  CudaSession &session;
   Gpu gpu;
-  bool mayCapture;
   /// Made after the first program's kernels are loaded, so that a GPU that is
   /// too old is named before anything else fails.
   std::optional<CopyKernel> copyKernel;
   std::optional<Copier> copier;
-  Owned<CUevent> workBegan, workEnded;
+  Owned<CUevent> end;
   NcclConnection nccl;
 };
 

@@ -3,50 +3,51 @@
 #include "lib/Runtime/Cuda/CudaExecutable.h"
 
 #include "lib/Bundle/Processor.h"
-#include "lib/Runtime/Instructions.h"
+#include "lib/Runtime/ReplaySegments.h"
 #include "lib/Support/Fail.h"
 
 namespace suffuse::runtime {
 
-/// Null if the bundle has no kernels.
-static Owned<CUmodule> loadKernels(const Gpu &gpu, const fb::BundleT &bundle) {
+void CudaExecutable::loadModule(const fb::BundleT &bundle) {
   int wanted = parseGpuArchitecture(bundle.device_architecture);
   int actual = gpu.getArchitecture();
   if (actual < wanted)
     fail(
         "the bundle was compiled for sm_{}, but GPU {} ({}) is the older sm_{}",
         wanted, gpu.getOrdinal(), gpu.getName(), actual);
-  Owned<CUmodule> module;
   if (bundle.kernels.empty())
-    return module;
+    return;
   // A cubin serves one generation of GPUs. Even there, a driver that is older
   // than ptxas may refuse it, and yet compile the PTX.
-  if (!bundle.cubin.empty() && actual / 10 == wanted / 10)
-    ignoreFailure([&] { module = gpu.loadModule(bundle.cubin.data()); });
+  if (!bundle.cubin.empty() && actual / 10 == wanted / 10) {
+    try {
+      module = gpu.loadModule(bundle.cubin.data());
+    } catch (const Error &error) {
+      code.problem =
+          fmt::format("the driver refused the cubin: {}", error.what());
+    }
+  }
+  code.answer = module ? "the cubin" : "the PTX";
   if (!module)
     module = gpu.loadModule(bundle.ptx.c_str());
-  return module;
 }
 
-static bool hasLoop(const fb::BundleT &bundle) {
-  bool isFound = false;
-  for (const auto &program : bundle.programs)
-    forEachAction<fb::LoopT>(program->call,
-                             [&](const fb::LoopT &) { isFound = true; });
-  return isFound;
-}
-
-CudaExecutable::CudaExecutable(const fb::BundleT &bundle, CudaDevice &device,
-                               bool mayCapture)
-    : device(device), gpu(device.getGpu()), module(loadKernels(gpu, bundle)),
-      usesGraphs(mayCapture && hasLoop(bundle)), graphs(gpu) {
+CudaExecutable::CudaExecutable(const fb::BundleT &bundle, CudaDevice &device)
+    : gpu(device.getGpu()), libraryCalls(device, *this),
+      usesGraphs(device.getSession().usesGraphs && isWorthReplaying(bundle)),
+      graphs(gpu, device.getSession().captures) {
+  loadModule(bundle);
   for (const auto &stored : bundle.kernels) {
     Kernel &kernel = kernels.emplace_back(
-        Kernel{nullptr, stored->tasks, stored->threads,
+        Kernel{nullptr, stored->tasks, stored->threads, stored->shared_bytes,
                fmt::format("kernel '{}' on {} blocks of {} threads",
                            stored->symbol, stored->tasks, stored->threads)});
     gpu.callFor(kernel.subject, gpu.driver.cuModuleGetFunction,
                 &kernel.function, module.get(), stored->symbol.c_str());
+    if (kernel.sharedBytes > 0)
+      gpu.callFor(
+          kernel.subject, gpu.driver.cuFuncSetAttribute, kernel.function,
+          CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel.sharedBytes);
   }
 }
 
@@ -58,33 +59,15 @@ void CudaExecutable::launch(int64_t index, std::span<void *> buffers) {
   for (void *&buffer : buffers)
     arguments.push_back(static_cast<void *>(&buffer));
   gpu.callFor(kernel.subject, gpu.driver.cuLaunchKernel, kernel.function,
-              kernel.blocks, 1, 1, kernel.threads, 1, 1, 0, gpu.getStream(),
-              arguments.data(), nullptr);
+              kernel.blocks, 1, 1, kernel.threads, 1, 1, kernel.sharedBytes,
+              gpu.getStream(), arguments.data(), nullptr);
 }
 
-std::unique_ptr<LibraryCall>
-CudaExecutable::makeCall(const fb::LibraryCallT &call) {
-  return visitCall(call, [&](const auto &view) { return setUp(view); });
-}
-
-std::unique_ptr<LibraryCall> CudaExecutable::setUp(const Matmul &matmul) {
-  if (!cublasLt)
-    cublasLt.emplace(gpu, scratch);
-  return cublasLt->makeCall(matmul);
-}
-
-std::unique_ptr<LibraryCall> CudaExecutable::setUp(const Conv &conv) {
-  if (!cudnn)
-    cudnn.emplace(gpu, device.getCopyKernel(), scratch);
-  return cudnn->makeCall(conv);
-}
-
-void CudaExecutable::runStep(const StepKey &key,
-                             const std::function<void()> &body) {
-  if (usesGraphs)
-    graphs.runStep(key, body);
-  else
-    body();
+std::vector<Choice> CudaExecutable::getChoices() const {
+  std::vector<Choice> choices = libraryCalls.getChoices();
+  if (module)
+    choices.insert(choices.begin(), code);
+  return choices;
 }
 
 } // namespace suffuse::runtime

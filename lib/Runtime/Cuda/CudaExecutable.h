@@ -3,48 +3,49 @@
 #ifndef SUFFUSE_LIB_RUNTIME_CUDA_CUDAEXECUTABLE_H
 #define SUFFUSE_LIB_RUNTIME_CUDA_CUDAEXECUTABLE_H
 
-#include "lib/Runtime/Cuda/CublasLt.h"
-#include "lib/Runtime/Cuda/CudaDevice.h"
-#include "lib/Runtime/Cuda/Cudnn.h"
-#include "lib/Runtime/Cuda/StepGraphs.h"
+#include "lib/Runtime/Cuda/Graphs.h"
+#include "lib/Runtime/Cuda/LibraryCalls.h"
 
 namespace suffuse::runtime {
 
 class CudaExecutable final : public Executable {
 public:
-  CudaExecutable(const fb::BundleT &bundle, CudaDevice &device,
-                 bool mayCapture);
+  CudaExecutable(const fb::BundleT &bundle, CudaDevice &device);
 
   void launch(int64_t kernel, std::span<void *> buffers) override;
-  std::unique_ptr<LibraryCall> makeCall(const fb::LibraryCallT &call) override;
-  void finishMakingCalls() override { scratch.allocate(gpu); }
+  std::unique_ptr<LibraryCall> makeCall(const fb::LibraryCallT &call) override {
+    return libraryCalls.make(call);
+  }
+  void finishMakingCalls() override { libraryCalls.allocateWorkspace(); }
+  std::vector<Choice> getChoices() const override;
 
-  bool replaysSteps() const override { return usesGraphs; }
-  void runStep(const StepKey &key, const std::function<void()> &body) override;
+  bool replays() const override { return usesGraphs; }
+  void runSegment(const SegmentKey &key,
+                  const std::function<void()> &body) override {
+    graphs.run(key, body);
+  }
 
-  StepGraphs &getGraphs() { return graphs; }
+  Graphs &getGraphs() { return graphs; }
 
 private:
   struct Kernel {
     CUfunction function = nullptr;
-    int64_t blocks = 0, threads = 0;
+    int64_t blocks = 0, threads = 0, sharedBytes = 0;
     std::string subject;
   };
 
-  std::unique_ptr<LibraryCall> setUp(const Matmul &matmul);
-  std::unique_ptr<LibraryCall> setUp(const Conv &conv);
+  void loadModule(const fb::BundleT &bundle);
 
-  CudaDevice &device;
   Gpu &gpu;
+  /// Null if the bundle has no kernels.
   Owned<CUmodule> module;
+  Choice code{.subject = "kernels"};
   std::vector<Kernel> kernels;
   /// The addresses of a launch's arguments.
   std::vector<void *> arguments;
-  Scratch scratch;
-  std::optional<CublasLt> cublasLt;
-  std::optional<Cudnn> cudnn;
+  LibraryCalls libraryCalls;
   bool usesGraphs;
-  StepGraphs graphs;
+  Graphs graphs;
 };
 
 } // namespace suffuse::runtime

@@ -61,6 +61,14 @@ static bool hasRepeats(const auto &list) {
   return std::set(list.begin(), list.end()).size() < list.size();
 }
 
+static bool readSwitch(const char *variable, bool byDefault) {
+  const char *given = std::getenv(variable);
+  std::string_view text = given ? given : "";
+  if (!text.empty() && text != "0" && text != "1")
+    fail("{} must be 0 or 1, not {:?}", variable, text);
+  return text.empty() ? byDefault : text == "1";
+}
+
 namespace {
 class CudaTarget final : public Target {
 public:
@@ -69,18 +77,24 @@ public:
         gpuCount(countGpus()),
         ordinals(assignGpus(ranks.total, gpus, gpuCount)),
         isShared(hasRepeats(ordinals)) {
-    if (!group)
-      return;
-    int ordinal = ordinals[group->getRank()] = ordinals[group->getLocalRank()];
-    isShared = hasRepeats(
-        group->await({.purpose = "choose a GPU",
-                      .note = group->getHost() + ' ' + identifyGpu(ordinal),
-                      .sharesNotes = true}));
+    constexpr const char *graphsVariable = "SUFFUSE_CUDA_GRAPHS";
+    bool allowsGraphs = readSwitch(graphsVariable, true);
+    session.tunes = readSwitch("SUFFUSE_CUDA_TUNE", false);
+    if (group) {
+      int ordinal = ordinals[group->getRank()] =
+          ordinals[group->getLocalRank()];
+      isShared = hasRepeats(group->await(
+          {.purpose = "choose a GPU",
+           .agreements = {{graphsVariable, allowsGraphs ? "1" : "0"}},
+           .note = group->getHost() + ' ' + identifyGpu(ordinal),
+           .sharesNotes = true}));
+    }
+    // Between ranks that share a GPU, the host waits in every exchange.
+    session.usesGraphs = allowsGraphs && !isShared;
   }
 
   std::unique_ptr<Device> makeDevice(int64_t rank) override {
-    return std::make_unique<CudaDevice>(rank, ordinals[rank], addresses,
-                                        /*mayCapture=*/!isShared);
+    return std::make_unique<CudaDevice>(rank, ordinals[rank], session);
   }
 
   std::unique_ptr<Network> makeNetwork(const fb::BundleT &bundle) override {
@@ -94,13 +108,20 @@ public:
     return makeNcclThreadNetwork(bundle, maySpin);
   }
 
+  /// Waiting for a whole GPU fails during a capture on any thread, and spoils
+  /// it.
+  void tryToCall(const std::function<void()> &code) override {
+    if (std::unique_lock lock(session.captures, std::try_to_lock); lock)
+      code();
+  }
+
   bool takesGpuTensors() const override { return true; }
 
   std::unique_ptr<BorrowedMemory>
   borrow(std::span<const InputTensor> tensors) override {
     for (const InputTensor &tensor : tensors)
       checkGpu(tensor.gpu->device, gpuCount);
-    return borrowGpuTensors(tensors, addresses);
+    return borrowGpuTensors(tensors, session.addresses);
   }
 
 private:
@@ -111,7 +132,7 @@ private:
   std::vector<int> ordinals;
   /// Whether two ranks have one GPU, which NCCL refuses.
   bool isShared;
-  AddressBook addresses;
+  CudaSession session;
 };
 } // namespace
 

@@ -1,229 +1,231 @@
-//===- Cudnn.cpp - Convolution through cuDNN ------------------------------===//
+//===- Cudnn.cpp - Convolution and attention through cuDNN ----------------===//
+//
+// Attention is spelt out as its products, its masks and its softmax. cuDNN
+// knows that pattern, and runs it as one kernel that stores no scores. Its
+// single op for attention has the same engines, but no masks before
+// release 9.21.
+//
+//===----------------------------------------------------------------------===//
 
 #include "lib/Runtime/Cuda/Cudnn.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+#include "lib/Runtime/Cuda/CudnnGraph.h"
+#include "lib/Support/Fail.h"
+
+#include <cmath>
 
 namespace suffuse::runtime {
 
-/// cuDNN chooses its kernels without seeing addresses, and may count on this.
-constexpr int64_t operandAlignment = 16;
+using Descriptor = CudnnGraph::Descriptor;
+using Integers = CudnnGraph::Integers;
 
-/// These sum the products as they are, in a fixed order. The others transform
-/// their operands, and lose digits by it, or unfold the whole input in memory.
-constexpr std::array directAlgorithms = {
-    CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
-    CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM};
-
-static cudnnDataType_t getCudnnType(fb::DType dtype) {
-  return dtype == fb::DType::F32    ? CUDNN_DATA_FLOAT
-         : dtype == fb::DType::BF16 ? CUDNN_DATA_BFLOAT16
-                                    : CUDNN_DATA_HALF;
+Cudnn::Cudnn(const Gpu &gpu)
+    : gpu(gpu), handle(gpu.create(api.cudnnCreate, api.cudnnDestroy)) {
+  gpu.call(api.cudnnSetStream, handle.get(), gpu.getStream());
 }
 
-static std::vector<int> getChannelsLastStrides(const std::vector<int> &sizes) {
-  std::vector<int> strides(sizes.size(), 1);
-  int stride = sizes[1];
-  for (size_t dim = sizes.size() - 1; dim > 1; --dim) {
+/// cuDNN tells the layout from all strides, even those of a size of one.
+static Integers getChannelsLastStrides(const Integers &shape) {
+  Integers strides(shape.size(), 1);
+  int64_t stride = shape[1];
+  for (size_t dim = shape.size() - 1; dim > 1; --dim) {
     strides[dim] = stride;
-    stride *= sizes[dim];
+    stride *= shape[dim];
   }
   strides[0] = stride;
   return strides;
 }
 
-/// Fills `result` from a vector with an element for each channel.
-static StridedCopy spreadAlongChannels(const fb::BufferT &result) {
-  std::vector<int64_t> strides(result.shape.size());
-  strides[1] = 1;
-  return {result.shape, strides, result.strides, getElementSize(result.dtype)};
+std::vector<Algorithm> Cudnn::listAlgorithms(const Conv &conv,
+                                             const Request &request) const {
+  CudnnGraph graph(gpu, handle.get(), request);
+  // cuDNN has no convolution in one dimension, so `filler` makes a second.
+  auto widen = [&](Integers values, int64_t filler) {
+    if (conv.strides.size() == 1)
+      values.insert(values.end() - 1, filler);
+    return values;
+  };
+  size_t count = 0;
+  auto addOperand = [&](const fb::BufferT &buffer, const Integers &shape) {
+    return graph.addOperand(count++, buffer, shape,
+                            getChannelsLastStrides(shape));
+  };
+  Integers shape = widen(conv.result->shape, 1), channels(shape.size(), 1);
+  channels[1] = shape[1];
+  Descriptor input = addOperand(*conv.input, widen(conv.input->shape, 1));
+  Descriptor filter = addOperand(*conv.filter, widen(conv.filter->shape, 1));
+  Descriptor bias = conv.bias ? addOperand(*conv.bias, channels) : nullptr;
+  Descriptor result = addOperand(*conv.result, shape);
+  Descriptor sums = bias ? graph.addVirtual(CUDNN_DATA_FLOAT, shape,
+                                            getChannelsLastStrides(shape))
+                         : result;
+
+  Descriptor window = graph.make(
+      CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
+      {{CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE,
+        CUDNN_DATA_FLOAT},
+       {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
+        CUDNN_CROSS_CORRELATION},
+       {CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, Integers{std::ssize(shape) - 2}},
+       {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, widen(conv.padLow, 0)},
+       {CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, widen(conv.padHigh, 0)},
+       {CUDNN_ATTR_CONVOLUTION_DILATIONS, widen(conv.dilations, 1)},
+       {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, widen(conv.strides, 1)}});
+  graph.addOperation(
+      CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+      {{CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, input},
+       {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, filter},
+       {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, sums},
+       {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, window},
+       {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F},
+       {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT,
+        0.0F}});
+  if (bias)
+    graph.addPointwise(CUDNN_POINTWISE_ADD, {sums, bias}, result);
+  // Tensor cores round f32 to TF32.
+  return graph.listAlgorithms(conv.allowsTf32 ||
+                              conv.input->dtype != fb::DType::F32);
 }
 
 namespace {
-/// Where a misaligned operand has its aligned copy, in the scratch memory.
-struct Staging {
-  int64_t offset;
-  StridedCopy copy;
-};
-} // namespace
-
-class Cudnn::ConvCall final : public LibraryCall {
+class AttentionGraph : public CudnnGraph {
 public:
-  ConvCall(const Cudnn &library, const Conv &conv)
-      : library(library), api(library.api), gpu(library.gpu),
-        subject(fmt::format("{} [{}] with a filter of [{}]",
-                            getName(conv.input->dtype),
-                            fmt::join(conv.input->shape, ", "),
-                            fmt::join(conv.filter->shape, ", "))),
-        isOneDimensional(conv.strides.size() == 1),
-        input(describeTensor(*conv.input)),
-        result(describeTensor(*conv.result)),
-        filter(describeFilter(*conv.filter)), window(describeWindow(conv)) {
-    chooseAlgorithm();
-    int64_t scratchBytes = padToAlignment(workspaceBytes);
-    auto stage = [&](const fb::BufferT &buffer) -> std::optional<Staging> {
-      if (buffer.offset % operandAlignment == 0)
-        return std::nullopt;
-      Staging staging{scratchBytes, StridedCopy(getSpanBytes(buffer))};
-      scratchBytes += padToAlignment(getSpanBytes(buffer));
-      return staging;
-    };
-    inputStaging = stage(*conv.input);
-    filterStaging = stage(*conv.filter);
-    resultStaging = stage(*conv.result);
-    library.scratch.reserve(scratchBytes);
-    if (conv.bias)
-      biasSpread = spreadAlongChannels(*conv.result);
-  }
+  AttentionGraph(const Gpu &gpu, cudnnHandle_t handle, const Request &request,
+                 const Attention &attention)
+      : CudnnGraph(gpu, handle, request), scoreShape(attention.query->shape),
+        rowShape(scoreShape) {
+    scoreShape.back() = attention.key->shape[2];
+    rowShape.back() = 1;
 
-  void run(Addresses inputs, Addresses outputs) override {
-    std::byte *scratch = library.scratch.get();
-    auto fetch = [&](const void *operand,
-                     const std::optional<Staging> &staging) -> const void * {
-      if (!staging)
-        return operand;
-      copy(scratch + staging->offset, operand, staging->copy);
-      return scratch + staging->offset;
-    };
-    const void *x = fetch(inputs[0], inputStaging);
-    const void *w = fetch(inputs[1], filterStaging);
-    void *y = resultStaging ? scratch + resultStaging->offset : outputs[0];
-    // Summing onto the bias rounds once. Adding it afterwards would round
-    // twice.
-    if (biasSpread)
-      copy(y, inputs[2], *biasSpread);
-    const float alpha = 1, beta = biasSpread ? 1 : 0;
-    gpu.callFor(subject, api.cudnnConvolutionForward, library.handle.get(),
-                &alpha, input.get(), x, filter.get(), w, window.get(),
-                algorithm, scratch, workspaceBytes, &beta, result.get(), y);
-    if (resultStaging)
-      copy(outputs[0], y, resultStaging->copy);
+    Descriptor scores = addScores(attention);
+    Descriptor largest = reduce(CUDNN_REDUCE_TENSOR_MAX, scores);
+    Descriptor weights = apply(CUDNN_POINTWISE_EXP,
+                               {apply(CUDNN_POINTWISE_SUB, {scores, largest})});
+    Descriptor total = reduce(CUDNN_REDUCE_TENSOR_ADD, weights);
+
+    // The pattern has the log-sum-exp even where nothing reads it.
+    size_t inputs = attention.mask ? 4 : 3;
+    Descriptor logarithm = addDense(CUDNN_DATA_FLOAT, rowShape);
+    addPointwise(CUDNN_POINTWISE_LOG, {total}, logarithm);
+    addPointwise(CUDNN_POINTWISE_ADD, {largest, logarithm},
+                 attention.logSumExp
+                     ? addOperand(inputs + 1, *attention.logSumExp, rowShape,
+                                  getRowMajorStrides(rowShape))
+                     : addDense(CUDNN_DATA_FLOAT, rowShape));
+
+    weights = apply(CUDNN_POINTWISE_DIV, {weights, total},
+                    getCudnnType(attention.query->dtype));
+    Descriptor value = addMatrices(2, *attention.value);
+    multiply(weights, value, addMatrices(inputs, *attention.result));
   }
 
 private:
-  void copy(void *target, const void *source, const StridedCopy &plan) const {
-    library.copyKernel.run(static_cast<std::byte *>(target),
-                           static_cast<const std::byte *>(source), plan,
-                           gpu.getStream());
-  }
-
-  void checkFitsInt(int64_t value) const {
-    if (value > INT32_MAX)
-      gpu.failCall(api.cudnnConvolutionForward.name, subject,
-                   "cuDNN takes fewer than 2^31 elements; use more ranks");
-  }
-
-  /// cuDNN has no convolution in one dimension, so `filler` makes a second.
-  std::vector<int> toCudnn(const std::vector<int64_t> &values,
-                           int filler) const {
-    checkFitsInt(std::ranges::max(values));
-    std::vector<int> converted(values.begin(), values.end());
-    if (isOneDimensional)
-      converted.insert(converted.end() - 1, filler);
-    return converted;
-  }
-
-  std::vector<int> getSizes(const fb::BufferT &buffer) const {
-    checkFitsInt(countElements(buffer.shape));
-    return toCudnn(buffer.shape, 1);
-  }
-
-  Owned<cudnnTensorDescriptor_t>
-  describeTensor(const fb::BufferT &buffer) const {
-    std::vector<int> sizes = getSizes(buffer);
-    auto tensor = gpu.create(api.cudnnCreateTensorDescriptor,
-                             api.cudnnDestroyTensorDescriptor);
-    // cuDNN tells the layout from all strides, even those of a size of one.
-    gpu.callFor(subject, api.cudnnSetTensorNdDescriptor, tensor.get(),
-                getCudnnType(buffer.dtype), sizes.size(), sizes.data(),
-                getChannelsLastStrides(sizes).data());
-    return tensor;
-  }
-
-  Owned<cudnnFilterDescriptor_t>
-  describeFilter(const fb::BufferT &buffer) const {
-    std::vector<int> sizes = getSizes(buffer);
-    auto made = gpu.create(api.cudnnCreateFilterDescriptor,
-                           api.cudnnDestroyFilterDescriptor);
-    gpu.callFor(subject, api.cudnnSetFilterNdDescriptor, made.get(),
-                getCudnnType(buffer.dtype), CUDNN_TENSOR_NHWC, sizes.size(),
-                sizes.data());
-    return made;
-  }
-
-  Owned<cudnnConvolutionDescriptor_t> describeWindow(const Conv &conv) const {
-    std::vector<int> padding = toCudnn(conv.padLow, 0);
-    auto made = gpu.create(api.cudnnCreateConvolutionDescriptor,
-                           api.cudnnDestroyConvolutionDescriptor);
-    gpu.callFor(subject, api.cudnnSetConvolutionNdDescriptor, made.get(),
-                padding.size(), padding.data(), toCudnn(conv.strides, 1).data(),
-                toCudnn(conv.dilations, 1).data(), CUDNN_CROSS_CORRELATION,
-                CUDNN_DATA_FLOAT);
-    gpu.callFor(subject, api.cudnnSetConvolutionGroupCount, made.get(),
-                conv.input->shape[1] / conv.filter->shape[1]);
-    // Every other math type lets cuDNN round f32 to TF32.
-    gpu.callFor(subject, api.cudnnSetConvolutionMathType, made.get(),
-                conv.input->dtype == fb::DType::F32 ? CUDNN_FMA_MATH
-                                                    : CUDNN_TENSOR_OP_MATH);
-    return made;
-  }
-
-  /// Goes by cuDNN's ranking, and never by a timing, so that runs agree.
-  void chooseAlgorithm() {
-    // An algorithm may be listed once for each of two math types.
-    std::array<cudnnConvolutionFwdAlgoPerf_t,
-               2 * CUDNN_CONVOLUTION_FWD_ALGO_COUNT>
-        ranking{};
-    int count = 0;
-    gpu.callFor(subject, api.cudnnGetConvolutionForwardAlgorithm_v7,
-                library.handle.get(), input.get(), filter.get(), window.get(),
-                result.get(), ranking.size(), &count, ranking.data());
-    std::vector<cudnnConvolutionFwdAlgo_t> candidates;
-    for (const auto &entry : std::span(ranking).first(count))
-      if (entry.status == CUDNN_STATUS_SUCCESS &&
-          entry.determinism == CUDNN_DETERMINISTIC &&
-          std::ranges::count(directAlgorithms, entry.algo))
-        candidates.push_back(entry.algo);
-    // The ranking is a heuristic, and may leave out what would work.
-    candidates.insert(candidates.end(), directAlgorithms.begin(),
-                      directAlgorithms.end());
-
-    const auto &getSize = api.cudnnGetConvolutionForwardWorkspaceSize;
-    cudnnStatus_t status = CUDNN_STATUS_SUCCESS;
-    for (cudnnConvolutionFwdAlgo_t candidate : candidates) {
-      algorithm = candidate;
-      status = getSize.address(library.handle.get(), input.get(), filter.get(),
-                               window.get(), result.get(), algorithm,
-                               &workspaceBytes);
-      if (status == CUDNN_STATUS_SUCCESS)
-        return;
+  /// cuDNN moves 16 bytes at a time, and does not check that it can.
+  static Integers getAlignedStrides(const fb::BufferT &buffer) {
+    constexpr int64_t accessBytes = 16;
+    int64_t size = getElementSize(buffer.dtype), multiples = buffer.offset;
+    Integers strides = buffer.strides;
+    for (size_t dim = 0; dim + 1 < strides.size(); ++dim) {
+      if (buffer.shape[dim] == 1)
+        strides[dim] = (getSpanBytes(buffer) + accessBytes - 1) / accessBytes *
+                       accessBytes / size;
+      multiples |= strides[dim] * size;
     }
-    gpu.failCall(getSize.name, subject, describeStatus(status));
+    if (multiples % accessBytes != 0)
+      fail("cuDNN needs rows that begin at multiples of {} bytes", accessBytes);
+    return strides;
   }
 
-  const Cudnn &library;
-  const CudnnApi &api;
-  const Gpu &gpu;
-  std::string subject;
-  bool isOneDimensional;
-  Owned<cudnnTensorDescriptor_t> input, result;
-  Owned<cudnnFilterDescriptor_t> filter;
-  Owned<cudnnConvolutionDescriptor_t> window;
-  cudnnConvolutionFwdAlgo_t algorithm{};
-  size_t workspaceBytes = 0;
-  std::optional<Staging> inputStaging, filterStaging, resultStaging;
-  std::optional<StridedCopy> biasSpread;
+  Descriptor addMatrices(size_t number, const fb::BufferT &buffer) {
+    return addOperand(number, buffer, buffer.shape, getAlignedStrides(buffer));
+  }
+
+  Descriptor addDense(cudnnDataType_t type, const Integers &shape) {
+    return addVirtual(type, shape, getRowMajorStrides(shape));
+  }
+
+  Descriptor apply(cudnnPointwiseMode_t mode,
+                   const std::vector<Descriptor> &operands,
+                   cudnnDataType_t type = CUDNN_DATA_FLOAT,
+                   std::vector<Attribute> settings = {}) {
+    Descriptor result = addDense(type, scoreShape);
+    addPointwise(mode, operands, result, std::move(settings));
+    return result;
+  }
+
+  Descriptor reduce(cudnnReduceTensorOp_t kind, const Descriptor &scores) {
+    Descriptor result = addDense(CUDNN_DATA_FLOAT, rowShape);
+    Descriptor reduction = make(CUDNN_BACKEND_REDUCTION_DESCRIPTOR,
+                                {{CUDNN_ATTR_REDUCTION_OPERATOR,
+                                  CUDNN_TYPE_REDUCTION_OPERATOR_TYPE, kind},
+                                 {CUDNN_ATTR_REDUCTION_COMP_TYPE,
+                                  CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT}});
+    addOperation(CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR,
+                 {{CUDNN_ATTR_OPERATION_REDUCTION_DESC, reduction},
+                  {CUDNN_ATTR_OPERATION_REDUCTION_XDESC, scores},
+                  {CUDNN_ATTR_OPERATION_REDUCTION_YDESC, result}});
+    return result;
+  }
+
+  void multiply(const Descriptor &lhs, const Descriptor &rhs,
+                const Descriptor &result) {
+    Descriptor matmul = make(CUDNN_BACKEND_MATMUL_DESCRIPTOR,
+                             {{CUDNN_ATTR_MATMUL_COMP_TYPE,
+                               CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT}});
+    addOperation(CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR,
+                 {{CUDNN_ATTR_OPERATION_MATMUL_DESC, matmul},
+                  {CUDNN_ATTR_OPERATION_MATMUL_ADESC, lhs},
+                  {CUDNN_ATTR_OPERATION_MATMUL_BDESC, rhs},
+                  {CUDNN_ATTR_OPERATION_MATMUL_CDESC, result}});
+  }
+
+  Descriptor addScores(const Attention &attention) {
+    Descriptor query = addMatrices(0, *attention.query);
+    Integers shape = attention.key->shape;
+    Integers strides = getAlignedStrides(*attention.key);
+    std::swap(shape[2], shape[3]);
+    std::swap(strides[2], strides[3]);
+    Descriptor key = addOperand(1, *attention.key, shape, strides);
+    Descriptor scores = addDense(CUDNN_DATA_FLOAT, scoreShape);
+    multiply(query, key, scores);
+    scores = apply(CUDNN_POINTWISE_MUL, {scores, addNumber(attention.scale)});
+
+    if (const fb::BufferT *mask = attention.mask) {
+      // Batches and heads may share a mask by its shape, and queries by a
+      // stride.
+      shape = mask->shape;
+      strides = getAlignedStrides(*mask);
+      if (shape[2] != scoreShape[2])
+        strides[2] = 0;
+      shape[2] = scoreShape[2];
+      scores = apply(CUDNN_POINTWISE_ADD,
+                     {scores, addOperand(3, *mask, shape, strides)});
+    }
+    if (!attention.isCausal)
+      return scores;
+    auto count = [&](int64_t dim) {
+      return apply(CUDNN_POINTWISE_GEN_INDEX, {scores}, CUDNN_DATA_INT32,
+                   {{CUDNN_ATTR_POINTWISE_AXIS, Integers{dim}}});
+    };
+    Descriptor isSeen =
+        apply(CUDNN_POINTWISE_CMP_GE, {count(2), count(3)}, CUDNN_DATA_BOOLEAN);
+    return apply(CUDNN_POINTWISE_BINARY_SELECT,
+                 {scores, addNumber(-INFINITY), isSeen});
+  }
+
+  Integers scoreShape, rowShape;
 };
+} // namespace
 
-Cudnn::Cudnn(const Gpu &gpu, const CopyKernel &copyKernel, Scratch &scratch)
-    : gpu(gpu), copyKernel(copyKernel), scratch(scratch),
-      handle(gpu.create(api.cudnnCreate, api.cudnnDestroy)) {
-  gpu.call(api.cudnnSetStream, handle.get(), gpu.getStream());
-}
-
-std::unique_ptr<LibraryCall> Cudnn::makeCall(const Conv &conv) const {
-  return std::make_unique<ConvCall>(*this, conv);
+std::vector<Algorithm> Cudnn::listAlgorithms(const Attention &attention,
+                                             const Request &request) const {
+  // NVIDIA's own front end refuses attention on 9.10.0 and 9.10.1, for their
+  // faults. Earlier releases differ in what they take without saying so.
+  constexpr size_t oldestVersion = 91002;
+  if (size_t version = api.cudnnGetVersion.address(); version < oldestVersion)
+    fail("cuDNN {} is older than {}", version, oldestVersion);
+  return AttentionGraph(gpu, handle.get(), request, attention)
+      .listAlgorithms(/*mayUseTensorCores=*/true);
 }
 
 } // namespace suffuse::runtime

@@ -1,28 +1,25 @@
-//===- Cudnn.h - Convolution through cuDNN --------------------------------===//
+//===- Cudnn.h - Convolution and attention through cuDNN ------------------===//
 
 #ifndef SUFFUSE_LIB_RUNTIME_CUDA_CUDNN_H
 #define SUFFUSE_LIB_RUNTIME_CUDA_CUDNN_H
 
-#include "lib/Bundle/LibraryCalls.h"
-#include "lib/Runtime/Cuda/CopyKernel.h"
-#include "lib/Runtime/Cuda/Scratch.h"
+#include "lib/Runtime/Cuda/Algorithm.h"
 
 namespace suffuse::runtime {
 
-/// Makes the convolutions of one rank, and must outlive them.
+/// Must outlive its algorithms.
 class Cudnn {
 public:
-  Cudnn(const Gpu &gpu, const CopyKernel &copyKernel, Scratch &scratch);
+  explicit Cudnn(const Gpu &gpu);
 
-  std::unique_ptr<LibraryCall> makeCall(const Conv &conv) const;
+  std::vector<Algorithm> listAlgorithms(const Conv &conv,
+                                        const Request &request) const;
+  std::vector<Algorithm> listAlgorithms(const Attention &attention,
+                                        const Request &request) const;
 
 private:
-  class ConvCall;
-
   const CudnnApi &api = CudnnApi::get();
   const Gpu &gpu;
-  const CopyKernel &copyKernel;
-  Scratch &scratch;
   Owned<cudnnHandle_t> handle;
 };
 

@@ -38,17 +38,31 @@ std::optional<int> AddressBook::findOrdinal(const std::byte *address) const {
 Gpu::Gpu(int64_t rank, int ordinal, AddressBook &addresses)
     : rank(rank), ordinal(ordinal), addresses(addresses) {
   call(driver.cuDeviceGet, &device, ordinal);
-  CUcontext primary = nullptr;
-  call(driver.cuDevicePrimaryCtxRetain, &primary, device);
-  context = {primary, [&api = driver, device = device](CUcontext) {
-               api.cuCtxSetCurrent.address(nullptr);
-               api.cuDevicePrimaryCtxRelease.address(device);
-             }};
   makeCurrent();
-  for (Owned<CUstream> *made : {&stream, &sideStream})
-    *made = create(driver.cuStreamCreate, driver.cuStreamDestroy,
-                   CU_STREAM_NON_BLOCKING);
+  int usual = 0, urgent = 0;
+  call(driver.cuCtxGetStreamPriorityRange, &usual, &urgent);
+  stream = create(driver.cuStreamCreateWithPriority, driver.cuStreamDestroy,
+                  CU_STREAM_NON_BLOCKING, usual);
+  sideStream = create(driver.cuStreamCreateWithPriority, driver.cuStreamDestroy,
+                      CU_STREAM_NON_BLOCKING, urgent);
   marker = makeEvent();
+  workBegan = makeEvent(CU_EVENT_DEFAULT);
+  workEnded = makeEvent(CU_EVENT_DEFAULT);
+}
+
+CUcontext Gpu::getContext(int gpu) const {
+  Owned<CUcontext> &context = contexts[gpu];
+  if (!context) {
+    CUdevice owner = 0;
+    call(driver.cuDeviceGet, &owner, gpu);
+    CUcontext primary = nullptr;
+    call(driver.cuDevicePrimaryCtxRetain, &primary, owner);
+    context = {primary, [&api = driver, owner](CUcontext) {
+                 api.cuCtxSetCurrent.address(nullptr);
+                 api.cuDevicePrimaryCtxRelease.address(owner);
+               }};
+  }
+  return context.get();
 }
 
 int Gpu::getArchitecture() const {
@@ -66,7 +80,9 @@ std::string Gpu::getName() const {
   return name.data();
 }
 
-void Gpu::makeCurrent() const { call(driver.cuCtxSetCurrent, context.get()); }
+void Gpu::makeCurrent() const {
+  call(driver.cuCtxSetCurrent, getContext(ordinal));
+}
 
 void Gpu::order(CUstream earlier, CUstream later) const {
   call(driver.cuEventRecord, marker.get(), earlier);
@@ -137,6 +153,17 @@ void Gpu::finishStream() const {
 void Gpu::synchronize() const {
   order(getSideStream(), getStream());
   finishStream();
+}
+
+double Gpu::time(const std::function<void()> &work) const {
+  call(driver.cuEventRecord, workBegan.get(), getStream());
+  work();
+  call(driver.cuEventRecord, workEnded.get(), getStream());
+  waitFor(workEnded.get());
+  float milliseconds = 0;
+  call(driver.cuEventElapsedTime, &milliseconds, workBegan.get(),
+       workEnded.get());
+  return milliseconds / 1e3;
 }
 
 void Gpu::failCall(std::string_view function, std::string_view subject,

@@ -61,12 +61,15 @@ public:
   int getArchitecture() const;
   std::string getName() const;
   const AddressBook &getAddresses() const { return addresses; }
+  /// The primary context of any GPU, which stays for as long as this object.
+  CUcontext getContext(int gpu) const;
   /// Needed only after a library may have switched to another GPU.
   void makeCurrent() const;
 
   /// Kernels, library calls and copies run here.
   CUstream getStream() const { return stream.get(); }
-  /// Exchanges run here, beside them.
+  /// Exchanges run here, beside them. Its blocks go first, since peers wait for
+  /// them.
   CUstream getSideStream() const { return sideStream.get(); }
   /// Orders what `later` is given from now on after all that `earlier` has.
   void order(CUstream earlier, CUstream later) const;
@@ -82,6 +85,8 @@ public:
   /// Waits for the main stream, or for both.
   void finishStream() const;
   void synchronize() const;
+  /// Calls `work`, waits for it, and returns the seconds that the GPU took.
+  double time(const std::function<void()> &work) const;
   void setWatchdog(Watchdog watch) { watchdog = std::move(watch); }
 
   /// Calls `function`, and throws unless it succeeds. For the message,
@@ -122,10 +127,11 @@ private:
   int ordinal;
   AddressBook &addresses;
   CUdevice device = 0;
-  Owned<CUcontext> context;
+  mutable std::map<int, Owned<CUcontext>> contexts;
   Owned<CUstream> stream, sideStream;
   /// A wait takes the event's state at once, so one event serves every wait.
   Owned<CUevent> marker;
+  Owned<CUevent> workBegan, workEnded;
   Watchdog watchdog;
 };
 

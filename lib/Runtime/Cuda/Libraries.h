@@ -8,7 +8,7 @@
 #ifndef SUFFUSE_LIB_RUNTIME_CUDA_LIBRARIES_H
 #define SUFFUSE_LIB_RUNTIME_CUDA_LIBRARIES_H
 
-#include "lib/Runtime/SharedLibrary.h"
+#include "lib/Support/SharedLibrary.h"
 
 #include <cublasLt.h>
 #include <cuda.h>
@@ -18,9 +18,6 @@
 #include <string>
 
 namespace suffuse::runtime {
-
-constexpr SharedLibrary::Family cudaFamily = {"this bundle",
-                                              "SUFFUSE_CUDA_LIBRARY_DIR"};
 
 // The headers rename some functions, as cuMemAlloc to cuMemAlloc_v2. Passing a
 // name through a second macro yields the symbol that has the declared type.
@@ -37,6 +34,7 @@ struct DriverApi {
   static const DriverApi &get();
 
   SharedLibrary library{cudaFamily, "the NVIDIA driver", {"libcuda.so.1"}};
+  SUFFUSE_IMPORT(cuCtxGetStreamPriorityRange);
   SUFFUSE_IMPORT(cuCtxPopCurrent);
   SUFFUSE_IMPORT(cuCtxPushCurrent);
   SUFFUSE_IMPORT(cuCtxSetCurrent);
@@ -51,6 +49,7 @@ struct DriverApi {
   SUFFUSE_IMPORT(cuEventDestroy);
   SUFFUSE_IMPORT(cuEventQuery);
   SUFFUSE_IMPORT(cuEventRecord);
+  SUFFUSE_IMPORT(cuFuncSetAttribute);
   SUFFUSE_IMPORT(cuGetErrorName);
   SUFFUSE_IMPORT(cuGetErrorString);
   SUFFUSE_IMPORT(cuGraphDestroy);
@@ -64,15 +63,17 @@ struct DriverApi {
   SUFFUSE_IMPORT(cuMemFree);
   SUFFUSE_IMPORT(cuMemFreeHost);
   SUFFUSE_IMPORT(cuMemGetInfo);
-  SUFFUSE_IMPORT(cuMemcpy2DAsync);
+  SUFFUSE_IMPORT(cuMemcpy3DPeerAsync);
   SUFFUSE_IMPORT(cuMemcpyDtoDAsync);
   SUFFUSE_IMPORT(cuMemcpyDtoHAsync);
   SUFFUSE_IMPORT(cuMemcpyHtoDAsync);
+  SUFFUSE_IMPORT(cuMemcpyPeerAsync);
+  SUFFUSE_IMPORT(cuMemsetD8Async);
   SUFFUSE_IMPORT(cuModuleGetFunction);
   SUFFUSE_IMPORT(cuModuleLoadDataEx);
   SUFFUSE_IMPORT(cuModuleUnload);
   SUFFUSE_IMPORT(cuStreamBeginCapture);
-  SUFFUSE_IMPORT(cuStreamCreate);
+  SUFFUSE_IMPORT(cuStreamCreateWithPriority);
   SUFFUSE_IMPORT(cuStreamDestroy);
   SUFFUSE_IMPORT(cuStreamEndCapture);
   SUFFUSE_IMPORT(cuStreamIsCapturing);
@@ -110,34 +111,27 @@ struct CudnnApi {
   static const CudnnApi &get();
 
   SharedLibrary library{cudaFamily, "cuDNN", {"libcudnn.so.9"}};
-  SUFFUSE_IMPORT(cudnnConvolutionForward);
+  SUFFUSE_IMPORT(cudnnBackendCreateDescriptor);
+  SUFFUSE_IMPORT(cudnnBackendDestroyDescriptor);
+  SUFFUSE_IMPORT(cudnnBackendExecute);
+  SUFFUSE_IMPORT(cudnnBackendFinalize);
+  SUFFUSE_IMPORT(cudnnBackendGetAttribute);
+  SUFFUSE_IMPORT(cudnnBackendSetAttribute);
   SUFFUSE_IMPORT(cudnnCreate);
-  SUFFUSE_IMPORT(cudnnCreateConvolutionDescriptor);
-  SUFFUSE_IMPORT(cudnnCreateFilterDescriptor);
-  SUFFUSE_IMPORT(cudnnCreateTensorDescriptor);
   SUFFUSE_IMPORT(cudnnDestroy);
-  SUFFUSE_IMPORT(cudnnDestroyConvolutionDescriptor);
-  SUFFUSE_IMPORT(cudnnDestroyFilterDescriptor);
-  SUFFUSE_IMPORT(cudnnDestroyTensorDescriptor);
-  SUFFUSE_IMPORT(cudnnGetConvolutionForwardAlgorithm_v7);
-  SUFFUSE_IMPORT(cudnnGetConvolutionForwardWorkspaceSize);
   SUFFUSE_IMPORT(cudnnGetErrorString);
-  SUFFUSE_IMPORT(cudnnSetConvolutionGroupCount);
-  SUFFUSE_IMPORT(cudnnSetConvolutionMathType);
-  SUFFUSE_IMPORT(cudnnSetConvolutionNdDescriptor);
-  SUFFUSE_IMPORT(cudnnSetFilterNdDescriptor);
+  SUFFUSE_IMPORT(cudnnGetVersion);
   SUFFUSE_IMPORT(cudnnSetStream);
-  SUFFUSE_IMPORT(cudnnSetTensorNdDescriptor);
 };
 
 struct NcclApi {
   static const NcclApi &get();
 
   SharedLibrary library{cudaFamily, "NCCL", {"libnccl.so.2"}};
+  SUFFUSE_IMPORT(ncclAllGather);
   SUFFUSE_IMPORT(ncclCommAbort);
   SUFFUSE_IMPORT(ncclCommGetAsyncError);
-  SUFFUSE_IMPORT(ncclCommInitAll);
-  SUFFUSE_IMPORT(ncclCommInitRank);
+  SUFFUSE_IMPORT(ncclCommInitRankConfig);
   SUFFUSE_IMPORT(ncclGetErrorString);
   SUFFUSE_IMPORT(ncclGetLastError);
   SUFFUSE_IMPORT(ncclGetUniqueId);

@@ -8,18 +8,12 @@
 
 namespace suffuse::runtime {
 
-void runAsGroup(const Gpu &gpu, std::string_view subject,
-                const std::function<void()> &body) {
-  const NcclApi &nccl = NcclApi::get();
-  gpu.callFor(subject, nccl.ncclGroupStart);
-  try {
-    body();
-  } catch (...) {
-    // After a failed call this launches nothing, and only closes the group.
-    nccl.ncclGroupEnd.address();
-    throw;
-  }
-  gpu.callFor(subject, nccl.ncclGroupEnd);
+static MessagePlan planMessages(const Route &route,
+                                std::span<const int64_t> sourceStrides,
+                                std::span<const int64_t> targetStrides) {
+  if (route.isEvenGather && !route.outgoing.empty())
+    return MessagePlan::gather(route, sourceStrides, targetStrides);
+  return {route, sourceStrides, targetStrides};
 }
 
 bool hasTraffic(const fb::BundleT &bundle) {
@@ -41,8 +35,9 @@ NcclCommunicator::NcclCommunicator(const fb::BundleT &bundle, int64_t rank,
       receivers.insert(leg.peer);
     for (const Route::Leg &leg : routes[i].incoming)
       senders.insert(leg.peer);
-    peerExchanges[i].peers = routes[i].listPeers();
-    if (peerExchanges[i].peers.empty())
+    for (int64_t peer : routes[i].listPeers())
+      peerExchanges[i].contacts.push_back({peer, static_cast<int64_t>(i)});
+    if (peerExchanges[i].contacts.empty())
       continue;
     peerExchanges[i].arrival = gpu.makeEvent();
     // A greeting takes one byte to send, and one for each sender.
@@ -51,13 +46,14 @@ NcclCommunicator::NcclCommunicator(const fb::BundleT &bundle, int64_t rank,
   forEachAction<fb::StartT>(bundle.programs[bundle.ranks[rank]->program]->call,
                             [&](const fb::StartT &start) {
                               staging.reserve(
-                                  MessagePlan(routes[start.exchange],
-                                              getStrides(start.source),
-                                              getStrides(start.target))
+                                  planMessages(routes[start.exchange],
+                                               getStrides(start.source),
+                                               getStrides(start.target))
                                       .stagingBytes);
                             });
   staging.allocate(gpu);
   getConnection().graphs.insert(&graphs);
+  graphs.setPeers(this);
 }
 
 NcclCommunicator::~NcclCommunicator() { getConnection().graphs.erase(&graphs); }
@@ -66,17 +62,24 @@ void NcclCommunicator::setLimit(const WaitLimit &newLimit) {
   limit = getConnection().limit = newLimit;
 }
 
+static void addCopies(std::vector<CopyKernel::Copy> &copies, std::byte *target,
+                      const std::byte *source,
+                      std::span<const StridedCopy> plans) {
+  for (const StridedCopy &plan : plans)
+    copies.push_back({target, source, plan});
+}
+
 void NcclCommunicator::start(int64_t exchange, const Endpoints &ends) {
-  if (!peerExchanges[exchange].peers.empty())
-    graphs.submit([&] { enqueue(exchange, ends); },
-                  {[this, exchange] {
-                     awaitPeers(exchange, peerExchanges[exchange].peers);
-                   },
-                   [this, exchange] {
-                     awaitPeers(exchange, peerExchanges[exchange].peers);
-                     bytesSent += routes[exchange].bytesSent;
-                   }});
-  copyOwnPieces(device, routes[exchange], ends);
+  std::span<const Contact> contacts = peerExchanges[exchange].contacts;
+  if (contacts.empty())
+    return copyOwnPieces(device, routes[exchange], ends);
+  if (graphs.isCapturing())
+    return enqueue(exchange, ends);
+  graphs.noteExchange(contacts, routes[exchange].bytesSent);
+  meet(contacts, /*isReady=*/true);
+  enqueue(exchange, ends);
+  meet(contacts, /*isReady=*/true);
+  countSent(routes[exchange].bytesSent);
 }
 
 void NcclCommunicator::wait(int64_t exchange) {
@@ -90,13 +93,18 @@ int64_t NcclCommunicator::takeBytesSent() {
   return std::exchange(bytesSent, 0);
 }
 
+std::byte *NcclCommunicator::locate(const Message &message,
+                                    const std::byte *tensor) const {
+  return (message.isStaged ? staging.get() : const_cast<std::byte *>(tensor)) +
+         message.offset;
+}
+
 void NcclCommunicator::post(const auto &function, const Message &message,
-                            std::byte *tensor) const {
-  gpu.callFor(fmt::format("{} bytes with rank {}", message.bytes, message.peer),
-              function,
-              (message.isStaged ? staging.get() : tensor) + message.offset,
-              message.bytes, ncclUint8, message.peer, getConnection().get(),
-              gpu.getSideStream());
+                            const std::byte *tensor) const {
+  getConnection().begin(
+      fmt::format("{} bytes with rank {}", message.bytes, message.peer),
+      function, locate(message, tensor), message.bytes, ncclUint8, message.peer,
+      getConnection().get(), gpu.getSideStream());
 }
 
 void NcclCommunicator::greetPeers() const {
@@ -107,25 +115,41 @@ void NcclCommunicator::greetPeers() const {
 }
 
 void NcclCommunicator::enqueue(int64_t index, const Endpoints &ends) {
-  MessagePlan plan(routes[index], ends.sourceStrides, ends.targetStrides);
+  const NcclApi &nccl = NcclApi::get();
+  const Route &route = routes[index];
+  MessagePlan plan =
+      planMessages(route, ends.sourceStrides, ends.targetStrides);
+  std::vector<CopyKernel::Copy> before, after, beside;
+  addCopies(before, staging.get(), ends.source, plan.packings);
+  addCopies(after, ends.target, staging.get(), plan.unpackings);
+  // What stays on the rank joins a launch that is needed anyway.
+  if (!route.isEvenGather)
+    addCopies(!before.empty()  ? before
+              : !after.empty() ? after
+                               : beside,
+              ends.target, ends.source, listOwnCopies(route, ends));
+
   CUstream stream = gpu.getSideStream();
   gpu.order(gpu.getStream(), stream);
-  for (const StridedCopy &packing : plan.packings)
-    device.getCopyKernel().run(staging.get(), ends.source, packing, stream);
+  device.getCopyKernel().run(before, stream);
   std::string subject = fmt::format("{} #{}, which sends {} bytes,",
                                     getName(bundle.exchanges[index]->kind),
-                                    index, routes[index].bytesSent);
-  runAsGroup(gpu, subject, [&] {
+                                    index, route.bytesSent);
+  getConnection().runGroup(subject, [&] {
+    if (route.isEvenGather)
+      return getConnection().begin(
+          subject, nccl.ncclAllGather, locate(plan.sends[0], ends.source),
+          locate(plan.receives[0], ends.target), plan.sends[0].bytes, ncclUint8,
+          getConnection().get(), stream);
     for (const Message &message : plan.sends)
-      post(NcclApi::get().ncclSend, message,
-           const_cast<std::byte *>(ends.source));
+      post(nccl.ncclSend, message, ends.source);
     for (const Message &message : plan.receives)
-      post(NcclApi::get().ncclRecv, message, ends.target);
+      post(nccl.ncclRecv, message, ends.target);
   });
-  for (const StridedCopy &unpacking : plan.unpackings)
-    device.getCopyKernel().run(ends.target, staging.get(), unpacking, stream);
+  device.getCopyKernel().run(after, stream);
   gpu.call(gpu.driver.cuEventRecord, peerExchanges[index].arrival.get(),
            stream);
+  device.getCopyKernel().run(beside, gpu.getStream());
 }
 
 } // namespace suffuse::runtime

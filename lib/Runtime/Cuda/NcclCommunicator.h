@@ -1,13 +1,15 @@
 //===- NcclCommunicator.h - Exchanges between ranks with a GPU each -------===//
 //
-// An exchange is one group of sends and receives on the GPU's side stream,
-// which also packs and unpacks, so that all exchanges share one staging buffer.
+// An exchange is one group of sends and receives, or an all-gather, on the
+// GPU's side stream. That also packs and unpacks, in one launch each, so that
+// all exchanges share one staging buffer.
 //
 // An NCCL kernel spins until its peers' kernels run. Meanwhile the driver may
-// block a thread that launches, allocates or loads a kernel, beyond the reach
-// of any deadline. So the peers' threads meet just before and just after they
-// hand an exchange to their GPUs. They do not wait for the GPUs there, and a
-// rank that never comes is named, as on the CPU.
+// block a thread that allocates or loads a kernel, beyond the reach of any
+// deadline. So the peers' threads meet just before and just after they hand an
+// exchange to their GPUs. A graph does neither of those, and has one meeting in
+// front. They do not wait for the GPUs there, and a rank that never comes is
+// named, as on the CPU.
 //
 //===----------------------------------------------------------------------===//
 
@@ -21,16 +23,11 @@
 
 namespace suffuse::runtime {
 
-/// Runs the sends and receives of `body` together, so that none waits for
-/// another.
-void runAsGroup(const Gpu &gpu, std::string_view subject,
-                const std::function<void()> &body);
-
 /// Whether anything ever leaves a rank, without which NCCL is not needed.
 bool hasTraffic(const fb::BundleT &bundle);
 
 /// How peers meet depends on whether they are threads or processes.
-class NcclCommunicator : public Communicator {
+class NcclCommunicator : public Communicator, public GraphPeers {
 public:
   NcclCommunicator(const fb::BundleT &bundle, int64_t rank, Device &anyDevice,
                    Executable &executable);
@@ -41,33 +38,32 @@ public:
   void wait(int64_t exchange) override;
   void abandon() override { bytesSent = 0; }
   int64_t takeBytesSent() override;
+  void countSent(int64_t bytes) override { bytesSent += bytes; }
+  int64_t getRankCount() const override { return std::ssize(bundle.ranks); }
 
   const Gpu &getGpu() const { return gpu; }
   NcclConnection &getConnection() const { return device.getNccl(); }
   /// Swaps one meaningless byte with each peer, within a group. NCCL connects
-  /// two ranks at their first message, and blocks each until the other comes.
+  /// two ranks at their first message, which takes long and needs them both.
   void greetPeers() const;
-
-protected:
-  /// Returns once all of `peers` have come as often, or throws MissingPeer.
-  virtual void awaitPeers(int64_t exchange, std::span<const int64_t> peers) = 0;
 
 private:
   /// An exchange that has peers.
   struct PeerExchange {
-    std::vector<int64_t> peers;
+    std::vector<Contact> contacts;
     /// When its target is complete.
     Owned<CUevent> arrival;
   };
 
   void enqueue(int64_t index, const Endpoints &ends);
+  std::byte *locate(const Message &message, const std::byte *tensor) const;
   void post(const auto &function, const Message &message,
-            std::byte *tensor) const;
+            const std::byte *tensor) const;
 
   const fb::BundleT &bundle;
   CudaDevice &device;
   Gpu &gpu;
-  StepGraphs &graphs;
+  Graphs &graphs;
   std::vector<Route> routes;
   std::vector<PeerExchange> peerExchanges;
   /// Of all exchanges together.

@@ -12,7 +12,7 @@ public:
   JobCommunicator(const fb::BundleT &bundle, ProcessGroup &job, Device &device,
                   Executable &executable, bool maySpin)
       : NcclCommunicator(bundle, job.getRank(), device, executable),
-        requests(job), maySpin(maySpin) {}
+        requests(job), answers(job.getSize()), maySpin(maySpin) {}
 
   void abandon() override {
     requests.withdraw();
@@ -20,17 +20,25 @@ public:
     NcclCommunicator::abandon();
   }
 
-private:
-  void awaitPeers(int64_t exchange, std::span<const int64_t> peers) override {
-    for (int64_t peer : peers) {
-      requests.receive(peer, exchange, {});
-      requests.send(peer, exchange, {});
+  bool meet(std::span<const Contact> contacts, bool isReady) override {
+    // A send that is given up may still read its byte.
+    static constexpr std::array words = {std::byte{0}, std::byte{1}};
+    for (auto [peer, exchange] : contacts) {
+      requests.receive(peer, exchange, {&answers[peer], 1});
+      requests.send(peer, exchange, {&words[isReady], 1});
     }
     if (std::optional<int64_t> peer = requests.wait(limit, maySpin))
-      throw MissingPeer{exchange, *peer};
+      throw MissingPeer{
+          std::ranges::find(contacts, *peer, &Contact::peer)->exchange, *peer};
+    for (const Contact &contact : contacts)
+      isReady &= answers[contact.peer] == words[1];
+    return isReady;
   }
 
+private:
   Requests requests;
+  /// By rank.
+  std::vector<std::byte> answers;
   bool maySpin;
 };
 
@@ -51,6 +59,7 @@ public:
 
 private:
   void initialise();
+  void awaitNccl(std::string_view function) const;
 
   const fb::BundleT &bundle;
   ProcessGroup &job;
@@ -59,37 +68,14 @@ private:
 };
 } // namespace
 
-/// Nothing interrupts NCCL while it waits for other ranks to connect, so that
-/// is left to a thread that can be given up. `call` may use nothing that it
-/// does not own once NCCL returns.
-static void runWithDeadline(ProcessGroup &job, std::function<void()> call) {
-  std::packaged_task<void()> task(std::move(call));
-  std::future<void> result = task.get_future();
-  std::thread(std::move(task)).detach();
-  auto isOver = [&] { return becomesReady(result, {}) || job.isAlarmed(); };
-  // A rank that has failed may have done its part first.
-  if (pollUntil(isOver, {job.getTimeout()}) && becomesReady(result, answerTime))
-    return result.get();
-  std::string problem = fmt::format("rank {} waited {:g} s for NCCL to connect",
-                                    job.getRank(), job.getTimeout().count());
-  JobError error = job.shareFailure(problem, answerTime);
-  job.lose(error.what());
-  throw error;
-}
-
-/// Runs `call`, a function of NCCL that waits for the other ranks.
-static void callWithDeadline(ProcessGroup &job, const Gpu &gpu,
-                             const char *name,
-                             std::function<ncclResult_t()> call) {
-  // The thread shares this, in case it outlives everything else.
-  auto problem = std::make_shared<std::string>();
-  runWithDeadline(job, [&gpu, problem, call = std::move(call)] {
-    gpu.makeCurrent();
-    if (ncclResult_t status = call(); status != ncclSuccess)
-      *problem = describeStatus(status);
-  });
-  if (!problem->empty())
-    gpu.failCall(name, "", *problem);
+void NcclJobNetwork::awaitNccl(std::string_view function) const {
+  auto isReady = [&] {
+    job.checkForAlarm();
+    return communicator->getConnection().isReady(function, "");
+  };
+  if (!pollUntil(isReady, {job.getTimeout()}))
+    fail("rank {} waited {:g} s for NCCL to connect", job.getRank(),
+         job.getTimeout().count());
 }
 
 void NcclJobNetwork::initialise() {
@@ -102,14 +88,8 @@ void NcclJobNetwork::initialise() {
     barrier.note.assign(id.internal, sizeof id.internal);
   }
   job.await(barrier).front().copy(id.internal, sizeof id.internal);
-
-  auto handle = std::make_shared<ncclComm_t>();
-  callWithDeadline(
-      job, gpu, nccl.ncclCommInitRank.name,
-      [&nccl, handle, id, size = job.getSize(), rank = job.getRank()] {
-        return nccl.ncclCommInitRank.address(handle.get(), size, id, rank);
-      });
-  communicator->getConnection().adopt(*handle);
+  communicator->getConnection().join(id, job.getSize());
+  awaitNccl(nccl.ncclCommInitRankConfig.name);
 }
 
 void NcclJobNetwork::open() {
@@ -118,14 +98,9 @@ void NcclJobNetwork::open() {
   if (!communicator->getConnection().get())
     initialise();
   job.await({.purpose = "connect through NCCL"});
-  const NcclApi &nccl = NcclApi::get();
-  const Gpu &gpu = communicator->getGpu();
-  callWithDeadline(job, gpu, nccl.ncclGroupEnd.name,
-                   [&nccl, &gpu, communicator = communicator] {
-                     gpu.call(nccl.ncclGroupStart);
-                     communicator->greetPeers();
-                     return nccl.ncclGroupEnd.address();
-                   });
+  communicator->getConnection().beginGroup("",
+                                           [&] { communicator->greetPeers(); });
+  awaitNccl(NcclApi::get().ncclGroupEnd.name);
 }
 
 std::unique_ptr<Network> makeNcclJobNetwork(const fb::BundleT &bundle,

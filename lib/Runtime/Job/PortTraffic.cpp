@@ -109,7 +109,6 @@ void PortTraffic::gather(std::span<const OutputTensor> outputs,
           wholeStrides},
          outputs[i].gpu.has_value(), limit);
   }
-  device.synchronize();
 }
 
 } // namespace suffuse::runtime

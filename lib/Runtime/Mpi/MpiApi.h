@@ -9,7 +9,7 @@
 #define SUFFUSE_LIB_RUNTIME_MPI_MPIAPI_H
 
 #include "lib/Runtime/Job/Rendezvous.h"
-#include "lib/Runtime/SharedLibrary.h"
+#include "lib/Support/SharedLibrary.h"
 #include "suffuse/Job.h"
 
 #include <cstddef>

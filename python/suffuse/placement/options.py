@@ -23,6 +23,7 @@ class Options(NamedTuple):
     auto_layout: bool
     memory_limit: int | None
     links: list[Link]
+    precision: str = "f32"
     unfused: bool = False
 
 
@@ -38,6 +39,12 @@ def check_strict(strict: object) -> bool:
     if not isinstance(strict, bool):
         raise Error(f"strict: expected True or False, given {reprlib.repr(strict)}")
     return strict
+
+
+def check_precision(precision: object) -> str:
+    if not isinstance(precision, str) or precision not in ("f32", "tf32"):
+        raise Error(f"precision: expected 'f32' or 'tf32', given {reprlib.repr(precision)}")
+    return precision
 
 
 def check_memory_limit(limit: object) -> int | None:

@@ -164,3 +164,46 @@ func.func @call_parameter_that_is_no_array() {
   plan.call "conv"(%a) into %a with {strides = 1} : (memref<1x2x2xf32>) -> memref<1x2x2xf32>
   return
 }
+
+// -----
+
+func.func @part_outside_its_join(%x: tensor<4xf32>) {
+  %part = arith.negf %x : tensor<4xf32>
+  // expected-error @below {{has a part that reaches outside its result}}
+  %0 = plan.join %part at [1] : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @join_without_offsets(%x: tensor<4xf32>) {
+  // expected-error @below {{expects an offset for each part}}
+  %0 = plan.join %x at [] : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @join_of_an_argument(%x: tensor<4xf32>) {
+  // expected-error @below {{expects parts that are computed for it alone}}
+  %0 = plan.join %x at [0] : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @join_with_a_hole(%x: tensor<4xf32>) {
+  %part = arith.negf %x : tensor<4xf32>
+  // expected-error @below {{expects its parts to fill its result}}
+  %0 = plan.join %part at [0] : (tensor<4xf32>) -> tensor<8xf32>
+  return
+}
+
+// -----
+
+!t = tensor<2x2xf32>
+func.func @group_with_one_bias(%x: !t, %bias: tensor<2xf32>) {
+  // expected-error @below {{and a bias for each or for none}}
+  %0:2 = plan.linear_group %x [%x, %x] plus [%bias] : (!t, !t, !t, tensor<2xf32>) -> (!t, !t)
+  return
+}

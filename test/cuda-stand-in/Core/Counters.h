@@ -16,6 +16,8 @@ struct Traffic {
   uint64_t requests = 0;
   /// The distinct 32-byte sectors of each request, summed.
   uint64_t sectors = 0;
+  /// The distinct bytes of each launch, summed.
+  uint64_t distinctBytes = 0;
 };
 
 struct KernelCounters {

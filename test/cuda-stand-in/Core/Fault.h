@@ -28,6 +28,11 @@ private:
   CUresult code;
 };
 
+/// An error that a correct program can meet, found far from the API boundary.
+struct Refusal {
+  CUresult code;
+};
+
 template <typename... Args>
 [[noreturn]] void fail(CUresult code, fmt::format_string<Args...> format,
                        Args &&...args) {

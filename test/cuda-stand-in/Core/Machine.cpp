@@ -53,6 +53,8 @@ int Machine::enter(std::string_view function, const ErrorCodes &codes,
   if (!firstFault) {
     try {
       return isPlannedToFail(function) ? codes.plannedFailure : body();
+    } catch (const Refusal &refusal) {
+      return codes.fault ? codes.plannedFailure : refusal.code;
     } catch (const Fault &fault) {
       report(fault.within(function));
     }

@@ -44,6 +44,8 @@ public:
   /// `synchronise`, if that needs no waiting.
   bool poll(const Clock &clock);
 
+  /// Counts one occurrence of what SUFFUSE_STAND_IN_FAIL may name.
+  bool isPlannedToFail(std::string_view function);
   /// The message of the first fault, if there was one.
   std::string getFaultMessage();
 
@@ -54,7 +56,6 @@ public:
 
 private:
   Machine();
-  bool isPlannedToFail(std::string_view function);
   void report(const Fault &fault);
   void finish(int exitStatus);
 

@@ -4,6 +4,8 @@
 #include "test/cuda-stand-in/Core/Fault.h"
 #include "test/cuda-stand-in/Core/HostAccessTrap.h"
 
+#include <sys/mman.h>
+
 #include <cstring>
 
 namespace suffuse::standin {
@@ -19,14 +21,23 @@ uint64_t getAddressAfter(uint64_t end) {
   return (end / gapBytes + 2) * gapBytes + promisedAlignment;
 }
 
+/// Zeros, of which the host commits only the pages that are touched.
+uint8_t *mapZeros(size_t size) {
+  void *bytes = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  require(bytes != MAP_FAILED, "the host cannot hold {} bytes", size);
+  return static_cast<uint8_t *>(bytes);
+}
+
 } // namespace
+
+void Allocation::Unmap::operator()(uint8_t *bytes) const {
+  munmap(bytes, size);
+}
 
 Allocation::Allocation(Range range, int device)
     : range(range), device(device),
-      // Unlike a vector, calloc leaves untouched pages uncommitted.
-      storage(static_cast<uint8_t *>(std::calloc(range.size(), 2))) {
-  require(storage != nullptr, "the host cannot hold {} bytes", range.size());
-}
+      storage(mapZeros(2 * range.size()), Unmap{2 * range.size()}) {}
 
 Memory::Memory(uint64_t bytesPerDevice)
     : bytesPerDevice(bytesPerDevice), region(reserveTrappedRegion(regionBytes)),

@@ -11,7 +11,6 @@
 
 #include "test/cuda-stand-in/Core/AccessHistory.h"
 
-#include <cstdlib>
 #include <optional>
 
 namespace suffuse::standin {
@@ -37,13 +36,14 @@ public:
   AccessHistory &getHistory() { return history; }
 
 private:
-  struct Free {
-    void operator()(uint8_t *bytes) const { std::free(bytes); }
+  struct Unmap {
+    size_t size;
+    void operator()(uint8_t *bytes) const;
   };
 
   Range range;
   int device;
-  std::unique_ptr<uint8_t, Free> storage;
+  std::unique_ptr<uint8_t, Unmap> storage;
   AccessHistory history;
 };
 

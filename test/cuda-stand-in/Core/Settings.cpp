@@ -53,6 +53,7 @@ Settings Settings::fromEnvironment() {
   settings.deviceCount = getNumber("DEVICES", settings.deviceCount);
   settings.bytesPerDevice = getNumber("MEMORY", settings.bytesPerDevice);
   settings.architecture = getNumber("ARCH", settings.architecture);
+  settings.cudnnVersion = getNumber("CUDNN", settings.cudnnVersion);
   settings.patience =
       std::chrono::seconds(getNumber("PATIENCE", settings.patience.count()));
   settings.countersPath = getVariable("COUNTERS");

@@ -23,6 +23,8 @@ struct Settings {
   int deviceCount = 3;
   uint64_t bytesPerDevice = uint64_t{4} << 30;
   int architecture = 90;
+  /// Zero for that of the headers.
+  int cudnnVersion = 0;
   /// How long a blocking call waits while no device makes progress.
   std::chrono::seconds patience{30};
   std::vector<PlannedFailure> failures;

@@ -46,12 +46,19 @@ void Stream::followLegacyRules() {
   }
 }
 
+void Stream::refuseIfSpoilt() const {
+  if (isCapturing() && captured.capture->isSpoilt)
+    throw Refusal{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
+}
+
 void Stream::enqueue(std::string name, std::function<void(Operation &)> run) {
+  refuseIfSpoilt();
   auto work = std::make_shared<Work>(
       Work{std::move(name), context->device, std::move(run)});
   if (isCapturing()) {
     captured.capture->graph.nodes.push_back({work, lane, captured.clock});
     captured.clock.raise(lane, captured.clock[lane] + 1);
+    captured.capture->isSpoilt = Machine::get().isPlannedToFail("capture");
     return;
   }
   followLegacyRules();
@@ -59,6 +66,7 @@ void Stream::enqueue(std::string name, std::function<void(Operation &)> run) {
 }
 
 Marker Stream::mark() {
+  refuseIfSpoilt();
   if (isCapturing())
     return captured;
   followLegacyRules();
@@ -66,6 +74,7 @@ Marker Stream::mark() {
 }
 
 void Stream::waitFor(const Marker &marker) {
+  refuseIfSpoilt();
   if (!marker.capture) {
     if (isCapturing())
       fail(CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
@@ -111,12 +120,15 @@ Graph Stream::endCapture() {
     fail(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
          "the capture was begun by another thread");
   for (const Graph::Node &node : capture->graph.nodes)
-    if (captured.clock[node.lane] <= node.after[node.lane])
+    if (!capture->isSpoilt &&
+        captured.clock[node.lane] <= node.after[node.lane])
       fail(CUDA_ERROR_STREAM_CAPTURE_UNJOINED,
            "{} is on a forked stream that was not joined", node.work->name);
   for (Stream *stream : std::exchange(capture->streams, {}))
     stream->captured = {};
   std::erase(getOngoingCaptures(), capture.get());
+  if (capture->isSpoilt)
+    throw Refusal{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
   return std::move(capture->graph);
 }
 

@@ -29,6 +29,8 @@ struct Capture {
   /// By lane. The first began the capture. Empty once it has ended.
   std::vector<Stream *> streams;
   Graph graph;
+  /// It then takes no more work, and gives no graph.
+  bool isSpoilt = false;
 };
 
 /// A point in a stream, as an event holds it.
@@ -47,6 +49,7 @@ public:
 
   const Context &getContext() const { return *context; }
   bool isCapturing() const { return captured.capture != nullptr; }
+  Capture *getCapture() const { return captured.capture.get(); }
   /// The end of all work that has been enqueued, and not merely captured.
   const Clock &getClock() const { return clock; }
 
@@ -61,6 +64,7 @@ public:
 private:
   bool isLegacy() const { return context->legacyStream.get() == this; }
   void followLegacyRules();
+  void refuseIfSpoilt() const;
   void joinCapture(const std::shared_ptr<Capture> &capture);
 
   std::shared_ptr<Context> context;

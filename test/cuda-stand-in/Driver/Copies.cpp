@@ -144,21 +144,14 @@ void copyOnLegacyStream(std::string_view function, const Side &to,
     Machine::get().synchronise(stream->mark().clock);
 }
 
-Side getSide(CUmemorytype type, const void *host, CUdeviceptr device, size_t x,
+Side getSide(CUmemorytype type, CUcontext context, CUdeviceptr device, size_t x,
              size_t y, size_t pitch, Shape shape) {
-  require(type != CU_MEMORYTYPE_ARRAY, "the stand-in lacks arrays");
+  require(type == CU_MEMORYTYPE_DEVICE,
+          "the stand-in copies boxes only between devices");
   require(pitch >= x + shape.width && pitch <= maxPitch,
           "a pitch of {} is outside [{}, {}]", pitch, x + shape.width,
           maxPitch);
-  if (type == CU_MEMORYTYPE_UNIFIED)
-    host = std::bit_cast<const void *>(device);
-  // Only a unified address may lie on a device that is not current.
-  Side side =
-      type == CU_MEMORYTYPE_DEVICE ? onDevice(device)
-      : type == CU_MEMORYTYPE_UNIFIED && getMemory().isDeviceAddress(host)
-          ? Side{device, getMemory().findNearest(device).getDevice()}
-          : onHost(host);
-  return {side.address + y * pitch + x, side.device, pitch};
+  return {device + y * pitch + x, getContext(context)->device, pitch};
 }
 
 } // namespace
@@ -212,14 +205,17 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext toContext,
   });
 }
 
-CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *description, CUstream stream) {
+CUresult cuMemcpy3DPeerAsync(const CUDA_MEMCPY3D_PEER *description,
+                             CUstream stream) {
   return enterDriver(__func__, [&] {
-    const CUDA_MEMCPY2D &copy = deref(description);
+    const CUDA_MEMCPY3D_PEER &copy = deref(description);
+    require(copy.Depth == 1 && copy.srcZ == 0 && copy.dstZ == 0,
+            "the stand-in copies only the first layer");
     Shape shape{copy.WidthInBytes, copy.Height};
-    copyAsync("cuMemcpy2DAsync",
-              getSide(copy.dstMemoryType, copy.dstHost, copy.dstDevice,
+    copyAsync("cuMemcpy3DPeerAsync",
+              getSide(copy.dstMemoryType, copy.dstContext, copy.dstDevice,
                       copy.dstXInBytes, copy.dstY, copy.dstPitch, shape),
-              getSide(copy.srcMemoryType, copy.srcHost, copy.srcDevice,
+              getSide(copy.srcMemoryType, copy.srcContext, copy.srcDevice,
                       copy.srcXInBytes, copy.srcY, copy.srcPitch, shape),
               shape, stream);
   });

@@ -171,9 +171,18 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
 CUresult cuCtxSynchronize() {
   return enterDriver(__func__, [&] {
     std::shared_ptr<Context> context = getCurrentContext();
-    if (std::ranges::any_of(context->streams, &Stream::isCapturing))
-      fail(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
-           "illegal during capture on any stream of the context");
+    bool hasSpoilt = false;
+    for (const Stream *stream : context->streams) {
+      Capture *capture = stream->getCapture();
+      if (capture && capture->thread == std::this_thread::get_id())
+        fail(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+             "illegal during capture on any stream of the context");
+      // Another thread cannot know of the capture, so this is not its fault.
+      if (capture)
+        hasSpoilt = capture->isSpoilt = true;
+    }
+    if (hasSpoilt)
+      throw Refusal{CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED};
     requireNoCaptureForbidsCall();
     Machine::get().synchronise(getEndOfWork(*context));
   });

@@ -34,6 +34,7 @@ constexpr ErrorText errorTexts[] = {
     ERROR_TEXT(CUDA_ERROR_LAUNCH_FAILED, "the launch failed"),
     ERROR_TEXT(CUDA_ERROR_NOT_SUPPORTED, "not supported"),
     ERROR_TEXT(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "illegal during capture"),
+    ERROR_TEXT(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture is spoilt"),
     ERROR_TEXT(CUDA_ERROR_STREAM_CAPTURE_MERGE, "two captures would merge"),
     ERROR_TEXT(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED, "no capture began here"),
     ERROR_TEXT(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "unjoined captured work"),

@@ -49,13 +49,36 @@ CUresult query(const Clock &clock) {
   return Machine::get().poll(clock) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
+constexpr int greatestPriority = -5;
+
+CUstream createStream(unsigned flags) {
+  require(flags <= CU_STREAM_NON_BLOCKING, "unknown flags {}", flags);
+  return getStreamHandles().add(std::make_shared<Stream>(
+      getCurrentContext(), flags == CU_STREAM_DEFAULT));
+}
+
 } // namespace
 
-CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
   return enterDriver(__func__, [&] {
-    require(flags <= CU_STREAM_NON_BLOCKING, "unknown flags {}", flags);
-    deref(stream) = getStreamHandles().add(std::make_shared<Stream>(
-        getCurrentContext(), flags == CU_STREAM_DEFAULT));
+    getCurrentContext();
+    if (least)
+      *least = 0;
+    if (greatest)
+      *greatest = greatestPriority;
+  });
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+  return enterDriver(__func__, [&] { deref(stream) = createStream(flags); });
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags,
+                                    int priority) {
+  return enterDriver(__func__, [&] {
+    require(priority >= greatestPriority && priority <= 0,
+            "there is no priority {}", priority);
+    deref(stream) = createStream(flags);
   });
 }
 
@@ -141,9 +164,10 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
   return enterDriver(__func__, [&] {
-    deref(status) = getCurrentContextStream(stream)->isCapturing()
-                        ? CU_STREAM_CAPTURE_STATUS_ACTIVE
-                        : CU_STREAM_CAPTURE_STATUS_NONE;
+    const Capture *capture = getCurrentContextStream(stream)->getCapture();
+    deref(status) = !capture            ? CU_STREAM_CAPTURE_STATUS_NONE
+                    : capture->isSpoilt ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                        : CU_STREAM_CAPTURE_STATUS_ACTIVE;
   });
 }
 
@@ -161,7 +185,9 @@ CUresult cuGraphDestroy(CUgraph graph) {
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
                                      unsigned long long flags) {
   return enterDriver(__func__, [&] {
-    require(flags == 0, "the stand-in lacks flags {}", flags);
+    require(flags == 0 ||
+                flags == CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY,
+            "the stand-in lacks flags {}", flags);
     deref(executable) = executableGraphs.add(std::make_shared<ExecutableGraph>(
         ExecutableGraph{getCurrentContext(), *graphs.get(graph)}));
   });

@@ -7,7 +7,6 @@
 #include <fmt/ranges.h>
 
 #include <array>
-#include <numeric>
 
 namespace suffuse::standin {
 namespace {
@@ -45,53 +44,44 @@ void findSources(const Axes &axes, int64_t position,
 
 } // namespace
 
-Tensor putChannelsLast(const Tensor &tensor) {
-  std::vector<int> order(tensor.sizes.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return tensor.permute(order);
-}
-
-std::vector<int64_t> Convolution::getOutputSizes(const Tensor &input,
-                                                 const Tensor &filter) const {
-  size_t rank = padding.size() + 2;
-  require(input.sizes.size() == rank && filter.sizes.size() == rank,
-          "a {}-D convolution takes tensors of {} dimensions", padding.size(),
+Convolution::Sizes Convolution::getOutputSizes(const Sizes &input,
+                                               const Sizes &filter) const {
+  size_t rank = strides.size() + 2;
+  require(input.size() == rank && filter.size() == rank,
+          "a {}-D convolution takes tensors of {} dimensions", strides.size(),
           rank);
-  require(input.sizes[1] == filter.sizes[1] * groupCount &&
-              filter.sizes[0] % groupCount == 0,
-          "the channels of an input of {} and a filter of {} disagree with {} "
-          "groups",
-          fmt::join(input.sizes, "x"), fmt::join(filter.sizes, "x"),
-          groupCount);
-  std::vector<int64_t> sizes = {input.sizes[0], filter.sizes[0]};
-  for (size_t dim = 0; dim < padding.size(); ++dim) {
-    int64_t room = input.sizes[dim + 2] + 2 * padding[dim] -
-                   ((filter.sizes[dim + 2] - 1) * dilations[dim] + 1);
+  require(input[1] % filter[1] == 0 && filter[0] % (input[1] / filter[1]) == 0,
+          "the channels of an input of {} and a filter of {} make no groups",
+          fmt::join(input, "x"), fmt::join(filter, "x"));
+  Sizes sizes = {input[0], filter[0]};
+  for (size_t dim = 0; dim < strides.size(); ++dim) {
+    require(paddingBefore[dim] >= 0 && paddingAfter[dim] >= 0,
+            "padding must not be negative");
+    int64_t room = paddingBefore[dim] + input[dim + 2] + paddingAfter[dim] -
+                   ((filter[dim + 2] - 1) * dilations[dim] + 1);
     require(room >= 0, "the filter is larger than the padded input");
     sizes.push_back(room / strides[dim] + 1);
   }
   return sizes;
 }
 
-void Convolution::run(const Operation &operation, const Tensor &input,
-                      const Tensor &filter, const Tensor &output, float alpha,
-                      float beta) const {
+std::vector<float> Convolution::run(const Sizes &input,
+                                    std::span<const float> values,
+                                    const Sizes &filter,
+                                    std::span<const float> weights) const {
+  Sizes output = getOutputSizes(input, filter);
   Axes axes;
-  for (size_t dim = 0; dim < padding.size(); ++dim)
-    axes[dim] = {input.sizes[dim + 2],  output.sizes[dim + 2],
-                 filter.sizes[dim + 2], padding[dim],
-                 strides[dim],          dilations[dim]};
-  int64_t inputChannels = filter.sizes[1],
-          outputChannels = filter.sizes[0] / groupCount;
-  int64_t depth = filter.getElementCount() / filter.sizes[0];
-  int64_t positions = output.getElementCount() / output.sizes[1];
+  int64_t positions = output[0];
+  for (size_t dim = 0; dim < strides.size(); ++dim) {
+    axes[dim] = {input[dim + 2],     output[dim + 2], filter[dim + 2],
+                 paddingBefore[dim], strides[dim],    dilations[dim]};
+    positions *= output[dim + 2];
+  }
+  int64_t inputChannels = filter[1], groupCount = input[1] / inputChannels,
+          outputChannels = filter[0] / groupCount;
+  int64_t depth = std::ssize(weights) / filter[0];
 
-  std::vector<float> values =
-      loadTensor(operation, putChannelsLast(input), roundsToTf32);
-  std::vector<float> weights =
-      loadTensor(operation, putChannelsLast(filter), roundsToTf32);
-  std::vector<float> result(output.getElementCount());
+  std::vector<float> result(positions * output[1]);
   std::vector<float> patches(positionsPerProduct * depth);
   std::vector<int64_t> sources;
   for (int64_t group = 0; group < groupCount; ++group) {
@@ -102,8 +92,6 @@ void Convolution::run(const Operation &operation, const Tensor &input,
       float *next = patches.data();
       for (int64_t position = first; position < first + count; ++position) {
         findSources(axes, position, sources);
-        if (flipsFilter)
-          std::ranges::reverse(sources);
         for (int64_t source : sources)
           next =
               source < 0
@@ -114,11 +102,10 @@ void Convolution::run(const Operation &operation, const Tensor &input,
       }
       packed.multiply(patches.data(), count,
                       &result[(first * groupCount + group) * outputChannels],
-                      output.sizes[1]);
+                      output[1]);
     }
   }
-  blend(operation, result, alpha, putChannelsLast(output), beta);
-  storeTensor(operation, putChannelsLast(output), result);
+  return result;
 }
 
 } // namespace suffuse::standin

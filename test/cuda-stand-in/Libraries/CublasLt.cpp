@@ -8,7 +8,9 @@
 #include <cublasLt.h>
 #include <fmt/ranges.h>
 
+#include <cmath>
 #include <cstring>
+#include <numbers>
 
 using namespace suffuse::standin;
 
@@ -17,6 +19,8 @@ namespace {
 /// What an algorithm asks for, if the preference allows that much.
 constexpr uint64_t wantedWorkspaceBytes = 4096;
 constexpr uint32_t defaultAlignment = 256;
+/// CUBLASLT_MATRIX_LAYOUT_BATCH_MODE, which headers before CUDA 12.9 lack.
+constexpr int batchModeAttribute = 8;
 
 struct Description {
   cublasComputeType_t computeType;
@@ -31,6 +35,8 @@ struct Layout {
   int64_t rows, columns, leadingDimension;
   int32_t batchCount = 1;
   int64_t batchStride = 0;
+  /// The operand is a list of addresses in device memory.
+  bool isListed = false;
 };
 
 struct Preference {
@@ -93,6 +99,8 @@ Tensor getTensor(cublasLtMatrixLayout_t handle, bool isTransposed = false) {
 struct Problem {
   Description description;
   Tensor a, b, c, d;
+  /// Zero unless the batch is given by lists. The tensors are then one entry.
+  int64_t listSize = 0;
 
   Problem(cublasLtMatmulDesc_t handle, cublasLtMatrixLayout_t aLayout,
           cublasLtMatrixLayout_t bLayout, cublasLtMatrixLayout_t cLayout,
@@ -111,6 +119,20 @@ struct Problem {
                 (d.type == a.type || d.type == ElementType::F32) &&
                 (!roundsToTf32() || a.type == ElementType::F32),
             "cuBLASLt lacks this combination of types");
+    bool isListed = layouts.get(dLayout)->isListed;
+    for (cublasLtMatrixLayout_t layout : {aLayout, bLayout, cLayout})
+      require(layouts.get(layout)->isListed == isListed,
+              "the operands differ in their batch mode");
+    if (isListed) {
+      require(description.epilogue == CUBLASLT_EPILOGUE_DEFAULT,
+              "a batch of listed matrices has no epilogue");
+      listSize = d.sizes[0];
+      for (Tensor *tensor : {&a, &b, &c, &d})
+        tensor->sizes[0] = 1;
+    }
+    for (cublasLtMatrixLayout_t layout : {aLayout, bLayout, dLayout})
+      require(layouts.get(layout)->leadingDimension > 0,
+              "only C may have a leading dimension of 0");
     require(!d.overlapsItself(), "the matrices of D overlap");
   }
 
@@ -118,7 +140,7 @@ struct Problem {
     return description.computeType == CUBLAS_COMPUTE_32F_FAST_TF32;
   }
   bool hasBias() const {
-    return description.epilogue == CUBLASLT_EPILOGUE_BIAS;
+    return (description.epilogue & CUBLASLT_EPILOGUE_BIAS) != 0;
   }
 
   /// One value for each row of D.
@@ -127,7 +149,8 @@ struct Problem {
   }
 
   size_t getHash() const {
-    std::string text = fmt::format("{} {}", roundsToTf32(), hasBias());
+    std::string text =
+        fmt::format("{} {} {}", roundsToTf32(), description.epilogue, listSize);
     for (const Tensor *tensor : {&a, &b, &c, &d})
       text += fmt::format(";{} {} {}", fmt::underlying(tensor->type),
                           fmt::join(tensor->sizes, ","),
@@ -147,7 +170,7 @@ Algorithm chooseAlgorithm(const Problem &problem,
 
 void checkOperands(const Problem &problem, const Algorithm &needs, float beta,
                    const Workspace &workspace, int device) {
-  const auto &[description, a, b, c, d] = problem;
+  const auto &[description, a, b, c, d, listSize] = problem;
   checkPointer(a, "A", device, needs.alignments[0]);
   checkPointer(b, "B", device, needs.alignments[1]);
   if (beta != 0 || c.address)
@@ -181,7 +204,31 @@ void multiply(const Operation &operation, const Problem &problem, float alpha,
   blend(operation, result, alpha, problem.c, beta);
   if (problem.hasBias())
     blend(operation, result, 1, problem.getBias(), 1);
+  if (problem.description.epilogue & CUBLASLT_EPILOGUE_GELU)
+    std::ranges::transform(result, result.begin(), [](double x) {
+      double scale = std::sqrt(2 / std::numbers::pi);
+      return x / (1 + std::exp(-2 * scale * (x + 0.044715 * x * x * x)));
+    });
   storeTensor(operation, problem.d, result);
+}
+
+/// The lists are read when the work runs, so only then can they be checked.
+void multiplyListed(const Operation &operation, const Problem &lists,
+                    const Algorithm &needs, const Workspace &workspace,
+                    float alpha, float beta) {
+  Problem each = lists;
+  for (int64_t index = 0; index < lists.listSize; ++index) {
+    for (Tensor Problem::*operand :
+         {&Problem::a, &Problem::b, &Problem::c, &Problem::d}) {
+      uint64_t entry = (lists.*operand).address + index * sizeof(uint64_t);
+      std::memcpy(
+          &(each.*operand).address,
+          Machine::get().memory.read(operation, {entry, entry + sizeof entry}),
+          sizeof entry);
+    }
+    checkOperands(each, needs, beta, workspace, operation.work->device);
+    multiply(operation, each, alpha, beta);
+  }
 }
 
 } // namespace
@@ -254,7 +301,9 @@ cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle,
     case CUBLASLT_MATMUL_DESC_EPILOGUE:
       description.epilogue = readAttribute<uint32_t>(buffer, size);
       require(description.epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
-                  description.epilogue == CUBLASLT_EPILOGUE_BIAS,
+                  description.epilogue == CUBLASLT_EPILOGUE_BIAS ||
+                  description.epilogue == CUBLASLT_EPILOGUE_GELU ||
+                  description.epilogue == CUBLASLT_EPILOGUE_GELU_BIAS,
               "the stand-in lacks epilogue {}", description.epilogue);
       break;
     default:
@@ -276,7 +325,7 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *handle,
             "a matrix of {}x{} is empty or too large", rows, columns);
     Layout layout{getElementType(type), static_cast<int64_t>(rows),
                   static_cast<int64_t>(columns), leadingDimension};
-    require(leadingDimension >= layout.rows,
+    require(leadingDimension >= layout.rows || leadingDimension == 0,
             "the leading dimension {} is less than the {} rows",
             leadingDimension, rows);
     deref(handle) = layouts.add(std::make_shared<Layout>(layout));
@@ -289,7 +338,10 @@ cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t handle,
                                  const void *buffer, size_t size) {
   return enterCublas(__func__, [&] {
     Layout &layout = *layouts.get(handle);
-    switch (attribute) {
+    switch (static_cast<int>(attribute)) {
+    case batchModeAttribute:
+      layout.isListed = readAttribute<uint32_t>(buffer, size) != 0;
+      break;
     case CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT:
       layout.batchCount = readAttribute<int32_t>(buffer, size);
       require(layout.batchCount > 0, "the batch is empty");
@@ -398,12 +450,16 @@ cublasStatus_t cublasLtMatmul(
     float alpha = readScale(alphaPointer), beta = readScale(betaPointer);
     Workspace workspace{reinterpret_cast<uint64_t>(workspacePointer),
                         workspaceBytes};
-    checkOperands(problem, algorithm, beta, workspace,
-                  stream->getContext().device);
+    if (problem.listSize == 0)
+      checkOperands(problem, algorithm, beta, workspace,
+                    stream->getContext().device);
     stream->enqueue("cublasLtMatmul", [=](Operation &operation) {
       ++Machine::get().counters.libraryCalls[operation.work->name];
       workspace.clobber(operation);
-      multiply(operation, problem, alpha, beta);
+      if (problem.listSize == 0)
+        multiply(operation, problem, alpha, beta);
+      else
+        multiplyListed(operation, problem, algorithm, workspace, alpha, beta);
     });
   });
 }

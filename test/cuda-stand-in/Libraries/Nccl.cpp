@@ -19,6 +19,10 @@ struct Communicator {
   std::shared_ptr<Context> context;
   /// Shared with all of its work that is queued or in a graph.
   std::shared_ptr<bool> workToken = std::make_shared<bool>();
+  bool isBlocking = true;
+  /// What a non-blocking call has left to do. It gets on only when asked about.
+  std::function<ncclResult_t()> unfinished;
+  ncclResult_t state = ncclSuccess;
 };
 
 /// What one communicator does in one group, as one operation.
@@ -26,11 +30,13 @@ struct Batch {
   std::shared_ptr<Communicator> communicator;
   std::shared_ptr<Stream> stream;
   std::vector<Transfer> transfers;
+  /// For the counters.
+  std::vector<const char *> functions;
 };
 
 struct Group {
   std::vector<Batch> batches;
-  std::vector<std::shared_ptr<Clique>> joinedCliques;
+  std::vector<std::shared_ptr<Communicator>> joiners;
   ncclResult_t error = ncclSuccess;
 };
 
@@ -49,7 +55,7 @@ ncclResult_t enterNccl(std::string_view function, Body body) {
   if (result == ncclSystemError)
     lastError =
         fmt::format("{} failed as SUFFUSE_STAND_IN_FAIL asked", function);
-  if (result != ncclSuccess && groupDepth > 0)
+  if (result != ncclSuccess && result != ncclInProgress && groupDepth > 0)
     openGroup.error = result;
   return result;
 }
@@ -72,29 +78,53 @@ void checkBuffers(const std::vector<Transfer> &transfers) {
           receive.address);
 }
 
+void enqueue(Stream &stream, const Communicator &communicator,
+             const std::vector<Transfer> &transfers,
+             const std::vector<const char *> &functions) {
+  stream.enqueue("an NCCL group",
+                 [=, clique = communicator.clique,
+                  token = communicator.workToken](Operation &operation) {
+                   for (const char *function : functions)
+                     ++Machine::get().counters.libraryCalls[function];
+                   clique->start(operation, transfers);
+                 });
+}
+
 ncclResult_t submit(const Group &group) {
   if (group.error != ncclSuccess)
     return group.error;
-  for (const std::shared_ptr<Clique> &clique : group.joinedCliques) {
-    Machine::get().waitUntil([&] { return clique->isComplete(); },
-                             "the other ranks to call ncclCommInitRank");
-    if (ncclResult_t result = checkDevices(*clique))
+  ncclResult_t status = ncclSuccess;
+  auto leaveUnfinished = [&](Communicator &communicator,
+                             std::function<ncclResult_t()> rest) {
+    communicator.unfinished = std::move(rest);
+    status = communicator.state = ncclInProgress;
+  };
+  for (const std::shared_ptr<Communicator> &joiner : group.joiners) {
+    const Clique &clique = *joiner->clique;
+    if (!joiner->isBlocking) {
+      leaveUnfinished(*joiner, [&clique] {
+        return clique.isComplete() ? checkDevices(clique) : ncclInProgress;
+      });
+      continue;
+    }
+    Machine::get().waitUntil([&] { return clique.isComplete(); },
+                             "the other ranks to join");
+    if (ncclResult_t result = checkDevices(clique))
       return result;
   }
   for (const Batch &batch : group.batches) {
     checkBuffers(batch.transfers);
-    batch.stream->enqueue("an NCCL group", [clique = batch.communicator->clique,
-                                            transfers = batch.transfers,
-                                            token =
-                                                batch.communicator->workToken](
-                                               Operation &operation) {
-      for (const Transfer &transfer : transfers)
-        ++Machine::get()
-              .counters.libraryCalls[transfer.isSend ? "ncclSend" : "ncclRecv"];
-      clique->start(operation, transfers);
-    });
+    auto rest = [&communicator = *batch.communicator, stream = batch.stream,
+                 transfers = batch.transfers, functions = batch.functions] {
+      enqueue(*stream, communicator, transfers, functions);
+      return ncclSuccess;
+    };
+    if (batch.communicator->isBlocking)
+      rest();
+    else
+      leaveUnfinished(*batch.communicator, rest);
   }
-  return ncclSuccess;
+  return status;
 }
 
 /// A call outside a group is a group of its own.
@@ -124,40 +154,40 @@ unsigned getElementBytes(ncclDataType_t type) {
   }
 }
 
-ncclResult_t addTransfer(bool isSend, const void *buffer, size_t count,
-                         ncclDataType_t type, int peer, ncclComm_t handle,
-                         cudaStream_t streamHandle) {
+/// The open group's batch for one more call of `function`.
+Batch &openBatch(const char *function, ncclComm_t handle,
+                 cudaStream_t streamHandle) {
   std::shared_ptr<Communicator> communicator = communicators.get(handle);
   std::shared_ptr<Stream> stream = getStream(streamHandle);
-  int device = communicator->context->device;
+  require(communicator->state == ncclSuccess,
+          "the communicator's last call has failed, or is still in progress");
   require(&stream->getContext() == communicator->context.get(),
           "the stream belongs to device {}, and the communicator to device {}",
-          stream->getContext().device, device);
-  require(peer >= 0 && peer < communicator->clique->getSize(),
-          "there is no rank {}", peer);
-  Transfer transfer{isSend, communicator->rank,
-                    peer,   reinterpret_cast<uint64_t>(buffer),
-                    count,  getElementBytes(type)};
-  require(transfer.address % transfer.elementBytes == 0, "{} is misaligned",
-          buffer);
-  if (count > 0)
-    Machine::get().memory.locate(device, transfer.address,
-                                 transfer.getRange().size());
-
+          stream->getContext().device, communicator->context->device);
   std::vector<Batch> &batches = openGroup.batches;
   auto batch = std::ranges::find(batches, communicator, &Batch::communicator);
   if (batch == batches.end())
     batch = batches.insert(batch, {communicator, stream});
   require(batch->stream == stream,
           "one group uses a communicator on two streams");
-  batch->transfers.push_back(transfer);
-  return submitUnlessGrouped();
+  batch->functions.push_back(function);
+  return *batch;
 }
 
-ncclComm_t addCommunicator(const std::shared_ptr<Clique> &clique, int rank,
-                           const std::shared_ptr<Context> &context) {
-  return communicators.add(
-      std::make_shared<Communicator>(Communicator{clique, rank, context}));
+void addTransfer(Batch &batch, bool isSend, const void *buffer, size_t count,
+                 ncclDataType_t type, int peer) {
+  const Communicator &communicator = *batch.communicator;
+  require(peer >= 0 && peer < communicator.clique->getSize(),
+          "there is no rank {}", peer);
+  Transfer transfer{isSend, communicator.rank,
+                    peer,   reinterpret_cast<uint64_t>(buffer),
+                    count,  getElementBytes(type)};
+  require(transfer.address % transfer.elementBytes == 0, "{} is misaligned",
+          buffer);
+  if (count > 0)
+    Machine::get().memory.locate(communicator.context->device, transfer.address,
+                                 transfer.getRange().size());
+  batch.transfers.push_back(transfer);
 }
 
 /// Real NCCL does not return from destroy or abort while a graph that captured
@@ -210,8 +240,9 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
   });
 }
 
-ncclResult_t ncclCommInitRank(ncclComm_t *handle, int size, ncclUniqueId id,
-                              int rank) {
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *handle, int size,
+                                    ncclUniqueId id, int rank,
+                                    ncclConfig_t *config) {
   return enterNccl(__func__, [&] {
     requireNoCaptureForbidsCall();
     uintptr_t key = 0;
@@ -231,35 +262,15 @@ ncclResult_t ncclCommInitRank(ncclComm_t *handle, int size, ncclUniqueId id,
             clique->getSize(), size);
     std::shared_ptr<Context> context = getCurrentContext();
     clique->join(rank, context->device);
-    deref(handle) = addCommunicator(clique, rank, context);
-    openGroup.joinedCliques.push_back(clique);
+    auto communicator =
+        std::make_shared<Communicator>(Communicator{clique, rank, context});
+    communicator->isBlocking = !config || config->blocking != 0;
+    deref(handle) = communicators.add(communicator);
+    openGroup.joiners.push_back(communicator);
     ncclResult_t result = submitUnlessGrouped();
-    if (result != ncclSuccess)
+    if (result != ncclSuccess && result != ncclInProgress)
       communicators.remove(std::exchange(*handle, nullptr));
     return result;
-  });
-}
-
-ncclResult_t ncclCommInitAll(ncclComm_t *handles, int size,
-                             const int *devices) {
-  return enterNccl(__func__, [&] {
-    requireNoCaptureForbidsCall();
-    require(handles && size > 0, "there must be a rank");
-    auto getDevice = [&](int rank) { return devices ? devices[rank] : rank; };
-    auto clique = std::make_shared<Clique>(size);
-    for (int rank = 0; rank < size; ++rank) {
-      require(getDevice(rank) >= 0 &&
-                  getDevice(rank) < Machine::get().settings.deviceCount,
-              "there is no device {}", getDevice(rank));
-      clique->join(rank, getDevice(rank));
-    }
-    if (ncclResult_t result = checkDevices(*clique))
-      return result;
-    // Like the runtime API under real NCCL, this never releases the contexts.
-    for (int rank = 0; rank < size; ++rank)
-      handles[rank] = addCommunicator(
-          clique, rank, getContext(retainPrimaryContext(getDevice(rank))));
-    return ncclSuccess;
   });
 }
 
@@ -281,21 +292,51 @@ ncclResult_t ncclGroupEnd() {
 ncclResult_t ncclSend(const void *buffer, size_t count, ncclDataType_t type,
                       int peer, ncclComm_t handle, cudaStream_t stream) {
   return enterNccl(__func__, [&] {
-    return addTransfer(true, buffer, count, type, peer, handle, stream);
+    addTransfer(openBatch("ncclSend", handle, stream), true, buffer, count,
+                type, peer);
+    return submitUnlessGrouped();
   });
 }
 
 ncclResult_t ncclRecv(void *buffer, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t handle, cudaStream_t stream) {
   return enterNccl(__func__, [&] {
-    return addTransfer(false, buffer, count, type, peer, handle, stream);
+    addTransfer(openBatch("ncclRecv", handle, stream), false, buffer, count,
+                type, peer);
+    return submitUnlessGrouped();
   });
 }
 
-ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t *error) {
+ncclResult_t ncclAllGather(const void *own, void *all, size_t count,
+                           ncclDataType_t type, ncclComm_t handle,
+                           cudaStream_t stream) {
   return enterNccl(__func__, [&] {
-    communicators.get(handle);
-    deref(error) = ncclSuccess;
+    Batch &batch = openBatch("ncclAllGather", handle, stream);
+    for (int peer = 0; peer < batch.communicator->clique->getSize(); ++peer) {
+      void *slot =
+          static_cast<char *>(all) + peer * count * getElementBytes(type);
+      if (peer == batch.communicator->rank && slot == own)
+        continue;
+      addTransfer(batch, true, own, count, type, peer);
+      addTransfer(batch, false, slot, count, type, peer);
+    }
+    return submitUnlessGrouped();
+  });
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t *state) {
+  return enterNccl(__func__, [&] {
+    Communicator &communicator = *communicators.get(handle);
+    if (communicator.state == ncclInProgress) {
+      try {
+        communicator.state = communicator.unfinished();
+      } catch (const Refusal &) {
+        communicator.state = ncclUnhandledCudaError;
+      }
+    }
+    if (communicator.state != ncclInProgress)
+      communicator.unfinished = {};
+    deref(state) = communicator.state;
   });
 }
 

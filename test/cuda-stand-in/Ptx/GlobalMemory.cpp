@@ -13,11 +13,13 @@ void GlobalMemory::findPage(uint64_t address, uint32_t size) {
   recent->tracker.reset(pageBytes);
 }
 
-void GlobalMemory::recordAccesses() {
+void GlobalMemory::recordAccesses(KernelCounters &counters) {
   for (Access access : {Access::Read, Access::Write}) {
     Range run;
     Allocation *owner = nullptr;
     auto flush = [&] {
+      (access == Access::Read ? counters.loads : counters.stores)
+          .distinctBytes += run.size();
       if (owner)
         owner->getHistory().record(operation, run, access);
     };

@@ -3,6 +3,7 @@
 #ifndef SUFFUSE_TEST_CUDA_STAND_IN_PTX_GLOBALMEMORY_H
 #define SUFFUSE_TEST_CUDA_STAND_IN_PTX_GLOBALMEMORY_H
 
+#include "test/cuda-stand-in/Core/Counters.h"
 #include "test/cuda-stand-in/Core/Memory.h"
 #include "test/cuda-stand-in/Ptx/RaceTracker.h"
 
@@ -32,7 +33,7 @@ public:
   }
 
   /// Faults if another stream's work conflicts with what the launch did.
-  void recordAccesses();
+  void recordAccesses(KernelCounters &counters);
 
 private:
   void findPage(uint64_t address, uint32_t size);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 namespace suffuse::standin {
 namespace {
@@ -206,7 +207,9 @@ std::optional<Instruction> bind(const Mnemonic &mnemonic,
                                  operand.registers.size())});
     if (letters[0] == 'v')
       instruction.gapBytes = findSinkBytes(operand, mnemonic.types[0]);
-    instruction.addressOffset += operand.offset;
+    if (letters[0] == 'a')
+      instruction.targetOffset =
+          std::exchange(instruction.addressOffset, operand.offset);
     letters.remove_prefix(1);
     bool allowsSecondResult = letters.starts_with('|');
     letters.remove_prefix(allowsSecondResult);

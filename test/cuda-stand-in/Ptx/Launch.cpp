@@ -102,6 +102,7 @@ private:
       warp.registers[ThreadId + axis] = threadIds[warp.index][axis];
       warp.registers[BlockId + axis].fill(blockId[axis]);
     }
+    warp.copies.clear();
     unsigned lanes = std::min(warpSize, threadCount - warp.getThread(0));
     runner.start(allLanes >> (warpSize - lanes));
   }
@@ -161,7 +162,7 @@ void runKernel(const Kernel &kernel, const Launch &launch, Memory &memory,
   GridRunner runner(block, launch);
   for (uint64_t index = 0; index < getVolume(launch.gridSize); ++index)
     runner.runBlock(index);
-  global.recordAccesses();
+  global.recordAccesses(counters);
 }
 
 } // namespace suffuse::standin

@@ -46,19 +46,19 @@ private:
 template <unsigned Size>
 class Accessor {
 public:
-  Accessor(Warp &warp, const Instruction &instruction)
-      : warp(warp), block(*warp.block), instruction(instruction) {}
+  Accessor(Warp &warp, const Addressing &addressing)
+      : warp(warp), block(*warp.block), addressing(addressing) {}
 
   /// Moves each lane's bytes between `data` and the address in `base`.
   template <Access Direction>
-  void run(const Operand &base, LaneMask mask, uint8_t *data) {
+  void run(const Lanes<uint64_t> &base, LaneMask mask, uint8_t *data) {
     Request request;
     try {
       warp.forEachLane(mask, [&](unsigned lane) {
-        resolve(warp[base][lane] + instruction.addressOffset);
+        resolve(base[lane] + addressing.addressOffset);
         if (space == Space::Global)
           request.add(address);
-        if (instruction.gapBytes)
+        if (addressing.gapBytes)
           moveAroundGaps<Direction>(lane, data + lane * Size);
         else
           move<Direction>(lane, data + lane * Size);
@@ -86,18 +86,18 @@ private:
 
   template <Access Direction>
   void moveAroundGaps(unsigned lane, uint8_t *data) {
-    Accessor<1> narrow(warp, instruction);
+    Accessor<1> narrow(warp, addressing);
     narrow.space = space;
     for (unsigned byte = 0; byte < Size; ++byte) {
       narrow.address = address + byte;
-      if (!(instruction.gapBytes >> byte & 1))
+      if (!(addressing.gapBytes >> byte & 1))
         narrow.move<Direction>(lane, data + byte);
     }
   }
 
   void resolve(uint64_t given) {
     address = given;
-    space = instruction.space;
+    space = addressing.space;
     if (space == Space::Generic) {
       space = static_cast<Space>(address >> genericSpaceShift);
       if (getGenericBase(space) == 0)
@@ -170,7 +170,7 @@ private:
     Tracked place = getTracked();
     bool isWritten = place.tracker.read(block.order, warp.getThread(lane),
                                         place.trackerOffset, Size);
-    if (isWritten && instruction.isNonCoherent)
+    if (isWritten && addressing.isNonCoherent)
       fail(CUDA_ERROR_LAUNCH_FAILED,
            "non-coherent read of what this launch wrote");
     if (place.initialised
@@ -201,7 +201,7 @@ private:
 
   Warp &warp;
   Block &block;
-  const Instruction &instruction;
+  const Addressing &addressing;
   Space space = Space::Generic;
   uint64_t address = 0;
 };
@@ -212,13 +212,14 @@ using Staging =
     std::array<uint8_t, warpSize * maxAccessBytes + sizeof(uint64_t)>;
 
 template <Access Direction, unsigned Size = 1>
-void transfer(Warp &warp, const Instruction &instruction, const Operand &base,
-              unsigned size, LaneMask mask, Staging &staging) {
+void transfer(Warp &warp, const Addressing &addressing,
+              const Lanes<uint64_t> &base, unsigned size, LaneMask mask,
+              Staging &staging) {
   if (size == Size)
-    Accessor<Size>(warp, instruction)
+    Accessor<Size>(warp, addressing)
         .template run<Direction>(base, mask, staging.data());
   else if constexpr (Size < maxAccessBytes)
-    transfer<Direction, Size * 2>(warp, instruction, base, size, mask, staging);
+    transfer<Direction, Size * 2>(warp, addressing, base, size, mask, staging);
   else
     fail(CUDA_ERROR_ILLEGAL_INSTRUCTION, "no access has {} bytes", size);
 }
@@ -232,8 +233,8 @@ void load(Warp &warp, const Instruction &instruction, LaneMask mask) {
   bool isUniform = instruction.space == Space::Param &&
                    std::ranges::count(warp[base], warp[base][0]) == warpSize;
   Staging staging = {};
-  transfer<Access::Read>(warp, instruction, base, size, isUniform ? 1 : mask,
-                         staging);
+  transfer<Access::Read>(warp, instruction, warp[base], size,
+                         isUniform ? 1 : mask, staging);
   ElementReader extend(type);
   unsigned stride = isUniform ? 0 : size;
   for (size_t index = 0; index < count; ++index) {
@@ -258,8 +259,86 @@ void store(Warp &warp, const Instruction &instruction, LaneMask mask) {
     for (size_t index = 0; index < sources.size(); ++index)
       std::memcpy(&staging[lane * size + index * elementBytes],
                   &warp[sources[index]][lane], sizeof(uint64_t));
-  transfer<Access::Write>(warp, instruction, instruction.operands[0], size,
-                          mask, staging);
+  transfer<Access::Write>(warp, instruction, warp[instruction.operands[0]],
+                          size, mask, staging);
+}
+
+/// Each lane gives the address of one row of an 8 x 8 matrix, and receives two
+/// neighbours in each matrix.
+template <bool Transposes>
+void loadMatrices(Warp &warp, const Instruction &instruction, LaneMask mask) {
+  if (mask != allLanes)
+    fail(CUDA_ERROR_LAUNCH_FAILED, "ldmatrix needs all 32 lanes together");
+  constexpr unsigned side = 8, rowBytes = 2 * side;
+  size_t count = instruction.operands.size() - 1;
+  Staging staging;
+  transfer<Access::Read>(warp, instruction, warp[instruction.operands.back()],
+                         rowBytes, allLanes >> (warpSize - side * count),
+                         staging);
+  for (size_t matrix = 0; matrix < count; ++matrix) {
+    uint16_t elements[side][side];
+    std::memcpy(elements, &staging[matrix * sizeof elements], sizeof elements);
+    auto get = [&](unsigned row, unsigned column) -> uint64_t {
+      return Transposes ? elements[column][row] : elements[row][column];
+    };
+    Lanes<uint64_t> values;
+    for (unsigned lane = 0; lane < warpSize; ++lane)
+      values[lane] =
+          get(lane / 4, lane % 4 * 2) | get(lane / 4, lane % 4 * 2 + 1) << 16;
+    warp.write(instruction.operands[matrix], values, mask);
+  }
+}
+
+void writeTarget(Warp &warp, const AsyncCopy &copy, LaneMask mask,
+                 Staging &staging) {
+  transfer<Access::Write>(
+      warp, {.space = Space::Shared, .addressOffset = copy.offset},
+      copy.targets, copy.bytes.size() / warpSize, mask, staging);
+}
+
+/// The target holds NaNs from now until the wait, and counts as written at
+/// both.
+void beginCopy(Warp &warp, const Instruction &instruction, LaneMask mask) {
+  const std::vector<Operand> &operands = instruction.operands;
+  unsigned size = warp[operands[2]][0];
+  LaneMask readers = 0;
+  warp.forEachLane(mask, [&](unsigned lane) {
+    uint32_t sourceSize = warp[operands.back()][lane];
+    require(sourceSize == 0 || sourceSize == size,
+            "the stand-in copies all of a source or none");
+    readers |= LaneMask{sourceSize != 0} << lane;
+  });
+  Staging staging = {};
+  transfer<Access::Read>(warp, instruction, warp[operands[1]], size, readers,
+                         staging);
+  warp.copies.push_back({mask,
+                         warp[operands[0]],
+                         instruction.targetOffset,
+                         warp.committedGroups,
+                         {staging.begin(), staging.begin() + size * warpSize}});
+  staging.fill(0xff);
+  writeTarget(warp, warp.copies.back(), mask, staging);
+}
+
+void commitCopies(Warp &warp, const Instruction &, LaneMask mask) {
+  warp.forEachLane(mask, [&](unsigned lane) { ++warp.committedGroups[lane]; });
+}
+
+void waitForCopies(Warp &warp, const Instruction &instruction, LaneMask mask) {
+  uint64_t mayRemain = warp[instruction.operands[0]][0];
+  for (AsyncCopy &copy : warp.copies) {
+    LaneMask due = 0;
+    warp.forEachLane(mask & copy.lanes, [&](unsigned lane) {
+      due |=
+          LaneMask{copy.groups[lane] + mayRemain < warp.committedGroups[lane]}
+          << lane;
+    });
+    Staging staging;
+    std::ranges::copy(copy.bytes, staging.begin());
+    writeTarget(warp, copy, due, staging);
+    copy.lanes &= ~due;
+  }
+  std::erase_if(warp.copies, [](const AsyncCopy &copy) { return !copy.lanes; });
 }
 
 template <bool ToGeneric>
@@ -280,6 +359,16 @@ constexpr InstructionForm forms[] = {
     {"st.[volatile].[global|shared|shared::cta|local].[wb|cg|cs|wt].[VECTOR]."
      "STORED",
      "av", store},
+    {"ldmatrix.sync.aligned.m8n8.x2.shared.b16", "2a", loadMatrices<false>},
+    {"ldmatrix.sync.aligned.m8n8.x4.shared.b16", "4a", loadMatrices<false>},
+    {"ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16", "2a",
+     loadMatrices<true>},
+    {"ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16", "4a",
+     loadMatrices<true>},
+    {"cp.async.ca|cg.shared.global", "aau", beginCopy},
+    {"cp.async.ca|cg.shared.global", "aauu", beginCopy},
+    {"cp.async.commit_group", "", commitCopies},
+    {"cp.async.wait_group", "u", waitForCopies},
     {"cvta.global|const|shared|local.u64", "tt", convertAddress<true>},
     {"cvta.to.global|const|shared|local.u64", "tt", convertAddress<false>},
 };

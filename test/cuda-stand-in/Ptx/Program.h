@@ -59,7 +59,16 @@ struct Warp;
 struct Instruction;
 using Handler = void (*)(Warp &, const Instruction &, LaneMask);
 
-struct Instruction {
+/// How an instruction reaches memory from the address in a register.
+struct Addressing {
+  Space space = Space::Generic;
+  bool isNonCoherent = false;
+  int64_t addressOffset = 0;
+  /// A bit for each byte of a vector access that is only a gap between others.
+  uint32_t gapBytes = 0;
+};
+
+struct Instruction : Addressing {
   Handler handler = nullptr;
   /// In the order written, with vectors flattened.
   std::vector<Operand> operands;
@@ -79,11 +88,8 @@ struct Instruction {
   bool clampsNegatives = false;
   uint8_t comparison = 0;
 
-  Space space = Space::Generic;
-  bool isNonCoherent = false;
-  int64_t addressOffset = 0;
-  /// A bit for each byte of a vector access that is only a gap between others.
-  uint32_t gapBytes = 0;
+  /// Of the first address, for a copy that has two.
+  int64_t targetOffset = 0;
 
   unsigned line = 0;
   std::string mnemonic;

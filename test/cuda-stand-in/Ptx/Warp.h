@@ -42,6 +42,17 @@ private:
   uint64_t shift, mask, signBit;
 };
 
+/// A cp.async that some lanes have begun and not yet waited for.
+struct AsyncCopy {
+  LaneMask lanes = 0;
+  Lanes<uint64_t> targets;
+  int64_t offset = 0;
+  /// How many groups each lane had committed before it.
+  Lanes<uint32_t> groups;
+  /// Those of all lanes, one after the other.
+  Bytes bytes;
+};
+
 struct Warp {
   /// Every register has 64 bits, and readers ignore those above their type. So
   /// one handler serves all widths, as a loop that the compiler vectorises.
@@ -77,6 +88,8 @@ struct Warp {
   /// By local variable, the copies of all lanes one after the other.
   std::vector<Bytes> locals;
   unsigned currentLane = 0;
+  std::vector<AsyncCopy> copies;
+  Lanes<uint32_t> committedGroups = {};
 };
 
 } // namespace suffuse::standin

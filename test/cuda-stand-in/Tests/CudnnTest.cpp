@@ -1,4 +1,4 @@
-//===- CudnnTest.cpp - Convolutions and their contracts -------------------===//
+//===- CudnnTest.cpp - Graphs of operations, and their contracts ----------===//
 
 #include "test/cuda-stand-in/Tests/Support.h"
 
@@ -10,10 +10,10 @@ using namespace suffuse::standin;
 
 namespace {
 
-using Ints = std::vector<int>;
+using Ints = std::vector<int64_t>;
 
-int multiplyAll(const Ints &sizes) {
-  return std::reduce(sizes.begin(), sizes.end(), 1, std::multiplies());
+int64_t multiplyAll(const Ints &sizes) {
+  return std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
 }
 
 Ints getStrides(const Ints &sizes, bool isChannelsLast) {
@@ -26,81 +26,132 @@ Ints getStrides(const Ints &sizes, bool isChannelsLast) {
   return strides;
 }
 
-cudnnTensorDescriptor_t describe(const Ints &sizes,
-                                 bool isChannelsLast = false) {
-  cudnnTensorDescriptor_t descriptor = nullptr;
-  EXPECT_OK(cudnnCreateTensorDescriptor(&descriptor));
-  EXPECT_OK(cudnnSetTensorNdDescriptor(
-      descriptor, CUDNN_DATA_FLOAT, sizes.size(), sizes.data(),
-      getStrides(sizes, isChannelsLast).data()));
-  return descriptor;
-}
-
-Ints unflatten(int index, const Ints &sizes) {
+Ints unflatten(int64_t index, const Ints &sizes) {
   Ints position(sizes.size());
   for (size_t dim = sizes.size(); dim-- > 0; index /= sizes[dim])
     position[dim] = index % sizes[dim];
   return position;
 }
 
+struct Descriptor {
+  explicit Descriptor(cudnnBackendDescriptorType_t kind) {
+    EXPECT_OK(cudnnBackendCreateDescriptor(kind, &handle));
+  }
+
+  template <typename T>
+  Descriptor &set(cudnnBackendAttributeName_t name,
+                  cudnnBackendAttributeType_t type,
+                  const std::vector<T> &values) {
+    EXPECT_OK(
+        cudnnBackendSetAttribute(handle, name, type, values.size(),
+                                 static_cast<const void *>(values.data())));
+    return *this;
+  }
+  Descriptor &set(cudnnBackendAttributeName_t name, const Ints &values) {
+    return set(name, CUDNN_TYPE_INT64, values);
+  }
+  Descriptor &refer(cudnnBackendAttributeName_t name, void *other) {
+    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, std::vector{other});
+  }
+  void *finalise() const {
+    EXPECT_OK(cudnnBackendFinalize(handle));
+    return handle;
+  }
+
+  void *handle = nullptr;
+};
+
+enum Engine : uint8_t { Unrepeatable, Greedy, TensorCore, Plain, EngineCount };
+
 struct Conv {
   Ints input = {1, 1, 1, 1}, filter = {1, 1, 1, 1}, output = {1, 1, 1, 1};
-  Ints padding = {0, 0}, strides = {1, 1}, dilations = {1, 1};
-  int groups = 1;
+  Ints before = {0, 0}, after = before, strides = {1, 1}, dilations = {1, 1};
   bool isChannelsLast = false;
-  bool isFilterChannelsLast = isChannelsLast;
-  cudnnMathType_t mathType = CUDNN_FMA_MATH;
-  /// The best by default.
-  std::optional<cudnnConvolutionFwdAlgo_t> algorithm;
-  size_t workspaceBytes = 8192;
+  Engine engine = Plain;
+  size_t workspaceBytes = 4096;
   Floats x = countFrom(-100, multiplyAll(input)),
          w = countFrom(-20, multiplyAll(filter));
 
+  void *describe(int64_t id, const Ints &sizes) const {
+    return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+        .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
+             std::vector{CUDNN_DATA_FLOAT})
+        .set(CUDNN_ATTR_TENSOR_DIMENSIONS, sizes)
+        .set(CUDNN_ATTR_TENSOR_STRIDES, getStrides(sizes, isChannelsLast))
+        .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id})
+        .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {16})
+        .finalise();
+  }
+
+  void *makeGraph() const {
+    void *window =
+        Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
+            .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
+                 std::vector{CUDNN_CROSS_CORRELATION})
+            .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, before)
+            .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, after)
+            .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, strides)
+            .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, dilations)
+            .finalise();
+    void *operation =
+        Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
+            .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
+                   describe(1, input))
+            .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+                   describe(2, filter))
+            .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
+                   describe(3, output))
+            .refer(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, window)
+            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+                 CUDNN_TYPE_FLOAT, Floats{1})
+            .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA,
+                 CUDNN_TYPE_FLOAT, Floats{0})
+            .finalise();
+    return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+        .refer(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation)
+        .finalise();
+  }
+
   Floats run(Gpu &gpu) const {
     cudnnHandle_t handle = nullptr;
-    cudnnFilterDescriptor_t wDescriptor = nullptr;
-    cudnnConvolutionDescriptor_t descriptor = nullptr;
     EXPECT_OK(cudnnCreate(&handle));
     EXPECT_OK(cudnnSetStream(handle, gpu.stream));
-    EXPECT_OK(cudnnCreateFilterDescriptor(&wDescriptor));
-    EXPECT_OK(cudnnSetFilterNdDescriptor(
-        wDescriptor, CUDNN_DATA_FLOAT,
-        isFilterChannelsLast ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW,
-        filter.size(), filter.data()));
-    EXPECT_OK(cudnnCreateConvolutionDescriptor(&descriptor));
-    EXPECT_OK(cudnnSetConvolutionNdDescriptor(
-        descriptor, padding.size(), padding.data(), strides.data(),
-        dilations.data(), CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));
-    EXPECT_OK(cudnnSetConvolutionGroupCount(descriptor, groups));
-    EXPECT_OK(cudnnSetConvolutionMathType(descriptor, mathType));
-    cudnnTensorDescriptor_t xDescriptor = describe(input, isChannelsLast),
-                            yDescriptor = describe(output, isChannelsLast);
-
-    Ints sizes(output.size());
-    EXPECT_OK(cudnnGetConvolutionNdForwardOutputDim(
-        descriptor, xDescriptor, wDescriptor, sizes.size(), sizes.data()));
-    EXPECT_EQ(sizes, output);
-    cudnnConvolutionFwdAlgoPerf_t best = {};
-    int found = 0;
-    EXPECT_OK(cudnnGetConvolutionForwardAlgorithm_v7(
-        handle, xDescriptor, wDescriptor, descriptor, yDescriptor, 1, &found,
-        &best));
-    float one = 1, zero = 0;
+    void *ranking =
+        Descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
+            .refer(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, makeGraph())
+            .finalise();
+    std::array<void *, EngineCount> configurations;
+    for (void *&each : configurations)
+      each = Descriptor(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).handle;
+    EXPECT_OK(cudnnBackendGetAttribute(
+        ranking, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+        EngineCount, nullptr, static_cast<void *>(configurations.data())));
+    void *plan = Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+                     .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE,
+                          std::vector{handle})
+                     .refer(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG,
+                            configurations[engine])
+                     .finalise();
     CUdeviceptr y = gpu.allocate(4 * multiplyAll(output));
-    EXPECT_OK(cudnnConvolutionForward(
-        handle, &one, xDescriptor, asPointer(gpu.upload(x)), wDescriptor,
-        asPointer(gpu.upload(w)), descriptor, algorithm.value_or(best.algo),
-        asPointer(gpu.allocate(workspaceBytes)), workspaceBytes, &zero,
-        yDescriptor, asPointer(y)));
+    void *pack =
+        Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
+            .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, {3, 1, 2})
+            .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR,
+                 std::vector{y, gpu.upload(x), gpu.upload(w)})
+            .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR,
+                 std::vector{gpu.allocate(workspaceBytes)})
+            .finalise();
+    EXPECT_OK(cudnnBackendExecute(handle, plan, pack));
     return gpu.download(y, multiplyAll(output));
   }
 
   Floats computeReference() const {
-    auto locate = [](const Ints &position, const Ints &sizes,
-                     bool isChannelsLast) {
+    auto locate = [&](const Ints &position, const Ints &sizes) {
       return std::inner_product(position.begin(), position.end(),
-                                getStrides(sizes, isChannelsLast).begin(), 0);
+                                getStrides(sizes, isChannelsLast).begin(),
+                                int64_t{0});
     };
+    int64_t groups = input[1] / filter[1];
     Floats y(multiplyAll(output));
     for (int index = 0; index < y.size(); ++index) {
       Ints to = unflatten(index, output);
@@ -110,14 +161,13 @@ struct Conv {
         from[1] = to[1] / (output[1] / groups) * filter[1] + tap[1];
         bool isInside = true;
         for (size_t dim = 2; dim < to.size(); ++dim) {
-          from[dim] = to[dim] * strides[dim - 2] - padding[dim - 2] +
+          from[dim] = to[dim] * strides[dim - 2] - before[dim - 2] +
                       tap[dim] * dilations[dim - 2];
           isInside &= from[dim] >= 0 && from[dim] < input[dim];
         }
         if (isInside)
-          y[locate(to, output, isChannelsLast)] +=
-              x[locate(from, input, isChannelsLast)] *
-              w[locate(tap, filter, isFilterChannelsLast)];
+          y[locate(to, output)] +=
+              x[locate(from, input)] * w[locate(tap, filter)];
       }
     }
     return y;
@@ -127,59 +177,33 @@ struct Conv {
 TEST(Cudnn, ConvolvesInTwoAndThreeDimensions) {
   Gpu gpu;
   for (bool isChannelsLast : {false, true}) {
-    Conv flat{
-        {2, 4, 9, 8},  {6, 2, 3, 2}, {2, 6, 5, 10}, {1, 2}, {2, 1}, {1, 2}, 2,
-        isChannelsLast};
+    Conv flat{{2, 4, 9, 8}, {6, 2, 3, 2}, {2, 6, 5, 9}, {1, 2},
+              {1, 1},       {2, 1},       {1, 2},       isChannelsLast};
     EXPECT_EQ(flat.run(gpu), flat.computeReference());
-    Conv solid{{1, 2, 4, 5, 3},
-               {17, 2, 2, 3, 1},
-               {1, 17, 5, 2, 3},
-               {1, 0, 0},
-               {1, 2, 1},
-               {1, 1, 1},
-               1,
-               isChannelsLast};
+    Conv solid{{1, 2, 4, 5, 3}, {17, 2, 2, 3, 1}, {1, 17, 5, 2, 3},
+               {2, 0, 0},       {0, 0, 0},        {1, 2, 1},
+               {1, 1, 1},       isChannelsLast};
     EXPECT_EQ(solid.run(gpu), solid.computeReference());
   }
 }
 
-TEST(Cudnn, RoundsToTf32UnlessToldNotTo) {
+TEST(Cudnn, TensorCoresRoundToTf32) {
   Gpu gpu;
   EXPECT_EQ((Conv{.x = {4097}, .w = {1}}.run(gpu)), Floats{4097});
-  EXPECT_EQ(
-      (Conv{.mathType = CUDNN_DEFAULT_MATH, .x = {4097}, .w = {1}}.run(gpu)),
-      Floats{4096});
-}
-
-TEST(Cudnn, AddsABias) {
-  Gpu gpu;
-  cudnnHandle_t handle = nullptr;
-  EXPECT_OK(cudnnCreate(&handle));
-  EXPECT_OK(cudnnSetStream(handle, gpu.stream));
-  CUdeviceptr sum = gpu.upload({1, 2, 3, 4});
-  float alpha = 10, beta = 2;
-  EXPECT_OK(cudnnAddTensor(handle, &alpha, describe({1, 2, 1, 1}),
-                           asPointer(gpu.upload({1, 2})), &beta,
-                           describe({1, 2, 1, 2}), asPointer(sum)));
-  EXPECT_EQ(gpu.download(sum, 4), (Floats{12, 14, 26, 28}));
-  EXPECT_OK(cudnnDestroy(handle));
+  EXPECT_EQ((Conv{.engine = TensorCore, .x = {4097}, .w = {1}}.run(gpu)),
+            Floats{4096});
 }
 
 TEST(CudnnFault, BrokenContracts) {
   for (const auto &[pattern, conv] : std::map<std::string, Conv>{
            {"described as 1x1x2x1, but is 1x1x1x1", {.output = {1, 1, 2, 1}}},
-           {"disagree with 2 groups", {.groups = 2}},
-           {"padding must not be negative", {.padding = {-1, 0}}},
-           {"workspace has 16 bytes", {.workspaceBytes = 16}},
-           {"the input: out of bounds",
+           {"make no groups", {.filter = {1, 2, 1, 1}}},
+           {"padding must not be negative", {.before = {-1, 0}}},
+           {"out of bounds: 4096 bytes",
+            {.engine = TensorCore, .workspaceBytes = 16}},
+           {"tensor 1: out of bounds",
             {.input = {2, 1, 1, 1}, .output = {2, 1, 1, 1}, .x = {1}}},
-           {"algorithm 1 does not support",
-            {.dilations = {2, 2},
-             .algorithm = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM}},
-           {"does not support these layouts",
-            {.input = {1, 2, 2, 2},
-             .filter = {1, 2, 2, 2},
-             .isFilterChannelsLast = true}}})
+           {"would not repeat", {.engine = Unrepeatable}}})
     expectFault(pattern, [&](Gpu &gpu) { conv.run(gpu); });
 }
 

@@ -102,17 +102,20 @@ TEST(Driver, CopiesRectanglesAndBetweenDevices) {
   Gpu first(0);
   CUdeviceptr source = first.upload(countFrom(0, 12)),
               corner = first.allocate(16);
-  CUDA_MEMCPY2D copy = {.srcXInBytes = 8,
-                        .srcY = 1,
-                        .srcMemoryType = CU_MEMORYTYPE_DEVICE,
-                        .srcDevice = source,
-                        .srcPitch = 16,
-                        .dstMemoryType = CU_MEMORYTYPE_DEVICE,
-                        .dstDevice = corner,
-                        .dstPitch = 8,
-                        .WidthInBytes = 8,
-                        .Height = 2};
-  EXPECT_OK(cuMemcpy2DAsync(&copy, first.stream));
+  CUDA_MEMCPY3D_PEER copy = {.srcXInBytes = 8,
+                             .srcY = 1,
+                             .srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                             .srcDevice = source,
+                             .srcContext = first.context,
+                             .srcPitch = 16,
+                             .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                             .dstDevice = corner,
+                             .dstContext = first.context,
+                             .dstPitch = 8,
+                             .WidthInBytes = 8,
+                             .Height = 2,
+                             .Depth = 1};
+  EXPECT_OK(cuMemcpy3DPeerAsync(&copy, first.stream));
   CUevent copied = first.record(first.stream);
   Gpu second(1);
   CUdeviceptr target = second.allocate(16);

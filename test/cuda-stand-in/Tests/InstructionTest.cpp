@@ -44,6 +44,20 @@ constexpr const char *storeH = "st.global.b16 [out], h";
 constexpr const char *storeR = "st.global.b32 [out], r";
 constexpr const char *storeD = "st.global.b64 [out], d";
 
+TEST(Instruction, AnAsynchronousCopyArrivesAtItsWait) {
+  auto copy = [](const char *sourceSize, const char *wait) {
+    return fmt::format(".shared .align 16 .b8 s[16]; st.global.b32 [out+4], 7;"
+                       "cp.async.ca.shared.global [s+8], [out+4], 4, {}; "
+                       "cp.async.commit_group;"
+                       "cp.async.wait_group {}; ld.shared.b32 r, [s+8]; "
+                       "st.global.b32 [out+4], 0",
+                       sourceSize, wait);
+  };
+  expectResults(storeR, {{copy("4", "0").c_str(), 7},
+                         {copy("0", "0").c_str(), 0},
+                         {copy("4", "1").c_str(), 0xffffffff}});
+}
+
 TEST(Instruction, Integers) {
   expectResults(storeR, {
                             {"mul.hi.s32 r, -2, 3", 0xffffffff},

@@ -12,8 +12,16 @@ namespace {
 
 /// Two ranks that one thread drives. Each has the numbers 10 rank + 0..3.
 struct Pair {
-  Pair() {
-    EXPECT_OK(ncclCommInitAll(comms, 2, nullptr));
+  explicit Pair(bool blocks = true) {
+    ncclUniqueId id;
+    EXPECT_OK(ncclGetUniqueId(&id));
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = blocks;
+    EXPECT_OK(ncclGroupStart());
+    for (int rank : {0, 1})
+      EXPECT_OK(ncclCommInitRankConfig(&comms[use(rank).device], 2, id, rank,
+                                       &config));
+    EXPECT_EQ(ncclGroupEnd(), blocks ? ncclSuccess : ncclInProgress);
     for (int rank : {0, 1})
       data[rank] = use(rank).upload(countFrom(10 * rank, 4));
   }
@@ -43,7 +51,7 @@ TEST(Nccl, ThreadsPassValuesRoundARingInAGraph) {
   auto runRank = [&](int rank) {
     Gpu gpu(rank);
     ncclComm_t comm = nullptr;
-    EXPECT_OK(ncclCommInitRank(&comm, 3, id, rank));
+    EXPECT_OK(ncclCommInitRankConfig(&comm, 3, id, rank, nullptr));
     CUdeviceptr own = gpu.upload(countFrom(rank, 1)),
                 incoming = gpu.allocate(4);
     CUgraphExec graph = gpu.capture([&] {
@@ -84,16 +92,44 @@ TEST(Nccl, AnAbortReleasesOnlyItsOwnRank) {
   EXPECT_OK(cuStreamSynchronize(pair.use(1).stream));
 }
 
+TEST(Nccl, GathersInPlace) {
+  Pair pair;
+  for (int rank : {0, 1})
+    EXPECT_OK(ncclAllGather(asPointer(pair.data[rank] + 8 * rank),
+                            asPointer(pair.data[rank]), 2, ncclFloat,
+                            pair.comms[rank], pair.gpus[rank].stream));
+  for (int rank : {0, 1})
+    EXPECT_EQ(pair.download(rank), (Floats{0, 1, 12, 13}));
+}
+
+TEST(Nccl, ANonBlockingCallQueuesNothingUntilItIsPolled) {
+  Pair pair(/*blocks=*/false);
+  ncclResult_t state = ncclInProgress;
+  EXPECT_OK(ncclCommGetAsyncError(pair.comms[0], &state));
+  EXPECT_EQ(ncclSend(asPointer(pair.data[0]), 1, ncclFloat, 1, pair.comms[0],
+                     pair.gpus[0].stream),
+            ncclInProgress);
+  EXPECT_OK(cuStreamQuery(pair.use(0).stream));
+  EXPECT_OK(ncclCommGetAsyncError(pair.comms[0], &state));
+  EXPECT_OK(state);
+  EXPECT_EQ(cuStreamQuery(pair.use(0).stream), CUDA_ERROR_NOT_READY);
+  EXPECT_OK(ncclCommAbort(pair.comms[0]));
+}
+
+TEST(NcclFault, ACallBeforeTheLastHasEnded) {
+  expectFault("still in progress",
+              [](Gpu &) { Pair(/*blocks=*/false).send(0, 0); });
+}
+
 TEST(Nccl, RefusesOneDeviceTwice) {
   ncclComm_t comms[2];
-  int devices[] = {1, 1};
-  EXPECT_EQ(ncclCommInitAll(comms, 2, devices), ncclInvalidUsage);
-  EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("Duplicate GPU"));
   ncclUniqueId id;
   EXPECT_OK(ncclGetUniqueId(&id));
   auto join = [&](int rank) {
     Gpu gpu;
-    EXPECT_EQ(ncclCommInitRank(&comms[rank], 2, id, rank), ncclInvalidUsage);
+    EXPECT_EQ(ncclCommInitRankConfig(&comms[rank], 2, id, rank, nullptr),
+              ncclInvalidUsage);
+    EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("Duplicate GPU"));
   };
   std::jthread threads[] = {std::jthread(join, 0), std::jthread(join, 1)};
 }
@@ -131,7 +167,7 @@ TEST(NcclFault, Unmatched) {
     pair.send(0, 0);
     ncclCommDestroy(pair.comms[1]);
   });
-  expectPairFault("at exit: unmatched ncclSend",
+  expectPairFault("Release: would hang.*unmatched ncclSend",
                   [](Pair &pair) { pair.send(0, 0); });
 }
 

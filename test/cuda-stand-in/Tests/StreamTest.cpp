@@ -114,6 +114,23 @@ TEST(Graph, AThreadLocalCaptureLeavesOtherThreadsFree) {
       [] { std::jthread([] { EXPECT_NE(Gpu().upload({1}), 0); }).join(); });
 }
 
+TEST(Graph, AnotherThreadThatSynchronisesSpoilsACapture) {
+  Gpu gpu;
+  CUdeviceptr data = gpu.upload({1});
+  EXPECT_OK(
+      cuStreamBeginCapture(gpu.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+  std::jthread([&] {
+    EXPECT_OK(cuCtxSetCurrent(gpu.context));
+    EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  }).join();
+  EXPECT_EQ(cuMemsetD8Async(data, 0, 4, gpu.stream),
+            CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  CUgraph graph = nullptr;
+  EXPECT_EQ(cuStreamEndCapture(gpu.stream, &graph),
+            CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  EXPECT_EQ(gpu.download(data, 1), Floats{1});
+}
+
 TEST(GraphFault, BranchesConflict) {
   expectFault(unordered, [](Gpu &gpu) {
     CUstream side = gpu.createStream();

@@ -82,7 +82,8 @@ def test_a_rank_has_only_the_weights_of_its_stages(check, placement, positions):
         stored[position] += 4 * weight.data.numel()
         x = g.matmul(g.stage(x, stage), weight)
     report = check(g, x).report
-    assert list(np.subtract(report["peak_bytes"], report["arena_bytes"])) == stored
+    scratch = np.add(report["arena_bytes"], report["workspace_bytes"])
+    assert list(report["peak_bytes"] - scratch) == stored
     hops = [pair for pair in itertools.pairwise(positions) if pair[0] != pair[1]]
     assert [(send["from"], send["to"]) for send in find_sends(report)] == hops
 

@@ -1,6 +1,7 @@
 """What the generated kernels do to memory, as the stand-in counts it, and their bits."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ import torch.nn.functional as F
 from harness import philox
 from harness.compare import assert_near
 from harness.graph import Graph
-from harness.targets import ON_HARDWARE, read_ptx
+from harness.sass import list_loops
+from harness.targets import ARCHITECTURES, ON_HARDWARE, read_ptx
 from harness.tools import ROOT, Program
 
 pytestmark = pytest.mark.parametrize("target", ["cuda"], indirect=True)
@@ -118,15 +120,43 @@ def test_attention_uses_tensor_cores_only_for_narrow_floats(compile_ir, dtype):
 
 
 @counted
-@pytest.mark.parametrize("dtype", ["f16", "f32"])
-def test_a_block_of_attention_reads_each_key_once_in_128_bits(check, dtype):
+@pytest.mark.parametrize(("dtype", "blocks"), [("f16", 1), ("f32", 2)])
+def test_a_block_of_attention_reads_each_key_once_in_128_bits(check, monkeypatch, dtype, blocks):
+    monkeypatch.setenv("SUFFUSE_STAND_IN_CUDNN", "90000")
     g = Graph(h=1)
     q, k, v = (g.input((1, 1, 128, 64), dtype=dtype) for _ in range(3))
     (kernel,) = check(g, g.attention(q, k, v)).counters["kernels"].values()
-    # Each of two blocks reads half of the queries, and all keys and values.
+    # Each block reads its share of the queries, and all keys and values.
     size = g.inputs[q.name].nbytes
-    assert kernel["bytes_loaded"] == 32 * kernel["sectors_loaded"] == size + 2 * 2 * size
+    assert kernel["bytes_loaded"] == 32 * kernel["sectors_loaded"] == size + blocks * 2 * size
     assert kernel["bytes_loaded"] == 32 * 16 * kernel["load_requests"]
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("depth", [64, 128])
+def test_attention_takes_five_instructions_for_each_product(target, tmp_path, depth, architecture):
+    shape = f"tensor<1x2x4608x{depth}xbf16>"
+    ir = f"""
+      func.func @main(%q: {shape}, %k: {shape}, %v: {shape}) -> {shape} {{
+        %y = graph.attention %q, %k, %v scale 0.125 : ({shape}, {shape}, {shape}) -> {shape}
+        return %y : {shape}
+      }}"""
+    program = Program(tmp_path, ir, None, replace(target, name=f"cuda:{architecture}"))
+    (loop,) = (x for x in list_loops(read_ptx(program.bundle), architecture) if "HMMA" in x)
+    assert len(loop) <= 5 * loop.count("HMMA")
+
+
+@counted
+def test_the_report_counts_the_bytes_that_kernels_touch(check):
+    g = Graph(h=1)
+    x, row = g.input((6, 4, 32), dtype="f16"), g.input((32,), dtype="f16")
+    joined = g.concat([g.norm("rms", 1, x, row), g.matmul(x, g.weight((32, 32), "f16"))], 1)
+    run = check(
+        g, g.tanh(joined), g.reduce("max", g.slice(x, slice(0, 3), slice(None), slice(None)), [2])
+    )
+    kernels = run.counters["kernels"].values()
+    touched = sum(k["distinct_bytes_loaded"] + k["distinct_bytes_stored"] for k in kernels)
+    assert run.report["kernel_bytes"] == [touched]
 
 
 @pytest.mark.parametrize("kind", ["layer", "rms"])

@@ -69,7 +69,9 @@ ORDERS = {"lt": torch.lt, "le": torch.le, "gt": torch.gt, "ge": torch.ge}
 def floats(g, dtype, specials=SPECIALS):
     data = 3 * g.random(SHAPE, "f64").flatten()
     data[: len(specials)] = specials
-    return g.input(data.reshape(SHAPE), ROWS, dtype)
+    x = g.input(data.reshape(SHAPE), ROWS, dtype)
+    # Rounding gives a NaN any sign, and a GPU's differs from PyTorch's.
+    return g.select(g.compare("uno", torch.ne, x, x), g.map("math.absf", torch.abs, x), x)
 
 
 def float_pair(g, dtype):

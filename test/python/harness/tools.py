@@ -81,7 +81,7 @@ class Program:
         arguments = [*self.arguments, "--target", target, "-o", bundle, *options]
         invoke("suffuse-compile", *arguments, environment=self.target.environment)
 
-    def run(self, inputs=None, weights=None, results=1, **options):
+    def run(self, inputs=None, weights=None, results=1, environment=None, **options):
         """Calls the program once. `options` are those of suffuse-run, such as seed and steps.
 
         `inputs` maps names to arrays. `weights` is a file, or maps names to torch tensors.
@@ -102,7 +102,8 @@ class Program:
         for file in files:
             arguments += ["-o", file]
         counters = {"SUFFUSE_STAND_IN_COUNTERS": str(folder / "counters.json")}
-        invoke("suffuse-run", *arguments, environment=self.target.environment | counters)
+        environment = self.target.environment | counters | (environment or {})
+        invoke("suffuse-run", *arguments, environment=environment)
 
         report = json.loads((folder / "report.json").read_text())
         # Every run of every test holds the report to what the communicator counted.

@@ -132,3 +132,15 @@ def test_heads_are_exchanged_along_the_only_axis_that_divides_them(compile_ir, t
 
 def test_the_default_plan_on_two_axes(check):
     check(*attend_on_two_axes(187))
+
+
+@pytest.mark.parametrize("depth", [8, 12])
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_a_query_whose_keys_are_all_hidden_by_the_least_number(check_ring, depth, is_causal):
+    g = Graph(h=5)
+    mask, least = g.random((2, 1, 13, 13)), torch.finfo(torch.bfloat16).min
+    mask[0, 0, 3:7], mask[0, 0, 5, 2:5], mask[1, 0, :, :9] = least, -torch.inf, least
+    mask[1, 0, 11] = -8192
+    upto = g.iota((13,), [1]) if is_causal else None
+    q, k, v = inputs(g, "bf16", 13, 13, depths=(depth, depth))
+    check_ring(g, g.attention(q, k, v, g.input(mask, None, "bf16"), upto))

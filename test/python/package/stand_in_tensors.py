@@ -40,8 +40,8 @@ class GpuTensor(torch.Tensor):
     def cpu(self):
         storage, host = self.untyped_storage(), torch.zeros(self.shape, dtype=self.dtype)
         where = c_void_p(host.data_ptr()), c_uint64(self.get_address()), c_size_t(host.nbytes)
-        # On another stream than the call was given, and with no wait for that one.
-        storage.gpu.call("cuMemcpyDtoH_v2", *where)
+        # As in PyTorch, this is ordered after the current stream alone.
+        storage.gpu.call("cuMemcpyDtoHAsync_v2", *where, storage.gpu.stream)
         return host
 
     def __dlpack__(self, *, stream):
@@ -57,26 +57,30 @@ class GpuTensor(torch.Tensor):
 class Gpu:
     """One of the stand-in's devices, with a current stream, in the place of `torch.cuda`."""
 
-    def __init__(self, folder, ordinal, monkeypatch):
+    def __init__(self, folder, ordinal, monkeypatch=None):
         self.driver = ctypes.CDLL(str(Path(folder) / "libcuda.so.1"))
         self.ordinal, self.is_selected = ordinal, False
         self.context, self.stream = c_void_p(), c_void_p()
         assert self.driver.cuInit(0) == 0
         assert self.driver.cuDevicePrimaryCtxRetain(byref(self.context), ordinal) == 0
         self.call("cuStreamCreate", byref(self.stream), STREAM_NON_BLOCKING)
+        if monkeypatch:
+            self.replace_cuda(monkeypatch)
+
+    def replace_cuda(self, monkeypatch):
         empty = torch.empty
 
         def empty_anywhere(*shape, **options):
-            is_ours = options.get("device") == torch.device("cuda", ordinal)
+            is_ours = options.get("device") == torch.device("cuda", self.ordinal)
             return self.empty(*shape, options["dtype"]) if is_ours else empty(*shape, **options)
 
         monkeypatch.setattr(torch, "empty", empty_anywhere)
         monkeypatch.setattr(torch.cuda, "device", self.select)
         monkeypatch.setattr(torch.cuda, "current_stream", self.get_stream)
 
-    def call(self, function, *arguments):
+    def call(self, function, *arguments, of=None):
         assert self.driver.cuCtxPushCurrent_v2(self.context) == 0
-        assert getattr(self.driver, function)(*arguments) == 0, function
+        assert getattr(of or self.driver, function)(*arguments) == 0, function
         assert self.driver.cuCtxPopCurrent_v2(byref(c_void_p())) == 0
 
     @contextmanager

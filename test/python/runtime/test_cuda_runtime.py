@@ -1,44 +1,17 @@
 """What the CUDA runtime does with devices, graphs and failures, as the stand-in sees it."""
 
 import dataclasses
-import functools
-import os
 import re
-import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
-import torch
 
-from harness.compare import assert_near
 from harness.graph import Graph
-from harness.targets import CPU, choose_cuda
-from harness.tools import BIN, ROOT, Program, attempt
-from write_ir import write_ir
+from harness.targets import CPU, read_ptx
+from harness.tools import ROOT, Program, attempt, invoke
 
 WEIGHTS = ROOT / "examples" / "terrain" / "terrain.safetensors"
 STEPS = 5
-
-
-@pytest.fixture(scope="module")
-def stand_in():
-    target = choose_cuda(BIN, "")
-    if not target.stand_in:
-        pytest.skip("these tests need the stand-in's counters and planted failures")
-    return dataclasses.replace(target, devices=3)
-
-
-@pytest.fixture(scope="module")
-def sampler(tmp_path_factory, stand_in):
-    """The terrain sampler on a tiny field: kernels, both libraries, exchanges and a branch."""
-
-    @functools.cache
-    def sampler(ranks, target=stand_in):
-        return Program(tmp_path_factory.getbasetemp(), write_ir(12, 6), {"h": ranks}, target)
-
-    return sampler
 
 
 @pytest.fixture
@@ -63,16 +36,6 @@ def sample(program, **options):
     return program.run(weights=WEIGHTS, steps=STEPS, **options)
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
-def test_each_kind_of_step_runs_directly_once_and_is_a_graph_from_then_on(sampler, ranks):
-    once, thrice = sample(sampler(ranks)), sample(sampler(ranks), repeat=3)
-    # Heun's last step takes another branch than the others.
-    assert once.counters["graph_launches"] == ranks * (STEPS - 2)
-    assert thrice.counters["graph_launches"] == ranks * (3 * STEPS - 2)
-    assert thrice.output.tobytes() == once.output.tobytes()
-    assert_near(once.output, sample(sampler(1, CPU)).output, 1e-4)
-
-
 def test_ranks_use_nccl_only_if_each_has_its_own_gpu(sampler):
     apart = sample(sampler(3), devices="2,0,1")
     assert apart.counters["library_calls"]["ncclSend"] > 0
@@ -83,16 +46,29 @@ def test_ranks_use_nccl_only_if_each_has_its_own_gpu(sampler):
         assert shared.output.tobytes() == apart.output.tobytes()
 
 
-@pytest.mark.parametrize("devices", ["0,1,2", "0"])
-def test_strided_pieces_take_a_launch_each_and_not_one_for_each_row(tmp_path, stand_in, devices):
+@pytest.mark.parametrize(("devices", "most"), [("0,1,2", 2 * 3), ("0", 9)])
+def test_strided_pieces_take_few_launches(tmp_path, stand_in, devices, most):
     graph = Graph(h=3)
     moved = graph.constrain(graph.input((40, 30, 21), ". h ."), ". . h")
     run = Program(tmp_path, graph.ir(moved), None, stand_in).run(graph.inputs, devices=devices)
     np.testing.assert_array_equal(run.output, moved.data.numpy())
     kernels = run.counters["kernels"]
     launches = sum(kernels[name]["launches"] for name in kernels if name.startswith("suffuse_copy"))
-    # There are nine pieces, and each may be packed and unpacked.
-    assert 0 < launches <= 2 * 9
+    # For NCCL each rank packs once and unpacks once. On one GPU, each of nine pieces is a copy.
+    assert 0 < launches <= most
+
+
+@pytest.mark.parametrize(
+    ("shape", "dims", "is_even"),
+    [((6, 5), "h .", True), ((5, 6), ". h", True), ((7, 5), "h .", False)],
+)
+def test_an_even_gather_is_nccls_own(tmp_path, stand_in, shape, dims, is_even):
+    graph = Graph(h=3)
+    whole = graph.constrain(graph.tanh(graph.input(shape, dims)), ". .")
+    result = graph.constrain(graph.matmul(graph.input((3, shape[0]), "h ."), whole), "h .")
+    run = Program(tmp_path, graph.ir(result), None, stand_in).run(graph.inputs)
+    np.testing.assert_allclose(run.output, result.data.numpy(), atol=1e-5)
+    assert run.counters["library_calls"].get("ncclAllGather", 0) == 3 * is_even
 
 
 def test_the_stand_in_gives_no_device_time(sampler):
@@ -114,13 +90,20 @@ def test_the_stand_in_gives_no_device_time(sampler):
         ("cuStreamEndCapture", ""),
         ("cuGraphInstantiateWithFlags", ""),
         ("cuGraphLaunch:2", ""),
-        ("cublasLtMatmul:2", r" for f32 \[[\d, ]+\] x \[[\d, ]+\]"),
+        ("cublasLtMatmul:2", r" for a matmul of f32 \[[\d, ]+\] x \[[\d, ]+\]"),
         ("cudnnCreate", ""),
-        ("cudnnConvolutionForward:3", r" for f32 \[[\d, ]+\] with a filter of \[[\d, ]+\]"),
+        ("ncclCommInitRankConfig", ""),
+        (
+            "cudnnBackendExecute:3",
+            r" for a convolution of f32 \[[\d, ]+\] with a filter of \[[\d, ]+\]",
+        ),
         # A step has fewer than 30 convolutions, so this one is being captured.
-        ("cudnnConvolutionForward:33", r" for f32 \[[\d, ]+\] with a filter of \[[\d, ]+\]"),
+        (
+            "cudnnBackendExecute:33",
+            r" for a convolution of f32 \[[\d, ]+\] with a filter of \[[\d, ]+\]",
+        ),
         ("ncclSend:5", r" for \d+ bytes with rank [02]"),
-        ("ncclRecv:120", r" for \d+ bytes with rank [02]"),
+        ("ncclRecv:30", r" for \d+ bytes with rank [02]"),
         ("ncclGroupEnd:4", r" for \w+ #\d+, which sends \d+ bytes,"),
     ],
 )
@@ -130,14 +113,14 @@ def test_a_failed_call_on_one_rank_ends_all_three(sampler, refuse, failure, subj
     assert re.match(rf"error: {function}{subject} failed on rank 1 \(GPU 1\): \w", message)
 
 
-@pytest.mark.parametrize("failure", ["ncclCommInitAll", "ncclGroupEnd"])
+@pytest.mark.parametrize("failure", ["ncclGetUniqueId", "ncclGroupEnd"])
 def test_a_failure_to_connect_names_the_gpus(sampler, refuse, failure):
     assert f"{failure} for GPUs 0, 1, 2 failed" in refuse(sampler(3), fail=failure)
 
 
 def test_a_failed_call_ends_ranks_that_share_gpus(sampler, refuse):
-    message = refuse(sampler(3), devices=2, fail="cuMemcpy2DAsync:7@1")
-    assert re.match(r"error: cuMemcpy2DAsync for \d+ bytes failed on rank 1 \(GPU 1\)", message)
+    message = refuse(sampler(3), devices=2, fail="cuMemcpyPeerAsync:7@1")
+    assert re.match(r"error: cuMemcpyPeerAsync for \d+ bytes failed on rank 1 \(GPU 1\)", message)
 
 
 def test_a_failure_to_fetch_a_result_names_its_rank(tmp_path, stand_in):
@@ -192,30 +175,36 @@ def test_bad_choices_of_devices_are_refused(sampler, refuse):
     assert "the bundle is for the CPU" in refuse(sampler(1, CPU), "--devices", "0")
 
 
-def test_the_pack_checks_every_result_and_times_nothing_on_the_stand_in(stand_in, tmp_path):
-    written, pack = tmp_path / "written", tmp_path / "moved"
-    script = ROOT / "test" / "gpu-check-pack" / "write.py"
-    subprocess.run([sys.executable, script, "--small", written], check=True)
-    written.rename(pack)
+def test_the_libraries_of_wheels_are_found_by_the_path(sampler, stand_in, tmp_path):
+    """The loader's own cuBLASLt comes first, so the test hides it behind a file that is none."""
+    wheel, hiding = tmp_path / "lib/python3.12/site-packages/nvidia/cu13/lib", tmp_path / "hiding"
+    for folder in (wheel, hiding):
+        folder.mkdir(parents=True)
+    for file in stand_in.stand_in.glob("lib*"):
+        (wheel / file.name).symlink_to(file)
+        if not file.name.startswith("libSuffuse"):
+            (hiding / file.name).touch()
+    (hiding / "libcublasLt.so.12").touch()
+    environment = {"SUFFUSE_CUDA_LIBRARY_DIR": "", "LD_LIBRARY_PATH": str(hiding)}
+    run = sample(sampler(3), environment=environment | {"PATH": str(tmp_path / "bin")})
+    assert run.output.tobytes() == sample(sampler(3)).output.tobytes()
 
-    def run():
-        command, environment = [sys.executable, pack / "run"], os.environ | stand_in.environment
-        return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
 
-    process = run()
-    assert process.returncode == 0, process.stdout + process.stderr
-    for name in ("noise", "terrain", "norm_chain", "flow_step", "denoiser"):
-        assert f"ok      {name}, 3 rank(s)" in process.stdout
-    assert "Timed nothing" in process.stdout
-    assert " ms" not in process.stdout
+@pytest.mark.parametrize(
+    ("devices", "installed", "chosen"), [(1, 90, 90), (2, 89, 89), (1, 103, 100), (0, 90, 80)]
+)
+def test_a_plain_target_is_the_gpu_that_is_there(tmp_path, stand_in, devices, installed, chosen):
+    graph, source, bundle = Graph(h=1), tmp_path / "a.mlir", tmp_path / "a.sfb"
+    source.write_text(graph.ir(graph.tanh(graph.input((3,)))))
+    settings = {"SUFFUSE_STAND_IN_DEVICES": str(devices), "SUFFUSE_STAND_IN_ARCH": str(installed)}
+    arguments = [source, "--target", "cuda", "-o", bundle]
+    invoke("suffuse-compile", *arguments, environment=stand_in.environment | settings)
+    assert f".target sm_{chosen}\n" in read_ptx(bundle)
 
-    for name in ("terrain", "convolutions_f32"):  # which only take time
-        shutil.rmtree(pack / "cases" / name)
-    file = pack / "cases" / "matmuls_f32" / "case.pt"
-    case = torch.load(file)
-    case["expected"][1][0, 0] += 0.01
-    torch.save(case, file)
-    process = run()
-    assert "FAILED  matmuls_f32, 1 rank(s): result 1 is off" in process.stdout
-    assert process.stderr.endswith("error: these cases failed: matmuls_f32\n")
-    assert process.returncode == 1
+
+def test_a_refused_cubin_is_reported(tmp_path, stand_in):
+    graph = Graph(h=1)
+    program = Program(tmp_path, graph.ir(graph.iota((3,), [1])), None, stand_in)
+    invoke("suffuse-compile", *program.arguments, "--target", stand_in.name, "-o", program.bundle)
+    (kernels,) = program.run().report["measured"]["choices"]
+    assert "the driver refused the cubin" in kernels["problem"]

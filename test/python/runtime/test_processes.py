@@ -306,7 +306,7 @@ def test_a_rank_that_fails_in_the_middle_of_a_call_ends_the_others(failing, tmp_
 
 
 @pytest.mark.parametrize("target", ["cuda"], indirect=True)
-@pytest.mark.parametrize("call", ["ncclCommInitRank:1", "cuLaunchKernel:60"])
+@pytest.mark.parametrize("call", ["ncclCommInitRankConfig:1", "cuLaunchKernel:60"])
 def test_a_rank_whose_gpu_fails_is_named(terrain, target, failing, call):
     if not target.stand_in:
         pytest.skip("this plants a failure in the stand-in")

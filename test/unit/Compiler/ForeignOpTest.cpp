@@ -66,11 +66,13 @@ struct Gradients
 
   void buildCall(CallBuilder &builder) {
     auto plain = [](Value value) {
-      return CallBuilder::Operand(value, prepend(1, shapeOf(value)), {0, 1, 2});
+      return CallBuilder::Operand(value, prepend(1, shapeOf(value)),
+                                  {countOf(value), shapeOf(value)[1], 1});
     };
     auto transposed = [](Value value) {
-      return CallBuilder::Operand(
-          value, {1, shapeOf(value)[1], shapeOf(value)[0]}, {0, 2, 1});
+      return CallBuilder::Operand(value,
+                                  {1, shapeOf(value)[1], shapeOf(value)[0]},
+                                  {countOf(value), 1, shapeOf(value)[1]});
     };
     Operation *op = *this;
     Value dy = op->getOperand(0), x = op->getOperand(1), w = op->getOperand(2);

@@ -95,7 +95,7 @@ TEST(Format, RefusesWhatIsInconsistent) {
   bundle.ptx.clear();
   expectRefusedOnCuda("no PTX");
   bundle.kernels[0]->threads = 1025;
-  expectRefusedOnCuda("blocks or threads are out of range");
+  expectRefusedOnCuda("blocks, threads or shared memory are out of range");
   bundle.exchanges[0]->wire_order.clear();
   expectRefusedOnCuda("wire order");
 }
@@ -121,10 +121,14 @@ TEST(Format, RefusesALibraryCallThatIsNotOfItsKind) {
 
 TEST(Report, CountsLoopsAndBranches) {
   EXPECT_EQ(nlohmann::json::parse(makeReport(makeLoopBundle(), 5)), R"({
-    "bytes_sent": [72, 72], "flops": [0, 0], "kernels": 5,
+    "bytes_sent": [72, 72], "flops": [0, 0], "kernels": 5, "products": [],
+    "kernel_bytes": [0, 0], "workspace_bytes": [0, 0],
     "arena_bytes": [4096, 4096], "peak_bytes": [4096, 4096],
     "collectives": [{"kind": "all_gather", "axes": ["h"], "bytes": 24,
-                     "count": 6, "in_loop": true, "reason": "a test",
+                     "count": 1, "in_loop": false, "reason": "a test",
+                     "location": "unet.mlir:41:8"},
+                    {"kind": "all_gather", "axes": ["h"], "bytes": 24,
+                     "count": 5, "in_loop": true, "reason": "a test",
                      "location": "unet.mlir:41:8"}]})"_json);
   EXPECT_EQ(nlohmann::json::parse(makeReport(makeLoopBundle()))["kernels"], 3);
 }
@@ -148,6 +152,9 @@ TEST(Report, CountsWorkAndWeightsButNotLocalSlices) {
 
   EXPECT_EQ(nlohmann::json::parse(makeReport(bundle)), R"({
     "bytes_sent": [0, 0], "flops": [420, 480], "kernels": 1,
+    "products": [{"kind": "conv", "by": "library", "dtype": "f32",
+                  "flops": 480}],
+    "kernel_bytes": [0, 0], "workspace_bytes": [0, 0],
     "arena_bytes": [4096, 4096],
     "peak_bytes": [4108, 4104], "collectives": []})"_json);
   EXPECT_FAILS(makeReport(bundle, 4), "cannot be set");

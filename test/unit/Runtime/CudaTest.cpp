@@ -34,7 +34,9 @@ TEST(Cuda, AProgramIsUsableAfterEachKindOfFailure) {
   setenv("SUFFUSE_CUDA_LIBRARY_DIR", paths::standIn, 1);
   setenv("SUFFUSE_STAND_IN_DEVICES", "2", 1);
   setenv("SUFFUSE_STAND_IN_FAIL",
-         "ncclSend:1@1,ncclRecv:3@1,cuGraphLaunch:1@1,ncclCommInitAll:4", 1);
+         "ncclAllGather:1@1,ncclAllGather:4@1,cuGraphLaunch:1@1,"
+         "ncclGetUniqueId:4",
+         1);
   TestBundle bundle = makeLoopBundle();
   // The stand-in refuses every cubin, which leaves the PTX.
   bundle.device_architecture = "sm_90";
@@ -44,7 +46,7 @@ TEST(Cuda, AProgramIsUsableAfterEachKindOfFailure) {
   // Before the loop, within a capture, with the peer's graph under way, and
   // while connecting again.
   for (const char *function :
-       {"ncclSend", "ncclRecv", "cuGraphLaunch", "ncclCommInitAll"})
+       {"ncclAllGather", "ncclAllGather", "cuGraphLaunch", "ncclGetUniqueId"})
     EXPECT_FAILS(runOnce(program, {x}), function);
   CallCounters counters;
   EXPECT_EQ(runOnce(program, {x}, {.steps = 5}, &counters)[0], 12);

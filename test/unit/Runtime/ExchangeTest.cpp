@@ -109,7 +109,7 @@ TEST(Exchange, DeadlineNamesWhoWaitedForWhomAndWhere) {
   Program program = makeStuckBundle().load();
   CallOptions options{.timeout = std::chrono::milliseconds(500)};
   EXPECT_FAILS(runOnce(program, {countUp(6)}, options),
-               "rank 0 waited 0.5 s for rank 1 in all_gather #0 (axis \"h\", "
+               "rank 0 waited 0.5 s for rank 1 in all_gather #1 (axis \"h\", "
                "step 1 of 3, unet.mlir:41:8)");
 }
 

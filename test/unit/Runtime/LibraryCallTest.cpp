@@ -92,7 +92,7 @@ TEST(LibraryCall, MatmulAgreesWithLoops) {
         problem.addOperand({batch, k, n}, drawOrder(), rhs, isPrepared),
         nullptr, makeBuffer(Output, 0, {batch, m, n}), isPrepared);
     Matmul matmul(call);
-    const Shape &left = matmul.lhs->strides, &right = matmul.rhs->strides;
+    const Shape &left = matmul.lhs->strides, &right = matmul.rhs[0]->strides;
     SCOPED_TRACE(fmt::format("seed {}: {}x{}x{}x{}, strides {} and {}, {}",
                              seed, batch, m, n, k, fmt::join(left, ","),
                              fmt::join(right, ","), isPrepared));

@@ -264,8 +264,10 @@ TestBundle makeLoopBundle() {
   Sharding split = splitRows(mesh, {6});
   TestBundle::addPort(bundle.inputs, "x", split);
   TestBundle::addPort(bundle.outputs, "y", split);
-  bundle.addExchange(fb::ExchangeKind::AllGather, split,
-                     Sharding::replicated(split.shape));
+  // One before the loop, and one in it.
+  for (int i = 0; i < 2; ++i)
+    bundle.addExchange(fb::ExchangeKind::AllGather, split,
+                       Sharding::replicated(split.shape));
   bundle.tables.push_back(std::make_unique<fb::StepTableT>(fb::StepTableT{
       .symbol = "fillRamp", .columns = 2, .steps = 3, .resizable = true}));
 
@@ -290,7 +292,7 @@ TestBundle makeLoopBundle() {
     bundle.appendLaunch(branch.then_body, "addRow", 3, row(), y());
     fb::LoopT loop;
     loop.row = row();
-    appendExchange(loop.body, 0, x(), gathered());
+    appendExchange(loop.body, 1, x(), gathered());
     append(loop.body, std::move(branch));
     append(program->call, std::move(loop));
   }

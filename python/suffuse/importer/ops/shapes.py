@@ -175,6 +175,13 @@ def replace_slice(
     if not span:
         return x
     source, stop = cast(source, x.dtype), span[-1] + 1
+    if step > 1 and len(span) * step == x.shape[dim]:
+        # One place in each run of `step`, as when a rotation writes its pairs.
+        runs = views.reshape(x, views.replaced(x.shape, dim, len(span), step))
+        source = views.unsqueeze(source, dim + 1)
+        return views.reshape(
+            replace_slice(out, runs, source, dim + 1, span.start, span.start + 1, 1), x.shape
+        )
     if step > 1:
         old = views.narrow(x, dim, span.start, stop - span.start)
         chosen = equal(apply("arith.remsi", positions(old.shape, dim), step), 0)

@@ -120,13 +120,51 @@ assert_same(program(gpu.upload(x)).cpu(), module(x))
 
 
 def test_cuda_tensors_on_the_ranks_gpu_are_not_copied(stand_in, monkeypatch, tmp_path):
-    # The first two uploads are of a zero and the input, and the third is of the seed.
-    copies = "cuMemcpyHtoDAsync:4,cuMemcpyDtoHAsync,cuMemcpyDtoDAsync,cuMemcpy2DAsync"
+    # The first two uploads are of a zero and the input, and the third is of the seed. The
+    # first download is the test's own.
+    copies = "cuMemcpyHtoDAsync:4,cuMemcpyDtoHAsync:2,cuMemcpyDtoDAsync,cuMemcpy3DPeerAsync"
     monkeypatch.setenv("SUFFUSE_STAND_IN_FAIL", copies)
     monkeypatch.setenv("SUFFUSE_STAND_IN_COUNTERS", str(tmp_path / "counters.json"))
     run_python(WITHOUT_COPIES)
     kernels = json.loads((tmp_path / "counters.json").read_text())["kernels"]
     assert not [name for name in kernels if name.startswith("suffuse_copy")]
+
+
+WITHOUT_WAITING = """
+import ctypes, os, pytest, suffuse, torch
+from samples import assert_same, wrap
+from stand_in_tensors import Gpu
+
+module, x = wrap(lambda x: torch.sin(x @ x)), torch.randn(16, 16)
+program = suffuse.compile(module, (x,), target="cuda:sm_90", devices=[1])
+gpu = Gpu(os.environ["SUFFUSE_CUDA_LIBRARY_DIR"], 1, pytest.MonkeyPatch())
+given = gpu.upload(x)
+program(given)
+
+# A receive holds up the stream until this same thread sends, which is after the call.
+nccl = ctypes.CDLL(os.environ["SUFFUSE_CUDA_LIBRARY_DIR"] + "/libnccl.so.2")
+peer = Gpu(os.environ["SUFFUSE_CUDA_LIBRARY_DIR"], 0)
+class Id(ctypes.Structure):
+    _fields_ = [("bytes", ctypes.c_byte * 128)]
+unique, comms = Id(), [ctypes.c_void_p(), ctypes.c_void_p()]
+nccl.ncclGetUniqueId(ctypes.byref(unique))
+nccl.ncclGroupStart()
+for rank, each in enumerate([peer, gpu]):
+    each.call("ncclCommInitRankConfig", ctypes.byref(comms[rank]), 2, unique, rank, None, of=nccl)
+nccl.ncclGroupEnd()
+def transfer(function, each, tensor, other):
+    where = ctypes.c_uint64(tensor.get_address()), ctypes.c_size_t(x.nbytes)
+    each.call(function, *where, 0, other, comms[1 - other], each.stream, of=nccl)
+
+transfer("ncclRecv", gpu, given, 0)
+result = program(given)
+transfer("ncclSend", peer, peer.upload(2 * x), 1)
+assert_same(result.cpu(), module(2 * x))
+"""
+
+
+def test_a_call_returns_before_its_work_can_start(stand_in):
+    run_python(WITHOUT_WAITING)
 
 
 @pytest.mark.skipif(not ON_HARDWARE, reason="PyTorch's CUDA tensors need a GPU")

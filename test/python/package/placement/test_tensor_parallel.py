@@ -37,7 +37,9 @@ def assert_tensor_parallel(module, weight_layouts, target):
     report = program.report()
     assert kinds(program) in (["reduce_scatter"], ["all_reduce"])
     assert report["bytes_sent"] == [x.nbytes * 3 // 4] * 4
-    assert max(report["peak_bytes"]) < 1.1 * count_bytes(module) / 4
+    assert (
+        max(report["peak_bytes"]) - max(report["workspace_bytes"]) < 1.1 * count_bytes(module) / 4
+    )
     (whole,) = suffuse.compile(module, (x,)).report()["flops"]
     assert report["flops"] == [whole // 4] * 4
 

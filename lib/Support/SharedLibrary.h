@@ -1,12 +1,12 @@
 //===- SharedLibrary.h - A library that is loaded on first use ------------===//
 
-#ifndef SUFFUSE_LIB_RUNTIME_SHAREDLIBRARY_H
-#define SUFFUSE_LIB_RUNTIME_SHAREDLIBRARY_H
+#ifndef SUFFUSE_LIB_SUPPORT_SHAREDLIBRARY_H
+#define SUFFUSE_LIB_SUPPORT_SHAREDLIBRARY_H
 
 #include <initializer_list>
 #include <string>
 
-namespace suffuse::runtime {
+namespace suffuse {
 
 template <typename Signature>
 struct LibraryFunction {
@@ -25,10 +25,13 @@ public:
     const char *folderVariable;
     /// Whether it loads plugins that expect its symbols to be there already.
     bool isGlobal = false;
+    /// Where Python's wheels put it, as a pattern below site-packages.
+    const char *wheelFolders = nullptr;
   };
 
   /// Opens the first of `files` that it can, in the family's folder if that is
-  /// set, and otherwise wherever the system's loader looks.
+  /// set, and otherwise wherever the system's loader looks, and then in the
+  /// wheels beside this code and beside the programs on the path.
   SharedLibrary(const Family &family, std::string title,
                 std::initializer_list<const char *> files);
 
@@ -44,6 +47,11 @@ private:
   void *handle = nullptr;
 };
 
+inline constexpr SharedLibrary::Family cudaFamily = {
+    .user = "this bundle",
+    .folderVariable = "SUFFUSE_CUDA_LIBRARY_DIR",
+    .wheelFolders = "nvidia/*/lib"};
+
 /// A load that fails is tried again next time. One that succeeds is never
 /// undone, so that a program can still be destroyed while the process exits.
 template <typename Api>
@@ -52,6 +60,6 @@ const Api &loadOnce() {
   return api;
 }
 
-} // namespace suffuse::runtime
+} // namespace suffuse
 
-#endif // SUFFUSE_LIB_RUNTIME_SHAREDLIBRARY_H
+#endif // SUFFUSE_LIB_SUPPORT_SHAREDLIBRARY_H

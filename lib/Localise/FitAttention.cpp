@@ -1,0 +1,259 @@
+//===- FitAttention.cpp - Attention for a GPU's tensor cores --------------===//
+//
+// cuDNN has no way to take up the state of an earlier turn of a ring, and loses
+// its best engine if the result is f32. So each turn gives a narrow result with
+// the log-sum-exp of its scores, and elementwise ops merge those in f32.
+//
+// It also does not promise anything for a query that sees no key, so such
+// queries are found from the mask and given their zeros afterwards.
+//
+// Masks often hide keys by a huge finite number. Where they so hide all of a
+// query's keys, a log-sum-exp in f32 would lose the sum. So that number is
+// taken out of the mask, and travels beside the log-sum-exp.
+//
+//===----------------------------------------------------------------------===//
+
+#include "dialects/Graph/Builder.h"
+#include "lib/Passes.h"
+
+#include "mlir/IR/Matchers.h"
+
+namespace suffuse {
+#define GEN_PASS_DEF_FITATTENTIONPASS
+#include "lib/Passes.h.inc"
+} // namespace suffuse
+
+using namespace suffuse;
+using namespace suffuse::graph;
+
+static constexpr int64_t keyDim = 3, elementsOfAccess = 8;
+/// One kernel merges so many turns, whose results wait in memory until then.
+static constexpr int64_t turnsOfMerge = 4;
+/// From the first of these on, a mask's value costs a log-sum-exp digits that
+/// the result has. From the second on, adding it in f32 leaves nothing of a
+/// score, so all keys weigh the same.
+static constexpr double hugeMask = 0x1p12, absorbingMask = 0x1p28;
+
+namespace {
+/// The attention over some of the keys.
+struct Partial {
+  Value result, logSumExp;
+  /// What is still to be added to the log-sum-exp, or null.
+  Value offset;
+  int64_t turns = 1;
+};
+} // namespace
+
+static bool isCausal(AttentionOp op) {
+  auto iota = op.getUpto() ? op.getUpto().getDefiningOp<IotaOp>() : IotaOp();
+  return iota && iota.getStrides().front() == 1;
+}
+
+/// cuDNN takes no other last keys than the causal ones, and no scale below
+/// zero.
+static bool suitsLibrary(AttentionOp op) {
+  constexpr int64_t maxDepth = 256;
+  auto isUsual = [](Value operand) {
+    int64_t depth = shapeOf(operand).back();
+    return depth % elementsOfAccess == 0 && depth <= maxDepth;
+  };
+  int64_t keys = shapeOf(op.getKey())[2];
+  return isUsual(op.getKey()) && isUsual(op.getValue()) && keys > 1 &&
+         (!op.getUpto() || isCausal(op)) &&
+         (!op.getMask() || shapeOf(op.getMask())[keyDim] == keys) &&
+         op.getScale().convertToDouble() > 0;
+}
+
+static Value isHidden(GraphBuilder &b, Value score) {
+  return b.create<arith::CmpFOp>(arith::CmpFPredicate::OEQ, score,
+                                 b.constant(-INFINITY, score));
+}
+
+/// For each query, whether the mask hides all the keys that it could see.
+static Value findBlindQueries(GraphBuilder &b, AttentionOp op) {
+  ArrayRef<int64_t> rows = shapeOf(op.getQuery()).drop_back();
+  Value mask = op.getMask();
+  Value key = b.iota(shapeOf(mask), {0, 0, 0, 1});
+  Value never = b.constant(maxElements, key);
+  Value first = b.reduce(
+      Reduction::Min, b.create<arith::SelectOp>(isHidden(b, mask), never, key),
+      keyDim);
+  first = b.spread(first, rows);
+  Value last = op.getUpto() ? b.iota(rows, {0, 0, 1})
+                            : b.constant(maxElements - 1, first);
+  return b.create<arith::CmpIOp>(arith::CmpIPredicate::sgt, first, last);
+}
+
+static Value replaceWhere(GraphBuilder &b, Value condition, double number,
+                          Value value) {
+  Value spread = b.spread(condition, shapeOf(value));
+  return b.create<arith::SelectOp>(spread, b.constant(number, value), value);
+}
+
+/// The same mask, stored so that each row begins where a widest access can.
+static Value alignRows(GraphBuilder &b, Value mask) {
+  Dims rest(shapeOf(mask));
+  rest.back() = llvm::alignTo(rest.back(), elementsOfAccess) - rest.back();
+  if (rest.back() == 0)
+    return mask;
+  Value zeros = b.splat(b.builder.getZeroAttr(elementOf(mask)), rest);
+  Value padded = b.concat({mask, zeros}, keyDim);
+  padded = b.create<plan::AliasOp>(padded.getType(), padded, 0);
+  return b.slice(padded, Dims(rest.size()), shapeOf(mask));
+}
+
+/// False if it comes from a boolean mask.
+static bool mayBeHuge(Value mask) {
+  Operation *op = mask.getDefiningOp();
+  if (isa_and_nonnull<BroadcastOp, ReshapeOp, SliceOp, TransposeOp,
+                      arith::TruncFOp>(op))
+    return mayBeHuge(op->getOperand(0));
+  auto isOrdinary = [](Value value) {
+    return matchPattern(value, m_AnyZeroFloat()) ||
+           matchPattern(value, m_NegInfFloat());
+  };
+  auto select = dyn_cast_or_null<arith::SelectOp>(op);
+  return !select || !isOrdinary(select.getTrueValue()) ||
+         !isOrdinary(select.getFalseValue());
+}
+
+static Value isAtLeast(GraphBuilder &b, Value value, double magnitude) {
+  return b.create<arith::CmpFOp>(arith::CmpFPredicate::OGE,
+                                 b.create<math::AbsFOp>(value),
+                                 b.constant(magnitude, value));
+}
+
+/// Zero even for two equal infinities.
+static Value subtract(GraphBuilder &b, Value a, Value c) {
+  Value areEqual = b.create<arith::CmpFOp>(arith::CmpFPredicate::OEQ, a, c);
+  return replaceWhere(b, areEqual, 0, b.sub(a, c));
+}
+
+/// Takes the largest value out of each row of `mask` where it is huge, and
+/// gives that for each query.
+static Value takeOffset(GraphBuilder &b, Value &query, Value &mask) {
+  Value largest = b.reduce(Reduction::Max, b.widen(mask), keyDim);
+  Value offset = b.create<arith::SelectOp>(isAtLeast(b, largest, hugeMask),
+                                           largest, b.constant(0, largest));
+  mask = b.cast(subtract(b, b.widen(mask), b.spread(offset, shapeOf(mask))),
+                elementOf(mask));
+  offset = b.spread(offset, shapeOf(query).drop_back());
+  query = replaceWhere(b, isAtLeast(b, offset, absorbingMask), 0, query);
+  return offset;
+}
+
+static bool isTurnOfRing(AttentionOp op) {
+  return op.getState() || op.getUnfinished();
+}
+
+static Partial attend(GraphBuilder &b, AttentionOp op) {
+  Dims shape(shapeOf(op.getQuery()));
+  shape.back() = shapeOf(op.getValue()).back();
+  Type logSumExp;
+  if (isTurnOfRing(op))
+    logSumExp = RankedTensorType::get(ArrayRef(shape).drop_back(),
+                                      b.builder.getF32Type());
+  Value query = op.getQuery(), mask = op.getMask(), offset;
+  if (mask && !op.getUpto() && (logSumExp || suitsLibrary(op)) &&
+      mayBeHuge(mask))
+    offset = takeOffset(b, query, mask);
+  if (mask && suitsLibrary(op))
+    mask = alignRows(b, mask);
+  auto attend = b.create<plan::AttendOp>(
+      typeOf(query).clone(shape), logSumExp, query, op.getKey(), op.getValue(),
+      mask, isCausal(op) ? Value() : op.getUpto(), isCausal(op), op.getScale(),
+      suitsLibrary(op), /*fallback=*/nullptr);
+  Partial partial{attend.getResult(), attend.getLogSumExp(), offset};
+  if (!offset && !(attend.getLibrary() && mask))
+    return partial;
+  Value isBlind = offset ? isHidden(b, offset) : findBlindQueries(b, op);
+  partial.result = replaceWhere(b, isBlind, 0, partial.result);
+  if (logSumExp)
+    partial.logSumExp = replaceWhere(b, isBlind, -INFINITY, partial.logSumExp);
+  return partial;
+}
+
+/// Gives both the larger of their offsets.
+static void shareOffset(GraphBuilder &b, Partial &first, Partial &second) {
+  if (!first.offset && !second.offset)
+    return;
+  for (Partial *each : {&first, &second})
+    if (!each->offset)
+      each->offset = replaceWhere(b, isHidden(b, each->logSumExp), -INFINITY,
+                                  b.constant(0, each->logSumExp));
+  Value larger = b.create<arith::MaximumFOp>(first.offset, second.offset);
+  for (Partial *each : {&first, &second}) {
+    each->logSumExp = b.add(each->logSumExp, subtract(b, each->offset, larger));
+    each->offset = larger;
+  }
+}
+
+static Partial merge(GraphBuilder &b, Partial before, Partial next) {
+  shareOffset(b, before, next);
+  Value largest = b.create<arith::MaximumFOp>(before.logSumExp, next.logSumExp);
+  Value isBlind = isHidden(b, largest);
+  Value origin = replaceWhere(b, isBlind, 0, largest);
+  Value old = b.create<math::ExpOp>(b.sub(before.logSumExp, origin));
+  Value fresh = b.create<math::ExpOp>(b.sub(next.logSumExp, origin));
+  Value total = b.add(old, fresh);
+  auto weigh = [&](Value result, Value weight) {
+    Value share = replaceWhere(b, isBlind, 0, b.div(weight, total));
+    share = b.spread(share, shapeOf(result));
+    return b.mul(b.widen(result), share);
+  };
+  Value kept = weigh(before.result, old);
+  return {b.add(kept, weigh(next.result, fresh)),
+          b.add(origin, b.create<math::LogOp>(total)), before.offset,
+          before.turns + 1};
+}
+
+/// With last keys as well as a mask, each query would need a mask of its own
+/// for its offset. Such a ring keeps the kernel that carries its state.
+static bool needsExactState(AttentionOp op) {
+  while (op.getState())
+    op = op.getState().getDefiningOp<AttentionOp>();
+  for (; isTurnOfRing(op); op = cast<AttentionOp>(*op->user_begin())) {
+    if (op.getMask() && op.getUpto() && mayBeHuge(op.getMask()))
+      return true;
+    if (!op.getUnfinished())
+      break;
+  }
+  return false;
+}
+
+namespace {
+struct FitAttention : suffuse::impl::FitAttentionPassBase<FitAttention> {
+  void runOnOperation() override {
+    if (!TargetAttr::of(getOperation()).isCuda())
+      return markAllAnalysesPreserved();
+    SmallVector<AttentionOp> ops;
+    getOperation().walk([&](AttentionOp op) {
+      if (isNarrowFloat(elementOf(op.getQuery())) &&
+          shapeOf(op.getQuery()).back() <= plan::AttendOp::maxDepth &&
+          !needsExactState(op))
+        ops.push_back(op);
+    });
+
+    DenseMap<Value, Partial> states;
+    for (AttentionOp op : ops) {
+      OpBuilder builder(op);
+      GraphBuilder b(builder, op.getLoc());
+      Partial partial = attend(b, op);
+      if (op.getState())
+        partial = merge(b, states.at(op.getState()), partial);
+      if (!op.getUnfinished()) {
+        op.replaceAllUsesWith(b.cast(partial.result, elementOf(op)));
+        continue;
+      }
+      if (partial.turns % turnsOfMerge == 0)
+        for (Value *value :
+             {&partial.result, &partial.logSumExp, &partial.offset})
+          if (*value)
+            *value = b.create<plan::AliasOp>(value->getType(), *value, 0);
+      states[op] = partial;
+    }
+    for (AttentionOp op : llvm::reverse(ops))
+      op.erase();
+  }
+};
+} // namespace
