@@ -1,15 +1,19 @@
 # A wheel is built for the Python that builds it. The ordinary build uses the one
-# in .venv, and leaves the modules out if there is none.
+# in .venv or Python_EXECUTABLE, and leaves the modules out if there is none.
 if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  set(nanobind_python ${Python_EXECUTABLE})
 else()
-  set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+  set(nanobind_python ${PROJECT_SOURCE_DIR}/.venv/bin/python)
+  if(NOT Python_EXECUTABLE)
+    set(Python_EXECUTABLE ${nanobind_python})
+  endif()
   if(EXISTS ${Python_EXECUTABLE})
     find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
   endif()
 endif()
 if(Python_FOUND)
-  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  execute_process(COMMAND ${nanobind_python} -m nanobind --cmake_dir
                   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 endif()
 if(NOT SKBUILD AND NOT nanobind_ROOT)

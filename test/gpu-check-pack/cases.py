@@ -1,0 +1,256 @@
+"""What the pack tries. A case is a list of trials, and runs in a process of its own.
+
+Each case takes `pick`, which chooses between a size for a GPU and one for the stand-in.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import suffuse
+from models import DecoderLevel, FlowLoop, FluxBlocks, Function, WanBlock, attend, rotate
+from workloads import NormChain, UNet
+
+BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
+LEAST = torch.finfo(BF16).min
+TOKENS, ROWS = (None, "h", None, None), (None, None, "h", None)
+
+
+@dataclass
+class Trial:
+    name: str
+    # Gives the module, in f32, and its inputs, on the default device.
+    make: Callable
+    dtype: torch.dtype = BF16
+    ranks: tuple = (1,)
+    # The layout of the first input, on the mesh axis "h".
+    layout: tuple | None = None
+    # For suffuse.compile, and for the runtime.
+    options: dict = field(default_factory=dict)
+    environment: dict = field(default_factory=dict)
+    is_timed: bool = False
+
+    def build(self, device):
+        torch.manual_seed(0)
+        with torch.device(device):
+            module, inputs = self.make()
+        return module.to(self.dtype).eval().requires_grad_(False), tuple(inputs)
+
+
+def draw(dtype, *shapes):
+    return [torch.randn(shape, dtype=dtype) for shape in shapes]
+
+
+def draw_turn(tokens, depth):
+    angles = 100 * torch.rand(tokens, depth // 2)
+    return torch.stack([angles.cos(), angles.sin()], -1)
+
+
+def of_function(name, function, shapes, dtype=BF16, layers=tuple, **settings):
+    def make():
+        return Function(function, *layers()), draw(dtype, *shapes)
+
+    return Trial(name, make, dtype, **settings)
+
+
+def attend_with_padding(q, k, v, hidden):
+    return attend(q, k, v, hidden < 0.5)
+
+
+def attend_with_hidden_rows(q, k, v, rows):
+    """As in the text encoders: padding, and padded queries, have the least number as their mask."""
+    is_padding = (rows > 0.5) | (rows.mT > 0.5)
+    return attend(
+        q, k, v, torch.zeros_like(is_padding, dtype=q.dtype).masked_fill(is_padding, LEAST)
+    )
+
+
+def attention(pick):
+    long, odd, heads, depth = pick((4608, 1357, 24, 128), (48, 21, 2, 16))
+    causal = functools.partial(attend, is_causal=True)
+
+    def of(name, queries, keys, depth, function=attend, mask=None, group=1, **settings):
+        shapes = [(1, queries, heads, depth), *[(1, keys, heads // group, depth)] * 2]
+        return of_function(name, function, shapes + ([mask] if mask else []), **settings)
+
+    return [
+        of("whole", long, long, depth, is_timed=True),
+        of("heads_exchanged", long, long, depth, ranks=(2,), layout=TOKENS),
+        of("ragged_f16", odd, 77, 40, dtype=F16),
+        of("grouped", odd, odd, 64, group=2),
+        of("causal", odd, odd, depth, causal),
+        of("padding", long // 4, odd, depth, attend_with_padding, mask=(1, 1, 1, odd)),
+        of("hidden_rows", odd, odd, 64, attend_with_hidden_rows, mask=(1, 1, 1, odd)),
+        of("bias", odd, odd, 64, mask=(1, 1, odd, odd)),
+        # cuDNN has no engine for these three, so they are our own kernel's.
+        of("depth_20", odd, odd, 20),
+        of("depth_512", odd, odd, pick(512, 264), is_timed=True),
+        of("f32", odd, odd, 64, dtype=F32),
+    ]
+
+
+def rings(pick):
+    shape = pick((1, 4099, 4, 128), (1, 37, 1, 16))
+
+    def of(name, function, *more):
+        def split(q, k, v, *mask):
+            return function(q, *(suffuse.constrain(x, TOKENS) for x in (k, v)), *mask)
+
+        # Strict mode leaves the ring as the only plan.
+        settings = {"ranks": (3,), "layout": TOKENS, "options": {"strict": True}}
+        return of_function(name, split, [shape] * 3 + list(more), **settings)
+
+    return [
+        of("plain", attend),
+        of("padding", attend_with_padding, (1, 1, 1, shape[1])),
+        of("causal", functools.partial(attend, is_causal=True)),
+    ]
+
+
+def of_loop(name, make_network, tokens, words, turns, **settings):
+    def make():
+        network = make_network()
+        width, depth = network.stem.out_features, turns[1]
+        inputs = [*draw(F32, (1, tokens, 64)), *draw(BF16, (1, words, width))]
+        return FlowLoop(network), [*inputs, draw_turn(turns[0], depth)]
+
+    return Trial(name, make, layout=TOKENS[:3], **settings)
+
+
+def flux(pick):
+    width, depth, tokens, words = pick((3072, 128, 4096, 512), (32, 16, 16, 8))
+    sizes = (lambda: FluxBlocks(width, depth), tokens, words, (tokens + words, depth))
+    return [
+        of_loop("blocks", *sizes, ranks=(1, 2), is_timed=True),
+        of_loop("without_graphs", *sizes, environment={"SUFFUSE_CUDA_GRAPHS": "0"}),
+        of_loop("tuned", *sizes, environment={"SUFFUSE_CUDA_TUNE": "1"}),
+    ]
+
+
+def wan(pick):
+    """81 frames of 480p."""
+    width, depth, hidden, tokens, words = pick((5120, 128, 13824, 32760, 512), (32, 16, 48, 18, 8))
+    sizes = (lambda: WanBlock(width, depth, hidden), tokens, words, (tokens, depth))
+    return [of_loop("block", *sizes, ranks=(1, 2), is_timed=True)]
+
+
+def vae(pick):
+    width, side, frames = pick((128, 512, (1, 96, 4, 360, 640)), (8, 4, (1, 8, 2, 4, 6)))
+
+    def of(name, dtype, **settings):
+        def make():
+            return DecoderLevel(width), draw(dtype, (1, 2 * width, side, side))
+
+        return Trial(name, make, dtype, layout=ROWS, **settings)
+
+    return [
+        of("image", BF16, ranks=(1, 2), is_timed=True),
+        of("image_f32", F32),
+        of("image_tf32", F32, options={"precision": "tf32"}),
+        of_function(
+            "video",
+            lambda x, convolve: convolve(F.pad(x, (1, 1, 1, 1, 2, 0))),
+            [frames],
+            layers=lambda: [nn.Conv3d(frames[1], frames[1], 3)],
+            is_timed=True,
+        ),
+    ]
+
+
+def memory_bound(pick):
+    """Programs without products, whose speed is a share of a copy's."""
+    tokens, heads, field = pick((32760, 40, (1, 128, 1024, 1024)), (6, 1, (1, 32, 4, 4)))
+    rows, row = (1, tokens, 128 * heads), (1, 1, 128 * heads)
+
+    def make_chain(dtype):
+        return NormChain(row[-1]), draw(dtype, rows, rows, row, row, row)
+
+    def make_rotation():
+        module = Function(lambda x, turn, norm: rotate(norm(x), turn), nn.RMSNorm(128, 1e-6))
+        return module, [*draw(BF16, (1, tokens, heads, 128)), draw_turn(tokens, 128)]
+
+    return [
+        of_function("sum", torch.add, [rows, rows], is_timed=True),
+        Trial("norm_chain", functools.partial(make_chain, BF16), is_timed=True),
+        Trial("norm_chain_f32", functools.partial(make_chain, F32), F32, is_timed=True),
+        Trial("rotation", make_rotation, is_timed=True),
+        of_function(
+            "group_norm",
+            lambda x, norm: F.silu(norm(x)),
+            [field],
+            layers=lambda: [nn.GroupNorm(32, field[1])],
+            is_timed=True,
+        ),
+    ]
+
+
+def multiply_awkwardly(rows, a, b, long, odd, thin):
+    return odd(rows), a.mT @ b.mT, thin(long)
+
+
+def convolve_awkwardly(image, line, video, dilated, depthwise, strided, solid):
+    return dilated(image), depthwise(image), strided(F.pad(line, (2, 1))), solid(video)
+
+
+def reduce_and_exchange(x):
+    moved = [suffuse.constrain(x, layout) for layout in [(None, None, None, "h"), (None,) * 4]]
+    return F.layer_norm(x, x.shape[-1:]), F.group_norm(x, 4), x.amax(2), x.sum((0, 2, 3)), *moved
+
+
+def operations(pick):
+    """Small and awkward shapes, in each type."""
+    trials = []
+    for dtype in pick((F32, BF16, F16), (F32,)):
+        name = str(dtype).removeprefix("torch.")
+        of = functools.partial(of_function, dtype=dtype, ranks=pick((1, 2, 3), (3,)))
+        trials += [
+            of(
+                f"matmuls_{name}",
+                multiply_awkwardly,
+                [(13, 37), (3, 11, 7), (3, 5, 11), (2, 2048)],
+                layers=lambda: [nn.Linear(37, 9), nn.Linear(2048, 3)],
+                layout=("h", None),
+            ),
+            of(
+                f"convolutions_{name}",
+                convolve_awkwardly,
+                [(2, 6, 13, 9), (2, 3, 41), (1, 3, 4, 9, 5)],
+                layers=lambda: [
+                    nn.Conv2d(6, 4, 3, padding=1, dilation=(2, 1), groups=2),
+                    nn.Conv2d(6, 6, 3, padding=1, groups=6, bias=False),
+                    nn.Conv1d(3, 5, 4, stride=2),
+                    nn.Conv3d(3, 5, (2, 3, 3), padding=(0, 1, 1)),
+                ],
+                layout=ROWS,
+            ),
+            of(f"reductions_{name}", reduce_and_exchange, [(2, 8, 23, 65)], layout=ROWS),
+        ]
+    return trials
+
+
+def unet(pick):
+    def make():
+        return UNet(pick(32, 8)), [*draw(F32, (1, 4, *pick((720, 1440), (4, 4)))), torch.rand(1)]
+
+    return [Trial("f32", make, F32, ranks=(1, 2), layout=ROWS, is_timed=True)]
+
+
+# The main questions come first.
+CASES = {
+    case.__name__: case
+    for case in (attention, flux, wan, vae, rings, memory_bound, operations, unet)
+}
+
+# For the probes of probes.py. The noise is also compiled for the CPU.
+AFFINE = of_function(
+    "affine", lambda x, layer: layer(x), [(64, 64)], F32, lambda: [nn.Linear(64, 64)]
+)
+NOISE = of_function("noise", torch.randn_like, [(3, 50, 1001)], F32)
+
+
+def list_trials(case, is_small):
+    return CASES[case](lambda large, small: small if is_small else large)
