@@ -5,7 +5,6 @@ Nothing is run. Each figure comes from a process of its own, so that its peak me
 """
 
 import argparse
-import importlib
 import json
 import resource
 import subprocess
@@ -14,50 +13,13 @@ import time
 from typing import Any
 from unittest.mock import patch
 
-import torch
-from torch import nn
-
-import suffuse
+from large_models import MODELS, compile_for_gpus
 from suffuse.tracing.exporting import export
 
-# Its classes are made on first use, which a type checker cannot follow.
-diffusers = importlib.import_module("diffusers")
-
 MAX_SECONDS, MAX_MEMORY, MAX_SLOWDOWN, MAX_SHARES = 60, 4e9, 2, 1.25
-Model = tuple[nn.Module, dict[str, torch.Tensor], tuple[str | None, ...]]
-
-
-def wan() -> Model:
-    """81 frames of 480p, split by frames."""
-    inputs = {
-        "hidden_states": torch.empty(1, 16, 21, 60, 104, dtype=torch.bfloat16),
-        "timestep": torch.empty(1),
-        "encoder_hidden_states": torch.empty(1, 512, 4096, dtype=torch.bfloat16),
-    }
-    return diffusers.WanTransformer3DModel(), inputs, (None, None, "seq", None, None)
-
-
-def flux() -> Model:
-    """1024 x 1024 pixels, split by image tokens."""
-    inputs = {
-        "hidden_states": torch.empty(1, 4096, 64, dtype=torch.bfloat16),
-        "encoder_hidden_states": torch.empty(1, 512, 4096, dtype=torch.bfloat16),
-        "pooled_projections": torch.empty(1, 768, dtype=torch.bfloat16),
-        "timestep": torch.empty(1),
-        "img_ids": torch.empty(4096, 3),
-        "txt_ids": torch.empty(512, 3),
-        "guidance": torch.empty(1),
-    }
-    return diffusers.FluxTransformer2DModel(guidance_embeds=True), inputs, (None, "seq", None)
-
-
-MODELS = {"wan": wan, "flux": flux}
 
 
 def measure(name: str, ranks: int) -> dict[str, float]:
-    with torch.device("meta"):
-        module, inputs, layout = MODELS[name]()
-    nn.Module.to(module.eval(), torch.bfloat16)
     exported = 0.0
 
     def export_and_note(*arguments: Any) -> Any:
@@ -67,13 +29,7 @@ def measure(name: str, ranks: int) -> dict[str, float]:
         return result
 
     with patch("suffuse.compiling.export", export_and_note):
-        program = suffuse.compile(
-            module,
-            kwargs=inputs,
-            mesh={"seq": ranks},
-            layouts={"hidden_states": layout},
-            target="cuda:sm_90",
-        )
+        program = compile_for_gpus(name, ranks)
     seconds, report = time.perf_counter() - exported, program.report()
     return {
         "seconds": seconds,

@@ -115,6 +115,19 @@ def list_gpu_counts() -> Iterator[list[str]]:
         yield [f"`{name}`", *(str(counts[key]) for key in ("kernels", "registers", "spilled"))]
 
 
+def list_gpu_steps() -> Iterator[list[str]]:
+    for row in (read("gpu_steps") or {}).get("rows", []):
+        yield [
+            f"`{row['model']}`",
+            str(row["ranks"]),
+            f"{row['flops'] / 1e12:.1f}",
+            f"{row['library_share']:.2%}",
+            f"{row['kernel_bytes'] / 1e9:.1f} GB",
+            *(str(row[key]) for key in ("kernels", "collectives")),
+            show_time(row["modelled_seconds"]),
+        ]
+
+
 def print_table(heading: str, rows: Iterable[list[str]]) -> None:
     if lines := [f"| {' | '.join(row)} |" for row in rows]:
         print(f"\n| {heading} |", "|---" * (heading.count("|") + 1) + "|", *lines, sep="\n")
@@ -147,6 +160,11 @@ def main() -> None:
     print_table("cost | measured | at most", list_overheads())
     print_table("model | bytes | collectives | `flops` over a quarter", list_traffic())
     print_table("model | launches and calls | most registers | bytes spilled", list_gpu_counts())
+    print_table(
+        "model | ranks | TFLOP | by libraries in bf16 | `kernel_bytes` | launches and calls | "
+        "collectives | modelled, not measured",
+        list_gpu_steps(),
+    )
     if races := {name: figures["seconds"] for name, figures in read_each("race")}:
         draw(races)
     if missed:
