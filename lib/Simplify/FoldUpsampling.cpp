@@ -22,17 +22,11 @@ namespace suffuse {
 using namespace suffuse;
 using namespace suffuse::graph;
 
-static bool doubles(ResizeOp op, int64_t dim) {
+/// Whether `op` has each element along `dim` `count` times in a row.
+static bool repeats(ResizeOp op, int64_t dim, int64_t count) {
   Window window = op.getWindow(dim);
-  return shapeOf(op)[dim] == 2 * shapeOf(op.getInput())[dim] &&
-         window.denominator == 2 * window.numerator && window.offset >= 0 &&
-         window.offset < window.numerator;
-}
-
-static bool keeps(ResizeOp op, int64_t dim) {
-  Window window = op.getWindow(dim);
-  return shapeOf(op)[dim] == shapeOf(op.getInput())[dim] &&
-         window.denominator == window.numerator && window.offset >= 0 &&
+  return shapeOf(op)[dim] == count * shapeOf(op.getInput())[dim] &&
+         window.denominator == count * window.numerator && window.offset >= 0 &&
          window.offset < window.numerator;
 }
 
@@ -41,12 +35,13 @@ static Dims findDoubledDims(ConvOp op, ResizeOp resize) {
   ConvGeometry geometry = op.getGeometry();
   Dims doubled;
   for (int64_t dim = 0; dim < rankOf(op); ++dim) {
-    if (keeps(resize, dim))
+    if (repeats(resize, dim, 1))
       continue;
     int64_t i = dim - 2;
-    if (i < 0 || !doubles(resize, dim) || shapeOf(op.getFilter())[dim] != 3 ||
-        geometry.strides[i] != 1 || geometry.dilations[i] != 1 ||
-        geometry.padLow[i] != 1 || geometry.padHigh[i] != 1)
+    if (i < 0 || !repeats(resize, dim, 2) ||
+        shapeOf(op.getFilter())[dim] != 3 || geometry.strides[i] != 1 ||
+        geometry.dilations[i] != 1 || geometry.padLow[i] != 1 ||
+        geometry.padHigh[i] != 1)
       return {};
     doubled.push_back(dim);
   }

@@ -1,9 +1,9 @@
 //===- ScalarAttention.cpp - Attention without tensor cores ---------------===//
 //
-// This serves f32, which tensor cores would round, and depths that are too
-// large for TensorCoreAttention.cpp. A block's warps copy each block of keys
-// and values to shared memory together, and their queries once. An operand that
-// is too deep for it is read in place.
+// This serves f32, which tensor cores would round, depths that are too large
+// for TensorCoreAttention.cpp, and rings that carry their state. A block's
+// warps copy each block of keys and values to shared memory together, and their
+// queries once. An operand that is too deep for it is read in place.
 //
 //===----------------------------------------------------------------------===//
 
@@ -11,7 +11,6 @@
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -182,14 +181,11 @@ private:
 
   void emitResults(const Head &head, ArrayRef<Expr> state) {
     auto write = [&](Expr row, Expr column, Expr isOwn, Expr value) {
-      Expr exists = isLess(row, head.output.rows) & isOwn;
-      OpBuilder::InsertionGuard restore(b);
-      b.setInsertionPoint(
-          scf::IfOp::create(b, exists.getValue(), /*withElseRegion=*/false)
-              .thenYield());
-      Value stored = toStored(head.output, value).getValue();
-      memref::StoreOp::create(b, stored, head.output.buffer,
-                              toIndex(head.output.getOffset(row, column)));
+      emitIf(isLess(row, head.output.rows) & isOwn, [&] {
+        Value stored = toStored(head.output, value).getValue();
+        memref::StoreOp::create(b, stored, head.output.buffer,
+                                toIndex(head.output.getOffset(row, column)));
+      });
     };
     int64_t depth = head.value.columns;
     Exprs normalisers;
