@@ -82,8 +82,8 @@ def prepare_checks(case, trial):
                 )
         if not all(all(map(torch.equal, first, results)) for results in later):
             raise WrongError("a later call gave other bits")
-        # The kernels' own entry is the first, and has a probe to itself.
-        choices = program.choices()[1:]
+        # The kernels' own entry has a probe to itself.
+        choices = [choice for choice in program.choices() if choice["subject"] != "kernels"]
         for choice in choices:
             if choice["problem"]:
                 raise WrongError(f"{choice['subject']} fell back: {choice['problem']}")

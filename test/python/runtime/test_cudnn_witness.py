@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.graph import tensor_type
 from harness.tools import invoke
 
 # From the data sheets of the A100, the H100 and the B200: processors and their shared memory.
@@ -24,7 +25,8 @@ sys.modules["suffuse"] = types.ModuleType("suffuse")
 sys.modules["suffuse"].__path__ = [sys.argv[1]]
 from suffuse import _runtime
 bundle = open(sys.argv[2], "rb").read()
-print(json.dumps(_runtime.Program(_runtime.Session(1, [0], None), bundle).choices[1:]))
+choices = _runtime.Program(_runtime.Session(1, [0], None), bundle).choices
+print(json.dumps([(subject, *rest) for subject, *rest in choices if subject != "kernels"]))
 """
 
 
@@ -97,10 +99,6 @@ def ask(stand_in, tmp_path):
     return ask
 
 
-def tensor(shape, dtype):
-    return f"tensor<{'x'.join(map(str, shape))}x{dtype}>"
-
-
 class Module:
     """Ops at full size, whose operands are arguments and whose values nobody computes."""
 
@@ -109,8 +107,8 @@ class Module:
 
     def take(self, shape, dtype, layout=""):
         name = f"%in{len(self.arguments)}"
-        self.arguments.append(f"{name}: {tensor(shape, dtype)}{layout}")
-        return name, tensor(shape, dtype)
+        self.arguments.append(f"{name}: {tensor_type(shape, dtype)}{layout}")
+        return name, tensor_type(shape, dtype)
 
     def add(self, text, operands, result):
         name = f"%out{len(self.results)}"
@@ -125,7 +123,7 @@ class Module:
         text = f"graph.conv {operands[0][0]}, {operands[1][0]}"
         text += f" bias {operands[-1][0]}" * has_bias
         text += f" stride {[stride] * rank} dilation {[dilation] * rank} pad {low} {high}"
-        self.add(text, operands, tensor([x[0], w[0], *y], dtype))
+        self.add(text, operands, tensor_type([x[0], w[0], *y], dtype))
 
     def attend(self, query, key, dtype="bf16", mask=None, is_causal=False):
         split = ' {dist.layout = #dist.layout<@mesh, [{}, {}, {"h"}, {}]>}'
@@ -135,10 +133,10 @@ class Module:
             operands.append(self.take(mask, dtype))
             text += f" mask {operands[-1][0]}"
         if is_causal:
-            operands.append((f"%upto{len(self.results)}", tensor(query[2:3], "i64")))
+            operands.append((f"%upto{len(self.results)}", tensor_type(query[2:3], "i64")))
             self.lines.append("{} = graph.iota strides [1] : {}".format(*operands[-1]))
             text += f" upto {operands[-1][0]}"
-        self.add(f"{text} scale 0.125", operands, tensor(query, dtype))
+        self.add(f"{text} scale 0.125", operands, tensor_type(query, dtype))
 
     def ir(self):
         types = ", ".join(self.results.values())
