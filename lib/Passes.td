@@ -107,8 +107,9 @@ def InferPass : Suffuse_Pass<"dist-infer"> {
   let summary = "Gives every tensor a layout";
   let description = [{
     Puts `dist.reshard` where two layouts meet, and leaves to `dist-collect` what
-    each one becomes. A function that pins no split gets `auto-layout`, unless it
-    is strict. Examples: test/Infer/conv.mlir.
+    each one becomes. Unless it is strict, a function that pins no split gets
+    `auto-layout`, and a result that is shaped like a split argument gets that
+    argument's layout. Examples: test/Infer/conv.mlir.
   }];
   let options = [
     Option<"strict", "strict", "bool", "false",

@@ -118,4 +118,9 @@ link_package() {
     fail "the Python modules were not built: the Python of .venv needs its headers"
   ln -sfr build/python/_{compiler,runtime}"$suffix" python/suffuse/
   echo "$PWD/python" >"$site/suffuse.pth"
+  # PyTorch finds the backend by the entry point that installing would write.
+  mkdir -p "$site/suffuse-0.dist-info"
+  printf 'Metadata-Version: 2.1\nName: suffuse\nVersion: 0\n' >"$site/suffuse-0.dist-info/METADATA"
+  sed -n '/^\[project.entry-points/,/^$/{s/project.entry-points.//;s/"//g;p}' pyproject.toml \
+    >"$site/suffuse-0.dist-info/entry_points.txt"
 }

@@ -42,6 +42,11 @@ static std::string describe(Location loc) {
   return fmt::format("{}:{}:{}", file.str(), line.getLine(), line.getColumn());
 }
 
+static std::string findModule(Location loc) {
+  auto named = loc->findInstanceOf<NameLoc>();
+  return named ? named.getName().str() : "";
+}
+
 template <typename T>
 static T &append(std::vector<std::unique_ptr<T>> &list) {
   return *list.emplace_back(std::make_unique<T>());
@@ -98,6 +103,7 @@ private:
     llvm::append_range(exchange.wire_order, llvm::seq(std::ssize(from.shape)));
     exchange.axes = dist::getTravelledAxes(mesh, from, to);
     exchange.location = describe(op.getLoc());
+    exchange.module_path = findModule(op.getLoc());
     exchange.reason = op.getReason();
   }
 

@@ -1,8 +1,9 @@
 //===- Infer.cpp - Gives every tensor a layout ----------------------------===//
 //
 //  1. Copy what is free to compute for each use, so that it never travels.
-//  2. Describe the function as nodes (Problem.h), and let the search choose.
-//  3. Write the layouts into the types, with reshards wherever two differ.
+//  2. Pin each result that is shaped like a split argument to its layout.
+//  3. Describe the function as nodes (Problem.h), and let the search choose.
+//  4. Write the layouts into the types, with reshards wherever two differ.
 //
 // Reshards stand in the block that defines the value, so that they run no more
 // often than it changes, and as late as they can, so that a gathered weight is
@@ -34,6 +35,30 @@ static void copyFreeOpsForEachUse(func::FuncOp function) {
     while (!op->use_empty() && !op->hasOneUse())
       op->use_begin()->set(builder.clone(*op)->getResult(0));
   });
+}
+
+/// Such a result is most often the next call's argument. Left to the search, it
+/// would stay as the last op has it, perhaps with ranks that hold nothing.
+static void pinResultsLikeArguments(func::FuncOp function,
+                                    const dist::MeshInfo &mesh) {
+  auto findLayout = [&](Value result) -> Attribute {
+    for (BlockArgument argument : function.getArguments()) {
+      auto layout = function.getArgAttrOfType<dist::LayoutAttr>(
+          argument.getArgNumber(), dist::layoutAttrName);
+      if (!layout || shapeOf(argument) != shapeOf(result))
+        continue;
+      dist::Layout resolved = mesh.resolve(layout, shapeOf(result));
+      if (!resolved.isReplicated() && resolved.rootAxes.empty())
+        return layout;
+    }
+    return {};
+  };
+  for (auto [index, result] :
+       llvm::enumerate(function.front().back().getOperands()))
+    if (!function.getResultAttr(index, dist::layoutAttrName) &&
+        !result.getDefiningOp<dist::ConstrainOp>())
+      if (Attribute layout = findLayout(result))
+        function.setResultAttr(index, dist::layoutAttrName, layout);
 }
 
 /// Whether the program asks for a split, or for a value on a root.
@@ -158,6 +183,8 @@ struct Infer : suffuse::impl::InferPassBase<Infer> {
     bool isSound = true;
     for (func::FuncOp function : module.getOps<func::FuncOp>()) {
       copyFreeOpsForEachUse(function);
+      if (!strict)
+        pinResultsLikeArguments(function, mesh);
       std::vector<Node> nodes = findNodes(function, mesh);
       // With nothing split, every rank would do all of the work.
       settings.isAuto = autoLayout || (!strict && !namesAnAxis(nodes, mesh));

@@ -25,8 +25,10 @@ std::string suffuse::explainReshard(OpOperand &use, const Layout &from,
   Operation *op = use.getOwner();
   if (from.isPartial())
     return "each rank holds a term of the result";
-  if (isa<dist::ConstrainOp, func::ReturnOp>(op))
+  if (isa<dist::ConstrainOp>(op))
     return "the program pins this layout";
+  if (isa<func::ReturnOp>(op))
+    return "the result has this layout";
   if (isa<LoopLikeOpInterface, RegionBranchTerminatorOpInterface>(op))
     return "the loop keeps one layout for what it carries";
 

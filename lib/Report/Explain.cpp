@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <ranges>
 
 namespace suffuse {
 
@@ -78,6 +79,18 @@ static std::string nameAxes(const Mesh &mesh, std::span<const int64_t> axes) {
   return fmt::format("{}", fmt::join(names, ","));
 }
 
+/// Puts "*" for each number in a path, which leaves what the blocks of a stack
+/// have in common.
+static std::string hideIndices(std::string_view path) {
+  Row parts;
+  for (auto range : std::views::split(path, '.')) {
+    std::string part(range.begin(), range.end());
+    bool isIndex = part.find_first_not_of("0123456789") == std::string::npos;
+    parts.push_back(isIndex ? "*" : part);
+  }
+  return fmt::format("{}", fmt::join(parts, "."));
+}
+
 static std::string explainCollectives(const Mesh &mesh, const CallCost &cost) {
   if (cost.collectives.empty())
     return "No collectives: the ranks send nothing.\n";
@@ -93,10 +106,15 @@ static std::string explainCollectives(const Mesh &mesh, const CallCost &cost) {
     const fb::ExchangeT &exchange = *each.exchange;
     Row words = {std::string(getName(exchange.kind)),
                  nameAxes(mesh, exchange.axes), escape(exchange.reason),
-                 escape(exchange.location)};
+                 escape(exchange.location),
+                 escape(hideIndices(exchange.module_path))};
     auto [place, isNew] = known.try_emplace(words, groups.size());
     if (isNew)
       groups.push_back({words, std::ssize(groups)});
+    if (std::string module = escape(exchange.module_path); isNew)
+      groups.back().words.back() = module;
+    else if (groups[place->second].words.back() != module)
+      groups[place->second].words = words;
     addProduct(groups[place->second].bytes, each.bytes, each.count);
     groups[place->second].count += each.count;
     count += each.count;
@@ -106,7 +124,7 @@ static std::string explainCollectives(const Mesh &mesh, const CallCost &cost) {
   });
 
   std::vector<Row> rows = {
-      {"bytes", "count", "kind", "axes", "reason", "source"}};
+      {"bytes", "count", "kind", "axes", "reason", "source", ""}};
   Group rest{{"others"}};
   for (const Group &group : groups) {
     if (std::ssize(rows) > maxCollectives) {
@@ -117,6 +135,8 @@ static std::string explainCollectives(const Mesh &mesh, const CallCost &cost) {
     Row &row = rows.emplace_back(
         Row{groupDigits(group.bytes), groupDigits(group.count)});
     row.insert(row.end(), group.words.begin(), group.words.end());
+    if (!row.back().empty())
+      rows.front().back() = "module";
   }
   if (std::ssize(groups) > maxCollectives)
     rows.push_back(

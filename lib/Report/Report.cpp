@@ -233,6 +233,8 @@ std::string makeReport(const fb::BundleT &bundle, const CallCost &cost) {
                            {"in_loop", isInLoop},
                            {"location", exchange->location},
                            {"reason", exchange->reason}});
+    if (!exchange->module_path.empty())
+      collectives.back()["module"] = exchange->module_path;
     if (exchange->kind == fb::ExchangeKind::Send)
       collectives.back()["boundary"] = describeBoundary(*exchange, mesh);
   }

@@ -22,10 +22,10 @@ static bool watch(nb::handle progress, int64_t stepsDone, int64_t steps) {
   return progress.is_none() || nb::cast<bool>(progress(stepsDone, steps));
 }
 
-/// Memory on a GPU: an address, a size, a device, a stream, and what owns it.
-using GpuBytes = std::tuple<uintptr_t, size_t, int64_t, uintptr_t, nb::object>;
-using LentValue =
-    std::variant<const runtime::StoredTensor *, Bytes<const uint8_t>, GpuBytes>;
+/// An address, a size, the GPU unless it is host memory, and what owns it.
+using LentBytes =
+    std::tuple<uintptr_t, size_t, std::optional<int64_t>, nb::object>;
+using LentValue = std::variant<const runtime::StoredTensor *, LentBytes>;
 /// With its identity.
 using LentWeight = std::tuple<PortTuple, std::string, LentValue>;
 
@@ -77,12 +77,11 @@ static runtime::WeightTensor toWeight(const LentWeight &lent) {
   const auto &[name, typeName, shape] = port;
   runtime::WeightTensor weight{.port = {name, findDType(typeName), shape},
                                .identity = identity};
-  if (const auto *bytes = std::get_if<Bytes<const uint8_t>>(&value)) {
-    weight.bytes = std::as_bytes(getSpan(*bytes));
-  } else if (const auto *onGpu = std::get_if<GpuBytes>(&value)) {
-    const auto &[address, size, device, stream, owner] = *onGpu;
+  if (const auto *bytes = std::get_if<LentBytes>(&value)) {
+    const auto &[address, size, gpu, owner] = *bytes;
     weight.bytes = {std::bit_cast<const std::byte *>(address), size};
-    weight.gpu = {device, std::bit_cast<void *>(stream)};
+    if (gpu)
+      weight.gpu = {*gpu, nullptr};
   } else {
     weight.read = std::get<const runtime::StoredTensor *>(value)->read;
   }

@@ -32,5 +32,6 @@ NB_MODULE(_runtime, module) {
   module.def("parse_bandwidth", suffuse::parseBandwidth);
   bindFiles(module);
   bindJob(module);
+  bindInterpreter(module);
   bindRuntime(module);
 }

@@ -6,7 +6,8 @@ import torch  # noqa: F401
 from suffuse import job
 from suffuse._runtime import version as __version__
 from suffuse.compiling import compile
-from suffuse.errors import Error, JobError
+from suffuse.errors import Error, FallbackWarning, JobError
+from suffuse.parallel.models import parallelize, programs, unparallelize
 from suffuse.placement.constraining import constrain
 from suffuse.placement.stages import PipelineShapeError, Stages
 from suffuse.program import Program, load
@@ -23,6 +24,7 @@ __all__ = [
     "DiffusersScheduler",
     "DomainParallel",
     "Error",
+    "FallbackWarning",
     "JobError",
     "PipelineShapeError",
     "Program",
@@ -39,6 +41,9 @@ __all__ = [
     "load",
     "map",
     "map_axes",
+    "parallelize",
+    "programs",
     "sample",
     "sde_step_with_logprob",
+    "unparallelize",
 ]

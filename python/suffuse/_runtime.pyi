@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from torch import Tensor
 
@@ -11,8 +11,8 @@ _Bytes: TypeAlias = bytes | Tensor
 _Port: TypeAlias = tuple[str, str, list[int]]
 # For each dimension its ranges, and the shape that they make up.
 _Part: TypeAlias = tuple[list[list[tuple[int, int]]], list[int]]
-# An address, a size, a device, a stream, and what owns the memory.
-GpuBytes: TypeAlias = tuple[int, int, int, int, object]
+# An address, a size, the GPU unless it is host memory, and what owns it.
+LentBytes: TypeAlias = tuple[int, int, int | None, object]
 
 version: str
 
@@ -55,6 +55,15 @@ def find_parts(
 ) -> tuple[list[tuple[str, _Part]], list[tuple[str, _Part]]]:
     """What a rank holds of each input and each output, or else the whole tensors."""
 
+def list_referents(objects: list[object], picks: list[object], /) -> list[object]:
+    """What each of `objects` refers to, and the values of `picks`: a dict, a key, and so on."""
+
+def are_referents(objects: list[object], picks: list[object], expected: list[object], /) -> bool:
+    """Whether `list_referents` would give the very same objects."""
+
+def call_unprofiled(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
+    """Calls it out of the sight of `sys.setprofile`."""
+
 def join(timeout: float, /) -> Job | None: ...
 
 class Job:
@@ -89,7 +98,7 @@ class Program:
         """Each has a subject, an answer and a problem, as in suffuse/Runtime.h."""
 
     def update_weights(
-        self, weights: Sequence[tuple[_Port, str, Tensor | StoredTensor | GpuBytes]], /
+        self, weights: Sequence[tuple[_Port, str, StoredTensor | LentBytes]], /
     ) -> None:
         """Takes each with its identity. Keeps the tensors, and reads some of them in place."""
 

@@ -2,12 +2,17 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 
-from suffuse import importer, toolchain
+from suffuse import caching, importer, toolchain
+from suffuse.calling import structure
+from suffuse.calling.convention import Convention
+from suffuse.calling.progress import announcing
 from suffuse.errors import Error, blaming
 from suffuse.importer.origin import Origin
 from suffuse.placement.layouts import (
@@ -15,6 +20,7 @@ from suffuse.placement.layouts import (
     check_mesh,
     check_ranks,
     find_layouts,
+    find_out_layouts,
     find_weight_layouts,
 )
 from suffuse.placement.options import (
@@ -28,50 +34,107 @@ from suffuse.placement.stages import Stages, check_stages, checking_boundaries
 from suffuse.program import Program, Source
 from suffuse.sessions import Resources, find_session
 from suffuse.support.checks import check_devices, check_threads, check_word
-from suffuse.tracing.batching import find_batched_inputs, in_micro_batches
+from suffuse.support.collector import pausing_collector
+from suffuse.support.digests import digest
+from suffuse.tracing.batching import in_micro_batches
+from suffuse.tracing.coverage import Coverage, load_functions, store_functions
 from suffuse.tracing.exporting import (
     Example,
-    Trace,
     capture_example,
     export,
     list_inputs,
     make_convention,
     plainly,
 )
+from suffuse.tracing.fingerprints import Fingerprint
 from suffuse.tracing.guards import Guards
-from suffuse.tracing.mixing import check_examples_apart
-from suffuse.tracing.wrapper import find_model
+from suffuse.tracing.mixing import check_micro_batches
+from suffuse.tracing.state import State
+from suffuse.tracing.wrapper import Wrapper, find_model, find_roots
+from suffuse.weights.locating import list_paths, locate, resolve
 from suffuse.weights.values import Weights
 
 
-def _capture(
-    example: Example,
-    layouts: Mapping[Any, Layout],
-    placement: importer.Placement,
-    caller: Origin,
-    module: nn.Module,
-) -> tuple[Trace, importer.Imported]:
-    stages, traced = placement.stages, module
-    if stages and stages.micro_batch:
-        batch_axes = next((layout[0] for layout in layouts.values() if layout), ())
-        names = list(example.arguments)
-        traced = in_micro_batches(module, names, stages.micro_batch, batch_axes, stages.unmapped)
+@dataclass(frozen=True)
+class _Request:
+    """All that tracing depends on, besides the module."""
+
+    example: Example
+    layouts: Mapping[Any, Layout]
+    out_layouts: object
+    placement: importer.Placement
+    caller: Origin
+
+
+@dataclass(frozen=True)
+class _Capture:
+    text: str
+    # Tensors, or in the cache their locations.
+    weights: dict[str, Any]
+    convention: Convention
+    filled: list[str]
+
+
+def _capture(request: _Request, module: nn.Module, state: State) -> tuple[_Capture, Coverage]:
+    example, placement = request.example, request.placement
+    traced = in_micro_batches(module, example, request.layouts, placement.stages)
     ports = [str(slot.port) for slot in list_inputs(example)]
-    inputs = [importer.InputSpec(name, layouts.get(name)) for name in ports]
-    with plainly(module):
-        with checking_boundaries(stages, module):
-            trace = export(traced, example)
-        return trace, importer.import_program(trace.program, inputs, placement, caller)
+    inputs = [importer.InputSpec(name, request.layouts.get(name)) for name in ports]
+    with plainly(state):
+        with checking_boundaries(placement.stages, module):
+            trace = export(traced, example, state)
+        with blaming(request.caller):
+            results = find_out_layouts(request.out_layouts, trace.result, placement.mesh)
+        placement = replace(placement, results=results)
+        imported = importer.import_program(trace.program, inputs, placement, request.caller)
+    outputs: dict[object, int | None] = dict(enumerate(imported.outputs))
+    result = structure.map_slots(trace.result, lambda slot: replace(slot, port=outputs[slot.port]))
+    convention = make_convention(module, example, result, trace.ordered, imported.sources)
+    return _Capture(imported.text, imported.weights, convention, trace.filled), trace.coverage
 
 
-def _retrace(
-    text: str, capture: Callable[[nn.Module], tuple[Trace, importer.Imported]], module: nn.Module
-) -> Mapping[str, Tensor] | None:
+def _find_key(request: _Request, state: State) -> str | None:
+    example, own = request.example, Fingerprint(state)
+    containers = structure.find_containers(example.arguments.values())
+    classes = Fingerprint(
+        State({"classes": [each.cls for each in containers]}, None, state.functions)
+    )
+    if not own.is_portable or not classes.is_portable:
+        return None
+    return digest(
+        *(own.structure, own.values, classes.structure, classes.values, torch.get_default_dtype()),
+        *(example.arguments, example.positional, example.devices, example.autocast),
+        *(request.layouts, request.out_layouts, request.placement, request.caller),
+    )
+
+
+def _capture_once(request: _Request, module: nn.Module) -> tuple[_Capture, State]:
+    """From the cache, if the state shows all that the module depends on."""
+    roots = find_roots(module)
+    if not caching.is_enabled() or isinstance(module, Wrapper) or request.placement.stages:
+        return _capture(request, module, state := State(roots))[0], state.refresh()
+    state = State(roots, None, load_functions(module))
+    if (key := _find_key(request, state)) and (cached := caching.load(key)):
+        return replace(cached, weights=resolve(cached.weights, state)), state
+    capture, coverage = _capture(request, module, whole := State(roots))
+    locations, state = (
+        locate(capture.weights, module, whole),
+        state.follow(coverage.add_to(state.functions)),
+    )
+    if not state.agrees_with(whole, list_paths(locations)):
+        state = whole.refresh()
+    if not coverage.has_foreign_ops and (key := _find_key(request, state)):
+        store_functions(module, state.functions)
+        caching.store(key, replace(capture, weights=locations))
+    return capture, state
+
+
+def _retrace(text: str, request: _Request, module: nn.Module) -> Mapping[str, Tensor] | None:
     try:
-        _, imported = capture(module)
+        capture, _ = _capture(request, module, State(find_roots(module)))
     except Error:
         return None
-    return imported.weights if imported.text == text else None
+    return capture.weights if capture.text == text else None
 
 
 def compile(
@@ -81,6 +144,7 @@ def compile(
     *,
     mesh: Mapping[str, int] | None = None,
     layouts: Sequence[Any] | Mapping[str, Any] | Literal["auto"] | None = None,
+    out_layouts: Sequence[Any] | Mapping[str, Any] | None = None,
     weight_layouts: Mapping[str, Any] | None = None,
     stages: Stages | None = None,
     ranks: Sequence[int] | None = None,
@@ -97,9 +161,11 @@ def compile(
     `mesh` gives each axis its size; without it there is one rank. `ranks` fills it in row-major
     order. `layouts` has one entry for each argument: None lets the compiler choose, and otherwise
     each dimension has None, an axis name or a tuple of them. With "auto" it picks the split itself.
-    `weight_layouts` maps patterns of weights' names to layouts. `memory_limit` is for each rank, in
-    bytes or such as "24 GiB". `links` gives axes a "latency" and a "bandwidth". `strict` refuses
-    any reshard that `suffuse.constrain` does not ask for. `stages` cuts it into a pipeline.
+    `out_layouts` has one for each result; by default, one that is shaped like a split argument is
+    split like it. `weight_layouts` maps patterns of weights' names to layouts. `memory_limit` is
+    for each rank, in bytes or such as "24 GiB". `links` gives axes a "latency" and a "bandwidth".
+    `strict` refuses any reshard that `suffuse.constrain` does not ask for. `stages` cuts it into a
+    pipeline.
 
     `target` is "cpu", "cuda" for this machine's GPU, or such as "cuda:sm_90". `precision="tf32"`
     puts f32 products on a GPU's tensor cores. `threads` counts those of each rank, and `devices`
@@ -108,6 +174,8 @@ def compile(
     """
     target, threads = check_word("target", target), check_threads(threads)
     example = capture_example(module, args, {} if kwargs is None else kwargs)
+    if "seed" in (kwargs or ()):
+        raise Error("kwargs: 'seed' is the program's own keyword; pass the module's by position")
     caller = importer.find_caller()
     with blaming(caller):
         sizes = check_mesh(mesh)
@@ -130,19 +198,16 @@ def compile(
         raise Error(f"devices: expected None, as the target is {target!r}, given {gpus}")
     if not gpus and target.startswith("cuda") and math.prod(sizes.values()) == 1:
         gpus = [device.index for device in example.devices.values() if device.type == "cuda"][:1]
-    capture = functools.partial(_capture, example, found, placement, caller)
-    with toolchain.COMPILER_TURN:
-        trace, imported = capture(module)
-        if stages and stages.micro_batch:
-            with blaming("stages: micro_batch"):
-                check_examples_apart(module, example, find_batched_inputs(example, stages.unmapped))
-        bundle, report, explanation = toolchain.compile(imported.text, options)
-        model = find_model(module)
+    request, model = _Request(example, found, out_layouts, placement, caller), find_model(module)
+    shapes = [slot.type.shape for slot in list_inputs(example)]
+    with toolchain.COMPILER_TURN, pausing_collector(), announcing(type(model).__name__, shapes):
+        capture, state = _capture_once(request, module)
+        check_micro_batches(module, example, stages)
+        compiled = toolchain.compile(capture.text, options)
         resources = Resources(target.partition(":")[0], threads, (*gpus,))
         session = find_session(model, resources, math.prod(sizes.values()))
-        weights = Weights.of_module(model, imported.weights, resources.target, session.copies)
-        retrace = functools.partial(_retrace, imported.text, capture)
-        guards = Guards(module, trace.filled, weights, imported.weights, retrace)
-    convention = make_convention(module, example, trace, imported)
-    source = Source(imported.text, options, guards)
-    return Program(bundle, report, explanation, convention, weights, session, source)
+        weights = Weights.of_module(model, capture.weights, resources.target, session.copies)
+        retrace = functools.partial(_retrace, capture.text, request)
+        guards = Guards(module, state, capture.filled, weights, capture.weights, retrace)
+    source = Source(capture.text, options, guards)
+    return Program(*compiled, capture.convention, weights, session, source)

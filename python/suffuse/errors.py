@@ -22,6 +22,15 @@ class JobError(Error):
 class TraceError(Error):
     """A module cannot be captured. The message begins with the line at fault, if there is one."""
 
+    # The path of the submodule that the line is in, where that is known.
+    module = ""
+
+
+class FallbackWarning(UserWarning):
+    """Part of a parallelized model runs in PyTorch. The message says which line, and why."""
+
+    __module__ = "suffuse"
+
 
 class Diagnostic(NamedTuple):
     """An error of the compiler, or a note on the error before it."""

@@ -34,7 +34,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 class Source:
     text: str
     options: Options
-    guards: Guards
+    guards: Guards | None = None
 
 
 def _list_sources(state_dict: object, buffers: object) -> list[Mapping[Any, object]]:
@@ -192,10 +192,19 @@ class Program:
         return roots if call.seed is None else seed
 
     def _call(self, settings: handover.Settings, /, *args: Any, **kwargs: Any) -> Any:
+        call, outputs = self._run(settings, lambda: self._bind(settings, args, kwargs))
+        if outputs is None:
+            return None
+        return build_result(self._convention, call.inputs, outputs, call.device)
+
+    def _run(
+        self, settings: handover.Settings, bind: Callable[[], handover.Call]
+    ) -> tuple[handover.Call, list[Tensor] | None]:
+        """Gives the runtime's outputs, unless this process gets none."""
         is_root = not self._is_spread() or job.rank() == 0
         has_result = is_root or settings.outputs != "root"
         with self._session.entering(), self._together(settings.timeout):
-            call = self._bind(settings, args, kwargs)
+            call = bind()
             seed = self._agree_on_seed(call)
             with self._session.turn:
                 runtime = self._start()
@@ -207,9 +216,7 @@ class Program:
                 outputs, trace = handover.call(runtime, call, seed, shapes)
         if settings.trace and is_root:
             _runtime.write_files({settings.trace: trace})
-        if not has_result:
-            return None
-        return build_result(self._convention, call.inputs, outputs, call.device)
+        return call, outputs if has_result else None
 
     def report(self) -> dict[str, Any]:
         """What one call costs: bytes sent, flops, products, collectives, kernels and memory."""
@@ -267,7 +274,7 @@ class Program:
 
     def _update(self, sources: Sequence[Mapping[Any, object]]) -> Weights:
         new = self._weights.update(*sources)
-        if self._source:
+        if self._source and self._source.guards:
             with toolchain.COMPILER_TURN:
                 self._source.guards.check(self._weights, new)
         return new.share(self._session.copies)

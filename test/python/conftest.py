@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 
@@ -16,6 +17,8 @@ TOLERANCES = {"f32": 1e-5, "f64": 1e-13, "bf16": 2.0**-7, "f16": 2.0**-10}
 
 
 def pytest_configure():
+    # No test may pass on what another has compiled. Those of the cache turn it on.
+    os.environ["SUFFUSE_CACHE_SIZE"] = "0"
     # A shell's background jobs ignore SIGINT, and so would the tools that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

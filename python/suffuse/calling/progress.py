@@ -1,18 +1,44 @@
-"""Tells the user how far a call has come."""
+"""Tells the user what is being compiled, and how far a call has come."""
 
+import math
 import reprlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
+from suffuse import job
 from suffuse.errors import Error
 
 # None draws a bar only on a terminal.
 Progress: TypeAlias = bool | Callable[[int, int], object] | None
 
 _WIDTH = 30
+
+
+def _is_on_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
+@contextmanager
+def announcing(name: str, shapes: Iterable[tuple[int, ...]]) -> Iterator[None]:
+    """Around compiling. A start from the cache is too quick to be worth a line."""
+    if not _is_on_terminal() or job.rank() != 0:
+        yield
+        return
+    largest = max(shapes, key=math.prod, default=())
+    size = f" for {' x '.join(map(str, largest))}" if largest else ""
+    line, start = f"suffuse: compiling {repr(name)[1:-1]}{size}", time.monotonic()
+    # The pipeline's own bar may be on this line.
+    print(f"\r\033[K{line} ...", end="", file=sys.stderr, flush=True)
+    ending = ""
+    try:
+        yield
+        spent = time.monotonic() - start
+        ending = f"{line}: {spent:.1f} s\n" if spent >= 0.5 else ""
+    finally:
+        print(f"\r\033[K{ending}", end="", file=sys.stderr, flush=True)
 
 
 class _Bar:
@@ -35,7 +61,7 @@ class _Bar:
 def reporting(progress: Progress) -> Iterator[Callable[[int, int], bool] | None]:
     """What the runtime polls. It passes on only news, and gives False to cancel."""
     if progress is None:
-        progress = sys.stderr is not None and sys.stderr.isatty()
+        progress = _is_on_terminal()
     if progress is False:
         yield None
         return

@@ -2,9 +2,10 @@
 
 import dataclasses
 import importlib
+import re
 import sys
 from collections import OrderedDict, namedtuple
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
@@ -73,6 +74,13 @@ def name_place(place: Place) -> str:
     return str(place[0]) + "".join(f"[{key!r}]" for key in place[1:])
 
 
+def name_port(place: Place, taken: Collection[object]) -> str:
+    name = re.sub(r"\W+", "_", "_".join(map(str, place)).replace("]", ""))
+    while name in taken:
+        name += "_"
+    return name
+
+
 def open_container(value: Any) -> tuple[Kind, dict[Any, Any]] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return "dataclass", {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
@@ -114,6 +122,11 @@ def find_slots(node: Node) -> Iterator[Slot]:
     elif isinstance(node, Container):
         for item in node.items.values():
             yield from find_slots(item)
+
+
+def find_containers(nodes: Iterable[Node]) -> list[Container]:
+    outer = [node for node in nodes if isinstance(node, Container)]
+    return [each for node in outer for each in (node, *find_containers(node.items.values()))]
 
 
 def map_slots(node: Node, change: Callable[[Slot], Slot]) -> Node:

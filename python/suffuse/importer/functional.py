@@ -11,12 +11,18 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from suffuse.errors import TraceError
 from suffuse.importer.decompose import mutates
 
+_TRUTH = torch.ops.aten.is_nonzero.default
 
-def drop_detaches(module: GraphModule) -> None:
-    """`torch.tensor` detaches its result in place, which changes no value."""
+
+def drop_idle_ops(module: GraphModule) -> None:
+    # Where a guard has given tracing the answer, tracing again would not find it.
+    for graph in (each.graph for each in module.modules() if isinstance(each, GraphModule)):
+        for node in graph.find_nodes(op="call_function", target=_TRUTH):
+            if not node.users:
+                graph.erase_node(node)
+    # `torch.tensor` detaches its result in place, which changes no value.
     for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.detach_.default):
         node.target = torch.ops.aten.detach.default
-    module.recompile()
 
 
 def _list_dtypes(result: object) -> list[torch.dtype]:

@@ -29,6 +29,8 @@ class Placement:
     stages: Stages | None = None
     # False for a mesh that is not the one which the module's constraints speak of.
     heeds_constraints: bool = True
+    # By the position among the graph's outputs.
+    results: Mapping[int, Layout] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

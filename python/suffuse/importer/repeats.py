@@ -11,25 +11,25 @@ from torch.fx.node import map_arg
 from suffuse.errors import TraceError
 from suffuse.importer.assertions import ASSERTIONS
 from suffuse.importer.origin import Origin, find_origin
+from suffuse.support.digests import digest_values
 from suffuse.support.meta import has_values
-from suffuse.support.tensors import as_bytes, is_dense
+from suffuse.support.tensors import is_dense
 from suffuse.tracing.repeats import NO_STATE, REPEAT
 
 _aten = torch.ops.aten
 _COPIES = (_aten.clone.default, _aten.detach.default, _aten.alias.default)
 
 
-def _is_identity(node: Node) -> bool:
+def is_renaming(node: Node) -> bool:
     """An op such as `to` may return its operand, which then goes by the op's node."""
-    if node.target in _COPIES:
-        return True
     values = [each.meta.get("val") for each in (node, *node.all_input_nodes[:1])]
-    places = [
-        (x.untyped_storage()._cdata, x.storage_offset(), x.shape, x.stride(), x.dtype, x.is_conj())
-        for x in values
-        if isinstance(x, torch.Tensor) and is_dense(x)
-    ]
-    return len(places) == 2 and repr(places[0]) == repr(places[1])
+    if node.target in _COPIES:
+        return False
+    tensors = [x for x in values if isinstance(x, torch.Tensor) and is_dense(x)]
+    if len(tensors) < 2 or len({x.untyped_storage()._cdata for x in tensors}) > 1:
+        return False
+    a, b = (repr((x.storage_offset(), x.shape, x.stride(), x.dtype, x.is_conj())) for x in tensors)
+    return a == b
 
 
 class _Numbering:
@@ -41,7 +41,7 @@ class _Numbering:
         # A literal is another constant in each call.
         constants = exported.graph_signature.inputs_to_lifted_tensor_constants
         self._literals = {
-            placeholder: (tensor.dtype, tensor.shape, as_bytes(tensor).cpu().numpy().tobytes())
+            placeholder: (tensor.dtype, tensor.shape, digest_values(tensor))
             for placeholder, name in constants.items()
             if has_values(tensor := exported.constants[name])
         }
@@ -49,7 +49,7 @@ class _Numbering:
     def number(self, labels: Mapping[Node, Hashable]) -> dict[Node, int]:
         found: dict[Node, int] = {}
         for node in self._module.graph.nodes:
-            if node not in labels and _is_identity(node):
+            if node not in labels and (node.target in _COPIES or is_renaming(node)):
                 found[node] = found[node.all_input_nodes[0]]
                 continue
             key = labels[node] if node in labels else self._describe(node, found)

@@ -1,6 +1,7 @@
 """Gives an exported program's inputs, weights and outputs their places in the IR."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
@@ -14,13 +15,14 @@ from suffuse.importer.aliasing import (
     find_writes_out_of_bodies,
     find_writes_to_constants,
 )
+from suffuse.importer.blocks import expand_blocks
 from suffuse.importer.constraints import pin
-from suffuse.importer.functional import drop_detaches, make_functional
+from suffuse.importer.functional import drop_idle_ops, make_functional
 from suffuse.importer.gradients import find_sources
 from suffuse.importer.interface import Imported, InputSpec, Placement
 from suffuse.importer.ir.pair import Pair, pack, unpack
 from suffuse.importer.ir.printer import print_module, reachable
-from suffuse.importer.ir.value import SMALL_INTEGERS, Value, emit, full
+from suffuse.importer.ir.value import SMALL_INTEGERS, Effect, Value, emit, full
 from suffuse.importer.origin import Origin, find_origin
 from suffuse.importer.repeats import check_repeats
 from suffuse.importer.stages import StageTracker
@@ -30,43 +32,81 @@ from suffuse.support.tensors import find_memory
 from suffuse.tracing.repeats import NO_STATE
 
 
-def import_program(
-    exported: ExportedProgram, inputs: Sequence[InputSpec], placement: Placement, caller: Origin
-) -> Imported:
+@dataclass(frozen=True)
+class Translation:
+    sources: "Sources"
+    # For each output of the graph: its value as it is stored, its layout, and its type in PyTorch.
+    results: list[tuple[Value, Layout | None, torch.dtype]]
+    effects: list[Effect]
+    # For each, the names of the inputs that it would pass gradients to.
+    gradients: list[list[str]]
+
+
+def translate_program(
+    exported: ExportedProgram,
+    inputs: Sequence[InputSpec],
+    placement: Placement,
+    caller: Origin,
+    is_partial: bool = False,
+) -> Translation:
     """`inputs` has an entry for each input of `exported`, which takes and gives only tensors.
 
-    `caller` is blamed for whatever has no line of the user's.
+    `caller` is blamed for whatever has no line of the user's. With `is_partial`, noise and the ops
+    that the IR lacks are left to PyTorch, and whoever calls the program converts small integers.
     """
-    drop_detaches(exported.graph_module)
+    drop_idle_ops(exported.graph_module)
     for node, fault in _find_faults(exported):
         raise TraceError(f"{find_origin(node, caller)}: {fault}")
     exported = make_functional(exported)
     mutations = _find_mutations(exported, caller)
+    expand_blocks(exported.graph)
     if not mutations:
         check_repeats(exported, caller)
-    sources = _Sources(exported, inputs, placement.weights)
+    sources = Sources(exported, inputs, placement.weights, is_partial)
     stages = StageTracker(placement.stages.cuts if placement.stages else ())
-    translator = Translator(placement.mesh if placement.heeds_constraints else {}, stages, caller)
+    mesh = placement.mesh if placement.heeds_constraints else {}
+    translator = Translator(mesh, stages, caller, is_partial)
     leaves = translator.translate(exported.graph_module, sources.values)
-    refusals = [*sources.refusals, *mutations, *translator.refusals] or stages.find_faults()
-    if refusals:
+    refusals = [*sources.refusals, *mutations, *translator.refusals]
+    if refusals and is_partial:
+        error = TraceError(refusals[0])
+        error.module = translator.refusals.get(refusals[0], "")
+        raise error
+    if refusals := refusals or stages.find_faults():
         count = f" for {len(refusals)} reasons" if len(refusals) > 1 else ""
-        raise TraceError("\n  ".join([f"cannot compile the module{count}:", *refusals]))
+        refuse = Error if is_partial else TraceError
+        raise refuse("\n  ".join([f"cannot compile the module{count}:", *refusals]))
 
-    results: list[Value] = []
+    results = []
+    for index, leaf in enumerate(leaves):
+        value, layout = leaf, placement.results.get(index)
+        if isinstance(leaf, Pair):
+            value, layout = pack(leaf), None if layout is None else (*layout, ())
+        results.append((value, layout, leaf.dtype))
+    gradients = find_sources(exported.graph, sources.names)
+    return Translation(sources, results, translator.effects, gradients)
+
+
+def import_program(
+    exported: ExportedProgram, inputs: Sequence[InputSpec], placement: Placement, caller: Origin
+) -> Imported:
+    """As one program. The arguments are those of `translate_program`."""
+    translation = translate_program(exported, inputs, placement, caller)
+    results: list[tuple[Value, Layout | None]] = []
     outputs: list[int | None] = []
-    for leaf in leaves:
-        if leaf.dtype in SMALL_INTEGERS:
-            raise Error(f"cannot compile the module: it returns {leaf.dtype}; return torch.int32")
-        outputs.append(None if 0 in leaf.shape else len(results))
-        if outputs[-1] is not None:
-            results.append(pack(leaf) if isinstance(leaf, Pair) else leaf)
+    for value, layout, dtype in translation.results:
+        if dtype in SMALL_INTEGERS:
+            raise Error(f"cannot compile the module: it returns {dtype}; return torch.int32")
+        outputs.append(len(results) if value.size else None)
+        if value.size:
+            results.append((value, layout))
     if not results:
         raise Error("cannot compile the module: it returns no tensor that has elements")
-    used = reachable([*results, *translator.effects], lambda _: True)
+    sources, effects = translation.sources, translation.effects
+    used = reachable([*(value for value, _ in results), *effects], lambda _: True)
     weights = dict(sources.weights[value] for value in used if value in sources.weights)
-    text = print_module(placement, sources.arguments, results, translator.effects, caller.location)
-    by_output = zip(outputs, find_sources(exported.graph, sources.names), strict=True)
+    text = print_module(placement, sources.arguments, results, effects, caller.location)
+    by_output = zip(outputs, translation.gradients, strict=True)
     return Imported(
         text, weights, outputs, [each for index, each in by_output if index is not None]
     )
@@ -121,12 +161,17 @@ def _stored_as(tensor: torch.Tensor) -> tuple[tuple[int, ...], torch.dtype]:
     return (*tensor.shape, *[2] * tensor.is_complex()), tensor.dtype.to_real()
 
 
-class _Sources:
+class Sources:
     """A value for each placeholder of the graph."""
 
     def __init__(
-        self, exported: ExportedProgram, inputs: Sequence[InputSpec], layouts: Mapping[str, Layout]
+        self,
+        exported: ExportedProgram,
+        inputs: Sequence[InputSpec],
+        layouts: Mapping[str, Layout],
+        takes_small_integers: bool,
     ) -> None:
+        self._find_fault = find_fault if takes_small_integers else _find_port_fault
         self.arguments: dict[Value, InputSpec] = {}
         self.weights: dict[Value, tuple[str, torch.Tensor]] = {}
         self.names: dict[Node, str] = {}
@@ -145,7 +190,7 @@ class _Sources:
                 value, self.names[node] = self._add_argument(given, example), given.name
             elif not isinstance(tensor := held.get(name), torch.Tensor):
                 value = self._refuse(f"'{name}' is not a tensor")
-            elif fault := _find_port_fault(tensor):
+            elif fault := self._find_fault(tensor):
                 value = self._refuse(f"the weight '{name}' {fault}") if node.users else UNTYPED
             elif spec.kind == InputKind.CONSTANT_TENSOR and _is_plain_number(tensor, updated):
                 value = full(tensor.shape, tensor.item(), tensor.dtype)
@@ -158,7 +203,7 @@ class _Sources:
         return UNTYPED
 
     def _add_argument(self, spec: InputSpec, example: torch.Tensor) -> object:
-        if fault := _find_port_fault(example) or (example.numel() == 0 and "has no elements"):
+        if fault := self._find_fault(example) or (example.numel() == 0 and "has no elements"):
             return self._refuse(f"the input '{spec.name}' {fault}")
         if example.is_complex() and spec.layout is not None:
             spec = InputSpec(spec.name, (*spec.layout, ()))

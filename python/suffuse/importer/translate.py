@@ -18,6 +18,7 @@ from suffuse.errors import Error
 from suffuse.importer.assertions import ASSERTIONS, lower_assertion
 from suffuse.importer.constraints import lower_constraint
 from suffuse.importer.decompose import find_decomposition, trace
+from suffuse.importer.eager import can_run_eagerly, run_eagerly
 from suffuse.importer.ir import checks
 from suffuse.importer.ir.pair import Pair
 from suffuse.importer.ir.printer import reachable
@@ -37,6 +38,7 @@ from suffuse.importer.origin import Origin, find_origin
 from suffuse.importer.stages import StageTracker
 from suffuse.importer.table import COMPLEX_TABLE, TABLE, Entry, Expected
 from suffuse.placement.constraining import CONSTRAIN
+from suffuse.tracing.eager_calls import CALL_EAGERLY
 
 # Arguments that say how a result is stored, and not what it is.
 STORAGE_ARGUMENTS = {"layout", "device", "pin_memory", "memory_format", "non_blocking"}
@@ -82,10 +84,15 @@ def bind(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[l
     return positional, keywords
 
 
-def _live_nodes(module: GraphModule) -> list[Node]:
+def _may_draw(node: Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def _live_nodes(module: GraphModule, keeps_draws: bool) -> list[Node]:
     live: set[Node] = set()
     for node in reversed(module.graph.nodes):
-        if node in live or node.op == "output" or node.target in ASSERTIONS:
+        is_root = node.op == "output" or node.target in ASSERTIONS or node.target is CALL_EAGERLY
+        if node in live or is_root or (keeps_draws and _may_draw(node)):
             live.update([node, *node.all_input_nodes])
     return [node for node in module.graph.nodes if node in live]
 
@@ -95,6 +102,12 @@ def _parts(result: object) -> list[Value]:
     pairs = [leaf for leaf in leaves if isinstance(leaf, Pair)]
     values = [leaf for leaf in leaves if isinstance(leaf, Value)]
     return values + [part for pair in pairs for part in (pair.real, pair.imag)]
+
+
+def _is_noise(result: object) -> bool:
+    """Whether the op that has just given `result` draws any. Earlier ones have their locations."""
+    made = reachable(_parts(result), lambda value: value.location is None)
+    return any(value.op == "sampler.noise" for value in made)
 
 
 def _conform(result: Any, example: Any) -> Any:
@@ -139,12 +152,16 @@ def _lower_by_parts(
 
 
 class Translator:
-    def __init__(self, mesh: Mapping[str, int], stages: StageTracker, caller: Origin) -> None:
+    def __init__(
+        self, mesh: Mapping[str, int], stages: StageTracker, caller: Origin, is_partial: bool
+    ) -> None:
+        self._is_partial = is_partial
+        self._branch_depth = 0
         self._mesh = mesh
         self._stages = stages
         self._caller = caller
-        # Each message once, in the order of the program.
-        self.refusals: dict[str, None] = {}
+        # Each message once, in the order of the program, with the path of its module.
+        self.refusals: dict[str, str] = {}
         self.effects: list[Effect] = []
         self._decompositions: dict[str, GraphModule] = {}
         self._decomposing: list[object] = []
@@ -156,7 +173,7 @@ class Translator:
 
     def _walk(self, module: GraphModule, inputs: Sequence[Any], lower: Callable[..., Any]) -> Any:
         values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
-        *nodes, output = _live_nodes(module)
+        *nodes, output = _live_nodes(module, self._is_partial)
         for node in nodes:
             if node.op == "get_attr":
                 held = operator.attrgetter(str(node.target))(module)
@@ -178,7 +195,8 @@ class Translator:
         try:
             if not any(leaf is UNTYPED for leaf in tree_leaves((args, kwargs))):
                 known = len(self.effects)
-                result = self._lower(node, *self._stages.enter(node, (args, kwargs)))
+                lower = self._lower_or_leave if self._is_partial else self._lower
+                result = lower(node, *self._stages.enter(node, (args, kwargs)))
                 self._stages.name(node, _parts(result))
                 _locate([*_parts(result), *self.effects[known:]], origin)
                 return result
@@ -187,10 +205,28 @@ class Translator:
             if isinstance(node.target, OpOverload) and not is_known:
                 self._require_decomposition(node.target)
         except UnsupportedError as error:
-            self.refusals[f"{origin}: {_name(node)}: {error}"] = None
+            self.refusals[f"{origin}: {_name(node)}: {error}"] = origin.module
         except Exception as error:  # A fault of ours, but the user still needs to know where.
             raise Error(f"{origin}: {_name(node)}: the importer failed: {error!r}") from error
         return tree_map(stand_in, node.meta.get("val"))
+
+    def _lower_or_leave(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        known, reason = len(self.effects), ""
+        try:
+            if node.target is not CALL_EAGERLY:
+                result = self._lower(node, args, kwargs)
+                if _may_draw(node) and _is_noise(result):
+                    raise UnsupportedError("its noise must be that of PyTorch's generator")
+                return result
+        except UnsupportedError as error:
+            faults = map(find_fault, tree_leaves(node.meta.get("val")))
+            is_ours = getattr(node.target, "namespace", "") == "suffuse"
+            if self._branch_depth or is_ours or not can_run_eagerly(node) or any(faults):
+                raise
+            reason = f"{find_origin(node, self._caller)}: {_name(node)}: {error}"
+        op, result = run_eagerly(node, args, kwargs, reason)
+        self.effects[known:] = [op]
+        return result
 
     def _lower_step(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
         try:
@@ -246,8 +282,11 @@ class Translator:
         condition = cast(reshape(flag, ()), torch.bool)
 
         def translate(branch: GraphModule, is_skipped: Value) -> Any:
+            self._branch_depth += 1
             with checks.unless(is_skipped):
-                return self._walk(branch, operands, self._lower_or_note)
+                results = self._walk(branch, operands, self._lower_or_note)
+            self._branch_depth -= 1
+            return results
 
         branches = list(zip(translate(yes, ~condition), translate(no, condition), strict=True))
         if not all(isinstance(result, Value) for pair in branches for result in pair):

@@ -11,8 +11,16 @@ from typing import Any, TypeAlias
 
 from torch import nn
 
-from suffuse.calling.structure import Constant, Node, Place, Slot, describe_node, name_place
-from suffuse.errors import Error
+from suffuse.calling.structure import (
+    Constant,
+    Container,
+    Node,
+    Place,
+    Slot,
+    describe_node,
+    name_place,
+)
+from suffuse.errors import Error, blaming
 from suffuse.support.checks import check_integer
 from suffuse.weights.values import name_weights
 
@@ -123,6 +131,20 @@ def find_layouts(
             raise Error(f"layouts: expected the name of an argument ({names}), given {name!r}")
         found.update(_spread(arguments[name], entry, (name,), mesh))
     return found
+
+
+def find_out_layouts(layouts: object, result: Node, mesh: Mapping[str, int]) -> dict[Any, Layout]:
+    """By the port of each slot. The layout of a lone tensor may come in a list, or bare."""
+    if isinstance(result, Slot) and isinstance(layouts, list) and len(layouts) == 1:
+        (only,) = layouts
+        if only is None or (isinstance(only, tuple | list) and len(only) == len(result.type.shape)):
+            layouts = only
+    elif isinstance(result, Container) and isinstance(layouts, list):
+        # An output class has a field for each thing that it might hold.
+        keys = [key for key, item in result.items.items() if item != Constant(None)]
+        layouts = dict(zip(keys, layouts, strict=True)) if len(keys) == len(layouts) else layouts
+    with blaming("out_layouts"):
+        return dict(_spread(result, layouts, ("result",), mesh))
 
 
 def find_weight_layouts(

@@ -56,6 +56,11 @@ def is_dense(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided and not tensor.is_nested
 
 
+def is_ordinary(tensor: Tensor) -> bool:
+    """A subclass may compute in its own way."""
+    return type(tensor) in (Tensor, torch.nn.Parameter)
+
+
 def describe(value: object) -> str:
     """Says what a caller gave, for a message."""
     if isinstance(value, Tensor):
@@ -101,7 +106,7 @@ def check_readable(subject: str, tensor: Tensor) -> None:
 
 def find_memory(tensor: Tensor) -> object:
     """What is equal for a tensor and all its views. None for one with no plain memory."""
-    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and is_dense(tensor)
+    is_plain = is_ordinary(tensor) and is_dense(tensor)
     address = _find_start(tensor) if is_plain and not tensor.is_meta else 0
     return (tensor.device, address) if address else None
 
@@ -109,6 +114,13 @@ def find_memory(tensor: Tensor) -> object:
 def as_real(tensor: Tensor) -> Tensor:
     tensor = tensor.detach().resolve_conj().resolve_neg()
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def as_stored(tensor: Tensor, target: str) -> Tensor:
+    """Real, dense, of a type that the IR has, and where the ranks of `target` can read it."""
+    real = as_real(tensor)
+    real = real if real.dtype in DTYPE_NAMES else real.to(torch.int32)
+    return (real if real.device.type == target else real.cpu()).contiguous()
 
 
 def are_equal(a: Tensor, b: Tensor) -> bool:

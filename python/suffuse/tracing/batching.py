@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from suffuse.calling.structure import Node, Place, build, name_place
 from suffuse.errors import Error, blaming
+from suffuse.placement.layouts import Layout
+from suffuse.placement.stages import Stages
 from suffuse.support.checks import check_integer
 from suffuse.support.syntax import Attribute, strings
 from suffuse.support.tensors import TensorType, describe, find_device
@@ -65,9 +67,13 @@ def find_batched_inputs(example: Example, unmapped: Paths) -> list[object]:
 
 
 def in_micro_batches(
-    module: nn.Module, names: Sequence[str], size: int, axes: Sequence[str], unmapped: Paths
+    module: nn.Module, example: Example, layouts: Mapping[Any, Layout], stages: Stages | None
 ) -> nn.Module:
-    """`module`, on interleaved micro-batches. `names` are those of its arguments, in order."""
+    """`module`, on interleaved micro-batches if `stages` asks for those."""
+    if not stages or not stages.micro_batch:
+        return module
+    names, size, unmapped = list(example.arguments), stages.micro_batch, stages.unmapped
+    axes = next((layout[0] for layout in layouts.values() if layout), ())
 
     def trace(*args: Any, **kwargs: Any) -> Any:
         node, leaves = flatten(dict(zip(names, args, strict=False)) | kwargs, "arguments")

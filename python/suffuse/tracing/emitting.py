@@ -13,6 +13,7 @@ from suffuse.errors import Error
 from suffuse.support.syntax import Attribute, spell_attributes
 from suffuse.support.tensors import DTYPE_NAMES, DTYPES, TensorType
 from suffuse.tracing.repeats import Call, trace_repeatable
+from suffuse.tracing.state import State
 
 # Stands for a result that is no tensor, such as the times of a loop.
 HANDLE = TensorType(torch.int32, ())
@@ -96,7 +97,7 @@ def trace_body(
         results = function(*(each.clone() for each in made))
         return Call(made, [each.clone() for each in results])
 
-    return trace_repeatable(call, {"call": function}, is_first_kept=False)
+    return trace_repeatable(call, State({"call": function}), is_first_kept=False)
 
 
 def emit_formula(formula: Callable[[Tensor], Tensor | float]) -> Tensor:

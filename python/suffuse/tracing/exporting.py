@@ -3,7 +3,6 @@
 import inspect
 import itertools
 import logging
-import re
 import traceback
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -15,6 +14,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor, nn
+from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
@@ -23,18 +23,21 @@ from suffuse.calling import structure
 from suffuse.calling.convention import Convention, capture_defaults, name_positions
 from suffuse.calling.structure import Container, Node, Place, Slot
 from suffuse.errors import Error, TraceError
-from suffuse.importer import Imported, keeping_all_frames
+from suffuse.importer import keeping_all_frames
+from suffuse.support.collector import pausing_collector
 from suffuse.support.meta import fake_meta_weights, make_fake
 from suffuse.support.tensors import TensorType, describe
+from suffuse.tracing.blocks import repeating_blocks
 from suffuse.tracing.bytecode import find_uses
-from suffuse.tracing.calls import watching_calls
+from suffuse.tracing.calls import autocasting, find_autocast, watching_calls
+from suffuse.tracing.coverage import Coverage
 from suffuse.tracing.guards import keeping_numbers
 from suffuse.tracing.nesting import flatten
 from suffuse.tracing.repeats import NO_STATE, Call, find_filled, recording, trace_repeatable
 from suffuse.tracing.state import State
-from suffuse.tracing.wrapper import Wrapper, find_model, find_roots
+from suffuse.tracing.wrapper import Wrapper, find_model
 
-AUTOCAST_DEVICES = ("cpu", "cuda")
+_NAMESPACES = ("aten", "prims", "suffuse", "higher_order", "profiler")
 # These print what they are about to raise.
 _LOGGERS = ("torch._subclasses.fake_tensor", "torch.fx.experimental.symbolic_shapes")
 
@@ -69,6 +72,7 @@ class Trace:
     ordered: list[Container] = field(default_factory=list)
     # The paths of the caches and logs that it has filled, which are as they were again.
     filled: list[str] = field(default_factory=list)
+    coverage: Coverage = field(default_factory=Coverage)
 
 
 def capture_example(module: object, args: object, kwargs: object) -> Example:
@@ -86,23 +90,17 @@ def capture_example(module: object, args: object, kwargs: object) -> Example:
             f"{error}: expected the arguments of forward({', '.join(signature.parameters)}), "
             f"given {len(args) + len(kwargs)}"
         ) from None
-    if "seed" in kwargs:
-        raise Error("kwargs: 'seed' is the program's own keyword; pass the module's by position")
 
     devices: dict[Any, torch.device] = {}
 
     def make_slot(tensor: Tensor, place: Place) -> Slot:
-        name = re.sub(r"\W+", "_", "_".join(map(str, place)).replace("]", ""))
-        while name in devices:
-            name += "_"
+        name = structure.name_port(place, devices)
         devices[name] = tensor.device
         return Slot(name, TensorType.of(tensor))
 
     values = {**dict(zip(name_positions(signature, len(args)), args, strict=False)), **kwargs}
     arguments = {name: structure.capture(v, (name,), make_slot) for name, v in values.items()}
-    casting = filter(torch.is_autocast_enabled, AUTOCAST_DEVICES)
-    autocast = {device: torch.get_autocast_dtype(device) for device in casting}
-    return Example(signature, arguments, len(args), devices, autocast)
+    return Example(signature, arguments, len(args), devices, find_autocast())
 
 
 _LIBRARIES = Path(torch.__file__).parent, Path(__file__).parents[1]
@@ -142,14 +140,13 @@ def _explaining(module: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def plainly(module: nn.Module) -> Iterator[None]:
-    """For tracing and importing: without logs, the caller's autocast, or a change to `module`."""
-    with ExitStack() as stack:
-        stack.enter_context(keeping_numbers(State(find_roots(module))))
+def plainly(state: State) -> Iterator[None]:
+    """For tracing and importing: without logs, the caller's modes, or a change to `state`."""
+    with keeping_numbers(state), autocasting({}), pausing_collector(), ExitStack() as stack:
+        if torch.is_inference_mode_enabled():
+            stack.enter_context(torch.inference_mode(False))
         for name in _LOGGERS:
             stack.enter_context(mock.patch.object(logging.getLogger(name), "disabled", True))
-        for device in filter(torch.is_autocast_enabled, AUTOCAST_DEVICES):
-            stack.enter_context(torch.autocast(device, enabled=False))
         yield
 
 
@@ -194,9 +191,7 @@ def _call(module: nn.Module, example: Example, trace: Trace, tensors: Sequence[T
     ]
     held = {name: _count_tensors(value) for name, value in values}
     args = [value for _, value in values[: example.positional]]
-    with ExitStack() as stack:
-        for device, dtype in example.autocast.items():
-            stack.enter_context(torch.autocast(device, dtype))
+    with autocasting(example.autocast):
         returned = module(*args, **dict(values[example.positional :]))
     for name, value in values:
         if _count_tensors(value) - held[name]:
@@ -207,48 +202,82 @@ def _call(module: nn.Module, example: Example, trace: Trace, tensors: Sequence[T
     return Call(list(tensors), list(results.values()))
 
 
-def export(module: nn.Module, example: Example, around: Around = nullcontext) -> Trace:
-    """Leaves the Python state that `module` reaches as it was."""
+@contextmanager
+def _restoring(state: State) -> Iterator[None]:
+    """Export leaves copies in the place of a module's lists and dicts, which others may share."""
+    try:
+        yield
+    finally:
+        state.restore()
+
+
+def export_function(
+    function: Callable[[State, Sequence[Tensor]], list[Tensor]],
+    model: nn.Module,
+    state: State,
+    inputs: Sequence[tuple[TensorType, torch.device]],
+    coverage: Coverage,
+    repeats_blocks: bool = True,
+) -> ExportedProgram:
+    """`function` gets `state` with fake weights in it, which is afterwards as it was."""
     _refuse_global_hooks()
-    model, roots, trace = find_model(module), find_roots(module), Trace()
     weight = next(itertools.chain(model.parameters(), model.buffers()), None)
     mode = FakeTensorMode(allow_non_fake_inputs=True)
     # Only types matter. Fresh tensors keep the example's strides and aliases out of the graph.
-    inputs = tuple(
-        make_fake(mode, s.type, example.devices[s.port] if weight is None else weight.device)
-        for s in list_inputs(example)
-    )
+    fakes = tuple(make_fake(mode, x, at if weight is None else weight.device) for x, at in inputs)
 
-    def trace_calls(*tensors: Tensor) -> list[Tensor]:
-        # A second call gets tensors that can be told from the first's.
-        given = itertools.chain([tensors], iter(lambda: [x.clone() for x in tensors], None))
-
-        def call() -> Call:
-            with around(own := next(given)):
-                return _call(module, example, trace, own)
-
+    def trace(*tensors: Tensor) -> list[Tensor]:
+        before = state.refresh()
+        blocks = repeating_blocks(model, before) if repeats_blocks else nullcontext()
         # Export prints its graph if it sees some failures, so it gets to see only ours.
-        with _explaining(module), recording(roots) as before:
+        with _explaining(model), recording(before):
             try:
-                with watching_calls():
-                    # A call of one of our own wrappers starts from the state that it had here.
-                    is_ours = isinstance(module, Wrapper)
-                    made = call() if is_ours else trace_repeatable(call, roots, is_first_kept=True)
-                trace.filled = list(find_filled(before, State(roots)))
+                with watching_calls(), blocks, coverage.recording():
+                    return function(before, tensors)
             finally:
                 before.restore()
-        return made.results
 
+    state = state.refresh()
     with (
+        _restoring(state),
         _deferring() as checks,
-        _explaining(module),
+        _explaining(model),
         torch.no_grad(),
         keeping_all_frames(),
         fake_meta_weights(mode, model),
     ):
-        trace.program = torch.export.export(Wrapper(trace_calls, model), inputs, strict=False)
+        program = torch.export.export(Wrapper(trace, model), fakes, strict=False)
     for check in checks.values():
         check()
+    for target in {node.target for node in program.graph.nodes if node.op == "call_function"}:
+        # Dynamo reads the branches of such an op.
+        coverage.has_gaps |= isinstance(target, HigherOrderOperator) and "wrap" not in target.name()
+        coverage.has_foreign_ops |= getattr(target, "namespace", "aten") not in _NAMESPACES
+    return program
+
+
+def export(
+    module: nn.Module, example: Example, state: State, around: Around | None = None
+) -> Trace:
+    """`state` is what `module` reaches. With `around`, every call of a block is traced."""
+    trace = Trace()
+
+    def trace_calls(before: State, tensors: Sequence[Tensor]) -> list[Tensor]:
+        # A second call gets tensors that can be told from the first's.
+        given = itertools.chain([tensors], iter(lambda: [x.clone() for x in tensors], None))
+
+        def call() -> Call:
+            with (around or nullcontext)(own := next(given)):
+                return _call(module, example, trace, own)
+
+        # A call of one of our own wrappers starts from the state that it had here.
+        made = call() if isinstance(module, Wrapper) else trace_repeatable(call, before, True)
+        trace.filled = list(find_filled(before, before.refresh()))
+        return made.results
+
+    inputs = [(slot.type, example.devices[slot.port]) for slot in list_inputs(example)]
+    model = find_model(module)
+    trace.program = export_function(trace_calls, model, state, inputs, trace.coverage, not around)
     return trace
 
 
@@ -264,17 +293,18 @@ def _find_ordered_keywords(module: nn.Module, example: Example) -> list[str]:
 
 
 def make_convention(
-    module: nn.Module, example: Example, trace: Trace, imported: Imported
+    module: nn.Module,
+    example: Example,
+    result: Node,
+    ordered: Sequence[Container],
+    sources: list[list[str]] | None,
 ) -> Convention:
     defaults = capture_defaults(example.signature)
     arguments = {
-        name: structure.mark_ordered(node, trace.ordered)
-        for name, node in example.arguments.items()
+        name: structure.mark_ordered(node, ordered) for name, node in example.arguments.items()
     } | {name: node for name, node in defaults.items() if name not in example.arguments}
     optional = [name for name, default in defaults.items() if arguments[name] == default]
     positions = name_positions(example.signature, example.positional)
     positional = list(itertools.takewhile(arguments.__contains__, positions))
-    ports: dict[object, int | None] = dict(enumerate(imported.outputs))
-    result = structure.map_slots(trace.result, lambda slot: Slot(ports[slot.port], slot.type))
     keywords = _find_ordered_keywords(module, example)
-    return Convention(positional, arguments, optional, result, keywords, imported.sources)
+    return Convention(positional, arguments, optional, result, keywords, sources)

@@ -65,6 +65,7 @@ class Guards:
     def __init__(
         self,
         module: nn.Module,
+        state: State,
         filled: Collection[str],
         weights: Weights,
         tensors: Mapping[str, Tensor],
@@ -79,7 +80,7 @@ class Guards:
         self._module = weakref.ref(module)
         self._filled = set(filled)
         self._retrace = retrace
-        state = State(find_roots(module))
+        self._functions = state.functions
         self._summary = self._summarise(module, state)
         self._copies = dict(weights.list_constants())
         paths = {id(slot.value): path for path, slot in state.slots.items()}
@@ -93,7 +94,7 @@ class Guards:
         """Leaves out the caches that tracing fills, and the values of weights."""
         ignored, summary = set(self._filled), {}
         for path, slot in state.slots.items():
-            if slot.is_volatile or path in ignored or slot.parent in ignored:
+            if slot.holder.is_volatile or path in ignored or slot.parent in ignored:
                 ignored.add(path)
             else:
                 summary[path] = summarise(slot.value)
@@ -113,7 +114,7 @@ class Guards:
         """For a program whose weights are about to change from `old` to `new`."""
         if (module := self._module()) is None:
             return
-        state = State(find_roots(module))
+        state = State(find_roots(module), None, self._functions)
         for name, path in self._paths.items():
             live = state.slots[path].value if path in state.slots else None
             if isinstance(live, Tensor) and not self._is_known(name, live, old, new):

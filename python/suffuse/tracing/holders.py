@@ -1,12 +1,16 @@
 """The kinds of object whose contents can change, each seen as a dict."""
 
+import functools
 import inspect
+import io
 import itertools
+import os
 import pickle
 import random
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from operator import length_hint
 from types import GeneratorType, MemberDescriptorType, ModuleType
@@ -20,32 +24,40 @@ _MAX_ARRAY_BYTES = 1 << 24
 _GENERATOR_MAKERS = (np.random.default_rng, np.random.RandomState, random.Random)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Holder:
     read: Callable[[], Contents]
-    write: Callable[[Contents], object] = lambda _: None
+    # None if it cannot be put back.
+    write: Callable[[Contents], object] | None = None
     # Whether its keys are names in the code, rather than indices.
     has_names: bool = False
     # Whether it changes in plain use, which says nothing about the module.
     is_volatile: bool = False
+    # It is unchanged while these refer to the same objects. Without them, it has to be read.
+    sources: tuple[object, ...] | None = None
+
+    def put(self, key: object, value: object) -> None:
+        assert self.write
+        self.write({**self.read(), key: value})
 
 
 class Misses(int):
     """Those of a cache. More of them mean that it has changed, but not what it gives."""
 
 
-def hold_dict(table: dict[Any, Any], has_names: bool = False) -> Holder:
+def _write_dict(base: Any, table: Contents, contents: Contents) -> None:
+    base.clear(table)
+    for key, value in contents.items():
+        base.__setitem__(table, key, value)
+
+
+def hold_dict(table: Contents, has_names: bool = False) -> Holder:
     # A subclass may forbid changes, or mirror them in attributes that have their own holder.
-    base: Any = next(
-        cls for cls in type(table).__mro__ if cls.__module__ in ("builtins", "collections")
-    )
-
-    def write(contents: Contents) -> None:
-        base.clear(table)
-        for key, value in contents.items():
-            base.__setitem__(table, key, value)
-
-    return Holder(lambda: dict(base.items(table)), write, has_names)
+    base: Any = type(table)
+    if base is not dict:
+        base = next(cls for cls in base.__mro__ if cls.__module__ in ("builtins", "collections"))
+    read = table.copy if type(table) is dict else lambda: dict(base.items(table))
+    return Holder(read, functools.partial(_write_dict, base, table), has_names, False, (table,))
 
 
 def hold_attributes(owner: object, read: Callable[[], Contents]) -> Holder:
@@ -59,7 +71,7 @@ def hold_attributes(owner: object, read: Callable[[], Contents]) -> Holder:
             if now.get(name, now) is not value:
                 setattr(owner, name, value)
 
-    return Holder(read, write, has_names=True)
+    return Holder(read, write, has_names=True, sources=(owner,))
 
 
 def hold_slots(owner: object) -> Holder:
@@ -86,7 +98,15 @@ def hold_globals(table: dict[str, Any], names: set[str]) -> Holder:
                 table.pop(name, None)
         table.update(contents)
 
-    return Holder(read, write, has_names=True)
+    # Whoever adds a name watches it, since the others in `table` come and go.
+    return Holder(read, write, has_names=True, sources=())
+
+
+def hold_environment(names: list[str]) -> Holder:
+    sources = (vars(os.environ).get("_data", os.environ),)
+    return Holder(
+        lambda: {name: os.environ.get(name) for name in names}, None, True, False, sources
+    )
 
 
 def hold_cells(cells: Mapping[str, Any]) -> Holder:
@@ -97,7 +117,7 @@ def hold_cells(cells: Mapping[str, Any]) -> Holder:
         for name, value in contents.items():
             cells[name].cell_contents = value
 
-    return Holder(read, write, has_names=True)
+    return Holder(read, write, has_names=True, sources=(*cells.values(),))
 
 
 def _is_filled(cell: Any) -> bool:
@@ -107,10 +127,13 @@ def _is_filled(cell: Any) -> bool:
         return False
 
 
-def _hold_opaque(get: Callable[[], Any], put: Callable[[Any], object], **flags: bool) -> Holder:
-    return Holder(
-        lambda: {...: pickle.dumps(get())}, lambda data: put(pickle.loads(data[...])), **flags
-    )
+def _hold_opaque(
+    get: Callable[[], Any], put: Callable[[Any], object], is_volatile: bool = False
+) -> Holder:
+    def write(contents: Contents) -> None:
+        put(pickle.loads(contents[...]))
+
+    return Holder(lambda: {...: pickle.dumps(get())}, write, is_volatile=is_volatile)
 
 
 def _hold_items(items: Any, add: Callable[[Any], object]) -> Holder:
@@ -118,7 +141,13 @@ def _hold_items(items: Any, add: Callable[[Any], object]) -> Holder:
         items.clear()
         add(contents.values())
 
-    return Holder(lambda: dict(enumerate(items)), write)
+    return Holder(lambda: _number(items), write, sources=(items,))
+
+
+def _number(items: Any) -> Contents:
+    # The order of a set of strings differs from process to process.
+    is_shuffled = isinstance(items, set | frozenset) and all(type(x) is str for x in items)
+    return dict(enumerate(sorted(items) if is_shuffled else items))
 
 
 def _find_place(iterator: Iterator[object]) -> str:
@@ -137,7 +166,9 @@ def find_holder(value: Any) -> Holder | None:
     if issubclass(cls, set):
         return _hold_items(value, value.update)
     if issubclass(cls, tuple | frozenset):
-        return Holder(lambda: dict(enumerate(value)))
+        return Holder(lambda: _number(value), sources=())
+    if cls is ContextVar:
+        return Holder(lambda: {...: value.get(None)})
     if cls is np.ndarray and not value.dtype.hasobject:
         if value.nbytes > _MAX_ARRAY_BYTES:
             return Holder(lambda: {...: zlib.crc32(np.ascontiguousarray(value).data).to_bytes(4)})
@@ -151,7 +182,7 @@ def find_holder(value: Any) -> Holder | None:
         return _hold_opaque(
             lambda: bits.state, lambda old: setattr(bits, "state", old), is_volatile=True
         )
-    if issubclass(cls, Iterator):
+    if issubclass(cls, Iterator) and not issubclass(cls, io.IOBase):
         # Not every kind shows where it is, so it may always have moved.
         return Holder(lambda: {...: object(), "place": _find_place(value)}, is_volatile=True)
     if any(value is each for each in _GENERATOR_MAKERS):

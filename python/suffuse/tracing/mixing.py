@@ -24,10 +24,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from suffuse import importer, toolchain
 from suffuse.calling import structure
 from suffuse.calling.structure import Slot
-from suffuse.errors import CompileError, Error, TraceError
+from suffuse.errors import CompileError, Error, TraceError, blaming
+from suffuse.placement.stages import Stages
 from suffuse.support.tensors import TensorType
+from suffuse.tracing.batching import find_batched_inputs
 from suffuse.tracing.exporting import Example, export, list_inputs, plainly
-from suffuse.tracing.state import summarise
+from suffuse.tracing.state import State, summarise
+from suffuse.tracing.wrapper import find_roots
 
 _PYTORCH = f"{Path(torch.__file__).parent}{os.sep}"
 _SUFFUSE = f"{Path(__file__).parents[1]}{os.sep}"
@@ -191,9 +194,11 @@ def check_examples_apart(module: nn.Module, example: Example, batched: Collectio
     alone: list[_TorchCall] = []
     together: list[_TorchCall] = []
     try:
-        with plainly(module):
-            export(module, replace(example, arguments=single), lambda _: _Logger(alone))
-            whole = export(module, example, lambda xs: _BatchLogger(together, alone, xs[first]))
+        with plainly(state := State(find_roots(module))):
+            export(module, replace(example, arguments=single), state, lambda _: _Logger(alone))
+            whole = export(
+                module, example, state, lambda xs: _BatchLogger(together, alone, xs[first])
+            )
             text = importer.import_program(whole.program, inputs, placement, caller).text
     except TraceError:
         # It is written for one example, so there is no other meaning to differ from.
@@ -207,3 +212,9 @@ def check_examples_apart(module: nn.Module, example: Example, batched: Collectio
         cause, *notes = error.diagnostics
         advised = cause._replace(message=f"{cause.message}, {_ADVICE}")
         raise CompileError([advised, *notes]) from None
+
+
+def check_micro_batches(module: nn.Module, example: Example, stages: Stages | None) -> None:
+    if stages and stages.micro_batch:
+        with blaming("stages: micro_batch"):
+            check_examples_apart(module, example, find_batched_inputs(example, stages.unmapped))

@@ -5,7 +5,7 @@ changed something is traced a second time. If it has only filled a cache, the se
 the state as it found it, and computes the same. The importer compares the two computations.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -47,10 +47,10 @@ class Call:
 
 
 @contextmanager
-def recording(roots: Mapping[str, object]) -> Iterator[State]:
-    _entered.append(State(roots))
+def recording(state: State) -> Iterator[None]:
+    _entered.append(state)
     try:
-        yield _entered[-1]
+        yield
     finally:
         _entered.pop()
 
@@ -86,6 +86,12 @@ def _locate(state: State, path: str) -> str:
     return next((f"{line}: " for line in lines), "")
 
 
+def refuse_state(state: State, path: str) -> TraceError:
+    return TraceError(
+        f"{_locate(state, path)}{_name(state, path)} changes with each call, but {NO_STATE}"
+    )
+
+
 def _pair_tensors(between: State, after: State) -> Iterator[tuple[Tensor, Tensor]]:
     """What each call has left in the same place. Anything else must have stayed as it was."""
     for path in between.find_written(after):
@@ -96,20 +102,24 @@ def _pair_tensors(between: State, after: State) -> Iterator[tuple[Tensor, Tensor
             each.slots[path].value if path in each.slots else ... for each in (between, after)
         )
         if summarise(old) != summarise(new):
-            raise TraceError(
-                f"{_locate(state, path)}{_name(state, path)} changes with each call, but {NO_STATE}"
-            )
+            raise refuse_state(state, path)
         if isinstance(old, Tensor) and isinstance(new, Tensor):
             yield old, new
 
 
 def trace_repeatable(
-    function: Callable[[], Call], roots: Mapping[str, object], is_first_kept: bool
+    function: Callable[[], Call],
+    before: State,
+    is_first_kept: bool,
+    check: Callable[[State, State], object] = lambda *_: None,
 ) -> Call:
-    """One of the calls of `function`, which makes new arguments each time."""
-    with recording(roots) as before:
+    """One of the calls of `function`, which makes new arguments each time.
+
+    `check` gets the states before and after each call.
+    """
+    with recording(before):
         first = function()
-        between = State(roots)
+        check(before, between := before.refresh())
         paths = list(before.find_written(between))
         if not paths:
             return first
@@ -120,7 +130,8 @@ def trace_repeatable(
         except Exception as error:
             error.add_note(f"That is in a second call, after the first has changed {written}.")
             raise
-        pairs = list(_pair_tensors(between, State(roots)))
+        check(between, after := between.refresh())
+        pairs = list(_pair_tensors(between, after))
     if [*map(TensorType.of, first.results)] != [*map(TensorType.of, second.results)]:
         raise Error(f"a call changes {written}, and the next gives other shapes, but {NO_STATE}")
     made = [

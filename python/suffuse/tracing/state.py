@@ -9,37 +9,51 @@ trainer's with threads of its own. A change there counts only if it leaves a fak
 """
 
 import functools
+import math
 import sys
 import threading
 import weakref
 from argparse import Namespace
 from collections import ChainMap, UserDict, UserList, defaultdict, deque
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import Enum
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.distributions import Distribution, Transform
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+from suffuse import _runtime
+from suffuse.support.collector import pausing_collector
 from suffuse.tracing import holders
 from suffuse.tracing.bytecode import find_uses
+from suffuse.tracing.coverage import Functions, name_function
 from suffuse.tracing.holders import Contents, Holder
+from suffuse.tracing.numbers import Number
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), range, slice, Enum, np.generic)
 _PLAIN_TYPES = (*_PLAIN, torch.dtype, torch.device)
-_LIBRARIES = {*sys.stdlib_module_names, "numpy", "suffuse", "torch"}
+# Models name these to fetch files and draw bars. They decide no result, and have threads.
+_UTILITIES = ("huggingface_hub", "filelock", "packaging", "PIL", "requests", "tqdm")
+_LIBRARIES = {*sys.stdlib_module_names, *_UTILITIES, "numpy", "suffuse", "torch"}
 # Classes of the libraries whose attributes are the user's.
 _OPEN_CLASSES = (
     *(nn.Module, SimpleNamespace, Namespace, threading.local, ChainMap, UserDict, UserList),
     *(weakref.WeakKeyDictionary, weakref.WeakValueDictionary, WeakIdKeyDictionary),
+    *(Distribution, Transform),
 )
-_TABLES = ("_modules", "_parameters", "_buffers")
+_WEIGHT_TABLES = ("_parameters", "_buffers")
+_TABLES = ("_modules", *_WEIGHT_TABLES)
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+# What each module has, and its call does not depend on.
+_IDLE = {*vars(nn.Module()), "_compiled_call_impl"} - {*_TABLES, *_HOOKS, "training"}
+# Libraries of faster attention replace PyTorch's functions there.
+_PATCHED = ("torch", "torch.nn", "torch.nn.functional")
 _GENERATOR_HOMES = ("random", "numpy", "numpy.random")
 # Where the wrappers of a callable keep it.
 _WRAPPERS: dict[Any, tuple[str, ...]] = {
@@ -53,8 +67,15 @@ _WRAPPERS: dict[Any, tuple[str, ...]] = {
 }
 
 
+_UNCHANGING = Holder(dict, has_names=True, sources=())
+
+
 def _get_package(module: object) -> str:
     return str(module).partition(".")[0]
+
+
+def is_library(module: object) -> bool:
+    return _get_package(module) in _LIBRARIES
 
 
 def is_plain(value: object) -> bool:
@@ -63,6 +84,21 @@ def is_plain(value: object) -> bool:
 
 def _is_same(a: object, b: object) -> bool:
     return a is b or (is_plain(a) and type(a) is type(b) and repr(a) == repr(b))
+
+
+def _is_put_back(a: Any, b: Any) -> bool:
+    """peft multiplies a scale for the length of a call, and then divides it again."""
+    if _is_same(a, b):
+        return True
+    if not all(type(each) in (float, Number) for each in (a, b)):
+        return False
+    pairs = zip(*(x.examples if type(x) is Number else (x, x) for x in (a, b)), strict=True)
+    return all(math.isclose(old, new, rel_tol=2**-50) for old, new in pairs)
+
+
+def _is_kept(holder: Holder, contents: Contents) -> bool:
+    now = holder.read()
+    return now.keys() == contents.keys() and all(_is_same(now[k], v) for k, v in contents.items())
 
 
 def _holds_fake(value: object) -> bool:
@@ -77,6 +113,8 @@ def summarise(value: Any) -> object:
         return value if type(value) is bytes else repr(value)
     if issubclass(type(value), Tensor):
         return "a tensor"
+    if type(value) is Number:
+        return repr(value.examples)
     if type(value) is FunctionType:
         return f"the function {value.__qualname__} of line {value.__code__.co_firstlineno}"
     if issubclass(type(value), type | BuiltinMethodType | ModuleType):
@@ -87,22 +125,21 @@ def summarise(value: Any) -> object:
     return f"a {type(value).__name__}"
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     """An attribute, a variable, or an item of a container."""
 
     value: object
     # The path of the slot that its holder was found in.
     parent: str
     # What code calls it: for an item, all names of the container.
-    names: set[str]
-    is_volatile: bool
+    names: Collection[str]
     # Whether code names every attribute on the way to its holder.
     is_named: bool
+    holder: Holder
+    key: object
 
 
-@dataclass(frozen=True)
-class _Visit:
+class _Visit(NamedTuple):
     value: Any
     path: str
     name: str
@@ -111,35 +148,112 @@ class _Visit:
 
 
 class State:
-    def __init__(self, roots: Mapping[str, object]) -> None:
+    def __init__(
+        self,
+        roots: Mapping[str, object],
+        unhooked: nn.Module | None = None,
+        functions: Functions = None,
+    ) -> None:
+        """Leaves out the hooks of `unhooked` itself, and the globals of all but `functions`."""
+        self.functions = functions
         # By paths such as "self.blocks.0.scale".
         self.slots: dict[str, Slot] = {}
+        # By the path of their owner, and by whether they have names.
+        self.holders: dict[tuple[str, bool], Holder] = {}
         # As in `Uses`, for all functions on the way.
         self.writes: dict[str, str] = {}
         self.reads: dict[str, str] = {}
+        # By `id`: the parameters and buffers, and the objects whose insides are not recorded.
+        self.weights: set[int] = set()
+        self.closed: set[int] = set()
+        # By `id`: the functions whose globals are recorded, and those that a cache may skip.
+        self.followed: set[int] = set()
+        self._cached: set[int] = set()
+        self._roots, self._unhooked = roots, unhooked
         self._saved: list[tuple[Holder, Contents, bool]] = []
         # The objects stay alive, so that their numbers are not used again.
-        self._seen: dict[int, tuple[object, set[str]]] = {}
+        self._seen: dict[int, tuple[object, set[str], str]] = {}
         self._names = {"forward", *vars(nn.Module())}
         self._waiting: dict[str, list[Any]] = defaultdict(list)
-        self._globals: dict[int, tuple[set[str], Contents]] = {}
-        self._pending = deque(_Visit(value, path, "") for path, value in roots.items())
+        self._globals: dict[int, tuple[Holder, set[str], Contents]] = {}
+        self._pending: deque[_Visit] = deque()
         # Modules that a function would import, and that are not loaded yet.
         self._unloaded: set[str] = set()
         self._unnamed: list[_Visit] = []
+        # As `_runtime.list_referents` takes them.
+        self._watched: list[object] = []
+        self._picks: list[object] = []
         self._is_named = True
-        self._walk()
-        self._is_named = False
-        self._pending.extend(self._unnamed)
-        self._walk()
+        with pausing_collector():
+            for path, value in roots.items():
+                self._link(_Visit(None, "", ""), path, value)
+            self._walk()
+            self._is_named = False
+            self._pending.extend(self._unnamed)
+            self._walk()
+            sources = {id(x): x for holder, _, _ in self._saved for x in holder.sources or ()}
+            self._watched += sources.values()
+            self._referents = _runtime.list_referents(self._watched, self._picks)
+        polled = [each[:2] for each in self._saved if each[0].sources is None]
+        self._polled = [each for each in polled if not each[0].is_volatile]
+        self._volatile = [each for each in polled if each[0].is_volatile]
+
+    def is_current(self) -> bool:
+        """Whether all is as it was, but for what is volatile and the values of tensors. Quick."""
+        is_kept = _runtime.are_referents(self._watched, self._picks, self._referents)
+        return is_kept and all(_is_kept(*each) for each in self._polled)
+
+    def is_written(self) -> bool:
+        """Takes no alarm at an equal value in the place of another."""
+        return not self.is_current() and any(self.find_written(self.refresh()))
+
+    def has_drawn(self) -> bool:
+        """Whether a source of numbers or an iterator may have moved on."""
+        return not all(
+            _is_kept(holder, contents) or type(contents.get(...)) is holders.Misses
+            for holder, contents in self._volatile
+        )
+
+    def refresh(self) -> "State":
+        """The state as it is now."""
+        is_kept = self.is_current() and all(_is_kept(*each) for each in self._volatile)
+        if is_kept and not any(name in sys.modules for name in self._unloaded):
+            return self
+        return self.follow(self.functions)
+
+    def follow(self, functions: Functions) -> "State":
+        return State(self._roots, self._unhooked, functions)
+
+    def agrees_with(self, other: "State", paths: Iterable[str]) -> bool:
+        """Whether both have the same objects there."""
+        return all(
+            path in self.slots
+            and path in other.slots
+            and self.slots[path].value is other.slots[path].value
+            for path in paths
+        )
+
+    def list_tensors(self) -> dict[str, Tensor]:
+        """By the first path of each."""
+        found: dict[int, tuple[str, Any]] = {}
+        for path, slot in self.slots.items():
+            if issubclass(type(slot.value), Tensor):
+                found.setdefault(id(slot.value), (path, slot.value))
+        return dict(found.values())
+
+    def find_home(self, value: object) -> str | None:
+        """The path below which the contents of an object are recorded."""
+        return self._seen[id(value)][2] if id(value) in self._seen else None
 
     def restore(self) -> None:
+        is_current = self.is_current()
         for holder, contents, is_named in self._saved:
-            now = holder.read()
-            is_kept = now.keys() == contents.keys() and all(
-                _is_same(now[key], value) for key, value in contents.items()
-            )
-            if not is_kept and (is_named or _holds_fake([*now.values()])):
+            is_kept = (is_current and not holder.is_volatile) or _is_kept(holder, contents)
+            if (
+                holder.write
+                and not is_kept
+                and (is_named or _holds_fake([*holder.read().values()]))
+            ):
                 holder.write(contents)
         for name in self._unloaded & sys.modules.keys():
             # It has no earlier state to go back to, so it is loaded anew when it is next needed.
@@ -148,12 +262,14 @@ class State:
 
     def find_written(self, later: "State") -> Iterator[str]:
         """The paths that differ there, but for those below one that has come or gone."""
+        if later is self:
+            return
         one_sided = self.slots.keys() ^ later.slots.keys()
         for path, slot in {**self.slots, **later.slots}.items():
             if path in one_sided:
                 differs = slot.parent not in one_sided
             else:
-                differs = not _is_same(self.slots[path].value, slot.value)
+                differs = not _is_put_back(self.slots[path].value, slot.value)
             if differs and (slot.is_named or _holds_fake(slot.value)):
                 yield path
 
@@ -163,12 +279,12 @@ class State:
 
     def _visit(self, visit: _Visit) -> None:
         value, cls = visit.value, type(visit.value)
-        if is_plain(value) or issubclass(cls, Tensor):
+        if is_plain(value) or issubclass(cls, Tensor) or cls is Number:
             return
         if id(value) in self._seen:
             self._seen[id(value)][1].add(visit.name)
             return
-        self._seen[id(value)] = value, {visit.name}
+        self._seen[id(value)] = value, {visit.name}, visit.path
         if cls in weakref.ProxyTypes:
             return
         if holder := holders.find_holder(value):
@@ -179,43 +295,61 @@ class State:
             self._visit_module(value)
         elif issubclass(cls, type):
             self._visit_class(value)
-            self._pending.append(_Visit(vars(value).get("__init__"), value.__qualname__, ""))
+            if not is_library(value.__module__):
+                self._link(visit, f"{visit.path}.__init__", vars(value).get("__init__"))
         elif cls is weakref.ref:
-            self._pending.append(_Visit(value(), visit.path, ""))
+            self._link(visit, f"{visit.path}()", value())
         elif parts := _WRAPPERS.get(cls):
             for part in parts:
-                path = f"{visit.path}.{part}"
-                self._pending.append(_Visit(getattr(value, part), path, visit.name))
+                self._link(visit, f"{visit.path}.{part}", getattr(value, part), visit.name)
         else:
-            self._visit_object(visit)
+            self._visit_object(visit, is_held=holder is not None)
 
-    def _visit_object(self, visit: _Visit) -> None:
+    def _visit_object(self, visit: _Visit, is_held: bool) -> None:
         value, cls = visit.value, type(visit.value)
-        if hasattr(cls, "cache_clear") and hasattr(value, "__wrapped__"):
-            self._pending.append(_Visit(value.__wrapped__, visit.path, ""))
+        if is_held and hasattr(cls, "cache_clear") and hasattr(value, "__wrapped__"):
+            self._cached.add(id(value.__wrapped__))
+            self._link(visit, f"{visit.path}.__wrapped__", value.__wrapped__)
         package = _get_package(cls.__module__)
-        if package in _LIBRARIES - {"suffuse"} and not issubclass(cls, _OPEN_CLASSES):
+        is_ours = package == "suffuse"
+        is_shut = package in _LIBRARIES and not is_ours and not issubclass(cls, _OPEN_CLASSES)
+        is_native = not cls.__dictoffset__ and not hasattr(cls, "__slots__")
+        if not is_held and (is_shut or is_ours or is_native):
+            self.closed.add(id(value))
+        if is_shut:
             return
-        own = _Visit(value, visit.path, visit.name, package != "suffuse")
-        if cls.__dictoffset__ or issubclass(cls, threading.local):
+        own = _Visit(value, visit.path, visit.name, not is_ours)
+        if issubclass(cls, threading.local):
+            # Each thread has a dict of its own.
+            holder = holders.hold_attributes(value, lambda: dict(vars(value)))
+            holder.sources = None
+            self._enter(holder, own)
+        elif cls.__dictoffset__:
             self._enter(holders.hold_dict(vars(value), has_names=True), own)
+            self._watched += [value] * own.is_recorded
         if hasattr(cls, "__slots__"):
             self._enter(holders.hold_slots(value), own)
         self._visit_class(cls)
 
     def _visit_class(self, cls: type) -> None:
-        for base in cls.__mro__:
-            if _get_package(base.__module__) in _LIBRARIES or -id(base) in self._seen:
+        for base in () if -id(cls) in self._seen else cls.__mro__:
+            if -id(base) in self._seen:
                 continue
-            self._seen[-id(base)] = base, set()
+            self._seen[-id(base)] = base, set(), ""
+            owner = _Visit(base, base.__qualname__, "")
+            if is_library(base.__module__):
+                if issubclass(base, nn.Module) and base is not nn.Module:
+                    self._watched.append(base)
+                    self._link_patch(owner, "forward", vars(base).get("forward"))
+                continue
 
             def read(base: type = base) -> Contents:
                 return {k: v for k, v in vars(base).items() if not k.startswith("__")}
 
-            holder = holders.hold_attributes(base, read)
+            holder = self.holders[owner.path, True] = holders.hold_attributes(base, read)
             self._saved.append((holder, read(), self._is_named))
+            add = functools.partial(self._add, holder, owner)
             for name, value in vars(base).items():
-                add = functools.partial(self._add, holder, _Visit(base, base.__qualname__, ""))
                 if callable(value) or type(value) in _WRAPPERS:
                     if name.startswith("__") and name != "__init__":
                         add(name, value)
@@ -226,28 +360,59 @@ class State:
 
     def _visit_module(self, module: ModuleType) -> None:
         name = module.__name__
-        if _get_package(name) not in _LIBRARIES or name in _GENERATOR_HOMES:
+        if name in _PATCHED or not is_library(name) or name in _GENERATOR_HOMES:
+            add = self._watch_for_patch if name in _PATCHED else self._add_global
             for key in list(vars(module)):
-                self._when_named(key, functools.partial(self._add_global, vars(module), key))
+                self._when_named(key, functools.partial(add, vars(module), key))
+
+    def _watch_for_patch(self, table: dict[str, Any], name: str) -> None:
+        if issubclass(type(value := table.get(name)), ModuleType):
+            if value and value.__name__ in _PATCHED:
+                self._pending.append(_Visit(value, value.__name__, ""))
+        elif callable(value):
+            self._picks += table, name
+            self._link_patch(_Visit(table, table["__name__"], ""), name, value)
+
+    def _link_patch(self, owner: _Visit, name: str, value: Any) -> None:
+        """Records a function of PyTorch's only if someone has replaced it."""
+        is_python = type(value) is FunctionType
+        home = value.__globals__.get("__name__") if is_python else type(value).__module__
+        if not is_library(home) or type(value) is functools.partial:
+            self._link(owner, f"{owner.path}.{name}", value)
 
     def _visit_function(self, visit: _Visit) -> None:
         function, code = visit.value, visit.value.__code__
-        package = _get_package(function.__globals__.get("__name__"))
-        own = _Visit(function, f"{visit.path}()", "", package not in _LIBRARIES)
-        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        self._enter(holders.hold_cells(cells), own)
-        if not own.is_recorded:
+        is_users = not is_library(function.__globals__.get("__name__"))
+        own = _Visit(function, visit.path, "", is_users)
+        if cells := dict(zip(code.co_freevars, function.__closure__ or (), strict=True)):
+            self._enter(holders.hold_cells(cells), own, "()")
+        if not is_users:
             return
-        self._enter(holders.hold_dict(vars(function), has_names=True), own)
+        self._enter(holders.hold_dict(vars(function), has_names=True), own, "()")
+        self._watched.append(function)
         for part in ("__defaults__", "__kwdefaults__"):
-            self._pending.append(_Visit(getattr(function, part), f"{visit.path}.{part}", ""))
+            if defaults := getattr(function, part):
+                self._link(own, f"{visit.path}.{part}", defaults)
+        is_cached = id(function) in self._cached
+        if (
+            self.functions is not None
+            and not is_cached
+            and name_function(code) not in self.functions
+        ):
+            return
+        self.followed.add(id(function))
         uses = find_uses(code)
+        if is_cached:
+            self._cached.update(id(function.__globals__.get(name)) for name in uses.globals)
         for known, found in ((self.writes, uses.writes), (self.reads, uses.reads)):
             known.update({name: line for name, line in found.items() if name not in known})
         for name in sorted(uses.globals):
             self._add_global(function.__globals__, name)
         for name in sorted(uses.imports):
             self._visit_import(name, function.__globals__.get("__package__"))
+        if not uses.names.isdisjoint(("environ", "getenv")):
+            variables = holders.hold_environment(sorted(filter(str.isupper, uses.names)))
+            self._enter(variables, own, "().environ")
         for name in sorted(uses.names - self._names):
             self._names.add(name)
             for add in self._waiting.pop(name, []):
@@ -258,7 +423,7 @@ class State:
         for each in (name, f"{package}.{name}".rstrip(".")):
             if each in sys.modules:
                 self._pending.append(_Visit(sys.modules[each], each, ""))
-            elif _get_package(each) not in _LIBRARIES:
+            elif not is_library(each):
                 self._unloaded.add(each)
 
     def _when_named(self, name: str, add: Any) -> None:
@@ -268,36 +433,60 @@ class State:
             self._waiting[name].append(add)
 
     def _add_global(self, table: dict[str, Any], name: str) -> None:
+        owner = _Visit(table, str(table.get("__name__")), "")
         if id(table) not in self._globals:
-            names, contents = self._globals[id(table)] = set(), {}
-            self._saved.append((holders.hold_globals(table, names), contents, True))
-        names, contents = self._globals[id(table)]
+            names: set[str] = set()
+            holder = self.holders[owner.path, True] = holders.hold_globals(table, names)
+            self._globals[id(table)] = holder, names, (contents := {})
+            self._saved.append((holder, contents, True))
+        holder, names, contents = self._globals[id(table)]
         if name in names:
             return
         names.add(name)
+        self._picks += table, name
         if name in table:
             contents[name] = table[name]
-            owner = _Visit(table, str(table.get("__name__")), "")
-            self._add(Holder(dict, has_names=True), owner, name, table[name])
+            self._add(holder, owner, name, table[name])
 
-    def _enter(self, holder: Holder, owner: _Visit) -> None:
+    def _enter(self, holder: Holder, owner: _Visit, infix: str = "") -> None:
         contents = holder.read()
         if owner.is_recorded:
             self._saved.append((holder, contents, self._is_named))
+            self.holders.setdefault((owner.path, holder.has_names), holder)
+        is_module = holder.has_names and issubclass(type(owner.value), nn.Module)
         for position, (key, value) in enumerate(contents.items()):
-            if holder.has_names and key in _TABLES and issubclass(type(value), dict):
+            if not is_module or not issubclass(type(value), dict) or key not in _TABLES + _HOOKS:
+                if not is_module or key not in _IDLE:
+                    self._add(holder, owner, key, value, position, infix)
+            elif key in _TABLES:
                 self._enter(holders.hold_dict(value, has_names=True), owner)
-            else:
-                self._add(holder, owner, key if key is ... else _name_key(key, position), value)
+                if key in _WEIGHT_TABLES:
+                    self.weights.update(map(id, value.values()))
+            elif value and owner.value is not self._unhooked:
+                self._add(holder, owner, key, value)
+            elif owner.is_recorded and owner.value is not self._unhooked:
+                self._saved.append((holders.hold_dict(value), {}, self._is_named))
 
-    def _add(self, holder: Holder, owner: _Visit, key: Any, value: object) -> None:
+    def _link(self, owner: _Visit, path: str, value: object, name: str = "") -> None:
+        """Records what an object has for good, such as the function of a method."""
+        if owner.is_recorded:
+            self.slots[path] = Slot(value, owner.path, (name,), self._is_named, _UNCHANGING, None)
+        self._pending.append(_Visit(value, path, name))
+
+    def _add(
+        self, holder: Holder, owner: _Visit, key: Any, value: object, at: int = 0, infix: str = ""
+    ) -> None:
+        names: Collection[str]
         if holder.has_names:
-            path, name, names = f"{owner.path}.{key}", key, {key}
+            path, name, names = f"{owner.path}{infix}.{key}", key, (key,)
         else:
-            path = f"{owner.path}[{'...' if key is ... else repr(key)}]"
+            path = f"{owner.path}[{_name_key(key, at)}]"
             name, names = owner.name, self._seen[id(owner.value)][1]
         if owner.is_recorded:
-            self.slots[path] = Slot(value, owner.path, names, holder.is_volatile, self._is_named)
+            # Two classes may have one name.
+            while path in self.slots:
+                path += "'"
+            self.slots[path] = Slot(value, owner.path, names, self._is_named, holder, key)
         if is_plain(value):
             return
         visit = _Visit(value, path, name, owner.is_recorded)
@@ -309,6 +498,7 @@ class State:
             self._pending.append(visit)
 
 
-def _name_key(key: object, position: int) -> object:
-    is_simple = is_plain(key) or (type(key) is tuple and all(map(is_plain, key)))
-    return key if is_simple else f"<key {position}>"
+def _name_key(key: object, position: int) -> str:
+    if is_plain(key) or (type(key) is tuple and all(map(is_plain, key))):
+        return repr(key)
+    return "..." if key is ... else f"<key {position}, {summarise(key)!s}>"

@@ -54,12 +54,12 @@ class Copies:
 
 
 def _lend_memory(tensor: Tensor) -> Any:
-    if tensor.device.type == "cpu":
-        return as_bytes(tensor)
-    torch.cuda.synchronize(tensor.device)
+    if tensor.device.type != "cpu":
+        torch.cuda.synchronize(tensor.device)
     # Asking PyTorch for a pointer would copy. Nothing ever asks this owner, which so stays put.
-    owner = copy_on_write(tensor)
-    return find_address(owner), owner.nbytes, owner.device.index, 0, owner
+    is_shared = tensor.device.type != "cpu" or torch._C._is_cow_tensor(tensor)
+    owner = copy_on_write(tensor) if is_shared else tensor
+    return find_address(owner), owner.nbytes, owner.device.index, owner
 
 
 def lend(values: Mapping[str, Value]) -> Iterator[tuple[tuple[str, str, list[int]], str, Any]]:

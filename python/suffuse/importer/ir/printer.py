@@ -177,11 +177,13 @@ def _spell_input(spec: InputSpec) -> str:
 def print_module(
     placement: Placement,
     arguments: Mapping[Value, InputSpec],
-    results: Sequence[Value],
+    results: Sequence[tuple[Value, Layout | None]],
     effects: Sequence[Effect],
     location: str,
 ) -> str:
     """`location` is for all that no op of the user's made."""
+    returned = [value for value, _ in results]
+    pins = [f"{{dist.layout = {print_layout(x)}}}" if x is not None else "{}" for _, x in results]
     writer = _Writer(location, {value: f"%arg{i}" for i, value in enumerate(arguments)})
     lines: list[str] = []
     if placement.mesh:
@@ -189,10 +191,11 @@ def print_module(
     if stages := placement.stages:
         lines += writer.declare("dist.pipeline", axis=stages.axis, placement=stages.placement)
     main = writer.write_function(
-        reachable([*results, *effects], lambda value: value not in arguments),
+        reachable([*returned, *effects], lambda value: value not in arguments),
         {value: f"{quote(spec.name)}({location})" for value, spec in arguments.items()},
-        results,
+        returned,
         sym_name="main",
+        res_attrs=Syntax(f"[{', '.join(pins)}]") if set(pins) != {"{}"} else None,
         arg_attrs=Syntax(f"[{', '.join(map(_spell_input, arguments.values()))}]"),
     )
     return "\n".join([*lines, *writer.functions, *main, ""])

@@ -15,6 +15,7 @@ from suffuse.importer.ir.value import (
     Operand,
     UnsupportedError,
     Value,
+    apply,
     broadcast,
     cast,
     equal,
@@ -223,6 +224,18 @@ def masked_scatter(out: Expected, x: Value, mask: Value, source: Value) -> Value
     require(needed <= source.size, f"the mask takes {{}} elements of only {source.size}", needed)
     filler = views.gather(views.reshape(source, [source.size]), 0, counts - 1)
     return where(mask, views.reshape(filler, out.shape), x)
+
+
+@lowers("nonzero_static")
+def nonzero(out: Expected, x: Value, size: int, fill_value: int) -> Value:
+    counts = scan(cast(cast(views.reshape(x, [x.size]), torch.bool), torch.int64), 0, operator.add)
+    places = count_passed(counts, iota([size], [1]), right=True)
+    indices = [
+        apply("arith.remsi", floor_divide(places, full((), step, torch.int64)), extent)
+        for dim, extent in enumerate(x.shape)
+        for step in [math.prod(x.shape[dim + 1 :])]
+    ]
+    return views.stack([where(places < x.size, each, fill_value) for each in indices], 1)
 
 
 @lowers("repeat_interleave.Tensor", limits="with counts in a tensor, needs `output_size`")

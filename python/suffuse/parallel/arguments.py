@@ -1,0 +1,62 @@
+"""The arguments of one call."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
+
+from suffuse.calling.structure import Place
+from suffuse.support.tensors import is_dense, is_ordinary
+from suffuse.tracing.numbers import Number
+from suffuse.tracing.trees import Branch, Leaf, join, open_branch, split
+
+
+class Arguments:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], names: list[str]) -> None:
+        """`names` are those of the positions. Refuses what no program can take, by its name."""
+        # The tensors, numbers and generators. A tensor that is passed twice is there once.
+        self.leaves: list[Any] = []
+        self.places: list[Place] = []
+        self.tensors: dict[int, Tensor] = {}
+        self.numbers: dict[int, int | float] = {}
+        # What the call might change.
+        self.containers: list[Any] = []
+        self._known: dict[int, Leaf] = {}
+        names = names + [f"args[{i}]" for i in range(len(args) - len(names))]
+        self.args, self.kwargs, self.names = args, kwargs, names
+        by_position = [split(x, (name,), self._take) for x, name in zip(args, names, strict=False)]
+        by_name = [split(value, (name,), self._take) for name, value in kwargs.items()]
+        # Without the values of its leaves.
+        self.tree = Branch(tuple, (len(args), *kwargs), (*by_position, *by_name))
+
+    def _take(self, value: Any, place: Place) -> Leaf | None:
+        cls, index = type(value), len(self.leaves)
+        if issubclass(cls, Tensor):
+            if id(value) in self._known:
+                return self._known[id(value)]
+            if not is_dense(value) or not (is_ordinary(value) or is_fake(value)):
+                return None
+            leaf = self._known[id(value)] = Leaf(index, (value.dtype, value.shape, value.device))
+            self.tensors[index] = value
+        elif cls is float or cls is Number or (cls is int and abs(value) < 2**53):
+            leaf, self.numbers[index] = Leaf(index, value.__class__), value
+        elif cls is torch.Generator:
+            leaf = Leaf(index, value.device)
+        else:
+            if cls is not tuple and value is not None and open_branch(value) is not None:
+                self.containers.append(value)
+            return None
+        self.leaves.append(value)
+        self.places.append(place)
+        return leaf
+
+    @staticmethod
+    def of_tree(tree: Branch, leaves: list[Any], names: list[str]) -> "Arguments":
+        """In new containers."""
+        values, (count, *keywords) = join(tree, lambda leaf: leaves[leaf.name]), tree.keys
+        return Arguments(values[:count], dict(zip(keywords, values[count:], strict=True)), names)
+
+    def is_same(self, other: "Arguments") -> bool:
+        return self.tree == other.tree and all(map(operator.is_, self.leaves, other.leaves))

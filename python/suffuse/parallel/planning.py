@@ -1,0 +1,214 @@
+"""Finds the plan for a call of one module, and makes it if there is none."""
+
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import TypeAlias
+
+import torch
+from torch import nn
+
+from suffuse import toolchain
+from suffuse.calling.progress import announcing
+from suffuse.calling.structure import Place
+from suffuse.errors import CompileError, TraceError
+from suffuse.importer.parts import ProgramPart
+from suffuse.parallel.arguments import Arguments
+from suffuse.parallel.capturing import Capturer
+from suffuse.parallel.plans import Plan
+from suffuse.parallel.programs import ModuleProgram
+from suffuse.parallel.recipes import Recipe
+from suffuse.parallel.registers import Registers
+from suffuse.parallel.settings import NO_PINS, Pins
+from suffuse.parallel.shared import Shared
+from suffuse.parallel.snapshots import Snapshot
+from suffuse.placement.options import Options
+from suffuse.support.collector import pausing_collector
+from suffuse.support.digests import digest
+from suffuse.tracing.calls import find_autocast
+from suffuse.tracing.coverage import Functions
+from suffuse.tracing.fingerprints import Fingerprint
+from suffuse.tracing.state import State
+from suffuse.tracing.trees import Branch, list_nodes
+
+# A module that needs a new plan in so many calls in a row, for the same shapes, is given up.
+_MOST_MISSES = 12
+# The arenas of a module's loaded programs, as a multiple of the largest, or else in bytes.
+_MOST_ARENAS, _MOST_ARENA_BYTES = 4, 1 << 28
+
+_CallKey: TypeAlias = tuple[Branch, str]
+
+
+class Planner:
+    def __init__(
+        self, shared: Shared, component: str, name: str, module: nn.Module, pins: Pins
+    ) -> None:
+        self._shared, self._component, self._name = shared, component, name
+        self._module, self._pins = module, pins
+        # Its own hooks run in Python, around the programs.
+        self.snapshot = Snapshot(
+            State({"self": module}, module, shared.get_functions(module)), None
+        )
+        self._caught_up = self.snapshot.token
+        # By the keys of a snapshot and of a call.
+        self._plans: dict[tuple[str, _CallKey], list[Plan]] = defaultdict(list)
+        # The one that was used last is at the end.
+        self._programs: OrderedDict[Hashable, ModuleProgram] = OrderedDict()
+        self._last: Plan | None = None
+        self._call_key: _CallKey = Branch(tuple, (), ()), ""
+        self._misses: Counter[Hashable] = Counter()
+        self._last_numbers: dict[Hashable, str] = {}
+        self._changing: set[Place] = set()
+
+    def _find_changing(self, arguments: Arguments) -> list[int]:
+        """The numbers among the arguments that have ever changed."""
+        for index, number in arguments.numbers.items():
+            place = arguments.places[index]
+            # An integer that changes with a shape is most likely a size.
+            key = (place, arguments.tree) if type(number) is int else place
+            if self._last_numbers.setdefault(key, repr(number)) != repr(number):
+                self._changing.add(place)
+        return [index for index in arguments.numbers if arguments.places[index] in self._changing]
+
+    def find_device(self, arguments: Arguments) -> torch.device:
+        """Where the results go. As in PyTorch, CPU tensors may accompany those of a GPU."""
+        given = [tensor.device for tensor in arguments.tensors.values()]
+        devices = [each for each in (*given, *self.snapshot.devices) if each.type != "cpu"]
+        for device in devices:
+            if device.type not in ("cuda", "meta"):
+                raise TraceError(f"it has tensors on {device}, for which there is no target")
+            if device.type == "meta" and not any(each.type == "meta" for each in given or [device]):
+                raise TraceError("its weights are on the meta device, and its arguments are not")
+        return devices[0] if devices else torch.device("cpu")
+
+    def find_plan(self, arguments: Arguments) -> tuple[Plan, Registers, torch.device]:
+        """Raises `TraceError` if the module's own code has to run in PyTorch."""
+        if not self.snapshot.is_current():
+            self.snapshot = Snapshot(self.snapshot.state.refresh(), self.snapshot)
+        device, changing = self.find_device(arguments), self._find_changing(arguments)
+        options = self._shared.settings.find_options(device, self._pins != NO_PINS)
+        fixed = [number for index, number in arguments.numbers.items() if index not in changing]
+        modes = find_autocast(), torch.get_default_dtype(), options.precision
+        self._call_key = arguments.tree, repr((fixed, changing, modes))
+        for plan in reversed(self._plans[self.snapshot.key, self._call_key]):
+            if (registers := plan.accept(arguments, self.snapshot)) is not None:
+                self._misses.clear()
+                break
+        else:
+            self._misses[arguments.tree] += 1
+            if self._misses[arguments.tree] > _MOST_MISSES:
+                raise TraceError("each call needs another program; pass what changes as a tensor")
+            shapes = [tuple(tensor.shape) for tensor in arguments.tensors.values()]
+            with toolchain.COMPILER_TURN, pausing_collector(), announcing(self._name, shapes):
+                recipe, registers = self._find_recipe(arguments, changing)
+                plan = self._compile(recipe, options, device)
+            self._plans[self.snapshot.key, self._call_key].append(plan)
+        if not plan.can_overwrite(arguments):
+            raise TraceError("it changes an argument in place that shares its memory with another")
+        if plan is not self._last or self._caught_up is not self.snapshot.token:
+            self._switch_to(plan, device)
+        return plan, registers, device
+
+    def note_writes(self, plan: Plan) -> None:
+        """The plan has changed the state, and tracing has shown that it serves the new one too."""
+        old, self.snapshot = self.snapshot, Snapshot(self.snapshot.state.refresh(), self.snapshot)
+        if old.inputs == self.snapshot.inputs and old.key != self.snapshot.key:
+            plans = self._plans[self.snapshot.key, self._call_key]
+            if all(each.recipe.parts is not plan.recipe.parts for each in plans):
+                plans.append(Plan(replace(plan.recipe, writes=[]), plan.programs))
+
+    def _find_key(self, call_key: _CallKey) -> tuple[str, bool]:
+        """For the recipes of such a call now. Also says whether another process can use them."""
+        snapshot, settings = self.snapshot, self._shared.settings
+        types = [node.cls for node in list_nodes(call_key[0]) if isinstance(node, Branch)]
+        classes = Fingerprint(State({"classes": types}, None, snapshot.state.functions))
+        key = digest(
+            *(snapshot.key, call_key, classes.structure, classes.values),
+            *(self._pins, settings.mesh, settings.ranks, settings.links),
+        )
+        return (
+            key,
+            snapshot.fingerprint.is_portable and classes.is_portable and not self._pins.stages,
+        )
+
+    def _find_recipe(self, arguments: Arguments, changing: list[int]) -> tuple[Recipe, Registers]:
+        shared = self._shared
+        for recipe in reversed(shared.list_recipes(*self._find_key(self._call_key))):
+            if (registers := Plan(recipe, {}).accept(arguments, self.snapshot)) is not None:
+                return recipe, registers
+        capturer = Capturer(
+            self._module, self.snapshot, arguments, find_autocast(), shared.settings, self._pins
+        )
+        try:
+            recipe = capturer.capture([*changing, *self.snapshot.inputs])
+        except TraceError as fault:
+            self._follow(capturer.coverage.add_to(self.snapshot.state.functions))
+            shared.add_fault(self._find_key(self._call_key)[0], fault)
+            raise
+        self._follow(capturer.coverage.add_to(self.snapshot.state.functions))
+        state = self.snapshot.state
+        has_holders = all(write.holder in state.holders for write in recipe.writes)
+        if not has_holders or not state.agrees_with(capturer.state, recipe.list_paths()):
+            self._follow(None)
+        if (registers := Plan(recipe, {}).accept(arguments, self.snapshot)) is None:
+            raise TraceError("a branch depends on something that changes by itself")
+        recipe = replace(recipe, is_portable=not capturer.coverage.has_foreign_ops)
+        shared.add_recipe(*self._find_key(self._call_key), recipe)
+        return recipe, registers
+
+    def _follow(self, functions: Functions) -> None:
+        """Takes in what more code reads. The plans that have served this state still do."""
+        old = self.snapshot
+        if functions == old.state.functions and old.is_current():
+            return
+        self._shared.set_functions(self._module, functions)
+        self.snapshot = Snapshot(old.state.follow(functions), old)
+        if self.snapshot.key == old.key or self.snapshot.inputs != old.inputs or old.is_written():
+            return
+        for (state_key, call_key), plans in list(self._plans.items()):
+            for plan in plans if state_key == old.key else ():
+                if self.snapshot.state.agrees_with(old.state, plan.recipe.list_paths()):
+                    self._plans[self.snapshot.key, call_key].append(plan)
+                    self._shared.add_recipe(*self._find_key(call_key), plan.recipe)
+
+    def _compile(self, recipe: Recipe, options: Options, device: torch.device) -> Plan:
+        shared, programs = self._shared, {}
+        session = shared.find_session(shared.settings.find_resources(options, device))
+        for index, part in enumerate(recipe.parts):
+            if not isinstance(part, ProgramPart):
+                continue
+            if (key := digest(part.text, options, session.resources)) not in self._programs:
+                try:
+                    compiled = shared.compile(part.text, options)
+                except CompileError as error:
+                    # These refuse what the user has asked for, and not the model.
+                    if options.strict or options.memory_limit or self._pins != NO_PINS:
+                        raise
+                    raise TraceError(str(error)) from None
+                self._programs[key] = ModuleProgram(
+                    compiled, part, options, session, self._module, self.snapshot, recipe.convention
+                )
+                shared.programs[self._component].append(self._programs[key])
+            programs[index] = self._programs[key]
+            programs[index].is_guarded |= bool(recipe.guards)
+        return Plan(recipe, programs)
+
+    def _switch_to(self, plan: Plan, device: torch.device) -> None:
+        """Frees what other plans hold and do not need, and then loads this one."""
+        own = set(plan.programs.values())
+        for key, program in list(self._programs.items()):
+            if program in own:
+                self._programs.move_to_end(key)
+            else:
+                program.catch_up(self.snapshot)
+        loaded = [each for each in self._programs.values() if each.is_loaded or each in own]
+        largest = max((each.arena_bytes for each in loaded), default=0)
+        room = max(_MOST_ARENAS * largest, _MOST_ARENA_BYTES)
+        for program in reversed(loaded):
+            room -= 0 if program in own else program.arena_bytes
+            if room < 0:
+                program.unload()
+        plan.follow(self.snapshot)
+        for program in plan.programs.values() if device.type != "meta" else ():
+            program.load()
+        self._last, self._caught_up = plan, self.snapshot.token

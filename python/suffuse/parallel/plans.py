@@ -1,0 +1,155 @@
+"""A recipe with its programs, ready to run."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from suffuse.calling.results import refuse_gradient
+from suffuse.importer.parts import EagerPart, ProgramPart, Read
+from suffuse.parallel.arguments import Arguments
+from suffuse.parallel.eager_calls import UnevenError
+from suffuse.parallel.programs import ModuleProgram
+from suffuse.parallel.recipes import Recipe
+from suffuse.parallel.registers import Registers
+from suffuse.parallel.snapshots import Snapshot
+from suffuse.support.tensors import DTYPE_NAMES, find_memory
+from suffuse.tracing.calls import autocasting
+from suffuse.tracing.eager_calls import CALL_EAGERLY
+from suffuse.tracing.trees import Branch, Leaf, join, refill
+
+_NO_GRADIENTS = (
+    "a parallelized module gives no gradients; call it under torch.no_grad(), or undo it with "
+    "suffuse.unparallelize to train it"
+)
+
+
+def _as_input(tensor: Tensor) -> Tensor:
+    return tensor if tensor.dtype in DTYPE_NAMES or tensor.is_complex() else tensor.int()
+
+
+class Plan:
+    def __init__(self, recipe: Recipe, programs: dict[int, ModuleProgram]) -> None:
+        """`programs` are by the index of their part."""
+        self.recipe, self.programs = recipe, programs
+        last_reads = {at: i for i, part in enumerate(recipe.parts) for at in part.list_reads()}
+        kept = {each.register for each in recipe.outputs if isinstance(each, Read)}
+        # For each part, the registers that no later one needs.
+        self._spent: list[list[str]] = [[] for _ in recipe.parts]
+        for register, index in last_reads.items():
+            if register not in kept:
+                self._spent[index].append(register)
+
+    def accept(self, arguments: Arguments, snapshot: Snapshot) -> Registers | None:
+        """The registers to start from, if it serves this call."""
+        recipe, values = self.recipe, snapshot.fingerprint.values
+        for at, fixed in recipe.fixed.items():
+            if repr(values[at] if isinstance(at, str) else arguments.numbers[at]) != fixed:
+                return None
+        registers = Registers(arguments.leaves, snapshot.state.slots)
+        registers.load_inputs(recipe.inputs, recipe.numbers)
+        return registers if all(guard.holds(registers) for guard in recipe.guards) else None
+
+    def follow(self, snapshot: Snapshot) -> None:
+        for index, program in self.programs.items():
+            program.follow(self.recipe.parts[index].weights, snapshot)  # type: ignore[union-attr]
+
+    def can_overwrite(self, arguments: Arguments) -> bool:
+        """Tracing has taken what the call changes to be no part of another argument."""
+        assert isinstance(self.recipe.outcome, Branch)
+        _, refills, overwrites = self.recipe.outcome.items
+        assert isinstance(refills, Branch) and isinstance(overwrites, Branch)
+        containers = list(map(id, arguments.containers)) if refills.keys else []
+        memories = list(map(find_memory, arguments.tensors.values())) if overwrites.keys else []
+        changed = [find_memory(arguments.tensors[index]) for index in overwrites.keys]
+        return all(containers.count(containers[index]) == 1 for index in refills.keys) and all(
+            memory is None or memories.count(memory) == 1 for memory in changed
+        )
+
+    def run(
+        self,
+        module: nn.Module,
+        arguments: Arguments,
+        snapshot: Snapshot,
+        registers: Registers,
+        device: torch.device,
+    ) -> Any:
+        """Raises `UnevenError` before it has changed any argument."""
+        for index, part in enumerate(self.recipe.parts):
+            if isinstance(part, ProgramPart):
+                registers.update(
+                    zip(
+                        part.results,
+                        self._run_program(index, part, snapshot, registers, device),
+                        strict=True,
+                    )
+                )
+            elif part.target is CALL_EAGERLY:
+                self._call_eagerly(part, module, snapshot, registers)
+            else:
+                with torch.no_grad(), autocasting({}):
+                    registers.run(part)
+            for register in self._spent[index]:
+                del registers[register]
+        return self._finish(arguments, snapshot, registers, device)
+
+    def _run_program(
+        self,
+        index: int,
+        part: ProgramPart,
+        snapshot: Snapshot,
+        registers: Registers,
+        device: torch.device,
+    ) -> list[Tensor]:
+        if device.type == "meta":
+            return [
+                torch.empty(x.shape, dtype=x.dtype, device=device) for x in part.results.values()
+            ]
+        program = self.programs[index]
+        program.follow(part.weights, snapshot)
+        return program.run(
+            {port: _as_input(registers[at]) for port, (at, _) in part.inputs.items()}, device
+        )
+
+    def _call_eagerly(
+        self, part: EagerPart, module: nn.Module, snapshot: Snapshot, registers: Registers
+    ) -> None:
+        (_, reads, number, _), _ = part.call
+        call = self.recipe.eager_calls[number]
+        operands = [registers.read(each) if isinstance(each, Read) else each for each in reads]
+        result, tensors = call.run(module, operands, registers.__getitem__)
+        if result != call.result or snapshot.is_written():
+            raise UnevenError
+        registers.update(zip(part.results, tensors, strict=True))
+
+    def _finish(
+        self, arguments: Arguments, snapshot: Snapshot, registers: Registers, device: torch.device
+    ) -> Any:
+        given = (
+            [*arguments.tensors.values(), *snapshot.witness.trained]
+            if torch.is_grad_enabled()
+            else []
+        )
+        tracked = [tensor for tensor in given if tensor.requires_grad]
+        outputs, taken = [], set(self.recipe.inputs)
+        for each in self.recipe.outputs:
+            output = registers.read(each) if isinstance(each, Read) else each
+            # Two tensors of the module's may be one value of a program.
+            is_shared = not isinstance(each, Read) or each.register in taken
+            outputs.append(output.detach().to(device, copy=True) if is_shared else output)
+            taken.add(getattr(each, "register", ""))
+            if tracked and (output.is_floating_point() or output.is_complex()):
+                outputs[-1] = refuse_gradient(outputs[-1], tracked, _NO_GRADIENTS)
+
+        def get(leaf: Leaf) -> Any:
+            kind, name = leaf.name
+            return {"output": outputs, "container": arguments.containers}.get(kind, registers)[name]
+
+        result, refills, overwrites = join(self.recipe.outcome, get)
+        for index, contents in refills.items():
+            refill(arguments.containers[index], contents)
+        for index, tensor in overwrites.items():
+            arguments.tensors[index].copy_(tensor)
+        for write in self.recipe.writes:
+            write.apply(snapshot.state)
+        return result

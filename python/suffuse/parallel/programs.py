@@ -1,0 +1,120 @@
+"""A program whose weights are its module's."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from suffuse import job
+from suffuse.calling import handover
+from suffuse.calling.convention import Convention
+from suffuse.errors import Error
+from suffuse.importer.parts import ProgramPart
+from suffuse.parallel.snapshots import Snapshot
+from suffuse.placement.options import Options
+from suffuse.program import PathLike, Program, Source
+from suffuse.sessions import Session
+from suffuse.support.tensors import DTYPE_NAMES, TensorType, as_stored
+from suffuse.weights.locating import Location, resolve
+from suffuse.weights.values import Weights
+
+
+def _find_port_type(type_: TensorType) -> TensorType:
+    return type_ if type_.dtype in DTYPE_NAMES else replace(type_, dtype=torch.int32)
+
+
+class ModuleProgram(Program):
+    def __init__(
+        self,
+        compiled: tuple[bytes, str, str],
+        part: ProgramPart,
+        options: Options,
+        session: Session,
+        module: nn.Module,
+        snapshot: Snapshot,
+        convention: Convention | None,
+    ) -> None:
+        weights = Weights.describe(module, resolve(part.weights, snapshot.state))
+        types = {name: _find_port_type(each) for name, each in weights.types.items()}
+        weights = replace(weights, types=types, target=session.resources.target)
+        convention = convention or Convention.of_ports(
+            {port: _find_port_type(type_) for port, (_, type_) in part.inputs.items()},
+            list(map(_find_port_type, part.results.values())),
+        )
+        super().__init__(*compiled, convention, weights, session, Source(part.text, options))
+        # Whether it is right only for the inputs that its plans let through.
+        self.is_guarded = False
+        self.arena_bytes: int = max(self.report()["arena_bytes"])
+        self._locations: Mapping[str, Location] = {}
+        self._followed: object = None
+
+    def follow(self, locations: Mapping[str, Location], snapshot: Snapshot) -> None:
+        """Takes each weight that the module has there."""
+        if locations is self._locations and snapshot.token is self._followed:
+            return
+        old, target = self._weights, self._weights.target
+        values: dict[str, Any] = {}
+        for name, tensor in resolve(locations, snapshot.state).items():
+            at = locations[name]
+            if (isinstance(at, str) and not snapshot.witness.has(tensor)) or tensor.is_meta:
+                continue
+            if isinstance(at, str):
+                value = snapshot.witness.lend(tensor, target)
+            else:
+                value = (
+                    old.values[name] if self._locations.get(name) is at else as_stored(at, target)
+                )
+            if TensorType.of(value) == old.types[name]:
+                values[name] = value
+        if values.keys() != old.values.keys() or any(
+            x is not old.values[k] for k, x in values.items()
+        ):
+            self._weights = replace(old, values=values)
+        self._locations, self._followed = locations, snapshot.token
+
+    def catch_up(self, snapshot: Snapshot) -> None:
+        """For one that is not about to run, which must not keep old weights in memory."""
+        self.follow(self._locations, snapshot)
+        if self._prepared is not self._weights and self._weights.types:
+            self.unload()
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._runtime is not None
+
+    def load(self) -> None:
+        with self._session.entering(), self._together(), self._session.turn:
+            self._start()
+
+    def unload(self) -> None:
+        with self._session.turn:
+            self._runtime = self._prepared = self._unfused = None
+
+    def run(self, inputs: dict[str, Tensor], device: torch.device) -> list[Tensor]:
+        call = handover.Call(inputs, set(), device, 0, None, None, False, self._settings)
+        _, outputs = self._run(self._settings, lambda: self._ignore_inputs(call))
+        return [output.to(device) for output in outputs or ()]
+
+    def _ignore_inputs(self, call: handover.Call) -> handover.Call:
+        """Under a launcher, those of rank 0 count."""
+        return replace(call, ignored=set(call.inputs)) if self._is_spread() and job.rank() else call
+
+    def _refuse_if_guarded(self) -> None:
+        if self.is_guarded:
+            raise Error(
+                "this program is right only for some values of its inputs, such as a mask of one "
+                "length; call the module, which checks them"
+            )
+
+    def _call(self, settings: handover.Settings, /, *args: Any, **kwargs: Any) -> Any:
+        self._refuse_if_guarded()
+        return super()._call(settings, *args, **kwargs)
+
+    def save(self, path: PathLike) -> None:
+        self._refuse_if_guarded()
+        super().save(path)
+
+    def update_weights(self, *args: Any, **kwargs: Any) -> None:
+        raise Error("this program follows the weights of its module; change them there")

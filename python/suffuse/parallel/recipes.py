@@ -1,0 +1,56 @@
+"""All that a call has to do, as plain data that another process can use."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from suffuse.calling.convention import Convention
+from suffuse.importer.parts import EagerPart, ProgramPart, Read
+from suffuse.parallel.eager_calls import EagerCall
+from suffuse.parallel.guards import Guard
+from suffuse.parallel.registers import NUMBERS
+from suffuse.parallel.writes import Write
+from suffuse.tracing.trees import Leaf, Tree, list_nodes
+from suffuse.weights.locating import list_paths
+
+
+@dataclass(frozen=True)
+class Recipe:
+    # By the name of each input, the register that it is taken from.
+    inputs: dict[str, Any]
+    numbers: list[Any]
+    guards: list[Guard]
+    # Their weights are given by their locations.
+    parts: list[ProgramPart | EagerPart]
+    eager_calls: list[EagerCall]
+    outputs: list[Read | Tensor]
+    # The result, the new contents of containers among the arguments, and those of tensors. A leaf
+    # is ("output", index), ("container", index) or ("register", name).
+    outcome: Tree
+    writes: list[Write]
+    # For a lone program that can be called as the module is.
+    convention: Convention | None = None
+    # Why its eager calls are not compiled.
+    reason: str = ""
+    # By register, what has changed before and could not be made an input, as `repr` gives it.
+    fixed: dict[Any, str] = field(default_factory=dict)
+    is_portable: bool = True
+
+    def count_eager_parts(self) -> int:
+        return sum(isinstance(part, EagerPart) for part in self.parts)
+
+    def list_paths(self) -> list[str]:
+        """Of all in the state that it names."""
+        programs = [part for part in self.parts if isinstance(part, ProgramPart)]
+        registers = [
+            *(path for part in programs for path in list_paths(part.weights)),
+            *(at for guard in self.guards for op in guard.ops for at in op.list_reads()),
+            *(guard.register for guard in self.guards),
+            *(x[0] for call in self.eager_calls for x in call.leaves if type(x) is tuple),
+            *(leaf.name[1] for leaf in list_nodes(self.outcome) if isinstance(leaf, Leaf)),
+            *self.inputs.values(),
+            *self.numbers,
+        ]
+        is_own = {*self.inputs, NUMBERS}.__contains__
+        return [x for x in registers if isinstance(x, str) and not is_own(x) and x[0] != "?"]

@@ -1,0 +1,162 @@
+"""What a call of a parallelized module goes through."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.autograd import forward_ad
+
+from suffuse.calling.convention import name_positions
+from suffuse.errors import Error, JobError, TraceError
+from suffuse.importer.parts import EagerPart
+from suffuse.parallel.arguments import Arguments
+from suffuse.parallel.eager_calls import UnevenError, is_probing
+from suffuse.parallel.planning import Planner
+from suffuse.parallel.plans import Plan
+from suffuse.parallel.settings import Pins
+from suffuse.parallel.shared import Shared
+from suffuse.parallel.sizes import find_watcher, pausing_watcher, watching_sizes
+
+
+def _is_observed() -> bool:
+    """Whether a tracer, a counter or a transform wants to see the module's own ops."""
+    return bool(
+        torch.compiler.is_dynamo_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or torch._C._functorch.peek_interpreter_stack()
+        or forward_ad._current_level >= 0
+        or is_probing.get()
+    )
+
+
+def _call_with_hooks(module: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    for key, hook in tuple(module._forward_pre_hooks.items()):
+        if key in module._forward_pre_hooks_with_kwargs:
+            args, kwargs = hook(module, args, kwargs) or (args, kwargs)
+        elif (changed := hook(module, args)) is not None:
+            args = changed if isinstance(changed, tuple) else (changed,)
+    result, has_failed = None, True
+    try:
+        result, has_failed = forward(args, kwargs), False
+    finally:
+        for key, hook in tuple(module._forward_hooks.items()):
+            if not has_failed or key in module._forward_hooks_always_called:
+                given = (args, kwargs) if key in module._forward_hooks_with_kwargs else (args,)
+                changed = hook(module, *given, result)
+                result = result if changed is None else changed
+    return result
+
+
+def _outline(module: nn.Module) -> Hashable:
+    """What decides, most often, whether a module can be captured."""
+    return tuple(
+        (type(x), x.training, id(vars(x).get("forward")), *x._forward_hooks, *x._forward_pre_hooks)
+        for x in module.modules()
+    )
+
+
+class Unit:
+    """It is the module's `_compiled_call_impl`, which PyTorch leaves out of copies and pickles."""
+
+    def __init__(
+        self, shared: Shared, component: str, path: str, module: nn.Module, pins: Pins
+    ) -> None:
+        self.shared, self.component, self._path = shared, component, path
+        self._module, self._pins = module, pins
+        self._name = f"{component}.{path}" if path else component
+        # What `module.compile()` had put there.
+        self.replaced = vars(module).get("_compiled_call_impl")
+        self._planner: Planner | None = None
+        # By the arguments for which the module is open: why, and its outline then.
+        self._faults: dict[Hashable, tuple[str, Hashable]] = {}
+
+    def __reduce__(self) -> Any:
+        return type(None), ()
+
+    @functools.cached_property
+    def _names(self) -> list[str]:
+        return name_positions(inspect.signature(self._module.forward), 0)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        module = self._module
+        if _is_observed() or not self._is_worthwhile(args, kwargs):
+            return module._call_impl(*args, **kwargs)
+        if module._forward_hooks or module._forward_pre_hooks:
+            return _call_with_hooks(module, self._forward, args, kwargs)
+        return self._forward(args, kwargs)
+
+    def _is_worthwhile(self, args: Any, kwargs: Any) -> bool:
+        hooks, watcher = nn.modules.module, find_watcher()
+        if hooks._global_forward_hooks or hooks._global_forward_pre_hooks:
+            self.shared.report("The model", "a forward hook is registered for all modules")
+            return False
+        if not self._path:
+            return True
+        with pausing_watcher():
+            # A norm or an activation alone would cost more to hand over than to compute.
+            has_products = any(weight.ndim > 1 for weight in self._module.parameters())
+            return has_products and not (watcher and watcher.varies((args, kwargs)))
+
+    def _forward(self, args: Any, kwargs: Any) -> Any:
+        watcher = find_watcher()
+        with self.shared.turn, pausing_watcher():
+            reason, result = self._try_to_run(args, kwargs)
+            if watcher:
+                watcher.note(result)
+        if reason is None:
+            return result
+        with watching_sizes((args, kwargs)):
+            result = self._module.forward(*args, **kwargs)
+        # Only now, since a mistake in the call is for PyTorch to report.
+        self.shared.report(f"The code of {self._name}", reason)
+        return result
+
+    def _try_to_run(self, args: Any, kwargs: Any) -> tuple[str | None, Any]:
+        """Gives the reason why the module is open, or else its result."""
+        try:
+            arguments = Arguments(args, kwargs, self._names)
+        except Error as error:
+            return f"the argument {error}", None
+        if self._faults and (fault := self._faults.get(arguments.tree)):
+            if fault[1] == _outline(self._module):
+                return fault[0], None
+            del self._faults[arguments.tree]
+        try:
+            return None, self._run(arguments)
+        except TraceError as error:
+            self._faults[arguments.tree] = str(error), _outline(self._module)
+            return str(error), None
+
+    def _run(self, arguments: Arguments) -> Any:
+        module = self._module
+        self._planner = planner = self._planner or Planner(
+            self.shared, self.component, self._name, module, self._pins
+        )
+        try:
+            plan, registers, device = planner.find_plan(arguments)
+        except (TraceError, JobError):
+            raise
+        except Error as error:
+            self.shared.undo()
+            raise Error(f"{self._name}: {error}\nThe model is plain PyTorch again.") from None
+        try:
+            result = plan.run(module, arguments, planner.snapshot, registers, device)
+        except UnevenError:
+            planner.snapshot.restore()
+            raise TraceError(plan.recipe.reason) from None
+        if plan.recipe.writes:
+            planner.note_writes(plan)
+        if len(plan.programs) < len(plan.recipe.parts):
+            self._report(plan)
+        return result
+
+    def _report(self, plan: Plan) -> None:
+        for call in plan.recipe.eager_calls[:1]:
+            self.shared.report(f"The code of {self._name}.{call.path}", plan.recipe.reason)
+        for part in plan.recipe.parts:
+            if isinstance(part, EagerPart) and part.reason:
+                self.shared.report(f"An op of {self._name}", part.reason)

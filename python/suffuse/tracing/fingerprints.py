@@ -1,0 +1,109 @@
+"""A digest of a `State`, which is the same in another process if all in it is."""
+
+import functools
+import os
+import re
+from types import BuiltinMethodType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+
+from suffuse.support.digests import digest, digest_values
+from suffuse.support.meta import has_values
+from suffuse.support.tensors import is_dense, is_ordinary
+from suffuse.tracing.state import State, is_library, is_plain
+
+_ADDRESS = re.compile(r"0x[0-9a-f]+")
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _digest_code(code: CodeType, file: str) -> str:
+    def describe(constant: object) -> object:
+        if isinstance(constant, CodeType):
+            return _digest_code(constant, file)
+        return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
+
+    names = code.co_names, code.co_varnames, code.co_freevars, code.co_argcount, code.co_flags
+    lines = file, code.co_firstlineno, code.co_linetable
+    return digest(
+        code.co_code, code.co_exceptiontable, [*map(describe, code.co_consts)], names, lines
+    )
+
+
+def _describe_function(function: FunctionType) -> str:
+    # Equal code from two files is one key.
+    return _digest_code(function.__code__, function.__code__.co_filename)
+
+
+def _describe_class(cls: type) -> str:
+    """With all its methods, since code may reach one by a name that it puts together."""
+    methods = [
+        (name, _describe_function(method))
+        for base in cls.__mro__
+        if not is_library(base.__module__)
+        for name, method in vars(base).items()
+        if type(method) is FunctionType
+    ]
+    return digest([(base.__module__, base.__qualname__) for base in cls.__mro__], methods)
+
+
+class Fingerprint:
+    """Leaves out what is volatile, and the values of parameters and buffers."""
+
+    def __init__(self, state: State) -> None:
+        # By path, what could become an input: a number, or the digest of a tensor's values.
+        self.values: dict[str, int | float | str] = {}
+        # By the first path of each.
+        self.tensors: dict[str, Tensor] = {}
+        # False if some object shows nothing of itself, and so counts by its address.
+        self.is_portable = True
+        self._state = state
+        self._homes: dict[int, str] = {}
+        self._describe_class = functools.cache(_describe_class)
+        ignored, entries = set(), []
+        for path, slot in state.slots.items():
+            if slot.holder.is_volatile or slot.parent in ignored:
+                ignored.add(path)
+            else:
+                entries += path, self._describe(path, slot.value, slot.holder.write is not None)
+        # Of all but `values`.
+        self.structure = digest(entries)
+
+    def _describe(self, path: str, value: Any, is_replaceable: bool) -> object:
+        cls = type(value)
+        if is_replaceable and (cls is float or (cls is int and abs(value) < 2**53)):
+            self.values[path] = value
+            return cls.__name__
+        if is_plain(value):
+            return value
+        if issubclass(cls, Tensor):
+            home = self._homes.setdefault(id(value), path)
+            return self._describe_tensor(path, value, is_replaceable) if home == path else home
+        if (other := self._state.find_home(value)) not in (path, None):
+            return other
+        if cls is FunctionType:
+            return _describe_function(value), id(value) in self._state.followed
+        if issubclass(cls, type):
+            return self._describe_class(value)
+        if issubclass(cls, ModuleType | BuiltinMethodType):
+            return value.__name__, getattr(value, "__module__", None) if callable(value) else None
+        if id(value) not in self._state.closed or value is os.environ:
+            return self._describe_class(cls)
+        if is_library(cls.__module__) and not cls.__module__.startswith("suffuse"):
+            return cls.__qualname__, _ADDRESS.sub("", repr(value))
+        self.is_portable = False
+        return id(value)
+
+    def _describe_tensor(self, path: str, tensor: Tensor, is_replaceable: bool) -> object:
+        if is_lazy(tensor) or not is_dense(tensor) or not is_ordinary(tensor):
+            self.is_portable = False
+            return id(tensor)
+        self.tensors[path] = tensor
+        kind = tensor.dtype, tuple(tensor.shape), tensor.device
+        if id(tensor) in self._state.weights or not has_values(tensor):
+            return kind
+        if not is_replaceable:
+            return kind, digest_values(tensor)
+        self.values[path] = digest_values(tensor)
+        return kind, "no weight"

@@ -1,0 +1,141 @@
+"""Tells when a tensor has been written to, by any means, and lends its value until then.
+
+A write through `.data`, which is how peft merges an adapter, moves no version counter. But each
+tensor here shares its memory with a copy on write, so any write moves the tensor to new memory.
+"""
+
+import weakref
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from suffuse import job
+from suffuse.support.tensors import as_bytes, as_stored, find_address
+from suffuse.weights.copies import copy_on_write
+
+# Below this, comparing a table that came from NumPy is cheap enough to do in each call.
+_MOST_COMPARED_BYTES = 1 << 16
+
+_find_start: Any = torch._C._data_address  # type: ignore[attr-defined]
+# Those that only PyTorch could reach when they were first seen.
+_known_storages: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+
+def _describe(tensor: Tensor) -> object:
+    return find_address(tensor), tensor.dtype, tensor.shape, tensor.stride(), tensor.device
+
+
+def _are_equal(a: Tensor, b: Tensor) -> bool:
+    is_alike = (a.dtype, a.shape, a.device) == (b.dtype, b.shape, b.device)
+    return is_alike and (a.is_meta or torch.equal(as_bytes(a), as_bytes(b)))
+
+
+def _is_exposed(tensor: Tensor) -> bool:
+    """Whether NumPy or another process may write to it without PyTorch."""
+    storage = tensor.untyped_storage()
+    if tensor.device.type == "cpu" and storage.is_shared():
+        return True
+    is_table = type(tensor) is not nn.Parameter and tensor.nbytes <= _MOST_COMPARED_BYTES
+    return not storage.resizable() and (storage in _known_storages or is_table)
+
+
+def _take_over(tensors: Iterable[Tensor]) -> None:
+    """Moves them out of memory that cannot be copied on write, such as a mapped checkpoint."""
+    moved: dict[torch.UntypedStorage, torch.UntypedStorage] = {}
+    for tensor in tensors:
+        storage = tensor.untyped_storage()
+        if not storage.resizable() and not _is_exposed(tensor):
+            if storage not in moved:
+                moved[storage] = storage.clone()  # type: ignore[no-untyped-call]
+            place = tensor.storage_offset(), tensor.shape, tensor.stride()
+            with torch.inference_mode(tensor.is_inference()):
+                tensor.data = tensor.new_empty(0).set_(moved[storage], *place)  # type: ignore[call-overload]
+        if (storage := tensor.untyped_storage()).resizable():
+            _known_storages.add(storage)
+
+
+@dataclass
+class _Entry:
+    tensor: Tensor
+    description: object
+    copy: Tensor
+    # Whether the copy shares no memory with it, so that only comparing shows a write.
+    is_compared: bool
+    # By target.
+    lent: dict[str, Tensor] = field(default_factory=dict)
+
+    def is_current(self) -> bool:
+        is_in_place = _describe(self.tensor) == self.description
+        return is_in_place and (not self.is_compared or _are_equal(self.tensor, self.copy))
+
+
+def _make_entry(tensor: Tensor, earlier: _Entry | None) -> _Entry:
+    if earlier and earlier.is_current():
+        return earlier
+    copy, is_compared = tensor.detach(), False
+    if tensor.numel() and not tensor.is_meta:
+        copy = copy.clone() if _is_exposed(tensor) else copy_on_write(copy)
+        is_compared = find_address(copy) != find_address(tensor)
+    # Saving a tensor moves it too. That may happen in one process, and all must update together.
+    is_kept = earlier and job.size() > 1 and _are_equal(earlier.copy, copy)
+    lent = earlier.lent if earlier and is_kept else {}
+    return _Entry(tensor, _describe(tensor), copy, is_compared, lent)
+
+
+class Witness:
+    def __init__(self, tensors: Iterable[Tensor], earlier: "Witness | None" = None) -> None:
+        """What `earlier` has lent is lent again, if it is still the tensor's value."""
+        self._tensors, known = list(tensors), earlier._entries if earlier else {}
+        _take_over(x for x in self._tensors if x.numel() and not x.is_meta)
+        self._entries = {id(x): _make_entry(x, known.get(id(x))) for x in self._tensors}
+        self._compared = [entry for entry in self._entries.values() if entry.is_compared]
+        self._note_places()
+
+    def _note_places(self) -> None:
+        self._starts = list(map(_find_start, self._tensors))
+        self._offsets = list(map(Tensor.storage_offset, self._tensors))
+        guards: Any = torch._C._dynamo.guards.TensorGuards
+        self._types = guards(*self._tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        self.trained = [tensor for tensor in self._tensors if tensor.requires_grad]
+
+    def is_current(self) -> bool:
+        if list(map(_find_start, self._tensors)) != self._starts:
+            return False
+        offsets = list(map(Tensor.storage_offset, self._tensors))
+        if offsets == self._offsets and self._types.check(*self._tensors):
+            return all(entry.is_current() for entry in self._compared)
+        # That check also fails in another mode of PyTorch, or if `requires_grad` has changed.
+        if is_current := all(entry.is_current() for entry in self._entries.values()):
+            self._note_places()
+        return is_current
+
+    def _find_written(self) -> Iterator[_Entry]:
+        for entry in () if self.is_current() else self._entries.values():
+            if not entry.is_current() and not _are_equal(entry.tensor, entry.copy):
+                yield entry
+
+    def has_other_values(self) -> bool:
+        return any(self._find_written())
+
+    def restore(self) -> None:
+        for entry in list(self._find_written()):
+            if entry.tensor.shape == entry.copy.shape:
+                entry.tensor.data.copy_(entry.copy)
+            else:
+                entry.tensor.data = entry.copy.clone()
+
+    def has(self, tensor: object) -> bool:
+        return id(tensor) in self._entries
+
+    def lend(self, tensor: Tensor, target: str) -> Tensor:
+        """As a program takes it. That needs no memory, unless it has to be converted."""
+        entry = self._entries[id(tensor)]
+        if target not in entry.lent:
+            entry.lent[target] = as_stored(entry.copy, target)
+        return entry.lent[target]
+
+    def list_lent(self) -> list[Tensor]:
+        return [value for entry in self._entries.values() for value in entry.lent.values()]
