@@ -127,7 +127,7 @@ class _Cutter:
             effects = [each for each in goals if isinstance(each, Effect)]
             if results or effects:
                 parts.append(self._write(list(results), effects))
-            if op:
+            if op is not None:
                 call = tree_map_only(Operand, self.read, op.call)
                 registers = [self._registers[each] for each in op.results]
                 parts.append(EagerPart(op.target, call, registers, op.reason))

@@ -29,6 +29,7 @@ from suffuse.placement.layouts import find_layouts, find_out_layouts, find_weigh
 from suffuse.placement.stages import checking_boundaries
 from suffuse.support.tensors import TensorType
 from suffuse.tracing.batching import in_micro_batches
+from suffuse.tracing.bytecode import is_library
 from suffuse.tracing.coverage import Coverage
 from suffuse.tracing.exporting import (
     Example,
@@ -39,7 +40,7 @@ from suffuse.tracing.exporting import (
 )
 from suffuse.tracing.mixing import check_micro_batches
 from suffuse.tracing.nesting import flatten
-from suffuse.tracing.state import State, is_library
+from suffuse.tracing.state import State
 from suffuse.tracing.trees import Branch, Leaf, Tree, join
 from suffuse.tracing.wrapper import Wrapper
 from suffuse.weights.locating import locate
@@ -92,6 +93,8 @@ class Capturer:
         except TraceError:
             if not changing:
                 raise
+            recipe = None
+        if self.coverage.asks_types_of_numbers() and recipe and recipe.numbers:
             recipe = None
         if recipe and not (changing and recipe.count_eager_parts()):
             return recipe

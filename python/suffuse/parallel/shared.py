@@ -83,6 +83,9 @@ class Shared:
     def add_fault(self, key: str, fault: TraceError) -> None:
         self._faults[key] = str(fault)
 
+    def forget_faults(self) -> None:
+        self._faults.clear()
+
     def report(self, subject: str, reason: str) -> None:
         """Once for each line, however many modules share it."""
         reason = reason.partition("\n")[0]

@@ -109,8 +109,14 @@ class Unit:
                 watcher.note(result)
         if reason is None:
             return result
-        with watching_sizes((args, kwargs)):
-            result = self._module.forward(*args, **kwargs)
+        try:
+            with watching_sizes((args, kwargs)):
+                result = self._module.forward(*args, **kwargs)
+        except Exception:
+            # Most likely tracing has failed for the same cause, which the next call will not have.
+            self._faults.clear()
+            self.shared.forget_faults()
+            raise
         # Only now, since a mistake in the call is for PyTorch to report.
         self.shared.report(f"The code of {self._name}", reason)
         return result

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import is_fake
+from torch.utils._python_dispatch import _disable_current_modes
 
 from suffuse.calling.structure import Place
 from suffuse.errors import Error
@@ -94,6 +95,18 @@ class _Index:
             self.children[slot.parent].append(path)
             self.referrers[id(slot.value)].append(path)
 
+    def reaches_itself(self, root: str, prefixes: tuple[str, ...]) -> bool:
+        """Whether the block there has a way to what holds it, and so to its own weights by name."""
+        slots, seen, pending = self.state.slots, set[str](), [root]
+        for path in pending:
+            owner = slots[path].parent
+            if owner and owner not in seen:
+                if owner not in slots or owner == root or owner.startswith(prefixes):
+                    return True
+                seen.add(owner)
+                pending += self.referrers[id(slots[owner].value)]
+        return False
+
 
 class _Call:
     """The signature of a call, and the tensors in which it may differ from another with that."""
@@ -131,6 +144,8 @@ class _Call:
         if root not in state.slots:
             raise Error("it is not in the state")
         prefixes, pending = tuple(root + mark for mark in ".[("), [root]
+        if index.reaches_itself(root, prefixes):
+            raise Error("it might tell itself from the others")
         for path in pending:
             value: Any = state.slots[path].value
             yield path[len(root) :]
@@ -198,7 +213,7 @@ class _Blocks:
         if torch.is_grad_enabled() or is_transformed or not (index := self._find_index()):
             return None
         try:
-            with torch._C.DisableTorchFunction():
+            with torch._C.DisableTorchFunction(), _disable_current_modes():  # type: ignore[no-untyped-call]
                 return _Call(index, block, arguments)
         except Error:
             return None

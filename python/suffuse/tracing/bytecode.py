@@ -3,12 +3,21 @@
 import dis
 import functools
 import itertools
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 
 _APPENDS = ("append", "extend", "add")
 _ITERATES = ("keys", "values", "items")
+# Models name these to fetch files and draw bars. They decide no result, and have threads.
+_UTILITIES = ("huggingface_hub", "filelock", "packaging", "PIL", "requests", "tqdm")
+_LIBRARIES = {*sys.stdlib_module_names, *_UTILITIES, "numpy", "suffuse", "torch"}
+
+
+def is_library(module: object) -> bool:
+    """By its name. The state of such a module is no part of the model's."""
+    return str(module).partition(".")[0] in _LIBRARIES
 
 
 @dataclass

@@ -14,6 +14,7 @@ from torch import nn
 
 from suffuse import caching
 from suffuse.support.digests import digest
+from suffuse.tracing.bytecode import find_uses, is_library
 
 # A file and a qualified name.
 FunctionName: TypeAlias = tuple[str, str]
@@ -27,15 +28,19 @@ def name_function(code: CodeType) -> FunctionName:
 
 class Coverage:
     def __init__(self) -> None:
-        self._codes: dict[int, CodeType] = {}
+        # Each with the name of its module.
+        self._codes: dict[int, tuple[CodeType, object]] = {}
         # Whether code may have been read, and not run.
         self.has_gaps = False
         # Whether the graph has an op whose meaning is registered outside the state.
         self.has_foreign_ops = False
 
     def _note(self, frame: FrameType, event: str, _: object) -> None:
-        if event == "call":
-            self._codes[id(frame.f_code)] = frame.f_code
+        if event == "call" and id(frame.f_code) not in self._codes:
+            self._codes[id(frame.f_code)] = frame.f_code, frame.f_globals.get("__name__")
+
+    def _list_codes(self) -> list[CodeType]:
+        return [code for code, module in self._codes.values() if not is_library(module)]
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -49,10 +54,18 @@ class Coverage:
         finally:
             sys.setprofile(None)
 
+    def asks_types_of_numbers(self) -> bool:
+        """As `type(x) is float` does, which a stand-in for a number cannot pass."""
+        return any(
+            "type" in names and not names.isdisjoint(("int", "float"))
+            for code in self._list_codes()
+            for names in [find_uses(code).globals]
+        )
+
     def add_to(self, known: Functions) -> Functions:
         if self.has_gaps or known is None:
             return None
-        return known | set(map(name_function, self._codes.values()))
+        return known | set(map(name_function, self._list_codes()))
 
 
 def _find_key(module: nn.Module) -> str:
@@ -60,7 +73,7 @@ def _find_key(module: nn.Module) -> str:
 
 
 def load_functions(module: nn.Module) -> Functions:
-    """Any would do, since a fingerprint says which it has followed. These find most in the cache."""
+    """Any would do, since a fingerprint says which it follows. These find most in the cache."""
     stored: tuple[Functions] = caching.load(_find_key(module)) or (frozenset(),)
     return stored[0]
 

@@ -12,7 +12,8 @@ from torch.nn.parameter import is_lazy
 from suffuse.support.digests import digest, digest_values
 from suffuse.support.meta import has_values
 from suffuse.support.tensors import is_dense, is_ordinary
-from suffuse.tracing.state import State, is_library, is_plain
+from suffuse.tracing.bytecode import is_library
+from suffuse.tracing.state import State, is_plain
 
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
 

@@ -31,16 +31,13 @@ from torch.utils.weak import WeakIdKeyDictionary
 from suffuse import _runtime
 from suffuse.support.collector import pausing_collector
 from suffuse.tracing import holders
-from suffuse.tracing.bytecode import find_uses
+from suffuse.tracing.bytecode import find_uses, is_library
 from suffuse.tracing.coverage import Functions, name_function
 from suffuse.tracing.holders import Contents, Holder
 from suffuse.tracing.numbers import Number
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), range, slice, Enum, np.generic)
 _PLAIN_TYPES = (*_PLAIN, torch.dtype, torch.device)
-# Models name these to fetch files and draw bars. They decide no result, and have threads.
-_UTILITIES = ("huggingface_hub", "filelock", "packaging", "PIL", "requests", "tqdm")
-_LIBRARIES = {*sys.stdlib_module_names, *_UTILITIES, "numpy", "suffuse", "torch"}
 # Classes of the libraries whose attributes are the user's.
 _OPEN_CLASSES = (
     *(nn.Module, SimpleNamespace, Namespace, threading.local, ChainMap, UserDict, UserList),
@@ -68,14 +65,6 @@ _WRAPPERS: dict[Any, tuple[str, ...]] = {
 
 
 _UNCHANGING = Holder(dict, has_names=True, sources=())
-
-
-def _get_package(module: object) -> str:
-    return str(module).partition(".")[0]
-
-
-def is_library(module: object) -> bool:
-    return _get_package(module) in _LIBRARIES
 
 
 def is_plain(value: object) -> bool:
@@ -310,9 +299,8 @@ class State:
         if is_held and hasattr(cls, "cache_clear") and hasattr(value, "__wrapped__"):
             self._cached.add(id(value.__wrapped__))
             self._link(visit, f"{visit.path}.__wrapped__", value.__wrapped__)
-        package = _get_package(cls.__module__)
-        is_ours = package == "suffuse"
-        is_shut = package in _LIBRARIES and not is_ours and not issubclass(cls, _OPEN_CLASSES)
+        is_ours = str(cls.__module__).partition(".")[0] == "suffuse"
+        is_shut = is_library(cls.__module__) and not is_ours and not issubclass(cls, _OPEN_CLASSES)
         is_native = not cls.__dictoffset__ and not hasattr(cls, "__slots__")
         if not is_held and (is_shut or is_ours or is_native):
             self.closed.add(id(value))

@@ -16,7 +16,8 @@ from suffuse.calling.structure import Place, name_place
 from suffuse.errors import Error
 from suffuse.support.checks import check_depth
 from suffuse.support.tensors import describe, is_dense
-from suffuse.tracing.state import is_library, is_plain
+from suffuse.tracing.bytecode import is_library
+from suffuse.tracing.state import is_plain
 
 
 class Leaf(NamedTuple):
