@@ -8,6 +8,8 @@
 
 #include "python/native/Bindings.h"
 
+#include <algorithm>
+
 namespace suffuse::python {
 
 /// Stops at the first visit that gives anything but zero.
@@ -17,6 +19,14 @@ static int visitReferents(PyObject *object, visitproc visit, void *context) {
     object = reinterpret_cast<PyTypeObject *>(object)->tp_dict;
   if (!object)
     return 0;
+  // A function's annotations change when they are first looked at.
+  if (PyFunction_Check(object)) {
+    auto parts = {PyFunction_GetCode(object), PyFunction_GetDefaults(object),
+                  PyFunction_GetKwDefaults(object)};
+    return std::ranges::any_of(parts, [&](PyObject *part) {
+      return visit(part ? part : Py_None, context) != 0;
+    });
+  }
   // Traversing a dict would leave out keys that are strings.
   if (PyDict_CheckExact(object)) {
     PyObject *key = nullptr, *value = nullptr;

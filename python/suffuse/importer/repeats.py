@@ -23,10 +23,13 @@ _COPIES = (_aten.clone.default, _aten.detach.default, _aten.alias.default)
 def is_renaming(node: Node) -> bool:
     """An op such as `to` may return its operand, which then goes by the op's node."""
     values = [each.meta.get("val") for each in (node, *node.all_input_nodes[:1])]
-    if node.target in _COPIES:
-        return False
     tensors = [x for x in values if isinstance(x, torch.Tensor) and is_dense(x)]
-    if len(tensors) < 2 or len({x.untyped_storage()._cdata for x in tensors}) > 1:
+    if node.target in _COPIES or len(tensors) < 2:
+        return False
+    # A real tensor has another fake one at each use.
+    if getattr(node.target, "overloadpacket", None) is _aten.to:
+        return len({(x.dtype, x.device) for x in tensors}) == 1
+    if len({x.untyped_storage()._cdata for x in tensors}) > 1:
         return False
     a, b = (repr((x.storage_offset(), x.shape, x.stride(), x.dtype, x.is_conj())) for x in tensors)
     return a == b

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import is_fake
@@ -82,6 +83,21 @@ def _is_static(tensor: Tensor) -> bool:
 
 def _find_storage(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
+
+
+def _may_overlap(a: Tensor, b: Tensor) -> bool:
+    """No for two slices of a dense tensor that lie apart, such as its text and its image."""
+    if _find_storage(a) != _find_storage(b):
+        return False
+    base = a._base
+    if base is None or not base.is_contiguous() or not a.stride() == b.stride() == base.stride():
+        return True
+    starts = [
+        np.unravel_index(x.storage_offset() - base.storage_offset(), base.shape) for x in (a, b)
+    ]
+    return all(
+        i < j + n and j < i + m for i, j, m, n in zip(*starts, a.shape, b.shape, strict=True)
+    )
 
 
 class _Index:
@@ -246,9 +262,11 @@ class _Blocks:
             if id(value) in known:
                 return Leaf(known[id(value)])
             if issubclass(type(value), Tensor):
-                if not is_fake(value) or not _is_static(value) or _find_storage(value) in storages:
+                is_new = is_fake(value) and _is_static(value) and value.numel()
+                if not is_new or _find_storage(value) in storages:
                     raise Error("it is no new tensor")
-                storages.add(_find_storage(value))
+                if any(_may_overlap(value, other) for other in made):
+                    raise Error("it overlaps another result")
                 made.append(value)
                 return Leaf(known.setdefault(id(value), len(known)))
             is_shared = id(value) in call.containers or self._state.find_home(value)

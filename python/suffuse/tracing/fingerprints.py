@@ -13,7 +13,7 @@ from suffuse.support.digests import digest, digest_values
 from suffuse.support.meta import has_values
 from suffuse.support.tensors import is_dense, is_ordinary
 from suffuse.tracing.bytecode import is_library
-from suffuse.tracing.state import State, is_plain
+from suffuse.tracing.state import Slot, State, is_plain
 
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
 
@@ -49,6 +49,12 @@ def _describe_class(cls: type) -> str:
     return digest([(base.__module__, base.__qualname__) for base in cls.__mro__], methods)
 
 
+def _is_private_names(slot: Slot) -> bool:
+    """diffusers keeps such a list, made from a set, whose order differs in each process."""
+    is_private = type(slot.key) is str and slot.key.startswith("_")
+    return is_private and type(slot.value) is list and all(type(x) is str for x in slot.value)
+
+
 class Fingerprint:
     """Leaves out what is volatile, and the values of parameters and buffers."""
 
@@ -66,6 +72,9 @@ class Fingerprint:
         for path, slot in state.slots.items():
             if slot.holder.is_volatile or slot.parent in ignored:
                 ignored.add(path)
+            elif _is_private_names(slot) and slot.key not in state.reads:
+                ignored.add(path)
+                entries += path, sorted(slot.value)  # type: ignore[call-overload]
             else:
                 entries += path, self._describe(path, slot.value, slot.holder.write is not None)
         # Of all but `values`.

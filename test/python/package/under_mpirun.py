@@ -40,6 +40,20 @@ def assert_same(got, want):
     torch.testing.assert_close(got, want, rtol=0, atol=0)
 
 
+@torch.no_grad()
+def parallelized(folder):
+    torch.manual_seed(0)
+    model = suffuse.parallelize(nn.Conv2d(2, 2, 3, padding=1), threads=1)
+    for rows in 8, 5, 8:
+        x = torch.randn(1, 2, rows, 5)
+        torch.testing.assert_close(model(x + job.rank()), model.forward(x))
+        if job.rank() == 0:
+            save_file(model.state_dict(), folder / "saved.safetensors")
+        torch.testing.assert_close(model(x), model.forward(x))
+        model.weight.data.neg_()
+    assert [len(each.report()["flops"]) for each in suffuse.programs(model)["Conv2d"]] == [2, 2]
+
+
 def one_script(folder, target):
     """Compiles in every process. The test has saved what threads give."""
     module, (x, gain), program = make(target)

@@ -10,11 +10,21 @@ from collections.abc import Sequence
 import torch
 
 from suffuse.importer.ir import views
-from suffuse.importer.ir.pair import Pair
-from suffuse.importer.ir.value import Value, apply, cast, equal, full, iota, minimum, where
+from suffuse.importer.ir.pair import Pair, pack
+from suffuse.importer.ir.value import (
+    UnsupportedError,
+    Value,
+    apply,
+    cast,
+    equal,
+    full,
+    iota,
+    minimum,
+    where,
+)
 from suffuse.importer.ops.complex_numbers import lowers_complex, multiply
 from suffuse.importer.ops.products import multiply_matrices
-from suffuse.importer.table import Expected
+from suffuse.importer.table import Expected, lowers
 
 _LONGEST_DENSE = 256
 _LARGEST_RADIX = 32
@@ -132,3 +142,40 @@ def to_real(out: Expected, z: Pair, dims: Sequence[int], normalization: int, len
         return _transform(z.map(views.pad, last, 0, length - given), [last], normalization, 1).real
     waves = _waves(given, length, length, 1, length ** (-normalization / 2))
     return _times_along(z.real, last, waves.real) - _times_along(z.imag, last, waves.imag)
+
+
+def _as_pair(x: Value | Pair) -> Pair:
+    return x if isinstance(x, Pair) else Pair(x, full(x.shape, 0, x.dtype))
+
+
+@lowers_complex("stft")
+@lowers("stft")
+def short_time(
+    out: Expected,
+    x: Value | Pair,
+    length: int,
+    hop: int | None,
+    window_length: int | None,
+    window: Value | Pair | None,
+    is_normalized: bool,
+    _: bool | None,
+    __: bool | None,
+    aligns_to_window: bool | None = None,
+) -> Pair | Value:
+    if aligns_to_window:
+        raise UnsupportedError("align_to_window is not supported")
+    # Without `return_complex`, the result has a last dimension for the two parts.
+    *batch, kept, count = out.shape[: len(x.shape) + 1]
+    last, places = len(batch), iota([count, length], [hop or length // 4, 1])
+    window = full([window_length or length], 1, x.dtype.to_real()) if window is None else window
+    low = (length - window.shape[0]) // 2
+    high = length - window.shape[0] - low
+    window = _as_pair(window).map(views.pad, 0, low, high)
+    frames = _as_pair(x).map(views.gather, last, places)
+    if kept < length:
+        half = Expected((*batch, count, kept), out.dtype)
+        z = from_real(half, frames.real * window.real, [last + 1], is_normalized, True)
+    else:
+        z = _transform(_multiply(frames, window), [last + 1], is_normalized, -1)
+    z = z.map(views.move, last + 1, last)
+    return z if out.dtype.is_complex else pack(z)

@@ -412,6 +412,27 @@ def complex_beside_real(z, x, n, mask, rows):
     return joined, z[rows], z.index_select(0, rows % 4), z.take(rows), x[0].expand_as(z)
 
 
+@sample("stft " + _complex("stft"))
+def short_time_spectra(x, z, gain):
+    signal = x.reshape(2, 12)
+    return (
+        torch.stft(signal, 6, 2, 4, gain, return_complex=True),
+        torch.stft(signal[0], 4, None, 4, gain, False, normalized=True, return_complex=False),
+        torch.stft(signal, 5, 3, 4, gain, onesided=False, return_complex=True),
+        torch.stft(z.flatten(), 4, 3, 4, gain, center=False, return_complex=True),
+    )
+
+
+@sample()
+def padded_sequences(z, w):
+    return torch.nn.utils.rnn.pad_sequence([z, w[:2], z[1:]], batch_first=True, padding_value=2)
+
+
+@sample("nonzero_static")
+def places_under_a_mask(mask):
+    return torch.nonzero_static(mask, size=20), torch.nonzero_static(mask[0], size=2, fill_value=9)
+
+
 @sample(_complex("zeros zeros_like new_zeros"))
 def complex_zeros(z):
     return torch.zeros(2, dtype=torch.complex64), torch.zeros_like(z), z.new_zeros(3)
