@@ -6,6 +6,7 @@ Nothing is run. Each figure comes from a process of its own, so that its peak me
 
 import argparse
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -43,7 +44,9 @@ def measure(name: str, ranks: int) -> dict[str, float]:
 
 def measure_apart(name: str, ranks: int) -> dict[str, float]:
     command = [sys.executable, __file__, "--only", name, str(ranks)]
-    figures: dict[str, float] = json.loads(subprocess.check_output(command))
+    figures: dict[str, float] = json.loads(
+        subprocess.check_output(command, env=os.environ | {"SUFFUSE_CACHE_SIZE": "0"})
+    )
     return figures
 
 

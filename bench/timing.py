@@ -24,6 +24,8 @@ ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": "8000000000",
     "MALLOC_ARENA_MAX": "1",
 }
+# What is timed must be compiled, and not found.
+os.environ.setdefault("SUFFUSE_CACHE_SIZE", "0")
 
 
 def start(parser: argparse.ArgumentParser, rounds: int = 5) -> argparse.Namespace:

@@ -92,9 +92,10 @@ double CostModel::getOwnCost(const Rule &rule, const Choice &choice,
   return cost + work / workPerByte;
 }
 
-double CostModel::getIdleCost(double work, double share, double ranks) const {
-  return work * std::max(0.0, share - toleratedShares / ranks) /
-         excessWorkPerByte;
+double CostModel::getIdleCost(double work, double share, double ranks,
+                              bool hasIdleRank) const {
+  double tolerated = settings.isAuto && hasIdleRank ? 1 : toleratedShares;
+  return work * std::max(0.0, share - tolerated / ranks) / excessWorkPerByte;
 }
 
 double CostModel::getMemoryCost(Type type) const {

@@ -57,8 +57,10 @@ public:
   double getOwnCost(const Rule &rule, const Choice &choice,
                     ArrayRef<Type> types) const;
   /// What is added to that if the work should be spread over `ranks`,
-  /// and the busiest has far more than its share.
-  double getIdleCost(double work, double share, double ranks) const;
+  /// and the busiest has far more than its share. A split that the search has
+  /// chosen itself is allowed no excess at all if it leaves a rank idle.
+  double getIdleCost(double work, double share, double ranks,
+                     bool hasIdleRank) const;
   /// The largest part of a tensor, for as long as the program runs.
   double getMemoryCost(Type type) const;
 

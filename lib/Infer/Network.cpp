@@ -34,8 +34,9 @@ double Edge::getEstimate(const Vertex &vertex, Type type, CostModel &model) {
 
 double Vertex::getOwnCost(const Option &option, const CostModel &model) const {
   return memoryShare * option.memoryCost +
-         runs * (option.cost +
-                 model.getIdleCost(node->rule.work, option.share, owedRanks));
+         runs *
+             (option.cost + model.getIdleCost(node->rule.work, option.share,
+                                              owedRanks, option.hasIdleRank));
 }
 
 Network::Network(MutableArrayRef<Node> nodes, CostModel &model) : model(model) {

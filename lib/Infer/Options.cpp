@@ -25,6 +25,10 @@ const Option *Family::get(const Choice &choice) {
   auto &[stored, option] = *known.try_emplace(choice).first;
   option.choice = &stored;
   option.share = rule.getShare(choice);
+  option.hasIdleRank = llvm::any_of(choice.factors, [](const Partition &split) {
+    return llvm::any_of(split.shards,
+                        [](const Shard &each) { return each.empty(); });
+  });
   for (auto [index, tensor] : llvm::enumerate(rule.tensors)) {
     Layout layout = rule.getLayout(choice, tensor);
     Type type = mesh.getType(layout, elements[index]);

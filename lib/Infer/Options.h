@@ -26,6 +26,8 @@ struct Option {
   double cost = 0, memoryCost = 0;
   /// The busiest rank's fraction of the work.
   double share = 1;
+  /// Whether some rank gets none of the work.
+  bool hasIdleRank = false;
 };
 
 using Options = SmallVector<const Option *>;

@@ -84,6 +84,22 @@ static bool areReferents(const nb::list &objects, const nb::list &picks,
   return visitAll(objects, picks, compare, &rest) && rest.empty();
 }
 
+/// Reads one word of each dict, and not its entries.
+static std::optional<uint64_t> sumVersions(const nb::list &dicts) {
+#if PY_VERSION_HEX < 0x030E0000
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+  uint64_t sum = 0;
+  for (PyObject *dict : getItems(dicts))
+    if (PyDict_Check(dict))
+      sum += reinterpret_cast<PyDictObject *>(dict)->ma_version_tag;
+  return sum;
+#pragma GCC diagnostic pop
+#else
+  return std::nullopt;
+#endif
+}
+
 /// Setting the profile function anew would have Python instrument all code
 /// again.
 static nb::object callUnprofiled(nb::handle function, const nb::tuple &args,
@@ -100,6 +116,7 @@ static nb::object callUnprofiled(nb::handle function, const nb::tuple &args,
 void bindInterpreter(nb::module_ &module) {
   module.def("list_referents", listReferents);
   module.def("are_referents", areReferents);
+  module.def("sum_versions", sumVersions);
   module.def("call_unprofiled", callUnprofiled);
 }
 

@@ -61,6 +61,9 @@ def list_referents(objects: list[object], picks: list[object], /) -> list[object
 def are_referents(objects: list[object], picks: list[object], expected: list[object], /) -> bool:
     """Whether `list_referents` would give the very same objects."""
 
+def sum_versions(dicts: list[object], /) -> int | None:
+    """Grows with each write to one of them. None where Python keeps no such count."""
+
 def call_unprofiled(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
     """Calls it out of the sight of `sys.setprofile`."""
 

@@ -21,11 +21,12 @@ func.func @reverse_keeps_other_splits(%x: tensor<7x4xf32> {dist.layout = #dist.l
 }
 
 // CHECK-LABEL: func @reverse_mirrors_the_shards(
-// CHECK-SAME: -> tensor<7xf32, #dist.layout<@mesh, [{"h": [4:7], [1:4], [0:1]}]>>
+// CHECK-SAME: -> tensor<7x1xf32, #dist.layout<@mesh, [{"h": [4:7], [1:4], [0:1]}, {}]>>
 func.func @reverse_mirrors_the_shards(%x: tensor<7xf32> {dist.layout = #dist.layout<@mesh, [{"h"}]>})
-    -> tensor<7xf32> {
+    -> tensor<7x1xf32> {
   %y = graph.reverse %x dims [0] : tensor<7xf32>
-  return %y : tensor<7xf32>
+  %z = graph.reshape %y : tensor<7xf32> -> tensor<7x1xf32>
+  return %z : tensor<7x1xf32>
 }
 
 // CHECK-LABEL: func @gather_along_keeps_other_splits(

@@ -9,3 +9,11 @@ func.func @nothing_names_an_axis(%x: tensor<300x64xf32>, %w: tensor<64x64xf32>) 
   %y = graph.matmul %x, %w : (tensor<300x64xf32>, tensor<64x64xf32>) -> tensor<300x64xf32>
   return %y : tensor<300x64xf32>
 }
+
+// Four columns have shorter halos than six rows, but would leave the third rank idle.
+// CHECK-LABEL: func @no_rank_is_idle
+// CHECK: graph.conv {{.*}} #dist.layout<@mesh, [{}, {}, {"h"}, {}]>>
+func.func @no_rank_is_idle(%x: tensor<1x2x6x4xf32>, %w: tensor<1x2x3x1xf32>) -> tensor<1x1x6x4xf32> {
+  %y = graph.conv %x, %w pad [1, 0] [1, 0] : (tensor<1x2x6x4xf32>, tensor<1x2x3x1xf32>) -> tensor<1x1x6x4xf32>
+  return %y : tensor<1x1x6x4xf32>
+}

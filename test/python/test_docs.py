@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from matplotlib.image import imread
 
 import suffuse
-from harness import edm, philox
+from harness import edm, philox, pipelines
 from harness.compare import assert_near
 from harness.manual import FENCED, Block, Reader, read_blocks
 from harness.targets import choose_cuda
@@ -153,9 +153,22 @@ def test_the_reference_is_what_tablegen_gives(tmp_path, monkeypatch):
     assert kept == fresh, "run scripts/reference"
 
 
-@follows("README.md")
-def test_readme(reader, blocks):
+@pytest.fixture
+def published(reader):
+    """A folder is found before the Hub is asked, so a tiny model stands for the published one."""
+    pipelines.make_ddpm().save_pretrained(reader.folder / "google/ddpm-cifar10-32")
+
+
+@follows("docs/parallelize.md")
+def test_parallelize(reader, blocks, published):
     reader.follow(blocks)
+    assert [image.size for image in reader.names["images"]] == [(32, 32)] * 2
+
+
+@follows("README.md")
+def test_readme(reader, blocks, published):
+    reader.follow(blocks)
+    assert imread(reader.folder / "sample.png").shape == (32, 32, 3)
     unet, x, t, result, images = map(reader.names.get, ["unet", "x", "t", "result", "images"])
     assert torch.allclose(result.sample, unet(x, t).sample, atol=1e-4)
     assert torch.equal(suffuse.load(reader.folder / "unet.sfb")(x, t).sample, result.sample)
@@ -164,8 +177,9 @@ def test_readme(reader, blocks):
 
 
 @follows("docs/tutorial.md")
-def test_tutorial(reader, blocks):
+def test_tutorial(reader, blocks, published):
     reader.follow(blocks)
+    assert imread(reader.folder / "cifar.png").shape == (32, 32, 3)
     # The page checks given latents. These are the ones that the seed draws.
     model, fields = reader.names["model"].double(), reader.names["fields"]
     x, times = 10 * philox.normal(fields.shape, seed=7), edm.timesteps(12, 0.002, 10, 7)

@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.traceback import preserve_node_meta
@@ -21,9 +20,9 @@ from suffuse.errors import Error
 from suffuse.parallel.models import GRAPHS, read_options
 from suffuse.parallel.shared import Shared
 from suffuse.parallel.units import Unit
+from suffuse.support.tensors import list_addresses
 
 _NAME = "the graph"
-_find_start: Any = torch._C._data_address  # type: ignore[attr-defined]
 
 
 def _list_keys(node: Node) -> list[str]:
@@ -98,10 +97,9 @@ class _Graph:
             if weights:
                 weakref.finalize(weights[0], self._units.pop, key, None)
         unit, aliases = self._units[key]
-        for describe in (_find_start, Tensor.storage_offset):
-            if list(map(describe, weights)) != list(map(describe, aliases)):
-                for alias, weight in zip(aliases, weights, strict=True):
-                    alias.data = weight.detach()
+        if list_addresses(weights) != list_addresses(aliases):
+            for alias, weight in zip(aliases, weights, strict=True):
+                alias.data = weight.detach()
         return unit(**{name: inputs[index] for index, name in self._names.items()})
 
 

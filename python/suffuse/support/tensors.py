@@ -89,6 +89,11 @@ def find_address(tensor: Tensor) -> int:
     return _find_start(tensor) + int(tensor.storage_offset()) * tensor.element_size()
 
 
+def list_addresses(tensors: Sequence[Tensor]) -> list[int]:
+    # Recent versions of PyTorch have a way that is several times as fast.
+    return list(map(getattr(Tensor, "const_data_ptr", find_address), tensors))
+
+
 def check_readable(subject: str, tensor: Tensor) -> None:
     """Refuses a tensor whose elements are not in memory, which it would be fatal to read."""
     try:

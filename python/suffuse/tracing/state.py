@@ -28,13 +28,13 @@ from torch.distributions import Distribution, Transform
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from suffuse import _runtime
 from suffuse.support.collector import pausing_collector
 from suffuse.tracing import holders
 from suffuse.tracing.bytecode import find_uses, is_library
 from suffuse.tracing.coverage import Functions, name_function
 from suffuse.tracing.holders import Contents, Holder
 from suffuse.tracing.numbers import Number
+from suffuse.tracing.watch import Watch
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), range, slice, Enum, np.generic)
 _PLAIN_TYPES = (*_PLAIN, torch.dtype, torch.device)
@@ -169,7 +169,7 @@ class State:
         # Modules that a function would import, and that are not loaded yet.
         self._unloaded: set[str] = set()
         self._unnamed: list[_Visit] = []
-        # As `_runtime.list_referents` takes them.
+        # For the watch.
         self._watched: list[object] = []
         self._picks: list[object] = []
         self._is_named = True
@@ -180,17 +180,15 @@ class State:
             self._is_named = False
             self._pending.extend(self._unnamed)
             self._walk()
-            sources = {id(x): x for holder, _, _ in self._saved for x in holder.sources or ()}
-            self._watched += sources.values()
-            self._referents = _runtime.list_referents(self._watched, self._picks)
+            self._watched += [x for holder, _, _ in self._saved for x in holder.sources or ()]
+            self._watch = Watch(self._watched, self._picks)
         polled = [each[:2] for each in self._saved if each[0].sources is None]
         self._polled = [each for each in polled if not each[0].is_volatile]
         self._volatile = [each for each in polled if each[0].is_volatile]
 
     def is_current(self) -> bool:
         """Whether all is as it was, but for what is volatile and the values of tensors. Quick."""
-        is_kept = _runtime.are_referents(self._watched, self._picks, self._referents)
-        return is_kept and all(_is_kept(*each) for each in self._polled)
+        return self._watch.is_current() and all(_is_kept(*each) for each in self._polled)
 
     def is_written(self) -> bool:
         """Takes no alarm at an equal value in the place of another."""

@@ -13,13 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from suffuse import job
-from suffuse.support.tensors import as_bytes, as_stored, find_address
+from suffuse.support.tensors import as_bytes, as_stored, find_address, list_addresses
 from suffuse.weights.copies import copy_on_write
 
 # Below this, comparing a table that came from NumPy is cheap enough to do in each call.
 _MOST_COMPARED_BYTES = 1 << 16
 
-_find_start: Any = torch._C._data_address  # type: ignore[attr-defined]
 # Those that only PyTorch could reach when they were first seen.
 _known_storages: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
@@ -95,17 +94,15 @@ class Witness:
         self._note_places()
 
     def _note_places(self) -> None:
-        self._starts = list(map(_find_start, self._tensors))
-        self._offsets = list(map(Tensor.storage_offset, self._tensors))
+        self._addresses = list_addresses(self._tensors)
         guards: Any = torch._C._dynamo.guards.TensorGuards
         self._types = guards(*self._tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
         self.trained = [tensor for tensor in self._tensors if tensor.requires_grad]
 
     def is_current(self) -> bool:
-        if list(map(_find_start, self._tensors)) != self._starts:
+        if list_addresses(self._tensors) != self._addresses:
             return False
-        offsets = list(map(Tensor.storage_offset, self._tensors))
-        if offsets == self._offsets and self._types.check(*self._tensors):
+        if self._types.check(*self._tensors):
             return all(entry.is_current() for entry in self._compared)
         # That check also fails in another mode of PyTorch, or if `requires_grad` has changed.
         if is_current := all(entry.is_current() for entry in self._entries.values()):

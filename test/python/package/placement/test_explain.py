@@ -1,5 +1,7 @@
 """`explain()`: the table of collectives and the pictures."""
 
+from collections import OrderedDict
+
 import torch
 import torch.nn.functional as F
 from samples import short_line_of, wrap
@@ -81,3 +83,18 @@ def test_many_ranks_are_abbreviated():
     assert len(lines) == 10
     assert lines[1].split() == ["0:2", "2:4", "4:6", "...", "62:64"]
     assert lines[-1].split()[:3] + lines[-1].split()[-1:] == ["62:64", "rank", "992", "1023"]
+
+
+def test_it_names_the_submodules_that_share_a_line():
+    def make_block():
+        return torch.nn.Sequential(OrderedDict(blur=torch.nn.Conv2d(1, 1, 3, padding=1)))
+
+    blocks = torch.nn.Sequential(*(make_block() for _ in range(3)))
+    model = torch.nn.Sequential(OrderedDict(blocks=blocks, last=make_block()))
+    x, rows = torch.randn(1, 1, 12, 8), (None, None, "h", None)
+    program = suffuse.compile(model, (x,), mesh={"h": 2}, layouts=[rows])
+    header, *lines = (line.split() for line in program.explain().splitlines()[1:4])
+    assert header[-1] == "module"
+    assert [(line[1], line[-1]) for line in lines] == [("3", "blocks.*.blur"), ("1", "last.blur")]
+    modules = [each["module"] for each in program.report()["collectives"]]
+    assert modules == ["blocks.0.blur", "blocks.1.blur", "blocks.2.blur", "last.blur"]

@@ -242,3 +242,33 @@ def test_a_rank_list_says_who_stands_where(target):
     program = suffuse.compile(module, (x,), ranks=[2, 0, 3, 1], target=target, **ROWS)
     assert_right(program, module, x)
     assert program.report()["flops"] == [2 * 8 * 4 * rows for rows in (2, 1, 2, 2)]
+
+
+@pytest.mark.parametrize(
+    ("out_layouts", "first", "second"),
+    [
+        (None, "dimension 2", "dimension 0"),
+        ([(None, None, None, "h"), None], "dimension 3", "dimension 0"),
+        ({"field": (None,) * 4, "rows": (None, "h")}, "replicated", "dimension 1"),
+    ],
+)
+def test_results_have_the_layouts_that_are_asked_for(out_layouts, first, second):
+    def forward(x):
+        # Sorting the rows moves the split.
+        return {"field": x.sort(2).values, "rows": x[0, 0] * 2}
+
+    x, layouts = torch.randn(2, 2, 30, 6), [(None, None, "h", None)]
+    options = {"mesh": {"h": 3}, "layouts": layouts, "out_layouts": out_layouts}
+    program = suffuse.compile(wrap(forward), (x,), **options)
+    assert_same(program(x), forward(x))
+    assert f"result0 f32[2, 2, 30, 6]: {first}" in program.explain()
+    assert f"result1 f32[30, 6]: {second}" in program.explain()
+
+
+def test_the_layout_of_a_lone_result_may_be_in_a_list():
+    x = torch.randn(6, 4)
+    for out_layouts in (None, "h"), [(None, "h")], [None, "h"]:
+        program = suffuse.compile(torch.nn.Tanh(), (x,), mesh={"h": 2}, out_layouts=out_layouts)
+        assert "result0 f32[6, 4]: dimension 1 over h" in program.explain()
+    with refused("out_layouts: the layout of 'result': expected 2 items"):
+        suffuse.compile(torch.nn.Tanh(), (x,), mesh={"h": 2}, out_layouts=("h",))
