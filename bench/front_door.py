@@ -52,8 +52,8 @@ def measure_overhead(rounds: int) -> float:
     model = diffusers.FluxTransformer2DModel(
         in_channels=4, attention_head_dim=8, num_attention_heads=1, guidance_embeds=True, **widths
     ).eval()
-    inputs = (torch.randn(1, 4, 4), torch.randn(1, 2, 8), torch.randn(1, 8), torch.rand(1))
-    inputs += (torch.zeros(4, 3), torch.zeros(2, 3), torch.ones(1))
+    inputs = [torch.randn(1, 4, 4), torch.randn(1, 2, 8), torch.randn(1, 8), torch.rand(1)]
+    inputs += [torch.zeros(4, 3), torch.zeros(2, 3), torch.ones(1)]
     want = model(*inputs).sample
     program = suffuse.compile(model, inputs, threads=1)
     check("the narrow Flux", suffuse.parallelize(model, threads=1)(*inputs).sample, want)

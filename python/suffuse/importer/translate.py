@@ -14,7 +14,7 @@ from torch.fx.node import map_arg
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
 
 import suffuse.importer.ops  # noqa: F401  It fills the table.
-from suffuse.errors import Error
+from suffuse.errors import TraceError
 from suffuse.importer.assertions import ASSERTIONS, lower_assertion
 from suffuse.importer.constraints import lower_constraint
 from suffuse.importer.decompose import find_decomposition, trace
@@ -207,7 +207,7 @@ class Translator:
         except UnsupportedError as error:
             self.refusals[f"{origin}: {_name(node)}: {error}"] = origin.module
         except Exception as error:  # A fault of ours, but the user still needs to know where.
-            raise Error(f"{origin}: {_name(node)}: the importer failed: {error!r}") from error
+            raise TraceError(f"{origin}: {_name(node)}: the importer failed: {error!r}") from error
         return tree_map(stand_in, node.meta.get("val"))
 
     def _lower_or_leave(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:

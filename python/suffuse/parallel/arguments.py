@@ -9,7 +9,7 @@ from torch._subclasses.fake_tensor import is_fake
 
 from suffuse.calling.structure import Place
 from suffuse.support.tensors import is_dense, is_ordinary
-from suffuse.tracing.numbers import Number
+from suffuse.tracing.numbers import Number, can_be_input
 from suffuse.tracing.trees import Branch, Leaf, join, open_branch, split
 
 
@@ -40,7 +40,7 @@ class Arguments:
                 return None
             leaf = self._known[id(value)] = Leaf(index, (value.dtype, value.shape, value.device))
             self.tensors[index] = value
-        elif cls is float or cls is Number or (cls is int and abs(value) < 2**53):
+        elif cls is Number or can_be_input(value):
             leaf, self.numbers[index] = Leaf(index, value.__class__), value
         elif cls is torch.Generator:
             leaf = Leaf(index, value.device)

@@ -27,7 +27,7 @@ from suffuse.parallel.tracing import Attempt
 from suffuse.placement.constraining import CONSTRAIN
 from suffuse.placement.layouts import find_layouts, find_out_layouts, find_weight_layouts
 from suffuse.placement.stages import checking_boundaries
-from suffuse.support.tensors import TensorType
+from suffuse.support.tensors import TensorType, is_ordinary
 from suffuse.tracing.batching import in_micro_batches
 from suffuse.tracing.bytecode import is_library
 from suffuse.tracing.coverage import Coverage
@@ -43,7 +43,7 @@ from suffuse.tracing.nesting import flatten
 from suffuse.tracing.state import State
 from suffuse.tracing.trees import Branch, Leaf, Tree, join
 from suffuse.tracing.wrapper import Wrapper
-from suffuse.weights.locating import locate
+from suffuse.weights.locating import Location, locate, resolve
 
 
 def _as_node(tree: Tree, make_slot: Any) -> Node:
@@ -102,7 +102,7 @@ class Capturer:
         plain = self._capture([])
         if recipe and recipe.count_eager_parts() <= plain.count_eager_parts():
             return recipe
-        values = {**self.arguments.numbers, **self.snapshot.fingerprint.values}
+        values: dict[Any, object] = {**self.arguments.numbers, **self.snapshot.fingerprint.values}
         return replace(plain, fixed={register: repr(values[register]) for register in changing})
 
     def _capture(self, changing: list[Any]) -> Recipe:
@@ -125,7 +125,7 @@ class Capturer:
                         raise first or error from None
                 elif attempt.tape.has_skipped_number:
                     reads_numbers = True
-                elif self.pins.stages or not eager.add(error.module or eager.get_blamed()):
+                elif self.pins.stages or not eager.add(error.module or eager.blamed):
                     raise first or error from None
                 else:
                     first = first or error
@@ -161,7 +161,7 @@ class Capturer:
         forward = in_micro_batches(Wrapper(module.forward, module), example, layouts, pins.stages)
         with checking_boundaries(pins.stages, module):
             exported = attempt.export(module, forward.forward, self.autocast, self.coverage)
-        assert isinstance(attempt.outcome, Branch)
+        assert attempt.outcome
 
         def make_slot(leaf: Leaf) -> Slot | None:
             kind, index = leaf.name
@@ -173,19 +173,26 @@ class Capturer:
             find_weight_layouts(pins.weight_layouts, module, mesh),
             pins.stages,
             results=find_out_layouts(
-                pins.out_layouts, _as_node(attempt.outcome.items[0], make_slot), mesh
+                pins.out_layouts, _as_node(attempt.outcome.result, make_slot), mesh
             ),
         )
         specs = [importer.InputSpec(port, layouts.get(port)) for port in attempt.ports]
         parts, outputs = import_in_parts(exported, specs, placement, _find_origin(module))
         for index, part in enumerate(parts):
             if isinstance(part, ProgramPart):
-                parts[index] = replace(part, weights=locate(part.weights, module, self.state))
+                parts[index] = replace(part, weights=self._locate(part))
         guards = list(attempt.tape.guards.values())
         recipe = Recipe(
             inputs, numbers, guards, parts, [], outputs, attempt.outcome, attempt.log.writes
         )
         return replace(recipe, convention=self._find_convention(recipe))
+
+    def _locate(self, part: ProgramPart) -> dict[str, Location]:
+        locations = locate(part.weights, self.module, self.state)
+        for weight in resolve(locations, self.state).values():
+            if not is_ordinary(weight):
+                raise TraceError(f"a weight is a {type(weight).__name__}, which has its own ops")
+        return locations
 
     def _choose_mesh(self, exported: ExportedProgram) -> dict[str, int]:
         is_constrained = exported.graph.find_nodes(op="call_function", target=CONSTRAIN)
@@ -194,10 +201,9 @@ class Capturer:
         return self.settings.factor_mesh(list(self.arguments.tensors.values()))
 
     def _find_convention(self, recipe: Recipe) -> Convention | None:
-        part, *others = recipe.parts or [None]
-        assert isinstance(recipe.outcome, Branch)
-        result, *changes = recipe.outcome.items
-        if others or not isinstance(part, ProgramPart) or any(x.items for x in changes):  # type: ignore[union-attr]
+        part = recipe.parts[0] if len(recipe.parts) == 1 else None
+        outcome = recipe.outcome
+        if not isinstance(part, ProgramPart) or outcome.refills or outcome.overwrites:
             return None
         ports = {register: index for index, register in enumerate(part.results)}
 
@@ -214,7 +220,7 @@ class Capturer:
         order: list[int] = []
         try:
             example = capture_example(self.module, self.arguments.args, self.arguments.kwargs)
-            node, _ = flatten(join(result, get), "result")
+            node, _ = flatten(join(outcome.result, get), "result")
         except Error:
             return None
         types = {slot.port: slot.type.dtype for slot in list_inputs(example)}

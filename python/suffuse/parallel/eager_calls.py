@@ -100,16 +100,14 @@ class EagerModules:
         self.calls: list[EagerCall] = []
         self._state, self._locate = state, locate
         self._stack: list[str] = []
-        self._failure: tuple[BaseException, str] | None = None
+        # The last that has come out of a submodule, and the innermost that it has come out of.
+        self.fault: Exception | None = None
+        self.blamed = ""
         # A call that has to be probed, and the path of its caller.
         self._unknown: tuple[Hashable, EagerCall, list[Any], str] | None = None
 
-    def _find_kind(self, path: str) -> Hashable:
+    def _find_kind(self, path: str) -> tuple[str, Any]:
         return re.sub(r"\d+", "*", path), type(self._module.get_submodule(path))
-
-    def get_blamed(self) -> str:
-        """The innermost submodule that the last failure has come out of."""
-        return self._failure[1] if self._failure else ""
 
     def add(self, path: str) -> bool:
         """Whether that is worth another attempt."""
@@ -121,17 +119,20 @@ class EagerModules:
     def intercept(self, module: nn.Module, run: Callable[[], Any], args: Any, kwargs: Any) -> Any:
         if not (path := self._paths.get(id(vars(module)))):
             return run()
-        if self._kinds and self._find_kind(path) in self._kinds:
-            return self._trace_call(path, Arguments(args, kwargs, []))
+        is_eager = self._kinds and self._find_kind(path) in self._kinds
         self._stack.append(path)
         try:
-            return run()
+            return self._trace_call(path, Arguments(args, kwargs, [])) if is_eager else run()
         except Exception as error:
-            if not self._failure or self._failure[0] is not error:
-                self._failure = error, path
+            if self.fault is not error:
+                # What keeps a call from running alone is its caller's to deal with.
+                self.fault, self.blamed = error, self._find_caller() if is_eager else path
             raise
         finally:
             self._stack.pop()
+
+    def _find_caller(self) -> str:
+        return self._stack[-2] if len(self._stack) > 1 else ""
 
     def _trace_call(self, path: str, arguments: Arguments) -> Any:
         if self._state is None or self._state.is_written():
@@ -150,7 +151,7 @@ class EagerModules:
         key = self._find_kind(path), repr((call.arguments, leaves, call.autocast, weights))
         if key not in self._results:
             kinds = [(x.dtype, x.shape, x.device) for x in operands]
-            self._unknown = key, call, kinds, self._stack[-1] if self._stack else ""
+            self._unknown = key, call, kinds, self._find_caller()
             raise Error("its results are not known yet")
         result, types = self._results[key]
         made = call_eagerly(torch.empty(0), operands, len(self.calls), types)

@@ -78,7 +78,7 @@ class Tape(TorchDispatchMode):
         self.guards: dict[str, Guard] = {}
         # Whether `reads_numbers` would have made a difference.
         self.has_skipped_number = False
-        # The first that it has raised, which the traced code may have caught.
+        # The first that tracing has raised. Code that catches it goes where a real call may not.
         self.fault: Exception | None = None
         self._registers, self._reads_numbers = registers, reads_numbers
         self._is_following = False
@@ -180,7 +180,7 @@ class Tape(TorchDispatchMode):
 
     def try_to_read(self, tensor: Tensor) -> Any:
         """The value of a tensor of one element, which becomes a guard. None if it is not known."""
-        with torch._C.DisableTorchFunction(), _disable_current_modes():  # type: ignore[no-untyped-call]
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
             if not (guard := self._write_guard(tensor)):
                 return None
             answer = guard.evaluate(self._registers)

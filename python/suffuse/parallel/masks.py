@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
 
 from suffuse.parallel.guards import Tape
@@ -50,7 +49,7 @@ class MaskMode(TorchFunctionMode):
         )
         try:
             return rewrite(func, *args, **kwargs) if rewrite else func(*args, **kwargs)
-        except GuardOnDataDependentSymNode as error:
+        except Exception as error:
             self._tape.fault = self._tape.fault or error
             raise
 
@@ -68,7 +67,8 @@ class MaskMode(TorchFunctionMode):
     def _on_where(self, func: Any, *args: Any, **kwargs: Any) -> Any:
         if len(args) + len(kwargs) > 1:
             return func(*args, **kwargs)
-        return self._on_nonzero(None, *args, *kwargs.values(), as_tuple=True)
+        (condition,) = *args, *kwargs.values()
+        return self._on_nonzero(None, condition, as_tuple=True)
 
     def _on_masked_select(self, _: Any, input: Tensor, mask: Tensor) -> Any:
         input, mask = torch.broadcast_tensors(input, mask)  # type: ignore[no-untyped-call]

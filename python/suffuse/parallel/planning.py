@@ -83,8 +83,7 @@ class Planner:
 
     def find_plan(self, arguments: Arguments) -> tuple[Plan, Registers, torch.device]:
         """Raises `TraceError` if the module's own code has to run in PyTorch."""
-        if not self.snapshot.is_current():
-            self.snapshot = Snapshot(self.snapshot.state.refresh(), self.snapshot)
+        self._refresh()
         device, changing = self.find_device(arguments), self._find_changing(arguments)
         options = self._shared.settings.find_options(device, self._pins != NO_PINS)
         fixed = [number for index, number in arguments.numbers.items() if index not in changing]
@@ -92,13 +91,13 @@ class Planner:
         self._call_key = arguments.tree, repr((fixed, changing, modes))
         for plan in reversed(self._plans[self.snapshot.key, self._call_key]):
             if (registers := plan.accept(arguments, self.snapshot)) is not None:
-                self._misses.clear()
+                self.forget_misses()
                 break
         else:
-            self._misses[arguments.tree] += 1
-            if self._misses[arguments.tree] > _MOST_MISSES:
+            shapes = tuple(tuple(tensor.shape) for tensor in arguments.tensors.values())
+            self._misses[shapes] += 1
+            if self._misses[shapes] > _MOST_MISSES:
                 raise TraceError("each call needs another program; pass what changes as a tensor")
-            shapes = [tuple(tensor.shape) for tensor in arguments.tensors.values()]
             with toolchain.COMPILER_TURN, pausing_collector(), announcing(self._name, shapes):
                 recipe, registers = self._find_recipe(arguments, changing)
                 plan = self._compile(recipe, options, device)
@@ -111,17 +110,25 @@ class Planner:
 
     def note_writes(self, plan: Plan) -> None:
         """The plan has changed the state, and tracing has shown that it serves the new one too."""
-        old, self.snapshot = self.snapshot, Snapshot(self.snapshot.state.refresh(), self.snapshot)
+        old = self.snapshot
+        self._refresh()
         if old.inputs == self.snapshot.inputs and old.key != self.snapshot.key:
             plans = self._plans[self.snapshot.key, self._call_key]
-            if all(each.recipe.parts is not plan.recipe.parts for each in plans):
-                plans.append(Plan(replace(plan.recipe, writes=[]), plan.programs))
+            plans += [plan] * (plan not in plans)
+
+    def _refresh(self) -> None:
+        if not self.snapshot.is_current():
+            self.snapshot = Snapshot(self.snapshot.state.refresh(), self.snapshot)
+
+    def forget_misses(self) -> None:
+        self._misses.clear()
 
     def _find_key(self, call_key: _CallKey) -> tuple[str, bool]:
         """For the recipes of such a call now. Also says whether another process can use them."""
         snapshot, settings = self.snapshot, self._shared.settings
         types = [node.cls for node in list_nodes(call_key[0]) if isinstance(node, Branch)]
         classes = Fingerprint(State({"classes": types}, None, snapshot.state.functions))
+        self._shared.keep(snapshot.fingerprint.unseen)
         key = digest(
             *(snapshot.key, call_key, classes.structure, classes.values),
             *(self._pins, settings.mesh, settings.ranks, settings.links),

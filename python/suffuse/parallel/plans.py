@@ -16,7 +16,7 @@ from suffuse.parallel.snapshots import Snapshot
 from suffuse.support.tensors import DTYPE_NAMES, find_memory
 from suffuse.tracing.calls import autocasting
 from suffuse.tracing.eager_calls import CALL_EAGERLY
-from suffuse.tracing.trees import Branch, Leaf, join, refill
+from suffuse.tracing.trees import Leaf, join, refill
 
 _NO_GRADIENTS = (
     "a parallelized module gives no gradients; call it under torch.no_grad(), or undo it with "
@@ -56,14 +56,12 @@ class Plan:
 
     def can_overwrite(self, arguments: Arguments) -> bool:
         """Tracing has taken what the call changes to be no part of another argument."""
-        assert isinstance(self.recipe.outcome, Branch)
-        _, refills, overwrites = self.recipe.outcome.items
-        assert isinstance(refills, Branch) and isinstance(overwrites, Branch)
-        containers = list(map(id, arguments.containers)) if refills.keys else []
-        memories = list(map(find_memory, arguments.tensors.values())) if overwrites.keys else []
-        changed = [find_memory(arguments.tensors[index]) for index in overwrites.keys]
-        return all(containers.count(containers[index]) == 1 for index in refills.keys) and all(
-            memory is None or memories.count(memory) == 1 for memory in changed
+        outcome, tensors = self.recipe.outcome, arguments.tensors
+        containers = list(map(id, arguments.containers)) if outcome.refills else []
+        memories = list(map(find_memory, tensors.values())) if outcome.overwrites else []
+        changed = filter(None, (find_memory(tensors[index]) for index in outcome.overwrites))
+        return all(containers.count(containers[index]) == 1 for index in outcome.refills) and all(
+            memories.count(memory) == 1 for memory in changed
         )
 
     def run(
@@ -145,11 +143,11 @@ class Plan:
             kind, name = leaf.name
             return {"output": outputs, "container": arguments.containers}.get(kind, registers)[name]
 
-        result, refills, overwrites = join(self.recipe.outcome, get)
-        for index, contents in refills.items():
-            refill(arguments.containers[index], contents)
-        for index, tensor in overwrites.items():
-            arguments.tensors[index].copy_(tensor)
+        outcome = self.recipe.outcome
+        for index, contents in outcome.refills.items():
+            refill(arguments.containers[index], join(contents, get))
+        for index, tensor in outcome.overwrites.items():
+            arguments.tensors[index].copy_(join(tensor, get))
         for write in self.recipe.writes:
             write.apply(snapshot.state)
-        return result
+        return join(outcome.result, get)

@@ -60,6 +60,7 @@ class ModuleProgram(Program):
             at = locations[name]
             if (isinstance(at, str) and not snapshot.witness.has(tensor)) or tensor.is_meta:
                 continue
+            value: Any
             if isinstance(at, str):
                 value = snapshot.witness.lend(tensor, target)
             else:

@@ -16,6 +16,20 @@ from suffuse.weights.locating import list_paths
 
 
 @dataclass(frozen=True)
+class Outcome:
+    """A leaf is named ("output", index), ("container", index) or ("register", name)."""
+
+    result: Tree
+    # By their indices in `Arguments`: the new contents of containers, and those of tensors.
+    refills: dict[int, Tree]
+    overwrites: dict[int, Tree]
+
+    def list_leaves(self) -> list[Leaf]:
+        trees = [self.result, *self.refills.values(), *self.overwrites.values()]
+        return [node for tree in trees for node in list_nodes(tree) if isinstance(node, Leaf)]
+
+
+@dataclass(frozen=True)
 class Recipe:
     # By the name of each input, the register that it is taken from.
     inputs: dict[str, Any]
@@ -25,9 +39,7 @@ class Recipe:
     parts: list[ProgramPart | EagerPart]
     eager_calls: list[EagerCall]
     outputs: list[Read | Tensor]
-    # The result, the new contents of containers among the arguments, and those of tensors. A leaf
-    # is ("output", index), ("container", index) or ("register", name).
-    outcome: Tree
+    outcome: Outcome
     writes: list[Write]
     # For a lone program that can be called as the module is.
     convention: Convention | None = None
@@ -48,7 +60,7 @@ class Recipe:
             *(at for guard in self.guards for op in guard.ops for at in op.list_reads()),
             *(guard.register for guard in self.guards),
             *(x[0] for call in self.eager_calls for x in call.leaves if type(x) is tuple),
-            *(leaf.name[1] for leaf in list_nodes(self.outcome) if isinstance(leaf, Leaf)),
+            *(leaf.name[1] for leaf in self.outcome.list_leaves()),
             *self.inputs.values(),
             *self.numbers,
         ]

@@ -4,7 +4,7 @@ import os
 import re
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from torch import nn
@@ -39,6 +39,7 @@ class Shared:
     _faults: dict[str, str] = field(default_factory=dict)
     _compiled: dict[str, tuple[bytes, str, str]] = field(default_factory=dict)
     _functions: dict[type, Functions] = field(default_factory=dict)
+    _kept: dict[int, object] = field(default_factory=dict)
     _reported: set[str] = field(default_factory=set)
 
     @property
@@ -79,6 +80,10 @@ class Shared:
     def set_functions(self, module: nn.Module, functions: Functions) -> None:
         self._functions[type(module)] = functions
         store_functions(module, functions)
+
+    def keep(self, objects: Iterable[object]) -> None:
+        """A key has their addresses, which no other object may come to have."""
+        self._kept |= {id(each): each for each in objects}
 
     def add_fault(self, key: str, fault: TraceError) -> None:
         self._faults[key] = str(fault)

@@ -71,7 +71,7 @@ def pausing_watcher() -> Iterator[None]:
 @contextmanager
 def watching_sizes(arguments: object) -> Iterator[None]:
     outer = find_watcher()
-    with nullcontext(outer) if outer else SizeWatcher() as watcher:  # type: ignore[no-untyped-call]
+    with nullcontext(outer) if outer else SizeWatcher() as watcher:
         with pausing_watcher():
             watcher.note(arguments)
         yield

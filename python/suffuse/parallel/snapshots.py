@@ -17,7 +17,9 @@ class Snapshot:
         with pausing_collector():
             self.fingerprint = Fingerprint(self.state)
             self.tensors = self.fingerprint.tensors
-            self.witness = Witness(self.tensors.values(), earlier.witness if earlier else None)
+            self.witness: Witness = Witness(
+                self.tensors.values(), earlier.witness if earlier else None
+            )
         self._changed: set[str] = (
             {*earlier._changed, *self._find_changed(earlier)} if earlier else set()
         )
@@ -36,10 +38,10 @@ class Snapshot:
         old, new = earlier.fingerprint, self.fingerprint
         for path, value in new.values.items():
             before = old.values.get(path, value)
-            if type(before) is type(value) and repr(before) != repr(value):
-                # An integer that changes with the rest is most likely a size.
-                if type(value) is not int or old.structure == new.structure:
-                    yield path
+            # An integer that changes with the rest is most likely a size.
+            is_size = type(value) is int and old.structure != new.structure
+            if type(before) is type(value) and repr(before) != repr(value) and not is_size:
+                yield path
 
     def is_current(self) -> bool:
         return self.state.is_current() and self.witness.is_current()

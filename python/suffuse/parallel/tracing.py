@@ -17,6 +17,7 @@ from suffuse.parallel.arguments import Arguments
 from suffuse.parallel.eager_calls import EagerModules
 from suffuse.parallel.guards import Tape
 from suffuse.parallel.masks import MaskMode
+from suffuse.parallel.recipes import Outcome
 from suffuse.parallel.registers import NUMBERS, Registers
 from suffuse.parallel.writes import WriteLog
 from suffuse.support.tensors import TensorType, is_dense
@@ -29,7 +30,7 @@ from suffuse.tracing.state import State
 from suffuse.tracing.trees import Branch, Fixed, Leaf, Tree, open_branch, split
 
 
-class _Outcome:
+class _Observer:
     """Notes what a call is given, and then describes what it has made of that."""
 
     def __init__(self, arguments: Arguments, state: State) -> None:
@@ -59,8 +60,9 @@ class _Outcome:
     def _split(self, value: object, name: str) -> Tree:
         return split(value, (name,), self._take, opens_objects=True)
 
-    def describe(self, result: object) -> Tree:
-        refills, overwrites = {}, {}
+    def describe(self, result: object) -> Outcome:
+        refills: dict[int, Tree] = {}
+        overwrites: dict[int, Tree] = {}
         for index, container in enumerate(self._arguments.containers):
             old, new = self._contents[index], open_branch(container) or {}
             if [*old] != [*new] or not all(map(operator.is_, old.values(), new.values())):
@@ -69,8 +71,7 @@ class _Outcome:
         for index, tensor in self._arguments.tensors.items():
             if tensor._version != self._versions[index]:
                 overwrites[index] = Leaf(self._add_output(tensor))
-        changes = (Branch(dict, tuple(x), tuple(x.values())) for x in (refills, overwrites))
-        return Branch(tuple, (0, 1, 2), (self._split(result, "the result"), *changes))
+        return Outcome(self._split(result, "the result"), refills, overwrites)
 
 
 class Attempt:
@@ -91,7 +92,7 @@ class Attempt:
         self.ports = [*inputs, *[NUMBERS] * bool(numbers)]
         self.tape = Tape(self.registers, reads_numbers)
         self.log = WriteLog(self.tape.depends_on_inputs)
-        self.outcome: Tree | None = None
+        self.outcome: Outcome | None = None
         self.outputs: list[TensorType] = []
 
     def export(
@@ -149,15 +150,15 @@ class Attempt:
                 is_input = i in copies
                 leaves[i] = copies[i].clone() if is_input else torch.empty(x.shape, dtype=x.dtype)
             arguments = Arguments.of_tree(self._arguments.tree, leaves, self._arguments.names)
-            outcome = _Outcome(arguments, state)
+            observer = _Observer(arguments, state)
             with autocasting(autocast), intercepting_modules(self._eager.intercept):
-                tree = outcome.describe(forward(*arguments.args, **arguments.kwargs))
-            if self.tape.fault:
-                raise self.tape.fault
-            if self.outcome not in (None, tree):
+                outcome = observer.describe(forward(*arguments.args, **arguments.kwargs))
+            if fault := self.tape.fault or self._eager.fault:
+                raise fault
+            if self.outcome not in (None, outcome):
                 raise Error(f"the next call gives another kind of result, but {NO_STATE}")
-            self.outcome, self.outputs = tree, list(map(TensorType.of, outcome.tensors))
-            return Call(list(copies.values()), outcome.tensors)
+            self.outcome, self.outputs = outcome, list(map(TensorType.of, observer.tensors))
+            return Call(list(copies.values()), observer.tensors)
 
         with self.tape, MaskMode(self.tape, bool(self._numbers)):
             return trace_repeatable(call, state, True, self.log.check).results

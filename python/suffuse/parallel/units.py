@@ -84,7 +84,7 @@ class Unit:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         module = self._module
         if _is_observed() or not self._is_worthwhile(args, kwargs):
-            return module._call_impl(*args, **kwargs)
+            return module._call_impl(*args, **kwargs)  # type: ignore[no-untyped-call]
         if module._forward_hooks or module._forward_pre_hooks:
             return _call_with_hooks(module, self._forward, args, kwargs)
         return self._forward(args, kwargs)
@@ -130,7 +130,9 @@ class Unit:
         if self._faults and (fault := self._faults.get(arguments.tree)):
             if fault[1] == _outline(self._module):
                 return fault[0], None
-            del self._faults[arguments.tree]
+            self._faults.clear()
+            if self._planner:
+                self._planner.forget_misses()
         try:
             return None, self._run(arguments)
         except TraceError as error:
@@ -139,16 +141,18 @@ class Unit:
 
     def _run(self, arguments: Arguments) -> Any:
         module = self._module
-        self._planner = planner = self._planner or Planner(
-            self.shared, self.component, self._name, module, self._pins
-        )
         try:
+            self._planner = planner = self._planner or Planner(
+                self.shared, self.component, self._name, module, self._pins
+            )
             plan, registers, device = planner.find_plan(arguments)
         except (TraceError, JobError):
             raise
         except Error as error:
             self.shared.undo()
             raise Error(f"{self._name}: {error}\nThe model is plain PyTorch again.") from None
+        except Exception as error:  # A guard or an object of the module's may raise anything.
+            raise TraceError(f"looking at it has failed: {error!r}") from None
         try:
             result = plan.run(module, arguments, planner.snapshot, registers, device)
         except UnevenError:

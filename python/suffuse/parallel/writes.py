@@ -25,7 +25,10 @@ class Write:
     value: Any
 
     def apply(self, state: State) -> None:
-        state.holders[self.holder].put(self.key, copy.deepcopy(self.value))
+        holder = state.holders[self.holder]
+        old = holder.read().get(self.key, ...)
+        if not _is_data(old) or repr(old) != repr(self.value):
+            holder.put(self.key, copy.deepcopy(self.value))
 
 
 def _is_data(value: object) -> bool:
@@ -65,9 +68,12 @@ class WriteLog:
                 raise refuse_state(after if path in after.slots else before, path)
         written = set(paths)
         for path, slot in after.slots.items() if paths else ():
-            if issubclass(type(slot.value), Tensor) and self._depends_on_inputs(slot.value):  # type: ignore[arg-type]
-                if not written.isdisjoint([path, *_list_ancestors(after, path)]):
-                    raise refuse_state(after, path)
+            value: Any = slot.value
+            is_stored = issubclass(type(value), Tensor) and not written.isdisjoint(
+                [path, *_list_ancestors(after, path)]
+            )
+            if is_stored and self._depends_on_inputs(value):
+                raise refuse_state(after, path)
         if self._is_first:
             self._note(before, after, paths)
         self._is_first = False

@@ -58,7 +58,9 @@ def is_dense(tensor: Tensor) -> bool:
 
 def is_ordinary(tensor: Tensor) -> bool:
     """A subclass may compute in its own way."""
-    return type(tensor) in (Tensor, torch.nn.Parameter)
+    cls = type(tensor)
+    is_disabled = cls.__torch_function__ is torch.nn.Parameter.__torch_function__
+    return cls is Tensor or (is_disabled and cls.__torch_dispatch__ is Tensor.__torch_dispatch__)
 
 
 def describe(value: object) -> str:

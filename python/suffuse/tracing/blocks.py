@@ -93,7 +93,8 @@ def _may_overlap(a: Tensor, b: Tensor) -> bool:
     if base is None or not base.is_contiguous() or not a.stride() == b.stride() == base.stride():
         return True
     starts = [
-        np.unravel_index(x.storage_offset() - base.storage_offset(), base.shape) for x in (a, b)
+        np.unravel_index(int(x.storage_offset() - base.storage_offset()), base.shape)
+        for x in (a, b)
     ]
     return all(
         i < j + n and j < i + m for i, j, m, n in zip(*starts, a.shape, b.shape, strict=True)
@@ -154,7 +155,7 @@ class _Call:
             self.containers.add(id(value))
         return None
 
-    def _describe_block(self, block: nn.Module) -> Iterator[Hashable]:
+    def _describe_block(self, block: nn.Module) -> Iterator[object]:
         index, state = self._index, self._index.state
         root = state.find_home(block)
         if root not in state.slots:
@@ -229,7 +230,7 @@ class _Blocks:
         if torch.is_grad_enabled() or is_transformed or not (index := self._find_index()):
             return None
         try:
-            with torch._C.DisableTorchFunction(), _disable_current_modes():  # type: ignore[no-untyped-call]
+            with torch._C.DisableTorchFunction(), _disable_current_modes():
                 return _Call(index, block, arguments)
         except Error:
             return None
@@ -255,7 +256,8 @@ class _Blocks:
 
     def _keep(self, call: _Call, entered: Tensor, result: object) -> None:
         """Unless the result shares memory, which a new tensor in its place would not."""
-        known, made = {key: number for key, (number, _) in call.operands.items()}, []
+        known = {key: number for key, (number, _) in call.operands.items()}
+        made: list[Tensor] = []
         storages = set(map(_find_storage, call.list_tensors()))
 
         def take(value: Any, _: Place) -> Leaf | None:

@@ -55,7 +55,8 @@ def intercepting_modules(
     handle: Callable[[nn.Module, Callable[[], Any], Any, Any], Any],
 ) -> Iterator[None]:
     """`handle` gets each module that this thread calls, the call, and its arguments."""
-    call, thread = nn.Module._call_impl, threading.get_ident()
+    call: Any = nn.Module._call_impl
+    thread = threading.get_ident()
 
     def intercept(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         # Dynamo reads the branches of `torch.cond`.

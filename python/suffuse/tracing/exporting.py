@@ -251,7 +251,7 @@ def export_function(
         check()
     for target in {node.target for node in program.graph.nodes if node.op == "call_function"}:
         # Dynamo reads the branches of such an op.
-        coverage.has_gaps |= isinstance(target, HigherOrderOperator) and "wrap" not in target.name()
+        coverage.has_gaps |= isinstance(target, HigherOrderOperator) and "wrap" not in str(target)
         coverage.has_foreign_ops |= getattr(target, "namespace", "aten") not in _NAMESPACES
     return program
 

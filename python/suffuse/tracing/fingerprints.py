@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections.abc import Callable
 from types import BuiltinMethodType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -13,6 +14,7 @@ from suffuse.support.digests import digest, digest_values
 from suffuse.support.meta import has_values
 from suffuse.support.tensors import is_dense, is_ordinary
 from suffuse.tracing.bytecode import is_library
+from suffuse.tracing.numbers import can_be_input
 from suffuse.tracing.state import Slot, State, is_plain
 
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
@@ -63,12 +65,13 @@ class Fingerprint:
         self.values: dict[str, int | float | str] = {}
         # By the first path of each.
         self.tensors: dict[str, Tensor] = {}
-        # False if some object shows nothing of itself, and so counts by its address.
-        self.is_portable = True
+        # The objects that show nothing of themselves, and so count by their addresses.
+        self.unseen: list[object] = []
         self._state = state
         self._homes: dict[int, str] = {}
-        self._describe_class = functools.cache(_describe_class)
-        ignored, entries = set(), []
+        self._describe_class: Callable[[Any], str] = functools.cache(_describe_class)
+        ignored: set[str] = set()
+        entries: list[object] = []
         for path, slot in state.slots.items():
             if slot.holder.is_volatile or slot.parent in ignored:
                 ignored.add(path)
@@ -80,9 +83,13 @@ class Fingerprint:
         # Of all but `values`.
         self.structure = digest(entries)
 
+    @property
+    def is_portable(self) -> bool:
+        return not self.unseen
+
     def _describe(self, path: str, value: Any, is_replaceable: bool) -> object:
-        cls = type(value)
-        if is_replaceable and (cls is float or (cls is int and abs(value) < 2**53)):
+        cls: Any = type(value)
+        if is_replaceable and can_be_input(value):
             self.values[path] = value
             return cls.__name__
         if is_plain(value):
@@ -102,13 +109,14 @@ class Fingerprint:
             return self._describe_class(cls)
         if is_library(cls.__module__) and not cls.__module__.startswith("suffuse"):
             return cls.__qualname__, _ADDRESS.sub("", repr(value))
-        self.is_portable = False
+        self.unseen.append(value)
         return id(value)
 
     def _describe_tensor(self, path: str, tensor: Tensor, is_replaceable: bool) -> object:
         if is_lazy(tensor) or not is_dense(tensor) or not is_ordinary(tensor):
-            self.is_portable = False
-            return id(tensor)
+            # No program has such a weight, but it may have asked for its shape.
+            shape = None if is_lazy(tensor) or tensor.is_nested else tensor.shape
+            return self._describe_class(type(tensor)), tensor.layout, tensor.dtype, shape
         self.tensors[path] = tensor
         kind = tensor.dtype, tuple(tensor.shape), tensor.device
         if id(tensor) in self._state.weights or not has_values(tensor):

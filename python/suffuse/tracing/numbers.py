@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, Protocol
 
+import numpy as np
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
@@ -21,6 +22,11 @@ _TAKE_ITEMS = {
 }
 
 
+def can_be_input(value: Any) -> bool:
+    """Whether it is a number that computes as an f64 does."""
+    return type(value) in (float, np.float64) or (type(value) is int and abs(value) < 2**53)
+
+
 class Reader(Protocol):
     def read(self, tensor: Tensor) -> Any:
         """The value of a tensor of one element, which becomes a guard."""
@@ -30,6 +36,8 @@ class Reader(Protocol):
 
 
 class Number:
+    # NumPy then leaves arithmetic with one of its numbers to this class.
+    __array_priority__ = 1000
     __slots__ = ("_make", "_reader", "_tensor", "examples")
 
     def __init__(
@@ -74,10 +82,10 @@ class Number:
             return op(*(x.tensor if type(x) is Number else like.new_full((), x) for x in (a, b)))  # type: ignore[no-any-return]
 
         result = Number(self._reader, make, (op(a_now, b_now), other))
-        return self._reader.read(make()) if isinstance(result, bool) else result
+        return self._reader.read(make()) if isinstance(result, bool | np.bool_) else result
 
     def __neg__(self) -> Any:
-        return self * -1
+        return self._compute(operator.mul, self, -1)
 
     def __bool__(self) -> bool:
         return bool(self._reader.read(self.tensor != 0))
@@ -105,12 +113,18 @@ def _pass(value: Any, may_follow: bool) -> Any:
 
 def pass_numbers(func: Any, args: Any, kwargs: Any) -> Any:
     """The arguments of a call of PyTorch, with what it can take in the place of each `Number`."""
-    may_follow = getattr(func, "__name__", "").strip("_") in _TAKE_ITEMS
-    if may_follow and func.__name__ in ("full", "new_full"):
+    name = getattr(func, "__name__", "").strip("_")
+    if name in ("full", "new_full") and len(args) > 1:
         # The shape comes before the filler.
         *others, filler = args
         args = (*tree_map(lambda each: _pass(each, False), others), filler)
-    return tree_map(lambda each: _pass(each, may_follow), (args, kwargs))
+
+    def pass_one(value: Any) -> Any:
+        # A tensor that is made from NumPy's number takes its type.
+        is_typed = name == "tensor" and type(value) is Number and isinstance(value, np.generic)
+        return _pass(value, name in _TAKE_ITEMS and not is_typed)
+
+    return tree_map(pass_one, (args, kwargs))
 
 
 def _define_operators() -> None:

@@ -79,7 +79,7 @@ def _is_put_back(a: Any, b: Any) -> bool:
     """peft multiplies a scale for the length of a call, and then divides it again."""
     if _is_same(a, b):
         return True
-    if not all(type(each) in (float, Number) for each in (a, b)):
+    if not all(issubclass(type(each), float | Number) for each in (a, b)):
         return False
     pairs = zip(*(x.examples if type(x) is Number else (x, x) for x in (a, b)), strict=True)
     return all(math.isclose(old, new, rel_tol=2**-50) for old, new in pairs)
@@ -423,7 +423,8 @@ class State:
         if id(table) not in self._globals:
             names: set[str] = set()
             holder = self.holders[owner.path, True] = holders.hold_globals(table, names)
-            self._globals[id(table)] = holder, names, (contents := {})
+            contents: Contents = {}
+            self._globals[id(table)] = holder, names, contents
             self._saved.append((holder, contents, True))
         holder, names, contents = self._globals[id(table)]
         if name in names:

@@ -45,12 +45,12 @@ Take: TypeAlias = Callable[[Any, Place], Leaf | Fixed | None]
 
 
 def open_branch(value: Any, opens_objects: bool = False) -> dict[Any, Any] | None:
-    cls = type(value)
+    cls: Any = type(value)
     if cls is dict or cls is OrderedDict:
         return dict(value) if all(map(is_plain, value)) else None
     if cls is tuple or cls is list or (issubclass(cls, tuple) and hasattr(cls, "__match_args__")):
         return dict(enumerate(value))
-    if dataclasses.is_dataclass(cls):
+    if hasattr(cls, "__dataclass_fields__"):
         fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(cls)}
         return fields if issubclass(cls, dict) else fields | getattr(value, "__dict__", {})
     is_record = cls.__new__ is object.__new__ and not is_library(cls.__module__)
@@ -64,11 +64,11 @@ def split(value: Any, place: Place, take: Take, opens_objects: bool = False) -> 
     if is_plain(value) or type(value) is torch.Size or value is ... or is_code:
         return Fixed(repr(value), value)
     if (items := open_branch(value, opens_objects)) is None:
-        given = f"an object of type {type(value).__name__}"
-        is_sparse = issubclass(type(value), torch.Tensor) and not is_dense(value)
+        is_sparse = isinstance(value, torch.Tensor) and not is_dense(value)
+        given = describe(value) if is_sparse else f"an object of type {type(value).__name__}"
         raise Error(
-            f"'{name_place(place)}' is {describe(value) if is_sparse else given}, which a program cannot take; pass dense "
-            "tensors, numbers, strings and None, in tuples, lists, dicts or dataclasses"
+            f"'{name_place(place)}' is {given}, which a program cannot take; pass dense tensors, "
+            "numbers, strings and None, in tuples, lists, dicts or dataclasses"
         )
     if len(place) > 2:
         check_depth(f"'{name_place(place[:2])}'", len(place) - 1)
@@ -85,7 +85,7 @@ def join(tree: Tree, get: Callable[[Leaf], object]) -> Any:
     named = dict(zip(tree.keys, items, strict=True))
     if issubclass(cls, dict):
         # The outputs of Hugging Face's libraries are both dicts and dataclasses.
-        return cls(**named) if dataclasses.is_dataclass(cls) else cls(named)
+        return cls(named) if cls in (dict, OrderedDict) else cls(**named)
     record = object.__new__(cls)
     for name, item in named.items():
         object.__setattr__(record, name, item)

@@ -51,7 +51,7 @@ def _take_over(tensors: Iterable[Tensor]) -> None:
                 moved[storage] = storage.clone()  # type: ignore[no-untyped-call]
             place = tensor.storage_offset(), tensor.shape, tensor.stride()
             with torch.inference_mode(tensor.is_inference()):
-                tensor.data = tensor.new_empty(0).set_(moved[storage], *place)  # type: ignore[call-overload]
+                tensor.data = tensor.new_empty(0).set_(moved[storage], *place)
         if (storage := tensor.untyped_storage()).resizable():
             _known_storages.add(storage)
 
@@ -89,7 +89,9 @@ class Witness:
         """What `earlier` has lent is lent again, if it is still the tensor's value."""
         self._tensors, known = list(tensors), earlier._entries if earlier else {}
         _take_over(x for x in self._tensors if x.numel() and not x.is_meta)
-        self._entries = {id(x): _make_entry(x, known.get(id(x))) for x in self._tensors}
+        self._entries: dict[int, _Entry] = {
+            id(x): _make_entry(x, known.get(id(x))) for x in self._tensors
+        }
         self._compared = [entry for entry in self._entries.values() if entry.is_compared]
         self._note_places()
 

@@ -126,8 +126,8 @@ func.func @main(%x: !x {graph.name = "é\\1B[2J\\0A", dist.layout = #root})
 }
 """
     assert run(ir, "--explain").stdout.splitlines()[1:] == [
-        "  bytes  count  kind     axes  reason                        source",
-        "     28      1  scatter  h     the program pins this layout  a\\x07.py:3:1",
+        "  bytes  count  kind     axes  reason                      source",
+        "     28      1  scatter  h     the result has this layout  a\\x07.py:3:1",
         "",
         "input é\\x1b[2J\\n f32[12]: on the root of h (rank 0)",
         "output result0 f32[12]: dimension 0 over h",

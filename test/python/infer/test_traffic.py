@@ -159,8 +159,8 @@ def flip():
     return Program(lambda x: x + x.flip(2, 3)), (1, 4, 90, 32)
 
 
-# There is no scan across shards, so the split moves to the columns: 23 rows x 384 B.
-@case({"x": 4}, ROWS, plan=8832)
+# There is no scan across shards, so the split moves to the columns and back: 2 x 23 rows x 384 B.
+@case({"x": 4}, ROWS, plan=2 * 8832)
 def running_sum():
     return Program(lambda x: x.cumsum(2)), (1, 4, 90, 32)
 

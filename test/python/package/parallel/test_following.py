@@ -200,6 +200,13 @@ def test_a_float_that_python_needs_is_right_too(use):
     assert count_eager_products(twins.split, X, 3.0) == 0
 
 
+def test_a_float_of_numpy_becomes_an_input_too():
+    twins = Twins(lambda: Layer(lambda m, x, s: m.layer(x) * (np.float64(2) * s) if s > 0 else x))
+    for scale in np.linspace(1, 2, 4):
+        twins.check(X, scale)
+    assert twins.count_programs() == 2
+
+
 def test_a_step_number_becomes_an_input():
     twins = Twins(lambda: Layer(lambda m, x, t: m.layer(x) * torch.tensor([t]) + (t > 2)))
     for t in 9, 7, 5, 3:

@@ -219,10 +219,10 @@ def test_batch_statistics_are_updated_once():
 def test_a_hook_sees_every_call_until_it_is_removed():
     twins, seen = Twins(lambda: nn.Sequential(Mlp(4), Mlp(4))), []
     twins.check(X)
-    with falling_back("'seen' changes with each call"):
-        with twins.split[0].register_forward_hook(lambda *call: seen.append(call[-1])):
-            twins.check(X)
-            twins.check(-X)
+    hook = twins.split[0].register_forward_hook(lambda *call: seen.append(call[-1]))
+    with hook, falling_back("'seen' changes with each call"):
+        twins.check(X)
+        twins.check(-X)
     assert_same(seen, [twins.plain[0](X), twins.plain[0](-X)])
     count = twins.count_programs()
     twins.check(X)
@@ -236,3 +236,32 @@ def test_a_module_that_never_repeats_itself_is_given_up():
             twins.change(lambda model: model.notes.append(None))
             twins.check(X, "a")
     assert twins.count_programs() < 15
+
+
+def test_a_failure_of_tracing_that_the_module_catches_is_not_compiled_in():
+    def forward(self, x):
+        try:
+            gain = float(x.numpy().max())
+        except RuntimeError:
+            gain = 1.0
+        return self.layer(x) * gain
+
+    twins = Twins(lambda: Layer(forward))
+    with falling_back("numpy"):
+        twins.check(3 * X)
+
+
+class Doubling(nn.Parameter):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        with torch._C.DisableTorchFunctionSubclass():
+            result = func(*args, **(kwargs or {}))
+        return 2 * result if func is F.linear else result
+
+
+def test_a_weight_with_ops_of_its_own_is_left_to_them():
+    twins = Twins(lambda: Mlp(4))
+    twins.change(lambda model: setattr(model.up, "weight", Doubling(model.up.weight.data)))
+    with falling_back("Doubling"):
+        twins.check(X)
+    assert twins.count_programs() == 1

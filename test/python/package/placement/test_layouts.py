@@ -6,7 +6,7 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
-from samples import Mlp, assert_right, kinds, line_of, refused, short_line_of, wrap
+from samples import Mlp, assert_right, assert_same, kinds, line_of, refused, short_line_of, wrap
 from torch import nn
 
 import suffuse
