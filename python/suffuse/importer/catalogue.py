@@ -15,7 +15,7 @@ The ops listed here are imported directly. Any other op goes through PyTorch's o
 and works if it ends in these; `einsum`, `pixel_shuffle`, `grid_sample` and `normalize` do, for
 example. Whatever is left is reported in one `suffuse.Error`, each op with its file, line and
 module. In-place ops work on a module's own intermediates. `torch.cond` runs both branches and
-selects.
+selects. [`parallelize`](parallelize.md#what-runs-in-pytorch) takes more, and refuses none of this.
 
 This page is generated from the importer's table by `python -m suffuse.importer.catalogue >
 docs/ops.md`.

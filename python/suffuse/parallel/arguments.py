@@ -16,14 +16,16 @@ from suffuse.tracing.trees import Branch, Leaf, join, open_branch, split
 class Arguments:
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], names: list[str]) -> None:
         """`names` are those of the positions. Refuses what no program can take, by its name."""
-        # The tensors, numbers and generators. A tensor that is passed twice is there once.
+        # The tensors, numbers and generators.
         self.leaves: list[Any] = []
         self.places: list[Place] = []
         self.tensors: dict[int, Tensor] = {}
         self.numbers: dict[int, int | float] = {}
         # What the call might change.
         self.containers: list[Any] = []
-        self._known: dict[int, Leaf] = {}
+        # For a tensor that is passed again, where it was first.
+        self.aliases: dict[int, int] = {}
+        self._known: dict[int, int] = {}
         names = names + [f"args[{i}]" for i in range(len(args) - len(names))]
         self.args, self.kwargs, self.names = args, kwargs, names
         by_position = [split(x, (name,), self._take) for x, name in zip(args, names, strict=False)]
@@ -34,11 +36,11 @@ class Arguments:
     def _take(self, value: Any, place: Place) -> Leaf | None:
         cls, index = type(value), len(self.leaves)
         if issubclass(cls, Tensor):
-            if id(value) in self._known:
-                return self._known[id(value)]
             if not is_dense(value) or not (is_ordinary(value) or is_fake(value)):
                 return None
-            leaf = self._known[id(value)] = Leaf(index, (value.dtype, value.shape, value.device))
+            if (first := self._known.setdefault(id(value), index)) != index:
+                self.aliases[index] = first
+            leaf = Leaf(index, (value.dtype, value.shape, value.device))
             self.tensors[index] = value
         elif cls is Number or can_be_input(value):
             leaf, self.numbers[index] = Leaf(index, value.__class__), value

@@ -131,9 +131,11 @@ class Capturer:
                     first = first or error
 
     def _name_inputs(self, paths: list[str]) -> dict[str, Any]:
-        places = {
-            i: self.arguments.places[i] for i, x in self.arguments.tensors.items() if x.numel()
-        }
+        given = self.arguments
+        own = [
+            i for i, tensor in given.tensors.items() if tensor.numel() and i not in given.aliases
+        ]
+        places = {index: given.places[index] for index in own}
         inputs: dict[str, Any] = {}
         for register, place in (places | {path: (path,) for path in paths}).items():
             inputs[structure.name_port(place, [*inputs, NUMBERS])] = register
@@ -185,7 +187,9 @@ class Capturer:
         recipe = Recipe(
             inputs, numbers, guards, parts, [], outputs, attempt.outcome, attempt.log.writes
         )
-        return replace(recipe, convention=self._find_convention(recipe))
+        is_particular = self.arguments.aliases or self.coverage.compares_identities()
+        aliases = self.arguments.aliases if is_particular else None
+        return replace(recipe, aliases=aliases, convention=self._find_convention(recipe))
 
     def _locate(self, part: ProgramPart) -> dict[str, Location]:
         locations = locate(part.weights, self.module, self.state)
@@ -226,7 +230,7 @@ class Capturer:
         types = {slot.port: slot.type.dtype for slot in list_inputs(example)}
         if not all(port in types and types[port] not in SMALL_INTEGERS for port in part.inputs):
             return None
-        if len(types) != len(self.arguments.tensors):
+        if len(types) != len(recipe.inputs):
             return None
         node = structure.map_slots(node, lambda slot: Slot(order[slot.port], slot.type))  # type: ignore[index]
         # Tracing has not watched which dicts it goes through in order.

@@ -59,7 +59,8 @@ class EagerCall:
     ) -> tuple[Tree, list[Tensor]]:
         """Raises `UnevenError` if it changes its arguments."""
         # They may be the caller's, or be needed again.
-        operands = [each.clone() for each in operands]
+        copies = {id(each): each.clone() for each in operands}
+        operands = [copies[id(each)] for each in operands]
         leaves = [
             operands[x] if type(x) is int else get(*x) if type(x) is tuple else x[0]
             for x in self.leaves

@@ -25,9 +25,9 @@ from suffuse.parallel.snapshots import Snapshot
 from suffuse.placement.options import Options
 from suffuse.support.collector import pausing_collector
 from suffuse.support.digests import digest
+from suffuse.tracing.bytecode import is_library
 from suffuse.tracing.calls import find_autocast
 from suffuse.tracing.coverage import Functions
-from suffuse.tracing.fingerprints import Fingerprint
 from suffuse.tracing.state import State
 from suffuse.tracing.trees import Branch, list_nodes
 
@@ -54,6 +54,7 @@ class Planner:
         self._plans: dict[tuple[str, _CallKey], list[Plan]] = defaultdict(list)
         # The one that was used last is at the end.
         self._programs: OrderedDict[Hashable, ModuleProgram] = OrderedDict()
+        self._classes: tuple[type, ...] = ()
         self._last: Plan | None = None
         self._call_key: _CallKey = Branch(tuple, (), ()), ""
         self._misses: Counter[Hashable] = Counter()
@@ -126,20 +127,25 @@ class Planner:
     def _find_key(self, call_key: _CallKey) -> tuple[str, bool]:
         """For the recipes of such a call now. Also says whether another process can use them."""
         snapshot, settings = self.snapshot, self._shared.settings
-        types = [node.cls for node in list_nodes(call_key[0]) if isinstance(node, Branch)]
-        classes = Fingerprint(State({"classes": types}, None, snapshot.state.functions))
         self._shared.keep(snapshot.fingerprint.unseen)
         key = digest(
-            *(snapshot.key, call_key, classes.structure, classes.values),
-            *(self._pins, settings.mesh, settings.ranks, settings.links),
+            snapshot.key, call_key, self._pins, settings.mesh, settings.ranks, settings.links
         )
-        return (
-            key,
-            snapshot.fingerprint.is_portable and classes.is_portable and not self._pins.stages,
-        )
+        return key, snapshot.fingerprint.is_portable and not self._pins.stages
+
+    def _follow_classes(self, arguments: Arguments) -> None:
+        """The methods of an argument are code of the call too."""
+        classes = [node.cls for node in list_nodes(arguments.tree) if isinstance(node, Branch)]
+        new = [x for x in classes if not is_library(x.__module__) and x not in self._classes]
+        if new:
+            self._classes += tuple(dict.fromkeys(new))
+            self._widen(
+                self.snapshot.state.follow(self.snapshot.state.functions, classes=self._classes)
+            )
 
     def _find_recipe(self, arguments: Arguments, changing: list[int]) -> tuple[Recipe, Registers]:
         shared = self._shared
+        self._follow_classes(arguments)
         for recipe in reversed(shared.list_recipes(*self._find_key(self._call_key))):
             if (registers := Plan(recipe, {}).accept(arguments, self.snapshot)) is not None:
                 return recipe, registers
@@ -164,12 +170,14 @@ class Planner:
         return recipe, registers
 
     def _follow(self, functions: Functions) -> None:
-        """Takes in what more code reads. The plans that have served this state still do."""
-        old = self.snapshot
-        if functions == old.state.functions and old.is_current():
-            return
-        self._shared.set_functions(self._module, functions)
-        self.snapshot = Snapshot(old.state.follow(functions), old)
+        if functions != self.snapshot.state.functions:
+            self._shared.set_functions(self._module, functions)
+            self._widen(self.snapshot.state.follow(functions))
+        self._refresh()
+
+    def _widen(self, state: State) -> None:
+        """Takes in what more code reads. The plans that have served the module still do."""
+        old, self.snapshot = self.snapshot, Snapshot(state, self.snapshot)
         if self.snapshot.key == old.key or self.snapshot.inputs != old.inputs or old.is_written():
             return
         for (state_key, call_key), plans in list(self._plans.items()):

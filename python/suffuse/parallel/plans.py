@@ -43,6 +43,8 @@ class Plan:
     def accept(self, arguments: Arguments, snapshot: Snapshot) -> Registers | None:
         """The registers to start from, if it serves this call."""
         recipe, values = self.recipe, snapshot.fingerprint.values
+        if recipe.aliases not in (None, arguments.aliases):
+            return None
         for at, fixed in recipe.fixed.items():
             if repr(values[at] if isinstance(at, str) else arguments.numbers[at]) != fixed:
                 return None

@@ -47,6 +47,8 @@ class Recipe:
     reason: str = ""
     # By register, what has changed before and could not be made an input, as `repr` gives it.
     fixed: dict[Any, str] = field(default_factory=dict)
+    # As in `Arguments`. None if it does not matter which arguments are one tensor.
+    aliases: dict[int, int] | None = None
     is_portable: bool = True
 
     def count_eager_parts(self) -> int:

@@ -149,6 +149,8 @@ class Attempt:
             for i, x in self._arguments.tensors.items():
                 is_input = i in copies
                 leaves[i] = copies[i].clone() if is_input else torch.empty(x.shape, dtype=x.dtype)
+            for again, first in self._arguments.aliases.items():
+                leaves[again] = leaves[first]
             arguments = Arguments.of_tree(self._arguments.tree, leaves, self._arguments.names)
             observer = _Observer(arguments, state)
             with autocasting(autocast), intercepting_modules(self._eager.intercept):

@@ -30,6 +30,8 @@ class Uses:
     # The first line that assigns or adds to each, and the first that reads it for more than that.
     writes: dict[str, str] = field(default_factory=dict)
     reads: dict[str, str] = field(default_factory=dict)
+    # Whether it asks if two values are one object, where neither is such as None.
+    compares_identities: bool = False
 
 
 def _find_nested(code: CodeType) -> Iterator[CodeType]:
@@ -57,6 +59,9 @@ def _note(uses: Uses, code: CodeType) -> None:
     stores.update(_find_filled(steps))
     for step, following in itertools.pairwise(steps):
         name, kind = step.argval, step.opname
+        is_variable = kind not in ("LOAD_CONST", "LOAD_GLOBAL")
+        is_compared = following.opname == "IS_OP" and is_variable
+        uses.compares_identities |= is_compared or (kind, name) == ("LOAD_GLOBAL", "id")
         if kind == "IMPORT_NAME":
             uses.imports.add(name)
         if not isinstance(name, str) or not name.isidentifier() or kind == "LOAD_CLOSURE":

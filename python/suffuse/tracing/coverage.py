@@ -62,6 +62,9 @@ class Coverage:
             for names in [find_uses(code).globals]
         )
 
+    def compares_identities(self) -> bool:
+        return any(find_uses(code).compares_identities for code in self._list_codes())
+
     def add_to(self, known: Functions) -> Functions:
         if self.has_gaps or known is None:
             return None

@@ -208,8 +208,8 @@ class State:
             return self
         return self.follow(self.functions)
 
-    def follow(self, functions: Functions) -> "State":
-        return State(self._roots, self._unhooked, functions)
+    def follow(self, functions: Functions, **roots: object) -> "State":
+        return State({**self._roots, **roots}, self._unhooked, functions)
 
     def agrees_with(self, other: "State", paths: Iterable[str]) -> bool:
         """Whether both have the same objects there."""

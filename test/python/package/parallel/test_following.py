@@ -1,5 +1,6 @@
 """A parallelized module is never stale, and compiles no more than it must."""
 
+import dataclasses
 import math
 import os
 import sys
@@ -134,6 +135,21 @@ def test_a_change_of_state_is_followed(change, monkeypatch):
     twins.change(lambda model: CHANGES[change](model, monkeypatch))
     assert not torch.allclose(twins.check(X), before)
     assert count_eager_products(twins.split, X) == 0
+
+
+@dataclasses.dataclass
+class Condition:
+    shift: torch.Tensor
+
+    def apply(self, x):
+        return x + GAIN * self.shift
+
+
+def test_what_the_method_of_an_argument_reads_is_followed(monkeypatch):
+    twins = Twins(lambda: Layer(lambda self, x, condition: condition.apply(self.layer(x))))
+    for gain in 2, 3:
+        monkeypatch.setattr(sys.modules[__name__], "GAIN", gain)
+        assert_same(twins.split(X, Condition(X)), twins.plain(X, Condition(X)))
 
 
 def test_a_state_that_comes_back_finds_its_program():

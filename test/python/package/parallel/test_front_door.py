@@ -133,6 +133,16 @@ def test_changes_to_the_arguments_reach_the_caller():
     assert twins.count_programs() == 2
 
 
+@pytest.mark.parametrize(
+    ("combine", "count"), [(lambda x, y: x * y, 1), (lambda x, y: x if x is y else x - y, 2)]
+)
+def test_a_tensor_may_be_passed_twice(combine, count):
+    twins = Twins(lambda: Layer(lambda self, x, y: self.layer(combine(x, y))))
+    for other in X + 1, X, X + 2:
+        twins.check(X, other)
+    assert twins.count_programs() == count
+
+
 def test_results_share_no_memory_that_they_would_not():
     model = suffuse.parallelize(Layer(lambda self, x: (x.clone(), (y := self.layer(x)), y.clone())))
     copied, y, again = model(X)
