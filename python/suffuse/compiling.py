@@ -122,8 +122,8 @@ def _capture_once(request: _Request, module: nn.Module) -> tuple[_Capture, State
         state.follow(coverage.add_to(state.functions)),
     )
     if not state.agrees_with(whole, list_paths(locations)):
-        state = whole.refresh()
-    if not coverage.has_foreign_ops and (key := _find_key(request, state)):
+        state = state.follow(state.functions.widen_to_all())
+    if not coverage.has_foreign_ops and not coverage.oddity and (key := _find_key(request, state)):
         store_functions(module, state.functions)
         caching.store(key, replace(capture, weights=locations))
     return capture, state

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
 
-from suffuse.calling.structure import Place
+from suffuse.calling.structure import Place, name_place
+from suffuse.errors import Error
 from suffuse.support.tensors import is_dense, is_ordinary
 from suffuse.tracing.numbers import Number, can_be_input
 from suffuse.tracing.trees import Branch, Leaf, join, open_branch, split
@@ -38,6 +39,13 @@ class Arguments:
         if issubclass(cls, Tensor):
             if not is_dense(value) or not (is_ordinary(value) or is_fake(value)):
                 return None
+            # `nn.Buffer` marks its tensor.
+            notes = [name for name in vars(value) if name[0] != "_" and name != "persistent"]
+            if notes and not is_fake(value):
+                raise Error(
+                    f"'{name_place(place)}' has the attribute {notes[0]!r}, which a program cannot "
+                    "take; pass that as an argument of its own"
+                )
             if (first := self._known.setdefault(id(value), index)) != index:
                 self.aliases[index] = first
             leaf = Leaf(index, (value.dtype, value.shape, value.device))

@@ -6,6 +6,7 @@ and that module is parallelized.
 
 import functools
 import re
+import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -25,18 +26,31 @@ from suffuse.support.tensors import list_addresses
 _NAME = "the graph"
 
 
+def _split_source(source: str) -> list[str]:
+    """The user's names in a source such as L['self']._parameters['weight']."""
+    keys = re.findall(r"\w+", source)[1:]
+    keys = [key for key in keys if key not in ("__dict__", "_modules", "_parameters", "_buffers")]
+    return keys[keys[:1] in (["self"], ["fn"], ["kwargs"]) :] or keys
+
+
 def _list_keys(node: Node) -> list[str]:
-    """Those in the placeholder's source, which is such as L['self']._parameters['weight']."""
     source = getattr(getattr(node.meta.get("grapharg"), "source", None), "name", "")
-    keys = re.findall(r"\['?(\w+)'?\]", source() if callable(source) else source)
-    return keys or [node.name]
+    return _split_source(source() if callable(source) else source) or [node.name]
+
+
+def _rename_modules(graph: GraphModule) -> None:
+    for node in graph.graph.nodes:
+        calls = node.meta.get("nn_module_stack") or {}
+        renamed = {key: (".".join(_split_source(path)), cls) for key, (path, cls) in calls.items()}
+        node.meta["nn_module_stack"] = renamed
 
 
 def _put_weight(root: nn.Module, keys: Sequence[str], weight: Tensor) -> list[str]:
     """Gives its path, which is the one in the user's module if that is free."""
-    *path, name = keys[keys[0] in ("self", "fn") :] or keys
-    owner = root
-    for key in path:
+    owner, (*path, name) = root, keys
+    for index, key in enumerate(path):
+        while hasattr(owner, key) and key not in owner._modules:
+            key = path[index] = f"{key}_"
         owner = owner._modules.setdefault(key, nn.Module())  # type: ignore[assignment]
     while hasattr(owner, name):
         name += "_"
@@ -65,6 +79,10 @@ class _Graph:
                 self._names[index] = name_port((name,), self._names.values())
         # After a graph break, a graph has only some of the arguments.
         layouts = {k: v for k, v in (pins.layouts or {}).items() if k in self._names.values()}
+        if pins.layouts and not layouts:
+            inputs_here = ", ".join(self._names.values())
+            warnings.warn(f"layouts: it names no input of a graph ({inputs_here})", stacklevel=1)
+        _rename_modules(graph)
         self._pins = replace(pins, layouts=layouts or None)
         self._shared = Shared(settings, shows_code=False)
         # Dynamo uses one graph for all modules that are alike. They go by their first weight.

@@ -30,7 +30,7 @@ from suffuse.placement.stages import checking_boundaries
 from suffuse.support.tensors import TensorType, is_ordinary
 from suffuse.tracing.batching import in_micro_batches
 from suffuse.tracing.bytecode import is_library
-from suffuse.tracing.coverage import Coverage
+from suffuse.tracing.coverage import ALL_FUNCTIONS, Coverage
 from suffuse.tracing.exporting import (
     Example,
     capture_example,
@@ -78,7 +78,7 @@ class Capturer:
     @functools.cached_property
     def state(self) -> State:
         """With all that the module might reach, since it is not known yet which code will run."""
-        return self.snapshot.state.follow(None)
+        return self.snapshot.state.follow(ALL_FUNCTIONS)
 
     def capture(self, changing: list[Any]) -> Recipe:
         """`changing` are the registers of what should be inputs, besides the tensor arguments.
@@ -112,6 +112,7 @@ class Capturer:
         inputs = self._name_inputs([at for at in changing if at in self.snapshot.tensors])
         numbers = [at for at in changing if at not in self.snapshot.tensors]
         while True:
+            self.coverage.oddity = ""
             attempt = Attempt(self.state, self.arguments, inputs, numbers, eager, reads_numbers)
             try:
                 with plainly(self.state):
@@ -163,7 +164,10 @@ class Capturer:
         forward = in_micro_batches(Wrapper(module.forward, module), example, layouts, pins.stages)
         with checking_boundaries(pins.stages, module):
             exported = attempt.export(module, forward.forward, self.autocast, self.coverage)
+        if self.coverage.oddity:
+            raise TraceError(self.coverage.oddity)
         assert attempt.outcome
+        assert attempt.log
 
         def make_slot(leaf: Leaf) -> Slot | None:
             kind, index = leaf.name
@@ -185,7 +189,15 @@ class Capturer:
                 parts[index] = replace(part, weights=self._locate(part))
         guards = list(attempt.tape.guards.values())
         recipe = Recipe(
-            inputs, numbers, guards, parts, [], outputs, attempt.outcome, attempt.log.writes
+            inputs,
+            numbers,
+            guards,
+            parts,
+            [],
+            outputs,
+            attempt.outcome,
+            attempt.log.writes,
+            not attempt.log.keeps_weights,
         )
         is_particular = self.arguments.aliases or self.coverage.compares_identities()
         aliases = self.arguments.aliases if is_particular else None

@@ -30,20 +30,33 @@ _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 @dataclass(frozen=True)
-class Guard:
+class Formula:
+    """The ops of PyTorch that make a tensor."""
+
     ops: list[EagerPart]
     register: str
-    # As `repr` gives it, so that a NaN equals itself.
-    answer: str = ""
 
-    def evaluate(self, registers: Registers) -> Any:
+    def evaluate(self, registers: Registers) -> Tensor:
         with torch.no_grad(), autocasting({}):
             for op in self.ops:
                 registers.run(op)
-            return registers[self.register].item()
+        result: Tensor = registers[self.register]
+        return result
+
+    def list_reads(self) -> list[str]:
+        """Of the registers that it does not fill itself."""
+        reads = [self.register, *(register for op in self.ops for register in op.list_reads())]
+        return [register for register in reads if not register.startswith("?")]
+
+
+@dataclass(frozen=True)
+class Guard:
+    formula: Formula
+    # As `repr` gives it, so that a NaN equals itself.
+    answer: str
 
     def holds(self, registers: Registers) -> bool:
-        return repr(self.evaluate(registers)) == self.answer
+        return repr(self.formula.evaluate(registers).item()) == self.answer
 
 
 class _Entry(NamedTuple):
@@ -57,11 +70,13 @@ def _find_storage(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata) if is_dense(tensor) else id(tensor)
 
 
-def _is_cheap(entry: _Entry) -> bool:
+def _can_run_again(entry: _Entry, may_be_heavy: bool) -> bool:
     op, name = entry.op, entry.op._opname
     is_noise = torch.Tag.nondeterministic_seeded in op.tags
-    is_heavy = op.namespace not in ("aten", "prims") or name in _PRODUCTS or "attention" in name
-    return not (is_noise or is_heavy or any(isinstance(x, _SYMBOLS) for x in entry.operands))
+    if is_noise or op.namespace not in ("aten", "prims"):
+        return False
+    is_heavy = name in _PRODUCTS or "attention" in name
+    return (may_be_heavy or not is_heavy) and not any(type(x) in _SYMBOLS for x in entry.operands)
 
 
 class Tape(TorchDispatchMode):
@@ -85,6 +100,7 @@ class Tape(TorchDispatchMode):
         self._entries: list[_Entry] = []
         # By `id`: the registers of what the call is given, and the entries that make the rest.
         self._inputs: dict[int, str] = {}
+        self._paths: dict[int, str] = {}
         self._held: dict[int, str] = {}
         self._makers: dict[int, int] = {}
         self._writers: dict[int, list[int]] = defaultdict(list)
@@ -92,14 +108,15 @@ class Tape(TorchDispatchMode):
     def name(self, inputs: Mapping[str, Tensor], held: Mapping[str, Any]) -> None:
         """Both by register. `held` are the module's."""
         self._inputs = {id(tensor): register for register, tensor in inputs.items()}
-        self._held = {id(value): path for path, value in held.items()} | self._inputs
+        self._paths = {id(value): path for path, value in reversed([*held.items()])}
+        self._held = self._paths | self._inputs
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op is _ITEM and not self._is_following:
             if self._reads_numbers or args[0].dtype == torch.bool:
                 if (answer := self.try_to_read(args[0])) is not None:
                     return answer
-            elif self._write_guard(args[0]):
+            elif self.write_formula(args[0]):
                 self.has_skipped_number = True
         result = op(*args, **(kwargs or {}))
         if isinstance(op, OpOverload) and op.namespace != "prim":
@@ -141,23 +158,25 @@ class Tape(TorchDispatchMode):
                 yield index
                 pending += [x for x in self._entries[index].operands if isinstance(x, Tensor)]
 
+    def find_register(self, tensor: Tensor) -> str | None:
+        """Of one that the module had before the call."""
+        return self._paths.get(id(tensor))
+
     def depends_on_inputs(self, tensor: Tensor) -> bool:
         with torch._C.DisableTorchFunction():
             return any(id(x) in self._inputs for x in self._walk(tensor) if type(x) is not int)
 
-    def _write_guard(self, root: Tensor) -> Guard | None:
+    def write_formula(self, root: Tensor, may_be_heavy: bool = False) -> Formula | None:
         indices = []
         for each in self._walk(root):
             if not isinstance(each, Tensor):
                 indices.append(each)
-                if not _is_cheap(self._entries[each]):
+                if not _can_run_again(self._entries[each], may_be_heavy):
                     return None
             elif id(each) in self._held:
                 # Running a write to it would change the real one.
-                if (
-                    self._registers[self._held[id(each)]].is_meta
-                    or _find_storage(each) in self._writers
-                ):
+                is_unknown = self._registers[self._held[id(each)]].is_meta and not may_be_heavy
+                if is_unknown or _find_storage(each) in self._writers:
                     return None
             elif id(each) not in self._makers and is_fake(each):
                 return None
@@ -176,19 +195,19 @@ class Tape(TorchDispatchMode):
             op = torch.ops.aten.clone.default if is_literal else entry.op
             ops.append(EagerPart(op, tree_map_only(Tensor, read, entry.call), results))
             names |= zip(map(id, entry.results), results, strict=True)
-        return Guard(ops, last.register) if isinstance(last := read(root), Read) else None
+        return Formula(ops, last.register) if isinstance(last := read(root), Read) else None
 
     def try_to_read(self, tensor: Tensor) -> Any:
         """The value of a tensor of one element, which becomes a guard. None if it is not known."""
         with torch._C.DisableTorchFunction(), _disable_current_modes():
-            if not (guard := self._write_guard(tensor)):
+            if not (formula := self.write_formula(tensor)):
                 return None
-            answer = guard.evaluate(self._registers)
-            if any(id(x) in self._held for x in self._walk(tensor) if type(x) is not int):
+            answer = formula.evaluate(self._registers).item()
+            if formula.list_reads():
                 # Printing would leave out some of a literal's values.
-                call = tree_map_only(Tensor, Tensor.tolist, [op.call for op in guard.ops])
-                key = repr(([op.target for op in guard.ops], call, guard.register))
-                self.guards[key] = Guard(guard.ops, guard.register, repr(answer))
+                calls = tree_map_only(Tensor, Tensor.tolist, [op.call for op in formula.ops])
+                key = repr(([op.target for op in formula.ops], calls, formula.register))
+                self.guards[key] = Guard(formula, repr(answer))
                 forbid_repeating()
         return answer
 

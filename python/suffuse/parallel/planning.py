@@ -55,6 +55,7 @@ class Planner:
         # The one that was used last is at the end.
         self._programs: OrderedDict[Hashable, ModuleProgram] = OrderedDict()
         self._classes: tuple[type, ...] = ()
+        self._written: object = None
         self._last: Plan | None = None
         self._call_key: _CallKey = Branch(tuple, (), ()), ""
         self._misses: Counter[Hashable] = Counter()
@@ -104,18 +105,26 @@ class Planner:
                 plan = self._compile(recipe, options, device)
             self._plans[self.snapshot.key, self._call_key].append(plan)
         if not plan.can_overwrite(arguments):
-            raise TraceError("it changes an argument in place that shares its memory with another")
+            raise TraceError("it changes an argument in place that has gaps, or shares its memory")
         if plan is not self._last or self._caught_up is not self.snapshot.token:
             self._switch_to(plan, device)
         return plan, registers, device
 
-    def note_writes(self, plan: Plan) -> None:
-        """The plan has changed the state, and tracing has shown that it serves the new one too."""
-        old = self.snapshot
-        self._refresh()
-        if old.inputs == self.snapshot.inputs and old.key != self.snapshot.key:
+    def write_state(self, plan: Plan, registers: Registers) -> None:
+        """As the module's own code would have."""
+        old, recipe = self.snapshot, plan.recipe
+        if self._written == (plan, old.token):
+            return
+        for write, contents in [(each, each.compute(registers)) for each in recipe.writes]:
+            write.apply(old.state, contents)
+        # The next call may write other numbers, so those become inputs too.
+        varies = recipe.writes_numbers()
+        if not old.is_current():
+            self.snapshot = Snapshot(old.state.refresh(), old, notes_changes=varies)
+        if recipe.is_settled and not varies:
+            self._written = plan, self.snapshot.token
             plans = self._plans[self.snapshot.key, self._call_key]
-            plans += [plan] * (plan not in plans)
+            plans += [plan] * (old.inputs == self.snapshot.inputs and plan not in plans)
 
     def _refresh(self) -> None:
         if not self.snapshot.is_current():
@@ -162,7 +171,7 @@ class Planner:
         state = self.snapshot.state
         has_holders = all(write.holder in state.holders for write in recipe.writes)
         if not has_holders or not state.agrees_with(capturer.state, recipe.list_paths()):
-            self._follow(None)
+            self._follow(state.functions.widen_to_all())
         if (registers := Plan(recipe, {}).accept(arguments, self.snapshot)) is None:
             raise TraceError("a branch depends on something that changes by itself")
         recipe = replace(recipe, is_portable=not capturer.coverage.has_foreign_ops)

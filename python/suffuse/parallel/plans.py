@@ -11,7 +11,7 @@ from suffuse.parallel.arguments import Arguments
 from suffuse.parallel.eager_calls import UnevenError
 from suffuse.parallel.programs import ModuleProgram
 from suffuse.parallel.recipes import Recipe
-from suffuse.parallel.registers import Registers
+from suffuse.parallel.registers import NUMBERS, Registers
 from suffuse.parallel.snapshots import Snapshot
 from suffuse.support.tensors import DTYPE_NAMES, find_memory
 from suffuse.tracing.calls import autocasting
@@ -34,6 +34,7 @@ class Plan:
         self.recipe, self.programs = recipe, programs
         last_reads = {at: i for i, part in enumerate(recipe.parts) for at in part.list_reads()}
         kept = {each.register for each in recipe.outputs if isinstance(each, Read)}
+        kept |= {*recipe.inputs, NUMBERS}
         # For each part, the registers that no later one needs.
         self._spent: list[list[str]] = [[] for _ in recipe.parts]
         for register, index in last_reads.items():
@@ -57,8 +58,10 @@ class Plan:
             program.follow(self.recipe.parts[index].weights, snapshot)  # type: ignore[union-attr]
 
     def can_overwrite(self, arguments: Arguments) -> bool:
-        """Tracing has taken what the call changes to be no part of another argument."""
+        """Tracing has taken what the call changes to be dense, and no part of another argument."""
         outcome, tensors = self.recipe.outcome, arguments.tensors
+        if not all(tensors[index].is_contiguous() for index in outcome.overwrites):
+            return False
         containers = list(map(id, arguments.containers)) if outcome.refills else []
         memories = list(map(find_memory, tensors.values())) if outcome.overwrites else []
         changed = filter(None, (find_memory(tensors[index]) for index in outcome.overwrites))
@@ -143,13 +146,15 @@ class Plan:
 
         def get(leaf: Leaf) -> Any:
             kind, name = leaf.name
+            if kind == "view":
+                index, shape, strides, offset = name
+                base = arguments.tensors[index].contiguous()
+                return base.as_strided(shape, strides, base.storage_offset() + offset)
             return {"output": outputs, "container": arguments.containers}.get(kind, registers)[name]
 
         outcome = self.recipe.outcome
-        for index, contents in outcome.refills.items():
-            refill(arguments.containers[index], join(contents, get))
         for index, tensor in outcome.overwrites.items():
             arguments.tensors[index].copy_(join(tensor, get))
-        for write in self.recipe.writes:
-            write.apply(snapshot.state)
+        for index, contents in outcome.refills.items():
+            refill(arguments.containers[index], join(contents, get))
         return join(outcome.result, get)

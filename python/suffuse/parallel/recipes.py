@@ -17,7 +17,7 @@ from suffuse.weights.locating import list_paths
 
 @dataclass(frozen=True)
 class Outcome:
-    """A leaf is named ("output", index), ("container", index) or ("register", name)."""
+    """A leaf's name is a pair: "output", "container", "register" or "view", and which one."""
 
     result: Tree
     # By their indices in `Arguments`: the new contents of containers, and those of tensors.
@@ -41,6 +41,8 @@ class Recipe:
     outputs: list[Read | Tensor]
     outcome: Outcome
     writes: list[Write]
+    # Whether it also serves the state that those leave.
+    is_settled: bool
     # For a lone program that can be called as the module is.
     convention: Convention | None = None
     # Why its eager calls are not compiled.
@@ -51,6 +53,9 @@ class Recipe:
     aliases: dict[int, int] | None = None
     is_portable: bool = True
 
+    def writes_numbers(self) -> bool:
+        return any(at in self.numbers for write in self.writes for at in write.list_reads())
+
     def count_eager_parts(self) -> int:
         return sum(isinstance(part, EagerPart) for part in self.parts)
 
@@ -59,12 +64,12 @@ class Recipe:
         programs = [part for part in self.parts if isinstance(part, ProgramPart)]
         registers = [
             *(path for part in programs for path in list_paths(part.weights)),
-            *(at for guard in self.guards for op in guard.ops for at in op.list_reads()),
-            *(guard.register for guard in self.guards),
+            *(register for guard in self.guards for register in guard.formula.list_reads()),
+            *(register for write in self.writes for register in write.list_reads()),
             *(x[0] for call in self.eager_calls for x in call.leaves if type(x) is tuple),
             *(leaf.name[1] for leaf in self.outcome.list_leaves()),
             *self.inputs.values(),
             *self.numbers,
         ]
         is_own = {*self.inputs, NUMBERS}.__contains__
-        return [x for x in registers if isinstance(x, str) and not is_own(x) and x[0] != "?"]
+        return [x for x in registers if isinstance(x, str) and not is_own(x)]

@@ -12,7 +12,9 @@ from suffuse.weights.witness import Witness
 
 
 class Snapshot:
-    def __init__(self, state: State, earlier: "Snapshot | None") -> None:
+    def __init__(
+        self, state: State, earlier: "Snapshot | None", notes_changes: bool = True
+    ) -> None:
         self.state = state
         with pausing_collector():
             self.fingerprint = Fingerprint(self.state)
@@ -20,9 +22,9 @@ class Snapshot:
             self.witness: Witness = Witness(
                 self.tensors.values(), earlier.witness if earlier else None
             )
-        self._changed: set[str] = (
-            {*earlier._changed, *self._find_changed(earlier)} if earlier else set()
-        )
+        self._changed: set[str] = set(earlier._changed if earlier else ())
+        if earlier and notes_changes:
+            self._changed.update(self._find_changed(earlier))
         # Stands for it, without keeping its tensors alive.
         self.token = object()
         values = self.fingerprint.values

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_leaves
 
 from suffuse.calling.structure import Place
 from suffuse.errors import Error
@@ -33,12 +34,14 @@ from suffuse.tracing.trees import Branch, Fixed, Leaf, Tree, open_branch, split
 class _Observer:
     """Notes what a call is given, and then describes what it has made of that."""
 
-    def __init__(self, arguments: Arguments, state: State) -> None:
+    def __init__(self, arguments: Arguments, state: State, tape: Tape) -> None:
         self.tensors: list[Tensor] = []
-        self._arguments, self._state = arguments, state
+        self._arguments, self._state, self._tape = arguments, state, tape
         self._contents = [open_branch(each) or {} for each in arguments.containers]
         self._versions = {index: x._version for index, x in arguments.tensors.items()}
-        self._leaves = {id(x): ("container", i) for i, x in enumerate(arguments.containers)}
+        self._leaves: dict[int, tuple[str, Any]] = {
+            id(x): ("container", i) for i, x in enumerate(arguments.containers)
+        }
         for index, leaf in enumerate(arguments.leaves):
             if index not in arguments.numbers:
                 self._leaves[id(leaf)] = "register", index
@@ -47,11 +50,22 @@ class _Observer:
         self.tensors.append(tensor)
         return "output", len(self.tensors) - 1
 
+    def _find_alias(self, tensor: Tensor) -> tuple[str, Any] | None:
+        """The caller may write to a tensor of the module's, or to a view of an argument."""
+        if path := self._tape.find_register(tensor):
+            return "register", path
+        for index, base in self._arguments.tensors.items():
+            if tensor._base is base and tensor.dtype == base.dtype and not tensor.is_conj():
+                place = tensor.shape, tensor.stride(), tensor.storage_offset()
+                if all(type(x) is int for x in tree_leaves(place)):
+                    return "view", (index, *place)
+        return None
+
     def _take(self, value: Any, _: Place) -> Leaf | Fixed | None:
         if type(value) is Number:
             return Fixed(repr(number := value.fix()), number)
         if id(value) not in self._leaves and isinstance(value, Tensor) and is_dense(value):
-            self._leaves[id(value)] = self._add_output(value)
+            self._leaves[id(value)] = self._find_alias(value) or self._add_output(value)
         if id(value) in self._leaves:
             return Leaf(self._leaves[id(value)])
         path = None if type(value) is tuple else self._state.find_home(value)
@@ -91,7 +105,7 @@ class Attempt:
         self.registers.load_inputs(inputs, numbers)
         self.ports = [*inputs, *[NUMBERS] * bool(numbers)]
         self.tape = Tape(self.registers, reads_numbers)
-        self.log = WriteLog(self.tape.depends_on_inputs)
+        self.log: WriteLog | None = None
         self.outcome: Outcome | None = None
         self.outputs: list[TensorType] = []
 
@@ -104,15 +118,20 @@ class Attempt:
         return export_function(trace, module, self._state, types, coverage)
 
     def _make_numbers(self, vector: Tensor) -> dict[Any, Number]:
-        def make(index: int, value: Any) -> Number:
+        def make(index: int, register: Any) -> Number:
+            value = self.registers[register]
             other = value + 1 if type(value) is int else value * math.e + math.pi
-            return Number(self.tape, lambda: vector[index], (value, other))
+            number = Number(self.tape, lambda: vector[index], (value, other))
+            number.register = register
+            return number
 
-        return {at: make(i, self.registers[at]) for i, at in enumerate(self._numbers)}
+        return {register: make(index, register) for index, register in enumerate(self._numbers)}
 
     def _put_inputs(self, state: State, values: dict[Any, Any]) -> State:
         """Those that stand for something of the module's go to its place there."""
         held = {path: value for path, value in values.items() if isinstance(path, str)}
+        if not held.keys() <= state.slots.keys():
+            raise Error("what changes is out of reach while tracing")
         tensors = {id(state.slots[path].value): x for path, x in held.items() if is_fake(x)}
         for path, slot in state.slots.items() if held else ():
             if (value := held.get(path, tensors.get(id(slot.value)))) is not None:
@@ -140,6 +159,7 @@ class Attempt:
             path: slot.value for path, slot in state.slots.items() if isinstance(slot.value, Tensor)
         }
         self.tape.name(ports, held)
+        self.log = WriteLog(self.tape, state)
         self._eager.restart(state, self._locate)
 
         def call() -> Call:
@@ -152,7 +172,7 @@ class Attempt:
             for again, first in self._arguments.aliases.items():
                 leaves[again] = leaves[first]
             arguments = Arguments.of_tree(self._arguments.tree, leaves, self._arguments.names)
-            observer = _Observer(arguments, state)
+            observer = _Observer(arguments, state, self.tape)
             with autocasting(autocast), intercepting_modules(self._eager.intercept):
                 outcome = observer.describe(forward(*arguments.args, **arguments.kwargs))
             if fault := self.tape.fault or self._eager.fault:

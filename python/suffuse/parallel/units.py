@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 from torch.autograd import forward_ad
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
 
 from suffuse.calling.convention import name_positions
 from suffuse.errors import Error, JobError, TraceError
@@ -18,7 +20,12 @@ from suffuse.parallel.planning import Planner
 from suffuse.parallel.plans import Plan
 from suffuse.parallel.settings import Pins
 from suffuse.parallel.shared import Shared
-from suffuse.parallel.sizes import find_watcher, pausing_watcher, watching_sizes
+from suffuse.parallel.sizes import SizeWatcher, find_watcher, pausing_watcher, watching_sizes
+
+
+def _has_users_mode() -> bool:
+    modes = _get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+    return not all(isinstance(mode, SizeWatcher | DeviceContext) for mode in modes)
 
 
 def _is_observed() -> bool:
@@ -26,6 +33,7 @@ def _is_observed() -> bool:
     return bool(
         torch.compiler.is_dynamo_compiling()
         or torch._C._len_torch_dispatch_stack()
+        or (torch._C._len_torch_function_stack() and _has_users_mode())
         or torch._C._is_tracing()
         or torch._C._functorch.peek_interpreter_stack()
         or forward_ad._current_level >= 0
@@ -158,8 +166,8 @@ class Unit:
         except UnevenError:
             planner.snapshot.restore()
             raise TraceError(plan.recipe.reason) from None
-        if plan.recipe.writes:
-            planner.note_writes(plan)
+        if plan.recipe.writes and device.type != "meta":
+            planner.write_state(plan, registers)
         if len(plan.programs) < len(plan.recipe.parts):
             self._report(plan)
         return result

@@ -1,38 +1,55 @@
 """What a call writes to the module's Python state, which a plan must write too.
 
-A plain value that each call leaves the same, such as the size of its input, is written again. A
-table that the first call caches is dropped, since the program computes it. Anything else, from a
-counter to a hook's list of activations, needs the module's own code to run.
+That is possible for what a second call would leave the same, and what does not come from the
+values of tensor arguments: a note of the input's size, or a table that is cached. Anything else,
+from a counter to a hook's list of activations, needs the module's own code to run.
 """
 
-import copy
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
-from suffuse.tracing.repeats import refuse_state
-from suffuse.tracing.state import State, is_plain, summarise
+from suffuse.calling.structure import Place
+from suffuse.errors import Error
+from suffuse.parallel.guards import Formula, Tape
+from suffuse.parallel.registers import Registers
+from suffuse.tracing.fingerprints import list_settings
+from suffuse.tracing.numbers import Number
+from suffuse.tracing.repeats import NO_STATE, refuse_state
+from suffuse.tracing.state import State, summarise
+from suffuse.tracing.trees import Branch, Leaf, Tree, join, list_nodes, split
 
 
 @dataclass(frozen=True)
 class Write:
     # As in `State.holders`.
     holder: tuple[str, bool]
-    key: Any
-    value: Any
+    # For attributes, those that are set, and for items all. A leaf is a register or a formula.
+    contents: Branch
+    deleted: tuple[str, ...]
 
-    def apply(self, state: State) -> None:
+    def list_leaves(self) -> list[Any]:
+        return [node.name for node in list_nodes(self.contents) if isinstance(node, Leaf)]
+
+    def list_reads(self) -> list[Any]:
+        reads = (x.list_reads() if isinstance(x, Formula) else [x] for x in self.list_leaves())
+        return [register for each in reads for register in each]
+
+    def compute(self, registers: Registers) -> dict[Any, Any]:
+        def get(leaf: Leaf) -> Any:
+            is_formula = isinstance(leaf.name, Formula)
+            return leaf.name.evaluate(registers) if is_formula else registers[leaf.name]
+
+        contents: dict[Any, Any] = join(self.contents, get)
+        return contents
+
+    def apply(self, state: State, contents: dict[Any, Any]) -> None:
         holder = state.holders[self.holder]
-        old = holder.read().get(self.key, ...)
-        if not _is_data(old) or repr(old) != repr(self.value):
-            holder.put(self.key, copy.deepcopy(self.value))
-
-
-def _is_data(value: object) -> bool:
-    return all(map(is_plain, tree_leaves(value)))
+        assert holder.write
+        kept = holder.read().items() if holder.has_names else ()
+        holder.write({name: value for name, value in kept if name not in self.deleted} | contents)
 
 
 def _list_ancestors(state: State, path: str) -> list[str]:
@@ -40,53 +57,75 @@ def _list_ancestors(state: State, path: str) -> list[str]:
     return [parent, *_list_ancestors(state, parent)] if parent else []
 
 
-def _find_write(before: State, after: State, path: str) -> Write | None:
-    if (slot := after.slots.get(path)) is None or not is_plain(slot.key):
-        return None
-    key = slot.parent, slot.holder.has_names
-    holder, own = before.holders.get(key), after.holders.get(key)
-    is_writable = holder and holder.write and not holder.is_volatile and own is slot.holder
-    return (
-        Write(key, slot.key, copy.deepcopy(slot.value))
-        if is_writable and _is_data(slot.value)
-        else None
-    )
+def _list_attributes(tensor: Tensor) -> object:
+    return list_settings(tensor), [name for name in vars(tensor) if not name.startswith("_")]
 
 
 class WriteLog:
-    def __init__(self, depends_on_inputs: Callable[[Tensor], bool]) -> None:
+    def __init__(self, tape: Tape, state: State) -> None:
         self.writes: list[Write] = []
-        self._depends_on_inputs = depends_on_inputs
-        self._is_first = True
+        # Whether it keeps a table that comes from weights, which from then on will not follow them.
+        self.keeps_weights = False
+        self._tape, self._calls = tape, 0
+        self._written: set[str] = set()
+        # The state does not hold those of fake tensors.
+        self._attributes = [(k, x, _list_attributes(x)) for k, x in state.list_tensors().items()]
 
     def check(self, before: State, after: State) -> None:
         """After each of the one or two calls of a trace."""
+        self._calls += 1
+        for path, tensor, attributes in self._attributes:
+            if _list_attributes(tensor) != attributes:
+                raise Error(f"the call sets an attribute of {path}, but {NO_STATE}")
         paths = list(before.find_written(after))
+        if self._calls == 1:
+            self._note(before, after, paths)
+            return
         for path in paths:
             old, new = (x.slots[path].value if path in x.slots else ... for x in (before, after))
-            if not self._is_first and summarise(old) != summarise(new):
+            if summarise(old) != summarise(new):
                 raise refuse_state(after if path in after.slots else before, path)
-        written = set(paths)
-        for path, slot in after.slots.items() if paths else ():
-            value: Any = slot.value
-            is_stored = issubclass(type(value), Tensor) and not written.isdisjoint(
-                [path, *_list_ancestors(after, path)]
-            )
-            if is_stored and self._depends_on_inputs(value):
-                raise refuse_state(after, path)
-        if self._is_first:
-            self._note(before, after, paths)
-        self._is_first = False
+        self.keeps_weights &= not self._written <= set(paths)
 
     def _note(self, before: State, after: State, paths: list[str]) -> None:
-        written, writes = set(paths), []
+        written = self._written = set(paths)
+        by_holder = dict[tuple[str, bool], list[str]]()
         for path in paths:
             state = after if path in after.slots else before
-            if state.slots[path].holder.is_volatile:
-                continue
-            if written.isdisjoint(_list_ancestors(state, path)):
-                old, write = before.slots.get(path), _find_write(before, after, path)
-                if not write or not old or repr(old.value) != repr(write.value):
-                    writes.append(write)
-        # A flag that a table has been cached must not be set without the table.
-        self.writes = list(filter(None, writes)) if all(writes) else []
+            slot = state.slots[path]
+            if not slot.holder.is_volatile and written.isdisjoint(_list_ancestors(state, path)):
+                by_holder.setdefault((slot.parent, slot.holder.has_names), []).append(path)
+        for key, own in by_holder.items():
+            try:
+                with torch._C.DisableTorchFunction():
+                    self.writes.append(self._find_write(before, after, key, own))
+            except Error:
+                raise refuse_state(after if own[0] in after.slots else before, own[0]) from None
+        formulas = [x for write in self.writes for x in write.list_leaves() if type(x) is Formula]
+        self.keeps_weights = any(formula.list_reads() for formula in formulas)
+
+    def _find_write(self, before: State, after: State, key: Any, paths: list[str]) -> Write:
+        holder = before.holders.get(key)
+        slots = [after.slots[path] for path in paths if path in after.slots]
+        if not holder or not holder.write or any(x.holder is not after.holders[key] for x in slots):
+            raise Error("it cannot be written")
+
+        def take(value: Any, _: Place) -> Leaf | None:
+            if type(value) is Number:
+                source = value.register
+            elif isinstance(value, Tensor):
+                source = self._tape.find_register(value)
+                if source is None and not self._tape.depends_on_inputs(value):
+                    source = self._tape.write_formula(value, may_be_heavy=True)
+            elif type(value) is not tuple and (home := before.find_home(value)) in before.slots:
+                source = home
+            else:
+                return None
+            if source is None:
+                raise Error("a plan cannot make it")
+            return Leaf(source)
+
+        contents = {x.key: x.value for x in slots} if holder.has_names else holder.read()
+        trees: list[Tree] = [split(x, ("",), take, opens_objects=True) for x in contents.values()]
+        deleted = tuple(str(before.slots[path].key) for path in paths if path not in after.slots)
+        return Write(key, Branch(dict, tuple(contents), tuple(trees)), deleted)

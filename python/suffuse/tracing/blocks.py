@@ -26,6 +26,7 @@ from suffuse.errors import Error
 from suffuse.support.digests import digest_values
 from suffuse.support.tensors import find_dtype, is_dense, name_dtype
 from suffuse.tracing.calls import find_autocast, intercepting_modules
+from suffuse.tracing.fingerprints import list_settings
 from suffuse.tracing.numbers import Number
 from suffuse.tracing.state import State, is_plain
 from suffuse.tracing.trees import Leaf, Tree, join, open_branch, split
@@ -111,6 +112,10 @@ class _Index:
         for path, slot in state.slots.items():
             self.children[slot.parent].append(path)
             self.referrers[id(slot.value)].append(path)
+            # Code may look a block up by its `id`.
+            for each in slot.key, slot.value:
+                if type(each) is int:
+                    self.referrers[each].append(path)
 
     def reaches_itself(self, root: str, prefixes: tuple[str, ...]) -> bool:
         """Whether the block there has a way to what holds it, and so to its own weights by name."""
@@ -144,7 +149,8 @@ class _Call:
             raise Error("its shape is not known")
         # Code may turn the values of a real tensor into Python's numbers.
         values = None if is_fake(value) or value.is_meta else digest_values(value)
-        return Leaf(number, (value.dtype, value.shape, value.stride(), value.device, values))
+        kind = value.dtype, value.shape, value.stride(), value.device
+        return Leaf(number, (kind, values, *list_settings(value)))
 
     def _take(self, value: Any, _: Place) -> Leaf | None:
         if type(value) is Number or issubclass(type(value), Tensor):

@@ -43,7 +43,7 @@ def watching_calls() -> Iterator[None]:
 
     def refuse_seed(seed: int) -> None:
         if threading.get_ident() == thread:
-            raise Error("a compiled module cannot set a seed; pass seed= to the program's call")
+            raise Error("a compiled module cannot set a seed; set it before the call")
         seed_all(seed)
 
     with _Watcher(), mock.patch.object(torch.cuda, "manual_seed_all", refuse_seed):

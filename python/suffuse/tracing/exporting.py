@@ -126,6 +126,10 @@ def _explain(error: Exception, module: nn.Module) -> TraceError:
             "a branch or a size depends on the values of a tensor, which are not known until "
             "the program runs; use torch.where or torch.cond"
         )
+    if cause.startswith("_apply()"):
+        cause = "the call moves or converts its weights"
+    if isinstance(error, KeyError):
+        cause = repr(error)
     if not isinstance(error, Error):
         cause = f"torch.export cannot trace {type(find_model(module)).__name__}: {cause}"
     return TraceError("\n".join([_locate(error) + cause, *getattr(error, "__notes__", [])]))
@@ -211,6 +215,14 @@ def _restoring(state: State) -> Iterator[None]:
         state.restore()
 
 
+def _copy_attributes(real: State, fake: State) -> None:
+    """A fake weight lacks those that the user has set on the real one."""
+    for path, tensor in real.list_tensors().items():
+        own = {name: each for name, each in vars(tensor).items() if not name.startswith("_")}
+        if own and path in fake.slots:
+            vars(fake.slots[path].value).update(own | vars(fake.slots[path].value))
+
+
 def export_function(
     function: Callable[[State, Sequence[Tensor]], list[Tensor]],
     model: nn.Module,
@@ -228,6 +240,7 @@ def export_function(
 
     def trace(*tensors: Tensor) -> list[Tensor]:
         before = state.refresh()
+        _copy_attributes(state, before)
         blocks = repeating_blocks(model, before) if repeats_blocks else nullcontext()
         # Export prints its graph if it sees some failures, so it gets to see only ours.
         with _explaining(model), recording(before):

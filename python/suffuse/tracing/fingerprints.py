@@ -18,6 +18,8 @@ from suffuse.tracing.numbers import can_be_input
 from suffuse.tracing.state import Slot, State, is_plain
 
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
+# Code that has these names may read what no state holds.
+_READ_OUTSIDE = ("argv", "globals", "open", "load", "load_file", "loadtxt", "read_text")
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -49,6 +51,12 @@ def _describe_class(cls: type) -> str:
         if type(method) is FunctionType
     ]
     return digest([(base.__module__, base.__qualname__) for base in cls.__mro__], methods)
+
+
+def list_settings(value: object) -> list[tuple[str, str]]:
+    """Its plain attributes, but for those in which a context such as autocast keeps notes."""
+    attributes = getattr(value, "__dict__", {}).items()
+    return [(k, repr(v)) for k, v in attributes if is_plain(v) and not k.startswith(("_", "prev"))]
 
 
 def _is_private_names(slot: Slot) -> bool:
@@ -85,7 +93,7 @@ class Fingerprint:
 
     @property
     def is_portable(self) -> bool:
-        return not self.unseen
+        return not self.unseen and self._state.reads.keys().isdisjoint(_READ_OUTSIDE)
 
     def _describe(self, path: str, value: Any, is_replaceable: bool) -> object:
         cls: Any = type(value)
@@ -93,7 +101,8 @@ class Fingerprint:
             self.values[path] = value
             return cls.__name__
         if is_plain(value):
-            return value
+            is_bare = cls in (str, bool, int, float) or is_library(cls.__module__)
+            return value if is_bare else (value, self._describe_class(cls), list_settings(value))
         if issubclass(cls, Tensor):
             home = self._homes.setdefault(id(value), path)
             return self._describe_tensor(path, value, is_replaceable) if home == path else home
@@ -108,7 +117,7 @@ class Fingerprint:
         if id(value) not in self._state.closed or value is os.environ:
             return self._describe_class(cls)
         if is_library(cls.__module__) and not cls.__module__.startswith("suffuse"):
-            return cls.__qualname__, _ADDRESS.sub("", repr(value))
+            return cls.__qualname__, _ADDRESS.sub("", repr(value)), list_settings(value)
         self.unseen.append(value)
         return id(value)
 

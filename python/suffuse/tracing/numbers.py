@@ -18,7 +18,7 @@ _TAKE_ITEMS = {
     *("add", "sub", "mul", "div", "truediv", "radd", "rsub", "rmul", "rtruediv", "rdiv"),
     *("iadd", "isub", "imul", "itruediv", "idiv", "lerp", "addcmul", "clamp", "clip", "where"),
     *("full", "full_like", "new_full", "fill", "masked_fill", "tensor", "scalar_tensor"),
-    *("lt", "le", "gt", "ge"),
+    *("lt", "le", "gt", "ge", "setitem"),
 }
 
 
@@ -38,7 +38,7 @@ class Reader(Protocol):
 class Number:
     # NumPy then leaves arithmetic with one of its numbers to this class.
     __array_priority__ = 1000
-    __slots__ = ("_make", "_reader", "_tensor", "examples")
+    __slots__ = ("_make", "_reader", "_tensor", "examples", "register")
 
     def __init__(
         self, reader: Reader, make: Callable[[], Tensor], examples: tuple[Any, Any]
@@ -46,6 +46,8 @@ class Number:
         """`examples` are its value now, and one that it would have with other inputs."""
         self._reader, self._make, self.examples = reader, make, examples
         self._tensor: Tensor | None = None
+        # Where a call has it, unless it is computed from others.
+        self.register: object = None
 
     @property
     def tensor(self) -> Tensor:
@@ -114,8 +116,8 @@ def _pass(value: Any, may_follow: bool) -> Any:
 def pass_numbers(func: Any, args: Any, kwargs: Any) -> Any:
     """The arguments of a call of PyTorch, with what it can take in the place of each `Number`."""
     name = getattr(func, "__name__", "").strip("_")
-    if name in ("full", "new_full") and len(args) > 1:
-        # The shape comes before the filler.
+    if name in ("full", "new_full", "setitem") and len(args) > 1:
+        # The shape or the index comes before the filler.
         *others, filler = args
         args = (*tree_map(lambda each: _pass(each, False), others), filler)
 

@@ -10,6 +10,7 @@ trainer's with threads of its own. A change there counts only if it leaves a fak
 
 import functools
 import math
+import queue
 import sys
 import threading
 import weakref
@@ -29,9 +30,10 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from suffuse.support.collector import pausing_collector
+from suffuse.support.tensors import is_ordinary
 from suffuse.tracing import holders
 from suffuse.tracing.bytecode import find_uses, is_library
-from suffuse.tracing.coverage import Functions, name_function
+from suffuse.tracing.coverage import ALL_FUNCTIONS, Functions
 from suffuse.tracing.holders import Contents, Holder
 from suffuse.tracing.numbers import Number
 from suffuse.tracing.watch import Watch
@@ -42,7 +44,7 @@ _PLAIN_TYPES = (*_PLAIN, torch.dtype, torch.device)
 _OPEN_CLASSES = (
     *(nn.Module, SimpleNamespace, Namespace, threading.local, ChainMap, UserDict, UserList),
     *(weakref.WeakKeyDictionary, weakref.WeakValueDictionary, WeakIdKeyDictionary),
-    *(Distribution, Transform),
+    *(Distribution, Transform, queue.Queue),
 )
 _WEIGHT_TABLES = ("_parameters", "_buffers")
 _TABLES = ("_modules", *_WEIGHT_TABLES)
@@ -65,6 +67,10 @@ _WRAPPERS: dict[Any, tuple[str, ...]] = {
 
 
 _UNCHANGING = Holder(dict, has_names=True, sources=())
+
+
+def _is_ours(module: object) -> bool:
+    return str(module).partition(".")[0] == "suffuse"
 
 
 def is_plain(value: object) -> bool:
@@ -136,12 +142,15 @@ class _Visit(NamedTuple):
     is_recorded: bool = True
 
 
+_ENVIRONMENT = _Visit(None, "os.environ", "")
+
+
 class State:
     def __init__(
         self,
         roots: Mapping[str, object],
         unhooked: nn.Module | None = None,
-        functions: Functions = None,
+        functions: Functions = ALL_FUNCTIONS,
     ) -> None:
         """Leaves out the hooks of `unhooked` itself, and the globals of all but `functions`."""
         self.functions = functions
@@ -176,6 +185,10 @@ class State:
         with pausing_collector():
             for path, value in roots.items():
                 self._link(_Visit(None, "", ""), path, value)
+            self._enter(holders.hold_environment(sorted(functions.variables)), _ENVIRONMENT)
+            self._watched.append(Tensor)
+            for name, method in vars(Tensor).items():
+                self._link_patch(_Visit(Tensor, "Tensor", ""), name, method)
             self._walk()
             self._is_named = False
             self._pending.extend(self._unnamed)
@@ -266,7 +279,11 @@ class State:
 
     def _visit(self, visit: _Visit) -> None:
         value, cls = visit.value, type(visit.value)
-        if is_plain(value) or issubclass(cls, Tensor) or cls is Number:
+        if is_plain(value) or cls is Number:
+            return
+        if issubclass(cls, Tensor):
+            if is_ordinary(value):
+                self._enter(holders.hold_dict(vars(value), has_names=True), visit)
             return
         if id(value) in self._seen:
             self._seen[id(value)][1].add(visit.name)
@@ -297,12 +314,15 @@ class State:
         if is_held and hasattr(cls, "cache_clear") and hasattr(value, "__wrapped__"):
             self._cached.add(id(value.__wrapped__))
             self._link(visit, f"{visit.path}.__wrapped__", value.__wrapped__)
-        is_ours = str(cls.__module__).partition(".")[0] == "suffuse"
+        is_ours = _is_ours(cls.__module__)
         is_shut = is_library(cls.__module__) and not is_ours and not issubclass(cls, _OPEN_CLASSES)
         is_native = not cls.__dictoffset__ and not hasattr(cls, "__slots__")
         if not is_held and (is_shut or is_ours or is_native):
             self.closed.add(id(value))
         if is_shut:
+            for name, each in getattr(value, "__dict__", {}).items() if callable(value) else ():
+                if type(each) is FunctionType:
+                    self._link(visit, f"{visit.path}.{name}", each)
             return
         own = _Visit(value, visit.path, visit.name, not is_ours)
         if issubclass(cls, threading.local):
@@ -368,11 +388,12 @@ class State:
 
     def _visit_function(self, visit: _Visit) -> None:
         function, code = visit.value, visit.value.__code__
-        is_users = not is_library(function.__globals__.get("__name__"))
-        own = _Visit(function, visit.path, "", is_users)
+        module = function.__globals__.get("__name__")
+        # A library's decorator keeps the user's function in a cell.
+        own = _Visit(function, visit.path, "", not _is_ours(module))
         if cells := dict(zip(code.co_freevars, function.__closure__ or (), strict=True)):
             self._enter(holders.hold_cells(cells), own, "()")
-        if not is_users:
+        if is_library(module):
             return
         self._enter(holders.hold_dict(vars(function), has_names=True), own, "()")
         self._watched.append(function)
@@ -380,11 +401,7 @@ class State:
             if defaults := getattr(function, part):
                 self._link(own, f"{visit.path}.{part}", defaults)
         is_cached = id(function) in self._cached
-        if (
-            self.functions is not None
-            and not is_cached
-            and name_function(code) not in self.functions
-        ):
+        if not is_cached and not self.functions.follows(code):
             return
         self.followed.add(id(function))
         uses = find_uses(code)
@@ -396,9 +413,6 @@ class State:
             self._add_global(function.__globals__, name)
         for name in sorted(uses.imports):
             self._visit_import(name, function.__globals__.get("__package__"))
-        if not uses.names.isdisjoint(("environ", "getenv")):
-            variables = holders.hold_environment(sorted(filter(str.isupper, uses.names)))
-            self._enter(variables, own, "().environ")
         for name in sorted(uses.names - self._names):
             self._names.add(name)
             for add in self._waiting.pop(name, []):
@@ -474,6 +488,8 @@ class State:
             while path in self.slots:
                 path += "'"
             self.slots[path] = Slot(value, owner.path, names, self._is_named, holder, key)
+        if not holder.has_names and key is not ... and not _is_simple(key):
+            self._link(owner, f"{path}.key", key)
         if is_plain(value):
             return
         visit = _Visit(value, path, name, owner.is_recorded)
@@ -485,7 +501,11 @@ class State:
             self._pending.append(visit)
 
 
+def _is_simple(key: object) -> bool:
+    return is_plain(key) or (type(key) is tuple and all(map(is_plain, key)))
+
+
 def _name_key(key: object, position: int) -> str:
-    if is_plain(key) or (type(key) is tuple and all(map(is_plain, key))):
+    if _is_simple(key):
         return repr(key)
-    return "..." if key is ... else f"<key {position}, {summarise(key)!s}>"
+    return "..." if key is ... else f"<key {position}>"

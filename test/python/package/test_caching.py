@@ -43,6 +43,7 @@ def work(monkeypatch):
     return take
 
 
+@torch.no_grad()
 def find_shift():
     return SHIFT
 
@@ -88,7 +89,7 @@ def test_the_key_covers_what_the_program_depends_on(make, work, monkeypatch):
     check(make, mesh={"x": 3})
     monkeypatch.setattr(sys.modules[__name__], "SHIFT", 2)
     check(make)
-    monkeypatch.setattr(find_shift, "__code__", (lambda: 7).__code__)
+    monkeypatch.setattr(find_shift.__wrapped__, "__code__", (lambda: 7).__code__)
     check(make)
     monkeypatch.setattr(Mlp, "forward", lambda self, x: self.down(self.up(x)))
     check(make)

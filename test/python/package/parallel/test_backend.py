@@ -8,6 +8,8 @@ import torch
 from samples import Denoiser, Mlp, assert_right, assert_same, run_python
 from twins import Layer, list_programs
 
+from harness import pipelines
+
 X = torch.linspace(-1, 2, 24).reshape(6, 4)
 
 
@@ -58,6 +60,18 @@ def test_modules_that_share_a_graph_keep_their_own_weights():
     for _ in range(2):
         gc.collect()
     assert program() is None
+
+
+def test_a_model_of_diffusers():
+    unet, x = pipelines.make_ddpm().unet, torch.randn(1, 3, 8, 8)
+    assert_same(compile_for(unet)(x, 7).sample, unet(x, 7).sample, 1e-4)
+    (program,) = list_programs(unet)
+    assert "conv_out" in {each.get("module") for each in program.report()["collectives"]}
+
+
+def test_layouts_that_name_nothing_are_reported():
+    with pytest.warns(UserWarning, match=r"names no input of a graph \(x\)"):
+        compile_for(Mlp(4), layouts={"y": ("h", None)})(X)
 
 
 def test_a_wrong_option_is_named():

@@ -73,14 +73,14 @@ def test_a_vae_follows_its_tiling_and_its_processors():
 
 def make_lora(seed):
     torch.manual_seed(seed)
-    transformer = pipelines.make_flux(layers=3).transformer
+    transformer = pipelines.make_flux(layers=2).transformer
     transformer.add_adapter(LoraConfig(r=2, target_modules=["to_q"], init_lora_weights=False))
     return {f"transformer.{k}": v for k, v in get_peft_model_state_dict(transformer).items()}
 
 
 @pytest.mark.filterwarnings("ignore:Already found a `peft_config`")
 def test_flux_follows_its_adapters():
-    twins, ink, chalk = Twins(lambda: pipelines.make_flux(layers=3)), make_lora(1), make_lora(2)
+    twins, ink, chalk = Twins(lambda: pipelines.make_flux(layers=2)), make_lora(1), make_lora(2)
     images = [check(twins, **FLUX)]
 
     def change(function, **settings):
@@ -129,7 +129,7 @@ def test_a_step_cache_skips_what_it_does_in_diffusers():
     exact = run(twins.plain, **FLUX)
     config = diffusers.FirstBlockCacheConfig(threshold=0.9)
     twins.change(lambda pipe: pipe.transformer.enable_cache(config))
-    with pytest.warns(suffuse.FallbackWarning, match="first_block_cache.py"):
+    with pytest.warns(suffuse.FallbackWarning, match="diffusers/hooks/"):
         assert not torch.allclose(check(twins, **FLUX), exact, atol=1e-3)
     twins.change(lambda pipe: pipe.transformer.disable_cache())
     check(twins, **FLUX)

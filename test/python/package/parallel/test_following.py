@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
 from samples import Mlp, assert_same
 from torch import nn
-from twins import Layer, Twins, count_eager_products, counting_captures, list_programs
+from twins import Layer, Twins, count_eager_products, counting_captures, falling_back, list_programs
 
 import suffuse
 from suffuse.support.tensors import find_address
@@ -88,8 +88,18 @@ def test_weights_take_no_more_memory(tmp_path):
     assert_same(model(X), model.forward(X))
 
 
+def read_setting(name):
+    return os.environ.get(name, "x")
+
+
 def use_settings(self, x):
-    y = self.act(self.layer(x)) * GAIN * type(self).factor * len(os.environ.get("A_SETTING", "x"))
+    y = (
+        self.act(self.decorated(self.layer(x)).exp())
+        * getattr(self.layer.bias, "gain", 1)
+        * GAIN
+        * type(self).factor
+        * len(read_setting("a_setting"))
+    )
     return (
         F.softplus(y + self.table * self.options["gains"][0] + self.array[1])
         * self.numbers.tolist()[0]
@@ -101,6 +111,7 @@ class Settable(Layer):
 
     def __init__(self):
         super().__init__(use_settings, act=nn.Tanh(), table=torch.arange(4.0))
+        self.decorated = torch.no_grad()(lambda x: x)
         self.options, self.array, self.numbers = {"gains": [1]}, np.arange(2.0), torch.ones(2)
 
 
@@ -120,9 +131,12 @@ CHANGES = {
     "parametrization": lambda m, _: nn.utils.parametrize.register_parametrization(
         m.layer, "weight", nn.Softplus()
     ),
+    "decorated": lambda m, _: setattr(m, "decorated", torch.no_grad()(lambda x: -x)),
+    "attribute_of_a_weight": lambda m, _: setattr(m.layer.bias, "gain", 2),
+    "method_of_tensors": lambda _, patch: patch.setattr(torch.Tensor, "exp", lambda x: x + 1),
     "class_attribute": lambda _, patch: patch.setattr(Settable, "factor", 3),
     "global": lambda _, patch: patch.setattr(sys.modules[__name__], "GAIN", 5),
-    "environment": lambda _, patch: patch.setenv("A_SETTING", "xyz"),
+    "environment": lambda _, patch: patch.setenv("a_setting", "xyz"),
     "function_of_pytorch": lambda _, patch: patch.setattr(F, "softplus", lambda x: x.sin()),
     "method_of_pytorch": lambda _, patch: patch.setattr(nn.Tanh, "forward", lambda _, x: x.cos()),
 }
@@ -180,6 +194,7 @@ USES = {
         x * torch.tensor([s], dtype=torch.float32 if isinstance(s, float) else int)
     ),
     "full": lambda x, s: x + torch.full((4,), s),
+    "put": lambda x, s: x.__setitem__(slice(2), s) or x,
     "branch": lambda x, s: x if s == 1.0 else x * s,
 }
 
@@ -252,16 +267,64 @@ def test_what_a_call_notes_about_its_input_is_written():
     assert twins.count_programs() == 2
 
 
-def test_a_cached_table_is_computed_by_the_program():
+def test_a_cached_table_is_written():
     def forward(self, x):
         if self.rows != len(x):
             self.rows, self.table = len(x), torch.arange(len(x))[:, None].cos()
         return self.layer(x) * self.table
 
     twins = Twins(lambda: Layer(forward, rows=0, table=None))
-    for rows in 6, 3, 6:
+    for rows in 6, 6, 3, 3, 6:
         twins.check(X[:rows])
+        assert_same([twins.split.rows, twins.split.table], [rows, twins.plain.table])
+    assert twins.count_programs() == 2
     assert_same(suffuse.unparallelize(twins.split)(X), twins.plain(X))
+
+
+@pytest.mark.parametrize(
+    "make_table",
+    [lambda m, x, s: torch.full((4,), s), lambda m, x, s: m.layer.bias * len(x)],
+    ids=["number", "weight"],
+)
+def test_a_cached_table_keeps_what_the_first_call_had(make_table):
+    def forward(self, x, scale):
+        self.table = make_table(self, x, scale) if self.table is None else self.table
+        return self.layer(x) + self.table
+
+    twins = Twins(lambda: Layer(forward, table=None))
+    for rows, scale in (6, 1.5), (6, 1.5), (3, 2.5):
+        twins.check(X[:rows], scale)
+        twins.change(lambda model: model.layer.bias.add_(1))
+
+
+def test_a_changing_number_that_a_call_notes_is_written():
+    def forward(self, x, scale):
+        self.last = scale
+        return self.layer(x) * scale
+
+    twins = Twins(lambda: Layer(forward))
+    for scale in 0.1, 0.2, 0.3, 0.4, 0.2:
+        twins.check(X, scale)
+        assert twins.split.last == scale
+    assert twins.count_programs() <= 3
+
+
+def test_a_call_may_compare_a_number_with_the_last():
+    def forward(self, x, t):
+        is_new_run, self.last = t > self.last, t
+        return self.layer(x) * (2 if is_new_run else 1)
+
+    twins = Twins(lambda: Layer(forward, last=10.0))
+    with falling_back("'last'"):
+        for t in 9.0, 7.0, 5.0, 8.0, 6.0, 6.5:
+            twins.check(X, t)
+
+
+def test_an_attribute_of_a_weight_that_changes_is_followed():
+    twins = Twins(lambda: Layer(lambda m, x: m.layer(x) * m.layer.bias.gain))
+    for gain in 1.0, 2.0, 3.0:
+        twins.change(lambda model, gain=gain: setattr(model.layer.bias, "gain", gain))
+        twins.check(X)
 
 
 def test_a_weight_that_a_hook_computes_is_followed():

@@ -15,6 +15,7 @@ import pytest
 import torch
 from samples import Denoiser, Mlp, assert_right, assert_same, in_float64, refused
 from torch import nn
+from torch.overrides import TorchFunctionMode
 from twins import Layer, Twins, count_eager_products, falling_back, list_programs
 
 import suffuse
@@ -149,6 +150,20 @@ def test_results_share_no_memory_that_they_would_not():
     assert len({each.data_ptr() for each in (X, copied, y, again)}) == 4
 
 
+def test_results_share_the_memory_that_they_would():
+    model = Layer(lambda self, x: (self.layer(x), x.T[1:], self.table), table=torch.zeros(2))
+    _, view, table = suffuse.parallelize(model)(x := torch.zeros(7, 4)[1:])
+    view += 1
+    assert x.sum(0).tolist() == [0, 6, 6, 6]
+    assert table is model.table
+
+
+class Doubling(TorchFunctionMode):
+    def __torch_function__(self, func, _, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        return 2 * result if func is nn.functional.linear else result
+
+
 def test_the_modes_of_pytorch_are_followed():
     twins = Twins(Layer)
     twins.check(X)
@@ -157,6 +172,10 @@ def test_the_modes_of_pytorch_are_followed():
     with torch.inference_mode():
         twins.check(X[:3] + 1)
     twins.check(X[:3] + 1)
+    with Doubling():
+        assert_same(twins.split(X), twins.plain(X))
+    with torch.device("cpu"):
+        twins.check(X[:3])
     assert twins.count_programs() == 3
 
 

@@ -1,5 +1,8 @@
 """Branches and sizes that depend on data, and the parts that have to run in PyTorch."""
 
+import queue
+import time
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -265,3 +268,46 @@ def test_a_weight_with_ops_of_its_own_is_left_to_them():
     with falling_back("Doubling"):
         twins.check(X)
     assert twins.count_programs() == 1
+
+
+def fork_the_noise(self, x):
+    with torch.random.fork_rng([]):
+        x = x + torch.randn(4)
+    return self.layer(x) + torch.randn(4)
+
+
+def read_the_clock(self, x):
+    return self.layer(x) * (time.monotonic() > 0)
+
+
+def mark_a_weight(self, x):
+    self.layer.bias.seen = True
+    return self.layer(x)
+
+
+def change_what_has_gaps(self, x):
+    x.contiguous().add_(1)
+    return self.layer(x)
+
+
+@pytest.mark.parametrize(
+    ("forward", "reason"),
+    [
+        (fork_the_noise, "sets the state of PyTorch's generator"),
+        (read_the_clock, "reads the clock"),
+        (mark_a_weight, "sets an attribute of self.layer.bias"),
+        (change_what_has_gaps, "that has gaps"),
+    ],
+)
+def test_what_a_program_would_not_do_again_runs_in_pytorch(forward, reason):
+    twins = Twins(lambda: Layer(forward))
+    with falling_back(reason):
+        twins.check(X.T.contiguous().T)
+
+
+def test_a_hook_may_fill_a_queue():
+    twins, seen = Twins(lambda: nn.Sequential(Mlp(4))), queue.Queue()
+    twins.split[0].register_forward_hook(lambda *call: seen.put(call[-1]))
+    with falling_back("changes with each call"):
+        want = twins.check(X)
+    assert_same(list(seen.queue), [want])

@@ -8,12 +8,13 @@ from unittest import mock
 import torch
 from samples import assert_same
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 import suffuse
 from suffuse.parallel.capturing import Capturer
 
-PRODUCTS = {"linear", "matmul", "conv1d", "conv2d", "conv3d", "scaled_dot_product_attention"}
+PRODUCTS = {
+    f"aten::{x}" for x in ("addmm", "mm", "bmm", "convolution", "scaled_dot_product_attention")
+}
 
 
 class Layer(nn.Module):
@@ -29,20 +30,10 @@ class Layer(nn.Module):
         return self.function(self, x, *args, **kwargs)
 
 
-class ProductCounter(TorchFunctionMode):
-    """Counts those that PyTorch is asked for."""
-
-    count = 0
-
-    def __torch_function__(self, func, _, args=(), kwargs=None):
-        self.count += getattr(func, "__name__", "") in PRODUCTS
-        return func(*args, **(kwargs or {}))
-
-
 def count_eager_products(function, *args, **kwargs):
-    with ProductCounter() as counter:
+    with torch.autograd.profiler.profile() as profile:
         function(*args, **kwargs)
-    return counter.count
+    return sum(event.name in PRODUCTS for event in profile.function_events)
 
 
 def list_programs(model):

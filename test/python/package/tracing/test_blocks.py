@@ -81,6 +81,13 @@ def with_sibling():
     return model
 
 
+def with_lookup(find_key):
+    gains = {}
+    model = Stack(Block(lambda m, x, y: m.mlp(x) * gains[find_key(m.mlp)]) for _ in range(4))
+    gains |= {find_key(block.mlp): index for index, block in enumerate(model.blocks)}
+    return model
+
+
 def set_depth(block, index, x, first):
     with mock.patch.object(sys.modules[__name__], "DEPTH", index):
         return block(x, first)
@@ -105,6 +112,9 @@ DIFFERENCES = {
     "function": vary(
         use=lambda _: lambda m, x, y: m.act(x), act=[torch.sin, torch.cos].__mul__(2).__getitem__
     ),
+    "decorated": vary(use=lambda i: torch.no_grad()(lambda m, x, y: m.mlp(x) + i)),
+    "lookup": lambda: with_lookup(lambda module: module),
+    "lookup_by_id": lambda: with_lookup(id),
     "hook": with_hook,
     "tied": with_tied_weight,
     "argument": lambda: Stack((Block() for _ in range(4)), lambda b, i, x, _: b(x, i // 2)),
@@ -120,6 +130,23 @@ def test_a_difference_is_not_missed(difference):
     model = DIFFERENCES[difference]()
     with torch.no_grad():
         assert_same(suffuse.compile(model, (X,))(X), model(X))
+
+
+def test_a_block_may_give_two_parts_of_one_tensor():
+    def step(block, index, x, first):
+        head, tail = block(x, 0)
+        return torch.cat([tail.mul_(2), head])
+
+    class Parts(Block):
+        def forward(self, x, y):
+            return (z := self.mlp(x))[:2], z[self.gain :]
+
+    # From row 1, they overlap.
+    for start, count in (2, 2), (1, 0):
+        model = Stack((Parts(gain=start) for _ in range(3)), lambda *call: step(*call)[:6])
+        program, repeats = compile_and_count(model)
+        assert repeats == count
+        assert_right(program, model, X)
 
 
 def test_each_block_keeps_its_own_table():
