@@ -25,7 +25,7 @@ from suffuse.tracing.trees import Branch, Leaf, Tree, join, list_nodes, split
 @dataclass(frozen=True)
 class Write:
     # As in `State.holders`.
-    holder: tuple[str, bool]
+    holder: tuple[str, int]
     # For attributes, those that are set, and for items all. A leaf is a register or a formula.
     contents: Branch
     deleted: tuple[str, ...]
@@ -88,13 +88,18 @@ class WriteLog:
         self.keeps_weights &= not self._written <= set(paths)
 
     def _note(self, before: State, after: State, paths: list[str]) -> None:
+        if not paths:
+            return
         written = self._written = set(paths)
-        by_holder = dict[tuple[str, bool], list[str]]()
+        by_holder: dict[tuple[str, int] | None, list[str]] = {}
+        keys = {
+            id(holder): key for state in (before, after) for key, holder in state.holders.items()
+        }
         for path in paths:
             state = after if path in after.slots else before
-            slot = state.slots[path]
-            if not slot.holder.is_volatile and written.isdisjoint(_list_ancestors(state, path)):
-                by_holder.setdefault((slot.parent, slot.holder.has_names), []).append(path)
+            holder = state.slots[path].holder
+            if not holder.is_volatile and written.isdisjoint(_list_ancestors(state, path)):
+                by_holder.setdefault(keys.get(id(holder)), []).append(path)
         for key, own in by_holder.items():
             try:
                 with torch._C.DisableTorchFunction():
@@ -107,7 +112,7 @@ class WriteLog:
     def _find_write(self, before: State, after: State, key: Any, paths: list[str]) -> Write:
         holder = before.holders.get(key)
         slots = [after.slots[path] for path in paths if path in after.slots]
-        if not holder or not holder.write or any(x.holder is not after.holders[key] for x in slots):
+        if not holder or not holder.write:
             raise Error("it cannot be written")
 
         def take(value: Any, _: Place) -> Leaf | None:

@@ -156,8 +156,8 @@ class State:
         self.functions = functions
         # By paths such as "self.blocks.0.scale".
         self.slots: dict[str, Slot] = {}
-        # By the path of their owner, and by whether they have names.
-        self.holders: dict[tuple[str, bool], Holder] = {}
+        # By the path of their owner, and by their number among its holders.
+        self.holders: dict[tuple[str, int], Holder] = {}
         # As in `Uses`, for all functions on the way.
         self.writes: dict[str, str] = {}
         self.reads: dict[str, str] = {}
@@ -352,7 +352,7 @@ class State:
             def read(base: type = base) -> Contents:
                 return {k: v for k, v in vars(base).items() if not k.startswith("__")}
 
-            holder = self.holders[owner.path, True] = holders.hold_attributes(base, read)
+            holder = self._name_holder(owner, holders.hold_attributes(base, read))
             self._saved.append((holder, read(), self._is_named))
             add = functools.partial(self._add, holder, owner)
             for name, value in vars(base).items():
@@ -436,7 +436,7 @@ class State:
         owner = _Visit(table, str(table.get("__name__")), "")
         if id(table) not in self._globals:
             names: set[str] = set()
-            holder = self.holders[owner.path, True] = holders.hold_globals(table, names)
+            holder = self._name_holder(owner, holders.hold_globals(table, names))
             contents: Contents = {}
             self._globals[id(table)] = holder, names, contents
             self._saved.append((holder, contents, True))
@@ -449,11 +449,17 @@ class State:
             contents[name] = table[name]
             self._add(holder, owner, name, table[name])
 
+    def _name_holder(self, owner: _Visit, holder: Holder) -> Holder:
+        number = 0
+        while self.holders.setdefault((owner.path, number), holder) is not holder:
+            number += 1
+        return holder
+
     def _enter(self, holder: Holder, owner: _Visit, infix: str = "") -> None:
         contents = holder.read()
         if owner.is_recorded:
             self._saved.append((holder, contents, self._is_named))
-            self.holders.setdefault((owner.path, holder.has_names), holder)
+            self._name_holder(owner, holder)
         is_module = holder.has_names and issubclass(type(owner.value), nn.Module)
         for position, (key, value) in enumerate(contents.items()):
             if not is_module or not issubclass(type(value), dict) or key not in _TABLES + _HOOKS:

@@ -297,6 +297,18 @@ def test_a_cached_table_keeps_what_the_first_call_had(make_table):
         twins.change(lambda model: model.layer.bias.add_(1))
 
 
+def test_a_buffer_that_each_call_replaces_is_written():
+    def forward(self, x):
+        self.steps = torch.arange(4.0) / len(x)
+        return self.layer(x) * self.steps
+
+    twins = Twins(lambda: nn.Sequential(Layer(forward, steps=nn.Buffer(torch.zeros(4)))))
+    for rows in 6, 3, 6:
+        twins.check(X[:rows])
+        assert_same(twins.split.state_dict(), twins.plain.state_dict())
+    assert twins.count_programs() == 2
+
+
 def test_a_changing_number_that_a_call_notes_is_written():
     def forward(self, x, scale):
         self.last = scale
