@@ -124,6 +124,7 @@ def test_wan_compiles_a_chunk_of_frames_once():
     assert_is_shared_out(twins, num_frames=17, **settings)
 
 
+@pytest.mark.slow
 def test_a_step_cache_skips_what_it_does_in_diffusers():
     twins = Twins(lambda: pipelines.make_flux(layers=2))
     exact = run(twins.plain, **FLUX)
