@@ -135,6 +135,3 @@ class Witness:
         if target not in entry.lent:
             entry.lent[target] = as_stored(entry.copy, target)
         return entry.lent[target]
-
-    def list_lent(self) -> list[Tensor]:
-        return [value for entry in self._entries.values() for value in entry.lent.values()]
