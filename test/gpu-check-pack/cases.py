@@ -4,12 +4,12 @@ Each case takes `pick`, which chooses between a size for a GPU and one for the s
 """
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, field
 
+import real_models
 import torch
 import torch.nn.functional as F
 from torch import nn
+from trials import Trial
 
 import suffuse
 from models import DecoderLevel, FlowLoop, FluxBlocks, Function, WanBlock, attend, rotate
@@ -18,27 +18,6 @@ from workloads import NormChain, UNet
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
 LEAST = torch.finfo(BF16).min
 TOKENS, ROWS = (None, "h", None, None), (None, None, "h", None)
-
-
-@dataclass
-class Trial:
-    name: str
-    # Gives the module, in f32, and its inputs, on the default device.
-    make: Callable
-    dtype: torch.dtype = BF16
-    ranks: tuple = (1,)
-    # The layout of the first input, on the mesh axis "h".
-    layout: tuple | None = None
-    # For suffuse.compile, and for the runtime.
-    options: dict = field(default_factory=dict)
-    environment: dict = field(default_factory=dict)
-    is_timed: bool = False
-
-    def build(self, device):
-        torch.manual_seed(0)
-        with torch.device(device):
-            module, inputs = self.make()
-        return module.to(self.dtype).eval().requires_grad_(False), tuple(inputs)
 
 
 def draw(dtype, *shapes):
@@ -239,10 +218,29 @@ def unet(pick):
     return [Trial("f32", make, F32, ranks=(1, 2), layout=ROWS, is_timed=True)]
 
 
+def diffusers(pick):
+    """Whole models under `parallelize`. They are checked with fewer blocks, or a smaller field."""
+
+    def of(name, make, small, checked, timed):
+        sizes = {"make": functools.partial(make, *pick(checked, small))}
+        sizes["make_timed"] = functools.partial(make, *timed)
+        return Trial(name, **sizes, ranks=(1, 2), is_timed=True, is_parallelized=True)
+
+    # 1024 x 1024 pixels, and 81 frames of 480p.
+    clip = (21, 60, 104)
+    tiny_wan = (1, (1, 4, 4), 2, 32, 4)
+    return [
+        of("flux", real_models.flux, (1, 1, 2, 2, 4), (1, 2, 48), (19, 38, 64)),
+        of("wan", real_models.wan, tiny_wan, (2, (2, 60, 104), 12, 8960), (30, clip, 12, 8960)),
+        of("sdxl", real_models.sdxl, ((1, 1, 1), 4, 160), ((1, 1, 1), 64), ((1, 2, 10), 128)),
+        of("decoder", real_models.decoder, (2, (32, 32)), (48,), (128,)),
+    ]
+
+
 # The main questions come first.
 CASES = {
     case.__name__: case
-    for case in (attention, flux, wan, vae, rings, memory_bound, operations, unet)
+    for case in (diffusers, attention, flux, wan, vae, rings, memory_bound, operations, unet)
 }
 
 # For the probes of probes.py. The noise is also compiled for the CPU.
@@ -252,5 +250,8 @@ AFFINE = of_function(
 NOISE = of_function("noise", torch.randn_like, [(3, 50, 1001)], F32)
 
 
-def list_trials(case, is_small):
-    return CASES[case](lambda large, small: small if is_small else large)
+def list_trials(chosen, is_small):
+    """Of CASE, or of CASE/TRIAL."""
+    case, _, name = chosen.partition("/")
+    trials = CASES[case](lambda large, small: small if is_small else large)
+    return [trial for trial in trials if name in ("", trial.name)]

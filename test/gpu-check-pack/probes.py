@@ -8,7 +8,8 @@ from pathlib import Path
 
 import torch
 from cases import AFFINE, NOISE
-from trials import DEVICE, WrongError, load
+from checking import WrongError
+from trials import DEVICE
 
 NCCL_IN_PROGRESS, NCCL_FLOAT, UNSET = 7, 7, -(2**31)
 STREAM_NON_BLOCKING = CAPTURE_THREAD_LOCAL = 1
@@ -19,7 +20,7 @@ class SkippedError(Exception):
 
 
 def cubin():
-    kernels = load("probes", NOISE, NOISE.build(DEVICE)[0]).choices()[0]
+    kernels = NOISE.compile(*NOISE.build()).choices()[0]
     if kernels["problem"]:
         raise WrongError(kernels["problem"])
     return f"the kernels come from {kernels['answer']}"
@@ -27,7 +28,7 @@ def cubin():
 
 def noise():
     module, (x,) = NOISE.build("cpu")
-    gpu, cpu = (load("probes", NOISE, module, 1, target) for target in (None, "cpu"))
+    gpu, cpu = (NOISE.compile(module, (x,), 1, target) for target in ("cuda", "cpu"))
     if not torch.equal(gpu(x, seed=2**40 + 7), cpu(x, seed=2**40 + 7)):
         raise WrongError("the bits differ from the CPU's")
     return "the same bits as on the CPU"
@@ -37,7 +38,7 @@ def tensors():
     if DEVICE != "cuda":
         raise SkippedError("PyTorch sees no GPU")
     module, (x,) = AFFINE.build(DEVICE)
-    program, shifted = load("probes", AFFINE, module), torch.cat([x[0, :1], x.flatten()])[1:]
+    program, shifted = AFFINE.compile(module, (x,)), torch.cat([x[0, :1], x.flatten()])[1:]
     want, later = module(x), module(x + 1)
     # The program has its own weights by now.
     module.layers[0].weight.zero_()

@@ -9,40 +9,44 @@ import signal
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-import torch
+HERE = Path(__file__).resolve().parent
+sys.path.append(str(HERE.parents[1] / "bench"))
 
-PACK = Path(__file__).resolve().parent
-SETTINGS = json.loads((PACK / "pack.json").read_text())
+import torch  # noqa: E402
+from cases import CASES, list_trials  # noqa: E402
+from probes import PROBES  # noqa: E402
 
 
 def parse_arguments():
+    # The probes are quick, and a failure there explains others.
+    known = [*PROBES, *CASES]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"by default all: {' '.join(SETTINGS['cases'])}")
+    parser.add_argument("cases", nargs="*", help=f"CASE or CASE/TRIAL, of: {' '.join(known)}")
     parser.add_argument("--json", type=Path, default=Path("results.json"), help="for all results")
-    parser.add_argument("--seconds", type=float, default=60, help="the limit for each case")
+    parser.add_argument("--seconds", type=float, default=600, help="the limit for each process")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes at a time")
+    parser.add_argument("--small", action="store_true", help="sizes that suit the stand-in")
+    parser.add_argument("--no-checks", action="store_true", help="for cases that have passed")
     parser.add_argument("--no-timings", action="store_true")
     parser.add_argument("--sanitize", action="store_true", help="check under compute-sanitizer")
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - set(SETTINGS["cases"]):
+    trials = [f"{case}/{trial.name}" for case in CASES for trial in list_trials(case, False)]
+    if unknown := set(arguments.cases) - {*known, *trials}:
         parser.error(f"there is no case {min(unknown)}")
-    if SETTINGS["python"] != sys.implementation.cache_tag:
-        sys.exit(
-            f"error: this pack is for {SETTINGS['python']}, not {sys.implementation.cache_tag}; "
-            "write it with scripts/check-gpu --pack DIR --python PATH"
-        )
+    arguments.cases = arguments.cases or known
     return arguments
 
 
-def run_case(stage, case, folder, arguments):
-    """Gives the results, with a failure if the case hangs or crashes."""
-    file = folder / f"{stage}-{case}.json"
+def run_worker(stage, case, folder, arguments):
+    """Gives the results, with a failure if the worker hangs or crashes."""
+    file = folder / f"{stage}-{case.replace('/', '-')}.json"
     file.touch()
-    command = [sys.executable, PACK / "worker.py", stage, case, file]
-    environment = dict(os.environ)
-    for variable in ("PYTHONPATH", "LD_LIBRARY_PATH"):
-        environment[variable] = ":".join(filter(None, [str(folder), os.environ.get(variable)]))
+    command = [sys.executable, HERE / "worker.py", stage, case, file]
+    command += ["--small"] * arguments.small
+    environment = os.environ | {"SUFFUSE_CACHE_DIR": str(folder / "cache")}
     if arguments.sanitize:
         command = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no", *command]
         # An overrun would stay inside PyTorch's cache.
@@ -61,8 +65,13 @@ def run_case(stage, case, folder, arguments):
     return [*results, ending] if problem else results
 
 
-def list_failed(results):
-    return list(dict.fromkeys(each["case"] for each in results if each["status"] == "failed"))
+def list_timed(cases, failed, is_small):
+    """The time of a wrong answer means nothing."""
+    for chosen in cases:
+        case = chosen.partition("/")[0]
+        for trial in list_trials(chosen, is_small) if case in CASES else ():
+            if trial.is_timed and not failed & {case, f"{case}/{trial.name}"}:
+                yield f"{case}/{trial.name}"
 
 
 def main():
@@ -73,26 +82,27 @@ def main():
     results = []
 
     def run_stage(stage, cases, folder):
-        for case in cases:
-            for result in run_case(stage, case, folder, arguments):
-                results.append(result)
-                title = f"{case} {result['subject']}".strip()
-                print(f"{result['status']:<8}{title}: {result['summary']}", flush=True)
-            arguments.json.write_text(json.dumps(machine | {"results": results}, indent=1) + "\n")
+        with ThreadPoolExecutor(arguments.jobs) as pool:
+            jobs = [pool.submit(run_worker, stage, case, folder, arguments) for case in cases]
+            for job in as_completed(jobs):
+                for result in job.result():
+                    results.append(result)
+                    title = f"{result['case']} {result['subject']}".strip()
+                    print(f"{result['status']:<8}{title}: {result['summary']}", flush=True)
+                arguments.json.write_text(json.dumps(machine | {"results": results}, indent=1))
 
-    cases = arguments.cases or SETTINGS["cases"]
+    def find_failed():
+        return {each["case"] for each in results if each["status"] == "failed"}
+
     with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run(["tar", "-xzf", PACK / "runtime.tar.gz", "-C", scratch], check=True)
-        run_stage("check", cases, Path(scratch))
-        failed = list_failed(results)
+        run_stage("check", [] if arguments.no_checks else arguments.cases, Path(scratch))
         if not gpus:
             print("Timed nothing, since PyTorch sees no GPU.")
         elif not arguments.no_timings and not arguments.sanitize:
-            # The time of a wrong answer means nothing.
-            timed = [case for case in cases if case in SETTINGS["timed"] and case not in failed]
+            timed = list_timed(arguments.cases, find_failed(), arguments.small)
             run_stage("time", timed, Path(scratch))
-    if failed:
-        sys.exit(f"error: these cases failed: {', '.join(failed)}")
+    if failed := find_failed():
+        sys.exit(f"error: these cases failed: {', '.join(sorted(failed))}")
     print("All checks that ran are right.")
 
 

@@ -1,63 +1,65 @@
-"""worker.py STAGE CASE FILE: checks or times one case, and adds a line of JSON for each result."""
+"""Checks or times one case, and adds a line of JSON to a file for each result."""
 
+import argparse
 import functools
 import json
 import sys
+import traceback
 from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "bench"))
 
 import torch
 from cases import list_trials
+from checking import prepare_checks
 from probes import PROBES, SkippedError
-from trials import DEVICE, SETTINGS, prepare_checks, prepare_timings
+from racing import race
+from turns import Turns
 
-STAGE, CASE, FILE = sys.argv[1:]
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("stage", choices=["check", "time"])
+parser.add_argument("case")
+parser.add_argument("file", type=Path)
+parser.add_argument("--small", action="store_true")
+ARGUMENTS = parser.parse_args()
 
 
-def record(subject, status, findings):
-    result = {"stage": STAGE, "case": CASE, "subject": subject, "status": status, **findings}
-    with Path(FILE).open("a") as file:
-        print(json.dumps(result), file=file)
+def record(case, subject, status, findings):
+    result = {"stage": ARGUMENTS.stage, "case": case, "subject": subject, "status": status}
+    with ARGUMENTS.file.open("a") as file:
+        print(json.dumps(result | findings), file=file)
 
 
-def attempt(subject, find):
+def attempt(case, subject, find):
     """Gives nothing if that fails, which is then on record."""
     try:
         return find()
-    except SkippedError as reason:
-        record(subject, "skipped", {"summary": str(reason)})
+    except (SkippedError, ModuleNotFoundError) as reason:
+        record(case, subject, "skipped", {"summary": str(reason)})
     except Exception as error:
-        record(subject, "failed", {"summary": f"{type(error).__name__}: {error}"[:2000]})
+        summary = f"{type(error).__name__}: {error}"[:2000]
+        record(case, subject, "failed", {"summary": summary, "trace": traceback.format_exc()})
     return None
 
 
-def report(subject, find):
-    if findings := attempt(subject, find):
-        record(subject, "ok", findings)
-
-
-def check_trials(trials):
-    for trial in trials:
-        if check := attempt(trial.name, functools.partial(prepare_checks, CASE, trial)):
-            for ranks in trial.ranks:
-                report(f"{trial.name} on {ranks}", functools.partial(check, ranks))
-
-
-def time_trials(trials):
-    torch.backends.cudnn.benchmark = True
-    for trial in trials:
-        timings = attempt(trial.name, functools.partial(prepare_timings, CASE, trial))
-        for contender, measure in (timings or {}).items():
-            report(f"{trial.name}, {contender}", measure)
+def report(case, subject, find):
+    if findings := attempt(case, subject, find):
+        record(case, subject, "ok", findings)
 
 
 def main():
     torch.set_grad_enabled(False)
-    if CASE in PROBES:
-        report("", lambda: {"summary": PROBES[CASE]()})
-    elif STAGE == "check":
-        check_trials(list_trials(CASE, SETTINGS["is_small"]))
-    elif DEVICE == "cuda":
-        time_trials(trial for trial in list_trials(CASE, SETTINGS["is_small"]) if trial.is_timed)
+    case, turns = ARGUMENTS.case.partition("/")[0], Turns(ARGUMENTS.file.with_name("turns"))
+    if case in PROBES:
+        report(case, "", lambda: {"summary": PROBES[case]()})
+        return
+    for trial in list_trials(ARGUMENTS.case, ARGUMENTS.small):
+        name = f"{case}/{trial.name}"
+        if ARGUMENTS.stage == "time":
+            report(name, "", functools.partial(race, trial, turns))
+        elif check := attempt(name, "", functools.partial(prepare_checks, trial, turns)):
+            for ranks in trial.ranks:
+                report(name, f"on {ranks}", functools.partial(check, ranks))
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def assert_same(got, want, tolerance=1e-5):
             continue
         assert (a.dtype, a.shape, a.device) == (b.dtype, b.shape, b.device)
         if b.numel():
-            assert_near(a.cdouble().numpy(), b.detach().cdouble().numpy(), tolerance)
+            assert_near(a.cpu().cdouble().numpy(), b.detach().cpu().cdouble().numpy(), tolerance)
 
 
 def in_float64(module, inputs):
