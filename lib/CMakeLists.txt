@@ -15,7 +15,7 @@ suffuse_library(SuffuseExpand
           Expand/Vectorise/Map.cpp Expand/Vectorise/MeshAxes.cpp Expand/Vectorise/Vectorise.cpp
   LINKS SuffuseSamplerDialect SuffuseOpInterfaces)
 suffuse_library(SuffuseSimplify
-  SOURCES Simplify/FoldUpsampling.cpp Simplify/Hoist.cpp
+  SOURCES Simplify/ApproximateSigmoids.cpp Simplify/FoldUpsampling.cpp Simplify/Hoist.cpp
   LINKS SuffusePlanDialect)
 suffuse_library(SuffuseInfer
   SOURCES Infer/BeamSearch.cpp Infer/CheckBatch.cpp Infer/CostModel.cpp Infer/Infer.cpp
@@ -27,7 +27,8 @@ suffuse_library(SuffuseCollect
   SOURCES Collect/Collect.cpp Collect/Merge.cpp Collect/PlaceStages.cpp Collect/Wavefront.cpp
   LINKS SuffuseInfer)
 suffuse_library(SuffuseLocalise
-  SOURCES Localise/Decompose.cpp Localise/FitAttention.cpp Localise/FitLibraries.cpp
+  SOURCES Localise/AttendByScores.cpp Localise/Decompose.cpp Localise/FitAttention.cpp
+          Localise/FitLibraries.cpp Localise/PartialAttention.cpp
           Localise/LocalForms.cpp Localise/LocalOps.cpp Localise/Localise.cpp Localise/Moves.cpp
           Localise/Ring.cpp Localise/SplitInteriors.cpp
   LINKS SuffuseInfer)

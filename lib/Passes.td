@@ -70,6 +70,15 @@ def HoistPass : Suffuse_Pass<"graph-hoist"> {
   }];
 }
 
+def ApproximateSigmoidsPass : Suffuse_Pass<"graph-approximate-sigmoids"> {
+  let summary = "Lets a GPU approximate the sigmoids that are rounded at once";
+  let description = [{
+    In an f32 `x / (exp(y) + 1)` that only becomes bf16 or f16, the exponential
+    and the division are marked `afn`. That covers SiLU and GELU by tanh.
+    Examples: test/Simplify/sigmoids.mlir.
+  }];
+}
+
 def FoldUpsamplingPass : Suffuse_Pass<"graph-fold-upsampling"> {
   let summary = "Convolves at the resolution before a nearest upsampling";
   let description = [{
@@ -194,8 +203,8 @@ def FitAttentionPass : Suffuse_Pass<"graph-fit-attention"> {
   let summary = "Puts attention in bf16 and f16 on a GPU's tensor cores";
   let description = [{
     It becomes a `plan.attend`, for the library if that can take it. A ring's
-    turns are merged by their log-sum-exps. Examples:
-    test/Localise/fit-attention.mlir.
+    turns are merged by their log-sum-exps. Heads deeper than 256, in f32 too,
+    become two matmuls. Examples: test/Localise/fit-attention.mlir.
   }];
 }
 

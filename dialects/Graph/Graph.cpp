@@ -95,7 +95,7 @@ LogicalResult TargetAttr::verify(function_ref<InFlightDiagnostic()> emitError,
 
 NumericsAttr NumericsAttr::of(Operation *op) {
   auto given = findAround<NumericsAttr>(op, numericsAttrName);
-  return given ? given : get(op->getContext(), true, true, false);
+  return given ? given : get(op->getContext(), true, true, true, false);
 }
 
 bool graph::isElementwise(Operation *op) {

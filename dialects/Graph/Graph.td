@@ -55,14 +55,16 @@ def Graph_NumericsAttr : AttrDef<Graph_Dialect, "Numerics"> {
   let mnemonic = "numerics";
   let summary = "What the compiler may do that changes a result's last bits";
   let description = [{
-    A module's `graph.numerics`, as in `<winograd = false>`. Two are allowed by
-    default: `winograd`, the CPU's method for 3 x 3 windows, and `skip_rounding`,
-    by which a GPU's library adds a bias to a bf16 product, or applies GELU to it,
-    before it rounds. With `tf32`, a GPU may round the operands of f32 matmuls
-    and convolutions to TF32.
+    A module's `graph.numerics`, as in `<winograd = false>`. Three are allowed by
+    default: `winograd`, the CPU's method for 3 x 3 windows; `skip_rounding`, by
+    which a GPU's library adds a bias to a bf16 product, or applies GELU to it,
+    before it rounds; and `fast_sigmoid`, a GPU's approximate instructions for a
+    sigmoid that is rounded to bf16 or f16. With `tf32`, a GPU may round the
+    operands of f32 matmuls and convolutions to TF32.
   }];
   let parameters = (ins DefaultValuedParameter<"bool", "true">:$winograd,
                         DefaultValuedParameter<"bool", "true">:$skip_rounding,
+                        DefaultValuedParameter<"bool", "true">:$fast_sigmoid,
                         DefaultValuedParameter<"bool", "false">:$tf32);
   let assemblyFormat = "`<` struct(params) `>`";
   let extraClassDeclaration = [{
@@ -394,7 +396,7 @@ def Graph_AttentionOp : Graph_Op<"attention",
     `[batch, key heads, keys, depth]`, and the value is like the key but may have
     another depth. Neighbouring heads share a key head. `upto` gives the last key
     that each query sees, which is causal attention if it is an iota. A query
-    that sees nothing gives 0. The scores are never stored.
+    that sees nothing gives 0. Memory grows with the tokens, not their square.
 
     Keys may come in several turns. If it is `unfinished`, the op gives the state
     of each query, in f32, for the next to take `after`: the weighted sum of the

@@ -59,8 +59,8 @@ def Plan_AttendOp : Plan_Op<"attend", [Pure, AttrSizedOperandSegments]> {
     attr-dict `:` functional-type(operands, results)
   }];
   let extraClassDeclaration = [{
-    /// Sixteen deeper queries and keys would not fit in shared memory.
-    static constexpr int64_t maxDepth = 1024;
+    /// The most that cuDNN takes, and that a thread has registers for.
+    static constexpr int64_t maxDepth = 256;
   }];
 }
 

@@ -85,7 +85,8 @@ private:
       module->setAttr(graph::numericsAttrName,
                       graph::NumericsAttr::get(module.getContext(),
                                                given.getWinograd(),
-                                               given.getSkipRounding(), true));
+                                               given.getSkipRounding(),
+                                               given.getFastSigmoid(), true));
   }
 
   void setTarget(std::string name) {

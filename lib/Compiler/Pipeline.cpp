@@ -49,6 +49,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
     if (!options.infer.strict)
       passes.addPass(createFoldUpsamplingPass());
     addSimplify(passes);
+    passes.addPass(createApproximateSigmoidsPass());
     break;
   case Phase::Infer:
     passes.addPass(createMarkStagesPass());

@@ -7,6 +7,7 @@ suffuse_library(SuffuseEmit
           LaneEmitter.cpp Lower.cpp Scatter.cpp ScratchFile.cpp
           Cpu/CacheHints.cpp Cpu/CpuAttention.cpp Cpu/CpuProduct.cpp Cpu/EmitCpu.cpp
           Cuda/EmitCuda.cpp Cuda/Gpu.cpp Cuda/ScalarAttention.cpp Cuda/TeamReduction.cpp
-          Cuda/TensorCoreAttention.cpp Cuda/ThreadMap.cpp Cuda/WarpAttention.cpp
+          Cuda/TensorCoreAttention.cpp Cuda/ThreadCode.cpp Cuda/ThreadMap.cpp
+          Cuda/WarpAttention.cpp
           Host/EmitTables.cpp Host/Host.cpp Host/Link.cpp Host/Processor.cpp
   LINKS SuffusePlanDialect SuffuseEmitMath SuffuseBundle lldELF lldCommon)

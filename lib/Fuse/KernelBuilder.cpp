@@ -245,6 +245,10 @@ private:
       if (low >= 0 && high < extent)
         return evaluate(input.get(), at, mask);
       Value isInside = isBelow(getValue(at[op.getDim()]), extent);
+      // The load is then in bounds even where the mask is false, so that a
+      // rotation's pairs come in whole vectors.
+      if (extent == 1)
+        at[op.getDim()] = builder.getAffineConstantExpr(0);
       Value element = evaluate(input.get(), at, narrow(mask, isInside));
       result = result ? b.create<arith::SelectOp>(isInside, element, result)
                       : element;

@@ -28,6 +28,11 @@ static int64_t getStageLimit(Reduction kind, Value value,
   Dims order = plan::getOrder(value);
   llvm::erase_if(order, [&](int64_t dim) { return shapeOf(value)[dim] == 1; });
   bool isRowwise = order.empty() || llvm::is_contained(dims, order.back());
+  // A GPU has few threads for each of such rows, so it needs many rows.
+  constexpr int64_t smallOnGpu = 1 << 19;
+  if (!isRowwise && countOf(value) > smallOnGpu &&
+      TargetAttr::of(value.getParentBlock()->getParentOp()).isCuda())
+    return 256;
   bool loses = kind == Reduction::Sum && elementOf(value).isF32();
   return loses && !isRowwise ? 512 : plan::maxSweptPoints;
 }

@@ -13,7 +13,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "dialects/Graph/Builder.h"
+#include "lib/Localise/PartialAttention.h"
 #include "lib/Passes.h"
 
 #include "mlir/IR/Matchers.h"
@@ -34,15 +34,10 @@ static constexpr int64_t turnsOfMerge = 4;
 /// score, so all keys weigh the same.
 static constexpr double hugeMask = 0x1p12, absorbingMask = 0x1p28;
 
-namespace {
-/// The attention over some of the keys.
-struct Partial {
-  Value result, logSumExp;
-  /// What is still to be added to the log-sum-exp, or null.
-  Value offset;
-  int64_t turns = 1;
-};
-} // namespace
+static bool isDeep(AttentionOp op) {
+  return std::max(shapeOf(op.getKey()).back(), shapeOf(op.getValue()).back()) >
+         plan::AttendOp::maxDepth;
+}
 
 static bool isCausal(AttentionOp op) {
   auto iota = op.getUpto() ? op.getUpto().getDefiningOp<IotaOp>() : IotaOp();
@@ -52,21 +47,14 @@ static bool isCausal(AttentionOp op) {
 /// cuDNN takes no other last keys than the causal ones, and no scale below
 /// zero.
 static bool suitsLibrary(AttentionOp op) {
-  constexpr int64_t maxDepth = 256;
   auto isUsual = [](Value operand) {
-    int64_t depth = shapeOf(operand).back();
-    return depth % elementsOfAccess == 0 && depth <= maxDepth;
+    return shapeOf(operand).back() % elementsOfAccess == 0;
   };
   int64_t keys = shapeOf(op.getKey())[2];
   return isUsual(op.getKey()) && isUsual(op.getValue()) && keys > 1 &&
          (!op.getUpto() || isCausal(op)) &&
          (!op.getMask() || shapeOf(op.getMask())[keyDim] == keys) &&
          op.getScale().convertToDouble() > 0;
-}
-
-static Value isHidden(GraphBuilder &b, Value score) {
-  return b.create<arith::CmpFOp>(arith::CmpFPredicate::OEQ, score,
-                                 b.constant(-INFINITY, score));
 }
 
 /// For each query, whether the mask hides all the keys that it could see.
@@ -82,12 +70,6 @@ static Value findBlindQueries(GraphBuilder &b, AttentionOp op) {
   Value last = op.getUpto() ? b.iota(rows, {0, 0, 1})
                             : b.constant(maxElements - 1, first);
   return b.create<arith::CmpIOp>(arith::CmpIPredicate::sgt, first, last);
-}
-
-static Value replaceWhere(GraphBuilder &b, Value condition, double number,
-                          Value value) {
-  Value spread = b.spread(condition, shapeOf(value));
-  return b.create<arith::SelectOp>(spread, b.constant(number, value), value);
 }
 
 /// The same mask, stored so that each row begins where a widest access can.
@@ -123,20 +105,15 @@ static Value isAtLeast(GraphBuilder &b, Value value, double magnitude) {
                                  b.constant(magnitude, value));
 }
 
-/// Zero even for two equal infinities.
-static Value subtract(GraphBuilder &b, Value a, Value c) {
-  Value areEqual = b.create<arith::CmpFOp>(arith::CmpFPredicate::OEQ, a, c);
-  return replaceWhere(b, areEqual, 0, b.sub(a, c));
-}
-
 /// Takes the largest value out of each row of `mask` where it is huge, and
 /// gives that for each query.
 static Value takeOffset(GraphBuilder &b, Value &query, Value &mask) {
   Value largest = b.reduce(Reduction::Max, b.widen(mask), keyDim);
   Value offset = b.create<arith::SelectOp>(isAtLeast(b, largest, hugeMask),
                                            largest, b.constant(0, largest));
-  mask = b.cast(subtract(b, b.widen(mask), b.spread(offset, shapeOf(mask))),
-                elementOf(mask));
+  mask =
+      b.cast(subtractScores(b, b.widen(mask), b.spread(offset, shapeOf(mask))),
+             elementOf(mask));
   offset = b.spread(offset, shapeOf(query).drop_back());
   query = replaceWhere(b, isAtLeast(b, offset, absorbingMask), 0, query);
   return offset;
@@ -146,7 +123,7 @@ static bool isTurnOfRing(AttentionOp op) {
   return op.getState() || op.getUnfinished();
 }
 
-static Partial attend(GraphBuilder &b, AttentionOp op) {
+static PartialAttention attend(GraphBuilder &b, AttentionOp op) {
   Dims shape(shapeOf(op.getQuery()));
   shape.back() = shapeOf(op.getValue()).back();
   Type logSumExp;
@@ -163,7 +140,7 @@ static Partial attend(GraphBuilder &b, AttentionOp op) {
       typeOf(query).clone(shape), logSumExp, query, op.getKey(), op.getValue(),
       mask, isCausal(op) ? Value() : op.getUpto(), isCausal(op), op.getScale(),
       suitsLibrary(op), /*fallback=*/nullptr);
-  Partial partial{attend.getResult(), attend.getLogSumExp(), offset};
+  PartialAttention partial{attend.getResult(), attend.getLogSumExp(), offset};
   if (!offset && !(attend.getLibrary() && mask))
     return partial;
   Value isBlind = offset ? isHidden(b, offset) : findBlindQueries(b, op);
@@ -171,40 +148,6 @@ static Partial attend(GraphBuilder &b, AttentionOp op) {
   if (logSumExp)
     partial.logSumExp = replaceWhere(b, isBlind, -INFINITY, partial.logSumExp);
   return partial;
-}
-
-/// Gives both the larger of their offsets.
-static void shareOffset(GraphBuilder &b, Partial &first, Partial &second) {
-  if (!first.offset && !second.offset)
-    return;
-  for (Partial *each : {&first, &second})
-    if (!each->offset)
-      each->offset = replaceWhere(b, isHidden(b, each->logSumExp), -INFINITY,
-                                  b.constant(0, each->logSumExp));
-  Value larger = b.create<arith::MaximumFOp>(first.offset, second.offset);
-  for (Partial *each : {&first, &second}) {
-    each->logSumExp = b.add(each->logSumExp, subtract(b, each->offset, larger));
-    each->offset = larger;
-  }
-}
-
-static Partial merge(GraphBuilder &b, Partial before, Partial next) {
-  shareOffset(b, before, next);
-  Value largest = b.create<arith::MaximumFOp>(before.logSumExp, next.logSumExp);
-  Value isBlind = isHidden(b, largest);
-  Value origin = replaceWhere(b, isBlind, 0, largest);
-  Value old = b.create<math::ExpOp>(b.sub(before.logSumExp, origin));
-  Value fresh = b.create<math::ExpOp>(b.sub(next.logSumExp, origin));
-  Value total = b.add(old, fresh);
-  auto weigh = [&](Value result, Value weight) {
-    Value share = replaceWhere(b, isBlind, 0, b.div(weight, total));
-    share = b.spread(share, shapeOf(result));
-    return b.mul(b.widen(result), share);
-  };
-  Value kept = weigh(before.result, old);
-  return {b.add(kept, weigh(next.result, fresh)),
-          b.add(origin, b.create<math::LogOp>(total)), before.offset,
-          before.turns + 1};
 }
 
 /// With last keys as well as a mask, each query would need a mask of its own
@@ -228,17 +171,17 @@ struct FitAttention : suffuse::impl::FitAttentionPassBase<FitAttention> {
       return markAllAnalysesPreserved();
     SmallVector<AttentionOp> ops;
     getOperation().walk([&](AttentionOp op) {
-      if (isNarrowFloat(elementOf(op.getQuery())) &&
-          shapeOf(op.getQuery()).back() <= plan::AttendOp::maxDepth &&
-          !needsExactState(op))
+      if (isDeep(op) ||
+          (isNarrowFloat(elementOf(op.getQuery())) && !needsExactState(op)))
         ops.push_back(op);
     });
 
-    DenseMap<Value, Partial> states;
+    DenseMap<Value, PartialAttention> states;
     for (AttentionOp op : ops) {
       OpBuilder builder(op);
       GraphBuilder b(builder, op.getLoc());
-      Partial partial = attend(b, op);
+      PartialAttention partial =
+          isDeep(op) ? attendByScores(b, op) : attend(b, op);
       if (op.getState())
         partial = merge(b, states.at(op.getState()), partial);
       if (!op.getUnfinished()) {

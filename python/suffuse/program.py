@@ -291,6 +291,9 @@ class Program:
         self._weights.check_complete()
         if self._runtime is None or self._ranks is None or self._ranks.is_forked:
             self._prepared, ranks = None, self._session.start(self._is_spread())
+            if self._session.resources.target == "cuda":
+                # The runtime cannot allocate what PyTorch has freed but keeps.
+                torch.cuda.empty_cache()
             self._runtime, self._ranks = _runtime.Program(ranks, self._bundle), ranks
         if self._prepared is not self._weights and self._weights.types:
             old, self._prepared = self._prepared.values if self._prepared else {}, None

@@ -3,6 +3,8 @@
 !x = tensor<1x2x5x16xbf16>
 !mask = tensor<1x1x1x5xbf16>
 !state = tensor<1x2x5x18xf32>
+!queries = tensor<1x1x5000x512xbf16>
+!keys = tensor<1x1x10000x512xbf16>
 
 // CHECK-LABEL: func @causal(
 // CHECK: plan.attend library %arg0, %arg0, %arg0 causal scale
@@ -67,4 +69,15 @@ func.func @wide(%x: tensor<1x2x5x16xf32>) -> tensor<1x2x5x16xf32> {
   %y = graph.attention %x, %x, %x scale 0.25
       : (tensor<1x2x5x16xf32>, tensor<1x2x5x16xf32>, tensor<1x2x5x16xf32>) -> tensor<1x2x5x16xf32>
   return %y : tensor<1x2x5x16xf32>
+}
+
+// Deep heads are two matmuls for each block of queries, whose scores are stored.
+// CHECK-LABEL: func @deep(
+// CHECK: graph.matmul {{.*}} -> tensor<1x1x2560x10000xf32>
+// CHECK: graph.matmul {{.*}} (tensor<1x1x2560x10000xbf16>, {{.*}}) -> tensor<1x1x2560x512xf32>
+// CHECK: graph.matmul {{.*}} -> tensor<1x1x2440x10000xf32>
+// CHECK-NOT: attend
+func.func @deep(%q: !queries, %k: !keys) -> !queries {
+  %y = graph.attention %q, %k, %k scale 0.25 : (!queries, !keys, !keys) -> !queries
+  return %y : !queries
 }

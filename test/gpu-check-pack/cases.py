@@ -65,10 +65,12 @@ def attention(pick):
         of("padding", long // 4, odd, depth, attend_with_padding, mask=(1, 1, 1, odd)),
         of("hidden_rows", odd, odd, 64, attend_with_hidden_rows, mask=(1, 1, 1, odd)),
         of("bias", odd, odd, 64, mask=(1, 1, odd, odd)),
-        # cuDNN has no engine for these three, so they are our own kernel's.
-        of("depth_20", odd, odd, 20),
-        of("depth_512", odd, odd, pick(512, 264), is_timed=True),
-        of("f32", odd, odd, 64, dtype=F32),
+        # cuDNN has no engine for these three.
+        of("depth_20", long, long, 20, is_timed=True),
+        of_function(
+            "depth_512", attend, [pick((1, 16384, 1, 512), (1, 21, 1, 264))] * 3, is_timed=True
+        ),
+        of("f32", long, long, 64, dtype=F32, is_timed=True),
     ]
 
 

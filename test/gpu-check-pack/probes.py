@@ -23,6 +23,8 @@ def cubin():
     kernels = NOISE.compile(*NOISE.build()).choices()[0]
     if kernels["problem"]:
         raise WrongError(kernels["problem"])
+    if kernels["answer"] != "the cubin":
+        raise SkippedError("there is no ptxas, so the driver compiles the PTX")
     return f"the kernels come from {kernels['answer']}"
 
 

@@ -7,7 +7,7 @@ import statistics
 import time
 
 import torch
-from checking import WrongError, list_tensors
+from checking import list_tensors
 from torch.profiler import ProfilerActivity, profile
 from trials import DEVICE, copy_sharing_weights
 
@@ -92,8 +92,6 @@ def race(trial, turns):
     with turns.alone():
         eager = calls["eager"]()
         distances = {name: measure_distance(each, eager) for name, each in results.items()}
-        if not distances["Suffuse"] <= 3 * distances["torch.compile"] + 2e-2:
-            raise WrongError(f"the results are far from eager's: {distances}")
         count = int(min(MOST_CALLS, 1 + ROUND_SECONDS / time_calls(calls["Suffuse"], 1)))
         rounds = [{name: time_calls(c, count) for name, c in calls.items()} for _ in range(ROUNDS)]
         seconds = {name: statistics.median(each[name] for each in rounds) for name in calls}
@@ -104,8 +102,11 @@ def race(trial, turns):
             summary += f", {share:.0%} of a copy's bandwidth"
         for name in ("eager", "torch.compile"):
             summary += f"; {name} {seconds[name] * 1e3:.3f} ms, {seconds[name] / ours:.2f} times"
+        # Only these sizes have no reference in float64.
+        is_near = distances["Suffuse"] <= 3 * distances["torch.compile"] + 2e-2
         return {
-            "summary": summary,
+            "status": "ok" if is_near else "failed",
+            "summary": summary if is_near else f"the results are far from eager's: {distances}",
             "seconds": seconds,
             "rounds": rounds,
             "first_call_seconds": starts,

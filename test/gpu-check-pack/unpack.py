@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A pack's `run`. It unpacks Suffuse, and starts the checks or, after `--`, a command in that tree."""
+"""A pack's `run`. It unpacks Suffuse, and starts the checks or, after `--`, a command there."""
 
 import os
 import subprocess

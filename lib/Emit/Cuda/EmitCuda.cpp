@@ -10,6 +10,7 @@
 
 #include "lib/Emit/Cuda/Gpu.h"
 #include "lib/Emit/Cuda/TeamReduction.h"
+#include "lib/Emit/Cuda/ThreadCode.h"
 #include "lib/Emit/Cuda/WarpAttention.h"
 #include "lib/Emit/LaneEmitter.h"
 #include "lib/Emit/Scatter.h"
@@ -63,7 +64,7 @@ public:
     }
     row = arith::AddIOp::create(b, multiply(block, map.rowsOfBlock), row);
     body.emplace(b, kernel, buffers, map.lanes, alignments);
-    setPoint(row, 0, parallel);
+    Value isInside = setRow(row);
 
     int64_t fullRows = map.rows - map.tailPoints;
     if (map.team > 1) {
@@ -71,7 +72,8 @@ public:
         body->isActive = compare(arith::CmpIPredicate::ult, row, map.rows);
       emitBody();
     } else {
-      emitBodyIf(compare(arith::CmpIPredicate::ult, row, fullRows));
+      emitBodyIf(body->both(compare(arith::CmpIPredicate::ult, row, fullRows),
+                            isInside));
     }
     if (map.tailPoints != 0) {
       Value extra = arith::SubIOp::create(b, row, getConstant(fullRows));
@@ -101,13 +103,35 @@ private:
     return digit;
   }
 
-  /// Moves to unit number `unit` of the dimensions [begin, end).
-  void setPoint(Value unit, int64_t begin, int64_t end) {
-    for (int64_t dim = end - 1; dim >= begin; --dim) {
-      Value index = dim == begin ? unit : takeDigit(unit, map.units[dim]);
-      body->point[dim] =
-          multiply(index, dim == kernel.getContiguousDim() ? map.lanes : 1);
+  void setPoint(int64_t dim, Value unit) {
+    body->point[dim] =
+        multiply(unit, dim == kernel.getContiguousDim() ? map.lanes : 1);
+  }
+
+  /// Gives whether that row lies inside the domain, or null if all do.
+  Value setRow(Value row) {
+    Values units(parallel, getConstant(0));
+    Dims ends(parallel);
+    for (const ThreadMap::Digit &digit : map.digits) {
+      Value value =
+          &digit == &map.digits.back() ? row : takeDigit(row, digit.base);
+      units[digit.dim] = b.createOrFold<arith::AddIOp>(
+          multiply(value, digit.step), units[digit.dim]);
+      ends[digit.dim] = digit.base * digit.step;
     }
+    Value isInside;
+    for (auto [dim, unit] : llvm::enumerate(units)) {
+      setPoint(static_cast<int64_t>(dim), unit);
+      if (ends[dim] > map.units[dim])
+        isInside = body->both(
+            isInside, compare(arith::CmpIPredicate::ult, unit, map.units[dim]));
+    }
+    return isInside;
+  }
+
+  void setSweptUnit(Value unit) {
+    for (int64_t dim = std::ssize(map.units) - 1; dim >= parallel; --dim)
+      setPoint(dim, dim == parallel ? unit : takeDigit(unit, map.units[dim]));
   }
 
   void emitBodyIf(Value condition) {
@@ -134,39 +158,43 @@ private:
 
   void emitSweep(plan::SweepOp sweep) {
     Values totals = body->getIdentities(sweep);
-    if (map.keepsRow) {
-      for (int64_t first = 0; first < map.sweptUnits; first += map.team)
-        totals = emitKeptUnit(sweep, first, totals);
-    } else {
-      auto emitUnit = [&](OpBuilder &, Location, Value unit,
-                          ValueRange current) {
-        setPoint(unit, parallel, std::ssize(map.units));
+    int64_t step = map.unitsOfTurn * map.team;
+    int64_t looped = map.keepsRow ? 0 : map.sweptUnits / step * step;
+    auto emitTurn = [&](OpBuilder &, Location, Value first, Values current) {
+      Value own = arith::AddIOp::create(b, first, member);
+      for (int64_t offset = 0; offset < step; offset += map.team) {
+        setSweptUnit(b.createOrFold<arith::AddIOp>(own, getConstant(offset)));
         for (Operation &op : sweep.getBody().front().without_terminator())
           body->emit(&op);
-        scf::YieldOp::create(b, body->accumulate(sweep, current));
-      };
-      Value end = getConstant(map.sweptUnits);
-      totals = scf::ForOp::create(b, member, end, getConstant(map.team), totals,
-                                  emitUnit)
-                   .getResults();
+        current = body->accumulate(sweep, current);
+      }
+      scf::YieldOp::create(b, current);
+    };
+    if (looped > 0) {
+      auto loop = scf::ForOp::create(b, getConstant(0), getConstant(looped),
+                                     getConstant(step), totals, emitTurn);
+      forbidUnrolling(loop);
+      totals = loop.getResults();
     }
+    for (int64_t first = looped; first < map.sweptUnits; first += map.team)
+      totals = emitUnit(sweep, first, totals);
     for (auto [i, total] : llvm::enumerate(totals))
       body->values.map(sweep.getResult(i), finish(sweep.getKind(i), total));
   }
 
   /// Emits this member's unit among those from `first` on.
-  Values emitKeptUnit(plan::SweepOp sweep, int64_t first, ValueRange totals) {
+  Values emitUnit(plan::SweepOp sweep, int64_t first, ValueRange totals) {
     llvm::SaveAndRestore restore(body->isActive);
     Value unit = b.createOrFold<arith::AddIOp>(member, getConstant(first));
     if (first + map.team > map.sweptUnits)
       body->isActive =
           body->both(body->isActive,
                      compare(arith::CmpIPredicate::ult, unit, map.sweptUnits));
-    setPoint(unit, parallel, std::ssize(map.units));
+    setSweptUnit(unit);
 
     for (Operation &op : sweep.getBody().front().without_terminator()) {
       auto load = dyn_cast<plan::LoadOp>(op);
-      if (!load || load.getMask()) {
+      if (!load || load.getMask() || !map.keepsRow) {
         body->emit(&op);
         continue;
       }
@@ -260,15 +288,14 @@ static void emitBody(plan::KernelOp kernel, gpu::GPUFuncOp function,
       hasFunctionInF64(kernel))
     allowAllRegisters(function);
   ThreadEmitter(kernel, function, map, alignments).emit();
+  useApproximations(function);
 }
 
 static void emitBody(plan::AttentionOp kernel, gpu::GPUFuncOp function,
                      ArrayRef<int64_t> alignments) {
   allowAllRegisters(function);
   // The tensor cores' kernel neither takes up a ring's state nor leaves one.
-  if (isNarrowFloat(kernel.getOutput().getElementType()) &&
-      !kernel.getState() &&
-      kernel.getQuery().getDimSize(3) <= plan::AttendOp::maxDepth)
+  if (isNarrowFloat(kernel.getOutput().getElementType()) && !kernel.getState())
     emitTensorCoreAttention(kernel, function.front(), alignments);
   else
     emitScalarAttention(kernel, function.front(), alignments);

@@ -1,9 +1,9 @@
 //===- ScalarAttention.cpp - Attention without tensor cores ---------------===//
 //
-// This serves f32, which tensor cores would round, depths that are too large
-// for TensorCoreAttention.cpp, and rings that carry their state. A block's
-// warps copy each block of keys and values to shared memory together, and their
-// queries once. An operand that is too deep for it is read in place.
+// This serves f32, which tensor cores would round, and rings that carry their
+// state. A block's warps copy each block of keys and values to shared memory
+// together, and their queries once. An operand that is too deep for it is read
+// in place.
 //
 //===----------------------------------------------------------------------===//
 

@@ -1,25 +1,15 @@
 //===- TeamReduction.cpp - Combines a value across a team of threads ------===//
 
 #include "lib/Emit/Cuda/TeamReduction.h"
+#include "lib/Emit/Cuda/ThreadCode.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace suffuse;
-
-/// Maps each element of a vector, or else the scalar.
-static Value mapElements(ImplicitLocOpBuilder &b, Value value,
-                         function_ref<Value(Value)> map) {
-  auto type = dyn_cast<VectorType>(value.getType());
-  if (!type)
-    return map(value);
-  for (int64_t lane = 0; lane < type.getNumElements(); ++lane)
-    value = vector::InsertOp::create(
-        b, map(vector::ExtractOp::create(b, value, lane)), value, lane);
-  return value;
-}
 
 /// A shuffle moves 32 bits.
 Value TeamReduction::shuffle(Value value, int64_t distance) {
@@ -47,11 +37,15 @@ Value TeamReduction::combineWarps(Value value,
   int64_t slotsOfTeam =
       map.isRowwise ? map.team / warpSize : slots / slotStride;
 
+  // Each lane has its own run of slots, which keeps a warp's in different
+  // banks.
+  auto vector = dyn_cast<VectorType>(value.getType());
   Value &memory = shared[value.getType()];
   if (!memory) {
     memory = function.addWorkgroupAttribution(
         MemRefType::get(
-            slots, value.getType(), MemRefLayoutAttrInterface(),
+            {vector ? vector.getNumElements() : 1, slots},
+            getElementTypeOrSelf(value), MemRefLayoutAttrInterface(),
             b.getAttr<gpu::AddressSpaceAttr>(gpu::AddressSpace::Workgroup)),
         b.getLoc());
     // Otherwise LLVM merges loads as if it were aligned, and declares it not.
@@ -72,21 +66,35 @@ Value TeamReduction::combineWarps(Value value,
   Value isFirst = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, lane,
                                         index(rowsOfWarp));
   scf::IfOp::create(b, isFirst, [&](OpBuilder &, Location) {
-    memref::StoreOp::create(b, value, memory, slot);
+    int64_t place = 0;
+    mapElements(b, value, [&](Value element) {
+      memref::StoreOp::create(b, element, memory, {index(place++), slot});
+      return element;
+    });
     scf::YieldOp::create(b);
   });
   gpu::BarrierOp::create(b);
 
   Value first =
       arith::AndIOp::create(b, slot, index(~((slotsOfTeam - 1) * slotStride)));
-  Value total = memref::LoadOp::create(b, memory, first);
-  for (int64_t i = 1; i < slotsOfTeam; ++i) {
-    Value next = arith::AddIOp::create(b, first, index(i * slotStride));
-    total = combine(total, memref::LoadOp::create(b, memory, next));
-  }
+  auto load = [&](Value offset) {
+    Value at = b.createOrFold<arith::AddIOp>(first, offset);
+    int64_t place = 0;
+    return mapElements(b, value, [&](Value) {
+      return memref::LoadOp::create(b, memory, {index(place++), at});
+    });
+  };
+  auto addSlot = [&](OpBuilder &, Location, Value offset, ValueRange total) {
+    scf::YieldOp::create(b, combine(total[0], load(offset)));
+  };
+  auto loop =
+      scf::ForOp::create(b, index(slotStride), index(slotsOfTeam * slotStride),
+                         index(slotStride), load(index(0)), addSlot);
+  if (vector)
+    forbidUnrolling(loop);
   // The next reduction writes the same slots.
   gpu::BarrierOp::create(b);
-  return total;
+  return loop.getResult(0);
 }
 
 Value TeamReduction::emit(Value value,

@@ -38,12 +38,12 @@ struct SharedTile {
 struct Tiling {
   Tiling(plan::AttentionOp op, ArrayRef<int64_t> alignments) {
     // A thread has registers for 128 sums of the results.
-    constexpr int64_t maxColumns = 256, maxWarps = 4, maxKeys = 64;
+    constexpr int64_t maxColumns = plan::AttendOp::maxDepth;
+    constexpr int64_t maxWarps = 4, maxKeys = 64;
     int64_t queryCount = op.getQuery().getDimSize(2);
     int64_t depth = llvm::alignTo(op.getQuery().getDimSize(3), tileDepth);
     int64_t valueDepth = op.getValueDepth();
-    int64_t columns = llvm::alignTo(
-        countParts(valueDepth, countParts(valueDepth, maxColumns)), tileDepth);
+    int64_t columns = llvm::alignTo(valueDepth, tileDepth);
     bool isShallow = std::max(depth, columns) <= maxColumns / 2;
     // Narrow copies need many addresses.
     bool copiesWide =

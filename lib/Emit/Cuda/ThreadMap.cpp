@@ -2,6 +2,7 @@
 
 #include "lib/Emit/Cuda/ThreadMap.h"
 #include "lib/Emit/LaneEmitter.h"
+#include "lib/Emit/Math/Math.h"
 
 using namespace suffuse;
 
@@ -15,6 +16,11 @@ static constexpr int64_t maxUnrolledUnits = 16;
 static constexpr int64_t maxLanes = 8;
 /// The cache line, which a warp should read whole.
 static constexpr int64_t lineBytes = 128;
+/// The least that memory moves.
+static constexpr int64_t sectorBytes = 32;
+static constexpr int64_t unitsOfTile = 16;
+/// Enough to keep memory busy, if each has several loads under way.
+static constexpr int64_t threadsOfGpu = 1 << 16;
 
 /// The contiguous accesses to the largest buffers, which are the kernel's time.
 static SmallVector<Operation *> getStreams(plan::KernelOp kernel) {
@@ -64,15 +70,68 @@ static int64_t countReusedBytes(plan::KernelOp kernel) {
   return bytes;
 }
 
+/// A large load that is contiguous along another dimension than the lanes'.
+static std::optional<ThreadMap::Digit> findTransposed(plan::KernelOp kernel) {
+  Dims extents = kernel.getExtents();
+  for (plan::LoadOp load : kernel.getOps<plan::LoadOp>()) {
+    AffineExpr position = plan::getPosition(load);
+    if (8 * plan::getBufferType(load).getNumElements() < product(extents) ||
+        std::abs(
+            plan::getStride(position, kernel.getContiguousDim()).value_or(1)) <
+            2)
+      continue;
+    for (auto [dim, extent] : llvm::enumerate(extents))
+      if (plan::getStride(position, dim) == 1)
+        return ThreadMap::Digit{
+            static_cast<int64_t>(dim),
+            std::min(extent, sectorBytes / getElementBytes(load.getType()))};
+  }
+  return std::nullopt;
+}
+
+static SmallVector<ThreadMap::Digit> numberRows(plan::KernelOp kernel,
+                                                ArrayRef<int64_t> units) {
+  SmallVector<ThreadMap::Digit> digits;
+  Dims rest(units.take_front(kernel.getParallel().size()));
+  Dims steps(rest.size(), 1);
+  auto add = [&](int64_t dim, int64_t base) {
+    digits.push_back({dim, base, steps[dim]});
+    steps[dim] *= base;
+    rest[dim] = countParts(rest[dim], base);
+  };
+  if (auto across =
+          kernel.getSwept().empty() ? findTransposed(kernel) : std::nullopt) {
+    int64_t along = kernel.getContiguousDim();
+    add(across->dim, across->base);
+    add(along, countParts(rest[along], countParts(rest[along], unitsOfTile)));
+    add(across->dim, rest[across->dim]);
+  }
+  for (int64_t dim = std::ssize(rest) - 1; dim >= 0; --dim)
+    if (rest[dim] > 1 || steps[dim] == 1)
+      add(dim, rest[dim]);
+  return digits;
+}
+
+/// Whether its loop would wait for each load in turn, with little else to do.
+static bool isLight(plan::SweepOp sweep) {
+  constexpr size_t maxOps = 32;
+  Block &body = sweep.getBody().front();
+  return body.getOperations().size() <= maxOps &&
+         llvm::none_of(body, [](Operation &op) {
+           return isa<graph::RandomOp>(op) || isExpandable(op.getName());
+         });
+}
+
 ThreadMap::ThreadMap(plan::KernelOp kernel, ArrayRef<int64_t> alignments)
     : isRowwise(kernel.getRowwise()), lanes(chooseLanes(kernel, alignments)),
-      units(kernel.getExtents()) {
+      units(kernel.getExtents()), rows(1) {
   int64_t &contiguous = units[kernel.getContiguousDim()];
   tailPoints = contiguous % lanes;
   contiguous = contiguous / lanes + tailPoints;
-  size_t parallel = kernel.getParallel().size();
-  rows = product(ArrayRef(units).take_front(parallel));
-  sweptUnits = product(ArrayRef(units).drop_front(parallel));
+  digits = numberRows(kernel, units);
+  for (const Digit &digit : digits)
+    rows *= digit.base;
+  sweptUnits = product(ArrayRef(units).drop_front(kernel.getParallel().size()));
 
   auto roundUp = [](int64_t count) -> int64_t {
     return llvm::PowerOf2Ceil(count);
@@ -82,8 +141,10 @@ ThreadMap::ThreadMap(plan::KernelOp kernel, ArrayRef<int64_t> alignments)
     team =
         std::clamp(team, std::min(roundUp(sweptUnits), warpSize), maxThreads);
   } else {
+    // Each lane has a total of its own to combine, so teams are dear.
     int64_t rowsOfLine = std::min(roundUp(rows), lineBytes / (4 * lanes));
-    team = std::min(team, usualThreads / rowsOfLine);
+    team = std::min({team, usualThreads / rowsOfLine,
+                     roundUp(countParts(threadsOfGpu, rows))});
   }
   // Whole warps, but no more of them than there are rows for.
   rowsOfBlock = std::max(std::min(usualThreads / team, roundUp(rows)),
@@ -93,4 +154,7 @@ ThreadMap::ThreadMap(plan::KernelOp kernel, ArrayRef<int64_t> alignments)
   int64_t reusedBytes = countReusedBytes(kernel);
   keepsRow = reusedBytes > 0 && unitsOfMember <= maxUnrolledUnits &&
              unitsOfMember * lanes * reusedBytes <= maxKeptBytes;
+  unitsOfTurn = llvm::all_of(kernel.getOps<plan::SweepOp>(), isLight)
+                    ? usualUnitsOfMember
+                    : 1;
 }

@@ -7,7 +7,8 @@
 //   rowwise      thread = row * team + member
 //   otherwise    thread = member * rowsOfBlock + row
 //
-// A kernel without sweeps has teams of one.
+// A kernel without sweeps has teams of one. If it transposes, its rows are
+// numbered tile by tile, so that a warp both reads and writes whole sectors.
 //
 //===----------------------------------------------------------------------===//
 
@@ -23,6 +24,11 @@ inline constexpr int64_t warpSize = 32;
 inline constexpr int64_t accessBytes = 16;
 
 struct ThreadMap {
+  /// One digit of a row's number, and the units along `dim` that it counts.
+  struct Digit {
+    int64_t dim, base, step = 1;
+  };
+
   /// `alignments` has the bytes that each argument is aligned to.
   ThreadMap(plan::KernelOp kernel, ArrayRef<int64_t> alignments);
 
@@ -35,6 +41,8 @@ struct ThreadMap {
   int64_t lanes;
   /// The kernel's extents, in units.
   Dims units;
+  /// The lowest comes first. Tiles may reach beyond `units`.
+  SmallVector<Digit> digits;
   int64_t rows, sweptUnits;
   /// The points after the last whole unit, each of which counts as a row. Only
   /// a kernel of one dimension has any.
@@ -44,6 +52,8 @@ struct ThreadMap {
   /// Whether a thread's share of a row fits in its registers, so that later
   /// sweeps need not load it again.
   bool keepsRow;
+  /// Otherwise, how many units a thread takes in each turn of a sweep's loop.
+  int64_t unitsOfTurn;
 };
 
 } // namespace suffuse

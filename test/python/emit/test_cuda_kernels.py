@@ -165,3 +165,27 @@ def test_the_longest_rows_spill_nothing(check, kind, width):
     g = Graph(h=1)
     x = g.add(g.input((2, width)), g.input((2, width)))
     check(g, g.norm(kind, 1, x, g.weight((width,))))
+
+
+@counted
+@pytest.mark.parametrize("dtype", ["f16", "f32"])
+@pytest.mark.parametrize("shape", [(2, 48, 160), (2, 160, 48)])
+def test_a_transposition_moves_whole_sectors(check, dtype, shape):
+    g = Graph(h=1)
+    x = g.input(shape, dtype=dtype)
+    (kernel,) = check(g, g.transpose(x, [0, 2, 1])).counters["kernels"].values()
+    assert kernel["bytes_loaded"] == 32 * kernel["sectors_loaded"]
+    assert kernel["bytes_stored"] == 32 * kernel["sectors_stored"]
+
+
+@pytest.mark.parametrize("shape", [(3, 37, 280), (2, 3, 1000), (1, 1000, 3), (5, 17, 19)])
+def test_the_tiles_of_a_transposition_may_reach_beyond_it(check, shape):
+    g = Graph(h=1)
+    check(g, g.transpose(g.input(shape, dtype="f16"), [0, 2, 1]))
+
+
+def test_a_long_sum_across_rows_is_shared_among_many_threads(check):
+    g = Graph(h=1)
+    x = g.input((2, 67 * 64, 72), dtype="f16")
+    run = check(g, g.reduce("max", x, [1]), g.reduce("sum", g.cast(x, "f64"), [1]))
+    assert run.report["kernels"] == 2

@@ -48,6 +48,25 @@ def test_masks_hide_whole_blocks_and_whole_rows(check, dtype, shape):
     check(g, g.attention(q, k, v, g.input(mask, None, dtype)))
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_deep_heads_take_groups_masks_and_last_keys(check, dtype):
+    g = Graph(h=2)
+    mask = g.random((2, 1, 18, 21))
+    mask[0, 0, 3], mask[1, 0, :, 0] = -torch.inf, -torch.inf
+    k, v = (g.input((2, 2, 21, depth), None, dtype) for depth in (264, 5))
+    q, upto = g.input((2, 4, 18, 264), ". . h .", dtype), g.iota((18,), [1])
+    check(g, g.attention(q, k, v, g.input(mask, None, dtype), upto, scale=0.0625))
+
+
+def test_the_memory_of_deep_heads_grows_with_the_tokens_alone(compile_ir):
+    def measure(tokens):
+        g = Graph(h=1)
+        x = g.input((1, 1, tokens, 264), dtype="f16")
+        return compile_ir(g.ir(g.attention(x, x, x))).report["arena_bytes"][0]
+
+    assert measure(32768) <= 2 * measure(16384)
+
+
 def test_large_scores_do_not_overflow(check):
     g = Graph(h=2)
     q, k, v = (g.input((1, 1, 70, 4), ". . h .") for _ in range(3))

@@ -100,7 +100,7 @@ def test_grouped_heads(check_ring, dtype):
 
 
 @BOTH_TYPES
-@pytest.mark.parametrize("depths", [(160, 139), (5, 256), (128, 128)])
+@pytest.mark.parametrize("depths", [(160, 139), (5, 256), (128, 128), (264, 8)])
 def test_deep_heads(check_ring, dtype, depths):
     g = Graph(h=2)
     check_ring(g, g.attention(*inputs(g, dtype, 7, 21, (1, 1), depths), scale=0.0625))
@@ -134,7 +134,7 @@ def test_the_default_plan_on_two_axes(check):
     check(*attend_on_two_axes(187))
 
 
-@pytest.mark.parametrize("depth", [8, 12])
+@pytest.mark.parametrize("depth", [8, 12, 260])
 @pytest.mark.parametrize("is_causal", [False, True])
 def test_a_query_whose_keys_are_all_hidden_by_the_least_number(check_ring, depth, is_causal):
     g = Graph(h=5)

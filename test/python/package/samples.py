@@ -98,6 +98,7 @@ def refused(*fragments):
 
 def run_python(script, *arguments, folder=None):
     """Runs a script in a new interpreter, and returns what it printed."""
+    folders = [*map(str, Path(__file__).parents[:2]), os.environ.get("PYTHONPATH")]
     process = subprocess.run(
         [sys.executable, "-c", script, *map(str, arguments)],
         capture_output=True,
@@ -105,7 +106,7 @@ def run_python(script, *arguments, folder=None):
         timeout=300,
         check=False,
         cwd=folder,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:2]))},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))},
     )
     assert process.returncode == 0, process.stderr
     return process.stdout

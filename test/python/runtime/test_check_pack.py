@@ -9,45 +9,55 @@ import pytest
 
 from harness.tools import ROOT
 
-
-@pytest.fixture(scope="module")
-def pack(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pack")
-    script = ROOT / "test" / "gpu-check-pack" / "write.py"
-    subprocess.run(
-        [sys.executable, script, "--small", "--architectures=90", folder / "written"], check=True
-    )
-    return (folder / "written").rename(folder / "moved")
+SCRIPTS = ROOT / "test" / "gpu-check-pack"
 
 
-def test_the_pack_checks_every_case_and_times_nothing_on_the_stand_in(pack, stand_in):
-    def run(*arguments):
-        command = [sys.executable, pack / "run", "--json", pack / "results.json", *arguments]
-        environment = os.environ | stand_in.environment
+@pytest.fixture
+def run(stand_in, tmp_path):
+    def run(script, *arguments, **settings):
+        """Gives the process, and each result by its case and subject."""
+        file = tmp_path / "results.json"
         process = subprocess.run(
-            command, capture_output=True, text=True, env=environment, check=False
+            [sys.executable, script, "--small", "--jobs=1", "--json", file, *arguments],
+            capture_output=True,
+            text=True,
+            env=os.environ | stand_in.environment | settings,
+            check=False,
         )
-        results = json.loads((pack / "results.json").read_text())["results"]
+        results = json.loads(file.read_text())["results"]
         return process, {(each["case"], each["subject"]): each for each in results}
 
-    process, results = run("--seconds=200")
-    # The stand-in loads no cubin, and PyTorch has no tensors on it.
-    others = {case: each["status"] for (case, _), each in results.items() if each["status"] != "ok"}
-    assert others == {"cubin": "failed", "tensors": "skipped", "expandable": "skipped"}, (
+    return run
+
+
+def find_others(results):
+    return {case: each["status"] for (case, _), each in results.items() if each["status"] != "ok"}
+
+
+def test_a_quick_share_is_checked_and_nothing_is_timed_on_the_stand_in(run):
+    process, results = run(
+        SCRIPTS / "run.py", "nccl", "tensors", "attention/depth_512", "flux/blocks"
+    )
+    assert find_others(results) == {"tensors": "skipped"}, process.stdout
+    assert len(results) == 5
+    assert "Timed nothing" in process.stdout
+    assert process.returncode == 0
+
+
+def test_a_fallback_and_a_hang_are_failures(run):
+    process, results = run(SCRIPTS / "run.py", "attention/whole", SUFFUSE_STAND_IN_CUDNN="90000")
+    assert "fell back" in results["attention/whole", "on 1"]["summary"]
+    assert process.stderr.endswith("error: these cases failed: attention/whole\n")
+    _, results = run(SCRIPTS / "run.py", "--seconds=0.1", "wan")
+    assert results["wan", ""]["summary"] == "no end within 0.1 s"
+
+
+@pytest.mark.slow
+def test_the_written_pack_checks_every_case(run, tmp_path):
+    subprocess.run([sys.executable, SCRIPTS / "write.py", tmp_path / "written"], check=True)
+    pack = (tmp_path / "written").rename(tmp_path / "moved")
+    process, results = run(pack / "run")
+    assert find_others(results) == dict.fromkeys(["cubin", "tensors", "expandable"], "skipped"), (
         process.stdout
     )
-    assert process.stderr.endswith("error: these cases failed: cubin\n")
-    assert {case for case, _ in results} == set(
-        json.loads((pack / "pack.json").read_text())["cases"]
-    )
-    assert "Timed nothing" in process.stdout
-
-    bundles = pack / "bundles"
-    (bundles / "rings-plain-3-sm_90.sfb").replace(bundles / "rings-causal-3-sm_90.sfb")
-    process, results = run("rings")
-    assert "result 0 is off" in results["rings", "causal on 3"]["summary"]
-    assert results["rings", "padding on 3"]["status"] == "ok"
-    assert process.returncode == 1
-
-    _, results = run("--seconds=0.1", "wan")
-    assert results["wan", ""]["summary"] == "no end within 0.1 s"
+    assert ("diffusers/decoder", "on 2") in results

@@ -95,3 +95,19 @@ def test_a_uniform_draw_stays_within_its_bounds(dtype):
     draws = run(draw, torch.zeros(7, 4000, dtype=dtype))
     for each, pair in zip(draws, torch.tensor(bounds, dtype=dtype), strict=True):
         assert pair[0] <= each.min() <= each.max() < pair[1]
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+def test_sigmoids_are_within_one_rounding_for_every_argument(dtype, target):
+    def activate(x):
+        return x.sigmoid(), F.silu(x), F.gelu(x, approximate="tanh")
+
+    x = torch.arange(2**16).to(torch.int16).view(dtype)
+    wide = x.double()
+    # PyTorch's own formula for GELU cancels below zero.
+    inner = (8 / torch.pi) ** 0.5 * (wide + 0.044715 * wide**3)
+    wanted = wide.sigmoid(), wide * wide.sigmoid(), wide * inner.sigmoid()
+    limits = torch.finfo(dtype)
+    tolerances = {"rtol": 0.51 * limits.eps, "atol": max(1e-35, limits.tiny * limits.eps)}
+    for got, want in zip(run(activate, x, ranks=1, target=target), wanted, strict=True):
+        torch.testing.assert_close(got.double(), want, equal_nan=True, **tolerances)

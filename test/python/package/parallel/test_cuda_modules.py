@@ -1,8 +1,9 @@
 """`parallelize` on modules that PyTorch holds on a GPU, which the stand-in cannot play."""
 
+import diffusers
 import pytest
 import torch
-from samples import Mlp, assert_same
+from samples import Mlp, assert_same, refused
 from test_diffusers_pipelines import FLUX, check, make_lora, run
 from test_following import NEW_VALUES
 from twins import Layer, Twins, count_eager_products, counting_captures
@@ -111,17 +112,28 @@ def test_weights_take_no_more_memory():
     assert torch.cuda.memory_allocated() - before < model.weight.nbytes / 10
 
 
+def test_a_program_gets_the_memory_that_pytorch_has_cached(x):
+    torch.empty(2**30, dtype=torch.uint8, device="cuda")
+    before = torch.cuda.memory_reserved()
+    Twins(lambda: Mlp(4).cuda()).check(x)
+    assert torch.cuda.memory_reserved() < before - 2**29
+
+
+def test_tables_that_stay_on_the_host_are_taken():
+    sizes = {"num_layers": 2, "num_attention_heads": 2, "joint_attention_dim": 8}
+    twins = Twins(lambda: diffusers.QwenImageTransformer2DModel(**sizes).cuda().eval())
+    image, text, time = (torch.rand(x, device="cuda") for x in [(1, 16, 64), (1, 10, 8), (1,)])
+    twins.check(image, text, timestep=time, img_shapes=[[(1, 4, 4)]], tolerance=1e-4)
+
+
 def test_the_backend_takes_cuda_tensors(x):
     model = Mlp(4).cuda().requires_grad_(False)
     assert_same(torch.compile(model, backend="suffuse")(x), model(x))
 
 
-def test_a_call_inside_pytorchs_graph_capture_is_right(x):
-    twins, graph = Twins(lambda: Mlp(4).cuda(), mesh=None), torch.cuda.CUDAGraph()
-    for _ in range(3):
-        twins.check(x)
-    with torch.cuda.graph(graph):
-        result = twins.split(x)
-    x.neg_()
-    graph.replay()
-    assert_same(result, twins.plain(x))
+def test_a_call_inside_pytorchs_graph_capture_is_refused(x):
+    twins = Twins(lambda: Mlp(4).cuda(), mesh=None)
+    twins.check(x)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), refused("being captured"):
+        twins.split(x + 1)
+    twins.check(x)
