@@ -60,9 +60,13 @@ def test_deep_heads_take_groups_masks_and_last_keys(check, dtype):
 
 def test_the_memory_of_deep_heads_grows_with_the_tokens_alone(compile_ir):
     def measure(tokens):
-        g = Graph(h=1)
-        x = g.input((1, 1, tokens, 264), dtype="f16")
-        return compile_ir(g.ir(g.attention(x, x, x))).report["arena_bytes"][0]
+        heads = f"tensor<1x1x{tokens}x264xf16>"
+        ir = f"""
+          func.func @main(%x: {heads}) -> {heads} {{
+            %y = graph.attention %x, %x, %x scale 0.125 : ({heads}, {heads}, {heads}) -> {heads}
+            return %y : {heads}
+          }}"""
+        return compile_ir(ir).report["arena_bytes"][0]
 
     assert measure(32768) <= 2 * measure(16384)
 
