@@ -51,3 +51,39 @@ func.func @main(%x: tensor<1048576xf32>) -> tensor<f32> {
   %y = graph.reduce sum %x dims [0] : tensor<1048576xf32> -> tensor<f32>
   return %y : tensor<f32>
 }
+
+// -----
+
+// Twelve units in a row make a team of four, where sixteen would leave a quarter idle.
+// CHECK: plan.kernel @kernel0 parallel [16384] swept [96] rowwise tasks 256 threads 256
+func.func @main(%x: tensor<16384x96xbf16>) -> tensor<16384x96xbf16> {
+  %y = graph.norm rms 1 %x eps 1.0e-6 : (tensor<16384x96xbf16>) -> tensor<16384x96xbf16>
+  return %y : tensor<16384x96xbf16>
+}
+
+// -----
+
+// A sum across rows goes in passes, of which the first has a row for each of many threads.
+// CHECK: plan.kernel @kernel0 parallel [{{.*}}, 320] swept [256] tasks 320 threads 256
+// CHECK: plan.kernel @kernel1 parallel [2, 320] swept [64]
+func.func @main(%x: tensor<2x16384x320xbf16>) -> tensor<2x320xbf16> {
+  %y = graph.reduce max %x dims [1] : tensor<2x16384x320xbf16> -> tensor<2x320xbf16>
+  return %y : tensor<2x320xbf16>
+}
+
+// -----
+
+// Both halves of a rotation load whole vectors.
+// CHECK: gpu.func @kernel0
+// CHECK-NOT: {{vector.maskedload|vector.gather|vector<1xi16>}}
+// CHECK: vector.store {{.*}} vector<8xi16>
+!half = tensor<9x64x1xbf16>
+!pairs = tensor<9x64x2xbf16>
+func.func @main(%x: !pairs) -> tensor<9x128xbf16> {
+  %even = graph.slice %x start [0, 0, 0] step [1, 1, 1] : !pairs -> !half
+  %odd = graph.slice %x start [0, 0, 1] step [1, 1, 1] : !pairs -> !half
+  %negated = arith.negf %odd : !half
+  %turned = graph.concat %negated, %even dim 2 : (!half, !half) -> !pairs
+  %y = graph.reshape %turned : !pairs -> tensor<9x128xbf16>
+  return %y : tensor<9x128xbf16>
+}

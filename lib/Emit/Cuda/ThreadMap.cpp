@@ -18,6 +18,8 @@ static constexpr int64_t maxLanes = 8;
 static constexpr int64_t lineBytes = 128;
 /// The least that memory moves.
 static constexpr int64_t sectorBytes = 32;
+/// Reads two sectors at a time.
+static constexpr int64_t leastTeam = 4;
 static constexpr int64_t unitsOfTile = 16;
 /// Enough to keep memory busy, if each has several loads under way.
 static constexpr int64_t threadsOfGpu = 1 << 16;
@@ -138,8 +140,12 @@ ThreadMap::ThreadMap(plan::KernelOp kernel, ArrayRef<int64_t> alignments)
   };
   team = roundUp(llvm::divideCeil(sweptUnits, usualUnitsOfMember));
   if (isRowwise) {
-    team =
-        std::clamp(team, std::min(roundUp(sweptUnits), warpSize), maxThreads);
+    // A short row gets a thread for each unit, unless that would leave threads
+    // idle where a smaller team leaves none.
+    int64_t usual = std::min(roundUp(sweptUnits), warpSize);
+    bool fitsBetter = sweptUnits % usual != 0 && sweptUnits % team == 0 &&
+                      team >= leastTeam && rows * team >= threadsOfGpu;
+    team = std::min(fitsBetter ? team : std::max(team, usual), maxThreads);
   } else {
     // Each lane has a total of its own to combine, so teams are dear.
     int64_t rowsOfLine = std::min(roundUp(rows), lineBytes / (4 * lanes));

@@ -9,6 +9,7 @@ from torch.fx import Graph, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from suffuse.placement.constraining import CONSTRAIN
+from suffuse.support.schemas import find_written
 from suffuse.tracing.emitting import EMIT
 
 
@@ -21,9 +22,7 @@ def _find_storage(node: object) -> StorageWeakRef | None:
 
 def _find_written(node: Node) -> Iterator[object]:
     if isinstance(node.target, OpOverload):
-        for i, formal in enumerate(node.target._schema.arguments):
-            if formal.alias_info and formal.alias_info.is_write:
-                yield node.args[i] if i < len(node.args) else node.kwargs.get(formal.name)
+        yield from find_written(node.target, node.args, node.kwargs)
 
 
 def _is_literal(node: Node) -> bool:

@@ -20,7 +20,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from suffuse.errors import Error
 from suffuse.importer.parts import EagerPart, Read
 from suffuse.parallel.registers import Registers
-from suffuse.support.tensors import is_dense
+from suffuse.support.schemas import find_written
+from suffuse.support.tensors import find_storage
 from suffuse.tracing.blocks import forbid_repeating
 from suffuse.tracing.calls import autocasting
 
@@ -64,10 +65,6 @@ class _Entry(NamedTuple):
     call: Any
     operands: list[Any]
     results: list[Any]
-
-
-def _find_storage(tensor: Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata) if is_dense(tensor) else id(tensor)
 
 
 def _can_run_again(entry: _Entry, may_be_heavy: bool) -> bool:
@@ -134,14 +131,9 @@ class Tape(TorchDispatchMode):
             if id(result) not in known:
                 self._makers[id(result)] = index
         if entry.op._schema.is_mutable:
-            args, kwargs = entry.call
-            for i, formal in enumerate(entry.op._schema.arguments):
-                if formal.alias_info and formal.alias_info.is_write:
-                    for written in tree_leaves(
-                        args[i] if i < len(args) else kwargs.get(formal.name)
-                    ):
-                        if isinstance(written, Tensor):
-                            self._writers[_find_storage(written)].append(index)
+            for written in tree_leaves([*find_written(entry.op, *entry.call)]):
+                if isinstance(written, Tensor):
+                    self._writers[find_storage(written)].append(index)
 
     def fail(self, cause: str) -> Exception:
         self.fault = self.fault or Error(cause)
@@ -153,7 +145,7 @@ class Tape(TorchDispatchMode):
         while pending:
             yield (tensor := pending.pop())
             maker = [self._makers[id(tensor)]] if id(tensor) in self._makers else []
-            for index in {*maker, *self._writers.get(_find_storage(tensor), ())} - seen:
+            for index in {*maker, *self._writers.get(find_storage(tensor), ())} - seen:
                 seen.add(index)
                 yield index
                 pending += [x for x in self._entries[index].operands if isinstance(x, Tensor)]
@@ -176,7 +168,7 @@ class Tape(TorchDispatchMode):
             elif id(each) in self._held:
                 # Running a write to it would change the real one.
                 is_unknown = self._registers[self._held[id(each)]].is_meta and not may_be_heavy
-                if is_unknown or _find_storage(each) in self._writers:
+                if is_unknown or find_storage(each) in self._writers:
                     return None
             elif id(each) not in self._makers and is_fake(each):
                 return None

@@ -118,6 +118,11 @@ def find_memory(tensor: Tensor) -> object:
     return (tensor.device, address) if address else None
 
 
+def find_storage(tensor: Tensor) -> int:
+    """The same for a fake tensor, which has no address."""
+    return int(tensor.untyped_storage()._cdata) if is_dense(tensor) else id(tensor)
+
+
 def as_real(tensor: Tensor) -> Tensor:
     tensor = tensor.detach().resolve_conj().resolve_neg()
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
@@ -140,6 +145,13 @@ def as_bytes(tensor: Tensor) -> Tensor:
     dense = as_real(tensor).contiguous()
     # A dimension of one element may have any stride, which `view` would refuse.
     return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)
+
+
+def have_same_bits(a: Tensor, b: Tensor) -> bool:
+    if (a.dtype, a.shape, a.device) != (b.dtype, b.shape, b.device):
+        return False
+    is_alias = a.is_meta or (find_address(a) == find_address(b) and a.stride() == b.stride())
+    return is_alias or torch.equal(as_bytes(a), as_bytes(b))
 
 
 def find_device(inputs: Mapping[str, Tensor]) -> torch.device:

@@ -24,7 +24,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from suffuse.calling.structure import Place
 from suffuse.errors import Error
 from suffuse.support.digests import digest_values
-from suffuse.support.tensors import find_dtype, is_dense, name_dtype
+from suffuse.support.tensors import find_dtype, find_storage, is_dense, name_dtype
 from suffuse.tracing.calls import find_autocast, intercepting_modules
 from suffuse.tracing.fingerprints import list_settings
 from suffuse.tracing.numbers import Number
@@ -82,13 +82,9 @@ def _is_static(tensor: Tensor) -> bool:
     return is_dense(tensor) and all(type(extent) is int for extent in tensor.shape)
 
 
-def _find_storage(tensor: Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
-
-
 def _may_overlap(a: Tensor, b: Tensor) -> bool:
     """No for two slices of a dense tensor that lie apart, such as its text and its image."""
-    if _find_storage(a) != _find_storage(b):
+    if find_storage(a) != find_storage(b):
         return False
     base = a._base
     if base is None or not base.is_contiguous() or not a.stride() == b.stride() == base.stride():
@@ -264,14 +260,14 @@ class _Blocks:
         """Unless the result shares memory, which a new tensor in its place would not."""
         known = {key: number for key, (number, _) in call.operands.items()}
         made: list[Tensor] = []
-        storages = set(map(_find_storage, call.list_tensors()))
+        storages = set(map(find_storage, call.list_tensors()))
 
         def take(value: Any, _: Place) -> Leaf | None:
             if id(value) in known:
                 return Leaf(known[id(value)])
             if issubclass(type(value), Tensor):
                 is_new = is_fake(value) and _is_static(value) and value.numel()
-                if not is_new or _find_storage(value) in storages:
+                if not is_new or find_storage(value) in storages:
                     raise Error("it is no new tensor")
                 if any(_may_overlap(value, other) for other in made):
                     raise Error("it overlaps another result")

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from suffuse._runtime import StoredTensor
-from suffuse.support.tensors import DTYPE_NAMES, as_bytes, find_address
+from suffuse.support.tensors import DTYPE_NAMES, find_address, have_same_bits
 
 Value: TypeAlias = Tensor | StoredTensor
 
@@ -27,13 +27,6 @@ def copy_on_write(tensor: Tensor) -> Tensor:
         return tensor.clone()
 
 
-def _are_same(a: Tensor, b: Tensor) -> bool:
-    if (a.dtype, a.shape, a.device) != (b.dtype, b.shape, b.device):
-        return False
-    is_alias = find_address(a) == find_address(b) and a.stride() == b.stride()
-    return is_alias or torch.equal(as_bytes(a), as_bytes(b))
-
-
 class Copies:
     """The latest copy of each weight of a module, while some program holds it."""
 
@@ -43,7 +36,7 @@ class Copies:
     def find(self, name: str, tensor: Tensor) -> Tensor | None:
         """The copy that has the same bits, if there is one."""
         earlier = self._latest.get(name)
-        return earlier if earlier is not None and _are_same(earlier, tensor) else None
+        return earlier if earlier is not None and have_same_bits(earlier, tensor) else None
 
     def share(self, name: str, value: Value) -> Value:
         """That copy, or else `value`, which becomes the latest."""

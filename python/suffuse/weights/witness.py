@@ -13,7 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from suffuse import job
-from suffuse.support.tensors import as_bytes, as_stored, find_address, list_addresses
+from suffuse.support.tensors import (
+    as_stored,
+    find_address,
+    have_same_bits,
+    list_addresses,
+)
 from suffuse.weights.copies import copy_on_write
 
 # Below this, comparing a table that came from NumPy is cheap enough to do in each call.
@@ -25,11 +30,6 @@ _known_storages: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
 def _describe(tensor: Tensor) -> object:
     return find_address(tensor), tensor.dtype, tensor.shape, tensor.stride(), tensor.device
-
-
-def _are_equal(a: Tensor, b: Tensor) -> bool:
-    is_alike = (a.dtype, a.shape, a.device) == (b.dtype, b.shape, b.device)
-    return is_alike and (a.is_meta or torch.equal(as_bytes(a), as_bytes(b)))
 
 
 def _is_exposed(tensor: Tensor) -> bool:
@@ -68,7 +68,7 @@ class _Entry:
 
     def is_current(self) -> bool:
         is_in_place = _describe(self.tensor) == self.description
-        return is_in_place and (not self.is_compared or _are_equal(self.tensor, self.copy))
+        return is_in_place and (not self.is_compared or have_same_bits(self.tensor, self.copy))
 
 
 def _make_entry(tensor: Tensor, earlier: _Entry | None) -> _Entry:
@@ -79,7 +79,7 @@ def _make_entry(tensor: Tensor, earlier: _Entry | None) -> _Entry:
         copy = copy.clone() if _is_exposed(tensor) else copy_on_write(copy)
         is_compared = find_address(copy) != find_address(tensor)
     # Saving a tensor moves it too. That may happen in one process, and all must update together.
-    is_kept = earlier and job.size() > 1 and _are_equal(earlier.copy, copy)
+    is_kept = earlier and job.size() > 1 and have_same_bits(earlier.copy, copy)
     lent = earlier.lent if earlier and is_kept else {}
     return _Entry(tensor, _describe(tensor), copy, is_compared, lent)
 
@@ -113,7 +113,7 @@ class Witness:
 
     def _find_written(self) -> Iterator[_Entry]:
         for entry in () if self.is_current() else self._entries.values():
-            if not entry.is_current() and not _are_equal(entry.tensor, entry.copy):
+            if not entry.is_current() and not have_same_bits(entry.tensor, entry.copy):
                 yield entry
 
     def has_other_values(self) -> bool:

@@ -189,3 +189,8 @@ def test_a_long_sum_across_rows_is_shared_among_many_threads(check):
     x = g.input((2, 67 * 64, 72), dtype="f16")
     run = check(g, g.reduce("max", x, [1]), g.reduce("sum", g.cast(x, "f64"), [1]))
     assert run.report["kernels"] == 2
+
+
+def test_many_short_rows_are_normalised_by_small_teams(check):
+    g = Graph(h=1)
+    check(g, g.norm("layer", 1, g.input((16385, 48)), g.weight((48,))))
