@@ -1,9 +1,9 @@
 //===- ThreadCode.cpp - Idioms of code for one GPU thread -----------------===//
 
 #include "lib/Emit/Cuda/ThreadCode.h"
-#include "dialects/Graph/Builder.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <numbers>
@@ -53,11 +53,17 @@ static Value approximate(ImplicitLocOpBuilder b, arith::DivFOp op) {
   return arith::MulFOp::create(b, op.getLhs(), reciprocal);
 }
 
+template <typename OpTy>
+static void approximateEach(Operation *function) {
+  function->walk([](OpTy op) {
+    if (op.getFastmath() != arith::FastMathFlags::afn)
+      return;
+    op.replaceAllUsesWith(approximate({op.getLoc(), op}, op));
+    op.erase();
+  });
+}
+
 void suffuse::useApproximations(Operation *function) {
-  graph::replaceEach<math::ExpOp, arith::DivFOp>(
-      function, [](graph::GraphBuilder &b, auto op) {
-        return op.getFastmath() == arith::FastMathFlags::afn
-                   ? approximate({b.loc, b.builder}, op)
-                   : Value();
-      });
+  approximateEach<math::ExpOp>(function);
+  approximateEach<arith::DivFOp>(function);
 }

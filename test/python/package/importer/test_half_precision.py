@@ -111,3 +111,12 @@ def test_sigmoids_are_within_one_rounding_for_every_argument(dtype, target):
     tolerances = {"rtol": 0.51 * limits.eps, "atol": max(1e-35, limits.tiny * limits.eps)}
     for got, want in zip(run(activate, x, ranks=1, target=target), wanted, strict=True):
         torch.testing.assert_close(got.double(), want, equal_nan=True, **tolerances)
+
+
+def test_a_sigmoid_that_is_the_same_along_a_row(target):
+    def gate(x, y):
+        return x * y.sigmoid(), F.silu(x.amax(1))
+
+    torch.manual_seed(0)
+    x, y = torch.randn(7, 40).bfloat16(), torch.randn(7, 1).bfloat16()
+    torch.testing.assert_close(run(gate, x, y, target=target), gate(x, y))
