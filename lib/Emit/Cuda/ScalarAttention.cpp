@@ -96,6 +96,12 @@ private:
                               .apply<arith::MinSIOp>(source.columns - run);
               Value elements =
                   loadRun(source, source.getOffset(part.row + row, from), run);
+              // A copy of an infinity would make a NaN with its weight of zero.
+              if (source.rows % shared->rows != 0)
+                elements = arith::SelectOp::create(
+                    b, isLess(part.row + row, source.rows).getValue(), elements,
+                    arith::ConstantOp::create(
+                        b, b.getZeroAttr(elements.getType())));
               vector::StoreOp::create(b, elements, shared->buffer,
                                       toIndex(padded.getOffset(row, column)),
                                       /*nontemporal=*/false,
@@ -136,8 +142,8 @@ private:
     int64_t count = columns / tileColumns * elementsOfTile;
     Exprs state = getFirstState(head, count);
     Expr end = getKeyEnd(head), zero = getInteger(0);
-    auto sharedKeys = reserve(head.key, keysOfBlock, head.key.columns);
     auto sharedValues = reserve(head.value, keysOfBlock, columns);
+    auto sharedKeys = reserve(head.key, keysOfBlock, head.key.columns);
     Part query =
         copyToShared({head.query, firstRow, zero},
                      reserve(head.query, rowsOfBlock, head.query.columns));

@@ -71,6 +71,17 @@ def test_the_memory_of_deep_heads_grows_with_the_tokens_alone(compile_ir):
     assert measure(32768) <= 2 * measure(16384)
 
 
+@pytest.mark.parametrize("depth", [4, 256])
+def test_an_infinity_in_the_last_value_stays_one(execute, depth):
+    g = Graph(h=1)
+    value = g.random((1, 1, 5, depth))
+    value[0, 0, -1, 1] = torch.inf
+    q, k = g.input((1, 1, 3, depth)), g.input((1, 1, 5, depth))
+    result = g.attention(q, k, g.input(value), scale=0.0625)
+    got = torch.from_numpy(execute(g, result)[0].output).double()
+    torch.testing.assert_close(got, result.data, rtol=1e-5, atol=1e-5)
+
+
 def test_large_scores_do_not_overflow(check):
     g = Graph(h=2)
     q, k, v = (g.input((1, 1, 70, 4), ". . h .") for _ in range(3))
