@@ -4,7 +4,6 @@ import collections
 import copy
 import functools
 import statistics
-import time
 
 import torch
 from checking import list_tensors
@@ -82,13 +81,10 @@ def race(trial, turns):
     torch.backends.cudnn.benchmark = True
     with turns.sharing():
         module, inputs = trial.build(is_timed=True)
-        calls, results, starts = list_peers(trial, module, inputs), {}, {}
+        calls = list_peers(trial, module, inputs)
         program = trial.compile(module, inputs)
         calls["Suffuse"] = lambda: program(*inputs)
-        for name in ("torch.compile", "Suffuse"):
-            began = time.perf_counter()
-            results[name] = calls[name]()
-            starts[name] = time.perf_counter() - began
+        results = {name: calls[name]() for name in ("torch.compile", "Suffuse")}
     with turns.alone():
         eager = calls["eager"]()
         distances = {name: measure_distance(each, eager) for name, each in results.items()}
@@ -109,7 +105,6 @@ def race(trial, turns):
             "summary": summary if is_near else f"the results are far from eager's: {distances}",
             "seconds": seconds,
             "rounds": rounds,
-            "first_call_seconds": starts,
             "distances_from_eager": distances,
             "kernels": {name: list_kernels(call) for name, call in calls.items()},
             "choices": program.choices(),

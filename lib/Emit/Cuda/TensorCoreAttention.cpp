@@ -7,6 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Emit/Cuda/ThreadCode.h"
 #include "lib/Emit/Cuda/WarpAttention.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -21,8 +22,6 @@ using namespace suffuse;
 /// One instruction sums over so many.
 static constexpr int64_t tileDepth = 16;
 static constexpr int64_t elementBytes = 2;
-/// What every GPU since sm_80 can give a block.
-static constexpr int64_t maxSharedBytes = 99 << 10;
 static constexpr unsigned globalSpace = 1, sharedSpace = 3;
 
 namespace {
@@ -57,13 +56,10 @@ struct Tiling {
     int64_t count =
         std::min<int64_t>(isTight ? maxKeys / 2 : maxKeys,
                           llvm::alignTo(op.getKey().getDimSize(2), tileDepth));
-    for (;; count > tileDepth ? count -= tileDepth : warps /= 2) {
-      queries = {0, warps * tiles * tileDepth, depth};
-      keys = {queries.getEnd(), count, depth};
-      values = {keys.getEnd(), count, columns};
-      if (values.getEnd() * elementBytes <= maxSharedBytes)
-        break;
-    }
+    // At most 83 KiB, of the 99 that every GPU since sm_80 can give a block.
+    queries = {0, warps * tiles * tileDepth, depth};
+    keys = {queries.getEnd(), count, depth};
+    values = {keys.getEnd(), count, columns};
   }
 
   /// A warp has `tiles` tiles of queries.
@@ -370,11 +366,7 @@ private:
   Expr weigh(Expr difference) {
     Expr power =
         difference * (std::numbers::log2e * (scalesLate() ? getScale() : 1));
-    return wrap(LLVM::CallIntrinsicOp::create(
-                    b, b.getF32Type(),
-                    b.getStringAttr("llvm.nvvm.ex2.approx.ftz"),
-                    ValueRange(power.getValue()))
-                    .getResult(0));
+    return wrap(approximateExp2(b, power.getValue()));
   }
 
   Exprs getScores(Exprs products, Expr first, bool hides) {

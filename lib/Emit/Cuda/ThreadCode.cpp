@@ -37,12 +37,15 @@ static Value call(ImplicitLocOpBuilder &b, StringRef intrinsic, Value x) {
       .getResult(0);
 }
 
+Value suffuse::approximateExp2(ImplicitLocOpBuilder &b, Value x) {
+  return call(b, "llvm.nvvm.ex2.approx.ftz", x);
+}
+
 static Value approximate(ImplicitLocOpBuilder b, math::ExpOp op) {
   Value factor =
       arith::ConstantOp::create(b, b.getF32FloatAttr(std::numbers::log2e));
   return mapElements(b, op.getOperand(), [&](Value x) {
-    return call(b, "llvm.nvvm.ex2.approx.ftz",
-                arith::MulFOp::create(b, x, factor));
+    return approximateExp2(b, arith::MulFOp::create(b, x, factor));
   });
 }
 

@@ -16,6 +16,9 @@ Value mapElements(ImplicitLocOpBuilder &b, Value value,
 /// Left alone, LLVM and ptxas take registers for dozens of turns.
 void forbidUnrolling(scf::ForOp loop);
 
+/// Of an f32, by one instruction that flushes subnormals.
+Value approximateExp2(ImplicitLocOpBuilder &b, Value x);
+
 /// Gives the f32 exponentials and divisions that are marked `afn` to the GPU's
 /// approximate instructions.
 void useApproximations(Operation *function);
