@@ -23,6 +23,7 @@ endfunction()
 suffuse_dialect(Graph graph
   SOURCES Graph/Builder.cpp Graph/Graph.cpp Graph/GraphControlFlow.cpp
           Graph/GraphFolders.cpp Graph/GraphVerifiers.cpp)
+suffuse_dialect(Grad grad SOURCES Grad/Grad.cpp LINKS SuffuseGraphDialect)
 suffuse_dialect(Sampler sampler
   SOURCES Sampler/DiffusersConfig.cpp Sampler/Sampler.cpp Sampler/SamplerAttrs.cpp
           Sampler/SamplerRegions.cpp
@@ -33,4 +34,4 @@ suffuse_dialect(Dist dist
   LINKS SuffuseGraphDialect SuffuseSharding)
 suffuse_dialect(Plan plan
   SOURCES Plan/MemoryOrder.cpp Plan/Plan.cpp Plan/PlanKernel.cpp Plan/Position.cpp
-  LINKS SuffuseDistDialect SuffuseBundle)
+  LINKS SuffuseDistDialect SuffuseGradDialect SuffuseBundle)

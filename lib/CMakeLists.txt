@@ -7,6 +7,9 @@ suffuse_library(SuffuseOpInterfaces SOURCES OpInterfaces.cpp LINKS SuffusePlanDi
 suffuse_library(SuffuseExpand
   SOURCES Expand/CheckInput.cpp Expand/CheckStages.cpp Expand/Expand.cpp Expand/Inline.cpp
           Expand/ResizeMesh.cpp Expand/SetTarget.cpp
+          Expand/Gradients/ConvTranspose.cpp Expand/Gradients/Differentiate.cpp
+          Expand/Gradients/ElementwiseRules.cpp Expand/Gradients/ProductRules.cpp
+          Expand/Gradients/ReductionRules.cpp Expand/Gradients/ViewRules.cpp
           Expand/Sampling/DiffusersSchedule.cpp Expand/Sampling/DiffusersStep.cpp
           Expand/Sampling/FlowStep.cpp Expand/Sampling/Formula.cpp Expand/Sampling/Guidance.cpp
           Expand/Sampling/Loop.cpp Expand/Sampling/Scheduler.cpp Expand/Sampling/Solver.cpp
@@ -24,13 +27,16 @@ suffuse_library(SuffuseInfer
           Infer/RuleTable.cpp Infer/StreamStages.cpp Infer/Strict.cpp Infer/VerifyRule.cpp
   LINKS SuffuseOpInterfaces)
 suffuse_library(SuffuseCollect
-  SOURCES Collect/Collect.cpp Collect/Merge.cpp Collect/PlaceStages.cpp Collect/Wavefront.cpp
+  SOURCES Collect/BucketGradients.cpp Collect/Collect.cpp Collect/Merge.cpp Collect/MinCut.cpp
+          Collect/PlaceStages.cpp Collect/SavedValues.cpp Collect/SplitPasses.cpp
+          Collect/Wavefront.cpp
   LINKS SuffuseInfer)
 suffuse_library(SuffuseLocalise
   SOURCES Localise/AttendByScores.cpp Localise/Decompose.cpp Localise/FitAttention.cpp
-          Localise/FitLibraries.cpp Localise/PartialAttention.cpp
+          Localise/FitGradients.cpp Localise/FitLibraries.cpp Localise/LibraryAttention.cpp
+          Localise/PartialAttention.cpp
           Localise/LocalForms.cpp Localise/LocalOps.cpp Localise/Localise.cpp Localise/Moves.cpp
-          Localise/Ring.cpp Localise/SplitInteriors.cpp
+          Localise/Ring.cpp Localise/RingGrad.cpp Localise/SplitInteriors.cpp
   LINKS SuffuseInfer)
 suffuse_library(SuffuseOrder
   SOURCES Order/Order.cpp Order/OrderRules.cpp
@@ -41,7 +47,7 @@ suffuse_library(SuffuseFuse
           Fuse/KernelBuilder.cpp Fuse/NarrowInputs.cpp Fuse/OutlinePrepare.cpp
           Fuse/ProductTiling.cpp Fuse/ScalarOps.cpp Fuse/SinkConcats.cpp
           Fuse/SplitReductions.cpp Fuse/Storage.cpp
-          Fuse/TileProducts.cpp
+          Fuse/TileFilterGrads.cpp Fuse/TileProducts.cpp
   LINKS SuffuseOpInterfaces)
 suffuse_library(SuffusePlan
   SOURCES Plan/AssignBuffers.cpp Plan/GroupProducts.cpp Plan/LibraryCalls.cpp Plan/MemoryPlan.cpp

@@ -57,7 +57,8 @@ def ExpandPass : Suffuse_Pass<"sampler-expand"> {
   let summary = "Inlines calls, and turns the sampler into one rolled loop";
   let description = [{
     Whatever depends only on the times becomes a column of the loop's table,
-    computed in f64. Examples: test/Expand/loop.mlir.
+    computed in f64. Each `grad.vjp` becomes the ops of its reverse pass.
+    Examples: test/Expand/loop.mlir.
   }];
 }
 
@@ -137,6 +138,26 @@ def CollectPass : Suffuse_Pass<"dist-collect"> {
   }];
 }
 
+def SplitPassesPass : Suffuse_Pass<"grad-split-passes"> {
+  let summary = "Makes a function of the backward pass, and chooses what it is left";
+  let description = [{
+    The forward pass saves the values of a least cut, in their layouts. What is
+    cheap, or lies between checkpoints, is computed again where it is needed.
+    Examples: test/Collect/split-passes.mlir.
+  }];
+  let options = [
+    Option<"recomputed", "recomputed", "double", "0",
+           "The share of the forward pass that is treated as checkpointed">];
+}
+
+def BucketGradientsPass : Suffuse_Pass<"grad-bucket"> {
+  let summary = "Sums the ranks' terms of the gradients in a few collectives";
+  let description = [{
+    Each starts as soon as its last gradient is there. Examples:
+    test/Collect/buckets.mlir.
+  }];
+}
+
 def PlaceStagesPass : Suffuse_Pass<"dist-place-stages"> {
   let summary = "Puts each op at the position of its stage, with sends between";
   let description = [{
@@ -208,12 +229,29 @@ def FitAttentionPass : Suffuse_Pass<"graph-fit-attention"> {
   }];
 }
 
+def FitGradientsPass : Suffuse_Pass<"graph-fit-gradients"> {
+  let summary = "Fits the gradients of attention and of filters to the target";
+  let description = [{
+    That of attention becomes a `plan.attend_grad`. On a CPU, that of a depthwise
+    filter becomes a reduction for each tap. Examples:
+    test/Localise/fit-gradients.mlir.
+  }];
+}
+
 def OrderPass : Suffuse_Pass<"plan-order"> {
   let summary = "Chooses each value's order of dimensions in memory";
   let description = [{
     Ports are row-major, convolutions want channels last, and the ops between
     follow their operands. Where two orders meet it puts a `plan.reorder`.
     Examples: test/Order/order.mlir.
+  }];
+}
+
+def TileFilterGradsPass : Suffuse_Pass<"plan-tile-filter-grads"> {
+  let summary = "Gives the gradients of filters and weights a kernel on the CPU";
+  let description = [{
+    That includes any matmul that sums over the rows of both its operands, as they
+    lie in memory. Examples: test/Fuse/filter-grads.mlir.
   }];
 }
 
@@ -297,8 +335,9 @@ def StartEarlyPass : Suffuse_Pass<"plan-start-early"> {
   let summary = "Begins an exchange before the work in front of it";
   let description = [{
     It moves up as far as its source and the exchange before it allow. On a GPU,
-    work that an all-to-all or an all-gather does not need moves behind it. Its
-    wait is left to `plan-wait-late`. Examples: test/Plan/overlap.mlir.
+    work that an all-to-all or an all-gather does not need moves behind it. A
+    bucket of gradients is unpacked only when the next is ready. The wait is left
+    to `plan-wait-late`. Examples: test/Plan/overlap.mlir.
   }];
 }
 

@@ -251,6 +251,8 @@ class Dist_PortOp<string mnemonic, string opSummary>
 def Dist_InputOp : Dist_PortOp<"input", "Declares an input and its layout">;
 def Dist_OutputOp : Dist_PortOp<"output", "Declares a result and its layout">;
 def Dist_WeightOp : Dist_PortOp<"weight", "Declares a weight and its layout">;
+def Dist_SavedOp : Dist_PortOp<"saved",
+  "Declares a value that the forward pass leaves on its ranks for the backward">;
 
 def Dist_RouteOp : Dist_Op<"route", [Symbol, HasParent<"::mlir::ModuleOp">]> {
   let summary = "Declares what one collective moves, for all ranks";
@@ -267,14 +269,14 @@ def Dist_RouteOp : Dist_Op<"route", [Symbol, HasParent<"::mlir::ModuleOp">]> {
 }
 
 def Dist_ReadOp : Dist_Op<"read", [Pure, UsesSymbols]> {
-  let summary = "This rank's part of an input or a weight";
+  let summary = "This rank's part of an input, a weight or a saved value";
   let arguments = (ins FlatSymbolRefAttr:$port);
   let results = (outs Suffuse_Tensor:$result);
   let assemblyFormat = "$port attr-dict `:` type($result)";
 }
 
 def Dist_WriteOp : Dist_Op<"write", [UsesSymbols]> {
-  let summary = "Delivers this rank's part of a result";
+  let summary = "Delivers this rank's part of a result or a saved value";
   let arguments = (ins FlatSymbolRefAttr:$port, Suffuse_Tensor:$value);
   let assemblyFormat = "$port `,` $value attr-dict `:` type($value)";
 }

@@ -19,6 +19,10 @@ struct Layout : Sharding {
   graph::Reduction reduction = graph::Reduction::Sum;
 
   bool isPartial() const { return !partialAxes.empty(); }
+  /// Whether every rank has all of it, or of its own term.
+  bool hasWholeTerms() const {
+    return static_cast<const Sharding &>(*this) == replicated(shape);
+  }
   /// Whether every rank has all of it.
   bool isReplicated() const { return *this == Layout{replicated(shape)}; }
   auto operator<=>(const Layout &) const = default;

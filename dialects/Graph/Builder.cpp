@@ -98,6 +98,38 @@ Value GraphBuilder::take(Value value, ArrayRef<int64_t> dims, int64_t index) {
                  pick<int64_t>(shape, otherDims(rank, dims)));
 }
 
+Value GraphBuilder::narrow(Value value, int64_t dim, int64_t first,
+                           int64_t count, int64_t step) {
+  Dims shape(shapeOf(value)), start(shape.size(), 0), steps(shape.size(), 1);
+  shape[dim] = count;
+  start[dim] = first;
+  steps[dim] = step;
+  return builder.createOrFold<SliceOp>(loc, typeOf(value).clone(shape), value,
+                                       start, steps);
+}
+
+Value GraphBuilder::pad(Value value, int64_t dim, int64_t low, int64_t high) {
+  SmallVector<Value> parts;
+  auto addZeros = [&](int64_t count) {
+    Dims shape(shapeOf(value));
+    shape[dim] = count;
+    if (count > 0)
+      parts.push_back(zeros(elementOf(value), shape));
+  };
+  addZeros(low);
+  parts.push_back(value);
+  addZeros(high);
+  return concat(parts, dim);
+}
+
+Value GraphBuilder::gather(Value value, int64_t dim,
+                           ArrayRef<int64_t> indices) {
+  Dims shape(shapeOf(value));
+  shape[dim] = std::ssize(indices);
+  Value known = create<arith::ConstantOp>(builder.getI64TensorAttr(indices));
+  return create<GatherOp>(typeOf(value).clone(shape), value, known, dim);
+}
+
 Value GraphBuilder::concat(ValueRange values, int64_t dim) {
   Dims shape(shapeOf(values.front()));
   for (Value value : values.drop_front())

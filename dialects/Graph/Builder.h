@@ -29,6 +29,9 @@ public:
   Value splat(TypedAttr element, ArrayRef<int64_t> shape);
   /// A constant with the type of `like`.
   Value constant(double value, Value like);
+  Value zeros(Type element, ArrayRef<int64_t> shape) {
+    return splat(builder.getZeroAttr(element), shape);
+  }
   Value iota(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides);
 
   Value add(Value a, Value b) { return create<arith::AddFOp>(a, b); }
@@ -49,6 +52,13 @@ public:
   Value spread(Value value, ArrayRef<int64_t> shape);
   /// The elements at `index` of each of `dims`, which are dropped.
   Value take(Value value, ArrayRef<int64_t> dims, int64_t index);
+  /// `count` indices of `dim` from `first` on, `step` apart.
+  Value narrow(Value value, int64_t dim, int64_t first, int64_t count,
+               int64_t step = 1);
+  /// With zeros before and after.
+  Value pad(Value value, int64_t dim, int64_t low, int64_t high);
+  /// The elements at known `indices` of `dim`.
+  Value gather(Value value, int64_t dim, ArrayRef<int64_t> indices);
   Value concat(ValueRange values, int64_t dim);
   /// Joins `values` along a new last dimension.
   Value stack(ValueRange values);

@@ -188,11 +188,22 @@ ConvGeometry ConvOp::getGeometry() {
 }
 
 Window ConvOp::getWindow(int64_t dim) {
-  ConvGeometry geometry = getGeometry();
-  return {geometry.strides[dim - 2], 1, -geometry.padLow[dim - 2],
-          (shapeOf(getFilter())[dim] - 1) * geometry.dilations[dim - 2] + 1};
+  return getGeometry().getWindow(dim, shapeOf(getFilter())[dim]);
 }
 
 int64_t ConvOp::getGroups() {
   return shapeOf(getInput())[1] / shapeOf(getFilter())[1];
+}
+
+ConvGeometry ConvFilterGradOp::getGeometry() {
+  return {Dims(getStrides()), Dims(getDilations()), Dims(getPadLow()),
+          Dims(getPadHigh())};
+}
+
+Window ConvFilterGradOp::getWindow(int64_t dim) {
+  return getGeometry().getWindow(dim, shapeOf(*this)[dim]);
+}
+
+int64_t ConvFilterGradOp::getGroups() {
+  return shapeOf(getInput())[1] / shapeOf(*this)[1];
 }

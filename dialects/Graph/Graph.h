@@ -30,6 +30,12 @@ struct Window {
 /// One entry for each spatial dimension.
 struct ConvGeometry {
   Dims strides, dilations, padLow, padHigh;
+
+  /// For `taps` along `dim` of the tensors, which is 2 or more.
+  Window getWindow(int64_t dim, int64_t taps) const {
+    return {strides[dim - 2], 1, -padLow[dim - 2],
+            (taps - 1) * dilations[dim - 2] + 1};
+  }
 };
 
 } // namespace suffuse::graph
@@ -74,6 +80,15 @@ Signature getSignature(Operation *op);
 
 /// The shape of `graph.moments` for an input of shape `input`.
 Dims getMomentsShape(NormKind kind, int64_t count, ArrayRef<int64_t> input);
+
+/// Checks that a filter and a geometry suit each other, and the input's
+/// channels.
+LogicalResult verifyConvolution(Operation *op, ArrayRef<int64_t> input,
+                                ArrayRef<int64_t> filter,
+                                const ConvGeometry &geometry);
+
+/// The integers that `value` holds, if a few ops make them from no input.
+DenseElementsAttr evaluate(Value value);
 
 /// The element that leaves others unchanged under `kind`.
 TypedAttr getIdentity(Reduction kind, Type elementType);

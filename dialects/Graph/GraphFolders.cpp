@@ -107,9 +107,9 @@ static DenseElementsAttr evaluate(Value value, int64_t &budget) {
   return dyn_cast<DenseElementsAttr>(cast<Attribute>(folded[0]));
 }
 
-static DenseElementsAttr evaluate(Value value) {
+DenseElementsAttr graph::evaluate(Value value) {
   int64_t budget = 64;
-  return evaluate(value, budget);
+  return ::evaluate(value, budget);
 }
 
 namespace {
@@ -214,6 +214,30 @@ struct RejoinSlices : OpRewritePattern<ConcatOp> {
   }
 };
 
+/// Takes a slice from the one part of a join that it lies in.
+struct SliceJoinedPart : OpRewritePattern<SliceOp> {
+  using OpRewritePattern::OpRewritePattern;
+
+  LogicalResult matchAndRewrite(SliceOp op,
+                                PatternRewriter &rewriter) const override {
+    auto join = op.getInput().getDefiningOp<ConcatOp>();
+    if (!join || op.getType().getEncoding())
+      return failure();
+    int64_t dim = join.getDim();
+    int64_t reach = (shapeOf(op)[dim] - 1) * op.getStep()[dim];
+    Dims start(op.getStart());
+    for (Value part : join.getInputs()) {
+      if (start[dim] >= 0 && start[dim] + reach < shapeOf(part)[dim]) {
+        rewriter.replaceOpWithNewOp<SliceOp>(op, op.getType(), part, start,
+                                             op.getStep());
+        return success();
+      }
+      start[dim] -= shapeOf(part)[dim];
+    }
+    return failure();
+  }
+};
+
 struct SplitLongConcat : OpRewritePattern<ConcatOp> {
   using OpRewritePattern::OpRewritePattern;
 
@@ -236,5 +260,5 @@ struct SplitLongConcat : OpRewritePattern<ConcatOp> {
 void GraphDialect::getCanonicalizationPatterns(
     RewritePatternSet &patterns) const {
   patterns.add<ComputeBeforeBroadcast, EvaluateIndices, EvaluateCheck,
-               RejoinSlices, SplitLongConcat>(getContext());
+               RejoinSlices, SliceJoinedPart, SplitLongConcat>(getContext());
 }

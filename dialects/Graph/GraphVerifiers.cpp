@@ -281,80 +281,127 @@ LogicalResult MatmulOp::verify() {
   return verifyShape(*this, "result", *this, expected);
 }
 
-LogicalResult ConvOp::verify() {
-  ArrayRef<int64_t> input = shapeOf(getInput()), filter = shapeOf(getFilter());
+LogicalResult graph::verifyConvolution(Operation *op, ArrayRef<int64_t> input,
+                                       ArrayRef<int64_t> filter,
+                                       const ConvGeometry &geometry) {
   int64_t spatial = std::ssize(input) - 2;
   if (spatial < 1 || spatial > 3 || filter.size() != input.size())
-    return emitOpError("expects an input and a filter of equal rank 3, 4 or 5, "
-                       "but got ")
+    return op->emitOpError(
+               "expects an input and a filter of equal rank 3, 4 or "
+               "5, but got ")
            << toString(input) << " and " << toString(filter);
   if (filter[1] == 0 || input[1] == 0 || input[1] % filter[1] != 0 ||
-      filter[0] % getGroups() != 0)
-    return emitOpError("cannot apply a filter of shape ")
+      filter[0] % (input[1] / filter[1]) != 0)
+    return op->emitOpError("cannot apply a filter of shape ")
            << toString(filter) << " to " << input[1] << " channels";
+  auto isFaulty = [&](StringRef name, ArrayRef<int64_t> list, int64_t least) {
+    return failed(verifyList(op, name, list, spatial, least, maxGeometry));
+  };
+  return failure(isFaulty("stride", geometry.strides, 1) ||
+                 isFaulty("dilation", geometry.dilations, 1) ||
+                 isFaulty("pad", geometry.padLow, 0) ||
+                 isFaulty("pad", geometry.padHigh, 0));
+}
+
+/// Checks `convolved`, which has the shape of the convolution's result.
+static LogicalResult verifyConvolved(Operation *op, StringRef role,
+                                     Value convolved, ArrayRef<int64_t> input,
+                                     ArrayRef<int64_t> filter,
+                                     const ConvGeometry &geometry) {
+  if (failed(verifyConvolution(op, input, filter, geometry)) ||
+      failed(verifySumType(op)))
+    return failure();
+  Dims expected = {input[0], filter[0]};
+  for (auto [i, stride] : llvm::enumerate(geometry.strides)) {
+    int64_t padded = geometry.padLow[i] + input[i + 2] + geometry.padHigh[i];
+    int64_t span = geometry.getWindow(i + 2, filter[i + 2]).span;
+    if (span > padded)
+      return op->emitOpError("has a filter that spans ")
+             << span << " elements of a dimension with " << padded;
+    expected.push_back((padded - span) / stride + 1);
+  }
+  return verifyShape(op, role, convolved, expected);
+}
+
+LogicalResult ConvOp::verify() {
   if (getBias() && elementOf(getBias()) != elementOf(getInput()))
     return emitOpError("mixes ")
            << elementOf(getInput()) << " and " << elementOf(getBias());
-  if (failed(verifySumType(*this)))
+  ArrayRef<int64_t> filter = shapeOf(getFilter());
+  if (failed(verifyConvolved(
+          *this, "result", *this, shapeOf(getInput()), filter,
+          rankOf(getInput()) > 2 ? getGeometry() : ConvGeometry())))
     return failure();
-
-  ConvGeometry geometry = getGeometry();
-  auto isFaulty = [&](StringRef name, ArrayRef<int64_t> list, int64_t least) {
-    return failed(verifyList(*this, name, list, spatial, least, maxGeometry));
-  };
-  if (isFaulty("stride", geometry.strides, 1) ||
-      isFaulty("dilation", geometry.dilations, 1) ||
-      isFaulty("pad", geometry.padLow, 0) ||
-      isFaulty("pad", geometry.padHigh, 0))
-    return failure();
-
-  Dims expected = {input[0], filter[0]};
-  for (int64_t i = 0; i < spatial; ++i) {
-    int64_t padded = geometry.padLow[i] + input[i + 2] + geometry.padHigh[i];
-    int64_t span = getWindow(i + 2).span;
-    if (span > padded)
-      return emitOpError("has a filter that spans ")
-             << span << " elements of a dimension with " << padded;
-    expected.push_back((padded - span) / geometry.strides[i] + 1);
-  }
-  return success(
-      succeeded(verifyShape(*this, "bias", getBias(), filter.take_front())) &&
-      succeeded(verifyShape(*this, "result", *this, expected)));
+  return verifyShape(*this, "bias", getBias(), filter.take_front());
 }
 
-LogicalResult AttentionOp::verify() {
+LogicalResult ConvFilterGradOp::verify() {
+  return verifyConvolved(*this, "cotangent", getCotangent(),
+                         shapeOf(getInput()), shapeOf(*this), getGeometry());
+}
+
+/// The query, the key, the value, the mask and the last keys.
+static LogicalResult verifyAttentionOperands(auto op) {
   // A kernel keeps a block of queries and of results on its stack.
   constexpr int64_t maxDepth = 4096;
-  for (Value operand : {getQuery(), getKey(), getValue(), getMask()})
+  for (Value operand :
+       {op.getQuery(), op.getKey(), op.getValue(), op.getMask()})
     if (operand && rankOf(operand) != 4)
-      return emitOpError("expects tensors of rank 4, but got ")
+      return op.emitOpError("expects tensors of rank 4, but got ")
              << toString(shapeOf(operand));
-  ArrayRef<int64_t> q = shapeOf(getQuery()), v = shapeOf(getValue());
+  ArrayRef<int64_t> q = shapeOf(op.getQuery()), v = shapeOf(op.getValue());
   if (v[1] == 0 || q[1] % v[1] != 0)
-    return emitOpError("cannot share ") << v[1] << " key heads among " << q[1];
+    return op.emitOpError("cannot share ")
+           << v[1] << " key heads among " << q[1];
   if (int64_t depth = std::max(q[3], v[3]); depth > maxDepth)
-    return emitOpError("takes a depth of at most ")
+    return op.emitOpError("takes a depth of at most ")
            << maxDepth << ", not " << depth;
 
   Dims mask = {q[0], q[1], q[2], v[2]};
-  Type element = elementOf(getQuery());
-  for (Value other : {getMask(), getUnfinished() ? nullptr : getResult()})
-    if (other && elementOf(other) != element)
-      return emitOpError("mixes ") << element << " and " << elementOf(other);
+  if (op.getMask() && elementOf(op.getMask()) != elementOf(op.getQuery()))
+    return op.emitOpError("mixes ")
+           << elementOf(op.getQuery()) << " and " << elementOf(op.getMask());
+  for (int64_t dim = 0; op.getMask() && dim < 4; ++dim)
+    if (shapeOf(op.getMask())[dim] == 1)
+      mask[dim] = 1;
+  return success(succeeded(verifyShape(op, "key", op.getKey(),
+                                       {q[0], v[1], v[2], q[3]})) &&
+                 succeeded(verifyShape(op, "value", op.getValue(),
+                                       {q[0], v[1], v[2], v[3]})) &&
+                 succeeded(verifyShape(op, "mask", op.getMask(), mask)) &&
+                 succeeded(verifyShape(op, "upto", op.getUpto(), q[2])));
+}
+
+/// The shape with so many `columns` for each query.
+static Dims getRowsOf(Value query, int64_t columns) {
+  Dims shape(shapeOf(query));
+  shape.back() = columns;
+  return shape;
+}
+
+LogicalResult AttentionOp::verify() {
+  if (failed(verifyAttentionOperands(*this)))
+    return failure();
+  if (!getUnfinished() && elementOf(*this) != elementOf(getQuery()))
+    return emitOpError("mixes ")
+           << elementOf(getQuery()) << " and " << elementOf(*this);
   if (getUnfinished() && !elementOf(*this).isF32())
     return emitOpError("keeps its state in f32, not in ") << elementOf(*this);
-  Dims result = {q[0], q[1], q[2], v[3]}, state = result;
-  state.back() += 2;
-  for (int64_t dim = 0; getMask() && dim < 4; ++dim)
-    if (shapeOf(getMask())[dim] == 1)
-      mask[dim] = 1;
-  return success(succeeded(verifyShape(*this, "key", getKey(),
-                                       {q[0], v[1], v[2], q[3]})) &&
-                 succeeded(verifyShape(*this, "value", getValue(),
-                                       {q[0], v[1], v[2], v[3]})) &&
-                 succeeded(verifyShape(*this, "mask", getMask(), mask)) &&
-                 succeeded(verifyShape(*this, "upto", getUpto(), q[2])) &&
-                 succeeded(verifyShape(*this, "state", getState(), state)) &&
-                 succeeded(verifyShape(*this, "result", *this,
-                                       getUnfinished() ? state : result)));
+  int64_t depth = shapeOf(getValue()).back();
+  Dims state = getRowsOf(getQuery(), depth + 2);
+  return success(succeeded(verifyShape(*this, "state", getState(), state)) &&
+                 succeeded(verifyShape(
+                     *this, "result", *this,
+                     getUnfinished() ? state : getRowsOf(getQuery(), depth))));
+}
+
+LogicalResult AttentionGradOp::verify() {
+  if (failed(verifyAttentionOperands(*this)))
+    return failure();
+  Dims result = getRowsOf(getQuery(), shapeOf(getValue()).back());
+  return success(
+      succeeded(verifyShape(*this, "cotangent", getCotangent(), result)) &&
+      succeeded(verifyShape(*this, "attended", getAttended(), result)) &&
+      succeeded(verifyShape(*this, "statistics", getStatistics(),
+                            getRowsOf(getQuery(), 3))));
 }

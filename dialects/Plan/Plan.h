@@ -4,6 +4,7 @@
 #define SUFFUSE_DIALECTS_PLAN_PLAN_H
 
 #include "dialects/Dist/Dist.h"
+#include "dialects/Grad/Grad.h"
 
 namespace suffuse::plan {
 

@@ -409,6 +409,7 @@ def Plan_IfOp : Plan_InstructionOp<"if", HoldsInstructions> {
   }];
 }
 
+include "dialects/Plan/PlanGradients.td"
 include "dialects/Plan/PlanLibrary.td"
 include "dialects/Plan/PlanProduct.td"
 

@@ -44,6 +44,40 @@ int64_t AttentionOp::countFlops() {
          (getQuery().getDimSize(3) + getValueDepth());
 }
 
+SmallVector<MemRefType> AttentionGradOp::getBufferTypes() {
+  return flatten(llvm::map_to_vector(llvm::seq(getBuffers().size()),
+                                     [&](size_t i) { return getBuffer(i); }));
+}
+
+int64_t AttentionGradOp::countWritten() { return 3; }
+int64_t AttentionGradOp::countBytes() { return countWholeBuffers(*this); }
+
+/// Three products have the depth of the keys, and two that of the values.
+int64_t AttentionGradOp::countFlops() {
+  MemRefType key = getBuffer(1), value = getBuffer(2);
+  return 2 * key.getDimSize(2) * product(getBuffer(0).getShape().drop_back()) *
+         (3 * key.getDimSize(3) + 2 * value.getDimSize(3));
+}
+
+SmallVector<MemRefType> FilterGradOp::getBufferTypes() {
+  int64_t filter = getExtents()[4] * product(getWindow()) *
+                   (getInputExtents()[4] / getGroups());
+  return llvm::map_to_vector(
+      Dims{product(getExtents()), product(getInputExtents()),
+           filter * static_cast<int64_t>(getParts())},
+      [&](int64_t count) {
+        return MemRefType::get(count, Float32Type::get(getContext()));
+      });
+}
+
+int64_t FilterGradOp::countWritten() { return 1; }
+int64_t FilterGradOp::countBytes() { return countWholeBuffers(*this); }
+
+int64_t FilterGradOp::countFlops() {
+  return 2 * product(getExtents()) * product(getWindow()) *
+         (getInputExtents()[4] / getGroups());
+}
+
 SmallVector<MemRefType> ScatterOp::getBufferTypes() {
   MemRefType input = getInput();
   Dims updates(input.getShape());

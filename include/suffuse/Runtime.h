@@ -141,6 +141,10 @@ struct CallOptions {
   bool waits = true;
 };
 
+/// What a call has left on its ranks for a backward pass. Once the last pointer
+/// to it is gone, on any thread, its program's next call reuses or frees it.
+struct Saved;
+
 /// In a job, only rank 0 learns the figures of the other ranks.
 struct CallCounters {
   /// For each rank, the payload that its communicator sent to other ranks.
@@ -151,6 +155,8 @@ struct CallCounters {
   std::vector<double> deviceSeconds;
   /// A timeline for Perfetto, as JSON, with a track for each rank.
   std::string trace;
+  /// Null unless the program has a backward pass.
+  std::shared_ptr<const Saved> saved;
 };
 
 /// What was settled when a program was loaded on a GPU.
@@ -207,6 +213,17 @@ public:
   CallCounters run(const std::vector<InputTensor> &inputs,
                    const std::vector<OutputTensor> &outputs,
                    const CallOptions &options = {});
+
+  /// The inputs and the outputs of the backward pass. A program without one has
+  /// no gradients.
+  const std::vector<Port> &getCotangents() const;
+  const std::vector<Port> &getGradients() const;
+  /// As `run`, for the backward pass of the call that gave `saved`. That stays
+  /// usable. The weights must have the values that they had then.
+  CallCounters runBackward(const Saved &saved,
+                           const std::vector<InputTensor> &cotangents,
+                           const std::vector<OutputTensor> &gradients,
+                           const CallOptions &options = {});
 
   /// Those of this process's first rank. Loading warns of their problems, on
   /// standard error.

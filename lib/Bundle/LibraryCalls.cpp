@@ -182,12 +182,29 @@ int64_t Conv::countFlops() const {
                           countElements(std::span(filter->shape).subspan(1)));
 }
 
+ConvFilterGrad::ConvFilterGrad(const fb::LibraryCallT &call) : Conv(call) {
+  requireCounts(call, 2, 2, 1);
+  result = find(call.inputs, 0);
+  input = find(call.inputs, 1);
+  filter = find(call.outputs, 0);
+}
+
+void ConvFilterGrad::check(bool isForCuda) const {
+  require(isForCuda, "the library's gradient of a filter needs CUDA");
+  Conv::check(isForCuda);
+}
+
 Attention::Attention(const fb::LibraryCallT &call)
-    : query(find(call.inputs, 0)), key(find(call.inputs, 1)),
-      value(find(call.inputs, 2)), mask(find(call.inputs, 3)),
-      result(find(call.outputs, 0)), logSumExp(find(call.outputs, 1)),
-      isCausal(hasParameter(call, "causal")) {
+    : Attention(call, find(call.inputs, 3), find(call.outputs, 0),
+                find(call.outputs, 1)) {
   requireCounts(call, 3, 4, 2);
+}
+
+Attention::Attention(const fb::LibraryCallT &call, const fb::BufferT *mask,
+                     const fb::BufferT *result, const fb::BufferT *logSumExp)
+    : query(find(call.inputs, 0)), key(find(call.inputs, 1)),
+      value(find(call.inputs, 2)), mask(mask), result(result),
+      logSumExp(logSumExp), isCausal(hasParameter(call, "causal")) {
   std::vector<int64_t> bits = getParameter(call, "scale");
   require(bits.size() == 1 && call.fallback.has_value(),
           "attention needs one scale, and a fallback");
@@ -230,6 +247,35 @@ int64_t Attention::countFlops() const {
   return flops;
 }
 
+AttentionGrad::AttentionGrad(const fb::LibraryCallT &call)
+    : Attention(call, call.inputs.size() > 7 ? find(call.inputs, 5) : nullptr,
+                find(call.inputs, call.inputs.size() - 2),
+                find(call.inputs, call.inputs.size() - 1)),
+      cotangent(find(call.inputs, 3)), statistics(find(call.inputs, 4)),
+      queryGrad(find(call.outputs, 0)), keyGrad(find(call.outputs, 1)),
+      valueGrad(find(call.outputs, 2)) {
+  requireCounts(call, 7, 8, 3);
+  require(valueGrad, "attention has three gradients");
+}
+
+void AttentionGrad::check(bool isForCuda) const {
+  Attention::check(isForCuda);
+  require(key->shape[1] == query->shape[1],
+          "the library's gradient of attention needs keys for each head");
+  for (auto [gradient, like] :
+       {std::pair(cotangent, result), std::pair(queryGrad, query),
+        std::pair(keyGrad, key), std::pair(valueGrad, value)})
+    require(gradient->dtype == like->dtype && gradient->shape == like->shape &&
+                gradient->strides[3] == 1,
+            "a gradient of attention is not like its value");
+}
+
+int64_t AttentionGrad::countFlops() const {
+  int64_t flops = countFlopsOfSums(*query, key->shape[2]);
+  addProduct(flops, Attention::countFlops(), 2);
+  return flops;
+}
+
 std::string_view getName(fb::CallKind kind) {
   return visitCallKind(kind,
                        [](auto view) { return decltype(view)::type::keyword; });
@@ -243,9 +289,14 @@ std::optional<fb::CallKind> findCallKind(std::string_view keyword) {
 }
 
 /// cuDNN's best engines for f32 copy the input and the result. 32 MiB is what
-/// NVIDIA recommends for cuBLASLt on Hopper.
+/// NVIDIA recommends for cuBLASLt on Hopper. The gradient of attention sums in
+/// f32, which for padded rows takes less than all its operands.
 int64_t getWorkspaceLimit(fb::CallKind kind, int64_t operandBytes) {
-  int64_t most = kind == fb::CallKind::Conv ? 256 << 20 : 32 << 20;
+  if (kind == fb::CallKind::AttentionGrad)
+    return operandBytes + (4 << 20);
+  bool convolves =
+      kind == fb::CallKind::Conv || kind == fb::CallKind::ConvFilterGrad;
+  int64_t most = convolves ? 256 << 20 : 32 << 20;
   return std::clamp<int64_t>(2 * operandBytes, 64 << 10, most);
 }
 

@@ -39,6 +39,16 @@ struct Conv {
   std::vector<int64_t> strides, dilations, padLow, padHigh;
 };
 
+/// The convolution whose filter is the call's output, and whose result is the
+/// cotangent.
+struct ConvFilterGrad : Conv {
+  static constexpr std::string_view keyword = "conv_filter_grad",
+                                    noun = "a filter's gradient";
+
+  explicit ConvFilterGrad(const fb::LibraryCallT &call);
+  void check(bool isForCuda) const;
+};
+
 struct Attention {
   static constexpr std::string_view keyword = "attention", noun = "attention";
 
@@ -50,6 +60,22 @@ struct Attention {
   const fb::BufferT *query, *key, *value, *mask, *result, *logSumExp;
   float scale;
   bool isCausal;
+
+protected:
+  Attention(const fb::LibraryCallT &call, const fb::BufferT *mask,
+            const fb::BufferT *result, const fb::BufferT *logSumExp);
+};
+
+/// The attention whose results are among the call's inputs.
+struct AttentionGrad : Attention {
+  static constexpr std::string_view keyword = "attention_grad",
+                                    noun = "attention's gradient";
+
+  explicit AttentionGrad(const fb::LibraryCallT &call);
+  void check(bool isForCuda) const;
+  int64_t countFlops() const;
+
+  const fb::BufferT *cotangent, *statistics, *queryGrad, *keyGrad, *valueGrad;
 };
 
 /// Calls `visitor` with the `std::type_identity` of the view for `kind`.
@@ -61,6 +87,10 @@ decltype(auto) visitCallKind(fb::CallKind kind, auto &&visitor) {
     return visitor(std::type_identity<Conv>());
   case fb::CallKind::Attention:
     return visitor(std::type_identity<Attention>());
+  case fb::CallKind::ConvFilterGrad:
+    return visitor(std::type_identity<ConvFilterGrad>());
+  case fb::CallKind::AttentionGrad:
+    return visitor(std::type_identity<AttentionGrad>());
   }
   fail("a library call is of an unknown kind");
 }

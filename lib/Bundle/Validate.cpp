@@ -164,6 +164,9 @@ private:
     case fb::Space::Output:
       requireInCall("an output");
       return getPortBytes(bundle.outputs, "output");
+    case fb::Space::Saved:
+      requireInCall("a saved value");
+      return getPortBytes(bundle.saved, "saved value");
     case fb::Space::Seed:
       requireInCall("the seed");
       return sizeof(int64_t);
@@ -198,6 +201,7 @@ private:
     const fb::BufferT &buffer = checkRead(operand);
     require(buffer.space == fb::Space::Arena ||
                 buffer.space == fb::Space::Output ||
+                (bundle.backward && buffer.space == fb::Space::Saved) ||
                 (isPreparing && buffer.space == fb::Space::Prepared),
             "a read-only buffer is written");
     return buffer;
@@ -372,7 +376,7 @@ private:
 } // namespace
 
 static void checkPorts(const fb::BundleT &bundle, const Mesh &mesh) {
-  for (const auto *ports : {&bundle.inputs, &bundle.weights})
+  for (const auto *ports : {&bundle.inputs, &bundle.weights, &bundle.saved})
     for (const auto &port : *ports)
       readSharding(port->sharding, port->dtype, mesh);
   for (const auto &port : bundle.outputs) {
@@ -400,9 +404,6 @@ static ExchangeEnds readExchange(const fb::ExchangeT &exchange,
 }
 
 static void checkCudaFields(const fb::BundleT &bundle) {
-  parseGpuArchitecture(bundle.device_architecture);
-  require(bundle.kernels.empty() || !bundle.ptx.empty(),
-          "there are kernels, but no PTX");
   for (const auto &kernel : bundle.kernels)
     require(kernel->tasks <= maxBlocks && kernel->threads >= 1 &&
                 kernel->threads <= maxThreadsPerBlock &&
@@ -431,7 +432,8 @@ static std::vector<int64_t> findDistinctRanks(const fb::BundleT &bundle,
       splits.emplace(partition.axes, sizes);
     }
   };
-  for (const auto *ports : {&bundle.inputs, &bundle.outputs, &bundle.weights})
+  for (const auto *ports :
+       {&bundle.inputs, &bundle.outputs, &bundle.weights, &bundle.saved})
     for (const auto &port : *ports)
       add(*port->sharding);
   for (const auto &exchange : bundle.exchanges) {
@@ -452,7 +454,7 @@ static std::vector<int64_t> findDistinctRanks(const fb::BundleT &bundle,
   return ranks;
 }
 
-void validateBundle(const fb::BundleT &bundle) try {
+static void checkPass(const fb::BundleT &bundle) {
   Mesh mesh = readMesh(getPresent(bundle.mesh, "the mesh"));
   require(std::ssize(bundle.ranks) == mesh.getRankCount(),
           "the number of ranks differs from the mesh's");
@@ -477,6 +479,34 @@ void validateBundle(const fb::BundleT &bundle) try {
     checkCudaFields(bundle);
   for (int64_t rank : findDistinctRanks(bundle, mesh))
     ProgramValidator(bundle, mesh, exchanges, rank).run();
+}
+
+static void checkPassesAgree(const fb::BundleT &forward,
+                             const fb::BundleT &backward) {
+  auto areAlike = [](const auto &a, const auto &b) {
+    return a->dtype == b->dtype &&
+           fromSchema(*a->sharding) == fromSchema(*b->sharding);
+  };
+  require(!backward.backward && backward.target == forward.target &&
+              backward.mesh->ranks == forward.mesh->ranks &&
+              backward.mesh->axis_sizes == forward.mesh->axis_sizes &&
+              std::ranges::equal(forward.saved, backward.saved, areAlike),
+          "the backward pass does not match the forward pass");
+}
+
+void validateBundle(const fb::BundleT &bundle) try {
+  checkPass(bundle);
+  if (isForCuda(bundle)) {
+    parseGpuArchitecture(bundle.device_architecture);
+    require(bundle.kernels.empty() || !bundle.ptx.empty(),
+            "there are kernels, but no PTX");
+  }
+  require(bundle.backward || bundle.saved.empty(),
+          "values are saved for no backward pass");
+  if (bundle.backward) {
+    checkPass(*bundle.backward);
+    checkPassesAgree(bundle, *bundle.backward);
+  }
 } catch (const Error &error) {
   fail("the bundle is malformed: {}", error.what());
 }

@@ -32,8 +32,7 @@ public:
       pipeline.links.push_back(
           fmt::format("{}={}:{}", link.axis, link.latency, link.bandwidth));
     if (options.memoryLimit)
-      pipeline.infer.memoryPrice =
-          source.take(findMemoryPrice(module, pipeline, *options.memoryLimit));
+      pipeline = source.take(fitMemory(module, pipeline, *options.memoryLimit));
     // Only now, so that the layouts are those of the fused program.
     pipeline.unfused = options.unfused;
   }

@@ -1,7 +1,8 @@
 //===- MemoryLimit.cpp - Finds layouts that fit a rank's memory -----------===//
 //
 // What a rank needs is only known after fusion and buffer planning. So the
-// program is planned in full, with memory dearer each time, until it fits.
+// program is planned in full, with memory dearer each time, until it fits. One
+// with a backward pass first computes more and more of the forward pass again.
 //
 //===----------------------------------------------------------------------===//
 
@@ -41,13 +42,18 @@ static int64_t getWorkspaceBytes(func::FuncOp function) {
 /// That of the fullest rank of a planned module.
 static Footprint getFootprint(ModuleOp module) {
   dist::MeshInfo mesh = dist::MeshInfo::of(module);
-  WeightCount count;
+  WeightCount ofWeights, ofSaved;
+  auto add = [&](WeightCount &count, auto port) {
+    count.add(mesh.resolve(port.getType()),
+              getElementBytes(port.getType().getElementType()));
+  };
   for (dist::WeightOp weight : module.getOps<dist::WeightOp>())
-    count.add(mesh.resolve(weight.getType()),
-              getElementBytes(weight.getType().getElementType()));
-  std::vector<int64_t> weights = count.getBytesByRank(mesh);
+    add(ofWeights, weight);
+  for (dist::SavedOp saved : module.getOps<dist::SavedOp>())
+    add(ofSaved, saved);
+  std::vector<int64_t> weights = ofWeights.getBytesByRank(mesh);
+  std::vector<int64_t> arenas = ofSaved.getBytesByRank(mesh);
 
-  Footprint fullest;
   for (func::FuncOp function : module.getOps<func::FuncOp>()) {
     int64_t arena = llvm::sum_of(
         function->getAttrOfType<DenseI64ArrayAttr>(plan::preparedBytesAttrName)
@@ -57,21 +63,29 @@ static Footprint getFootprint(ModuleOp module) {
     arena += getWorkspaceBytes(function);
     auto ranks =
         function->getAttrOfType<DenseI64ArrayAttr>(dist::ranksAttrName);
-    for (int64_t rank : ranks.asArrayRef()) {
-      Footprint own{arena, weights[rank]};
-      if (own.getTotal() > fullest.getTotal())
-        fullest = own;
-    }
+    for (int64_t rank : ranks.asArrayRef())
+      arenas[rank] += arena;
   }
+  Footprint fullest;
+  for (auto [arena, own] : llvm::zip(arenas, weights))
+    if (arena + own > fullest.getTotal())
+      fullest = {arena, own};
   return fullest;
 }
 
-FailureOr<double> suffuse::findMemoryPrice(ModuleOp input,
-                                           PipelineOptions options,
-                                           int64_t limit) {
+FailureOr<PipelineOptions>
+suffuse::fitMemory(ModuleOp input, PipelineOptions options, int64_t limit) {
+  SmallVector<std::pair<double, double>> attempts = {{0, 0}};
+  if (llvm::any_of(input.getOps<func::FuncOp>(), grad::hasBackwardPorts))
+    for (double recomputed : {0.25, 0.5, 0.75, 1.0})
+      attempts.push_back({recomputed, 0});
+  for (double price : {1.0 / 64, 1.0 / 4, 4.0, 64.0, 4096.0})
+    attempts.push_back({attempts.back().first, price});
+
   options.last = Phase::Plan;
   std::optional<Footprint> least;
-  for (double price : {0.0, 1.0 / 64, 1.0 / 4, 4.0, 64.0, 4096.0}) {
+  for (auto [recomputed, price] : attempts) {
+    options.recomputed = recomputed;
     options.infer.memoryPrice = price;
     OwningOpRef<ModuleOp> module = input.clone();
     PassManager passes(input.getContext());
@@ -80,7 +94,7 @@ FailureOr<double> suffuse::findMemoryPrice(ModuleOp input,
       return failure();
     Footprint footprint = getFootprint(*module);
     if (footprint.getTotal() <= limit)
-      return price;
+      return options;
     if (!least || footprint.getTotal() < least->getTotal())
       least = footprint;
   }

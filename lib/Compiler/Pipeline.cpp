@@ -58,6 +58,8 @@ static void addPhase(OpPassManager &passes, Phase phase,
     break;
   case Phase::Collect:
     passes.addPass(createCollectPass());
+    passes.addPass(createSplitPassesPass({options.recomputed}));
+    passes.addPass(createBucketGradientsPass());
     passes.addPass(createPlaceStagesPass());
     passes.addPass(createWavefrontPass());
     passes.addPass(createMergeCollectivesPass());
@@ -68,6 +70,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createDecomposePass());
     passes.addPass(createFitLibrariesPass());
     passes.addPass(createFitAttentionPass());
+    passes.addPass(createFitGradientsPass());
     addSimplify(passes);
     break;
   // From here on a fold would lose an op's memory order.
@@ -78,6 +81,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createFuseBiasesPass());
     passes.addPass(createFuseActivationsPass());
     passes.addPass(createSinkConcatsPass());
+    passes.addPass(createTileFilterGradsPass());
     passes.addPass(createTileProductsPass());
     passes.addPass(createSplitReductionsPass());
     passes.addPass(createOutlinePreparePass());
@@ -112,14 +116,15 @@ void suffuse::registerDialects(DialectRegistry &registry) {
   registry.insert<arith::ArithDialect, func::FuncDialect, LLVM::LLVMDialect,
                   math::MathDialect, memref::MemRefDialect, scf::SCFDialect,
                   tensor::TensorDialect, vector::VectorDialect,
-                  dist::DistDialect, graph::GraphDialect, plan::PlanDialect,
-                  sampler::SamplerDialect>();
+                  dist::DistDialect, grad::GradDialect, graph::GraphDialect,
+                  plan::PlanDialect, sampler::SamplerDialect>();
   registry.addExtension(+[](MLIRContext *context, graph::GraphDialect *) {
     context->loadDialect<plan::PlanDialect>();
   });
   // By then all ops that get models have been registered.
   registry.addExtension(+[](MLIRContext *context, plan::PlanDialect *) {
-    context->loadDialect<dist::DistDialect, math::MathDialect>();
+    context->loadDialect<dist::DistDialect, grad::GradDialect,
+                         math::MathDialect>();
     for (auto attach :
          {attachBatchRules, attachShardingRules, attachLocalForms,
           attachMemoryOrders, attachIndexMaps, attachLibraryCalls})

@@ -33,6 +33,8 @@ struct PipelineOptions {
   SmallVector<std::string> links;
   Phase last = Phase::Emit;
   InferPassOptions infer;
+  /// As for `grad-split-passes`.
+  double recomputed = 0;
   bool unfused = false;
 };
 
@@ -44,10 +46,11 @@ void registerDialects(DialectRegistry &registry);
 /// Each pass, each phase as `--suffuse-<phase>`, and `--suffuse-pipeline`.
 void registerPasses();
 
-/// The least price of memory at which no rank needs more than `limit` bytes for
-/// its arena and its weights. Reports an error if there is none.
-FailureOr<double> findMemoryPrice(ModuleOp input, PipelineOptions options,
-                                  int64_t limit);
+/// `options`, with the least recomputation and the least price of memory at
+/// which no rank needs more than `limit` bytes for its arenas, its weights and
+/// what it saves. Reports an error if there are none.
+FailureOr<PipelineOptions> fitMemory(ModuleOp input, PipelineOptions options,
+                                     int64_t limit);
 
 } // namespace suffuse
 

@@ -21,15 +21,17 @@ static bool hasTensors(Operation *op) {
 
 /// The phase that removes `op` from functions, if one does.
 static std::optional<Phase> getRemover(Operation *op) {
-  if (isa<sampler::SamplerDialect>(op->getDialect()) || isa<func::CallOp>(op))
+  if (isa<grad::CheckpointOp>(op))
+    return Phase::Collect;
+  if (isa<sampler::SamplerDialect, grad::GradDialect>(op->getDialect()) ||
+      isa<func::CallOp>(op))
     return Phase::Expand;
   if (isa<dist::ConstrainOp>(op))
     return Phase::Infer;
   if (isa<dist::ReshardOp, dist::StageOp>(op))
     return Phase::Collect;
-  if (dist::isMove(op) ||
-      isa<graph::WeightOp, graph::NormOp, graph::MomentsOp, graph::TakeRowsOp>(
-          op))
+  if (dist::isMove(op) || isa<graph::WeightOp, graph::NormOp, graph::MomentsOp,
+                              graph::TakeRowsOp, graph::AttentionGradOp>(op))
     return Phase::Localise;
   if (isFusible(op) || isa<graph::AttentionOp, graph::ScatterOp>(op))
     return Phase::Fuse;
@@ -65,13 +67,14 @@ static LogicalResult verifyLayouts(Operation *op, Phase phase,
   return success();
 }
 
-static LogicalResult verifyOrders(Operation *op) {
+static LogicalResult verifyOrders(Operation *op, SymbolTable &symbols) {
   auto expect = [&](Value value, ArrayRef<int64_t> order) -> LogicalResult {
     if (plan::isSameOrder(shapeOf(value), plan::getOrder(value), order))
       return success();
     return op->emitOpError("needs a value in the order [") << order << "]";
   };
-  if (auto write = dyn_cast<dist::WriteOp>(op))
+  if (auto write = dyn_cast<dist::WriteOp>(op);
+      write && symbols.lookup<dist::OutputOp>(write.getPort()))
     return expect(write.getValue(), dimRange(0, rankOf(write.getValue())));
   if (auto conv = dyn_cast<graph::ConvOp>(op))
     return expect(conv.getInput(), plan::getChannelsLast(rankOf(conv)));
@@ -90,10 +93,11 @@ struct Verify : suffuse::impl::VerifyPassBase<Verify> {
     if (!phase || failed(dist::requireMesh(module)))
       return signalPassFailure();
     dist::MeshInfo mesh = dist::MeshInfo::of(module);
+    SymbolTable symbols(module);
     sound.clear();
     for (func::FuncOp function : module.getOps<func::FuncOp>())
       function.getBody().walk([&](Operation *op) {
-        if (failed(verifyOp(op, *phase, mesh)))
+        if (failed(verifyOp(op, *phase, mesh, symbols)))
           signalPassFailure();
       });
     for (auto kernel : module.getOps<plan::KernelOpInterface>()) {
@@ -105,15 +109,15 @@ struct Verify : suffuse::impl::VerifyPassBase<Verify> {
     markAllAnalysesPreserved();
   }
 
-  LogicalResult verifyOp(Operation *op, Phase phase,
-                         const dist::MeshInfo &mesh) {
+  LogicalResult verifyOp(Operation *op, Phase phase, const dist::MeshInfo &mesh,
+                         SymbolTable &symbols) {
     if (isa<graph::TableOp>(op->getParentOp()))
       return success();
     if (std::optional<Phase> remover = getRemover(op);
         remover && remover <= phase)
       return op->emitOpError("should be gone after ") << after;
     if (phase >= Phase::Order)
-      return verifyOrders(op);
+      return verifyOrders(op, symbols);
     if ((phase != Phase::Infer && phase != Phase::Collect) ||
         sound.contains(graph::getSignature(op)))
       return success();

@@ -1,40 +1,20 @@
 //===- Attention.cpp - What the attention kernels of all targets share ----===//
 
 #include "lib/Emit/Attention.h"
-#include "lib/Emit/Math/Functions.h"
 
 using namespace suffuse;
 using formula::Expr;
 using formula::infinity;
 
-Expr AttentionEmitter::Matrix::getOffset(Expr row, Expr column) const {
-  Expr offset =
-      start + column.apply<arith::MinSIOp>(columns - 1) * columnStride;
-  if (rows == 1)
-    return offset;
-  Expr along = row.apply<arith::MinSIOp>(rows - 1) * rowStride;
-  return along + spread(offset, along);
-}
-
 AttentionEmitter::AttentionEmitter(plan::AttentionOp op, Block &body)
-    : ExprEmitter(op.getLoc(), body), op(op),
+    : MatrixEmitter(op.getLoc(), body), op(op),
       element(op.getQuery().getElementType()) {}
 
 AttentionEmitter::Head AttentionEmitter::getHead(Expr index) {
   int64_t heads = op.getQuery().getDimSize(1);
   Expr head = takeDigit(index, heads);
   auto getMatrix = [&](unsigned argument, MemRefType type) {
-    ArrayRef<int64_t> shape = type.getShape();
-    Dims strides = type.getStridesAndOffset().first;
-    Expr own = head.apply<arith::DivUIOp>(heads / shape[1]) * strides[1];
-    Expr start = own + index * (shape[0] == 1 ? 0 : strides[0]);
-    return Matrix{body.getArgument(argument),
-                  start,
-                  shape[2],
-                  shape[3],
-                  strides[2],
-                  strides[3],
-                  type.getElementType()};
+    return MatrixEmitter::getMatrix(argument, type, index, head, heads);
   };
   size_t last = op.getBufferTypes().size() - op.countWritten();
   Head result{getMatrix(0, op.getQuery()), getMatrix(1, op.getKey()),
@@ -44,23 +24,6 @@ AttentionEmitter::Head AttentionEmitter::getHead(Expr index) {
   if (op.getState())
     result.state = getMatrix(last - 1, *op.getState());
   return result;
-}
-
-Expr AttentionEmitter::exp(Expr x) { return formula::expOfNonPositive(x); }
-
-Expr AttentionEmitter::loadReal(const Matrix &matrix, Expr row, Expr column) {
-  Expr stored = load(matrix.buffer, matrix.getOffset(row, column));
-  if (!isNarrowFloat(matrix.element))
-    return stored;
-  return stored.cast<arith::BitcastOp>(matrix.element)
-      .cast<arith::ExtFOp>(b.getF32Type());
-}
-
-Expr AttentionEmitter::toStored(const Matrix &matrix, Expr real) {
-  if (!isNarrowFloat(matrix.element))
-    return real;
-  return real.cast<arith::TruncFOp>(matrix.element)
-      .cast<arith::BitcastOp>(real.getBuilder().getI16Type());
 }
 
 Expr AttentionEmitter::getLastKey(const Head &head, Expr query) {

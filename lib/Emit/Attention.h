@@ -11,7 +11,7 @@
 #define SUFFUSE_LIB_EMIT_ATTENTION_H
 
 #include "dialects/Plan/Plan.h"
-#include "lib/Emit/ExprEmitter.h"
+#include "lib/Emit/MatrixEmitter.h"
 
 namespace suffuse {
 
@@ -19,20 +19,8 @@ namespace suffuse {
 void emitCpuAttention(plan::AttentionOp op, Block &body, unsigned vectorBits);
 
 /// A vector has a query in each lane.
-class AttentionEmitter : protected ExprEmitter {
+class AttentionEmitter : protected MatrixEmitter {
 protected:
-  /// One head's matrix of a tensor.
-  struct Matrix {
-    Value buffer;
-    Expr start;
-    int64_t rows, columns, rowStride, columnStride;
-    Type element;
-
-    /// Indices past the end lead to the last row or column, so that a ragged
-    /// block reads only what exists.
-    Expr getOffset(Expr row, Expr column) const;
-  };
-
   struct Head {
     Matrix query, key, value, output;
     std::optional<Matrix> mask;
@@ -58,12 +46,6 @@ protected:
   }
 
   static Expr getLarger(Expr x, Expr y) { return select(x > y, x, y); }
-  /// Of a score minus the largest.
-  static Expr exp(Expr x);
-
-  Expr loadReal(const Matrix &matrix, Expr row, Expr column);
-  /// From f32 to the bits that `matrix` stores.
-  static Expr toStored(const Matrix &matrix, Expr real);
 
   /// The last key that `query` sees.
   Expr getLastKey(const Head &head, Expr query);

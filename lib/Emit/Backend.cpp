@@ -56,6 +56,8 @@ FailureOr<fb::BundleT> suffuse::makeBundle(ModuleOp module) {
     return failure();
   fb::BundleT bundle = writeBundle(module);
   bundle.target = backend->gpu ? "cuda" : "cpu";
+  if (bundle.backward)
+    bundle.backward->target = bundle.target;
   if (failed(addHostCode(bundle, module, backend->processor, nowhere)) ||
       (backend->gpu &&
        failed(addDeviceCode(bundle, module, *backend->gpu, nowhere))))

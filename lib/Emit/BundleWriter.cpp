@@ -55,19 +55,27 @@ static T &append(std::vector<std::unique_ptr<T>> &list) {
 namespace {
 class BundleWriter {
 public:
-  explicit BundleWriter(ModuleOp module)
+  /// The forward pass lists the weights of both, so that one list serves.
+  BundleWriter(ModuleOp module, bool isBackward)
       : symbols(module), mesh(dist::MeshInfo::of(module)) {
     bundle.mesh = toSchema(mesh);
     bundle.ranks.resize(mesh.getRankCount());
-    for (Operation &op : *module.getBody())
+    for (Operation &op : *module.getBody()) {
+      if (grad::isBackward(&op) != isBackward &&
+          (isa<dist::InputOp, dist::OutputOp, dist::RouteOp>(op) ||
+           (isBackward && isa<dist::WeightOp>(op))))
+        continue;
       TypeSwitch<Operation *>(&op)
           .Case([&](dist::InputOp port) { declarePort(port, bundle.inputs); })
           .Case([&](dist::OutputOp port) { declarePort(port, bundle.outputs); })
           .Case([&](dist::WeightOp port) { declarePort(port, bundle.weights); })
+          .Case([&](dist::SavedOp port) { declarePort(port, bundle.saved); })
           .Case<dist::RouteOp, plan::ConstantOp, plan::KernelOpInterface,
                 plan::TableOp>([&](auto concrete) { declare(concrete); });
+    }
     for (func::FuncOp function : module.getOps<func::FuncOp>())
-      writeProgram(function);
+      if (grad::isBackward(function) == isBackward)
+        writeProgram(function);
   }
 
   fb::BundleT bundle;
@@ -130,6 +138,13 @@ private:
       kernel.dtype = getDType(attention.getQuery());
       kernel.shared_bytes = attention.getSharedBytes();
     }
+    if (auto attention = dyn_cast<plan::AttentionGradOp>(*op)) {
+      kernel.product = fb::CallKind::AttentionGrad;
+      kernel.dtype = getDType(attention.getBuffer(0));
+    }
+    if (auto filter = dyn_cast<plan::FilterGradOp>(*op))
+      kernel.product = filter.getMatmul() ? fb::CallKind::Matmul
+                                          : fb::CallKind::ConvFilterGrad;
     op.walk([&](plan::MultiplyOp multiply) {
       kernel.product =
           multiply.getMatmul() ? fb::CallKind::Matmul : fb::CallKind::Conv;
@@ -213,6 +228,8 @@ private:
     Operation *port = symbols.lookup(*op.getSource());
     if (isa<dist::WeightOp>(port))
       return fb::Space::Weight;
+    if (isa<dist::SavedOp>(port))
+      return fb::Space::Saved;
     return isa<dist::InputOp>(port) ? fb::Space::Input : fb::Space::Output;
   }
 
@@ -347,5 +364,10 @@ private:
 } // namespace
 
 fb::BundleT suffuse::writeBundle(ModuleOp module) {
-  return std::move(BundleWriter(module).bundle);
+  fb::BundleT bundle =
+      std::move(BundleWriter(module, /*isBackward=*/false).bundle);
+  if (llvm::any_of(module.getOps<func::FuncOp>(), grad::isBackward))
+    bundle.backward = std::make_unique<fb::BundleT>(
+        std::move(BundleWriter(module, /*isBackward=*/true).bundle));
+  return bundle;
 }

@@ -128,6 +128,40 @@ void ExprEmitter::write(Value buffer, Expr offset, Expr vector) {
   vector::StoreOp::create(b, vector.getValue(), buffer, toIndex(offset));
 }
 
+/// Whether `count` is known to cover all `lanes`.
+static bool covers(Expr count, int64_t lanes) {
+  std::optional<int64_t> known = getConstantIntValue(count.getValue());
+  return known && *known >= lanes;
+}
+
+Expr ExprEmitter::readFirst(Value buffer, Expr offset, int64_t lanes,
+                            Expr count) {
+  if (covers(count, lanes))
+    return read(buffer, offset, lanes);
+  Expr places = getRange(getInteger(0), lanes);
+  Value exists = isLess(places, spread(count, places)).getValue();
+  Value zeros = getZeros(lanes).getValue();
+  return wrap(vector::MaskedLoadOp::create(b, zeros.getType(), buffer,
+                                           toIndex(offset), exists, zeros));
+}
+
+void ExprEmitter::writeFirst(Value buffer, Expr offset, Expr vector,
+                             Expr count) {
+  int64_t lanes = cast<VectorType>(vector.getValue().getType()).getDimSize(0);
+  if (covers(count, lanes))
+    return write(buffer, offset, vector);
+  Expr places = getRange(getInteger(0), lanes);
+  Value exists = isLess(places, spread(count, places)).getValue();
+  vector::MaskedStoreOp::create(b, buffer, toIndex(offset), exists,
+                                vector.getValue());
+}
+
+Expr ExprEmitter::getRange(Expr first, int64_t count) {
+  Expr steps = wrap(
+      arith::ConstantOp::create(b, b.getI64VectorAttr(dimRange(0, count))));
+  return steps + spread(first, steps);
+}
+
 /// Zips the two halves, once for each bit of an index.
 ExprEmitter::Exprs ExprEmitter::transpose(Exprs square) {
   int64_t lanes = std::ssize(square);

@@ -52,6 +52,11 @@ protected:
   /// `count` neighbouring elements, as a vector.
   Expr read(Value buffer, Expr offset, int64_t count);
   void write(Value buffer, Expr offset, Expr vector);
+  /// The same for only the first `count` lanes, of which the others read as 0.
+  Expr readFirst(Value buffer, Expr offset, int64_t lanes, Expr count);
+  void writeFirst(Value buffer, Expr offset, Expr vector, Expr count);
+  /// A vector of the `count` integers from `first` on.
+  Expr getRange(Expr first, int64_t count);
   /// Takes as many vectors as each has lanes, which is a power of two.
   Exprs transpose(Exprs square);
   /// On a CPU. The element may lie outside the buffer.

@@ -66,7 +66,7 @@ static bool isSupported(Operation *op) {
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
     return !isa<ElementsAttr>(constant.getValue()) ||
            isa<DenseElementsAttr>(constant.getValue());
-  return isa<sampler::SamplerDialect>(op->getDialect()) ||
+  return isa<sampler::SamplerDialect, grad::GradDialect>(op->getDialect()) ||
          isa<ShardingRuleOpInterface, func::CallOp, func::ReturnOp,
              dist::ConstrainOp>(op);
 }
@@ -104,6 +104,8 @@ struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
       return signalPassFailure();
     if (entry.getNumResults() == 0)
       refuse(entry.getLoc()) << "the entry function returns nothing";
+    if (grad::hasBackwardPorts(entry))
+      checkPasses(entry);
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
       if (function != entry)
         checkHasNoLayouts(function);
@@ -177,6 +179,20 @@ struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
                     .attachNote(first.getLoc())
                 << "here it is " << first.getType();
         });
+  }
+
+  void checkPasses(func::FuncOp entry) {
+    auto isBackward = [&](unsigned result) {
+      return entry.getResultAttr(result, grad::backwardAttrName) != nullptr;
+    };
+    if (llvm::all_equal(
+            llvm::map_range(llvm::seq(entry.getNumResults()), isBackward)))
+      refuse(entry.getLoc())
+          << "the forward and the backward pass each need a result";
+    bool hasStages = dist::findPipeline(getOperation()) != nullptr;
+    getOperation().walk([&](dist::StageOp) { hasStages = true; });
+    if (hasStages)
+      refuse(entry.getLoc()) << "a program with stages has no backward pass";
   }
 
   /// Inlining would drop them without a word.

@@ -4,7 +4,8 @@
 //  2. Spell out flow steps, and turn each loop into a table and a rolled loop.
 //  3. Replace the other sampler ops, numbering their draws in program order.
 //     Rewrite reductions into forms whose parts can be combined across ranks.
-//  4. Vectorise the bodies of guidance and of maps, innermost first.
+//  4. Write the reverse pass of each gradient that is asked for.
+//  5. Vectorise the bodies of guidance and of maps, innermost first.
 //
 //===----------------------------------------------------------------------===//
 
@@ -62,7 +63,7 @@ public:
       if (isa<sampler::TimestepsOp, sampler::GivenTimesOp>(op))
         op->erase();
     });
-    if (hasFailed)
+    if (hasFailed || failed(expandGradients(entry)))
       return failure();
     WalkResult result = entry.walk([](Operation *op) {
       return WalkResult(TypeSwitch<Operation *, LogicalResult>(op)

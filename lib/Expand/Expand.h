@@ -20,6 +20,10 @@ LogicalResult inlineCalls(func::FuncOp entry);
 /// Replaces `op` with graph ops, and a `sampler.noise` if it draws.
 void expandFlowStep(sampler::FlowStepOp op);
 
+/// Replaces the ops of the grad dialect. Of the sampler's, only guidance and
+/// maps may be left.
+LogicalResult expandGradients(func::FuncOp entry);
+
 /// These two replace `op`, whose body must hold no sampler op any more.
 LogicalResult expandGuidance(sampler::GuidanceOp op);
 LogicalResult expandMap(sampler::MapOp op);

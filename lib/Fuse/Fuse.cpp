@@ -75,6 +75,17 @@ static Operation *describeKernel(plan::AttendOp op) {
   return kernel;
 }
 
+static Operation *describeKernel(plan::AttendGradOp op) {
+  SmallVector<Type> buffers;
+  for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
+    buffers.push_back(plan::getBufferType(value));
+  OpBuilder builder(op.getContext());
+  return plan::AttentionGradOp::create(
+      builder, op.getLoc(), "", builder.getTypeArrayAttr(buffers),
+      op.getMask() != nullptr, op.getUpto() != nullptr, op.getCausal(),
+      op.getScale(), /*tasks=*/nullptr, /*threads=*/nullptr);
+}
+
 static Operation *describeKernel(graph::ScatterOp op) {
   auto describe = [dim = op.getDim()](Value value) {
     ArrayRef<int64_t> shape = shapeOf(value);
@@ -99,6 +110,9 @@ static void dispatchEach(func::FuncOp function, KernelLibrary &library) {
     FlatSymbolRefAttr kernel = library.add(describeKernel(op), function);
     if (auto attend = dyn_cast<plan::AttendOp>(*op);
         attend && attend.getLibrary())
+      return attend.setFallbackAttr(kernel);
+    if (auto attend = dyn_cast<plan::AttendGradOp>(*op);
+        attend && attend.getAttended())
       return attend.setFallbackAttr(kernel);
     OpBuilder builder(op);
     auto dispatch = plan::DispatchOp::create(
@@ -152,6 +166,7 @@ static void fuse(func::FuncOp function, KernelLibrary &library,
     op->erase();
   dispatchEach<graph::AttentionOp>(function, library);
   dispatchEach<plan::AttendOp>(function, library);
+  dispatchEach<plan::AttendGradOp>(function, library);
   dispatchEach<graph::ScatterOp>(function, library);
 }
 

@@ -24,6 +24,44 @@ static constexpr int64_t expectedThreads = 4;
 /// A product of fewer cycles is not worth waking them for.
 static constexpr double parallelCycles = 30000;
 
+/// `values` with `fill` in front, to make three.
+static Dims toThree(ArrayRef<int64_t> values, int64_t fill) {
+  Dims three(3 - values.size(), fill);
+  llvm::append_range(three, values);
+  return three;
+}
+
+Dims suffuse::getPointwiseExtents(Value value, int64_t channelDim) {
+  int64_t channels = shapeOf(value)[channelDim];
+  return {1, 1, 1, countOf(value) / channels, channels};
+}
+
+ProductShape suffuse::describeConvolution(Value input, Value output,
+                                          ArrayRef<int64_t> filter,
+                                          const graph::ConvGeometry &geometry) {
+  bool isPadded = llvm::any_of(
+      llvm::concat<const int64_t>(geometry.padLow, geometry.padHigh),
+      std::identity());
+  if (product(filter.drop_front(2)) == 1 && product(geometry.strides) == 1 &&
+      !isPadded)
+    return {getPointwiseExtents(input, 1), getPointwiseExtents(output, 1)};
+  auto getExtents = [](Value value) {
+    Dims extents = toThree(shapeOf(value).drop_front(2), 1);
+    extents.insert(extents.begin(), shapeOf(value)[0]);
+    extents.push_back(shapeOf(value)[1]);
+    return extents;
+  };
+  ProductShape shape{getExtents(input),
+                     getExtents(output),
+                     toThree(filter.drop_front(2), 1),
+                     toThree(geometry.strides, 1),
+                     toThree(geometry.dilations, 1),
+                     toThree(geometry.padLow, 0)};
+  for (auto [taps, dilation] : llvm::zip(shape.window, shape.dilations))
+    dilation = taps == 1 ? 1 : dilation;
+  return shape;
+}
+
 namespace {
 class Tiler {
 public:

@@ -3,7 +3,7 @@
 #ifndef SUFFUSE_LIB_FUSE_PRODUCTTILING_H
 #define SUFFUSE_LIB_FUSE_PRODUCTTILING_H
 
-#include "dialects/Common.h"
+#include "dialects/Graph/Graph.h"
 
 #include <optional>
 
@@ -16,6 +16,12 @@ struct ProductShape {
   Dims padLow = {0, 0, 0};
   bool isWinograd = false, isPacked = false;
 };
+
+/// All pixels of `value` as one row.
+Dims getPointwiseExtents(Value value, int64_t channelDim);
+ProductShape describeConvolution(Value input, Value output,
+                                 ArrayRef<int64_t> filter,
+                                 const graph::ConvGeometry &geometry);
 
 struct ProductTiling {
   int64_t height, width, channels;

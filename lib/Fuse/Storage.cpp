@@ -62,7 +62,7 @@ bool suffuse::takesStrides(Operation *op, Value value,
                                     {product(shape.drop_back(2)),
                                      shape.end()[-2], shape.back()});
       })
-      .Case<AttentionOp, plan::AttendOp>([&](auto) {
+      .Case<AttentionOp, plan::AttendOp, plan::AttendGradOp>([&](auto) {
         return rankOf(value) == 4 && hasAlignedRows(value, strides, offset);
       })
       .Case([&](ConvOp conv) {

@@ -35,44 +35,12 @@ static constexpr int64_t winogradChannels = 16, winogradPixels = 32;
 /// result.
 static constexpr int64_t resultsOfPackedWeight = 16;
 
-/// `values` with `fill` in front, to make three.
-static Dims toThree(ArrayRef<int64_t> values, int64_t fill) {
-  Dims three(3 - values.size(), fill);
-  llvm::append_range(three, values);
-  return three;
-}
-
-static Dims getPointwiseExtents(Value value, int64_t channelDim) {
-  int64_t channels = shapeOf(value)[channelDim];
-  return {1, 1, 1, countOf(value) / channels, channels};
-}
-
 static std::optional<ProductShape> describe(ConvOp op) {
-  auto getExtents = [](Value value) {
-    Dims extents = toThree(shapeOf(value).drop_front(2), 1);
-    extents.insert(extents.begin(), shapeOf(value)[0]);
-    extents.push_back(shapeOf(value)[1]);
-    return extents;
-  };
-  ConvGeometry geometry = op.getGeometry();
-  ProductShape shape{getExtents(op.getInput()),
-                     getExtents(op),
-                     toThree(shapeOf(op.getFilter()).drop_front(2), 1),
-                     toThree(geometry.strides, 1),
-                     toThree(geometry.dilations, 1),
-                     toThree(geometry.padLow, 0)};
-  for (int64_t dim : {0, 1, 2}) {
-    if (shape.window[dim] == 1)
-      shape.dilations[dim] = 1;
+  ProductShape shape = describeConvolution(
+      op.getInput(), op, shapeOf(op.getFilter()), op.getGeometry());
+  for (int64_t dim : {0, 1, 2})
     if (shape.dilations[dim] > 1 && shape.strides[dim] > 1)
       return std::nullopt;
-  }
-  bool isPadded =
-      llvm::any_of(llvm::concat<int64_t>(geometry.padLow, geometry.padHigh),
-                   std::identity());
-  if (product(shape.window) == 1 && product(shape.strides) == 1 && !isPadded)
-    return ProductShape{getPointwiseExtents(op.getInput(), 1),
-                        getPointwiseExtents(op, 1)};
   shape.isWinograd = NumericsAttr::of(op).getWinograd() &&
                      shape.window[1] == 3 && shape.window[2] == 3 &&
                      shape.strides[1] == 1 && shape.strides[2] == 1 &&

@@ -175,14 +175,15 @@ struct Infer : suffuse::impl::InferPassBase<Infer> {
     dist::MeshInfo mesh = dist::MeshInfo::of(module);
     CostSettings settings{.workRate =
                               graph::TargetAttr::of(module).getWorkRate(),
-                          .memoryPrice = memoryPrice,
-                          .isStrict = strict};
+                          .memoryPrice = memoryPrice};
     if (dist::PipelineOp pipeline = dist::findPipeline(module))
       settings.stageAxis = mesh.findAxes(pipeline.getAxisAttr()).front();
 
     bool isSound = true;
     for (func::FuncOp function : module.getOps<func::FuncOp>()) {
       copyFreeOpsForEachUse(function);
+      // No constraint can ask for the reshards of a backward pass.
+      settings.isStrict = strict && !grad::hasBackwardPorts(function);
       if (!strict)
         pinResultsLikeArguments(function, mesh);
       std::vector<Node> nodes = findNodes(function, mesh);
@@ -191,7 +192,7 @@ struct Infer : suffuse::impl::InferPassBase<Infer> {
       CostModel model(mesh, settings, nodes);
       searchLayouts(nodes, model);
       writeTypes(nodes);
-      isSound &= !strict || succeeded(checkStrictness(nodes, mesh));
+      isSound &= !settings.isStrict || succeeded(checkStrictness(nodes, mesh));
       insertReshards(nodes, model);
       dropConstraints(function);
     }

@@ -150,6 +150,8 @@ Layout Rule::getLayout(const Choice &choice, const RuleTensor &tensor) const {
   for (auto [index, factor] : llvm::enumerate(factors))
     if (factor.kind == Factor::Reduced && !tensor.has(index))
       llvm::append_range(layout.partialAxes, choice.factors[index].axes);
+  llvm::erase_if(layout.partialAxes,
+                 [&](int64_t axis) { return dist::splitsOver(layout, axis); });
   llvm::sort(layout.partialAxes);
   if (layout.isPartial())
     layout.reduction = reduction;

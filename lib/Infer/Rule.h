@@ -22,7 +22,8 @@ namespace suffuse {
 struct Factor {
   enum Kind {
     Parallel,
-    /// Splitting it leaves partial each result that does not have it.
+    /// Splitting it leaves partial each result that does not have it, except
+    /// along the axes of a ring.
     Reduced,
     /// Splitting it makes the ranks merge their moments first.
     Normalised,

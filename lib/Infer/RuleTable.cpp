@@ -12,8 +12,9 @@ using Use = RuleBuilder::Use;
 
 // Sources and views
 
-static void describe(OneOf<WeightOp, CheckOp, dist::StageOp> auto,
-                     RuleBuilder &rule) {
+static void
+describe(OneOf<WeightOp, CheckOp, dist::StageOp, grad::CheckpointOp> auto,
+         RuleBuilder &rule) {
   rule.bindAlike();
 }
 
@@ -338,27 +339,76 @@ static void describe(ConvOp op, RuleBuilder &rule) {
                   product(shapeOf(op.getFilter()).drop_front()));
 }
 
+/// The same factors, of which the batch and the pixels are now summed over.
+static void describe(ConvFilterGradOp op, RuleBuilder &rule) {
+  RuleTensor *cotangent = rule.operand(0), *input = rule.operand(1);
+  rule.add({input->shape[0], Factor::Reduced}, {{cotangent, 0}, {input, 0}});
+  if (op.getGroups() == 1) {
+    rule.addParallel(0, {{cotangent, 1}});
+    rule.addParallel(1, {{input, 1}});
+  } else {
+    Window outputs = Window::blocks(shapeOf(op)[0] / op.getGroups());
+    rule.add({op.getGroups()}, {{input, 1, Window::blocks(shapeOf(op)[1])},
+                                {cotangent, 1, outputs},
+                                {rule.result(), 0, outputs}});
+  }
+  for (int64_t dim = 2; dim < rankOf(op); ++dim)
+    rule.add({cotangent->shape[dim], Factor::Reduced, /*isContiguous=*/true},
+             {{cotangent, dim}, {input, dim, op.getWindow(dim)}});
+  rule.setProduct(static_cast<double>(countOf(op.getCotangent())) *
+                  product(shapeOf(op).drop_front()));
+}
+
 /// Every query needs all keys. So a split sequence calls for one of three: keys
 /// that are not split (gathered), heads that are (exchanged), or a ring.
-static void describe(AttentionOp op, RuleBuilder &rule) {
-  RuleTensor *query = rule.operand(0), *key = rule.operand(1),
-             *value = rule.operand(2);
-  auto mask = [&](int64_t dim) {
-    RuleTensor *tensor = rule.optional(op.getMaskMutable());
-    return tensor && tensor->shape[dim] == query->shape[dim] ? tensor : nullptr;
+static void describeAttention(auto op, RuleBuilder &rule, Factor::Kind queries,
+                              ArrayRef<RuleTensor *> ofQueries,
+                              ArrayRef<RuleTensor *> ofKeys) {
+  RuleTensor *query = ofQueries.front(), *key = ofKeys.front();
+  auto along = [&](int64_t dim, Window sharing = {}) {
+    RuleTensor *mask = rule.optional(op.getMaskMutable());
+    bool hasMask = mask && mask->shape[dim] == query->shape[dim];
+    SmallVector<Use> uses = {{hasMask ? mask : nullptr, dim, sharing}};
+    for (RuleTensor *tensor : ofQueries)
+      uses.push_back({tensor, dim, sharing});
+    return uses;
   };
-  rule.addParallel(0, {{query, 0}, {key, 0}, {value, 0}, {mask(0), 0}});
+  auto withKeys = [&](int64_t dim, SmallVector<Use> uses) {
+    for (RuleTensor *tensor : ofKeys)
+      uses.push_back({tensor, dim});
+    return uses;
+  };
+  rule.add({query->shape[0]}, withKeys(0, along(0)));
   Window sharing = Window::blocks(query->shape[1] / key->shape[1]);
-  rule.add({key->shape[1]}, {{key, 1},
-                             {value, 1},
-                             {query, 1, sharing},
-                             {mask(1), 1, sharing},
-                             {rule.result(), 1, sharing}});
-  rule.addParallel(
-      2, {{query, 2}, {mask(2), 2}, {rule.optional(op.getUptoMutable()), 0}});
-  rule.add({key->shape[2], Factor::Circulated}, {{key, 2}, {value, 2}});
-  rule.setProduct(static_cast<double>(countOf(op.getQuery()) + countOf(op)) *
-                  key->shape[2]);
+  rule.add({key->shape[1]}, withKeys(1, along(1, sharing)));
+  SmallVector<Use> rows = along(2);
+  rows.push_back({rule.optional(op.getUptoMutable()), 0});
+  rule.add({query->shape[2], queries}, rows);
+  rule.add({key->shape[2], Factor::Circulated}, withKeys(2, {}));
+}
+
+static double countScores(auto op) {
+  return static_cast<double>(product(shapeOf(op.getQuery()).drop_back())) *
+         shapeOf(op.getKey())[2];
+}
+
+static void describe(AttentionOp op, RuleBuilder &rule) {
+  describeAttention(op, rule, Factor::Parallel,
+                    {rule.operand(0), rule.result()},
+                    {rule.operand(1), rule.operand(2)});
+  rule.setProduct(countScores(op) *
+                  (shapeOf(op.getKey())[3] + shapeOf(op.getValue())[3]));
+}
+
+/// A ring brings the keys' gradients home, and so leaves them complete.
+static void describe(AttentionGradOp op, RuleBuilder &rule) {
+  describeAttention(
+      op, rule, Factor::Reduced,
+      {rule.operand(0), rule.operand(3), rule.operand(4),
+       rule.optional(op.getAttendedMutable()), rule.result(0)},
+      {rule.operand(1), rule.operand(2), rule.result(1), rule.result(2)});
+  rule.setProduct(countScores(op) * (3 * shapeOf(op.getKey())[3] +
+                                     2 * shapeOf(op.getValue())[3]));
 }
 
 namespace {
@@ -384,7 +434,8 @@ struct ElementwiseRuleModel
 
 void suffuse::attachShardingRules(MLIRContext &context) {
   attachToGraphOps<RuleModel>(context);
-  attachTo<RuleModel, arith::ConstantOp, dist::StageOp>(context);
+  attachTo<RuleModel, arith::ConstantOp, dist::StageOp, grad::CheckpointOp>(
+      context);
   attachToElementwiseOps<ElementwiseRuleModel>(context);
 }
 

@@ -53,6 +53,16 @@ static std::optional<size_t> findBreach(const Rule &rule, const Choice &choice,
   return std::nullopt;
 }
 
+/// Buckets of gradients reshape terms that are otherwise whole.
+static bool cutsTermsIntoBlocks(Operation *op, const dist::MeshInfo &mesh) {
+  if (!isa<graph::ReshapeOp>(op))
+    return false;
+  const Layout &from = mesh.resolve(op->getOperand(0).getType());
+  const Layout &to = mesh.resolve(op->getResult(0).getType());
+  return from.isPartial() && from.hasWholeTerms() && to.hasWholeTerms() &&
+         from.partialAxes == to.partialAxes && from.reduction == to.reduction;
+}
+
 bool suffuse::mustMergeMoments(graph::NormOp op, const dist::MeshInfo &mesh) {
   Rule rule = *getRule(op);
   const dist::Layout &layout = mesh.resolve(op.getType());
@@ -92,6 +102,8 @@ LogicalResult suffuse::verifyRule(Operation *op, const dist::MeshInfo &mesh) {
   if (graph::isElementwise(op) &&
       !mesh.resolve(values.back().getType()).isPartial() &&
       llvm::all_equal(llvm::map_range(values, getEncoding)))
+    return success();
+  if (cutsTermsIntoBlocks(op, mesh))
     return success();
   SmallVector<Choice> guesses = guessChoices(*rule, op, mesh);
   for (const Choice &choice : guesses)

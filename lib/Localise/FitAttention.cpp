@@ -13,10 +13,9 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Localise/LibraryAttention.h"
 #include "lib/Localise/PartialAttention.h"
 #include "lib/Passes.h"
-
-#include "mlir/IR/Matchers.h"
 
 namespace suffuse {
 #define GEN_PASS_DEF_FITATTENTIONPASS
@@ -26,7 +25,7 @@ namespace suffuse {
 using namespace suffuse;
 using namespace suffuse::graph;
 
-static constexpr int64_t keyDim = 3, elementsOfAccess = 8;
+static constexpr int64_t keyDim = 3;
 /// One kernel merges so many turns, whose results wait in memory until then.
 static constexpr int64_t turnsOfMerge = 4;
 /// From the first of these on, a mask's value costs a log-sum-exp digits that
@@ -37,24 +36,6 @@ static constexpr double hugeMask = 0x1p12, absorbingMask = 0x1p28;
 static bool isDeep(AttentionOp op) {
   return std::max(shapeOf(op.getKey()).back(), shapeOf(op.getValue()).back()) >
          plan::AttendOp::maxDepth;
-}
-
-static bool isCausal(AttentionOp op) {
-  auto iota = op.getUpto() ? op.getUpto().getDefiningOp<IotaOp>() : IotaOp();
-  return iota && iota.getStrides().front() == 1;
-}
-
-/// cuDNN takes no other last keys than the causal ones, and no scale below
-/// zero.
-static bool suitsLibrary(AttentionOp op) {
-  auto isUsual = [](Value operand) {
-    return shapeOf(operand).back() % elementsOfAccess == 0;
-  };
-  int64_t keys = shapeOf(op.getKey())[2];
-  return isUsual(op.getKey()) && isUsual(op.getValue()) && keys > 1 &&
-         (!op.getUpto() || isCausal(op)) &&
-         (!op.getMask() || shapeOf(op.getMask())[keyDim] == keys) &&
-         op.getScale().convertToDouble() > 0;
 }
 
 /// For each query, whether the mask hides all the keys that it could see.
@@ -70,33 +51,6 @@ static Value findBlindQueries(GraphBuilder &b, AttentionOp op) {
   Value last = op.getUpto() ? b.iota(rows, {0, 0, 1})
                             : b.constant(maxElements - 1, first);
   return b.create<arith::CmpIOp>(arith::CmpIPredicate::sgt, first, last);
-}
-
-/// The same mask, stored so that each row begins where a widest access can.
-static Value alignRows(GraphBuilder &b, Value mask) {
-  Dims rest(shapeOf(mask));
-  rest.back() = llvm::alignTo(rest.back(), elementsOfAccess) - rest.back();
-  if (rest.back() == 0)
-    return mask;
-  Value zeros = b.splat(b.builder.getZeroAttr(elementOf(mask)), rest);
-  Value padded = b.concat({mask, zeros}, keyDim);
-  padded = b.create<plan::AliasOp>(padded.getType(), padded, 0);
-  return b.slice(padded, Dims(rest.size()), shapeOf(mask));
-}
-
-/// False if it comes from a boolean mask.
-static bool mayBeHuge(Value mask) {
-  Operation *op = mask.getDefiningOp();
-  if (isa_and_nonnull<BroadcastOp, ReshapeOp, SliceOp, TransposeOp,
-                      arith::TruncFOp>(op))
-    return mayBeHuge(op->getOperand(0));
-  auto isOrdinary = [](Value value) {
-    return matchPattern(value, m_AnyZeroFloat()) ||
-           matchPattern(value, m_NegInfFloat());
-  };
-  auto select = dyn_cast_or_null<arith::SelectOp>(op);
-  return !select || !isOrdinary(select.getTrueValue()) ||
-         !isOrdinary(select.getFalseValue());
 }
 
 static Value isAtLeast(GraphBuilder &b, Value value, double magnitude) {
@@ -123,6 +77,27 @@ static bool isTurnOfRing(AttentionOp op) {
   return op.getState() || op.getUnfinished();
 }
 
+/// An unfinished one gives its state to a backward pass.
+static bool isLastTurn(AttentionOp op) {
+  return llvm::none_of(op->getUsers(), llvm::IsaPred<AttentionOp>) ||
+         !op.getUnfinished();
+}
+
+/// The total makes up for what adding the offset rounds away.
+static Value buildState(GraphBuilder &b, const PartialAttention &partial) {
+  Value sums = b.widen(partial.result), origin = partial.logSumExp;
+  Value total = b.constant(1, origin);
+  if (partial.offset) {
+    origin = b.add(partial.offset, partial.logSumExp);
+    Value rest = subtractScores(b, partial.logSumExp,
+                                subtractScores(b, origin, partial.offset));
+    total =
+        replaceWhere(b, isHidden(b, origin), 1, b.create<math::ExpOp>(rest));
+    sums = b.mul(sums, b.spread(total, shapeOf(sums)));
+  }
+  return b.concat({sums, b.stack({origin, total})}, 3);
+}
+
 static PartialAttention attend(GraphBuilder &b, AttentionOp op) {
   Dims shape(shapeOf(op.getQuery()));
   shape.back() = shapeOf(op.getValue()).back();
@@ -138,8 +113,9 @@ static PartialAttention attend(GraphBuilder &b, AttentionOp op) {
     mask = alignRows(b, mask);
   auto attend = b.create<plan::AttendOp>(
       typeOf(query).clone(shape), logSumExp, query, op.getKey(), op.getValue(),
-      mask, isCausal(op) ? Value() : op.getUpto(), isCausal(op), op.getScale(),
-      suitsLibrary(op), /*fallback=*/nullptr);
+      mask, isCausal(op.getUpto()) ? Value() : op.getUpto(),
+      isCausal(op.getUpto()), op.getScale(), suitsLibrary(op),
+      /*fallback=*/nullptr);
   PartialAttention partial{attend.getResult(), attend.getLogSumExp(), offset};
   if (!offset && !(attend.getLibrary() && mask))
     return partial;
@@ -158,7 +134,7 @@ static bool needsExactState(AttentionOp op) {
   for (; isTurnOfRing(op); op = cast<AttentionOp>(*op->user_begin())) {
     if (op.getMask() && op.getUpto() && mayBeHuge(op.getMask()))
       return true;
-    if (!op.getUnfinished())
+    if (isLastTurn(op))
       break;
   }
   return false;
@@ -184,8 +160,10 @@ struct FitAttention : suffuse::impl::FitAttentionPassBase<FitAttention> {
           isDeep(op) ? attendByScores(b, op) : attend(b, op);
       if (op.getState())
         partial = merge(b, states.at(op.getState()), partial);
-      if (!op.getUnfinished()) {
-        op.replaceAllUsesWith(b.cast(partial.result, elementOf(op)));
+      if (isLastTurn(op)) {
+        op.replaceAllUsesWith(op.getUnfinished()
+                                  ? buildState(b, partial)
+                                  : b.cast(partial.result, elementOf(op)));
         continue;
       }
       if (partial.turns % turnsOfMerge == 0)

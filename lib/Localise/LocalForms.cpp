@@ -13,10 +13,11 @@ using namespace suffuse::graph;
 
 using Values = SmallVector<Value>;
 
-/// The op's window, between the local result and the local input.
-static Window getLocalWindow(auto op, const RankView &view, int64_t dim) {
+/// The op's window, between the local parts of `reader` and of the input.
+static Window getLocalWindow(auto op, const RankView &view, int64_t dim,
+                             Value reader) {
   Window window = op.getWindow(dim);
-  window.offset += view.getStart(op, dim) * window.numerator -
+  window.offset += view.getStart(reader, dim) * window.numerator -
                    view.getStart(op.getInput(), dim) * window.denominator;
   return window;
 }
@@ -96,7 +97,7 @@ static Values localise(TakeRowsOp op, LocalOpBuilder &local) {
 static Values localise(SliceOp op, LocalOpBuilder &local) {
   Dims start;
   for (int64_t dim = 0; dim < rankOf(op); ++dim)
-    start.push_back(getLocalWindow(op, local.view, dim).offset);
+    start.push_back(getLocalWindow(op, local.view, dim, op).offset);
   return {local.b.create<SliceOp>(local.getType(), local.operands[0], start,
                                   op.getStep())};
 }
@@ -104,7 +105,7 @@ static Values localise(SliceOp op, LocalOpBuilder &local) {
 static Values localise(ResizeOp op, LocalOpBuilder &local) {
   Dims numerators, denominators, phases;
   for (int64_t dim = 0; dim < rankOf(op); ++dim) {
-    Window window = getLocalWindow(op, local.view, dim);
+    Window window = getLocalWindow(op, local.view, dim, op);
     numerators.push_back(window.numerator);
     denominators.push_back(window.denominator);
     phases.push_back(window.offset);
@@ -141,6 +142,21 @@ static Values localise(MatmulOp op, LocalOpBuilder &local) {
                            : Values{local.fill(Reduction::Sum)};
 }
 
+/// A shard keeps only the padding that lies at its own edges. `convolved` is
+/// the whole result of the convolution, or its cotangent.
+static ConvGeometry getLocalGeometry(auto op, Value convolved,
+                                     const LocalOpBuilder &local, Value input) {
+  ConvGeometry geometry = op.getGeometry();
+  for (int64_t dim = 2; dim < rankOf(op); ++dim) {
+    Window window = getLocalWindow(op, local.view, dim, convolved);
+    int64_t count = sizeOf(local.view.getShard(convolved, dim));
+    int64_t end = window.getFirst(count - 1) + window.span;
+    geometry.padLow[dim - 2] = -window.offset;
+    geometry.padHigh[dim - 2] = std::max<int64_t>(0, end - shapeOf(input)[dim]);
+  }
+  return geometry;
+}
+
 static Values localise(ConvOp op, LocalOpBuilder &local) {
   auto &[b, view, operands, types] = local;
   RankedTensorType type = local.getType();
@@ -154,18 +170,27 @@ static Values localise(ConvOp op, LocalOpBuilder &local) {
     return {bias ? b.broadcast(b.cast(bias, elementOf(op)), type.getShape(), 1)
                  : local.fill(Reduction::Sum)};
 
-  // A shard keeps only the padding that lies at its own edges.
-  Dims low, high;
-  for (int64_t dim = 2; dim < rankOf(op); ++dim) {
-    Window window = getLocalWindow(op, view, dim);
-    int64_t end = window.getFirst(type.getDimSize(dim) - 1) + window.span;
-    low.push_back(-window.offset);
-    high.push_back(std::max<int64_t>(0, end - shapeOf(operands[0])[dim]));
-  }
+  ConvGeometry own = getLocalGeometry(op, op, local, operands[0]);
   return {b.create<ConvOp>(type, operands[0], operands[1], bias,
                            op.getStridesAttr(), op.getDilationsAttr(),
-                           b.builder.getDenseI64ArrayAttr(low),
-                           b.builder.getDenseI64ArrayAttr(high))};
+                           b.builder.getDenseI64ArrayAttr(own.padLow),
+                           b.builder.getDenseI64ArrayAttr(own.padHigh))};
+}
+
+static Values localise(ConvFilterGradOp op, LocalOpBuilder &local) {
+  Value cotangent = local.operands[0], input = local.operands[1];
+  if (!cotangent || !input)
+    return {local.fill(Reduction::Sum)};
+  return {local.b.create<ConvFilterGradOp>(
+      local.getType(), cotangent, input,
+      getLocalGeometry(op, op.getCotangent(), local, input))};
+}
+
+static Values localise(AttentionGradOp op, LocalOpBuilder &local) {
+  if (local.operands[0])
+    return local.shrink(op);
+  return {Value(), local.fill(Reduction::Sum, 1),
+          local.fill(Reduction::Sum, 2)};
 }
 
 /// True is always right, and only makes the ranks slower to sort into classes.
@@ -173,7 +198,7 @@ template <typename OpTy>
 static bool mayDependOnPosition(OpTy, const dist::MeshInfo &) {
   return !OnlyShrinks<OpTy> &&
          !OneOf<OpTy, arith::ConstantOp, CheckOp, TakeRowsOp, ConcatOp,
-                ReduceOp, NormOp, MomentsOp, MatmulOp>;
+                ReduceOp, NormOp, MomentsOp, MatmulOp, AttentionGradOp>;
 }
 
 static bool mayDependOnPosition(SliceOp op, const dist::MeshInfo &mesh) {

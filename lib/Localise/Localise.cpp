@@ -38,9 +38,10 @@ static void forEachOp(func::FuncOp whole,
 namespace {
 /// The ports and routes of a function on whole tensors.
 struct Declarations {
+  /// `saved` are the ports that the forward pass leaves for the backward.
   Declarations(func::FuncOp whole, const dist::MeshInfo &mesh,
-               SymbolTable &symbols)
-      : builder(whole), symbols(symbols) {
+               SymbolTable &symbols, SmallVector<FlatSymbolRefAttr> &saved)
+      : builder(whole), symbols(symbols), isBackward(grad::isBackward(whole)) {
     auto getName = [&](ArrayAttr all, const char *stem, unsigned index) {
       SmallVector<StringRef> given;
       for (Attribute attrs : all ? all.getValue() : ArrayRef<Attribute>()) {
@@ -55,14 +56,24 @@ struct Declarations {
         name += '_';
       return name;
     };
+    ArrayRef<FlatSymbolRefAttr> unread = saved;
     for (auto [i, argument] : llvm::enumerate(whole.getArguments()))
-      ports[argument] = declare<dist::InputOp>(
-          argument.getLoc(), getName(whole.getArgAttrsAttr(), "arg", i),
-          typeOf(argument));
-    for (auto [i, type] : llvm::enumerate(whole.getResultTypes()))
-      outputs.push_back(declare<dist::OutputOp>(
-          whole.getLoc(), getName(whole.getResAttrsAttr(), "result", i),
-          cast<RankedTensorType>(type)));
+      ports[argument] = whole.getArgAttr(i, grad::savedAttrName)
+                            ? unread.consume_front()
+                            : declare<dist::InputOp>(
+                                  argument.getLoc(),
+                                  getName(whole.getArgAttrsAttr(), "arg", i),
+                                  typeOf(argument));
+    for (auto [i, type] : llvm::enumerate(whole.getResultTypes())) {
+      auto tensor = cast<RankedTensorType>(type);
+      if (whole.getResultAttr(i, grad::savedAttrName))
+        outputs.push_back(saved.emplace_back(declare<dist::SavedOp>(
+            whole.getLoc(), fmt::format("saved{}", saved.size()), tensor)));
+      else
+        outputs.push_back(declare<dist::OutputOp>(
+            whole.getLoc(), getName(whole.getResAttrsAttr(), "result", i),
+            tensor));
+    }
     whole.walk([&](graph::WeightOp op) {
       ports[op] =
           declare<dist::WeightOp>(op.getLoc(), op.getName(), op.getType());
@@ -78,19 +89,27 @@ private:
   template <typename OpTy, typename... Args>
   FlatSymbolRefAttr declare(Location loc, const Args &...args) {
     StringRef stem = OpTy::getOperationName().split('.').second;
-    std::string name = fmt::format("{}{}", stem.str(), counts[stem]++);
-    return FlatSymbolRefAttr::get(
-        symbols.insert(OpTy::create(builder, loc, name, args...)));
+    std::string name = fmt::format("{}{}{}", isBackward ? "backward_" : "",
+                                   stem.str(), counts[stem]++);
+    auto op = OpTy::create(builder, loc, name, args...);
+    if (isBackward)
+      op->setAttr(grad::backwardAttrName, builder.getUnitAttr());
+    return FlatSymbolRefAttr::get(symbols.insert(op));
   }
 
   void declareRoutes(Operation *op, const dist::MeshInfo &mesh) {
-    auto attention = dyn_cast<graph::AttentionOp>(op);
-    if (!attention && !dist::isMove(op))
+    if (!isa<graph::AttentionOp, graph::AttentionGradOp>(op) &&
+        !dist::isMove(op))
       return;
     auto [known, isNew] = routesOfKind.try_emplace(graph::getSignature(op));
     if (isNew)
-      known->second = attention ? getRingRoutes(attention, mesh)
-                                : SmallVector<Route>{getMoveRoute(op, mesh)};
+      known->second =
+          TypeSwitch<Operation *, SmallVector<Route>>(op)
+              .Case<graph::AttentionOp, graph::AttentionGradOp>(
+                  [&](auto ring) { return getRingRoutes(ring, mesh); })
+              .Default([&](Operation *) -> SmallVector<Route> {
+                return {getMoveRoute(op, mesh)};
+              });
     for (Route route : known->second) {
       route.symbol = declare<dist::RouteOp>(op->getLoc(), route.kind,
                                             route.from, route.to, route.reason);
@@ -100,6 +119,7 @@ private:
 
   OpBuilder builder;
   SymbolTable &symbols;
+  bool isBackward;
   DenseMap<StringRef, int> counts;
   DenseMap<graph::Signature, SmallVector<Route>> routesOfKind;
 };
@@ -198,6 +218,8 @@ private:
       return buildLocal(cast<LocalFormOpInterface>(op), operands);
     if (auto attention = dyn_cast<graph::AttentionOp>(op))
       return {buildRing(b, view, attention, routes->second, operands)};
+    if (auto gradients = dyn_cast<graph::AttentionGradOp>(op))
+      return buildRing(b, view, gradients, routes->second, operands);
     return buildMove(b, view, op, routes->second.front(), operands);
   }
 
@@ -310,7 +332,8 @@ namespace {
 struct Localise : suffuse::impl::LocalisePassBase<Localise> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if (!llvm::hasSingleElement(module.getOps<func::FuncOp>())) {
+    auto wholes = llvm::to_vector(module.getOps<func::FuncOp>());
+    if (llvm::count_if(wholes, std::not_fn(grad::isBackward)) != 1) {
       module.emitError("expected one function; run sampler-expand first");
       return signalPassFailure();
     }
@@ -320,18 +343,26 @@ struct Localise : suffuse::impl::LocalisePassBase<Localise> {
     if (failed(dist::requireLayouts(module)) ||
         failed(requireOfEachOp(module, "local form", hasLocalForm)))
       return signalPassFailure();
-    func::FuncOp whole = *module.getOps<func::FuncOp>().begin();
     dist::MeshInfo mesh = dist::MeshInfo::of(module);
     SymbolTable symbols(module);
-    Declarations declared(whole, mesh, symbols);
+    SmallVector<FlatSymbolRefAttr> saved;
+    for (func::FuncOp whole : wholes)
+      replace(whole, Declarations(whole, mesh, symbols, saved), mesh, symbols);
+  }
 
-    Builder builder(module);
+  static void replace(func::FuncOp whole, const Declarations &declared,
+                      const dist::MeshInfo &mesh, SymbolTable &symbols) {
+    Builder builder(whole);
+    bool isBackward = grad::isBackward(whole);
     for (auto [index, rankClass] :
          llvm::enumerate(findClasses(whole, declared, mesh))) {
       RankView view(mesh, rankClass.ranks.front());
       func::FuncOp function =
           RankBuilder(whole, declared, view).build().release();
-      function.setName(fmt::format("class{}", index));
+      function.setName(
+          fmt::format("{}class{}", isBackward ? "backward_" : "", index));
+      if (isBackward)
+        function->setAttr(grad::backwardAttrName, builder.getUnitAttr());
       function->setAttr(dist::ranksAttrName,
                         builder.getDenseI64ArrayAttr(rankClass.ranks));
       function->setAttr(dist::rankValuesAttrName,

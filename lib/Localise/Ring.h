@@ -16,6 +16,16 @@ SmallVector<Route> getRingRoutes(graph::AttentionOp op,
 Value buildRing(graph::GraphBuilder &b, RankView &view, graph::AttentionOp op,
                 ArrayRef<Route> routes, ArrayRef<Value> operands);
 
+/// For each turn but the first, the routes of the keys and the values, and then
+/// those of their gradients if they go home.
+SmallVector<Route> getRingRoutes(graph::AttentionGradOp op,
+                                 const dist::MeshInfo &mesh);
+
+/// The rank's parts of the three gradients, each null where it holds none.
+SmallVector<Value> buildRing(graph::GraphBuilder &b, RankView &view,
+                             graph::AttentionGradOp op, ArrayRef<Route> routes,
+                             ArrayRef<Value> operands);
+
 } // namespace suffuse
 
 #endif // SUFFUSE_LIB_LOCALISE_RING_H

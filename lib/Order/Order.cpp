@@ -135,6 +135,8 @@ struct Order : suffuse::impl::OrderPassBase<Order> {
                                llvm::IsaPred<MemoryOrderOpInterface>)))
       return signalPassFailure();
     OrderChooser chooser;
+    for (dist::SavedOp saved : getOperation().getOps<dist::SavedOp>())
+      chooser.savedOrders.try_emplace(SymbolRefAttr::get(saved));
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
       chooser.visit(function.front());
   }

@@ -30,6 +30,8 @@ public:
   DenseSet<Value> free;
   /// By route.
   DenseMap<Attribute, Dims> sentOrders;
+  /// By port, for each saved value. None until it is written.
+  DenseMap<Attribute, std::optional<Dims>> savedOrders;
 
 private:
   void settle(Value value, ArrayRef<int64_t> order);

@@ -9,12 +9,27 @@ using plan::getOrder;
 using plan::setOrder;
 
 /// Row-major, from outside the function.
-static void choose(
-    OneOf<WeightOp, SeedOp, FirstRowsOp, dist::ReadOp, dist::RankValueOp> auto,
-    OrderChooser &) {}
+static void choose(OneOf<WeightOp, SeedOp, FirstRowsOp, dist::RankValueOp> auto,
+                   OrderChooser &) {}
+
+static void choose(dist::ReadOp op, OrderChooser &chooser) {
+  if (auto saved = chooser.savedOrders.find(op.getPortAttr());
+      saved != chooser.savedOrders.end() && saved->second)
+    setOrder(op, *saved->second);
+}
+
+/// A saved value stays as it lies on the first rank that has it.
+static void choose(dist::WriteOp op, OrderChooser &chooser) {
+  auto saved = chooser.savedOrders.find(op.getPortAttr());
+  if (saved == chooser.savedOrders.end())
+    return chooser.requireRowMajor(op);
+  if (!saved->second)
+    saved->second = chooser.getSettledOrder(op.getValue());
+  chooser.require(op.getValueMutable(), *saved->second);
+}
 
 static void choose(OneOf<ScatterOp, NormOp, MomentsOp, TakeRowsOp, PutRowsOp,
-                         CheckOp, dist::WriteOp> auto op,
+                         CheckOp, AttentionGradOp> auto op,
                    OrderChooser &chooser) {
   chooser.requireRowMajor(op);
 }
@@ -86,6 +101,12 @@ static void choose(ConvOp op, OrderChooser &chooser) {
   setOrder(op, plan::getChannelsLast(rankOf(op)));
 }
 
+static void choose(ConvFilterGradOp op, OrderChooser &chooser) {
+  for (OpOperand &use : op->getOpOperands())
+    chooser.require(use, plan::getChannelsLast(rankOf(op)));
+  setOrder(op, plan::getChannelsLast(rankOf(op)));
+}
+
 /// The library reads a transposed matrix as it lies, unless its rows have to
 /// be joined with the batch.
 static void choose(MatmulOp op, OrderChooser &chooser) {
@@ -106,16 +127,30 @@ static void choose(GatherOp op, OrderChooser &chooser) {
 }
 
 /// Heads and tokens may lie in either order, so splitting heads is no copy.
-static void choose(OneOf<AttentionOp, plan::AttendOp> auto op,
-                   OrderChooser &chooser) {
+/// Each of the first `count` results lies as the operand of its number.
+static void chooseForHeads(Operation *op, unsigned count,
+                           OrderChooser &chooser) {
   for (OpOperand &use : op->getOpOperands())
     if (chooser.getSettledOrder(use.get()).back() != rankOf(use.get()) - 1)
       chooser.require(use, getRowMajor(use.get()));
-  // Queries of depth 1 may have that dimension anywhere.
-  Dims order = getOrder(op.getQuery());
-  llvm::erase(order, 3);
-  order.push_back(3);
-  setOrder(op->getResult(0), order);
+  for (OpResult result : op->getResults().take_front(count)) {
+    // A depth of 1 may be anywhere.
+    Dims order = getOrder(op->getOperand(result.getResultNumber()));
+    llvm::erase(order, 3);
+    order.push_back(3);
+    setOrder(result, order);
+  }
+}
+
+static void choose(OneOf<AttentionOp, plan::AttendOp> auto op,
+                   OrderChooser &chooser) {
+  chooseForHeads(op, 1, chooser);
+}
+
+static void choose(plan::AttendGradOp op, OrderChooser &chooser) {
+  for (OpOperand &use : op.getLogSumExpMutable())
+    chooser.require(use, getRowMajor(use.get()));
+  chooseForHeads(op, 3, chooser);
 }
 
 static void choose(plan::AliasOp op, OrderChooser &chooser) {
@@ -152,7 +187,7 @@ struct ElementwiseOrderModel
 void suffuse::attachMemoryOrders(MLIRContext &context) {
   attachToGraphOps<OrderModel>(context);
   attachTo<OrderModel, arith::ConstantOp, dist::ReadOp, dist::WriteOp,
-           dist::RankValueOp, dist::ExchangeOp, plan::AliasOp, plan::AttendOp>(
-      context);
+           dist::RankValueOp, dist::ExchangeOp, plan::AliasOp, plan::AttendOp,
+           plan::AttendGradOp>(context);
   attachToElementwiseOps<ElementwiseOrderModel>(context);
 }

@@ -99,25 +99,39 @@ static void callLibrary(plan::LinearGroupOp op, CallBuilder &builder) {
   callMatmul(op, op.getRhs(), op.getBiases(), builder);
 }
 
-static void callLibrary(graph::ConvOp op, CallBuilder &builder) {
-  // Their own orders may differ from this in dimensions of extent 1.
-  auto channelsLast = [](Value value) {
-    return Operand(
-        value, shapeOf(value),
-        plan::getStrides(shapeOf(value), plan::getChannelsLast(rankOf(value))));
-  };
-  SmallVector<Operand, 3> inputs = {channelsLast(op.getInput())};
-  llvm::append_range(inputs, op->getOperands().drop_front());
+/// Its own order may differ from this in dimensions of extent 1.
+static Operand asChannelsLast(Value value) {
+  return {
+      value, shapeOf(value),
+      plan::getStrides(shapeOf(value), plan::getChannelsLast(rankOf(value)))};
+}
+
+static void callConvolution(StringRef kind, auto op, ArrayRef<Operand> inputs,
+                            CallBuilder &builder) {
   graph::ConvGeometry geometry = op.getGeometry();
   Parameters parameters = getPrecision(op);
   parameters.append({{"strides", geometry.strides},
                      {"dilations", geometry.dilations},
                      {"pad_low", geometry.padLow},
                      {"pad_high", geometry.padHigh}});
-  builder.call("conv", inputs, channelsLast(op), parameters);
+  builder.call(kind, inputs, asChannelsLast(op), parameters);
 }
 
-static void callLibrary(plan::AttendOp op, CallBuilder &builder) {
+static void callLibrary(graph::ConvOp op, CallBuilder &builder) {
+  SmallVector<Operand, 3> inputs = {asChannelsLast(op.getInput())};
+  llvm::append_range(inputs, op->getOperands().drop_front());
+  callConvolution("conv", op, inputs, builder);
+}
+
+static void callLibrary(graph::ConvFilterGradOp op, CallBuilder &builder) {
+  callConvolution(
+      "conv_filter_grad", op,
+      {asChannelsLast(op.getCotangent()), asChannelsLast(op.getInput())},
+      builder);
+}
+
+template <OneOf<plan::AttendOp, plan::AttendGradOp> OpTy>
+static void callLibrary(OpTy op, CallBuilder &builder) {
   auto scale = static_cast<float>(op.getScale().convertToDouble());
   Parameters parameters = {{"scale", {std::bit_cast<uint32_t>(scale)}}};
   if (op.getCausal())
@@ -125,7 +139,8 @@ static void callLibrary(plan::AttendOp op, CallBuilder &builder) {
   SmallVector<Operand, 4> inputs, outputs;
   llvm::append_range(inputs, op->getOperands());
   llvm::append_range(outputs, op->getResults());
-  builder.call("attention", inputs, outputs, parameters, op.getFallbackAttr());
+  builder.call(OneOf<OpTy, plan::AttendOp> ? "attention" : "attention_grad",
+               inputs, outputs, parameters, op.getFallbackAttr());
 }
 
 namespace {
@@ -139,6 +154,7 @@ struct CallModel
 } // namespace
 
 void suffuse::attachLibraryCalls(MLIRContext &context) {
-  attachTo<CallModel, graph::MatmulOp, graph::ConvOp, plan::LinearOp,
-           plan::LinearGroupOp, plan::AttendOp>(context);
+  attachTo<CallModel, graph::MatmulOp, graph::ConvOp, graph::ConvFilterGradOp,
+           plan::LinearOp, plan::LinearGroupOp, plan::AttendOp,
+           plan::AttendGradOp>(context);
 }

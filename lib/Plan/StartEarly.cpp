@@ -14,6 +14,9 @@
 //
 //   q k v Xq Xk Xv   becomes   q Xq k Xk v Xv
 //
+// Nothing in a backward pass needs a bucket of gradients, so the kernels that
+// unpack it move behind the start of the next.
+//
 //===----------------------------------------------------------------------===//
 
 #include "lib/Passes.h"
@@ -87,6 +90,40 @@ static void startEarly(Block &block, SymbolTable &symbols) {
   }
 }
 
+static void postponeUnpacking(Block &body, SymbolTable &symbols) {
+  Operation *nextBucket = nullptr;
+  // They only lead to results, from a bucket or from each other.
+  DenseSet<Operation *> final;
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body))) {
+    bool isFinal = llvm::all_of(
+        op.getUsers(), [&](Operation *user) { return final.contains(user); });
+    if (isFinal && isa<plan::DispatchOp, plan::AliasOp, dist::WriteOp>(op))
+      final.insert(&op);
+    if (!nextBucket && !isa<func::ReturnOp, dist::WriteOp>(op))
+      nextBucket = &op;
+    auto exchange = dyn_cast<dist::ExchangeOp>(op);
+    if (!isFinal || !exchange ||
+        !llvm::is_contained(
+            {dist::ExchangeKind::AllReduce, dist::ExchangeKind::ReduceScatter},
+            symbols.lookup<dist::RouteOp>(exchange.getRoute()).getKind()))
+      continue;
+    SetVector<Operation *> unpacking(op.user_begin(), op.user_end());
+    for (size_t i = 0; i < unpacking.size(); ++i)
+      unpacking.insert_range(unpacking[i]->getUsers());
+    SmallVector<Operation *> early =
+        llvm::filter_to_vector(unpacking, [&](Operation *each) {
+          return each->isBeforeInBlock(nextBucket);
+        });
+    llvm::sort(early, [](Operation *a, Operation *b) {
+      return b->isBeforeInBlock(a);
+    });
+    if (!unpacking.contains(nextBucket))
+      for (Operation *each : early)
+        each->moveAfter(nextBucket);
+    nextBucket = &op;
+  }
+}
+
 namespace {
 struct StartEarly : suffuse::impl::StartEarlyPassBase<StartEarly> {
   void runOnOperation() override {
@@ -100,8 +137,11 @@ struct StartEarly : suffuse::impl::StartEarlyPassBase<StartEarly> {
               {dist::ExchangeKind::AllToAll, dist::ExchangeKind::AllGather},
               symbols.lookup<dist::RouteOp>(op.getRoute()).getKind()))
         postponeOtherWork(op);
-    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>()) {
       function.walk([&](Block *block) { startEarly(*block, symbols); });
+      if (grad::isBackward(function))
+        postponeUnpacking(function.front(), symbols);
+    }
   }
 };
 } // namespace

@@ -29,14 +29,20 @@ using namespace suffuse;
 namespace {
 class Matcher {
 public:
-  explicit Matcher(ModuleOp module)
-      : module(module), symbols(module), mesh(dist::MeshInfo::of(module)) {}
+  Matcher(ModuleOp module, bool isBackward)
+      : symbols(module), mesh(dist::MeshInfo::of(module)) {
+    auto isOwn = [&](Operation *op) {
+      return grad::isBackward(op) == isBackward;
+    };
+    functions = llvm::filter_to_vector(module.getOps<func::FuncOp>(), isOwn);
+    routes = llvm::filter_to_vector(module.getOps<dist::RouteOp>(), isOwn);
+  }
 
   LogicalResult run() {
-    for (func::FuncOp function : module.getOps<func::FuncOp>())
+    for (func::FuncOp function : functions)
       if (failed(matchStarts(function)))
         return failure();
-    for (func::FuncOp function : module.getOps<func::FuncOp>()) {
+    for (func::FuncOp function : functions) {
       Event last = {nullptr, 0};
       addOrder(function.front(), last);
     }
@@ -85,7 +91,7 @@ private:
       return failure();
 
     DenseSet<Type> unheld;
-    for (dist::RouteOp route : module.getOps<dist::RouteOp>()) {
+    for (dist::RouteOp route : routes) {
       if (route.getKind() == dist::ExchangeKind::LocalSlice ||
           started.contains(route))
         continue;
@@ -149,7 +155,7 @@ private:
       for (Event next : successors.lookup(ready.pop_back_val()))
         if (--predecessorCounts[next] == 0)
           ready.push_back(next);
-    for (dist::RouteOp route : module.getOps<dist::RouteOp>())
+    for (dist::RouteOp route : routes)
       if (predecessorCounts.lookup({route, 0}) > 0)
         return refuse(route, route)
                << "they come to it and to others in different orders, and "
@@ -157,7 +163,9 @@ private:
     return success();
   }
 
-  ModuleOp module;
+  /// Of one pass.
+  SmallVector<func::FuncOp> functions;
+  SmallVector<dist::RouteOp> routes;
   SymbolTable symbols;
   dist::MeshInfo mesh;
   DenseMap<Operation *, plan::StartOp> firstStarts;
@@ -170,7 +178,8 @@ struct VerifyExchanges
     : suffuse::impl::VerifyExchangesPassBase<VerifyExchanges> {
   void runOnOperation() override {
     if (failed(dist::requireMesh(getOperation())) ||
-        failed(Matcher(getOperation()).run()))
+        failed(Matcher(getOperation(), /*isBackward=*/false).run()) ||
+        failed(Matcher(getOperation(), /*isBackward=*/true).run()))
       signalPassFailure();
     markAllAnalysesPreserved();
   }

@@ -266,6 +266,9 @@ private:
 std::string explain(const fb::BundleT &bundle, const CallCost &cost) {
   Mesh mesh = fromSchema(*bundle.mesh);
   std::string text = explainCollectives(mesh, cost) + '\n';
+  if (bundle.backward)
+    text += fmt::format("in the backward pass:\n{}\n",
+                        explainCollectives(mesh, countCall(*bundle.backward)));
   // By drawing, the first port that has it.
   std::map<std::string, std::string> drawn;
   for (const auto *ports : {&bundle.inputs, &bundle.outputs}) {

@@ -157,11 +157,10 @@ static void countCollectives(CallCost &cost, const fb::BundleT &bundle,
   }
 }
 
-static std::vector<int64_t> countWeights(const fb::BundleT &bundle,
-                                         const Mesh &mesh) {
+static std::vector<int64_t> countHeld(const auto &ports, const Mesh &mesh) {
   WeightCount count;
-  for (const auto &weight : bundle.weights)
-    count.add(fromSchema(*weight->sharding), getElementSize(weight->dtype));
+  for (const auto &port : ports)
+    count.add(fromSchema(*port->sharding), getElementSize(port->dtype));
   return count.getBytesByRank(mesh);
 }
 
@@ -174,7 +173,8 @@ CallCost countCall(const fb::BundleT &bundle, std::optional<int64_t> steps) {
     workOfProgram.push_back(WorkCounter(bundle, steps).run(*program));
 
   CallCost cost;
-  cost.peakBytes = countWeights(bundle, mesh);
+  cost.peakBytes = countHeld(bundle.weights, mesh);
+  cost.savedBytes = countHeld(bundle.saved, mesh);
   int64_t mostFlops = 0;
   for (size_t rank = 0; rank < bundle.ranks.size(); ++rank) {
     const fb::ProgramT &program = *bundle.programs[bundle.ranks[rank]->program];
@@ -186,7 +186,8 @@ CallCost countCall(const fb::BundleT &bundle, std::optional<int64_t> steps) {
     cost.arenaBytes.push_back(program.arena_bytes);
     for (int64_t bytes : program.prepared_bytes)
       addProduct(cost.arenaBytes.back(), bytes, 1);
-    for (int64_t bytes : {cost.arenaBytes.back(), work.workspaceBytes})
+    for (int64_t bytes :
+         {cost.arenaBytes.back(), work.workspaceBytes, cost.savedBytes[rank]})
       addProduct(cost.peakBytes[rank], bytes, 1);
     cost.kernels = std::max(cost.kernels, work.kernels);
     if (work.flops > mostFlops) {
@@ -219,7 +220,7 @@ static Json describeBoundary(const fb::ExchangeT &exchange, const Mesh &mesh) {
           {"local_shapes", localShapes}};
 }
 
-std::string makeReport(const fb::BundleT &bundle, const CallCost &cost) {
+static Json describePass(const fb::BundleT &bundle, const CallCost &cost) {
   Mesh mesh = fromSchema(*bundle.mesh);
   Json collectives = Json::array();
   for (const auto &[exchange, bytes, count, isInLoop] : cost.collectives) {
@@ -244,15 +245,29 @@ std::string makeReport(const fb::BundleT &bundle, const CallCost &cost) {
                         {"by", isByLibrary ? "library" : "kernel"},
                         {"dtype", getName(dtype)},
                         {"flops", flops}});
-  Json report = {{"bytes_sent", cost.bytesSent},
-                 {"flops", cost.flops},
-                 {"products", products},
-                 {"collectives", collectives},
-                 {"kernels", cost.kernels},
-                 {"kernel_bytes", cost.kernelBytes},
-                 {"arena_bytes", cost.arenaBytes},
-                 {"workspace_bytes", cost.workspaceBytes},
-                 {"peak_bytes", cost.peakBytes}};
+  return {{"bytes_sent", cost.bytesSent},
+          {"flops", cost.flops},
+          {"products", products},
+          {"collectives", collectives},
+          {"kernels", cost.kernels},
+          {"kernel_bytes", cost.kernelBytes},
+          {"arena_bytes", cost.arenaBytes},
+          {"workspace_bytes", cost.workspaceBytes},
+          {"peak_bytes", cost.peakBytes}};
+}
+
+std::string makeReport(const fb::BundleT &bundle, const CallCost &cost) {
+  Json report = describePass(bundle, cost);
+  if (bundle.backward) {
+    CallCost back = countCall(*bundle.backward);
+    std::vector<int64_t> peak = cost.peakBytes;
+    for (auto *more : {&back.arenaBytes, &back.workspaceBytes})
+      std::ranges::transform(peak, *more, peak.begin(), std::plus());
+    report["peak_bytes"] = peak;
+    report["saved_bytes"] = cost.savedBytes;
+    report["backward"] = describePass(*bundle.backward, back);
+    report["backward"].erase("peak_bytes");
+  }
   // A location holds a file's name, which need not be UTF-8.
   return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }

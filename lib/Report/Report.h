@@ -30,7 +30,7 @@ struct ProductCost {
 struct CallCost {
   /// For each rank.
   std::vector<int64_t> bytesSent, flops, kernelBytes;
-  std::vector<int64_t> arenaBytes, workspaceBytes, peakBytes;
+  std::vector<int64_t> arenaBytes, workspaceBytes, savedBytes, peakBytes;
   /// Of the rank with the most flops.
   std::vector<ProductCost> products;
   std::vector<CollectiveCost> collectives;

@@ -14,7 +14,7 @@ add_library(SuffuseRuntime STATIC
   Cpu/CpuTarget.cpp Cpu/MemoryCheck.cpp Cpu/OneDnn.cpp Cpu/Team.cpp
   CallChecks.cpp Executor.cpp FiniteCheck.cpp HostCode.cpp HostMemory.cpp LoadedProgram.cpp
   Parts.cpp Placement.cpp PreparedMemory.cpp Program.cpp ProgramRanks.cpp RankMemory.cpp
-  RankThreads.cpp ReplaySegments.cpp SessionRanks.cpp SessionState.cpp
+  RankThreads.cpp ReplaySegments.cpp SavedMemory.cpp SessionRanks.cpp SessionState.cpp
   StridedCopy.cpp Timeline.cpp Weights.cpp)
 suffuse_precompile_standard(SuffuseRuntime <flatbuffers/flatbuffers.h>)
 # gomp by name: OpenMP::OpenMP_CXX is libomp under clang, and would be a second
@@ -35,7 +35,8 @@ if(CUDAToolkit_FOUND AND CUDNN_INCLUDE_DIR AND NCCL_INCLUDE_DIR)
   target_sources(SuffuseRuntime PRIVATE
     Cuda/BorrowedGpuMemory.cpp Cuda/Copier.cpp Cuda/CopyKernel.cpp Cuda/CublasLt.cpp
     Cuda/CudaDevice.cpp Cuda/CudaExecutable.cpp Cuda/CudaTarget.cpp Cuda/Cudnn.cpp
-    Cuda/CudnnGraph.cpp Cuda/Gpu.cpp Cuda/Graphs.cpp Cuda/Libraries.cpp Cuda/LibraryCalls.cpp
+    Cuda/CudnnAttention.cpp Cuda/CudnnGraph.cpp Cuda/Gpu.cpp Cuda/Graphs.cpp Cuda/Libraries.cpp
+    Cuda/LibraryCalls.cpp
     Cuda/NcclCommunicator.cpp Cuda/NcclConnection.cpp Cuda/NcclJobNetwork.cpp
     Cuda/NcclThreadNetwork.cpp)
 else()

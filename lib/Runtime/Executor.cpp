@@ -323,7 +323,7 @@ double Executor::run(const Call &call, std::stop_token stop) {
   loopTable = nullptr;
   isUnderWay.assign(bundle.exchanges.size(), false);
   resizeTables(call.steps);
-  memory.placeCall(call.inputs, call.outputs, call.seed);
+  memory.placeCall(call.inputs, call.outputs, call.seed, call.saved);
   timeline = call.timeline;
   finiteCheck.reset();
   if (call.checksFinite)

@@ -34,6 +34,8 @@ struct Call {
   bool waits = true;
   /// Null unless the call is traced.
   Timeline *timeline = nullptr;
+  /// The rank's block of saved values, if the bundle has any.
+  std::byte *saved = nullptr;
 };
 
 class Executor {

@@ -84,6 +84,15 @@ LoadedProgram::LoadedProgram(std::unique_ptr<fb::BundleT> decoded,
   hostCode.emplace(bundle->host_code);
 }
 
+std::unique_ptr<fb::BundleT> LoadedProgram::copyBackward() const {
+  auto backward = std::make_unique<fb::BundleT>(*bundle->backward);
+  backward->host_code = bundle->host_code;
+  backward->device_architecture = bundle->device_architecture;
+  backward->ptx = bundle->ptx;
+  backward->cubin = bundle->cubin;
+  return backward;
+}
+
 static void warnOfProblems(std::span<const Choice> choices) {
   std::set<std::string_view> answers;
   for (const auto &[subject, answer, problem] : choices)
@@ -96,6 +105,8 @@ void LoadedProgram::start(SessionRanks &ranksOfSession) {
   session = &ranksOfSession;
   signature.takesGpuTensors = session->getTarget().takesGpuTensors();
   ranks.emplace(*bundle, *hostCode, *session).start();
+  if (bundle->backward)
+    savedMemory.emplace(*bundle, *session);
   choices = ranks->getChoices();
   if (signature.isRoot)
     warnOfProblems(choices);
@@ -207,7 +218,7 @@ void LoadedProgram::prepare(WeightReader reader) {
 std::vector<RankCounters>
 LoadedProgram::run(std::span<const InputTensor> inputs,
                    std::span<const OutputTensor> outputs,
-                   const CallOptions &options) {
+                   const CallOptions &options, const Saved *saved) {
   if (!isPrepared)
     fail("the program's weights have not been loaded");
   checkSteps(*bundle, options.steps);
@@ -215,7 +226,7 @@ LoadedProgram::run(std::span<const InputTensor> inputs,
     fail("the timeout must be above zero, not {:g} s", options.timeout.count());
   checkTensors(signature, inputs, outputs);
   if (!job)
-    return ranks->run(markWhole(inputs), markWhole(outputs), options);
+    return ranks->run(markWhole(inputs), markWhole(outputs), options, saved);
 
   Agreements agreements = listCallAgreements(*bundle, inputs, outputs, options);
   for (size_t i = 0; i < inputs.size(); ++i)
@@ -224,7 +235,8 @@ LoadedProgram::run(std::span<const InputTensor> inputs,
   await({.purpose = "start a call",
          .agreements = std::move(agreements),
          .timeout = options.timeout});
-  RankCounters own = std::move(ranks->run(inputs, outputs, options).front());
+  RankCounters own =
+      std::move(ranks->run(inputs, outputs, options, saved).front());
   std::vector<std::string> notes;
   try {
     // A rank may finish long before the others, whose own waits have limits.

@@ -22,6 +22,8 @@ public:
   LoadedProgram(std::unique_ptr<fb::BundleT> decoded,
                 std::span<const uint8_t> bytes, ProcessGroup *job);
   void start(SessionRanks &ranksOfSession);
+  /// Its backward pass, as a bundle of its own.
+  std::unique_ptr<fb::BundleT> copyBackward() const;
 
   /// Throws unless the weights fit. Without `needsAll`, some may be missing.
   WeightReader readWeights(const GivenWeights &given, bool needsAll) const;
@@ -30,7 +32,7 @@ public:
 
   std::vector<RankCounters> run(std::span<const InputTensor> inputs,
                                 std::span<const OutputTensor> outputs,
-                                const CallOptions &options);
+                                const CallOptions &options, const Saved *saved);
 
   // These never change once it has started.
   std::unique_ptr<fb::BundleT> bundle;
@@ -39,6 +41,9 @@ public:
   std::vector<Port> weights;
   std::vector<Part> weightParts;
   std::vector<Choice> choices;
+
+  /// If it has a backward pass.
+  std::optional<SavedMemory> savedMemory;
 
   /// Any thread may set this. The session then destroys it, in its turn.
   std::atomic<bool> isRetired = false;

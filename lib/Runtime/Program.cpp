@@ -15,21 +15,71 @@ int64_t Port::getByteCount() const {
 }
 
 struct Program::Impl {
-  Impl(std::shared_ptr<SessionState> session, LoadedProgram &loaded)
-      : session(std::move(session)), loaded(loaded) {}
+  /// Within an operation of the session.
+  Impl(std::shared_ptr<SessionState> session,
+       std::unique_ptr<fb::BundleT> bundle, std::span<const uint8_t> bytes)
+      : session(std::move(session)),
+        loaded(this->session->load(std::move(bundle), bytes)),
+        choices(loaded.choices) {
+    if (!loaded.bundle->backward)
+      return;
+    try {
+      backward = &this->session->load(loaded.copyBackward(), bytes);
+    } catch (...) {
+      this->session->retire(loaded);
+      throw;
+    }
+    std::ranges::copy(backward->choices, std::back_inserter(choices));
+  }
   Impl(const Impl &) = delete;
   Impl &operator=(const Impl &) = delete;
-  ~Impl() { session->retire(loaded); }
+  ~Impl() {
+    for (LoadedProgram *pass : listPasses())
+      session->retire(*pass);
+  }
+
+  std::vector<LoadedProgram *> listPasses() {
+    return backward ? std::vector{&loaded, backward} : std::vector{&loaded};
+  }
 
   void setWeights(const std::vector<WeightTensor> &weights, bool needsAll) {
     session->operate([&] {
-      loaded.prepare(loaded.readWeights(loaded.listWeights(weights), needsAll));
+      GivenWeights given = loaded.listWeights(weights);
+      loaded.prepare(loaded.readWeights(given, needsAll));
+      if (!backward)
+        return;
+      GivenWeights own;
+      for (const Port &port : backward->weights)
+        if (auto found = given.find(port.name); found != given.end())
+          own.insert(*found);
+      backward->prepare(backward->readWeights(own, needsAll));
     });
+  }
+
+  const CallSignature &getBackwardSignature() const {
+    static const CallSignature none;
+    return backward ? backward->signature : none;
   }
 
   std::shared_ptr<SessionState> session;
   LoadedProgram &loaded;
+  LoadedProgram *backward = nullptr;
+  std::vector<Choice> choices;
 };
+
+static CallCounters joinCounters(std::vector<RankCounters> ranks, bool traces) {
+  CallCounters counters;
+  std::vector<std::string> timelines;
+  for (RankCounters &rank : ranks) {
+    counters.bytesSent.push_back(rank.bytesSent);
+    counters.deviceSeconds.push_back(rank.deviceSeconds);
+    if (!rank.timeline.empty())
+      timelines.push_back(std::move(rank.timeline));
+  }
+  if (traces)
+    counters.trace = joinTimelines(timelines);
+  return counters;
+}
 
 Session::Session(const LoadOptions &options)
     : state(new SessionState(options), [](SessionState *last) {
@@ -38,21 +88,23 @@ Session::Session(const LoadOptions &options)
       }) {}
 
 Program Session::loadFile(const std::filesystem::path &path) {
-  LoadedProgram *loaded = nullptr;
+  std::unique_ptr<Program::Impl> impl;
   state->operate([&] {
     InputFile file(path);
     std::vector<uint8_t> bytes =
         blameFile(path, [&] { return readBundle(file); });
-    loaded = &state->load(blameFile(path, [&] { return decodeBundle(bytes); }),
-                          bytes);
+    impl = std::make_unique<Program::Impl>(
+        state, blameFile(path, [&] { return decodeBundle(bytes); }), bytes);
   });
-  return Program(std::make_unique<Program::Impl>(state, *loaded));
+  return Program(std::move(impl));
 }
 
 Program Session::loadBytes(std::span<const uint8_t> bytes) {
-  LoadedProgram *loaded = nullptr;
-  state->operate([&] { loaded = &state->load(decodeBundle(bytes), bytes); });
-  return Program(std::make_unique<Program::Impl>(state, *loaded));
+  std::unique_ptr<Program::Impl> impl;
+  state->operate([&] {
+    impl = std::make_unique<Program::Impl>(state, decodeBundle(bytes), bytes);
+  });
+  return Program(std::move(impl));
 }
 
 void Session::loadWeights(const std::filesystem::path &path) {
@@ -103,7 +155,7 @@ const std::vector<Part> &Program::getWeightParts() const {
 
 void Program::loadWeights(const std::filesystem::path &path) {
   impl->session->operate(
-      [&] { impl->session->loadWeights(path, &impl->loaded); });
+      [&] { impl->session->loadWeights(path, impl->listPasses()); });
 }
 
 void Program::setWeights(const std::vector<WeightTensor> &weights) {
@@ -117,26 +169,48 @@ void Program::updateWeights(const std::vector<WeightTensor> &weights) {
 CallCounters Program::run(const std::vector<InputTensor> &inputs,
                           const std::vector<OutputTensor> &outputs,
                           const CallOptions &options) {
-  std::vector<RankCounters> ranks;
-  impl->session->operate(
-      [&] { ranks = impl->loaded.run(inputs, outputs, options); },
-      options.timeout);
   CallCounters counters;
-  std::vector<std::string> timelines;
-  for (RankCounters &rank : ranks) {
-    counters.bytesSent.push_back(rank.bytesSent);
-    counters.deviceSeconds.push_back(rank.deviceSeconds);
-    if (!rank.timeline.empty())
-      timelines.push_back(std::move(rank.timeline));
-  }
-  if (options.traces)
-    counters.trace = joinTimelines(timelines);
+  impl->session->operate(
+      [&] {
+        std::optional<SavedMemory> &memory = impl->loaded.savedMemory;
+        std::shared_ptr<const Saved> saved = memory ? memory->take() : nullptr;
+        counters = joinCounters(
+            impl->loaded.run(inputs, outputs, options, saved.get()),
+            options.traces);
+        counters.saved = std::move(saved);
+      },
+      options.timeout);
   return counters;
 }
 
-const std::vector<Choice> &Program::getChoices() const {
-  return impl->loaded.choices;
+const std::vector<Port> &Program::getCotangents() const {
+  return impl->getBackwardSignature().inputs;
 }
+
+const std::vector<Port> &Program::getGradients() const {
+  return impl->getBackwardSignature().outputs;
+}
+
+CallCounters Program::runBackward(const Saved &saved,
+                                  const std::vector<InputTensor> &cotangents,
+                                  const std::vector<OutputTensor> &gradients,
+                                  const CallOptions &options) {
+  CallCounters counters;
+  impl->session->operate(
+      [&] {
+        std::optional<SavedMemory> &memory = impl->loaded.savedMemory;
+        if (!memory || saved.owner != &*memory)
+          fail("the saved values are not from a call of this program");
+        memory->trim();
+        counters = joinCounters(
+            impl->backward->run(cotangents, gradients, options, &saved),
+            options.traces);
+      },
+      options.timeout);
+  return counters;
+}
+
+const std::vector<Choice> &Program::getChoices() const { return impl->choices; }
 
 std::string Program::getReport(std::optional<int64_t> steps) const {
   return makeReport(*impl->loaded.bundle, steps);

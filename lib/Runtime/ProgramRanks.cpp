@@ -134,7 +134,7 @@ RankCounters ProgramRanks::runRank(int64_t index, Call call,
 std::vector<RankCounters>
 ProgramRanks::run(std::span<const InputTensor> inputs,
                   std::span<const OutputTensor> outputs,
-                  const CallOptions &options) {
+                  const CallOptions &options, const Saved *saved) {
   Timeline::Clock::time_point origin = Timeline::Clock::now();
   std::atomic<int64_t> stepsDone = 0;
   Call call{inputs,          outputs,    options.seed,        options.steps,
@@ -173,6 +173,7 @@ ProgramRanks::run(std::span<const InputTensor> inputs,
           Timeline timeline(origin);
           Call own = call;
           own.timeline = options.traces ? &timeline : nullptr;
+          own.saved = saved ? saved->blocks[index].get() : nullptr;
           counters[index] = runRank(index, own, stop);
           if (!call.waits)
             borrowed->markEnd(*session.get(index).device);

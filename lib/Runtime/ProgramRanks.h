@@ -5,7 +5,7 @@
 
 #include "lib/Runtime/Executor.h"
 #include "lib/Runtime/Job/PortTraffic.h"
-#include "lib/Runtime/SessionRanks.h"
+#include "lib/Runtime/SavedMemory.h"
 
 namespace suffuse::runtime {
 
@@ -37,7 +37,7 @@ public:
   /// Calls `options.progress` on this thread. Returns a value for each rank.
   std::vector<RankCounters> run(std::span<const InputTensor> inputs,
                                 std::span<const OutputTensor> outputs,
-                                const CallOptions &options);
+                                const CallOptions &options, const Saved *saved);
 
 private:
   struct Rank {

@@ -2,12 +2,15 @@
 
 #include "lib/Runtime/RankMemory.h"
 
+#include "lib/Runtime/SavedMemory.h"
+
 namespace suffuse::runtime {
 
 RankMemory::RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device,
                        bool fixesAddresses)
     : device(device), inputBases(bundle.inputs.size()),
-      outputBases(bundle.outputs.size()), weightBases(bundle.weights.size()) {
+      outputBases(bundle.outputs.size()), weightBases(bundle.weights.size()),
+      savedOffsets(findSavedOffsets(bundle, rank)) {
   Mesh mesh = fromSchema(*bundle.mesh);
   for (const auto &port : bundle.inputs)
     inputs.push_back(Placement::forReading(device, *port, mesh, rank));
@@ -66,6 +69,8 @@ const std::byte *RankMemory::getBase(const fb::BufferT &buffer) const {
     return constantBases[buffer.index];
   case fb::Space::RankData:
     return rankData;
+  case fb::Space::Saved:
+    return saved ? saved + savedOffsets[buffer.index] : nullptr;
   case fb::Space::Seed:
     return seed.get();
   }
@@ -105,7 +110,8 @@ void RankMemory::sharePrepared() {
 
 void RankMemory::placeCall(std::span<const InputTensor> givenInputs,
                            std::span<const OutputTensor> givenOutputs,
-                           uint64_t callSeed) {
+                           uint64_t callSeed, const std::byte *callSaved) {
+  saved = callSaved;
   for (size_t i = 0; i < inputs.size(); ++i)
     inputBases[i] =
         inputs[i].read(givenInputs[i].bytes.data(), givenInputs[i].holding);

@@ -35,7 +35,8 @@ public:
   void placeWeights(WeightReader &reader, WeightStore &store);
   void sharePrepared();
   void placeCall(std::span<const InputTensor> givenInputs,
-                 std::span<const OutputTensor> givenOutputs, uint64_t callSeed);
+                 std::span<const OutputTensor> givenOutputs, uint64_t callSeed,
+                 const std::byte *callSaved);
   void deliverOutputs(std::span<const OutputTensor> givenOutputs);
 
 private:
@@ -57,7 +58,8 @@ private:
 
   std::vector<const std::byte *> inputBases, outputBases, weightBases,
       constantBases;
-  const std::byte *rankData = nullptr, *zero = nullptr;
+  const std::byte *rankData = nullptr, *zero = nullptr, *saved = nullptr;
+  std::vector<int64_t> savedOffsets;
 
   std::deque<Operands> tracked;
   int64_t addressVersion = 0;

@@ -98,6 +98,9 @@ ReplayPlan::findSegments(InstructionSpan body) const {
 }
 
 bool isWorthReplaying(const fb::BundleT &bundle) {
+  // Saved values move from call to call, and not in all processes alike.
+  if (!bundle.saved.empty())
+    return false;
   // A pipeline's sends outlast their step.
   if (std::ranges::any_of(bundle.exchanges, [](const auto &exchange) {
         return exchange->kind == fb::ExchangeKind::Send;

@@ -73,22 +73,23 @@ LoadedProgram &SessionState::load(std::unique_ptr<fb::BundleT> bundle,
 }
 
 void SessionState::loadWeights(const std::filesystem::path &path,
-                               LoadedProgram *only) {
+                               std::vector<LoadedProgram *> chosen) {
   auto file = std::make_shared<InputFile>(path);
   // No caller's identity begins with a zero byte.
   std::string origin = fmt::format("{}{}:", '\0', fileCount++);
   GivenWeights given = blameFile(
       path, [&] { return listWeights(openSafetensors(file), origin); });
-  auto read = [&](const LoadedProgram &program) {
+  auto read = [&](const LoadedProgram *program) {
     return blameFile(
-        path, [&] { return program.readWeights(given, /*needsAll=*/true); });
+        path, [&] { return program->readWeights(given, /*needsAll=*/true); });
   };
-  if (only)
-    return only->prepare(read(*only));
+  if (chosen.empty())
+    for (LoadedProgram &program : programs)
+      chosen.push_back(&program);
   // A file that does not fit them all changes none.
-  std::ranges::for_each(programs, read);
-  for (LoadedProgram &program : programs)
-    program.prepare(read(program));
+  std::ranges::for_each(chosen, read);
+  for (LoadedProgram *program : chosen)
+    program->prepare(read(program));
 }
 
 } // namespace suffuse::runtime

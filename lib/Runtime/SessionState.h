@@ -43,9 +43,9 @@ public:
   // Within an operation.
   LoadedProgram &load(std::unique_ptr<fb::BundleT> bundle,
                       std::span<const uint8_t> bytes);
-  /// For `only`, or else for all programs.
+  /// For `chosen`, or else for all programs.
   void loadWeights(const std::filesystem::path &path,
-                   LoadedProgram *only = nullptr);
+                   std::vector<LoadedProgram *> chosen = {});
 
 private:
   std::mutex &getTurn();

@@ -102,6 +102,10 @@ struct SessionHandle {
   pid_t owner = getpid();
 };
 
+struct SavedHandle {
+  std::shared_ptr<const runtime::Saved> saved;
+};
+
 class ProgramHandle {
 public:
   ProgramHandle(SessionHandle &session, const Bytes<const uint8_t> &bundle)
@@ -115,6 +119,8 @@ public:
 
   auto getInputs() const { return toTuples(program->getInputs()); }
   auto getOutputs() const { return toTuples(program->getOutputs()); }
+  auto getCotangents() const { return toTuples(program->getCotangents()); }
+  auto getGradients() const { return toTuples(program->getGradients()); }
 
   auto getChoices() const {
     std::vector<std::tuple<std::string, std::string, std::string>> tuples;
@@ -134,11 +140,14 @@ public:
       lentWeights[std::get<0>(port)] = std::move(value);
   }
 
-  nb::bytes run(const std::vector<HeldBytes<const uint8_t>> &inputs,
-                const std::vector<HeldBytes<uint8_t>> &outputs,
-                uintptr_t stream, uint64_t seed, std::optional<int64_t> steps,
-                double timeout, bool traces, bool checksFinite,
-                bool handlesSignals, nb::handle progress) {
+  /// Gives the trace, and what the call has saved. With `saved`, it runs the
+  /// backward pass.
+  std::pair<nb::bytes, std::optional<SavedHandle>>
+  run(const std::vector<HeldBytes<const uint8_t>> &inputs,
+      const std::vector<HeldBytes<uint8_t>> &outputs, uintptr_t stream,
+      uint64_t seed, std::optional<int64_t> steps, double timeout, bool traces,
+      bool checksFinite, bool handlesSignals, nb::handle progress,
+      const std::optional<SavedHandle> &saved) {
     auto sources = toTensors<const std::byte>(inputs, stream);
     auto targets = toTensors<std::byte>(outputs, stream);
     runtime::CallOptions options{.seed = seed,
@@ -162,11 +171,15 @@ public:
       };
 
     try {
-      std::string trace = [&] {
+      runtime::CallCounters counters = [&] {
         ReleasedGil released;
-        return program->run(sources, targets, options).trace;
+        return saved ? program->runBackward(*saved->saved, sources, targets,
+                                            options)
+                     : program->run(sources, targets, options);
       }();
-      return nb::bytes(trace.data(), trace.size());
+      return {nb::bytes(counters.trace.data(), counters.trace.size()),
+              counters.saved ? std::optional(SavedHandle{counters.saved})
+                             : std::nullopt};
     } catch (const runtime::JobError &error) {
       if (raised)
         nb::raise_from(*raised,
@@ -190,11 +203,14 @@ void bindRuntime(nb::module_ &module) {
                     std::optional<JobHandle>>(),
            nb::arg("threads").none(), nb::arg("devices"), nb::arg("job").none())
       .def_prop_ro("is_forked", &SessionHandle::isForked);
+  nb::class_<SavedHandle> saved(module, "Saved");
   nb::class_<ProgramHandle>(module, "Program")
       .def(nb::init<SessionHandle &, const Bytes<const uint8_t> &>())
       .def_prop_ro("target", &ProgramHandle::getTarget)
       .def_prop_ro("inputs", &ProgramHandle::getInputs)
       .def_prop_ro("outputs", &ProgramHandle::getOutputs)
+      .def_prop_ro("cotangents", &ProgramHandle::getCotangents)
+      .def_prop_ro("gradients", &ProgramHandle::getGradients)
       .def_prop_ro("choices", &ProgramHandle::getChoices)
       .def("update_weights", &ProgramHandle::updateWeights)
       // A converted output would be a copy, and the results lost with it.
@@ -202,7 +218,7 @@ void bindRuntime(nb::module_ &module) {
            nb::arg("outputs").noconvert(), nb::arg("stream"), nb::arg("seed"),
            nb::arg("steps").none(), nb::arg("timeout"), nb::arg("traces"),
            nb::arg("checks_finite"), nb::arg("handles_signals"),
-           nb::arg("progress").none());
+           nb::arg("progress").none(), nb::arg("saved").none());
 }
 
 } // namespace suffuse::python

@@ -86,6 +86,9 @@ class Session:
     def is_forked(self) -> bool:
         """Whether the ranks were left behind in a parent process."""
 
+class Saved:
+    """What a call has left on its ranks for a backward pass."""
+
 class Program:
     """A bundle on the ranks of a session."""
 
@@ -96,6 +99,10 @@ class Program:
     def inputs(self) -> list[_Port]: ...
     @property
     def outputs(self) -> list[_Port]: ...
+    @property
+    def cotangents(self) -> list[_Port]: ...
+    @property
+    def gradients(self) -> list[_Port]: ...
     @property
     def choices(self) -> list[tuple[str, str, str]]:
         """Each has a subject, an answer and a problem, as in suffuse/Runtime.h."""
@@ -117,8 +124,10 @@ class Program:
         checks_finite: bool,
         handles_signals: bool,
         progress: Callable[[int, int], bool] | None,
-    ) -> bytes:
-        """Takes DLPack capsules, each with the number of its holding, and returns the trace.
+        saved: Saved | None,
+    ) -> tuple[bytes, Saved | None]:
+        """Takes DLPack capsules, each with the number of its holding, and returns the trace and
+        what the call has saved. With `saved` it runs the backward pass.
 
         Those on a GPU are used after the work queued on `stream`. Unless there is something to
         check or to report, that stream waits for the results, and the host does not.

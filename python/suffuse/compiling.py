@@ -2,7 +2,9 @@
 
 import functools
 import math
+import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -32,10 +34,11 @@ from suffuse.placement.options import (
 )
 from suffuse.placement.stages import Stages, check_stages, checking_boundaries
 from suffuse.program import Program, Source
-from suffuse.sessions import Resources, find_session
+from suffuse.sessions import Resources, Session, find_session
 from suffuse.support.checks import check_devices, check_threads, check_word
 from suffuse.support.collector import pausing_collector
 from suffuse.support.digests import digest
+from suffuse.tracing.autograd import Tracked
 from suffuse.tracing.batching import in_micro_batches
 from suffuse.tracing.coverage import Coverage, load_functions, store_functions
 from suffuse.tracing.exporting import (
@@ -64,6 +67,7 @@ class _Request:
     out_layouts: object
     placement: importer.Placement
     caller: Origin
+    tracked: Tracked | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ class _Capture:
     weights: dict[str, Any]
     convention: Convention
     filled: list[str]
+    backward: importer.Backward | None
 
 
 def _capture(request: _Request, module: nn.Module, state: State) -> tuple[_Capture, Coverage]:
@@ -82,15 +87,19 @@ def _capture(request: _Request, module: nn.Module, state: State) -> tuple[_Captu
     inputs = [importer.InputSpec(name, request.layouts.get(name)) for name in ports]
     with plainly(state):
         with checking_boundaries(placement.stages, module):
-            trace = export(traced, example, state)
+            trace = export(traced, example, state, None, request.tracked)
         with blaming(request.caller):
             results = find_out_layouts(request.out_layouts, trace.result, placement.mesh)
         placement = replace(placement, results=results)
-        imported = importer.import_program(trace.program, inputs, placement, request.caller)
+        tracked = trace.tracked.inputs if trace.tracked else None
+        imported = importer.import_program(
+            trace.program, inputs, placement, request.caller, tracked
+        )
     outputs: dict[object, int | None] = dict(enumerate(imported.outputs))
     result = structure.map_slots(trace.result, lambda slot: replace(slot, port=outputs[slot.port]))
     convention = make_convention(module, example, result, trace.ordered, imported.sources)
-    return _Capture(imported.text, imported.weights, convention, trace.filled), trace.coverage
+    capture = _Capture(imported.text, imported.weights, convention, trace.filled, imported.backward)
+    return capture, trace.coverage
 
 
 def _find_key(request: _Request, state: State) -> str | None:
@@ -105,6 +114,7 @@ def _find_key(request: _Request, state: State) -> str | None:
         *(own.structure, own.values, classes.structure, classes.values, torch.get_default_dtype()),
         *(example.arguments, example.positional, example.devices, example.autocast),
         *(request.layouts, request.out_layouts, request.placement, request.caller),
+        *(example.has_gradients, request.tracked),
     )
 
 
@@ -135,6 +145,43 @@ def _retrace(text: str, request: _Request, module: nn.Module) -> Mapping[str, Te
     except Error:
         return None
     return capture.weights if capture.text == text else None
+
+
+class _Differentiator:
+    """Compiles a module again, with a backward pass."""
+
+    def __init__(
+        self, request: _Request, module: nn.Module, text: str, options: Options, session: Session
+    ) -> None:
+        self._request, self._text, self._options, self._session = request, text, options, session
+        # No one else keeps a wrapper alive.
+        self._module = (lambda: module) if isinstance(module, Wrapper) else weakref.ref(module)
+        # By the inputs that get gradients. These serve once the module is gone or changed.
+        self._captures: dict[tuple[str, ...], tuple[_Capture, Weights]] = {}
+
+    def capture(self, module: nn.Module, tracked: tuple[str, ...]) -> None:
+        if self._request.placement.stages:
+            raise Error("no gradient passes between the stages of a pipeline")
+        capture, _ = _capture_once(replace(self._request, tracked=Tracked(tracked)), module)
+        target, copies = self._session.resources.target, self._session.copies
+        weights = Weights.of_module(find_model(module), capture.weights, target, copies)
+        self._captures[tracked] = replace(capture, weights={}), weights
+
+    def __call__(self, tracked: tuple[str, ...]) -> Program:
+        with toolchain.COMPILER_TURN, pausing_collector():
+            module = None if tracked in self._captures else self._module()
+            if module is not None and _capture_once(self._request, module)[0].text == self._text:
+                self.capture(module, tracked)
+            serving = [each for each in self._captures if set(tracked) <= set(each)]
+            if not serving:
+                raise Error(
+                    "the module is gone or has changed; keep it, or compile it with an example "
+                    "that requires gradients"
+                )
+            capture, weights = self._captures[min(serving, key=len)]
+            compiled = toolchain.compile(capture.text, self._options)
+        source = Source(capture.text, self._options, backward=capture.backward)
+        return Program(*compiled, capture.convention, weights, self._session, source)
 
 
 def compile(
@@ -209,5 +256,10 @@ def compile(
         weights = Weights.of_module(model, capture.weights, resources.target, session.copies)
         retrace = functools.partial(_retrace, capture.text, request)
         guards = Guards(module, state, capture.filled, weights, capture.weights, retrace)
-    source = Source(capture.text, options, guards)
+        differentiate = _Differentiator(request, module, capture.text, options, session)
+        if example.has_gradients and example.tracked:
+            # The call that wants them says what is wrong.
+            with suppress(Error):
+                differentiate.capture(module, example.tracked)
+    source = Source(capture.text, options, guards, differentiate=differentiate)
     return Program(*compiled, capture.convention, weights, session, source)

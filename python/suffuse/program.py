@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -14,17 +14,19 @@ from torch import Tensor
 from suffuse import _runtime, job, toolchain
 from suffuse.calling import handover, turns
 from suffuse.calling.convention import Convention
+from suffuse.calling.gradients import Pullback, track
+from suffuse.calling.loading import Loaded
 from suffuse.calling.results import build_result
 from suffuse.calling.seeds import check_seed, draw_seed
 from suffuse.calling.shards import Holding, Shards, check_holding, expect_shards, find_holdings
 from suffuse.errors import Error
+from suffuse.importer import Backward
 from suffuse.placement.options import Options
 from suffuse.sessions import Resources, Session
 from suffuse.support.checks import check_devices, check_path, check_steps, check_threads, check_word
 from suffuse.support.tensors import describe, find_device
 from suffuse.tracing.guards import Guards
 from suffuse.weights import checkpoints, saving
-from suffuse.weights.copies import lend
 from suffuse.weights.values import Weights
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -35,6 +37,18 @@ class Source:
     text: str
     options: Options
     guards: Guards | None = None
+    backward: Backward | None = None
+    # Compiles the module again, with gradients for these inputs.
+    differentiate: Callable[[tuple[str, ...]], "Program"] | None = None
+
+
+class Outcome(NamedTuple):
+    call: handover.Call
+    # The runtime's, unless this process gets none.
+    outputs: list[Tensor] | None
+    pullback: Pullback | None
+    # Why there is none, though an input requires gradients.
+    refusal: str
 
 
 def _list_sources(state_dict: object, buffers: object) -> list[Mapping[Any, object]]:
@@ -69,13 +83,13 @@ class Program:
         self._source = source
         self.draws_noise = _runtime.draws_noise(bundle)
         # Started on first use, so that compiling needs no weights, no arena and no GPU.
-        self._ranks: _runtime.Session | None = None
-        self._runtime: _runtime.Program | None = None
-        self._prepared: Weights | None = None
+        self._loaded: Loaded | None = None
         self._settings = handover.Settings(find_holdings(convention, "root"))
         self._rank_count = len(self.report()["bytes_sent"])
         self._shards: dict[int | None, Shards] = {}
         self._unfused: Program | None = None
+        # By the inputs that get gradients: the program with that backward pass, or why not.
+        self._differentiated: dict[tuple[str, ...], Program | str] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes whole tensors as the module does, and returns what the module returns.
@@ -83,6 +97,7 @@ class Program:
         `seed` decides all noise. Without it, one is drawn from `generator`, or else from PyTorch's
         own. A sampling loop whose length is left open also takes `steps`. `progress` is True for a
         bar, or a function of the steps done and of all steps, which cancels by returning False.
+        The result has gradients for the inputs that require them.
         """
         return self._call(self._settings, *args, **kwargs)
 
@@ -122,7 +137,9 @@ class Program:
         with self._session.entering(), self._session.turn:
             if self._unfused is None:
                 compiled = toolchain.compile(source.text, source.options._replace(unfused=True))
-                self._unfused = Program(*compiled, self._convention, self._weights, self._session)
+                self._unfused = Program(
+                    *compiled, self._convention, self._weights, self._session, source
+                )
             self._unfused._weights = self._weights
         return self._unfused._call(settings, *args, **kwargs)
 
@@ -178,45 +195,124 @@ class Program:
         device = find_device(inputs)
         return handover.Call(inputs, ignored, device, seed, generator, steps, progress, settings)
 
-    def _agree_on_seed(self, call: handover.Call) -> int:
-        """Under a launcher, this also waits for the other processes to make the same call."""
+    def _agree(self, call: handover.Call) -> tuple[int, tuple[str, ...]]:
+        """On the seed, and on the inputs that get gradients.
+
+        Under a launcher, this also waits for the other processes to make the same call.
+        """
         seed = call.seed
         if seed is None:
             seed = draw_seed(call.generator) if self.draws_noise else 0
-        if not self._is_spread() or not (joined := job.join()):
-            return seed
-        find_digest = functools.cache(functools.partial(call.find_digest, self._bundle))
-        roots = turns.await_call(
-            joined, seed, find_digest, job.check_timeout(call.settings.timeout)
+        sources = self._convention.sources
+        used = call.inputs.keys() if sources is None else set().union(*sources)
+        tracked = tuple(
+            x for x in sorted(used) if x in call.inputs and call.inputs[x].requires_grad
         )
-        return roots if call.seed is None else seed
+        tracked = tracked if torch.is_grad_enabled() else ()
+        if not self._is_spread() or not (joined := job.join()):
+            return seed, tracked
+        find_digest = functools.cache(functools.partial(call.find_digest, self._bundle))
+        timeout = job.check_timeout(call.settings.timeout)
+        roots, tracked = turns.await_call(joined, seed, tracked, find_digest, timeout)
+        return roots if call.seed is None else seed, tracked
 
     def _call(self, settings: handover.Settings, /, *args: Any, **kwargs: Any) -> Any:
-        call, outputs = self._run(settings, lambda: self._bind(settings, args, kwargs))
+        call, outputs, pullback, refusal = self._run(
+            settings, lambda: self._bind(settings, args, kwargs)
+        )
         if outputs is None:
             return None
-        return build_result(self._convention, call.inputs, outputs, call.device)
+        if pullback and call.inputs and not refusal and not pullback.ports.wanted.weights:
+            outputs = track(outputs, pullback, call.inputs)
+        return build_result(self._convention, call.inputs, outputs, call.device, refusal)
 
-    def _run(
-        self, settings: handover.Settings, bind: Callable[[], handover.Call]
-    ) -> tuple[handover.Call, list[Tensor] | None]:
-        """Gives the runtime's outputs, unless this process gets none."""
+    def for_gradients(self, *inputs: str) -> "Program":
+        """What runs in its place when these inputs require gradients. Its report has both passes.
+
+        A tensor within an argument is named as in `shards`.
+        """
+        known = list(self.shards().inputs)
+        if not inputs or not set(inputs) <= set(known):
+            raise Error(f"inputs: expected some of {known}, given {list(inputs)}")
+        with self._session.entering():
+            found = self._differentiate(tuple(sorted(set(inputs))))
+        if isinstance(found, str):
+            raise Error(found)
+        return found
+
+    def _differentiate(self, tracked: tuple[str, ...]) -> "Program | str":
+        source = self._source
+        if source is None:
+            return "a loaded program has no backward pass; compile the module"
+        if source.backward or source.differentiate is None:
+            wanted = source.backward.wanted.inputs if source.backward else ()
+            return self if set(tracked) <= set(wanted) else f"this program gives them for {wanted}"
+        if tracked not in self._differentiated:
+            try:
+                self._differentiated[tracked] = source.differentiate(tracked)
+            except Error as error:
+                self._differentiated[tracked] = f"no backward pass can be compiled: {error}"
+        if isinstance(found := self._differentiated[tracked], Program):
+            found._weights = found._weights.adopt(self._weights)
+        return found
+
+    def _choose(self, tracked: tuple[str, ...], settings: handover.Settings) -> "Program | str":
+        """The program for a call that wants these gradients, or why there is none."""
+        if self._is_spread() and (
+            settings.outputs != "whole" or "shard" in settings.inputs.values()
+        ):
+            return "under a launcher only a call with whole inputs and outputs has them"
+        return self._differentiate(tracked)
+
+    def _run(self, settings: handover.Settings, bind: Callable[[], handover.Call]) -> Outcome:
         is_root = not self._is_spread() or job.rank() == 0
         has_result = is_root or settings.outputs != "root"
         with self._session.entering(), self._together(settings.timeout):
             call = bind()
-            seed = self._agree_on_seed(call)
+            seed, tracked = self._agree(call)
+            chosen = self._choose(tracked, settings) if tracked else self
+            program, refusal = (self, chosen) if isinstance(chosen, str) else (chosen, "")
             with self._session.turn:
-                runtime = self._start()
+                runtime = program._start()
                 shapes: list[Sequence[int]] = [shape for _, _, shape in runtime.outputs]
                 if not has_result:
                     shapes = [[0]] * len(shapes)
                 elif self._is_spread() and settings.outputs == "shard":
                     shapes = [shard.shape for shard in self.shards().outputs]
-                outputs, trace = handover.call(runtime, call, seed, shapes)
+                outputs, trace, saved = handover.call(runtime, call, seed, shapes)
+                pullback = program._make_pullback(call, seed, saved) if saved else None
         if settings.trace and is_root:
             _runtime.write_files({settings.trace: trace})
-        return call, outputs if has_result else None
+        return Outcome(call, outputs if has_result else None, pullback, refusal)
+
+    def _make_pullback(
+        self, call: handover.Call, seed: int, saved: _runtime.Saved
+    ) -> Pullback | None:
+        loaded, weights = self._loaded, self._weights
+        if not (loaded and self._source and self._source.backward):
+            return None
+        # Autograd decides how long the inputs are kept.
+        call = replace(call, inputs={}, seed=seed, progress=False)
+
+        def run(given: handover.Call, kept: _runtime.Saved | None) -> tuple[list[Tensor], Any]:
+            with self._session.entering(), self._together(given.settings.timeout), torch.no_grad():
+                self._agree(given)
+                with self._session.turn:
+                    runtime = loaded.prepare(weights)
+                    shapes = [x for _, _, x in (runtime.gradients if kept else runtime.outputs)]
+                    outputs, _, kept = handover.call(runtime, given, seed, shapes, kept)
+            return outputs, kept
+
+        def run_backward(kept: _runtime.Saved, cotangents: Sequence[Tensor]) -> list[Tensor]:
+            inputs = dict(zip(loaded.cotangents, cotangents, strict=True))
+            ignored: set[object] = set(inputs) if self._is_spread() and job.rank() else set()
+            settings = replace(call.settings, inputs=dict.fromkeys(inputs, "root"), trace=None)
+            return run(replace(call, inputs=inputs, ignored=ignored, settings=settings), kept)[0]
+
+        def save_again(inputs: Mapping[str, Tensor]) -> Any:
+            return run(replace(call, inputs=inputs), None)[1]
+
+        return Pullback(self._source.backward, run_backward, save_again, saved)
 
     def report(self) -> dict[str, Any]:
         """What one call costs: bytes sent, flops, products, collectives, kernels and memory."""
@@ -258,7 +354,7 @@ class Program:
         if the module has changed in anything else that decides what it computes.
         """
         with self._session.entering():
-            is_started, old = self._runtime is not None, self._weights
+            is_started, old = self._loaded is not None, self._weights
             try:
                 with self._together() if is_started else nullcontext(), self._session.turn:
                     old = self._weights
@@ -268,8 +364,8 @@ class Program:
             except BaseException:
                 self._weights = old
                 # Other processes may have come further, and will hand their weights over again.
-                if self._is_spread() and self._prepared:
-                    self._prepared = replace(self._prepared)
+                if self._is_spread() and self._loaded:
+                    self._loaded.doubt_weights()
                 raise
 
     def _update(self, sources: Sequence[Mapping[Any, object]]) -> Weights:
@@ -289,18 +385,9 @@ class Program:
     def _start(self) -> _runtime.Program:
         """The runtime, with the current weights."""
         self._weights.check_complete()
-        if self._runtime is None or self._ranks is None or self._ranks.is_forked:
-            self._prepared, ranks = None, self._session.start(self._is_spread())
-            if self._session.resources.target == "cuda":
-                # The runtime cannot allocate what PyTorch has freed but keeps.
-                torch.cuda.empty_cache()
-            self._runtime, self._ranks = _runtime.Program(ranks, self._bundle), ranks
-        if self._prepared is not self._weights and self._weights.types:
-            old, self._prepared = self._prepared.values if self._prepared else {}, None
-            new = {name: x for name, x in self._weights.values.items() if x is not old.get(name)}
-            self._runtime.update_weights(list(lend(new)))
-            self._prepared = self._weights
-        return self._runtime
+        if self._loaded is None or self._loaded.ranks.is_forked:
+            self._loaded = Loaded(self._session, self._bundle, self._is_spread())
+        return self._loaded.prepare(self._weights)
 
 
 def load(

@@ -8,7 +8,7 @@ from harness.tools import ROOT
 COMMON = [f"lib/{name}/" for name in ["Support", "Sharding", "Bundle", "Report"]]
 COMPILER = [
     *COMMON,
-    *(f"dialects/{name}/" for name in ["Graph", "Sampler", "Dist", "Plan"]),
+    *(f"dialects/{name}/" for name in ["Graph", "Grad", "Sampler", "Dist", "Plan"]),
     *(f"lib/{name}/" for name in ["Expand", "Simplify", "Infer", "Collect", "Localise"]),
     *(f"lib/{name}/" for name in ["Order", "Fuse", "Plan", "Emit", "Compiler"]),
 ]

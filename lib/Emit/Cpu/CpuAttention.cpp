@@ -8,7 +8,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Emit/Attention.h"
-#include "lib/Emit/LaneEmitter.h"
 #include "lib/Support/Limits.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -46,9 +45,8 @@ public:
 
     forEachTask([&](Expr task) {
       Expr first = takeDigit(task, blocks) * lanes;
-      Expr steps = wrap(
-          arith::ConstantOp::create(b, b.getI64VectorAttr(dimRange(0, lanes))));
-      emitTask(getHead(task), first, steps + spread(first, steps));
+      Expr query = getRange(first, lanes);
+      emitTask(getHead(task), first, query);
     });
     func::ReturnOp::create(b);
   }
@@ -160,13 +158,6 @@ private:
     if (op.isUnfinished())
       for (int64_t i : {0, 1})
         scatter(getInteger(depth + i), state[i]);
-  }
-
-  /// The rows of a head lie too far apart for the processor to foresee them.
-  void prefetchRow(const Matrix &matrix, Expr row) {
-    Expr start = matrix.start + row * matrix.rowStride;
-    for (int64_t d = 0; d < matrix.columns; d += cacheLineBytes / sizeof(float))
-      prefetch(matrix.buffer, start + d * matrix.columnStride);
   }
 
   /// Leaves a block's scores in `weights`, and returns the largest so far. Past

@@ -388,12 +388,7 @@ private:
     Expr offset = row * rowLength + first;
     if (rowLength % count == 0)
       return read(filter, offset, count);
-    Expr steps = wrap(
-        arith::ConstantOp::create(b, b.getI64VectorAttr(dimRange(0, count))));
-    Expr exists = isLess(steps + spread(first, steps), rowLength);
-    Value zeros = getZeros(count).getValue();
-    return wrap(vector::MaskedLoadOp::create(
-        b, zeros.getType(), filter, toIndex(offset), exists.getValue(), zeros));
+    return readFirst(filter, offset, count, getInteger(rowLength) - first);
   }
 
   /// Lays out part of a plain filter as a packed one has it.
@@ -589,16 +584,14 @@ private:
   /// Adds one tap of one input to a vector of the channels of every pixel.
   void addTerm(const Place &place, Expr channel, Expr term) {
     Expr tap = takeDigit(term, getTaps());
-    Expr lane = wrap(
-        arith::ConstantOp::create(b, b.getI64VectorAttr(dimRange(0, lanes))));
-    Expr outputs = (lane + spread(place.output[4] + channel, lane))
+    Expr outputs = getRange(place.output[4] + channel, lanes)
                        .apply<arith::MinSIOp>(output.extents[4] - 1);
     Expr depth = place.slab.apply<arith::DivUIOp>(chunks);
     Expr within =
         ((place.input[4] + term) * window[0] + depth) * getTaps() + tap;
     Expr weights = load(getBuffer(op.getTaps()),
                         outputs * (input.extents[4] * product(window)) +
-                            spread(within, lane));
+                            spread(within, outputs));
 
     Expr corner = takeDigit(tap, window[2]);
     corner = corner + tap * input.width;

@@ -8,7 +8,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Emit/Attention.h"
+#include "lib/Emit/AttentionGrad.h"
 #include "lib/Emit/Cpu/CacheHints.h"
+#include "lib/Emit/Cpu/CpuFilterGrad.h"
 #include "lib/Emit/Cpu/CpuProduct.h"
 #include "lib/Emit/Host/Host.h"
 #include "lib/Emit/LaneEmitter.h"
@@ -239,6 +241,10 @@ struct EmitCpu : suffuse::impl::EmitCpuPassBase<EmitCpu> {
     }
     for (plan::AttentionOp kernel : getOperation().getOps<plan::AttentionOp>())
       emitCpuAttention(kernel, createFunction(kernel).front(), vectorBits);
+    for (auto kernel : getOperation().getOps<plan::AttentionGradOp>())
+      emitCpuAttentionGrad(kernel, createFunction(kernel).front(), vectorBits);
+    for (auto kernel : getOperation().getOps<plan::FilterGradOp>())
+      emitCpuFilterGrad(kernel, createFunction(kernel).front(), vectorBits);
     for (plan::ScatterOp kernel : getOperation().getOps<plan::ScatterOp>())
       emitCpuScatter(kernel, createFunction(kernel).front(), vectorBits);
   }

@@ -8,6 +8,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Emit/AttentionGrad.h"
 #include "lib/Emit/Cuda/Gpu.h"
 #include "lib/Emit/Cuda/TeamReduction.h"
 #include "lib/Emit/Cuda/ThreadCode.h"
@@ -301,6 +302,12 @@ static void emitBody(plan::AttentionOp kernel, gpu::GPUFuncOp function,
     emitScalarAttention(kernel, function.front(), alignments);
 }
 
+static void emitBody(plan::AttentionGradOp kernel, gpu::GPUFuncOp function,
+                     ArrayRef<int64_t>) {
+  allowAllRegisters(function);
+  emitCudaAttentionGrad(kernel, function.front());
+}
+
 static void emitBody(plan::ScatterOp kernel, gpu::GPUFuncOp function,
                      ArrayRef<int64_t>) {
   emitCudaScatter(kernel, function.front());
@@ -348,13 +355,12 @@ struct EmitCuda : suffuse::impl::EmitCudaPassBase<EmitCuda> {
     Operation *device = getDeviceModule(getOperation());
     for (Operation &op : *getOperation().getBody())
       TypeSwitch<Operation *>(&op)
-          .Case<plan::KernelOp, plan::AttentionOp, plan::ScatterOp>(
-              [&](auto kernel) {
-                if (failed(
-                        emitKernel(device, kernel,
-                                   alignments.lookup(kernel.getSymNameAttr()))))
-                  signalPassFailure();
-              });
+          .Case<plan::KernelOp, plan::AttentionOp, plan::AttentionGradOp,
+                plan::ScatterOp>([&](auto kernel) {
+            if (failed(emitKernel(device, kernel,
+                                  alignments.lookup(kernel.getSymNameAttr()))))
+              signalPassFailure();
+          });
   }
 };
 } // namespace

@@ -187,23 +187,36 @@ static Values vectorise(ConvOp op, BatchBuilder &batch) {
                                   op->getOpOperands().drop_front())));
 }
 
-static Values vectorise(AttentionOp op, BatchBuilder &batch) {
+/// Each example has a gradient of its own.
+static Values vectorise(ConvFilterGradOp, BatchBuilder &) { return {}; }
+
+/// For attention whose examples each have a batch of `rows`.
+static Value foldMask(Value mask, int64_t rows, BatchBuilder &batch) {
+  Dims shape = prepend(batch.count, shapeOf(mask));
+  if (!batch.varies(mask) && shape[1] == 1)
+    return batch.getShared(mask);
+  shape[1] = rows;
+  return batch.b.reshape(
+      batch.b.spread(batch.getStacked(mask), shape),
+      prepend(batch.count * rows, ArrayRef(shape).drop_front(2)));
+}
+
+static Values vectorise(OneOf<AttentionOp, AttentionGradOp> auto op,
+                        BatchBuilder &batch) {
   if (op.getUpto() && batch.varies(op.getUpto()))
     return {};
-  SmallVector<Value> operands = batch.getFolded(op.getOperands().take_front(3));
-  if (Value mask = op.getMask()) {
-    Dims shape = prepend(batch.count, shapeOf(mask));
-    bool isSame = !batch.varies(mask) && shape[1] == 1;
-    shape[1] = shapeOf(op)[0];
-    Dims folded =
-        prepend(batch.count * shape[1], ArrayRef(shape).drop_front(2));
-    operands.push_back(
-        isSame ? batch.getShared(mask)
-               : batch.b.reshape(batch.b.spread(batch.getStacked(mask), shape),
-                                 folded));
+  SmallVector<Value> operands;
+  for (OpOperand &use : op->getOpOperands()) {
+    auto isAt = [&](const MutableOperandRange &range) {
+      return !range.empty() && &range[0] == &use;
+    };
+    if (isAt(op.getMaskMutable()))
+      operands.push_back(foldMask(use.get(), shapeOf(op.getQuery())[0], batch));
+    else if (isAt(op.getUptoMutable()))
+      operands.push_back(batch.getShared(use.get()));
+    else
+      operands.push_back(batch.getFolded(use.get()));
   }
-  if (op.getUpto())
-    operands.push_back(batch.getShared(op.getUpto()));
   return batch.grow(op, operands);
 }
 

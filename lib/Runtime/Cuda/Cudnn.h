@@ -16,8 +16,14 @@ public:
                                         const Request &request) const;
   std::vector<Algorithm> listAlgorithms(const Attention &attention,
                                         const Request &request) const;
+  std::vector<Algorithm> listAlgorithms(const ConvFilterGrad &conv,
+                                        const Request &request) const;
+  std::vector<Algorithm> listAlgorithms(const AttentionGrad &attention,
+                                        const Request &request) const;
 
 private:
+  void requireVersion(size_t oldest) const;
+
   const CudnnApi &api = CudnnApi::get();
   const Gpu &gpu;
   Owned<cudnnHandle_t> handle;

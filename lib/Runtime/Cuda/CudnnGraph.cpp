@@ -16,7 +16,7 @@ constexpr int64_t maxAlignment = 16;
 constexpr std::array unsuitableNotes = {
     CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
     CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION, CUDNN_NUMERICAL_NOTE_FFT,
-    CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, CUDNN_NUMERICAL_NOTE_WINOGRAD};
+    CUDNN_NUMERICAL_NOTE_WINOGRAD};
 
 cudnnDataType_t getCudnnType(fb::DType dtype) {
   return dtype == fb::DType::F32    ? CUDNN_DATA_FLOAT
@@ -97,6 +97,14 @@ Descriptor CudnnGraph::addVirtual(cudnnDataType_t type, const Integers &shape,
       {{CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, uint8_t{1}}});
 }
 
+Descriptor CudnnGraph::addScratch(const Integers &shape) {
+  Descriptor tensor = addTensor(CUDNN_DATA_FLOAT, shape,
+                                getRowMajorStrides(shape), maxAlignment);
+  scratchOffsets[tensorCount] = scratchBytes;
+  scratchBytes += padToAlignment(countElements(shape) * sizeof(float));
+  return tensor;
+}
+
 Descriptor CudnnGraph::addNumber(float value) {
   Integers ones(4, 1);
   Descriptor tensor = addTensor(
@@ -153,7 +161,8 @@ CudnnGraph::rankEngines(const Descriptor &graph,
 }
 
 std::optional<Algorithm> CudnnGraph::build(const Descriptor &configuration,
-                                           bool mayUseTensorCores) const {
+                                           bool mayUseTensorCores,
+                                           bool mayVary) const {
   Descriptor engine = create(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   read(configuration, CUDNN_ATTR_ENGINECFG_ENGINE,
        CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
@@ -165,7 +174,8 @@ std::optional<Algorithm> CudnnGraph::build(const Descriptor &configuration,
                     notes.data()));
   for (int note : notes)
     if (std::ranges::count(unsuitableNotes, note) ||
-        (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !mayUseTensorCores))
+        (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !mayUseTensorCores) ||
+        (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && !mayVary))
       return std::nullopt;
 
   Descriptor plan =
@@ -180,14 +190,14 @@ std::optional<Algorithm> CudnnGraph::build(const Descriptor &configuration,
       std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
   return Algorithm{fmt::format("cuDNN's engine {}{}", index,
                                usesTensorCores ? ", on tensor cores" : ""),
-                   workspaceBytes,
+                   scratchBytes + workspaceBytes,
                    [graph = *this, plan](const Algorithm::Operands &at) {
                      graph.execute(plan, at);
                    }};
 }
 
-std::vector<Algorithm>
-CudnnGraph::listAlgorithms(bool mayUseTensorCores) const {
+std::vector<Algorithm> CudnnGraph::listAlgorithms(bool mayUseTensorCores,
+                                                  bool mayVary) const {
   Attribute all(CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
                 getHandles(operations));
   Descriptor graph = make(
@@ -212,7 +222,7 @@ CudnnGraph::listAlgorithms(bool mayUseTensorCores) const {
         break;
       attempt([&] {
         std::optional<Algorithm> built =
-            build(configuration, mayUseTensorCores);
+            build(configuration, mayUseTensorCores, mayVary);
         if (built && built->workspaceBytes <= request.maxWorkspaceBytes)
           algorithms.push_back(std::move(*built));
       });
@@ -236,6 +246,10 @@ void CudnnGraph::execute(const Descriptor &plan,
                             ? at.inputs[number]
                             : at.outputs[number - at.inputs.size()]);
   }
+  for (auto [id, offset] : scratchOffsets) {
+    ids.push_back(id);
+    addresses.push_back(at.workspace + offset);
+  }
   for (const auto &[id, value] : numbers) {
     ids.push_back(id);
     addresses.push_back(&value);
@@ -244,7 +258,8 @@ void CudnnGraph::execute(const Descriptor &plan,
       CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
       {{CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids},
        {CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses},
-       {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, at.workspace}});
+       {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR,
+        at.workspace + scratchBytes}});
   gpu.callFor(request.subject, api.cudnnBackendExecute, handle, plan.get(),
               pack.get());
 }

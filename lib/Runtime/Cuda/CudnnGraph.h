@@ -51,6 +51,8 @@ public:
   /// A tensor that is never in memory.
   Descriptor addVirtual(cudnnDataType_t type, const Integers &shape,
                         const Integers &strides);
+  /// A row-major f32 tensor in the workspace.
+  Descriptor addScratch(const Integers &shape);
   /// An f32 with four dimensions of extent 1.
   Descriptor addNumber(float value);
 
@@ -62,9 +64,10 @@ public:
                     const Descriptor &result,
                     std::vector<Attribute> settings = {});
 
-  /// By cuDNN's ranking, those that repeat their results and sum the products
-  /// as they are, in f32.
-  std::vector<Algorithm> listAlgorithms(bool mayUseTensorCores) const;
+  /// By cuDNN's ranking, those that sum the products as they are, in f32.
+  /// They repeat their results, unless those `mayVary`.
+  std::vector<Algorithm> listAlgorithms(bool mayUseTensorCores,
+                                        bool mayVary = false) const;
 
 private:
   Descriptor create(cudnnBackendDescriptorType_t type) const;
@@ -79,7 +82,7 @@ private:
                                       cudnnBackendHeurMode_t mode) const;
   /// Nothing if the engine's numerics do not suit. Throws if it has no plan.
   std::optional<Algorithm> build(const Descriptor &configuration,
-                                 bool mayUseTensorCores) const;
+                                 bool mayUseTensorCores, bool mayVary) const;
   void execute(const Descriptor &plan, const Algorithm::Operands &at) const;
 
   const CudnnApi &api = CudnnApi::get();
@@ -91,6 +94,9 @@ private:
   /// By the tensor's id.
   std::map<int64_t, size_t> operandNumbers;
   std::map<int64_t, float> numbers;
+  std::map<int64_t, int64_t> scratchOffsets;
+  /// cuDNN's own part of the workspace follows.
+  int64_t scratchBytes = 0;
 };
 
 cudnnDataType_t getCudnnType(fb::DType dtype);

@@ -63,13 +63,19 @@ class Call:
 
 
 def call(
-    runtime: _runtime.Program, given: Call, seed: int, output_shapes: Sequence[Sequence[int]]
-) -> tuple[list[Tensor], bytes]:
-    """Returns the runtime's outputs and the trace.
+    runtime: _runtime.Program,
+    given: Call,
+    seed: int,
+    output_shapes: Sequence[Sequence[int]],
+    saved: _runtime.Saved | None = None,
+) -> tuple[list[Tensor], bytes, _runtime.Saved | None]:
+    """Returns the runtime's outputs, the trace and what is saved. With `saved` it runs backward.
 
     The outputs are on the call's device if the ranks can reach it, or else on the CPU.
     """
-    settings, device, names = given.settings, given.device, [port[0] for port in runtime.inputs]
+    settings, device = given.settings, given.device
+    names = [port[0] for port in (runtime.cotangents if saved else runtime.inputs)]
+    ports = runtime.gradients if saved else runtime.outputs
     tensors = [_NOTHING if name in given.ignored else given.inputs[name] for name in names]
     with ExitStack() as stack:
         if device.type == runtime.target == "cuda":
@@ -81,10 +87,10 @@ def call(
             tensors, device, stream = [t.cpu() for t in tensors], torch.device("cpu"), 0
         outputs = [
             torch.empty(shape, dtype=DTYPES[dtype], device=device)
-            for (_, dtype, _), shape in zip(runtime.outputs, output_shapes, strict=True)
+            for (_, dtype, _), shape in zip(ports, output_shapes, strict=True)
         ]
         holdings = [HOLDINGS.index(settings.inputs[name]) for name in names]
-        trace = runtime.run(
+        trace, kept = runtime.run(
             [(_export(t), holding) for t, holding in zip(tensors, holdings, strict=True)],
             [(_export(output), HOLDINGS.index(settings.outputs)) for output in outputs],
             stream,
@@ -95,5 +101,6 @@ def call(
             checks_finite=settings.checks_finite,
             handles_signals=threading.current_thread() is threading.main_thread(),
             progress=stack.enter_context(reporting(given.progress)),
+            saved=saved,
         )
-    return outputs, trace
+    return outputs, trace, kept

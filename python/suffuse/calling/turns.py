@@ -6,7 +6,7 @@ is about to make, and in the other processes the thread that has that call goes 
 
 import json
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ from suffuse.errors import Error
 
 class _Announcement(NamedTuple):
     seed: int
+    # The inputs that require gradients.
+    tracked: Sequence[str]
     is_main: bool
     is_alone: bool
     # Of the call's arguments, where the thread does not tell which call it is.
@@ -47,9 +49,13 @@ def _await_other(call: _Announcement, timeout: float) -> None:
 
 
 def await_call(
-    joined: _runtime.Job, seed: int, find_digest: Callable[[], str | None], timeout: float
-) -> int:
-    """Returns rank 0's seed, once all are at this call. One given in parts has no digest."""
+    joined: _runtime.Job,
+    seed: int,
+    tracked: Sequence[str],
+    find_digest: Callable[[], str | None],
+    timeout: float,
+) -> tuple[int, tuple[str, ...]]:
+    """Returns rank 0's `seed` and `tracked` once all are here. A call in parts has no digest."""
     global _next
     is_main = threading.current_thread() is threading.main_thread()
     is_alone = threading.active_count() <= 2 - is_main
@@ -58,7 +64,8 @@ def await_call(
             "under a launcher, calls from several threads are told apart by their inputs; pass "
             "whole ones in every process, or call from the main thread"
         )
-    own = _Announcement(seed, is_main, is_alone, None if is_main or job.rank() else find_digest())
+    digest = None if is_main or job.rank() else find_digest()
+    own = _Announcement(seed, tracked, is_main, is_alone, digest)
 
     def is_own(call: _Announcement) -> bool:
         if (is_main and (call.is_main or is_alone)) or (is_alone and call.is_alone):
@@ -73,5 +80,5 @@ def await_call(
         call = _next
         if job.rank() == 0 or is_own(call):
             _next = None
-            return call.seed
+            return call.seed, tuple(call.tracked)
         _await_other(call, timeout)

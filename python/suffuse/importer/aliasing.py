@@ -51,6 +51,36 @@ def find_stale_reads(graph: Graph) -> Iterator[Node]:
             stale |= copies.get(storage, set()) - {storage}
 
 
+def find_writes_across_detach(graph: Graph) -> Iterator[Node]:
+    """The ops that change a tensor whose memory is also used on the other side of a `detach`.
+
+    In a program that has gradients, a detached tensor is a copy.
+    """
+    sides: dict[object, object] = {}
+    # By storage: the side that has last changed it, and with which op.
+    writers: dict[StorageWeakRef | None, tuple[object, Node]] = {}
+    inputs: set[StorageWeakRef | None] = set()
+    for node in graph.nodes:
+        for operand in node.all_input_nodes:
+            side, writer = writers.get(_find_storage(operand), (sides[operand], node))
+            if side is not sides[operand]:
+                yield writer
+        storage = _find_storage(node)
+        sharers = (x for x in node.all_input_nodes if storage and _find_storage(x) in {storage})
+        sides[node] = next((sides[x] for x in sharers), node)
+        if _is_literal(node):
+            writers.pop(storage, None)
+        elif node.target is torch.ops.aten.detach.default:
+            sides[node] = node
+        elif node.op == "placeholder" and not all(map(_is_literal, node.users)):
+            inputs.add(storage)
+        for written in _find_written(node):
+            if isinstance(written, Node) and (storage := _find_storage(written)):
+                writers[storage] = sides[written], node
+                if storage in inputs and getattr(sides[written], "op", "") != "placeholder":
+                    yield node
+
+
 def find_writes_to_constants(graph: Graph, constants: Collection[str]) -> Iterator[Node]:
     """The ops that change one of the placeholders named, which are plain tensors of the user's."""
     held = [node for node in graph.find_nodes(op="placeholder") if node.name in constants]

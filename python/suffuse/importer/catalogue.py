@@ -27,7 +27,7 @@ docs/ops.md`.
 | floats other than f64, f32, bf16 and f16, and unsigned integers wider than a byte | cast |
 | int16, int8 and uint8 as inputs, weights or results; they work in between | int32 |
 | changing an input, a weight or an attribute in place | clone it first, and return the new value |
-| dropout and batch statistics in training mode | call `.eval()` |
+| running statistics in training mode | call `.eval()`, or use `parallelize` |
 | shapes that depend on data, as from `nonzero` or `x[mask]` | `torch.where` |
 | `.item()`, except in elementwise arithmetic, as a filler or as an index | keep it as a tensor |
 | `as_strided`, which depends on how a tensor is stored | views such as `unfold` |
@@ -36,7 +36,7 @@ docs/ops.md`.
 
 ## Where results differ from PyTorch's
 
-- Noise has the same distribution, but other values. [numerics.md](numerics.md) defines them.
+- Noise and dropout have the same distribution, but other values: see [numerics.md](numerics.md).
 - `empty` gives zeros.
 - Sorting is always stable, and so ties in `topk`, `kthvalue` and `median` go by index.
 - Where several updates replace one element, the last stays. PyTorch leaves that open.

@@ -69,11 +69,24 @@ def _open_autocast_regions(module: GraphModule, device: str | None = None) -> No
     module.recompile()
 
 
+def _updates_statistics(node: Node) -> bool:
+    """These change their running averages, though their schemas do not say so."""
+    is_norm = node.target in (
+        torch.ops.aten.batch_norm.default,
+        torch.ops.aten.instance_norm.default,
+    )
+    return is_norm and node.args[3] is not None and bool(node.args[5])
+
+
 def make_functional(exported: ExportedProgram) -> ExportedProgram:
     """That traces again, so it is done only if there are in-place ops or regions."""
     nested = any(isinstance(node.target, HigherOrderOperator) for node in exported.graph.nodes)
-    if not nested and not mutates(exported.graph_module):
+    norms = list(filter(_updates_statistics, exported.graph.nodes))
+    if not nested and not norms and not mutates(exported.graph_module):
         return exported
+    for node in norms:
+        if node.target is torch.ops.aten.instance_norm.default:
+            node.target, node.args = _decompose, (node.target, *node.args)
     try:
         with torch.no_grad():
             _open_autocast_regions(exported.graph_module)

@@ -34,6 +34,28 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class Wanted:
+    """The inputs and the weights, by name, for which a backward pass is to give gradients."""
+
+    inputs: tuple[str, ...] = ()
+    weights: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Backward:
+    """The ports of a backward pass.
+
+    It takes a cotangent for each of `results`, and if those are several a flag for each that says
+    whether it is used. It gives the gradients of `wanted`, those of the inputs first.
+    """
+
+    results: tuple[int, ...]
+    wanted: Wanted
+    # For each gradient, the positions in `results` that it comes from.
+    sources: tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
 class Imported:
     """A module as IR. Complex inputs, results and weights are real there, as by `view_as_real`."""
 
@@ -44,3 +66,4 @@ class Imported:
     outputs: list[int | None]
     # For each result, the names of the inputs that it would pass gradients to.
     sources: list[list[str]]
+    backward: Backward | None

@@ -1,22 +1,27 @@
 """Gives an exported program's inputs, weights and outputs their places in the IR."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
+from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from suffuse.errors import Error, TraceError
 from suffuse.importer.aliasing import (
     find_stale_reads,
+    find_writes_across_detach,
     find_writes_out_of_bodies,
     find_writes_to_constants,
 )
+from suffuse.importer.backward import add_backward
 from suffuse.importer.blocks import expand_blocks
 from suffuse.importer.constraints import pin
+from suffuse.importer.detaching import detach, keep_detaches
 from suffuse.importer.functional import drop_idle_ops, make_functional
 from suffuse.importer.gradients import find_sources
 from suffuse.importer.interface import Imported, InputSpec, Placement
@@ -29,7 +34,7 @@ from suffuse.importer.stages import StageTracker
 from suffuse.importer.translate import UNTYPED, Translator, find_fault
 from suffuse.placement.layouts import Layout
 from suffuse.support.tensors import find_memory
-from suffuse.tracing.repeats import NO_STATE
+from suffuse.tracing.repeats import NO_STATE, REPEAT
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class Translation:
     effects: list[Effect]
     # For each, the names of the inputs that it would pass gradients to.
     gradients: list[list[str]]
+    # The buffers whose new values are the last results.
+    updated: list[str]
 
 
 def translate_program(
@@ -47,25 +54,32 @@ def translate_program(
     inputs: Sequence[InputSpec],
     placement: Placement,
     caller: Origin,
+    has_gradients: bool,
     is_partial: bool = False,
 ) -> Translation:
     """`inputs` has an entry for each input of `exported`, which takes and gives only tensors.
 
     `caller` is blamed for whatever has no line of the user's. With `is_partial`, noise and the ops
-    that the IR lacks are left to PyTorch, and whoever calls the program converts small integers.
+    that the IR lacks are left to PyTorch, and whoever calls the program converts small integers
+    and updates buffers. `has_gradients` says that tracing has followed autograd.
     """
     drop_idle_ops(exported.graph_module)
     for node, fault in _find_faults(exported):
         raise TraceError(f"{find_origin(node, caller)}: {fault}")
+    if has_gradients:
+        for node, fault in _find_gradient_faults(exported):
+            raise TraceError(f"{find_origin(node, caller)}: {fault}")
+        keep_detaches(exported.graph_module)
     exported = make_functional(exported)
-    mutations = _find_mutations(exported, caller)
+    updated = _find_updated_buffers(exported) if is_partial else []
+    mutations = [] if updated else _find_mutations(exported, caller)
     expand_blocks(exported.graph)
     if not mutations:
         check_repeats(exported, caller)
     sources = Sources(exported, inputs, placement.weights, is_partial)
     stages = StageTracker(placement.stages.cuts if placement.stages else ())
     mesh = placement.mesh if placement.heeds_constraints else {}
-    translator = Translator(mesh, stages, caller, is_partial)
+    translator = Translator(mesh, stages, caller, is_partial, has_gradients)
     leaves = translator.translate(exported.graph_module, sources.values)
     refusals = [*sources.refusals, *mutations, *translator.refusals]
     if refusals and is_partial:
@@ -78,20 +92,29 @@ def translate_program(
         raise refuse("\n  ".join([f"cannot compile the module{count}:", *refusals]))
 
     results = []
-    for index, leaf in enumerate(leaves):
+    # A running average takes no gradient.
+    averages = [detach(x) if x.dtype.is_floating_point else x for x in leaves[: len(updated)]]
+    for index, leaf in enumerate([*leaves[len(updated) :], *averages]):
         value, layout = leaf, placement.results.get(index)
         if isinstance(leaf, Pair):
             value, layout = pack(leaf), None if layout is None else (*layout, ())
         results.append((value, layout, leaf.dtype))
     gradients = find_sources(exported.graph, sources.names)
-    return Translation(sources, results, translator.effects, gradients)
+    return Translation(sources, results, translator.effects, gradients, updated)
 
 
 def import_program(
-    exported: ExportedProgram, inputs: Sequence[InputSpec], placement: Placement, caller: Origin
+    exported: ExportedProgram,
+    inputs: Sequence[InputSpec],
+    placement: Placement,
+    caller: Origin,
+    tracked: Collection[str] | None = None,
 ) -> Imported:
-    """As one program. The arguments are those of `translate_program`."""
-    translation = translate_program(exported, inputs, placement, caller)
+    """As one program. `tracked` are the inputs that get gradients, if tracing followed autograd.
+
+    The other arguments are those of `translate_program`.
+    """
+    translation = translate_program(exported, inputs, placement, caller, tracked is not None)
     results: list[tuple[Value, Layout | None]] = []
     outputs: list[int | None] = []
     for value, layout, dtype in translation.results:
@@ -103,13 +126,40 @@ def import_program(
     if not results:
         raise Error("cannot compile the module: it returns no tensor that has elements")
     sources, effects = translation.sources, translation.effects
-    used = reachable([*(value for value, _ in results), *effects], lambda _: True)
+    returned = [value for value, _ in results]
+    roots = {x: spec.name for x, spec in sources.arguments.items() if spec.name in (tracked or ())}
+    backward, call = add_backward(returned, roots, {})
+    used = reachable([*returned, *effects], lambda _: True)
     weights = dict(sources.weights[value] for value in used if value in sources.weights)
-    text = print_module(placement, sources.arguments, results, effects, caller.location)
+    text = print_module(placement, sources.arguments, results, effects, caller.location, call)
     by_output = zip(outputs, translation.gradients, strict=True)
-    return Imported(
-        text, weights, outputs, [each for index, each in by_output if index is not None]
-    )
+    gradients = [each for index, each in by_output if index is not None]
+    return Imported(text, weights, outputs, gradients, backward)
+
+
+def _find_gradient_faults(exported: ExportedProgram) -> Iterator[tuple[Node, str]]:
+    for module in (x for x in exported.graph_module.modules() if isinstance(x, GraphModule)):
+        for node in module.graph.nodes:
+            is_region = isinstance(node.target, HigherOrderOperator)
+            if is_region and node.target is not torch.ops.higher_order.wrap_with_autocast:
+                yield node, f"no gradient passes through {node.target.name()}"
+        for node in find_writes_across_detach(module.graph):
+            yield node, "this changes a tensor in place behind autograd's back; make a new one"
+
+
+def _find_updated_buffers(exported: ExportedProgram) -> list[str]:
+    """None if anything else is changed too, or if another tensor would show the change."""
+    specs = [x for x in exported.graph_signature.output_specs if x.kind != OutputKind.USER_OUTPUT]
+    if not specs or exported.graph.find_nodes(op="call_function", target=REPEAT):
+        return []
+    held = {**exported.constants, **exported.state_dict}
+    sharers = Counter(find_memory(x) for x in held.values() if isinstance(x, torch.Tensor))
+    for spec in specs:
+        if spec.kind != OutputKind.BUFFER_MUTATION:
+            return []
+        if (memory := find_memory(held[str(spec.target)])) and sharers[memory] > 1:
+            return []
+    return [str(spec.target) for spec in specs]
 
 
 def _find_faults(exported: ExportedProgram) -> Iterator[tuple[Node, str]]:
@@ -145,7 +195,7 @@ def _find_mutations(exported: ExportedProgram, caller: Origin) -> list[str]:
     return [
         f"{find_origin(nodes[spec.arg.name], caller)}: '{spec.target}' is changed in place, "
         "but a program cannot change its inputs, parameters or buffers"
-        + "; call .eval() on the module"
+        + "; call .eval() on the module, or train it with suffuse.parallelize"
         * str(spec.target).endswith("running_mean")
         for spec in exported.graph_signature.output_specs
         if spec.kind != OutputKind.USER_OUTPUT and spec.arg.name in nodes

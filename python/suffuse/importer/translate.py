@@ -4,22 +4,27 @@ A refused op is noted and leaves a stand-in for its result, so that one walk fin
 """
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only, tree_unflatten
 
 import suffuse.importer.ops  # noqa: F401  It fills the table.
 from suffuse.errors import TraceError
 from suffuse.importer.assertions import ASSERTIONS, lower_assertion
 from suffuse.importer.constraints import lower_constraint
 from suffuse.importer.decompose import find_decomposition, trace
+from suffuse.importer.derivatives import borrows_derivative, pull_back
+from suffuse.importer.detaching import DETACH, detach
 from suffuse.importer.eager import can_run_eagerly, run_eagerly
 from suffuse.importer.ir import checks
+from suffuse.importer.ir.compound import Argument, emit_compound
 from suffuse.importer.ir.pair import Pair
 from suffuse.importer.ir.printer import reachable
 from suffuse.importer.ir.value import (
@@ -28,6 +33,7 @@ from suffuse.importer.ir.value import (
     UnsupportedError,
     Value,
     cast,
+    emit,
     full,
     literal,
     where,
@@ -38,7 +44,9 @@ from suffuse.importer.origin import Origin, find_origin
 from suffuse.importer.stages import StageTracker
 from suffuse.importer.table import COMPLEX_TABLE, TABLE, Entry, Expected
 from suffuse.placement.constraining import CONSTRAIN
+from suffuse.support.syntax import Segments
 from suffuse.tracing.eager_calls import CALL_EAGERLY
+from suffuse.tracing.emitting import EMIT, find_kind, has_body
 
 # Arguments that say how a result is stored, and not what it is.
 STORAGE_ARGUMENTS = {"layout", "device", "pin_memory", "memory_format", "non_blocking"}
@@ -86,6 +94,31 @@ def bind(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[l
 
 def _may_draw(node: Node) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def _is_dropout(node: Node) -> bool:
+    return "dropout" in _name(node) or "attention" in _name(node)
+
+
+def _gives_its_operand(node: Node) -> bool:
+    """As `to` may, after which the tensor goes by this node."""
+    if not isinstance(node.target, OpOverload) or not node.target._can_decompose():
+        return False
+    call = map_arg((node.args, node.kwargs), lambda operand: operand.meta["val"])
+    with FakeTensorMode():
+        args, kwargs = tree_map_only(
+            torch.Tensor,
+            lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device),
+            call,
+        )
+        return node.target(*args, **kwargs) is args[0]
+
+
+def _tell_apart(node: Node, result: Any, operands: Collection[Value]) -> Any:
+    """Two tensors with the same elements each have a gradient of their own."""
+    if not any(x in operands for x in _parts(result)) or _gives_its_operand(node):
+        return result
+    return tree_map_only(Value, lambda x: emit("graph.reshape", [x], x.shape, x.dtype), result)
 
 
 def _live_nodes(module: GraphModule, keeps_draws: bool) -> list[Node]:
@@ -153,21 +186,33 @@ def _lower_by_parts(
 
 class Translator:
     def __init__(
-        self, mesh: Mapping[str, int], stages: StageTracker, caller: Origin, is_partial: bool
+        self,
+        mesh: Mapping[str, int],
+        stages: StageTracker,
+        caller: Origin,
+        is_partial: bool,
+        has_gradients: bool,
     ) -> None:
         self._is_partial = is_partial
-        self._branch_depth = 0
+        self._borrows = has_gradients
+        self._has_inner_gradients = False
+        # Of branches and bodies, in which no op can be left to PyTorch.
+        self._depth = 0
         self._mesh = mesh
         self._stages = stages
         self._caller = caller
         # Each message once, in the order of the program, with the path of its module.
         self.refusals: dict[str, str] = {}
         self.effects: list[Effect] = []
-        self._decompositions: dict[str, GraphModule] = {}
+        self._traces: dict[str, GraphModule] = {}
         self._decomposing: list[object] = []
 
     def translate(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
         """The outputs of a graph of the user's, in which refusals are noted and not raised."""
+        emitted = module.graph.find_nodes(op="call_function", target=EMIT)
+        self._has_inner_gradients = any(find_kind(node) == "grad.vjp" for node in emitted)
+        # A gradient that is taken in one program cannot pass through another.
+        self._depth += self._has_inner_gradients
         with checks.collecting(self.effects):
             return self._walk(module, inputs, self._lower_or_note)
 
@@ -197,6 +242,8 @@ class Translator:
                 known = len(self.effects)
                 lower = self._lower_or_leave if self._is_partial else self._lower
                 result = lower(node, *self._stages.enter(node, (args, kwargs)))
+                if self._has_inner_gradients:
+                    result = _tell_apart(node, result, _parts((args, kwargs)))
                 self._stages.name(node, _parts(result))
                 _locate([*_parts(result), *self.effects[known:]], origin)
                 return result
@@ -212,16 +259,20 @@ class Translator:
 
     def _lower_or_leave(self, node: Node, args: list[Any], kwargs: dict[str, Any]) -> Any:
         known, reason = len(self.effects), ""
+        if node.target is CALL_EAGERLY and self._has_inner_gradients:
+            raise UnsupportedError("a gradient that the module takes cannot pass through it")
         try:
             if node.target is not CALL_EAGERLY:
                 result = self._lower(node, args, kwargs)
-                if _may_draw(node) and _is_noise(result):
+                if node.target is EMIT:
+                    self._depth += (find_kind(node) == "arguments") - has_body(node)
+                if _may_draw(node) and not _is_dropout(node) and _is_noise(result):
                     raise UnsupportedError("its noise must be that of PyTorch's generator")
                 return result
         except UnsupportedError as error:
             faults = map(find_fault, tree_leaves(node.meta.get("val")))
             is_ours = getattr(node.target, "namespace", "") == "suffuse"
-            if self._branch_depth or is_ours or not can_run_eagerly(node) or any(faults):
+            if self._depth or is_ours or not can_run_eagerly(node) or any(faults):
                 raise
             reason = f"{find_origin(node, self._caller)}: {_name(node)}: {error}"
         op, result = run_eagerly(node, args, kwargs, reason)
@@ -254,7 +305,47 @@ class Translator:
             return tree_map(stand_in, example)
         if op is CONSTRAIN:
             return lower_constraint(args[0], args[1], self._mesh)
+        if op is DETACH:
+            return detach(args[0])
+        if self._borrows and borrows_derivative(op):
+            return self._lower_with_derivative(op, example, args, kwargs)
+        return self._lower_op(op, example, args, kwargs)
 
+    def _lower_with_derivative(
+        self, op: OpOverload, example: Any, args: list[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        self._borrows = False
+        try:
+            result = self._lower_op(op, example, args, kwargs)
+            leaves, tree = tree_flatten(result)
+            values, inputs = _list_floats(leaves), _list_floats((args, kwargs))
+            is_plain = not any(
+                isinstance(x, Pair | Item) for x in tree_leaves((args, kwargs, leaves))
+            )
+            if not is_plain or not values or all(x.splat is not None for x in inputs):
+                return result
+            cotangents = [Argument(x.shape, x.dtype) for x in values]
+            with suppress(UnsupportedError), checks.unless(True):
+                found = self._walk_trace(op, pull_back(op), [args, kwargs, cotangents], {})
+                used = [
+                    (x, g) for x, g in zip(inputs, found, strict=True) if g is not None and g.size
+                ]
+                places = [i for i, x in enumerate(leaves) if x in values and x.size]
+                own, opened = [leaves[i] for i in places], [x for x in cotangents if x.size]
+                gradients = [cast(g, x.dtype) for x, g in used]
+                operands = Segments(own, [x for x, _ in used])
+                made = emit_compound("grad.custom", operands, own, opened, gradients)
+                by_place = dict(zip(places, made, strict=True))
+                return tree_unflatten([by_place.get(i, x) for i, x in enumerate(leaves)], tree)
+        finally:
+            self._borrows = True
+        # PyTorch's formula needs an op that the IR lacks, so the steps are differentiated.
+        return self._lower_op(op, example, args, kwargs)
+
+    def _lower_op(
+        self, op: OpOverload, example: Any, args: list[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        tensors = [leaf for leaf in tree_leaves(example) if isinstance(leaf, torch.Tensor)]
         out = Expected(tuple(tensors[0].shape), tensors[0].dtype)
         is_complex = out.dtype.is_complex or any(
             isinstance(leaf, Pair | complex) for leaf in tree_leaves((args, kwargs))
@@ -282,10 +373,10 @@ class Translator:
         condition = cast(reshape(flag, ()), torch.bool)
 
         def translate(branch: GraphModule, is_skipped: Value) -> Any:
-            self._branch_depth += 1
+            self._depth += 1
             with checks.unless(is_skipped):
                 results = self._walk(branch, operands, self._lower_or_note)
-            self._branch_depth -= 1
+            self._depth -= 1
             return results
 
         branches = list(zip(translate(yes, ~condition), translate(no, condition), strict=True))
@@ -301,20 +392,31 @@ class Translator:
 
     def _decompose(self, op: OpOverload, args: list[Any], kwargs: dict[str, Any]) -> Any:
         decomposition = self._require_decomposition(op)
+        self._decomposing.append(op)
+        # An op that is given no integers makes its own indices, which are in range.
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Value | Pair)]
+        is_given_floats = all(x.dtype.to_real().is_floating_point for x in tensors)
+        try:
+            with checks.unless(is_given_floats):
+                return self._walk_trace(op, decomposition, args, kwargs)
+        finally:
+            self._decomposing.pop()
+
+    def _walk_trace(
+        self, op: OpOverload, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        """Lowers what `function` does, which with the form of its arguments `op` determines."""
         leaves, tree = tree_flatten((args, kwargs))
         tensors = [leaf for leaf in leaves if isinstance(leaf, Value | Pair)]
         leaves = [Expected(x.shape, x.dtype) if isinstance(x, Value | Pair) else x for x in leaves]
         key = repr((op, leaves, tree))
-        if key not in self._decompositions:
-            self._decompositions[key] = trace(decomposition, leaves, tree)
-        self._decomposing.append(op)
-        # An op that is given no integers makes its own indices, which are in range.
-        is_given_floats = all(x.dtype.to_real().is_floating_point for x in tensors)
-        try:
-            with checks.unless(is_given_floats):
-                return self._walk(self._decompositions[key], tensors, self._lower_step)
-        finally:
-            self._decomposing.pop()
+        if key not in self._traces:
+            self._traces[key] = trace(function, leaves, tree)
+        return self._walk(self._traces[key], tensors, self._lower_step)
+
+
+def _list_floats(tree: Any) -> list[Value]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Value) and leaf.is_float]
 
 
 def _name(node: Node) -> str:

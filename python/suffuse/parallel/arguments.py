@@ -68,5 +68,8 @@ class Arguments:
         values, (count, *keywords) = join(tree, lambda leaf: leaves[leaf.name]), tree.keys
         return Arguments(values[:count], dict(zip(keywords, values[count:], strict=True)), names)
 
+    def list_tracked(self) -> list[int]:
+        return [index for index, tensor in self.tensors.items() if tensor.requires_grad]
+
     def is_same(self, other: "Arguments") -> bool:
         return self.tree == other.tree and all(map(operator.is_, self.leaves, other.leaves))

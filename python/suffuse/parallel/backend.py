@@ -20,6 +20,7 @@ from suffuse.calling.structure import name_port
 from suffuse.errors import Error
 from suffuse.parallel.models import GRAPHS, read_options
 from suffuse.parallel.shared import Shared
+from suffuse.parallel.stand_ins import find_original, standing_in
 from suffuse.parallel.units import Unit
 from suffuse.support.tensors import list_addresses
 
@@ -97,7 +98,9 @@ class _Graph:
 
         def forward(**given: Any) -> Any:
             values = {i: given[name] for i, name in names.items()}
-            values |= {i: functools.reduce(getattr, path, root) for i, path in paths.items()}
+            values |= {
+                i: find_original(functools.reduce(getattr, path, root)) for i, path in paths.items()
+            }
             with preserve_node_meta():
                 return interpreter.run(*(values[i] for i in sorted(values)))
 
@@ -118,7 +121,8 @@ class _Graph:
         if list_addresses(weights) != list_addresses(aliases):
             for alias, weight in zip(aliases, weights, strict=True):
                 alias.data = weight.detach()
-        return unit(**{name: inputs[index] for index, name in self._names.items()})
+        with standing_in(aliases, weights):
+            return unit(**{name: inputs[index] for index, name in self._names.items()})
 
 
 def compile_graph(

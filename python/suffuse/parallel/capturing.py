@@ -28,8 +28,10 @@ from suffuse.placement.constraining import CONSTRAIN
 from suffuse.placement.layouts import find_layouts, find_out_layouts, find_weight_layouts
 from suffuse.placement.stages import checking_boundaries
 from suffuse.support.tensors import TensorType, is_ordinary
+from suffuse.tracing.autograd import Tracked
 from suffuse.tracing.batching import in_micro_batches
 from suffuse.tracing.bytecode import is_library
+from suffuse.tracing.calls import TakesGradients
 from suffuse.tracing.coverage import ALL_FUNCTIONS, Coverage
 from suffuse.tracing.exporting import (
     Example,
@@ -73,6 +75,8 @@ class Capturer:
     autocast: dict[str, torch.dtype]
     settings: Settings
     pins: Pins
+    # Whether the caller has them on.
+    has_gradients: bool
     coverage: Coverage = field(default_factory=Coverage)
 
     @functools.cached_property
@@ -111,13 +115,19 @@ class Capturer:
         eager, reads_numbers, first = EagerModules(self.module), False, None
         inputs = self._name_inputs([at for at in changing if at in self.snapshot.tensors])
         numbers = [at for at in changing if at not in self.snapshot.tensors]
+        takes_gradients = False
         while True:
             self.coverage.oddity = ""
             attempt = Attempt(self.state, self.arguments, inputs, numbers, eager, reads_numbers)
+            tracked = self._find_tracked(attempt, takes_gradients)
             try:
                 with plainly(self.state):
-                    recipe = self._write_recipe(attempt, inputs, numbers)
+                    recipe = self._write_recipe(attempt, inputs, numbers, tracked)
+                if recipe.updates and eager.calls:
+                    raise first or TraceError("it updates a buffer that PyTorch might read")
                 return replace(recipe, eager_calls=eager.calls, reason=str(first or ""))
+            except TakesGradients:
+                takes_gradients = True
             except TraceError as error:
                 if eager.needs_probe():
                     if not eager.probe(
@@ -130,6 +140,14 @@ class Capturer:
                     raise first or error from None
                 else:
                     first = first or error
+
+    def _find_tracked(self, attempt: Attempt, takes_gradients: bool) -> Tracked | None:
+        """A pipeline runs without gradients, and refuses them once they are asked for."""
+        tracked = Tracked(is_enabled=self.has_gradients)
+        if self.has_gradients and not self.pins.stages:
+            inputs = tuple(port for port in attempt.ports if attempt.registers[port].requires_grad)
+            tracked = Tracked(inputs, bool(self.snapshot.witness.trained))
+        return tracked if takes_gradients or not tracked.is_empty else None
 
     def _name_inputs(self, paths: list[str]) -> dict[str, Any]:
         given = self.arguments
@@ -157,13 +175,17 @@ class Capturer:
         }
         return Example(inspect.Signature(), nodes, count, devices, self.autocast)
 
-    def _write_recipe(self, attempt: Attempt, inputs: dict[str, Any], numbers: list[Any]) -> Recipe:
+    def _write_recipe(
+        self, attempt: Attempt, inputs: dict[str, Any], numbers: list[Any], tracked: Tracked | None
+    ) -> Recipe:
         module, pins, mesh = self.module, self.pins, self.settings.mesh
         example = self._describe_arguments(inputs)
         layouts = find_layouts(pins.layouts, example.arguments, example.positional, mesh)
         forward = in_micro_batches(Wrapper(module.forward, module), example, layouts, pins.stages)
         with checking_boundaries(pins.stages, module):
-            exported = attempt.export(module, forward.forward, self.autocast, self.coverage)
+            exported = attempt.export(
+                module, forward.forward, self.autocast, self.coverage, tracked
+            )
         if self.coverage.oddity:
             raise TraceError(self.coverage.oddity)
         assert attempt.outcome
@@ -183,7 +205,9 @@ class Capturer:
             ),
         )
         specs = [importer.InputSpec(port, layouts.get(port)) for port in attempt.ports]
-        parts, outputs = import_in_parts(exported, specs, placement, _find_origin(module))
+        origin = _find_origin(module)
+        parts, outputs, updates = import_in_parts(exported, specs, placement, origin, tracked)
+        buffers = locate({x: module.get_buffer(x) for x in updates}, module, self.state)
         for index, part in enumerate(parts):
             if isinstance(part, ProgramPart):
                 parts[index] = replace(part, weights=self._locate(part))
@@ -198,6 +222,10 @@ class Capturer:
             attempt.outcome,
             attempt.log.writes,
             not attempt.log.keeps_weights,
+            tracked=tracked,
+            updates={
+                str(buffers[x]): read for x, read in updates.items() if isinstance(read, Read)
+            },
         )
         is_particular = self.arguments.aliases or self.coverage.compares_identities()
         aliases = self.arguments.aliases if is_particular else None
@@ -219,7 +247,12 @@ class Capturer:
     def _find_convention(self, recipe: Recipe) -> Convention | None:
         part = recipe.parts[0] if len(recipe.parts) == 1 else None
         outcome = recipe.outcome
-        if not isinstance(part, ProgramPart) or outcome.refills or outcome.overwrites:
+        if (
+            not isinstance(part, ProgramPart)
+            or outcome.refills
+            or outcome.overwrites
+            or recipe.updates
+        ):
             return None
         ports = {register: index for index, register in enumerate(part.results)}
 

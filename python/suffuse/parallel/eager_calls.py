@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from suffuse.calling.structure import Place
 from suffuse.errors import Error
 from suffuse.parallel.arguments import Arguments
-from suffuse.tracing.blocks import describe_tensors, forbid_repeating
-from suffuse.tracing.calls import autocasting, find_autocast
+from suffuse.tracing.blocks import describe_tensors
+from suffuse.tracing.calls import autocasting, find_autocast, forbid_repeating
 from suffuse.tracing.eager_calls import call_eagerly
 from suffuse.tracing.numbers import Number
 from suffuse.tracing.state import State
@@ -52,6 +52,7 @@ class EagerCall:
     # a tuple, or a number in a list.
     leaves: list[Any]
     autocast: dict[str, torch.dtype]
+    has_gradients: bool
     result: Tree | None = None
 
     def run(
@@ -67,7 +68,7 @@ class EagerCall:
         ]
         before = Arguments.of_tree(self.arguments, leaves, [])
         versions = [each._version for each in operands if not each.is_inference()]
-        with torch.no_grad(), autocasting(self.autocast):
+        with torch.set_grad_enabled(self.has_gradients), autocasting(self.autocast):
             result = module.get_submodule(self.path)(*before.args, **before.kwargs)
         try:
             is_kept = Arguments(before.args, before.kwargs, []).is_same(before)
@@ -147,7 +148,7 @@ class EagerModules:
             else (self._locate(x),)
             for i, x in enumerate(arguments.leaves)
         ]  # fmt: skip
-        call = EagerCall(path, arguments.tree, leaves, find_autocast())
+        call = EagerCall(path, arguments.tree, leaves, find_autocast(), torch.is_grad_enabled())
         weights = [x.shape for x in self._module.get_submodule(path).parameters()]
         key = self._find_kind(path), repr((call.arguments, leaves, call.autocast, weights))
         if key not in self._results:
@@ -155,7 +156,9 @@ class EagerModules:
             self._unknown = key, call, kinds, self._find_caller()
             raise Error("its results are not known yet")
         result, types = self._results[key]
-        made = call_eagerly(torch.empty(0), operands, len(self.calls), types)
+        # Its results may require gradients though its operands do not.
+        anchor = torch.empty(0, requires_grad=call.has_gradients)
+        made = call_eagerly(anchor, operands, len(self.calls), types)
         self.calls.append(replace(call, result=result))
         forbid_repeating()
         return join(result, lambda leaf: made[leaf.name])

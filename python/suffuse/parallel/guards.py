@@ -22,8 +22,7 @@ from suffuse.importer.parts import EagerPart, Read
 from suffuse.parallel.registers import Registers
 from suffuse.support.schemas import find_written
 from suffuse.support.tensors import find_storage
-from suffuse.tracing.blocks import forbid_repeating
-from suffuse.tracing.calls import autocasting
+from suffuse.tracing.calls import autocasting, forbid_repeating
 
 _ITEM = torch.ops.aten._local_scalar_dense.default
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "convolution", "linear", "matmul")

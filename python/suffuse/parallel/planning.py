@@ -90,7 +90,9 @@ class Planner:
         options = self._shared.settings.find_options(device, self._pins != NO_PINS)
         fixed = [number for index, number in arguments.numbers.items() if index not in changing]
         modes = find_autocast(), torch.get_default_dtype(), options.precision
-        self._call_key = arguments.tree, repr((fixed, changing, modes))
+        tracked = (arguments.list_tracked(), self.snapshot.witness.trained_places)
+        has_gradients = torch.is_grad_enabled() and any(tracked)
+        self._call_key = arguments.tree, repr((fixed, changing, modes, has_gradients and tracked))
         for plan in reversed(self._plans[self.snapshot.key, self._call_key]):
             if (registers := plan.accept(arguments, self.snapshot)) is not None:
                 self.forget_misses()
@@ -159,7 +161,13 @@ class Planner:
             if (registers := Plan(recipe, {}).accept(arguments, self.snapshot)) is not None:
                 return recipe, registers
         capturer = Capturer(
-            self._module, self.snapshot, arguments, find_autocast(), shared.settings, self._pins
+            self._module,
+            self.snapshot,
+            arguments,
+            find_autocast(),
+            shared.settings,
+            self._pins,
+            torch.is_grad_enabled(),
         )
         try:
             recipe = capturer.capture([*changing, *self.snapshot.inputs])

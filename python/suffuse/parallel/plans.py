@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from suffuse.calling.results import refuse_gradient
+from suffuse.calling.gradients import refuse_gradient
 from suffuse.importer.parts import EagerPart, ProgramPart, Read
 from suffuse.parallel.arguments import Arguments
 from suffuse.parallel.eager_calls import UnevenError
@@ -13,15 +13,14 @@ from suffuse.parallel.programs import ModuleProgram
 from suffuse.parallel.recipes import Recipe
 from suffuse.parallel.registers import NUMBERS, Registers
 from suffuse.parallel.snapshots import Snapshot
+from suffuse.parallel.stand_ins import find_original
 from suffuse.support.tensors import DTYPE_NAMES, find_memory
 from suffuse.tracing.calls import autocasting
 from suffuse.tracing.eager_calls import CALL_EAGERLY
 from suffuse.tracing.trees import Leaf, join, refill
+from suffuse.weights.locating import resolve
 
-_NO_GRADIENTS = (
-    "a parallelized module gives no gradients; call it under torch.no_grad(), or undo it with "
-    "suffuse.unparallelize to train it"
-)
+_NO_GRADIENTS = "no gradient passes between the stages of a pipeline; train it without `stages`"
 
 
 def _as_input(tensor: Tensor) -> Tensor:
@@ -32,8 +31,10 @@ class Plan:
     def __init__(self, recipe: Recipe, programs: dict[int, ModuleProgram]) -> None:
         """`programs` are by the index of their part."""
         self.recipe, self.programs = recipe, programs
+        self._is_differentiable = bool(recipe.tracked and not recipe.tracked.is_empty)
         last_reads = {at: i for i, part in enumerate(recipe.parts) for at in part.list_reads()}
-        kept = {each.register for each in recipe.outputs if isinstance(each, Read)}
+        reads = [*recipe.outputs, *recipe.updates.values()]
+        kept = {each.register for each in reads if isinstance(each, Read)}
         kept |= {*recipe.inputs, NUMBERS}
         # For each part, the registers that no later one needs.
         self._spent: list[list[str]] = [[] for _ in recipe.parts]
@@ -45,6 +46,8 @@ class Plan:
         """The registers to start from, if it serves this call."""
         recipe, values = self.recipe, snapshot.fingerprint.values
         if recipe.aliases not in (None, arguments.aliases):
+            return None
+        if recipe.tracked and recipe.tracked.is_enabled != torch.is_grad_enabled():
             return None
         for at, fixed in recipe.fixed.items():
             if repr(values[at] if isinstance(at, str) else arguments.numbers[at]) != fixed:
@@ -90,7 +93,7 @@ class Plan:
             elif part.target is CALL_EAGERLY:
                 self._call_eagerly(part, module, snapshot, registers)
             else:
-                with torch.no_grad(), autocasting({}):
+                with torch.set_grad_enabled(self._is_differentiable), autocasting({}):
                     registers.run(part)
             for register in self._spent[index]:
                 del registers[register]
@@ -110,9 +113,10 @@ class Plan:
             ]
         program = self.programs[index]
         program.follow(part.weights, snapshot)
-        return program.run(
-            {port: _as_input(registers[at]) for port, (at, _) in part.inputs.items()}, device
-        )
+        names = part.backward.wanted.weights if part.backward else ()
+        trained = resolve({name: part.weights[name] for name in names}, snapshot.state).values()
+        inputs = {port: _as_input(registers[at]) for port, (at, _) in part.inputs.items()}
+        return program.run(inputs, device, list(map(find_original, trained)))
 
     def _call_eagerly(
         self, part: EagerPart, module: nn.Module, snapshot: Snapshot, registers: Registers
@@ -128,18 +132,21 @@ class Plan:
     def _finish(
         self, arguments: Arguments, snapshot: Snapshot, registers: Registers, device: torch.device
     ) -> Any:
-        given = (
-            [*arguments.tensors.values(), *snapshot.witness.trained]
-            if torch.is_grad_enabled()
-            else []
-        )
-        tracked = [tensor for tensor in given if tensor.requires_grad]
+        is_refused = torch.is_grad_enabled() and not self._is_differentiable
+        given = [*arguments.tensors.values(), *snapshot.witness.trained] if is_refused else []
+        tracked = [find_original(tensor) for tensor in given if tensor.requires_grad]
+        if device.type != "meta":
+            with torch.no_grad():
+                for path, read in self.recipe.updates.items():
+                    registers[path].copy_(registers.read(read))
         outputs, taken = [], set(self.recipe.inputs)
         for each in self.recipe.outputs:
             output = registers.read(each) if isinstance(each, Read) else each
             # Two tensors of the module's may be one value of a program.
             is_shared = not isinstance(each, Read) or each.register in taken
-            outputs.append(output.detach().to(device, copy=True) if is_shared else output)
+            if is_shared and not self._is_differentiable:
+                output = output.detach()
+            outputs.append(output.to(device, copy=True) if is_shared else output)
             taken.add(getattr(each, "register", ""))
             if tracked and (output.is_floating_point() or output.is_complex()):
                 outputs[-1] = refuse_gradient(outputs[-1], tracked, _NO_GRADIENTS)

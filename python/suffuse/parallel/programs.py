@@ -1,6 +1,6 @@
 """A program whose weights are its module's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from suffuse import job
 from suffuse.calling import handover
 from suffuse.calling.convention import Convention
+from suffuse.calling.gradients import track
 from suffuse.errors import Error
 from suffuse.importer.parts import ProgramPart
 from suffuse.parallel.snapshots import Snapshot
@@ -43,7 +44,8 @@ class ModuleProgram(Program):
             {port: _find_port_type(type_) for port, (_, type_) in part.inputs.items()},
             list(map(_find_port_type, part.results.values())),
         )
-        super().__init__(*compiled, convention, weights, session, Source(part.text, options))
+        source = Source(part.text, options, backward=part.backward)
+        super().__init__(*compiled, convention, weights, session, source)
         # Whether it is right only for the inputs that its plans let through.
         self.is_guarded = False
         self.arena_bytes: int = max(self.report()["arena_bytes"])
@@ -78,12 +80,12 @@ class ModuleProgram(Program):
     def catch_up(self, snapshot: Snapshot) -> None:
         """For one that is not about to run, which must not keep old weights in memory."""
         self.follow(self._locations, snapshot)
-        if self._prepared is not self._weights and self._weights.types:
+        if self._loaded and self._loaded.prepared is not self._weights and self._weights.types:
             self.unload()
 
     @property
     def is_loaded(self) -> bool:
-        return self._runtime is not None
+        return self._loaded is not None
 
     def load(self) -> None:
         with self._session.entering(), self._together(), self._session.turn:
@@ -91,12 +93,18 @@ class ModuleProgram(Program):
 
     def unload(self) -> None:
         with self._session.turn:
-            self._runtime = self._prepared = self._unfused = None
+            self._loaded = self._unfused = None
 
-    def run(self, inputs: dict[str, Tensor], device: torch.device) -> list[Tensor]:
-        call = handover.Call(inputs, set(), device, 0, None, None, False, self._settings)
-        _, outputs = self._run(self._settings, lambda: self._ignore_inputs(call))
-        return [output.to(device) for output in outputs or ()]
+    def run(
+        self, inputs: dict[str, Tensor], device: torch.device, trained: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """`trained` are the weights that its backward pass gives gradients."""
+        seed = None if self.draws_noise else 0
+        call = handover.Call(inputs, set(), device, seed, None, None, False, self._settings)
+        with torch.no_grad():
+            _, outputs, pullback, _ = self._run(self._settings, lambda: self._ignore_inputs(call))
+        results = [output.to(device) for output in outputs or ()]
+        return track(results, pullback, inputs, trained) if pullback else results
 
     def _ignore_inputs(self, call: handover.Call) -> handover.Call:
         """Under a launcher, those of rank 0 count."""
@@ -112,6 +120,9 @@ class ModuleProgram(Program):
     def _call(self, settings: handover.Settings, /, *args: Any, **kwargs: Any) -> Any:
         self._refuse_if_guarded()
         return super()._call(settings, *args, **kwargs)
+
+    def _differentiate(self, tracked: tuple[str, ...]) -> Program | str:
+        return "this program is part of a module; call the module"
 
     def save(self, path: PathLike) -> None:
         self._refuse_if_guarded()

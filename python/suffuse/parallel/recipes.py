@@ -11,6 +11,7 @@ from suffuse.parallel.eager_calls import EagerCall
 from suffuse.parallel.guards import Guard
 from suffuse.parallel.registers import NUMBERS
 from suffuse.parallel.writes import Write
+from suffuse.tracing.autograd import Tracked
 from suffuse.tracing.trees import Leaf, Tree, list_nodes
 from suffuse.weights.locating import list_paths
 
@@ -52,6 +53,10 @@ class Recipe:
     # As in `Arguments`. None if it does not matter which arguments are one tensor.
     aliases: dict[int, int] | None = None
     is_portable: bool = True
+    # None unless tracing has followed autograd.
+    tracked: Tracked | None = None
+    # By the paths of buffers, where their new values are.
+    updates: dict[str, Read] = field(default_factory=dict)
 
     def writes_numbers(self) -> bool:
         return any(at in self.numbers for write in self.writes for at in write.list_reads())
@@ -70,6 +75,7 @@ class Recipe:
             *(leaf.name[1] for leaf in self.outcome.list_leaves()),
             *self.inputs.values(),
             *self.numbers,
+            *self.updates,
         ]
         is_own = {*self.inputs, NUMBERS}.__contains__
         return [x for x in registers if isinstance(x, str) and not is_own(x)]

@@ -22,6 +22,7 @@ from suffuse.parallel.recipes import Outcome
 from suffuse.parallel.registers import NUMBERS, Registers
 from suffuse.parallel.writes import WriteLog
 from suffuse.support.tensors import TensorType, is_dense
+from suffuse.tracing.autograd import Tracked
 from suffuse.tracing.calls import autocasting, intercepting_modules
 from suffuse.tracing.coverage import Coverage
 from suffuse.tracing.exporting import export_function
@@ -110,12 +111,17 @@ class Attempt:
         self.outputs: list[TensorType] = []
 
     def export(
-        self, module: nn.Module, forward: Any, autocast: dict[str, torch.dtype], coverage: Coverage
+        self,
+        module: nn.Module,
+        forward: Any,
+        autocast: dict[str, torch.dtype],
+        coverage: Coverage,
+        tracked: Tracked | None,
     ) -> ExportedProgram:
-        tensors = [self.registers[port] for port in self.ports]
-        types = [(TensorType.of(each), each.device) for each in tensors]
+        tensors = {port: self.registers[port] for port in self.ports}
+        types = {port: (TensorType.of(x), x.device) for port, x in tensors.items()}
         trace = functools.partial(self._trace, forward, autocast)
-        return export_function(trace, module, self._state, types, coverage)
+        return export_function(trace, module, self._state, types, coverage, tracked)
 
     def _make_numbers(self, vector: Tensor) -> dict[Any, Number]:
         def make(index: int, register: Any) -> Number:

@@ -102,6 +102,13 @@ class Unit:
         if hooks._global_forward_hooks or hooks._global_forward_pre_hooks:
             self.shared.report("The model", "a forward hook is registered for all modules")
             return False
+        module = self._module
+        own = module._backward_hooks or module._backward_pre_hooks
+        if torch.is_grad_enabled() and (
+            own or hooks._global_backward_hooks or hooks._global_backward_pre_hooks
+        ):
+            self.shared.report(f"The code of {self._name}", "it has a backward hook")
+            return False
         if not self._path:
             return True
         with pausing_watcher():
@@ -135,7 +142,8 @@ class Unit:
             arguments = Arguments(args, kwargs, self._names)
         except Error as error:
             return f"the argument {error}", None
-        if self._faults and (fault := self._faults.get(arguments.tree)):
+        key = arguments.tree, torch.is_grad_enabled()
+        if self._faults and (fault := self._faults.get(key)):
             if fault[1] == _outline(self._module):
                 return fault[0], None
             self._faults.clear()
@@ -144,7 +152,7 @@ class Unit:
         try:
             return None, self._run(arguments)
         except TraceError as error:
-            self._faults[arguments.tree] = str(error), _outline(self._module)
+            self._faults[key] = str(error), _outline(self._module)
             return str(error), None
 
     def _run(self, arguments: Arguments) -> Any:

@@ -120,7 +120,8 @@ class WriteLog:
                 source = value.register
             elif isinstance(value, Tensor):
                 source = self._tape.find_register(value)
-                if source is None and not self._tape.depends_on_inputs(value):
+                is_table = not value.requires_grad and not self._tape.depends_on_inputs(value)
+                if source is None and is_table:
                     source = self._tape.write_formula(value, may_be_heavy=True)
             elif type(value) is not tuple and (home := before.find_home(value)) in before.slots:
                 source = home

@@ -41,7 +41,7 @@ def fake_meta_weights(mode: FakeTensorMode, module: nn.Module) -> Iterator[None]
         for table, name, tensor in swapped:
             fake = make_fake(mode, tensor, tensor.device)
             if isinstance(tensor, nn.Parameter):
-                fake = nn.Parameter(fake, requires_grad=False)
+                fake = nn.Parameter(fake, tensor.requires_grad)
             table[name] = fakes.setdefault(id(tensor), fake)
         yield
     finally:

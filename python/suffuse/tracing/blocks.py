@@ -10,7 +10,6 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -25,7 +24,7 @@ from suffuse.calling.structure import Place
 from suffuse.errors import Error
 from suffuse.support.digests import digest_values
 from suffuse.support.tensors import find_dtype, find_storage, is_dense, name_dtype
-from suffuse.tracing.calls import find_autocast, intercepting_modules
+from suffuse.tracing.calls import find_autocast, intercepting_modules, singular_events
 from suffuse.tracing.fingerprints import list_settings
 from suffuse.tracing.numbers import Number
 from suffuse.tracing.state import State, is_plain
@@ -69,13 +68,6 @@ _repeat.register_fake(lambda _, __, types: make_tensors(types))
 ENTER_BLOCK = torch.ops.suffuse.enter_block.default
 LEAVE_BLOCK = torch.ops.suffuse.leave_block.default
 REPEAT_BLOCK = torch.ops.suffuse.repeat_block.default
-
-_singular_events: ContextVar[int] = ContextVar("singular_events", default=0)
-
-
-def forbid_repeating() -> None:
-    """For something that the graph does not show, and that the calls under way have done."""
-    _singular_events.set(_singular_events.get() + 1)
 
 
 def _is_static(tensor: Tensor) -> bool:
@@ -247,10 +239,10 @@ class _Blocks:
             return join(template.result, lambda leaf: values[leaf.name])
 
         entered, state = _enter(call.list_tensors()), self._state
-        effects = call.list_versions(), _singular_events.get()
+        effects = call.list_versions(), singular_events.get()
         result = run()
         is_pure = self._state is state and self._is_unchanged()
-        if is_pure and effects == (call.list_versions(), _singular_events.get()):
+        if is_pure and effects == (call.list_versions(), singular_events.get()):
             after = self._sign(block, (args, kwargs))
             if after and after.tree == call.tree and [*after.operands] == [*call.operands]:
                 self._keep(call, entered, result)

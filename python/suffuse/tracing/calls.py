@@ -1,9 +1,11 @@
 """Watches the calls of PyTorch while tracing, and stops those that would act outside it."""
 
+import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NoReturn
 from unittest import mock
 
 import torch
@@ -20,14 +22,37 @@ _DATA: Any = Tensor.data
 # With a real tensor and a number, tracing carries these out.
 _IN_PLACE = ("add_", "sub_", "mul_", "div_", "floor_divide_", "true_divide_")
 
+singular_events: ContextVar[int] = ContextVar("singular_events", default=0)
+
+
+class TakesGradients(BaseException):
+    """Ends a trace that has not followed autograd. It must pass the user's handlers."""
+
+
+def _ask_for_autograd(*_: Any, **__: Any) -> NoReturn:
+    raise TakesGradients
+
+
+def forbid_repeating() -> None:
+    """For something that the graph does not show, and that the calls under way have done."""
+    singular_events.set(singular_events.get() + 1)
+
+
+def _takes_statistics(args: Any, kwargs: Any) -> bool:
+    return bool(args[5] if len(args) > 5 else kwargs.get("training", kwargs.get("use_input_stats")))
+
 
 class _Watcher(TorchFunctionMode):
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.autograd.grad:
+            raise TakesGradients
         if func == _DATA.__get__:
             return args[0].detach()
         if func == _DATA.__set__:
             raise Error("a compiled module cannot assign to .data; compute a new tensor instead")
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name in ("batch_norm", "instance_norm") and _takes_statistics(args, kwargs):
+            forbid_repeating()
         changed = args[0] if name in _IN_PLACE else kwargs.get("out")
         if isinstance(changed, Tensor) and not is_fake(changed):
             raise Error(f"this changes in place a tensor that outlives the call, but {NO_STATE}")
@@ -37,16 +62,36 @@ class _Watcher(TorchFunctionMode):
 
 
 @contextmanager
-def watching_calls() -> Iterator[None]:
-    # Every way to `torch.manual_seed` leads here first.
-    seed_all, thread = torch.cuda.manual_seed_all, threading.get_ident()
+def patching(owner: Any, name: str, replacement: Callable[..., Any]) -> Iterator[None]:
+    """Replaces a function of a module, or a class method, for this thread alone."""
+    thread, is_class = threading.get_ident(), isinstance(owner, type)
+    original: Any = inspect.getattr_static(owner, name, None)
 
-    def refuse_seed(seed: int) -> None:
+    def choose(*args: Any, **kwargs: Any) -> Any:
         if threading.get_ident() == thread:
-            raise Error("a compiled module cannot set a seed; set it before the call")
-        seed_all(seed)
+            return replacement(*args, **kwargs)
+        return (original.__get__(None, args[0]) if is_class else original)(
+            *args[is_class:], **kwargs
+        )
 
-    with _Watcher(), mock.patch.object(torch.cuda, "manual_seed_all", refuse_seed):
+    with mock.patch.object(owner, name, classmethod(choose) if is_class else choose, create=True):
+        yield
+
+
+def _refuse_seed(_: int) -> NoReturn:
+    raise Error("a compiled module cannot set a seed; set it before the call")
+
+
+@contextmanager
+def watching_calls() -> Iterator[None]:
+    transforms = torch._functorch.eager_transforms
+    with (
+        _Watcher(),
+        # Every way to `torch.manual_seed` leads here first.
+        patching(torch.cuda, "manual_seed_all", _refuse_seed),
+        patching(transforms, "_vjp_with_argnums", _ask_for_autograd),
+        patching(transforms, "grad_and_value_impl", _ask_for_autograd),
+    ):
         yield
 
 

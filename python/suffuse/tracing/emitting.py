@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.fx import Node
 
 from suffuse.errors import Error
 from suffuse.support.syntax import Attribute, spell_attributes
@@ -34,6 +35,15 @@ def _make_results(anchor: Tensor, operands: Sequence[Tensor], recipe: str) -> li
 
 
 EMIT = torch.ops.suffuse.emit.default
+
+
+def find_kind(node: Node) -> str:
+    """Of a call of `EMIT`."""
+    return str(json.loads(str(node.args[2]))["kind"])
+
+
+def has_body(node: Node) -> bool:
+    return bool(json.loads(str(node.args[2]))["arguments"])
 
 
 def _name_element(dtype: torch.dtype) -> str:

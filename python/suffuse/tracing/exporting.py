@@ -27,9 +27,10 @@ from suffuse.importer import keeping_all_frames
 from suffuse.support.collector import pausing_collector
 from suffuse.support.meta import fake_meta_weights, make_fake
 from suffuse.support.tensors import TensorType, describe
+from suffuse.tracing.autograd import Tracked, following_autograd
 from suffuse.tracing.blocks import repeating_blocks
 from suffuse.tracing.bytecode import find_uses
-from suffuse.tracing.calls import autocasting, find_autocast, watching_calls
+from suffuse.tracing.calls import TakesGradients, autocasting, find_autocast, watching_calls
 from suffuse.tracing.coverage import Coverage
 from suffuse.tracing.guards import keeping_numbers
 from suffuse.tracing.nesting import flatten
@@ -59,6 +60,10 @@ class Example:
     devices: dict[Any, torch.device]
     # By the type of device, for those where the caller has it on.
     autocast: dict[str, torch.dtype]
+    # Whether the caller has them on.
+    has_gradients: bool = False
+    # The inputs that require them.
+    tracked: tuple[str, ...] = ()
 
 
 @dataclass
@@ -73,6 +78,8 @@ class Trace:
     # The paths of the caches and logs that it has filled, which are as they were again.
     filled: list[str] = field(default_factory=list)
     coverage: Coverage = field(default_factory=Coverage)
+    # None unless it has followed autograd.
+    tracked: Tracked | None = None
 
 
 def capture_example(module: object, args: object, kwargs: object) -> Example:
@@ -92,15 +99,18 @@ def capture_example(module: object, args: object, kwargs: object) -> Example:
         ) from None
 
     devices: dict[Any, torch.device] = {}
+    tracked: list[str] = []
 
     def make_slot(tensor: Tensor, place: Place) -> Slot:
         name = structure.name_port(place, devices)
         devices[name] = tensor.device
+        tracked.extend([name] * tensor.requires_grad)
         return Slot(name, TensorType.of(tensor))
 
     values = {**dict(zip(name_positions(signature, len(args)), args, strict=False)), **kwargs}
     arguments = {name: structure.capture(v, (name,), make_slot) for name, v in values.items()}
-    return Example(signature, arguments, len(args), devices, find_autocast())
+    modes = find_autocast(), torch.is_grad_enabled()
+    return Example(signature, arguments, len(args), devices, *modes, tuple(sorted(tracked)))
 
 
 _LIBRARIES = Path(torch.__file__).parent, Path(__file__).parents[1]
@@ -227,26 +237,41 @@ def export_function(
     function: Callable[[State, Sequence[Tensor]], list[Tensor]],
     model: nn.Module,
     state: State,
-    inputs: Sequence[tuple[TensorType, torch.device]],
+    inputs: Mapping[str, tuple[TensorType, torch.device]],
     coverage: Coverage,
+    tracked: Tracked | None,
     repeats_blocks: bool = True,
 ) -> ExportedProgram:
-    """`function` gets `state` with fake weights in it, which is afterwards as it was."""
+    """`function` gets `state` with fake weights in it, which is afterwards as it was.
+
+    Without `tracked` gradients are off, and if it takes any this raises `TakesGradients`.
+    """
     _refuse_global_hooks()
     weight = next(itertools.chain(model.parameters(), model.buffers()), None)
     mode = FakeTensorMode(allow_non_fake_inputs=True)
     # Only types matter. Fresh tensors keep the example's strides and aliases out of the graph.
-    fakes = tuple(make_fake(mode, x, at if weight is None else weight.device) for x, at in inputs)
+    fakes = {
+        name: make_fake(mode, type_, device if weight is None else weight.device)
+        for name, (type_, device) in inputs.items()
+    }
+    for name in tracked.inputs if tracked else ():
+        fakes[name].requires_grad_()
+
+    def call(before: State, tensors: Sequence[Tensor]) -> list[Tensor]:
+        if tracked:
+            with following_autograd(model, tracked) as follower:
+                return list(map(follower.resolve, function(before, tensors)))
+        with repeating_blocks(model, before) if repeats_blocks else nullcontext():
+            return function(before, tensors)
 
     def trace(*tensors: Tensor) -> list[Tensor]:
         before = state.refresh()
         _copy_attributes(state, before)
-        blocks = repeating_blocks(model, before) if repeats_blocks else nullcontext()
         # Export prints its graph if it sees some failures, so it gets to see only ours.
         with _explaining(model), recording(before):
             try:
-                with watching_calls(), blocks, coverage.recording():
-                    return function(before, tensors)
+                with watching_calls(), coverage.recording():
+                    return call(before, tensors)
             finally:
                 before.restore()
 
@@ -259,7 +284,7 @@ def export_function(
         keeping_all_frames(),
         fake_meta_weights(mode, model),
     ):
-        program = torch.export.export(Wrapper(trace, model), fakes, strict=False)
+        program = torch.export.export(Wrapper(trace, model), (*fakes.values(),), strict=False)
     for check in checks.values():
         check()
     for target in {node.target for node in program.graph.nodes if node.op == "call_function"}:
@@ -270,10 +295,14 @@ def export_function(
 
 
 def export(
-    module: nn.Module, example: Example, state: State, around: Around | None = None
+    module: nn.Module,
+    example: Example,
+    state: State,
+    around: Around | None = None,
+    tracked: Tracked | None = None,
 ) -> Trace:
     """`state` is what `module` reaches. With `around`, every call of a block is traced."""
-    trace = Trace()
+    trace = Trace(tracked=tracked)
 
     def trace_calls(before: State, tensors: Sequence[Tensor]) -> list[Tensor]:
         # A second call gets tensors that can be told from the first's.
@@ -288,9 +317,14 @@ def export(
         trace.filled = list(find_filled(before, before.refresh()))
         return made.results
 
-    inputs = [(slot.type, example.devices[slot.port]) for slot in list_inputs(example)]
-    model = find_model(module)
-    trace.program = export_function(trace_calls, model, state, inputs, trace.coverage, not around)
+    inputs = {str(x.port): (x.type, example.devices[x.port]) for x in list_inputs(example)}
+    model, coverage = find_model(module), trace.coverage
+    try:
+        trace.program = export_function(
+            trace_calls, model, state, inputs, coverage, tracked, not around
+        )
+    except TakesGradients:
+        return export(module, example, state, around, Tracked(is_enabled=example.has_gradients))
     return trace
 
 

@@ -199,7 +199,8 @@ def check_examples_apart(module: nn.Module, example: Example, batched: Collectio
             whole = export(
                 module, example, state, lambda xs: _BatchLogger(together, alone, xs[first])
             )
-            text = importer.import_program(whole.program, inputs, placement, caller).text
+            tracked = () if whole.tracked else None
+            text = importer.import_program(whole.program, inputs, placement, caller, tracked).text
     except TraceError:
         # It is written for one example, so there is no other meaning to differ from.
         return

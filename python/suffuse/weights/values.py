@@ -160,6 +160,13 @@ class Weights:
             self, values={name: copies.share(name, x) for name, x in self.values.items()}
         )
 
+    def adopt(self, other: "Weights") -> "Weights":
+        """With the values of `other`, which is of the same module. Itself if it has them."""
+        # Export numbers the tensors that a trace makes, and two traces may differ in those.
+        shared = (x for x in self.types if x in other.values and not x.startswith("lifted_tensor"))
+        new = {x: other.values[x] for x in shared if other.values[x] is not self.values.get(x)}
+        return replace(self, values=self.values | new) if new else self
+
     def list_constants(self) -> Iterator[tuple[str, Tensor]]:
         """The values that no state dict would replace."""
         for name, value in self.values.items():

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from suffuse import job
+from suffuse.support.digests import digest
 from suffuse.support.tensors import (
     as_stored,
     find_address,
@@ -100,6 +101,10 @@ class Witness:
         guards: Any = torch._C._dynamo.guards.TensorGuards
         self._types = guards(*self._tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
         self.trained = [tensor for tensor in self._tensors if tensor.requires_grad]
+        # Which those are, as a short key.
+        self.trained_places = (
+            digest([x.requires_grad for x in self._tensors]) if self.trained else ""
+        )
 
     def is_current(self) -> bool:
         if list_addresses(self._tensors) != self._addresses:

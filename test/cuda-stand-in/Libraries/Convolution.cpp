@@ -42,6 +42,17 @@ void findSources(const Axes &axes, int64_t position,
         sources.push_back(step(step(step(position, 0, z), 1, y), 2, x));
 }
 
+Axes describeAxes(const Convolution &window, const Convolution::Sizes &input,
+                  const Convolution::Sizes &filter) {
+  Convolution::Sizes output = window.getOutputSizes(input, filter);
+  Axes axes;
+  for (size_t dim = 0; dim < window.strides.size(); ++dim)
+    axes[dim] = {input[dim + 2],      output[dim + 2],
+                 filter[dim + 2],     window.paddingBefore[dim],
+                 window.strides[dim], window.dilations[dim]};
+  return axes;
+}
+
 } // namespace
 
 Convolution::Sizes Convolution::getOutputSizes(const Sizes &input,
@@ -70,13 +81,9 @@ std::vector<float> Convolution::run(const Sizes &input,
                                     const Sizes &filter,
                                     std::span<const float> weights) const {
   Sizes output = getOutputSizes(input, filter);
-  Axes axes;
-  int64_t positions = output[0];
-  for (size_t dim = 0; dim < strides.size(); ++dim) {
-    axes[dim] = {input[dim + 2],     output[dim + 2], filter[dim + 2],
-                 paddingBefore[dim], strides[dim],    dilations[dim]};
-    positions *= output[dim + 2];
-  }
+  Axes axes = describeAxes(*this, input, filter);
+  int64_t positions =
+      output[0] * axes[0].output * axes[1].output * axes[2].output;
   int64_t inputChannels = filter[1], groupCount = input[1] / inputChannels,
           outputChannels = filter[0] / groupCount;
   int64_t depth = std::ssize(weights) / filter[0];
@@ -103,6 +110,32 @@ std::vector<float> Convolution::run(const Sizes &input,
       packed.multiply(patches.data(), count,
                       &result[(first * groupCount + group) * outputChannels],
                       output[1]);
+    }
+  }
+  return result;
+}
+
+std::vector<float> Convolution::findFilterGradient(
+    const Sizes &input, std::span<const float> values, const Sizes &filter,
+    std::span<const float> cotangents) const {
+  Axes axes = describeAxes(*this, input, filter);
+  int64_t outputs = filter[0], inputs = filter[1];
+  int64_t outputsOfGroup = outputs / (input[1] / inputs);
+  std::vector<float> result(outputs * inputs * axes[0].taps * axes[1].taps *
+                            axes[2].taps);
+  std::vector<int64_t> sources;
+  for (int64_t position = 0; position < std::ssize(cotangents) / outputs;
+       ++position) {
+    findSources(axes, position, sources);
+    float *sums = result.data();
+    for (int64_t output = 0; output < outputs; ++output) {
+      float cotangent = cotangents[position * outputs + output];
+      for (int64_t source : sources) {
+        int64_t first = source * input[1] + output / outputsOfGroup * inputs;
+        for (int64_t i = 0; source >= 0 && i < inputs; ++i)
+          sums[i] += cotangent * values[first + i];
+        sums += inputs;
+      }
     }
   }
   return result;

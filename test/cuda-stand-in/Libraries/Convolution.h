@@ -20,6 +20,11 @@ struct Convolution {
   std::vector<float> run(const Sizes &input, std::span<const float> values,
                          const Sizes &filter,
                          std::span<const float> weights) const;
+  /// The gradient of the filter, in the same form.
+  std::vector<float>
+  findFilterGradient(const Sizes &input, std::span<const float> values,
+                     const Sizes &filter,
+                     std::span<const float> cotangents) const;
 };
 
 } // namespace suffuse::standin

@@ -79,8 +79,10 @@ size_t getValueBytes(cudnnBackendAttributeType_t type) {
 /// Attention's kernels move 16 bytes at a time along the depth.
 bool suitsAttention(const CudnnGraph::Edge &edge) {
   const Tensor &tensor = edge.tensor;
+  // The gradient keeps sums in f32, which it writes itself.
   if (edge.isVirtual || edge.isByValue ||
-      (edge.isResult && tensor.sizes.back() == 1))
+      (tensor.type == ElementType::F32 &&
+       (edge.isResult || tensor.sizes.back() == 1)))
     return true;
   return tensor.type != ElementType::F32 && edge.alignment >= 16 &&
          std::ranges::all_of(tensor.strides, [](int64_t stride) {

@@ -58,10 +58,28 @@ int64_t countPositions(const Sizes &sizes) {
   return multiplyAll(std::span(sizes).subspan(2));
 }
 
+Convolution readWindow(const CudnnDescriptor &operation,
+                       CudnnDescriptor::Name name, CudnnDescriptor::Name alpha,
+                       CudnnDescriptor::Name beta) {
+  const CudnnDescriptor &window = operation.follow(name);
+  require(window.get<int>(CUDNN_ATTR_CONVOLUTION_CONV_MODE,
+                          CUDNN_TYPE_CONVOLUTION_MODE) ==
+                  CUDNN_CROSS_CORRELATION &&
+              operation.get<float>(alpha, CUDNN_TYPE_FLOAT) == 1 &&
+              operation.get<float>(beta, CUDNN_TYPE_FLOAT) == 0,
+          "the stand-in has only plain cross-correlation");
+  return {window.getAll(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS),
+          window.getAll(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS),
+          window.getAll(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES),
+          window.getAll(CUDNN_ATTR_CONVOLUTION_DILATIONS)};
+}
+
 using Formula = float (*)(float, float, float);
 
 Formula getFormula(cudnnPointwiseMode_t mode) {
   switch (mode) {
+  case CUDNN_POINTWISE_IDENTITY:
+    return [](float x, float, float) { return x; };
   case CUDNN_POINTWISE_ADD:
     return [](float x, float b, float) { return x + b; };
   case CUDNN_POINTWISE_SUB:
@@ -93,6 +111,12 @@ CudnnGraph::CudnnGraph(const CudnnDescriptor &graph) {
     switch (operation->kind) {
     case CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR:
       addConvolution(*operation);
+      break;
+    case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR:
+      addFilterGradient(*operation);
+      break;
+    case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR:
+      addReshape(*operation);
       break;
     case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR:
       addMatmul(*operation);
@@ -159,20 +183,10 @@ CudnnGraph::addNode(const CudnnDescriptor &operation,
 
 void CudnnGraph::addConvolution(const CudnnDescriptor &operation) {
   convolves = true;
-  const CudnnDescriptor &window =
-      operation.follow(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC);
-  require(
-      window.get<int>(CUDNN_ATTR_CONVOLUTION_CONV_MODE,
-                      CUDNN_TYPE_CONVOLUTION_MODE) == CUDNN_CROSS_CORRELATION &&
-          operation.get<float>(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
-                               CUDNN_TYPE_FLOAT) == 1 &&
-          operation.get<float>(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA,
-                               CUDNN_TYPE_FLOAT) == 0,
-      "the stand-in has only plain cross-correlation");
-  Convolution convolution{window.getAll(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS),
-                          window.getAll(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS),
-                          window.getAll(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES),
-                          window.getAll(CUDNN_ATTR_CONVOLUTION_DILATIONS)};
+  Convolution convolution =
+      readWindow(operation, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+                 CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+                 CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA);
   std::vector<Sizes> sizes =
       addNode(operation,
               {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
@@ -188,6 +202,46 @@ void CudnnGraph::addConvolution(const CudnnDescriptor &operation) {
     return transpose(convolution.run(sizes[0], putChannelsLast(0), sizes[1],
                                      putChannelsLast(1)),
                      countPositions(output), output[1]);
+  };
+}
+
+void CudnnGraph::addFilterGradient(const CudnnDescriptor &operation) {
+  convolves = true;
+  Convolution convolution = readWindow(
+      operation, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
+      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA);
+  std::vector<Sizes> sizes =
+      addNode(operation,
+              {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X,
+               CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY},
+              CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW);
+  Sizes output = convolution.getOutputSizes(sizes[0], sizes[2]);
+  require(output == sizes[1], "the cotangent is described as {}, but is {}",
+          fmt::join(sizes[1], "x"), fmt::join(output, "x"));
+  nodes.back().compute = [=](std::span<const Values *const> inputs) {
+    auto putChannelsLast = [&](int i) {
+      return transpose(*inputs[i], sizes[i][1], countPositions(sizes[i]));
+    };
+    return transpose(
+        convolution.findFilterGradient(sizes[0], putChannelsLast(0), sizes[2],
+                                       putChannelsLast(1)),
+        countPositions(sizes[2]), sizes[2][1]);
+  };
+}
+
+void CudnnGraph::addReshape(const CudnnDescriptor &operation) {
+  Sizes sizes = addNode(operation, {CUDNN_ATTR_OPERATION_RESHAPE_XDESC},
+                        CUDNN_ATTR_OPERATION_RESHAPE_YDESC)
+                    .front();
+  Tensor from = edges[nodes.back().inputs[0]].tensor;
+  const Tensor &to = edges[nodes.back().output].tensor;
+  std::swap(from.sizes[2], from.sizes[3]);
+  std::swap(from.strides[2], from.strides[3]);
+  require(from.sizes == to.sizes && from.strides == to.strides,
+          "the stand-in reshapes only to transpose matrices");
+  nodes.back().compute = [=](std::span<const Values *const> inputs) {
+    return transpose(*inputs[0], sizes[2], sizes[3]);
   };
 }
 

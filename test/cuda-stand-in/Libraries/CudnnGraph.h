@@ -47,6 +47,8 @@ private:
                              const std::vector<CudnnDescriptor::Name> &inputs,
                              CudnnDescriptor::Name output);
   void addConvolution(const CudnnDescriptor &operation);
+  void addFilterGradient(const CudnnDescriptor &operation);
+  void addReshape(const CudnnDescriptor &operation);
   void addMatmul(const CudnnDescriptor &operation);
   void addPointwise(const CudnnDescriptor &operation);
   void addReduction(const CudnnDescriptor &operation);

@@ -90,6 +90,8 @@ class Graph:
         self.inputs = {}
         self.weights = {}
         self.values = []
+        # The float inputs and weights, once `track` is called.
+        self.leaves = None
         self._arguments = []
         self._lines = []
         self._generator = torch.Generator().manual_seed(seed)
@@ -128,6 +130,7 @@ class Graph:
             return self.cast(self.input(data, dims, root=root), dtype)
         value = Value(f"in{len(self.inputs)}", dtype, _widened(data))
         self.inputs[value.name] = data.contiguous().numpy()
+        self._add_leaf(value)
         self.values.append(value)
         self._arguments.append(f"{value}: {value.type}{_placed(dims, root)}")
         return value
@@ -135,7 +138,34 @@ class Graph:
     def weight(self, shape, dtype="f32"):
         name = f"w{len(self.weights)}"
         self.weights[name] = self.random(shape, dtype)
-        return self.emit(f'graph.weight "{name}" : RESULT', dtype, self.weights[name])
+        return self._add_leaf(
+            self.emit(f'graph.weight "{name}" : RESULT', dtype, self.weights[name])
+        )
+
+    def track(self):
+        self.leaves = []
+
+    def _add_leaf(self, value):
+        if self.leaves is not None and value.data.is_floating_point():
+            value.data = value.data.clone().requires_grad_()
+            self.leaves.append(value)
+        return value
+
+    def vjp(self, outputs, cotangents):
+        """The gradients of all leaves but the cotangents."""
+        inputs = [x for x in self.leaves if not any(x is each for each in cotangents)]
+        used = [i for i, output in enumerate(outputs) if output.data.requires_grad]
+        found = torch.autograd.grad(
+            [outputs[i].data for i in used],
+            [x.data for x in inputs],
+            [cotangents[i].data for i in used],
+            materialize_grads=True,
+        )
+        name = f"g{len(self.values)}"
+        outer, inner = (f"({', '.join(map(str, x))} : {_types(x)[1:]}" for x in (outputs, inputs))
+        by = ", ".join(map(str, cotangents))
+        self._lines.append(f"  %{name}:{len(inputs)} = grad.vjp {outer} by ({by}) for {inner}")
+        return [Value(f"{name}#{i}", x.dtype, found[i]) for i, x in enumerate(inputs)]
 
     def constant(self, literal, shape, dtype="f32"):
         data = torch.tensor(literal, dtype=DTYPES[dtype]).expand(shape)

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
+
 from suffuse.importer.ir.value import Value
+from suffuse.support.syntax import Segments, spell_attributes
 
 
 @dataclass(eq=False)
@@ -11,7 +14,7 @@ class Compound(Value):
     """The op itself. Its operands are all that it needs: `inputs`, functions, and its body."""
 
     inputs: Sequence[Value] = ()
-    result_types: Sequence[str] = ()
+    results: Sequence[Value] = ()
     arguments: Sequence[Value] = ()
     yields: Sequence[Value] = ()
 
@@ -40,3 +43,19 @@ class Argument(Value):
 @dataclass(eq=False)
 class Function(Compound):
     """It stands outside the entry function, so its body is not among its operands."""
+
+
+def emit_compound(
+    name: str,
+    inputs: Segments,
+    like: Sequence[Value],
+    arguments: Sequence[Value] = (),
+    yields: Sequence[Value] = (),
+) -> Sequence[Value]:
+    """Gives the results, which have the types of `like`."""
+    op = Compound(
+        (), torch.int32, name, (*inputs, *arguments, *yields), spell_attributes({}, inputs)
+    )
+    op.inputs, op.arguments, op.yields = inputs, arguments, yields
+    op.results = [Result(x.shape, x.dtype, operands=(op,), index=i) for i, x in enumerate(like)]
+    return op.results

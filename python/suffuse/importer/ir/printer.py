@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from suffuse.errors import Error
 from suffuse.importer.interface import InputSpec, Placement
@@ -14,6 +15,16 @@ _ESCAPE = (
     "cannot compile the module: a tensor from a call of the model, solver or mapped function is "
     "used after them; they cannot keep state, and give only what they return"
 )
+
+
+class Call(NamedTuple):
+    """The values that a backward pass takes, with their names, and those that it gives."""
+
+    arguments: Mapping[Value, str]
+    results: Sequence[Value]
+
+
+NO_CALL = Call({}, ())
 
 
 def reachable(roots: Iterable[Value], wanted: Callable[[Value], bool]) -> list[Value]:
@@ -86,10 +97,12 @@ class _Writer:
                 start, first_name = starts[value.arguments[0]]
                 places = [self._locate(value)] * len(value.arguments)
                 header = self._print_header(value.arguments, places)
-                end = self._print_end("sampler.yield", value.yields, self._locate(value))
+                terminator = value.op.partition(".")[0] + ".yield"
+                end = self._print_end(terminator, value.yields, self._locate(value))
                 lines[start:] = self._print_compound(value, [header, *lines[start:], *end])
-                for each in list(self._names)[first_name:-1]:
-                    del self._names[each]
+                while len(self._names) > first_name:
+                    self._names.popitem()
+                self._names[value] = name
                 for each in value.arguments:
                     del starts[each]
         if starts.keys() - set(arguments):
@@ -152,8 +165,8 @@ class _Writer:
         return [results + first, *rest]
 
     def _print_compound(self, op: Compound, body: Sequence[str] = ()) -> list[str]:
-        results = f"{self._names[op]}:{len(op.result_types)} = "
-        return self._print(op, results, op.inputs, op.result_types, body)
+        results = f"{self._names[op]}:{len(op.results)} = "
+        return self._print(op, results, op.inputs, [each.type for each in op.results], body)
 
     def _print_header(self, arguments: Iterable[Value], locations: Iterable[str]) -> str:
         pairs = zip(arguments, locations, strict=True)
@@ -180,22 +193,27 @@ def print_module(
     results: Sequence[tuple[Value, Layout | None]],
     effects: Sequence[Effect],
     location: str,
+    backward: Call = NO_CALL,
 ) -> str:
     """`location` is for all that no op of the user's made."""
-    returned = [value for value, _ in results]
+    returned = [*(value for value, _ in results), *backward.results]
     pins = [f"{{dist.layout = {print_layout(x)}}}" if x is not None else "{}" for _, x in results]
-    writer = _Writer(location, {value: f"%arg{i}" for i, value in enumerate(arguments)})
+    pins += ["{grad.backward}"] * len(backward.results)
+    ports = list(map(_spell_input, arguments.values()))
+    ports += [f"{{grad.backward, graph.name = {quote(x)}}}" for x in backward.arguments.values()]
+    names = {value: spec.name for value, spec in arguments.items()} | dict(backward.arguments)
+    writer = _Writer(location, {value: f"%arg{i}" for i, value in enumerate(names)})
     lines: list[str] = []
     if placement.mesh:
         lines += writer.declare("dist.mesh", sym_name="mesh", mesh=_spell_mesh(placement))
     if stages := placement.stages:
         lines += writer.declare("dist.pipeline", axis=stages.axis, placement=stages.placement)
     main = writer.write_function(
-        reachable([*returned, *effects], lambda value: value not in arguments),
-        {value: f"{quote(spec.name)}({location})" for value, spec in arguments.items()},
+        reachable([*returned, *effects], lambda value: value not in names),
+        {value: f"{quote(name)}({location})" for value, name in names.items()},
         returned,
         sym_name="main",
         res_attrs=Syntax(f"[{', '.join(pins)}]") if set(pins) != {"{}"} else None,
-        arg_attrs=Syntax(f"[{', '.join(map(_spell_input, arguments.values()))}]"),
+        arg_attrs=Syntax(f"[{', '.join(ports)}]"),
     )
     return "\n".join([*lines, *writer.functions, *main, ""])

@@ -2,10 +2,8 @@
 
 import math
 
-import torch
-
 from suffuse.importer.ir.reductions import reduce_and_restore
-from suffuse.importer.ir.value import UnsupportedError, Value, apply, equal, full, maximum, where
+from suffuse.importer.ir.value import Value, apply, equal, maximum, where
 from suffuse.importer.ops.arguments import axes, formula, wide
 from suffuse.importer.ops.functions import exp, log, log1p
 from suffuse.importer.table import Expected, lowers
@@ -73,24 +71,3 @@ def log_softmax(out: Expected, x: Value, dim: int, _: object) -> Value:
     (x,), dims = wide(out, x), axes(x, dim)
     shifted = x - reduce_and_restore("max", x, dims)
     return shifted - log(reduce_and_restore("sum", exp(shifted), dims))
-
-
-def refuse_dropout(probability: float) -> None:
-    if probability:
-        raise UnsupportedError("dropout is active; call .eval() on the module first")
-
-
-_EVAL = "not in training mode"
-
-
-@lowers("dropout feature_dropout alpha_dropout feature_alpha_dropout", limits=_EVAL)
-def dropout(out: Expected, x: Value, probability: float, train: bool) -> Value:
-    refuse_dropout(probability if train else 0)
-    return x
-
-
-@lowers("native_dropout", limits=_EVAL)
-def dropout_with_mask(
-    out: Expected, x: Value, probability: float, train: bool | None
-) -> list[Value]:
-    return [dropout(out, x, probability, train is not False), full(x.shape, True, torch.bool)]

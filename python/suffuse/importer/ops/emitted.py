@@ -33,5 +33,5 @@ def emitted(out: Expected, anchor: Value, operands: Sequence[Value], text: str) 
         (Times if is_handle else Result)(*types[i], operands=(op,), index=i)
         for i, (*_, is_handle) in enumerate(recipe["results"])
     ]
-    op.result_types = [result.type for result in results]
+    op.results = results
     return results

@@ -11,7 +11,7 @@ from suffuse.importer.ops.reductions import variance_and_mean
 from suffuse.importer.table import Expected, lowers
 from suffuse.support.syntax import Segments, enum
 
-_FROZEN = "running statistics only after `.eval()`"
+_FROZEN = "updates running statistics only under `parallelize`"
 
 
 def _norm(

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from suffuse.importer.ir import views
-from suffuse.importer.ir.reductions import reduce
+from suffuse.importer.ir.reductions import reduce, restore
 from suffuse.importer.ir.value import (
     Number,
     Value,
@@ -21,7 +21,6 @@ from suffuse.importer.ir.value import (
     is_nan,
     literal,
     lowest,
-    maximum,
     minimum,
     where,
     widen,
@@ -87,9 +86,10 @@ def _max_pool(
     _: bool,
 ) -> list[Value]:
     places = _places(x, rank)
-    for window in _windows(out, rank, size, stride, padding, dilation):
+    # In this order the first greatest element of a window gets the gradient.
+    for window in reversed(_windows(out, rank, size, stride, padding, dilation)):
         taps = window.taps(x, lowest(x.dtype))
-        x = functools.reduce(maximum, taps)
+        x = functools.reduce(lambda best, tap: where((tap > best) | is_nan(tap), tap, best), taps)
         candidates = zip(taps, window.taps(places, _NO_INDEX), strict=True)
         found = [where(equal(tap, x) | is_nan(tap), place, _NO_INDEX) for tap, place in candidates]
         places = functools.reduce(minimum, found)
@@ -143,12 +143,12 @@ def _adaptive_average_pool(rank: int, out: Expected, x: Value, _: Numbers) -> Va
 
 def _adaptive_max_pool(rank: int, out: Expected, x: Value, _: Numbers) -> list[Value]:
     places = _places(x, rank)
-    for dim in range(x.rank - rank, x.rank):
+    for dim in reversed(range(x.rank - rank, x.rank)):
         windows, labels = (_adaptive_windows(each, dim, out.shape[dim])[0] for each in (x, places))
-        x, places = (
-            reduce("max", windows, [dim + 1]),
-            first_extreme("max", windows, dim + 1, labels),
-        )
+        places = first_extreme("max", windows, dim + 1, labels)
+        # Only the first greatest element gets the gradient.
+        is_first = equal(labels, restore(places, labels, [dim + 1]))
+        x = reduce("max", where(is_first, windows, lowest(x.dtype)), [dim + 1])
     return [x, places]
 
 

@@ -87,7 +87,7 @@ def test_a_cpu_program_takes_cuda_tensors(gpu):
     program, given = suffuse.compile(wrap(lambda x: x * 2), (x,)), gpu.upload(x)
     gpu.call("cuStreamSynchronize", gpu.stream)
     call = handover.Call({"x": given}, set(), given.device, 0, None, None, False, program._settings)
-    (result,), _ = handover.call(program._start(), call, 0, [x.shape])
+    (result,), *_ = handover.call(program._start(), call, 0, [x.shape])
     assert torch.equal(result, x * 2)
 
 

@@ -2,9 +2,11 @@
 
 import copy
 import dataclasses
+import random
 from contextlib import contextmanager
 from unittest import mock
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -89,3 +91,21 @@ def check(module, *inputs, tolerance=None, **options):
         assert got.dtype == typed.dtype, f"result {i}"
         assert_agrees(got, want, tolerance, f"result {i}")
     return used
+
+
+def with_quick_share(names, step):
+    return [
+        pytest.param(name, marks=pytest.mark.slow if i % step else [])
+        for i, name in enumerate(names)
+    ]
+
+
+def split_at_random(inputs, seed):
+    """Options that put each input on two axes of uneven size."""
+    lots = random.Random(seed)
+
+    def draw_layout(x):
+        dims = {axis: lots.randrange(max(x.ndim, 1)) for axis in "ab"}
+        return [tuple(axis for axis in dims if dims[axis] == dim) for dim in range(x.ndim)]
+
+    return {"mesh": {"a": 3, "b": lots.choice([1, 2])}, "layouts": list(map(draw_layout, inputs))}

@@ -2,11 +2,18 @@
 
 import inspect
 import operator
-import random
 
 import pytest
 import torch
-from agreement import Function, check, op_name, recording_entries, to_double
+from agreement import (
+    Function,
+    check,
+    op_name,
+    recording_entries,
+    split_at_random,
+    to_double,
+    with_quick_share,
+)
 from opinfo_samples import DECOMPOSED_OPS, FLOAT_OPS, INTEGER_OPS, find_opinfo, gather_samples
 from torch.utils._pytree import tree_leaves
 from written_samples import DRAWS, SAMPLES, make_input
@@ -39,24 +46,6 @@ def test_every_entry_accepts_the_arguments_of_its_overloads():
 def test_float_op(name, target):
     function, inputs = gather_samples(name, torch.float32)
     assert check(function, *inputs, target=target) >= FLOAT_OPS.get(name, set())
-
-
-def with_quick_share(names, step):
-    return [
-        pytest.param(name, marks=pytest.mark.slow if i % step else [])
-        for i, name in enumerate(names)
-    ]
-
-
-def split_at_random(inputs, seed):
-    """Options that put each input on two axes of uneven size."""
-    lots = random.Random(seed)
-
-    def draw_layout(x):
-        dims = {axis: lots.randrange(max(x.ndim, 1)) for axis in "ab"}
-        return [tuple(axis for axis in dims if dims[axis] == dim) for dim in range(x.ndim)]
-
-    return {"mesh": {"a": 3, "b": lots.choice([1, 2])}, "layouts": list(map(draw_layout, inputs))}
 
 
 @pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 6))

@@ -1,0 +1,46 @@
+//===- SavedMemory.h - What calls keep for their backward passes ----------===//
+
+#ifndef SUFFUSE_LIB_RUNTIME_SAVEDMEMORY_H
+#define SUFFUSE_LIB_RUNTIME_SAVEDMEMORY_H
+
+#include "lib/Runtime/SessionRanks.h"
+
+namespace suffuse::runtime {
+
+class SavedMemory;
+
+struct Saved {
+  /// Null once its program is gone.
+  const SavedMemory *owner = nullptr;
+  /// For each of this process's ranks.
+  std::vector<Allocation> blocks;
+};
+
+/// Where each saved value begins in a rank's block, and then the block's size.
+std::vector<int64_t> findSavedOffsets(const fb::BundleT &bundle, int64_t rank);
+
+/// Of one program. For the thread that has its session's turn.
+class SavedMemory {
+public:
+  SavedMemory(const fb::BundleT &bundle, SessionRanks &session)
+      : bundle(bundle), session(session) {}
+  SavedMemory(const SavedMemory &) = delete;
+  SavedMemory &operator=(const SavedMemory &) = delete;
+  ~SavedMemory() { release(all); }
+
+  std::shared_ptr<const Saved> take();
+  /// Frees all that nobody holds, but for what one call needs: fresh memory
+  /// costs more than a small call does.
+  void trim();
+
+private:
+  void release(const std::vector<std::shared_ptr<Saved>> &unwanted);
+
+  const fb::BundleT &bundle;
+  SessionRanks &session;
+  std::vector<std::shared_ptr<Saved>> all;
+};
+
+} // namespace suffuse::runtime
+
+#endif // SUFFUSE_LIB_RUNTIME_SAVEDMEMORY_H

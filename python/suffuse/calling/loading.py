@@ -1,0 +1,34 @@
+"""A bundle on the ranks of a session."""
+
+from dataclasses import replace
+
+import torch
+
+from suffuse import _runtime
+from suffuse.sessions import Session
+from suffuse.weights.copies import lend
+from suffuse.weights.values import Weights
+
+
+class Loaded:
+    def __init__(self, session: Session, bundle: bytes, is_spread: bool) -> None:
+        self.ranks = session.start(is_spread)
+        if session.resources.target == "cuda":
+            # The runtime cannot allocate what PyTorch has freed but keeps.
+            torch.cuda.empty_cache()
+        self._runtime = _runtime.Program(self.ranks, bundle)
+        self.cotangents = [name for name, _, _ in self._runtime.cotangents]
+        self.prepared: Weights | None = None
+
+    def prepare(self, weights: Weights) -> _runtime.Program:
+        """The runtime, with these weights."""
+        if self.prepared is not weights and weights.types:
+            old, self.prepared = self.prepared.values if self.prepared else {}, None
+            new = {name: x for name, x in weights.values.items() if x is not old.get(name)}
+            self._runtime.update_weights(list(lend(new)))
+            self.prepared = weights
+        return self._runtime
+
+    def doubt_weights(self) -> None:
+        """The next call then hands them over again, as other processes may."""
+        self.prepared = self.prepared and replace(self.prepared)
