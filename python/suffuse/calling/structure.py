@@ -59,7 +59,7 @@ class Container:
     # As "module:name". The class itself is known only to the process that compiled.
     class_name: str = ""
     cls: Any = field(default=None, compare=False)
-    # What a named tuple has besides its fields.
+    # What a named tuple or a TensorDict has besides its entries.
     attributes: dict[str, Scalar] = field(default_factory=dict)
     # For a dict among the arguments: whether the order of its keys matters.
     is_ordered: bool = field(default=False, compare=False)
@@ -81,6 +81,17 @@ def name_port(place: Place, taken: Collection[object]) -> str:
     return name
 
 
+def is_tensor_dict(cls: object) -> bool:
+    """One of the `tensordict` package, in which PhysicsNeMo passes conditions."""
+    return isinstance(cls, type) and issubclass(cls, Mapping) and hasattr(cls, "batch_dims")
+
+
+def make_tensor_dict(cls: Any, items: dict[str, Any], batch_dims: int) -> Any:
+    """Its batch is that of its entries, which guidance and micro-batches change."""
+    batches = {tuple(each.shape[:batch_dims]) for each in items.values()}
+    return cls(items, batch_size=batches.pop() if len(batches) == 1 else ())
+
+
 def open_container(value: Any) -> tuple[Kind, dict[Any, Any]] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return "dataclass", {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
@@ -88,6 +99,8 @@ def open_container(value: Any) -> tuple[Kind, dict[Any, Any]] | None:
         return "namedtuple", dict(zip(value.__match_args__, value, strict=True))
     if isinstance(value, tuple | list):
         return "tuple" if isinstance(value, tuple) else "list", dict(enumerate(value))
+    if is_tensor_dict(type(value)):
+        return "dict", dict(value.items())
     if isinstance(value, Mapping) and all(isinstance(key, str | int) for key in value):
         return "dict", dict(value)
     return None
@@ -113,6 +126,8 @@ def capture(value: object, place: Place, make_slot: Callable[[Tensor, Place], Sl
     nodes = {key: capture(item, (*place, key), make_slot) for key, item in items.items()}
     own = getattr(value, "__dict__", {}) if kind == "namedtuple" else {}
     attributes = {name: each for name, each in own.items() if isinstance(each, Scalar)}
+    if is_tensor_dict(cls):
+        attributes = {"batch_dims": value.batch_dims}  # type: ignore[attr-defined]
     return Container(kind, nodes, f"{cls.__module__}:{cls.__qualname__}", cls, attributes)
 
 
@@ -239,6 +254,8 @@ def build(
         return tuple(items.values())
     if node.kind == "list":
         return list(items.values())
+    if is_tensor_dict(node.cls):
+        return make_tensor_dict(node.cls, items, int(node.attributes["batch_dims"] or 0))
     if node.kind == "dict":
         cls = OrderedDict if node.class_name == "collections:OrderedDict" else dict
         return (_watch_order(cls, lambda: on_iteration(node)) if on_iteration else cls)(items)

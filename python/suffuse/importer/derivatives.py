@@ -10,17 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+from suffuse.importer.ir.value import widened
 from suffuse.importer.table import TABLE
 
 _LINEAR = """
     add sub rsub mul div neg where masked_fill clone copy fill _to_copy convert_element_type
 """
 _NOT_POINTWISE = """
-    amax amin max min cummax cummin cumprod logcumsumexp prod var var_mean std linalg_vector_norm
+    amax amin max min cummax cummin cumprod prod var var_mean std linalg_vector_norm
     logsumexp _cdist_forward softmax _softmax _safe_softmax log_softmax _log_softmax embedding
-    scatter_reduce index_reduce median floor_divide
+    scatter_reduce index_reduce median
     relu leaky_relu elu gelu silu mish softplus hardtanh
 """
 _OWN, _BORROWED = frozenset(_LINEAR.split()), frozenset(_NOT_POINTWISE.split())
@@ -37,6 +38,24 @@ def borrows_derivative(op: OpOverload) -> bool:
     return op._opname in _BORROWED or (torch.Tag.pointwise in op.tags and op._opname not in _OWN)
 
 
+def _distances(a: Tensor, b: Tensor, order: float, _: object) -> Tensor:
+    distances: Tensor = torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), order, -1)
+    return distances
+
+
+def _fill_at(x: Tensor, dim: int, indices: Tensor, filler: Tensor) -> Tensor:
+    return torch.where(
+        torch.zeros_like(x, dtype=torch.bool).index_fill(dim, indices, True), filler, x
+    )
+
+
+# The same functions, for ops whose own formula needs one that the IR lacks.
+_EQUIVALENTS: dict[OpOverload, Callable[..., Tensor]] = {
+    torch.ops.aten._cdist_forward.default: _distances,
+    torch.ops.aten.index_fill.int_Tensor: _fill_at,
+}
+
+
 def _list_floats(tree: Any) -> list[Tensor]:
     return [x for x in tree_leaves(tree) if isinstance(x, Tensor) and x.is_floating_point()]
 
@@ -45,13 +64,16 @@ def pull_back(op: OpOverload) -> Callable[..., Sequence[Tensor | None]]:
     """From the op's arguments, and a cotangent for each float result, to those of the arguments."""
 
     def apply(args: Any, kwargs: Any, cotangents: Sequence[Tensor]) -> Sequence[Tensor | None]:
+        args, kwargs = tree_map_only(Tensor, lambda x: x.to(widened(x.dtype)), (args, kwargs))
         inputs = _list_floats((args, kwargs))
         with torch.enable_grad():
-            for name, each in zip((x.name for x in op._schema.arguments), args, strict=False):
-                for tensor in () if name.startswith("running_") else _list_floats(each):
+            for formal, each in zip(op._schema.arguments, args, strict=False):
+                for tensor in () if formal.name.startswith("running_") else _list_floats(each):
                     tensor.requires_grad_()
-            pairs = zip(_list_floats(op(*args, **kwargs)), cotangents, strict=True)
-        used = {output: cotangent for output, cotangent in pairs if output.requires_grad}
+            pairs = zip(
+                _list_floats(_EQUIVALENTS.get(op, op)(*args, **kwargs)), cotangents, strict=True
+            )
+        used = {y: cotangent.to(y.dtype) for y, cotangent in pairs if y.requires_grad}
         tracked = [each for each in inputs if each.requires_grad]
         found = torch.autograd.grad([*used], tracked, [*used.values()], allow_unused=True)
         return list(map(dict(zip(tracked, found, strict=True)).get, inputs))

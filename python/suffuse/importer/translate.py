@@ -194,7 +194,7 @@ class Translator:
         has_gradients: bool,
     ) -> None:
         self._is_partial = is_partial
-        self._borrows = has_gradients
+        self._has_gradients = self._borrows = has_gradients
         self._has_inner_gradients = False
         # Of branches and bodies, in which no op can be left to PyTorch.
         self._depth = 0
@@ -293,7 +293,9 @@ class Translator:
         if op in ASSERTIONS:
             return lower_assertion(*args)
         if dtype := SYMBOLIC_TYPES.get(type(example)):
-            return compute_item(op, args, dtype)
+            # A Python number carries no gradient.
+            is_tracked = self._has_gradients and _list_floats(args[:1])
+            return compute_item(op, [detach(args[0])] if is_tracked else args, dtype)
         for fault in filter(None, map(find_fault, tree_leaves(example))):
             raise UnsupportedError(f"its result {fault}")
         if op is torch.ops.higher_order.cond:

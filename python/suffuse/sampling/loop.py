@@ -1,6 +1,7 @@
 """The sampling loop, for use inside a compiled module."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,10 +9,11 @@ from torch import Tensor
 
 from suffuse.errors import Error, blaming
 from suffuse.placement.constraining import constrain
+from suffuse.sampling.domain_parallel import as_scheduler
 from suffuse.sampling.rollout import Rollout
 from suffuse.sampling.running import check_tensor, require_tracing
-from suffuse.sampling.schedulers import DiffusersScheduler, Schedule, Scheduler, as_scheduler
-from suffuse.sampling.solvers import FLOW_STEPS, Denoiser, OwnStep, Solver, as_solver
+from suffuse.sampling.schedulers import DiffusersScheduler, Schedule, Scheduler
+from suffuse.sampling.solvers import FLOW_STEPS, Denoiser, Solver, SolverObject, as_solver
 from suffuse.support.checks import MAX_STEPS, check_integer, check_name, check_steps
 from suffuse.support.syntax import Attribute, Segments, Syntax, enum
 from suffuse.support.tensors import TensorType, describe
@@ -104,7 +106,7 @@ def sample(
     latents: Tensor | Sequence[int],
     scheduler: object,
     steps: int | None = None,
-    solver: str | Solver | OwnStep | None = None,
+    solver: object = None,
     *,
     solver_options: Mapping[str, Any] | None = None,
     predicts: str | None = None,
@@ -162,9 +164,12 @@ def sample(
         denoiser: Denoiser = scheduler.get_denoiser(
             denoising_type=denoising_type, **{f"{predicts}_predictor": predict}
         )
-        own, attributes["solver"] = chosen, Syntax("#sampler.own_step")
+        step = (
+            chosen.bind(denoiser) if isinstance(chosen, SolverObject) else partial(chosen, denoiser)
+        )
+        attributes["solver"] = Syntax("#sampler.own_step")
         body = trace_body(
-            lambda x, t, end: [unwrap_prediction(own(denoiser, x, t, end), x)], [x, time, time]
+            lambda x, t, end: [unwrap_prediction(step(x, t, end), x)], [x, time, time]
         )
 
     if start_step is not None and not isinstance(start_step, Tensor):

@@ -16,13 +16,13 @@ from suffuse.errors import Error, TraceError
 from suffuse.placement.stages import Stages
 from suffuse.program import Program
 from suffuse.sampling.attributes import as_numbers
+from suffuse.sampling.domain_parallel import DomainParallel, as_scheduler
 from suffuse.sampling.guidance import as_factor
 from suffuse.sampling.loop import check_shape
 from suffuse.sampling.recipe import SCHEDULE_INPUTS, MicroBatches, Recipe, overlay
 from suffuse.sampling.rollout import Rollout
 from suffuse.sampling.running import check_tensor
-from suffuse.sampling.schedulers import DomainParallel, as_scheduler
-from suffuse.sampling.solvers import OwnStep, Solver, as_solver
+from suffuse.sampling.solvers import SolverObject, as_solver
 from suffuse.support.checks import MAX_STEPS, check_integer, check_steps
 from suffuse.support.tensors import describe
 from suffuse.toolchain import COMPILER_TURN
@@ -71,7 +71,7 @@ class Sampler:
         self,
         model: Callable[..., Any],
         scheduler: object,
-        solver: str | Solver | OwnStep | None = None,
+        solver: object = None,
         *,
         shape: Sequence[int] | None = None,
         dtype: torch.dtype | None = None,
@@ -152,6 +152,8 @@ class Sampler:
             "dtype": dtype,
             "device": None if like.is_meta else like.device,
         }
+        if cond and isinstance(own := settings["solver"], SolverObject) and own.has_denoiser:
+            raise Error("cond: the solver calls a denoiser of its own; give it None, or its class")
 
         stages, interleaved = options.get("stages"), False
         if isinstance(stages, Stages) and stages.micro_batch is not None:

@@ -10,8 +10,6 @@ import torch
 from torch import Tensor
 
 from suffuse.errors import Error
-from suffuse.placement.constraining import constrain
-from suffuse.placement.layouts import check_mesh
 from suffuse.sampling.attributes import Named, verify
 from suffuse.sampling.configs import (
     PIPELINE_OPTIONS,
@@ -29,10 +27,23 @@ from suffuse.support.tensors import TensorType, describe
 from suffuse.tracing.emitting import HANDLE, emit
 from suffuse.tracing.exporting import after_tracing
 
-_NAMES = ("edm", "edm_log_uniform", "student_t_edm", "ve", "vp", "iddpm", "custom")
+NAMES = ("edm", "edm_log_uniform", "student_t_edm", "ve", "vp", "iddpm", "custom")
 
 Part = Literal["timesteps", "sigmas", "init_noise_sigma"]
 Predictor = Callable[[Tensor, Tensor], Tensor]
+
+
+Device = torch.device | str | int | None
+
+
+def _widen(dtype: torch.dtype | None) -> torch.dtype:
+    return torch.promote_types(dtype or torch.float32, torch.float32)
+
+
+def find_time(t: Tensor | None, time: Tensor | None) -> Tensor:
+    if t is not None and time is not None:
+        raise Error("expected either t or time, given both")
+    return check_tensor("t", time if t is None else t)
 
 
 class Schedule:
@@ -58,11 +69,13 @@ class Schedule:
         which = enum("sampler.schedule_part", part)
         return self._emit("sampler.schedule", [times], TensorType(dtype, shape), part=which)
 
-    def _read(self, part: Part, steps: int, *shape: int) -> Tensor:
+    def _read(
+        self, part: Part, steps: int, *shape: int, dtype: torch.dtype = torch.float32
+    ) -> Tensor:
         def read() -> Tensor:
-            return self.emit_part(part, self.emit_times(steps), *shape, dtype=torch.float32)
+            return self.emit_part(part, self.emit_times(steps), *shape, dtype=dtype)
 
-        result: Tensor = run((self, part, steps), read, [])
+        result: Tensor = run((self, part, steps, dtype), read, [])
         return result
 
     def sigmas(self, steps: int) -> Tensor:
@@ -83,7 +96,7 @@ class Scheduler(Schedule):
     """
 
     def __init__(self, name: str, **parameters: Any) -> None:
-        self._named = Named(check_name("scheduler", name, _NAMES), parameters)
+        self._named = Named(check_name("scheduler", name, NAMES), parameters)
         self._options: dict[str, Any] = {}
 
     def __repr__(self) -> str:
@@ -110,9 +123,12 @@ class Scheduler(Schedule):
         result: Tensor = run((self, key), function, checked, generator, self._options)
         return result
 
-    def timesteps(self, steps: int) -> Tensor:
+    def timesteps(
+        self, steps: int, *, device: Device = None, dtype: torch.dtype | None = None
+    ) -> Tensor:
         """The time at which each step starts, and then 0."""
-        return self._read("timesteps", check_steps(steps), steps + 1)
+        times = self._read("timesteps", check_steps(steps), steps + 1, dtype=_widen(dtype))
+        return times.to(device=device, dtype=dtype)
 
     def _apply(self, name: str, argument: Tensor) -> Tensor:
         def apply(x: Tensor) -> Tensor:
@@ -136,14 +152,23 @@ class Scheduler(Schedule):
     def sigma_inv(self, level: Tensor) -> Tensor:
         return self._apply("sigma_inv", level)
 
-    def sample_time(self, batch: int, *, generator: torch.Generator | None = None) -> Tensor:
+    def sample_time(
+        self,
+        batch: int,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Tensor:
         """Draws a training time for each of `batch` samples."""
-        result = TensorType(torch.float32, (check_integer("batch", batch, 1, 2**32),))
+        result = TensorType(_widen(dtype), (check_integer("batch", batch, 1, 2**32),))
 
         def draw() -> Tensor:
             return self._emit("sampler.sample_time", [], result)
 
-        return self._run(("sample_time", result), draw, {}, generator)
+        return self._run(("sample_time", result), draw, {}, generator).to(
+            device=device, dtype=dtype
+        )
 
     def loss_weight(self, t: Tensor) -> Tensor:
         """[batch], or [batch, channels] if `sigma_data` is a list."""
@@ -163,7 +188,13 @@ class Scheduler(Schedule):
         return self._emit("sampler.init_latents", Segments(t, None, None), result)
 
     def init_latents(
-        self, shape: Sequence[int], t: Tensor, *, generator: torch.Generator | None = None
+        self,
+        shape: Sequence[int],
+        t: Tensor,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        generator: torch.Generator | None = None,
     ) -> Tensor:
         """sigma(t) * noise, of shape [batch, *shape]."""
         if not isinstance(shape, tuple | list):
@@ -173,17 +204,24 @@ class Scheduler(Schedule):
         def draw(t: Tensor) -> Tensor:
             return self.place(self.emit_latents(TensorType(t.dtype, (*t.shape, *extents)), t))
 
-        return self._run(("init_latents", extents), draw, {"t": t}, generator)
+        t = check_tensor("t", t).to(device=device)
+        t = t if dtype is None else t.to(torch.promote_types(t.dtype, dtype))
+        return self._run(("init_latents", extents), draw, {"t": t}, generator).to(dtype=dtype)
 
     def add_noise(
-        self, x0: Tensor, t: Tensor, *, generator: torch.Generator | None = None
+        self,
+        x0: Tensor,
+        t: Tensor | None = None,
+        *,
+        time: Tensor | None = None,
+        generator: torch.Generator | None = None,
     ) -> Tensor:
-        """alpha(t) * x0 + sigma(t) * noise."""
+        """alpha(t) * x0 + sigma(t) * noise. `time` is PhysicsNeMo's name for `t`."""
 
         def draw(x0: Tensor, t: Tensor) -> Tensor:
             return self._emit("sampler.add_noise", Segments(self.place(x0), t, None, None), x0)
 
-        return self._run("add_noise", draw, {"x0": x0, "t": t}, generator)
+        return self._run("add_noise", draw, {"x0": x0, "t": find_time(t, time)}, generator)
 
     def get_denoiser(
         self,
@@ -191,17 +229,26 @@ class Scheduler(Schedule):
         x0_predictor: Predictor | None = None,
         epsilon_predictor: Predictor | None = None,
         score_predictor: Predictor | None = None,
+        flow_predictor: Predictor | None = None,
         denoising_type: str = "ode",
     ) -> Predictor:
         """dx/dt as a function of x and t, from exactly one predictor. It draws no noise."""
         check_name("denoising_type", denoising_type, ("ode", "sde"))
-        named = {"x0": x0_predictor, "epsilon": epsilon_predictor, "score": score_predictor}
+        named = {
+            "x0": x0_predictor,
+            "epsilon": epsilon_predictor,
+            "score": score_predictor,
+            "flow": flow_predictor,
+        }
         given = {kind: predictor for kind, predictor in named.items() if predictor is not None}
         if len(given) != 1:
             raise Error(f"expected exactly one predictor, given {list(given) or 'none'}")
         ((kind, predictor),) = given.items()
 
         def convert(x: Tensor, t: Tensor, m: Tensor) -> Tensor:
+            if kind == "flow":
+                drift = (self.alpha_dot(t) / self.alpha(t)).reshape(-1, *[1] * (x.ndim - 1)) * x
+                return (m if denoising_type == "ode" else 2 * m - drift).to(x.dtype)
             return self._emit(
                 "sampler.denoiser",
                 [x, t, m.to(x.dtype)],
@@ -213,34 +260,6 @@ class Scheduler(Schedule):
         return lambda x, t: self._run(
             (kind, denoising_type), convert, {"x": x, "t": t, kind: predictor(x, t)}
         )
-
-
-class DomainParallel(Scheduler):
-    """`inner`, with dimension `shard_dim` of the latents split over all axes of `mesh`.
-
-    The values are those of `inner`, bit for bit. `options` go to `suffuse.compile`.
-    """
-
-    def __init__(
-        self, inner: Scheduler, mesh: Mapping[str, int], shard_dim: int, **options: Any
-    ) -> None:
-        if not isinstance(inner, Scheduler):
-            raise Error(f"inner: expected a linear-Gaussian scheduler, given {describe(inner)}")
-        self.inner, self.mesh = inner, check_mesh(mesh)
-        self.shard_dim = check_integer("shard_dim", shard_dim, -16, 15)
-        self._named, self._options = inner._named, {"mesh": self.mesh, **options}
-
-    def __repr__(self) -> str:
-        return f"DomainParallel({self.inner!r}, {self.mesh}, {self.shard_dim})"
-
-    def get_layout(self, shape: Sequence[int]) -> list[tuple[str, ...]]:
-        if not -len(shape) <= self.shard_dim < len(shape):
-            raise Error(f"shard_dim: latents of shape {tuple(shape)} have no {self.shard_dim}")
-        split = self.shard_dim % len(shape)
-        return [tuple(self.mesh) if dim == split else () for dim in range(len(shape))]
-
-    def place(self, latents: Tensor) -> Tensor:
-        return constrain(latents, self.get_layout(latents.shape))
 
 
 def _find_config(path: Path) -> Path:
@@ -294,13 +313,3 @@ class DiffusersScheduler(Schedule):
     def timesteps(self, steps: int) -> Tensor:
         """The time that the model is given at each step."""
         return self._read("timesteps", check_steps(steps), steps)
-
-
-def as_scheduler(scheduler: object) -> Scheduler | DiffusersScheduler:
-    if isinstance(scheduler, Scheduler | DiffusersScheduler):
-        return scheduler
-    if isinstance(scheduler, str):
-        is_path = os.sep in scheduler or check_path("scheduler", scheduler).exists()
-        if scheduler in _NAMES or not is_path:
-            return Scheduler(scheduler)
-    return DiffusersScheduler(scheduler)

@@ -7,7 +7,7 @@ that is used where gradients are off is detached in the graph, so the graph has 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.utils.checkpoint
@@ -130,6 +130,10 @@ def _map_tensors(function: Any, value: Any) -> Any:
     return value
 
 
+def _refuse_cond(*_: Any, **__: Any) -> NoReturn:
+    raise Error("no gradient passes through torch.cond; use torch.where")
+
+
 def _refuse_backward_hooks(model: nn.Module) -> None:
     for path, module in model.named_modules():
         if module._backward_hooks or module._backward_pre_hooks:
@@ -144,6 +148,7 @@ def following_autograd(model: nn.Module, tracked: Tracked) -> Iterator[Follower]
             stack.enter_context(patching(torch._functorch.eager_transforms, name, transform))
         stack.enter_context(patching(torch.utils.checkpoint, "_checkpoint_impl", checkpoint))
         stack.enter_context(patching(torch.autograd.Function, "apply", apply_function))
+        stack.enter_context(patching(torch, "cond", _refuse_cond))
         follower = stack.enter_context(Follower(tracked))
         stack.enter_context(torch.set_grad_enabled(tracked.is_enabled))
         yield follower

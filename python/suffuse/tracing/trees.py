@@ -4,6 +4,7 @@ A bundle has to do without those classes, and has `calling.structure` for that.
 """
 
 import dataclasses
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -12,12 +13,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
-from suffuse.calling.structure import Place, name_place
+from suffuse.calling.structure import Place, is_tensor_dict, make_tensor_dict, name_place
 from suffuse.errors import Error
 from suffuse.support.checks import check_depth
 from suffuse.support.tensors import describe, is_dense
 from suffuse.tracing.bytecode import is_library
 from suffuse.tracing.state import is_plain
+
+# Among the keys of a TensorDict, which are strings. Its value is text, as a number might change.
+_BATCH_DIMS = 0
 
 
 class Leaf(NamedTuple):
@@ -48,6 +52,8 @@ def open_branch(value: Any, opens_objects: bool = False) -> dict[Any, Any] | Non
     cls: Any = type(value)
     if cls is dict or cls is OrderedDict:
         return dict(value) if all(map(is_plain, value)) else None
+    if is_tensor_dict(cls):
+        return {**dict(value.items()), _BATCH_DIMS: sys.intern(str(value.batch_dims))}
     if cls is tuple or cls is list or (issubclass(cls, tuple) and hasattr(cls, "__match_args__")):
         return dict(enumerate(value))
     if hasattr(cls, "__dataclass_fields__"):
@@ -83,6 +89,8 @@ def join(tree: Tree, get: Callable[[Leaf], object]) -> Any:
     if issubclass(cls, tuple | list):
         return getattr(cls, "_make", cls)(items)
     named = dict(zip(tree.keys, items, strict=True))
+    if is_tensor_dict(cls):
+        return make_tensor_dict(cls, named, int(named.pop(_BATCH_DIMS)))
     if issubclass(cls, dict):
         # The outputs of Hugging Face's libraries are both dicts and dataclasses.
         return cls(named) if cls in (dict, OrderedDict) else cls(**named)

@@ -125,7 +125,9 @@ class Graph:
 
     def input(self, data, dims=None, dtype="f32", root=""):
         """`data` is a tensor, or the shape of a random one."""
-        data = self.random(data, dtype) if isinstance(data, tuple) else data.to(DTYPES[dtype])
+        data = (
+            self.random(data, dtype) if isinstance(data, tuple) else data.detach().to(DTYPES[dtype])
+        )
         if dtype == "bf16":  # which .npy files cannot hold
             return self.cast(self.input(data, dims, root=root), dtype)
         value = Value(f"in{len(self.inputs)}", dtype, _widened(data))

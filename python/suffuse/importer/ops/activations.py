@@ -34,6 +34,12 @@ def silu(x: Value) -> Value:
     return x / (1 + exp(-x))
 
 
+@formula("silu_backward")
+def silu_backward(cotangent: Value, x: Value) -> Value:
+    gate = sigmoid(x)
+    return cotangent * (gate * (1 + x * (1 - gate)))
+
+
 @formula("softplus")
 def softplus(x: Value, beta: Value, threshold: Value) -> Value:
     return where(x * beta > threshold, x, log1p(exp(x * beta)) / beta)
@@ -42,6 +48,12 @@ def softplus(x: Value, beta: Value, threshold: Value) -> Value:
 @formula("mish")
 def mish(x: Value) -> Value:
     return x * apply("math.tanh", log1p(exp(x)))
+
+
+@formula("mish_backward")
+def mish_backward(cotangent: Value, x: Value) -> Value:
+    gate = apply("math.tanh", log1p(exp(x)))
+    return cotangent * (gate + x * sigmoid(x) * (1 - gate * gate))
 
 
 @lowers("gelu")

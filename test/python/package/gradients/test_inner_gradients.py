@@ -1,6 +1,7 @@
 """Gradients that a compiled module takes itself."""
 
 import copy
+import itertools
 
 import pytest
 import torch
@@ -115,6 +116,6 @@ def test_the_model_of_a_sampler_takes_gradients(target):
     split = {"mesh": {"h": 3}, "layout": (None, None, "h", None), "target": target}
     got = suffuse.Sampler(model, scheduler, "euler", latents=x, steps=3, **split)()
     plain, want, times = copy.deepcopy(model).double(), x.double(), scheduler.timesteps(3).double()
-    for now, later in zip(times, times[1:], strict=False):
+    for now, later in itertools.pairwise(times):
         want = want + (later - now) * (want - plain(want, now.expand(2))) / now
     assert_same(got, want.float())

@@ -29,7 +29,9 @@ def test_gradients_reach_the_inputs(target):
 def test_only_the_gradients_that_are_required_are_computed():
     module = Stack(lambda self, x, y: self.a(x).tanh() + self.b(y).tanh())
     program = suffuse.compile(module, [torch.randn(8, 4)] * 2)
-    one, both = (program.for_gradients(*names).report() for names in (["x"], ["x", "y"]))
+    one, both = (
+        program.for_gradients(*names).report() for names in (["args_0"], ["args_0", "args_1"])
+    )
     assert "backward" not in program.report()
     assert one["backward"]["flops"][0] * 2 == both["backward"]["flops"][0]
     assert one["saved_bytes"][0] * 2 == both["saved_bytes"][0]
@@ -50,7 +52,7 @@ def test_calls_may_overlap_and_keep_the_weights_that_they_had():
 
 def test_the_graph_is_freed_unless_it_is_retained():
     x = torch.randn(4, requires_grad=True)
-    y = suffuse.compile(wrap(torch.sin), [x])(x).sum()
+    y = suffuse.compile(wrap(lambda x: x.sin()), [x])(x).sum()
     first = torch.autograd.grad(y, x, retain_graph=True)
     assert_same(torch.autograd.grad(y, x), first, 0)
     with pytest.raises(RuntimeError, match="a second time"):
@@ -59,7 +61,7 @@ def test_the_graph_is_freed_unless_it_is_retained():
 
 def test_a_second_derivative_is_refused_by_name():
     x = torch.randn(4, requires_grad=True)
-    program = suffuse.compile(wrap(torch.sin), [x])
+    program = suffuse.compile(wrap(lambda x: x.sin()), [x])
     (slope,) = torch.autograd.grad(program(x).sum(), x, create_graph=True)
     assert_same(slope.detach(), x.cos())
     with refused("a second derivative"):
@@ -107,6 +109,6 @@ def test_within_a_checkpoint_the_noise_is_drawn_again_alike():
 
 def test_a_loaded_program_names_why_it_has_none(tmp_path):
     x = torch.randn(4, requires_grad=True)
-    suffuse.compile(wrap(torch.sin), [x]).save(tmp_path / "sine.suffuse")
-    with refused("the input 'args[0]' requires gradients, but a loaded program has no backward"):
+    suffuse.compile(wrap(lambda x: x.sin()), [x]).save(tmp_path / "sine.suffuse")
+    with refused("the input 'x' requires gradients, but a loaded program has no backward"):
         suffuse.load(tmp_path / "sine.suffuse")(x).sum().backward()

@@ -202,7 +202,7 @@ def test_the_backend_of_torch_compile_trains():
 
 def test_a_pipeline_refuses_gradients_by_name():
     model = Stack(lambda self, x: self.b(self.a(x)))
-    suffuse.parallelize(model, mesh={"p": 2}, stages=suffuse.Stages("p", ["b"]))
+    suffuse.parallelize(model, mesh={"p": 2}, stages=suffuse.Stages(["b"], axis="p"))
     with refused("between the stages of a pipeline"):
         model(torch.randn(6, 4)).sum().backward()
 

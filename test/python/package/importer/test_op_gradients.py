@@ -1,12 +1,14 @@
 """The gradient of every entry of the importer's table, against PyTorch's in float64."""
 
 import inspect
+from contextlib import nullcontext
 
 import pytest
 import torch
 import torch.nn.functional as F
 from agreement import Function, assert_agrees, split_at_random, to_double, with_quick_share
 from opinfo_samples import DECOMPOSED_OPS, FLOAT_OPS, find_opinfo, gather_samples
+from samples import refused
 from torch.utils._pytree import tree_leaves
 from written_samples import SAMPLES, make_input
 
@@ -28,11 +30,12 @@ def find_gradients(function, inputs, like=None):
         torch.randn(x.shape, dtype=x.dtype if is_inexact(x) else None, generator=draws)
         for x in like or results
     ]
-    used = {x: g.to(x.dtype) for x, g in zip(results, cotangents, strict=True) if x.requires_grad}
+    used = [(x, g.to(x.dtype)) for x, g in zip(results, cotangents, strict=True) if x.requires_grad]
     leaves = [x for x in inputs if x.requires_grad]
     if not used:
         return results, [torch.zeros_like(x) for x in leaves]
-    return results, torch.autograd.grad([*used], leaves, [*used.values()], materialize_grads=True)
+    outputs, cotangents = zip(*used, strict=True)
+    return results, torch.autograd.grad(outputs, leaves, cotangents, materialize_grads=True)
 
 
 def check_gradients(function, inputs, **options):
@@ -43,13 +46,16 @@ def check_gradients(function, inputs, **options):
         pytest.skip(f"PyTorch has no gradient: {error}")
     _, wanted = find_gradients(module, list(map(to_double, inputs)), results)
     _, given = find_gradients(suffuse.compile(module, inputs, threads=1, **options), inputs)
+    largest = max((each.abs().nan_to_num(0, 0).max() for each in wanted), default=0)
     for index, (got, theirs, want) in enumerate(zip(given, eager, wanted, strict=True)):
         assert got.dtype == theirs.dtype
         # Where a formula cancels, PyTorch's own error in this type is the measure.
         kept = want.isfinite() & theirs.isfinite()
         own, other = ((each - want)[kept].abs() for each in (got, theirs))
         eps = torch.finfo(got.dtype).eps
-        is_as_near = kept.all() and own.max() <= 4 * other.max() + eps * (1 + want.abs().max())
+        # One that is zero in exact arithmetic is held to the noise of the largest.
+        scale = largest if want.abs().max() < 1e-9 else want.abs().max()
+        is_as_near = kept.all() and own.max() <= 4 * other.max() + eps * (1 + scale)
         if not is_as_near:
             assert_agrees(got, want, context=f"the gradient of input {index}")
 
@@ -75,13 +81,19 @@ def test_the_gradient_of_an_op_on_a_mesh(name):
 def test_the_gradient_of_a_narrow_op(name):
     if torch.bfloat16 not in find_opinfo(name).supported_backward_dtypes("cpu"):
         pytest.skip("PyTorch lacks it")
+    if name == "sort":
+        pytest.skip("PyTorch leaves open the order of equal elements")
     check_gradients(*gather_differentiable(name, torch.bfloat16))
+
+
+REFUSALS = {"branches": "through torch.cond", "padded_sequences": "with complex dtype"}
 
 
 @pytest.mark.parametrize("name", with_quick_share(SAMPLES, 8))
 def test_the_gradient_of_a_written_sample(name):
     function, _ = SAMPLES[name]
-    check_gradients(function, list(map(make_input, inspect.signature(function).parameters)))
+    with refused(REFUSALS[name]) if name in REFUSALS else nullcontext():
+        check_gradients(function, list(map(make_input, inspect.signature(function).parameters)))
 
 
 KINKS = {
@@ -95,6 +107,8 @@ KINKS = {
     "adaptive_max_pool": lambda x: F.adaptive_max_pool2d(x, (2, 3)),
     "norm": lambda x: x.norm(dim=1),
     "far out": lambda x: F.silu(x * 200) + F.softplus(x * 200) + (x * 200).sigmoid(),
+    "cdist": lambda x: torch.cdist(x, x),
+    "item": lambda x: x * x.sum().item(),
     "prod": lambda x: x.prod(1),
 }
 

@@ -428,6 +428,11 @@ def padded_sequences(z, w):
     return torch.nn.utils.rnn.pad_sequence([z, w[:2], z[1:]], batch_first=True, padding_value=2)
 
 
+@sample("silu_backward mish_backward")
+def derivatives_of_activations(image):
+    return aten.silu_backward(image.flip(2), image), aten.mish_backward(image.flip(2), image)
+
+
 @sample("nonzero_static")
 def places_under_a_mask(mask):
     return torch.nonzero_static(mask, size=20), torch.nonzero_static(mask[0], size=2, fill_value=9)
