@@ -147,7 +147,7 @@ def SplitPassesPass : Suffuse_Pass<"grad-split-passes"> {
   }];
   let options = [
     Option<"recomputed", "recomputed", "double", "0",
-           "The share of the forward pass that is treated as checkpointed">];
+           "The share that counts as checkpointed; above 1, in shorter segments">];
 }
 
 def BucketGradientsPass : Suffuse_Pass<"grad-bucket"> {

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Trains the terrain denoiser and writes its weights.
+"""Trains the terrain denoiser, with the rows of its crops split over ranks, and saves it.
 
 The data is the elevation model of the Jacksboro fault in Tennessee that matplotlib ships as
 `jacksboro_fault_dem.npz`, from the United States Geological Survey.
@@ -17,8 +17,10 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.optim.swa_utils import AveragedModel
 
+import suffuse
 from model import Denoiser
 from muon import Muon
+from pictures import draw
 from settings import SIGMA_DATA
 
 CROP = 96
@@ -55,8 +57,8 @@ class Crops:
     the average contrast. So every crop is scaled to the same one.
     """
 
-    def __init__(self, relief: Tensor) -> None:
-        self.windows = relief.unfold(0, CROP, 4).unfold(1, CROP, 4).flatten(0, 1)
+    def __init__(self, relief: Tensor, size: int) -> None:
+        self.windows = relief.unfold(0, size, 4).unfold(1, size, 4).flatten(0, 1)
         self.odds = self.windows.var(dim=(1, 2)) ** 3
 
     def draw(self) -> Tensor:
@@ -88,14 +90,28 @@ def save(model: torch.nn.Module, path: Path) -> None:
     save_file({name: value.contiguous() for name, value in model.state_dict().items()}, path)
 
 
-def train(steps: int, output: Path) -> None:
-    crops = Crops(load_relief())
+@torch.no_grad()
+def draw_progress(path: Path, model: Denoiser, clean: Tensor, losses: list[float]) -> None:
+    noisy = clean + SIGMA_DATA * torch.randn_like(clean)
+    denoised = model(noisy, torch.full([len(clean)], SIGMA_DATA))
+    fields = {
+        "a crop": clean,
+        "with noise": noisy,
+        f"denoised, after {len(losses)} steps": denoised,
+    }
+    draw(path, {title: field[0, 0] for title, field in fields.items()}, losses)
+
+
+def train(steps: int, size: int, ranks: int, output: Path, picture: Path | None) -> list[float]:
+    """Returns the loss of each step. With no ranks it runs in PyTorch."""
+    crops = Crops(load_relief(), size)
     model = Denoiser()
-    model.to(memory_format=torch.channels_last)
     average = AveragedModel(model, avg_fn=lambda old, new, _: old.lerp(new, 1 - EMA_DECAY))
     filters: list[Tensor] = [p for p in model.parameters() if p.ndim == 4 and min(p.shape[:2]) > 1]
     others = [p for p in model.parameters() if not any(p is weight for weight in filters)]
     muon, adam = Muon(filters), torch.optim.Adam(others, betas=(0.9, 0.99), fused=True)
+    if ranks:
+        suffuse.parallelize(model, mesh={"h": ranks}, layouts=[(None, None, "h", None), None])
     start, losses = time.monotonic(), []
     for step in range(1, steps + 1):
         loss = denoising_loss(model, crops.draw())
@@ -109,15 +125,20 @@ def train(steps: int, output: Path) -> None:
         average.update_parameters(model)
         losses.append(loss.item())
         if step % 1000 == 0 or step == steps:
-            mean, seconds = sum(losses) / len(losses), time.monotonic() - start
+            mean, seconds = sum(losses[-1000:]) / len(losses[-1000:]), time.monotonic() - start
             print(f"step {step}: loss {mean:.4f} after {seconds:.0f} s", flush=True)
-            losses.clear()
             save(average.module, output)
+    if picture:
+        draw_progress(picture, model, crops.draw(), losses)
+    return losses
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=11000)
+    parser.add_argument("--size", type=int, default=CROP, help="of a crop, an even number")
+    parser.add_argument("--ranks", type=int, default=2, help="0 trains in plain PyTorch")
+    parser.add_argument("--picture", type=Path, help="of the loss, and of a denoised crop")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "-o", "--output", type=Path, default=Path(__file__).with_name("terrain.safetensors")
@@ -126,7 +147,7 @@ def main() -> None:
     torch.manual_seed(arguments.seed)
     # The order of sums, and so the result, would otherwise depend on the number of cores.
     torch.set_num_threads(1)
-    train(arguments.steps, arguments.output)
+    train(arguments.steps, arguments.size, arguments.ranks, arguments.output, arguments.picture)
 
 
 if __name__ == "__main__":

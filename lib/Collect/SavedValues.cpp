@@ -114,8 +114,9 @@ public:
     return saved;
   }
 
-  /// Cuts the forward pass into about as many segments as each has saved
-  /// values, where little is alive, and checkpoints the first of them.
+  /// Cuts the forward pass into segments where little is alive, and checkpoints
+  /// the first of them. Their number balances what is saved between them
+  /// against all that one computes again.
   void addCheckpoints(ArrayRef<Value> saved, double share) {
     std::vector<double> kept(order.size() + 1), alive(kept);
     for (Value value : saved)
@@ -130,7 +131,9 @@ public:
     std::partial_sum(kept.begin(), kept.end(), kept.begin());
     std::partial_sum(alive.begin(), alive.end(), alive.begin());
 
-    int64_t count = std::max<int64_t>(2, std::lround(std::sqrt(saved.size())));
+    int64_t count =
+        std::lround(std::max(share, 1.0) * 2 * std::sqrt(saved.size()));
+    share = std::min(share, 1.0);
     auto findPlace = [&](double segments) {
       return llvm::lower_bound(kept, kept.back() * segments / count) -
              kept.begin();
@@ -265,6 +268,6 @@ SetVector<Value> suffuse::chooseSavedValues(const Passes &passes,
   SetVector<Value> saved = chooser.cut();
   if (recomputed <= 0)
     return saved;
-  chooser.addCheckpoints(saved.getArrayRef(), std::min(recomputed, 1.0));
+  chooser.addCheckpoints(saved.getArrayRef(), recomputed);
   return chooser.cut();
 }

@@ -75,12 +75,14 @@ static Footprint getFootprint(ModuleOp module) {
 
 FailureOr<PipelineOptions>
 suffuse::fitMemory(ModuleOp input, PipelineOptions options, int64_t limit) {
+  bool hasBackward =
+      llvm::any_of(input.getOps<func::FuncOp>(), grad::hasBackwardPorts);
   SmallVector<std::pair<double, double>> attempts = {{0, 0}};
-  if (llvm::any_of(input.getOps<func::FuncOp>(), grad::hasBackwardPorts))
-    for (double recomputed : {0.25, 0.5, 0.75, 1.0})
+  if (hasBackward)
+    for (double recomputed : {0.25, 0.5, 0.75, 1.0, 2.0})
       attempts.push_back({recomputed, 0});
   for (double price : {1.0 / 64, 1.0 / 4, 4.0, 64.0, 4096.0})
-    attempts.push_back({attempts.back().first, price});
+    attempts.push_back({hasBackward ? 1 : 0, price});
 
   options.last = Phase::Plan;
   std::optional<Footprint> least;

@@ -10,10 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-from suffuse.importer.ir.value import widened
+from suffuse.importer.ir.compound import Argument, emit_compound
+from suffuse.importer.ir.pair import Pair
+from suffuse.importer.ir.value import Value, cast, widened
+from suffuse.importer.items import Item
 from suffuse.importer.table import TABLE
+from suffuse.support.syntax import Segments
 
 _LINEAR = """
     add sub rsub mul div neg where masked_fill clone copy fill _to_copy convert_element_type
@@ -56,22 +60,22 @@ _EQUIVALENTS: dict[OpOverload, Callable[..., Tensor]] = {
 }
 
 
-def _list_floats(tree: Any) -> list[Tensor]:
+def _list_tensors(tree: Any) -> list[Tensor]:
     return [x for x in tree_leaves(tree) if isinstance(x, Tensor) and x.is_floating_point()]
 
 
-def pull_back(op: OpOverload) -> Callable[..., Sequence[Tensor | None]]:
+def _pull_back(op: OpOverload) -> Callable[..., Sequence[Tensor | None]]:
     """From the op's arguments, and a cotangent for each float result, to those of the arguments."""
 
     def apply(args: Any, kwargs: Any, cotangents: Sequence[Tensor]) -> Sequence[Tensor | None]:
         args, kwargs = tree_map_only(Tensor, lambda x: x.to(widened(x.dtype)), (args, kwargs))
-        inputs = _list_floats((args, kwargs))
+        inputs = _list_tensors((args, kwargs))
         with torch.enable_grad():
             for formal, each in zip(op._schema.arguments, args, strict=False):
-                for tensor in () if formal.name.startswith("running_") else _list_floats(each):
+                for tensor in () if formal.name.startswith("running_") else _list_tensors(each):
                     tensor.requires_grad_()
             pairs = zip(
-                _list_floats(_EQUIVALENTS.get(op, op)(*args, **kwargs)), cotangents, strict=True
+                _list_tensors(_EQUIVALENTS.get(op, op)(*args, **kwargs)), cotangents, strict=True
             )
         used = {y: cotangent.to(y.dtype) for y, cotangent in pairs if y.requires_grad}
         tracked = [each for each in inputs if each.requires_grad]
@@ -79,3 +83,30 @@ def pull_back(op: OpOverload) -> Callable[..., Sequence[Tensor | None]]:
         return list(map(dict(zip(tracked, found, strict=True)).get, inputs))
 
     return apply
+
+
+def list_floats(tree: Any) -> list[Value]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Value) and leaf.is_float]
+
+
+def attach_derivative(
+    op: OpOverload, args: Any, kwargs: Any, result: Any, lower: Callable[..., Any]
+) -> Any:
+    """`result` as that of a `grad.custom`. `lower` takes the op, a function and its arguments."""
+    leaves, tree = tree_flatten(result)
+    values, inputs = list_floats(leaves), list_floats((args, kwargs))
+    is_plain = not any(isinstance(x, Pair | Item) for x in tree_leaves((args, kwargs, leaves)))
+    if not is_plain or not values or all(x.splat is not None for x in inputs):
+        return result
+    cotangents = [Argument(x.shape, x.dtype) for x in values]
+    found = lower(op, _pull_back(op), [args, kwargs, cotangents], {})
+    used = [(x, g) for x, g in zip(inputs, found, strict=True) if g is not None and g.size]
+    places = [place for place, x in enumerate(leaves) if x in values and x.size]
+    own, arguments = [leaves[place] for place in places], [x for x in cotangents if x.size]
+    gradients = [cast(gradient, x.dtype) for x, gradient in used]
+    operands = Segments(own, [x for x, _ in used])
+    for place, each in zip(
+        places, emit_compound("grad.custom", operands, own, arguments, gradients), strict=True
+    ):
+        leaves[place] = each
+    return tree_unflatten(leaves, tree)

@@ -4,27 +4,26 @@ A refused op is noted and leaves a stand-in for its result, so that one walk fin
 """
 
 import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
 
 import suffuse.importer.ops  # noqa: F401  It fills the table.
 from suffuse.errors import TraceError
 from suffuse.importer.assertions import ASSERTIONS, lower_assertion
 from suffuse.importer.constraints import lower_constraint
 from suffuse.importer.decompose import find_decomposition, trace
-from suffuse.importer.derivatives import borrows_derivative, pull_back
+from suffuse.importer.derivatives import attach_derivative, borrows_derivative, list_floats
 from suffuse.importer.detaching import DETACH, detach
 from suffuse.importer.eager import can_run_eagerly, run_eagerly
+from suffuse.importer.identities import tell_apart
 from suffuse.importer.ir import checks
-from suffuse.importer.ir.compound import Argument, emit_compound
 from suffuse.importer.ir.pair import Pair
 from suffuse.importer.ir.printer import reachable
 from suffuse.importer.ir.value import (
@@ -33,7 +32,6 @@ from suffuse.importer.ir.value import (
     UnsupportedError,
     Value,
     cast,
-    emit,
     full,
     literal,
     where,
@@ -44,9 +42,8 @@ from suffuse.importer.origin import Origin, find_origin
 from suffuse.importer.stages import StageTracker
 from suffuse.importer.table import COMPLEX_TABLE, TABLE, Entry, Expected
 from suffuse.placement.constraining import CONSTRAIN
-from suffuse.support.syntax import Segments
 from suffuse.tracing.eager_calls import CALL_EAGERLY
-from suffuse.tracing.emitting import EMIT, find_kind, has_body
+from suffuse.tracing.emitting import EMIT, find_formulas, find_kind, has_body
 
 # Arguments that say how a result is stored, and not what it is.
 STORAGE_ARGUMENTS = {"layout", "device", "pin_memory", "memory_format", "non_blocking"}
@@ -98,27 +95,6 @@ def _may_draw(node: Node) -> bool:
 
 def _is_dropout(node: Node) -> bool:
     return "dropout" in _name(node) or "attention" in _name(node)
-
-
-def _gives_its_operand(node: Node) -> bool:
-    """As `to` may, after which the tensor goes by this node."""
-    if not isinstance(node.target, OpOverload) or not node.target._can_decompose():
-        return False
-    call = map_arg((node.args, node.kwargs), lambda operand: operand.meta["val"])
-    with FakeTensorMode():
-        args, kwargs = tree_map_only(
-            torch.Tensor,
-            lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device),
-            call,
-        )
-        return node.target(*args, **kwargs) is args[0]
-
-
-def _tell_apart(node: Node, result: Any, operands: Collection[Value]) -> Any:
-    """Two tensors with the same elements each have a gradient of their own."""
-    if not any(x in operands for x in _parts(result)) or _gives_its_operand(node):
-        return result
-    return tree_map_only(Value, lambda x: emit("graph.reshape", [x], x.shape, x.dtype), result)
 
 
 def _live_nodes(module: GraphModule, keeps_draws: bool) -> list[Node]:
@@ -194,8 +170,10 @@ class Translator:
         has_gradients: bool,
     ) -> None:
         self._is_partial = is_partial
-        self._has_gradients = self._borrows = has_gradients
-        self._has_inner_gradients = False
+        self._has_gradients, self._has_inner_gradients = has_gradients, False
+        # Whether the op at hand may get a derivative of its own, which none in a formula does.
+        self._borrows = False
+        self._formulas: set[Node] = set()
         # Of branches and bodies, in which no op can be left to PyTorch.
         self._depth = 0
         self._mesh = mesh
@@ -211,6 +189,7 @@ class Translator:
         """The outputs of a graph of the user's, in which refusals are noted and not raised."""
         emitted = module.graph.find_nodes(op="call_function", target=EMIT)
         self._has_inner_gradients = any(find_kind(node) == "grad.vjp" for node in emitted)
+        self._formulas = set(find_formulas(emitted))
         # A gradient that is taken in one program cannot pass through another.
         self._depth += self._has_inner_gradients
         with checks.collecting(self.effects):
@@ -240,10 +219,11 @@ class Translator:
         try:
             if not any(leaf is UNTYPED for leaf in tree_leaves((args, kwargs))):
                 known = len(self.effects)
+                self._borrows = self._has_gradients and node not in self._formulas
                 lower = self._lower_or_leave if self._is_partial else self._lower
                 result = lower(node, *self._stages.enter(node, (args, kwargs)))
-                if self._has_inner_gradients:
-                    result = _tell_apart(node, result, _parts((args, kwargs)))
+                if self._has_inner_gradients and self._borrows:
+                    result = tell_apart(node, result, (args, kwargs))
                 self._stages.name(node, _parts(result))
                 _locate([*_parts(result), *self.effects[known:]], origin)
                 return result
@@ -294,7 +274,7 @@ class Translator:
             return lower_assertion(*args)
         if dtype := SYMBOLIC_TYPES.get(type(example)):
             # A Python number carries no gradient.
-            is_tracked = self._has_gradients and _list_floats(args[:1])
+            is_tracked = self._has_gradients and list_floats(args[:1])
             return compute_item(op, [detach(args[0])] if is_tracked else args, dtype)
         for fault in filter(None, map(find_fault, tree_leaves(example))):
             raise UnsupportedError(f"its result {fault}")
@@ -308,7 +288,7 @@ class Translator:
         if op is CONSTRAIN:
             return lower_constraint(args[0], args[1], self._mesh)
         if op is DETACH:
-            return detach(args[0])
+            return detach(args[0]) if self._borrows else args[0]
         if self._borrows and borrows_derivative(op):
             return self._lower_with_derivative(op, example, args, kwargs)
         return self._lower_op(op, example, args, kwargs)
@@ -319,26 +299,8 @@ class Translator:
         self._borrows = False
         try:
             result = self._lower_op(op, example, args, kwargs)
-            leaves, tree = tree_flatten(result)
-            values, inputs = _list_floats(leaves), _list_floats((args, kwargs))
-            is_plain = not any(
-                isinstance(x, Pair | Item) for x in tree_leaves((args, kwargs, leaves))
-            )
-            if not is_plain or not values or all(x.splat is not None for x in inputs):
-                return result
-            cotangents = [Argument(x.shape, x.dtype) for x in values]
             with suppress(UnsupportedError), checks.unless(True):
-                found = self._walk_trace(op, pull_back(op), [args, kwargs, cotangents], {})
-                used = [
-                    (x, g) for x, g in zip(inputs, found, strict=True) if g is not None and g.size
-                ]
-                places = [i for i, x in enumerate(leaves) if x in values and x.size]
-                own, opened = [leaves[i] for i in places], [x for x in cotangents if x.size]
-                gradients = [cast(g, x.dtype) for x, g in used]
-                operands = Segments(own, [x for x, _ in used])
-                made = emit_compound("grad.custom", operands, own, opened, gradients)
-                by_place = dict(zip(places, made, strict=True))
-                return tree_unflatten([by_place.get(i, x) for i, x in enumerate(leaves)], tree)
+                return attach_derivative(op, args, kwargs, result, self._walk_trace)
         finally:
             self._borrows = True
         # PyTorch's formula needs an op that the IR lacks, so the steps are differentiated.
@@ -415,10 +377,6 @@ class Translator:
         if key not in self._traces:
             self._traces[key] = trace(function, leaves, tree)
         return self._walk(self._traces[key], tensors, self._lower_step)
-
-
-def _list_floats(tree: Any) -> list[Value]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Value) and leaf.is_float]
 
 
 def _name(node: Node) -> str:

@@ -12,7 +12,9 @@ _APPENDS = ("append", "extend", "add")
 _ITERATES = ("keys", "values", "items")
 # Models name these to fetch files and draw bars. They decide no result, and have threads.
 _UTILITIES = ("huggingface_hub", "filelock", "packaging", "PIL", "requests", "tqdm")
-_LIBRARIES = {*sys.stdlib_module_names, *_UTILITIES, "numpy", "suffuse", "torch"}
+# These come with PyTorch or rearrange its tensors, and keep nothing but caches.
+_COMPANIONS = ("einops", "fsspec", "functorch", "jaxtyping", "mpmath", "sympy", "tensordict")
+_LIBRARIES = {*sys.stdlib_module_names, *_UTILITIES, *_COMPANIONS, "numpy", "suffuse", "torch"}
 
 
 def is_library(module: object) -> bool:

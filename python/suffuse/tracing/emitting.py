@@ -4,7 +4,7 @@ The exported graph stays flat. The body of an op is what was traced since its ar
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -44,6 +44,15 @@ def find_kind(node: Node) -> str:
 
 def has_body(node: Node) -> bool:
     return bool(json.loads(str(node.args[2]))["arguments"])
+
+
+def find_formulas(calls: Iterable[Node]) -> Iterator[Node]:
+    """The nodes in the bodies of those that make a function."""
+    for call in calls:
+        if find_kind(call) == "function":
+            node = call.args[1][0].args[0]  # type: ignore[index, union-attr]
+            while (node := node.next) is not call:  # type: ignore[union-attr]
+                yield node
 
 
 def _name_element(dtype: torch.dtype) -> str:

@@ -29,6 +29,7 @@ from torch.distributions import Distribution, Transform
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+from suffuse.calling.structure import is_tensor_dict
 from suffuse.support.collector import pausing_collector
 from suffuse.support.tensors import is_ordinary
 from suffuse.tracing import holders
@@ -315,7 +316,8 @@ class State:
             self._cached.add(id(value.__wrapped__))
             self._link(visit, f"{visit.path}.__wrapped__", value.__wrapped__)
         is_ours = _is_ours(cls.__module__)
-        is_shut = is_library(cls.__module__) and not is_ours and not issubclass(cls, _OPEN_CLASSES)
+        is_open = issubclass(cls, _OPEN_CLASSES) or is_tensor_dict(cls)
+        is_shut = is_library(cls.__module__) and not is_ours and not is_open
         is_native = not cls.__dictoffset__ and not hasattr(cls, "__slots__")
         if not is_held and (is_shut or is_ours or is_native):
             self.closed.add(id(value))

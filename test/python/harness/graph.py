@@ -167,7 +167,7 @@ class Graph:
         outer, inner = (f"({', '.join(map(str, x))} : {_types(x)[1:]}" for x in (outputs, inputs))
         by = ", ".join(map(str, cotangents))
         self._lines.append(f"  %{name}:{len(inputs)} = grad.vjp {outer} by ({by}) for {inner}")
-        return [Value(f"{name}#{i}", x.dtype, found[i]) for i, x in enumerate(inputs)]
+        return [Value(f"{name}#{i}", x.dtype, found[i].detach()) for i, x in enumerate(inputs)]
 
     def constant(self, literal, shape, dtype="f32"):
         data = torch.tensor(literal, dtype=DTYPES[dtype]).expand(shape)

@@ -50,7 +50,8 @@ def check_gradients(function, inputs, **options):
     for index, (got, theirs, want) in enumerate(zip(given, eager, wanted, strict=True)):
         assert got.dtype == theirs.dtype
         # Where a formula cancels, PyTorch's own error in this type is the measure.
-        kept = want.isfinite() & theirs.isfinite()
+        want = want.where(theirs.isfinite(), theirs)
+        kept = want.isfinite()
         own, other = ((each - want)[kept].abs() for each in (got, theirs))
         eps = torch.finfo(got.dtype).eps
         # One that is zero in exact arithmetic is held to the noise of the largest.

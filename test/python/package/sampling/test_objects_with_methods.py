@@ -114,3 +114,13 @@ def test_a_split_scheduler_has_the_surface_of_physicsnemos_and_gradients():
     for kind in "x0", "flow":
         denoise = split.get_denoiser(**{f"{kind}_predictor": predict}, denoising_type="sde")
         assert torch.autograd.gradcheck(denoise, (x, t), fast_mode=True)
+
+
+def test_its_formulas_serve_a_model_that_takes_gradients():
+    x, scheduler = torch.randn(SHAPE), Cosine()
+    by_gradient = torch.func.grad(lambda x, t: x.roll(1, 2).cosh().log().mul(column(t)).sum())
+    got, want = (
+        suffuse.Sampler(model, scheduler, latents=x, steps=3)()
+        for model in (by_gradient, lambda x, t: x.tanh() * column(t))
+    )
+    assert_same(got, want)
