@@ -235,11 +235,17 @@ private:
     if (!passes.forward.contains(op) || checkpointed.contains(op) ||
         onlyNames(op))
       return 0;
-    if (outlivesProduct(op))
+    auto isGathered = [](Value value) {
+      return value.getDefiningOp<dist::AllGatherOp>() != nullptr;
+    };
+    if (outlivesProduct(op) && llvm::none_of(op->getOperands(), isGathered))
       return MinCut::uncuttable;
     int64_t bytes = countBytes(op->getResult(0));
     if (isa<graph::RandomOp>(op))
       return 32 * bytes;
+    // Worth it only where the operand is saved in any case.
+    if (isa<dist::AllToAllOp>(op))
+      return 8 * bytes;
     if (isa<dist::AllGatherOp, dist::HaloExchangeOp>(op))
       return 2 * bytes;
     if (isa<graph::NormOp, graph::GatherOp, graph::ConcatOp>(op))

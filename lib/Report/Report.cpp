@@ -160,7 +160,8 @@ static void countCollectives(CallCost &cost, const fb::BundleT &bundle,
 static std::vector<int64_t> countHeld(const auto &ports, const Mesh &mesh) {
   WeightCount count;
   for (const auto &port : ports)
-    count.add(fromSchema(*port->sharding), getElementSize(port->dtype));
+    count.add(port->name, fromSchema(*port->sharding),
+              getElementSize(port->dtype));
   return count.getBytesByRank(mesh);
 }
 

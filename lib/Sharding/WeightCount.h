@@ -7,6 +7,8 @@
 #include "lib/Support/Count.h"
 
 #include <map>
+#include <set>
+#include <string>
 
 namespace suffuse {
 
@@ -14,6 +16,12 @@ class WeightCount {
 public:
   void add(const Sharding &weight, int64_t elementBytes) {
     bytesPerElement[weight] += elementBytes;
+  }
+
+  /// Both passes of a program list a weight, of which a rank has one copy.
+  void add(std::string name, const Sharding &weight, int64_t elementBytes) {
+    if (named.emplace(std::move(name), weight).second)
+      add(weight, elementBytes);
   }
 
   std::vector<int64_t> getBytesByRank(const Mesh &mesh) const {
@@ -29,6 +37,7 @@ public:
 private:
   /// Equal blocks of a model have equal shardings.
   std::map<Sharding, int64_t> bytesPerElement;
+  std::set<std::pair<std::string, Sharding>> named;
 };
 
 } // namespace suffuse
