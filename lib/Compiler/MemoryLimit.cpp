@@ -44,7 +44,7 @@ static Footprint getFootprint(ModuleOp module) {
   dist::MeshInfo mesh = dist::MeshInfo::of(module);
   WeightCount ofWeights, ofSaved;
   auto add = [&](WeightCount &count, auto port) {
-    count.add(port.getName().str(), mesh.resolve(port.getType()),
+    count.add(port.getPortName().str(), mesh.resolve(port.getType()),
               getElementBytes(port.getType().getElementType()));
   };
   for (dist::WeightOp weight : module.getOps<dist::WeightOp>())

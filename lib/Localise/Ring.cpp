@@ -133,8 +133,8 @@ Value suffuse::buildRing(GraphBuilder &b, RankView &view, graph::AttentionOp op,
     }
 
     RankedTensorType type = view.getType(op.getType());
-    bool isUnfinished = turn + 2 < routes.size();
-    if (isUnfinished) {
+    bool isUnfinished = op.getUnfinished() || turn + 2 < routes.size();
+    if (isUnfinished && !op.getUnfinished()) {
       Dims shape(type.getShape());
       shape.back() += 2;
       type = RankedTensorType::get(shape, b.builder.getF32Type());

@@ -33,3 +33,18 @@ func.func @main(%x: !tokens {dist.layout = #dist.layout<@mesh, [{}, {}, {"h"}, {
   %y = graph.attention %x, %x, %x scale 1.0 : (!tokens, !tokens, !tokens) -> !tokens
   return %y : !tokens
 }
+
+// -----
+
+// The keys go round again for the gradient, and their gradients travel with them.
+// CHECK-LABEL: dist.mesh @mesh = <["g" = 3]>
+// CHECK-COUNT-3: graph.attention unfinished
+// CHECK-COUNT-3: plan.attend_grad {{.*}} -> (tensor<1x1x4x8xf32>, tensor<1x1x4x8xf32>, tensor<1x1x4x8xf32>)
+dist.mesh @mesh = <["g" = 3]>
+#tokens = #dist.layout<@mesh, [{}, {}, {"g"}, {}]>
+!x = tensor<1x1x12x8xf32>
+func.func @main(%x: !x {dist.layout = #tokens}, %cotangent: !x {dist.layout = #tokens}) -> !x {
+  %y = graph.attention %x, %x, %x scale 1.0 : (!x, !x, !x) -> !x
+  %dx = grad.vjp(%y : !x) by(%cotangent) for(%x : !x)
+  return %dx : !x
+}

@@ -92,6 +92,42 @@ def rings(pick):
     ]
 
 
+def with_gradients(function):
+    """Gives the gradients of its arguments, with its own result as the cotangent."""
+
+    def differentiate(*arguments):
+        result, pull_back = torch.func.vjp(function, *arguments)
+        return pull_back(result)
+
+    return differentiate
+
+
+def gradients(pick):
+    tokens, odd, heads, depth = pick((4608, 1357, 24, 128), (32, 21, 2, 16))
+    side, width = pick((512, 128), (6, 8))
+
+    def of(name, function, *shapes, **settings):
+        return of_function(name, with_gradients(function), shapes, **settings)
+
+    def convolve(x, gain, filters):
+        return F.conv2d(F.silu(F.group_norm(x, 4, gain)), filters / width, padding=1)
+
+    def ring(q, k, v):
+        return attend(q, *(suffuse.constrain(x, TOKENS) for x in (k, v)))
+
+    long, ragged = (1, tokens, heads, depth), (1, odd, 2, 64)
+    image = (1, width, side, side), (width,), (width, width, 3, 3)
+    split = {"ranks": (1, 2), "layout": TOKENS, "is_repeatable": False}
+    return [
+        of("attention", attend, long, long, long, is_timed=True, **split),
+        of("causal", functools.partial(attend, is_causal=True), *[ragged] * 3, is_repeatable=False),
+        of("attention_f32", attend, *[ragged] * 3, dtype=F32, is_timed=True),
+        of("ring", ring, *[ragged] * 3, **split | {"ranks": (3,), "options": {"strict": True}}),
+        of("convolution", convolve, *image, ranks=(1, 2), layout=ROWS, is_timed=True),
+        of("convolution_f32", convolve, *image, dtype=F32),
+    ]
+
+
 def of_loop(name, make_network, tokens, words, turns, **settings):
     def make():
         network = make_network()
@@ -242,7 +278,18 @@ def diffusers(pick):
 # The main questions come first.
 CASES = {
     case.__name__: case
-    for case in (diffusers, attention, flux, wan, vae, rings, memory_bound, operations, unet)
+    for case in (
+        diffusers,
+        attention,
+        flux,
+        wan,
+        vae,
+        rings,
+        memory_bound,
+        operations,
+        unet,
+        gradients,
+    )
 }
 
 # For the probes of probes.py. The noise is also compiled for the CPU.

@@ -40,8 +40,11 @@ def prepare_checks(trial, turns):
                 raise WrongError(
                     f"result {index} is off by {error:.1e}, and eager's by {eager:.1e}"
                 )
-        if not all(all(map(torch.equal, first, results)) for results in later):
-            raise WrongError("a later call gave other bits")
+        for results in later:
+            if trial.is_repeatable and not all(map(torch.equal, first, results)):
+                raise WrongError("a later call gave other bits")
+            if max(measure_errors(results, references)) > 2 * max(ours) + rounding:
+                raise WrongError("a later call gave other values")
         # The kernels' own entry has a probe to itself.
         choices = [choice for choice in program.choices() if choice["subject"] != "kernels"]
         for choice in choices:

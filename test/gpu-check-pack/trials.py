@@ -63,6 +63,8 @@ class Trial:
     # In place of `make` for the timing, if that is too large to check in float64.
     make_timed: Callable | None = None
     is_parallelized: bool = False
+    # cuDNN's gradient of attention is not.
+    is_repeatable: bool = True
 
     def build(self, device=DEVICE, is_timed=False):
         torch.manual_seed(0)

@@ -1,6 +1,7 @@
 """Every fenced block of the manual, run by harness/manual.py, and what each page leaves behind."""
 
 import itertools
+import json
 import math
 import os
 import re
@@ -203,6 +204,18 @@ def test_migrating(reader, blocks):
 def test_python(reader, blocks):
     reader.follow(blocks)
     assert (reader.folder / "m.safetensors").exists()
+
+
+@follows("docs/gradients.md")
+def test_gradients(reader, blocks):
+    reader.follow(blocks)
+    losses, model, x, slope, field = map(
+        reader.names.get, ["losses", "model", "x", "slope", "field"]
+    )
+    assert losses[-1] < losses[0] / 2
+    assert_near(slope.numpy(), torch.autograd.grad(model(x).square().sum(), x)[0].numpy(), 1e-5)
+    assert field.isfinite().all()
+    assert json.loads((reader.folder / "square.json").read_text())["saved_bytes"] == [16]
 
 
 @follows("docs/layouts.md")

@@ -29,6 +29,10 @@ def test_a_parallelized_module_takes_all_processes(tmp_path):
     succeed(script("parallelized", tmp_path))
 
 
+def test_processes_train_together(tmp_path):
+    succeed(script("training", tmp_path))
+
+
 def test_all_ranks_have_one_seed_and_each_thread_its_own_result(tmp_path):
     succeed(script("seeds_and_threads", tmp_path))
 

@@ -1,5 +1,6 @@
 """What test_job.py runs in every process: `python under_mpirun.py FUNCTION FOLDER`."""
 
+import copy
 import json
 import os
 import signal
@@ -52,6 +53,30 @@ def parallelized(folder):
         torch.testing.assert_close(model(x), model.forward(x))
         model.weight.data.neg_()
     assert [len(each.report()["flops"]) for each in suffuse.programs(model)["Conv2d"]] == [2, 2]
+
+
+def training(folder):
+    """Only rank 0's inputs count, and every process ends with the same weights."""
+    torch.manual_seed(0)
+    plain = nn.Sequential(nn.Conv2d(2, 4, 3, padding=1), nn.BatchNorm2d(4), nn.Conv2d(4, 2, 3))
+    split = suffuse.parallelize(copy.deepcopy(plain), threads=1)
+    batches = torch.randn(3, 2, 2, 9, 5)
+    for model, shift in (plain, 0), (split, job.rank()):
+        optimiser = torch.optim.SGD(model.parameters(), 0.1)
+        for x in batches:
+            optimiser.zero_grad()
+            (model(x + shift) - shift).square().mean().backward()
+            optimiser.step()
+    torch.testing.assert_close(split.state_dict(), plain.state_dict())
+
+    x = batches[0].requires_grad_()
+    program = suffuse.compile(plain.eval(), [x], mesh={"h": 2}, layouts=[ROWS], threads=1)
+    got, want = (torch.autograd.grad(f(x).square().sum(), x) for f in (program, plain))
+    torch.testing.assert_close(got, want)
+    # The others follow rank 0 into the program that saves, though they have no gradients to take.
+    torch.testing.assert_close(program(x) if job.rank() == 0 else program(), plain(x))
+    with pytest.raises(suffuse.Error, match="only a call with whole inputs and outputs"):
+        program.using(outputs="shard")(x).sum().backward()
 
 
 def one_script(folder, target):

@@ -102,7 +102,8 @@ def ask(stand_in, tmp_path):
 class Module:
     """Ops at full size, whose operands are arguments and whose values nobody computes."""
 
-    def __init__(self, ranks=1):
+    def __init__(self, ranks=1, takes_gradients=False):
+        self.takes_gradients = takes_gradients
         self.ranks, self.arguments, self.lines, self.results = ranks, [], [], {}
 
     def take(self, shape, dtype, layout=""):
@@ -110,10 +111,15 @@ class Module:
         self.arguments.append(f"{name}: {tensor_type(shape, dtype)}{layout}")
         return name, tensor_type(shape, dtype)
 
-    def add(self, text, operands, result):
+    def add(self, text, operands, result, differentiable):
         name = f"%out{len(self.results)}"
         self.lines.append(f"{name} = {text} : ({', '.join(t for _, t in operands)}) -> {result}")
         self.results[name] = result
+        if self.takes_gradients:
+            names, types = (", ".join(each) for each in zip(*differentiable, strict=True))
+            vjp = f"grad.vjp({name} : {result}) by({name}) for({names} : {types})"
+            self.lines.append(f"{name}_grads:{len(differentiable)} = {vjp}")
+            self.results |= {f"{name}_grads#{i}": x for i, (_, x) in enumerate(differentiable)}
 
     def convolve(self, x, w, low, high=None, dtype="bf16", stride=1, dilation=1, has_bias=True):
         high, rank = high or low, len(low)
@@ -123,7 +129,7 @@ class Module:
         text = f"graph.conv {operands[0][0]}, {operands[1][0]}"
         text += f" bias {operands[-1][0]}" * has_bias
         text += f" stride {[stride] * rank} dilation {[dilation] * rank} pad {low} {high}"
-        self.add(text, operands, tensor_type([x[0], w[0], *y], dtype))
+        self.add(text, operands, tensor_type([x[0], w[0], *y], dtype), operands)
 
     def attend(self, query, key, dtype="bf16", mask=None, is_causal=False):
         split = ' {dist.layout = #dist.layout<@mesh, [{}, {}, {"h"}, {}]>}'
@@ -136,7 +142,7 @@ class Module:
             operands.append((f"%upto{len(self.results)}", tensor_type(query[2:3], "i64")))
             self.lines.append("{} = graph.iota strides [1] : {}".format(*operands[-1]))
             text += f" upto {operands[-1][0]}"
-        self.add(f"{text} scale 0.125", operands, tensor_type(query, dtype))
+        self.add(f"{text} scale 0.125", operands, tensor_type(query, dtype), operands[:3])
 
     def ir(self):
         types = ", ".join(self.results.values())
@@ -213,6 +219,28 @@ def test_a_convolution_of_over_two_billion_elements_is_split(ask, architecture):
     module = Module()
     module.convolve((1, 128, 33, 720, 1280), (128, 128, 3, 3, 3), [1, 1, 1], has_bias=False)
     assert_on_tensor_cores(ask(module.ir(), architecture), 2)
+
+
+@pytest.mark.parametrize("architecture", GPUS)
+def test_the_gradient_of_attention_has_an_engine(ask, architecture):
+    module = Module(takes_gradients=True)
+    module.attend((1, 24, 4608, 128), (1, 24, 4608, 128))
+    module.attend((2, 8, 1001, 40), (2, 2, 77, 40), "f16")
+    module.attend((1, 4, 333, 64), (1, 4, 333, 64), is_causal=True)
+    assert_on_tensor_cores(ask(module.ir(), architecture), 6)
+
+
+@pytest.mark.parametrize("architecture", GPUS)
+def test_the_gradients_of_convolutions_have_engines(ask, architecture):
+    module = Module(takes_gradients=True)
+    module.convolve((1, 128, 256, 256), (128, 128, 3, 3), [1, 1])
+    module.convolve((1, 96, 4, 90, 160), (96, 96, 3, 3, 3), [2, 1, 1], [0, 1, 1])
+    module.convolve((1, 128, 128, 128), (128, 128, 3, 3), [0, 0], [1, 1], "f16", stride=2)
+    assert_on_tensor_cores(ask(module.ir(), architecture), 8)
+    module = Module(takes_gradients=True)
+    module.convolve((2, 6, 13, 9), (4, 3, 3, 3), [1, 1], dtype="f32", dilation=2)
+    module.convolve((2, 3, 41), (5, 3, 4), [2], [1], "f32", stride=2)
+    assert not any("tensor cores" in answer for answer in ask(module.ir(), architecture))
 
 
 def test_tuning_has_cudnn_take_the_addresses_of_each_engine(ask):

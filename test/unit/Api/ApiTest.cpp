@@ -60,6 +60,35 @@ TEST(Api, GivesDiagnosticsAsValuesAndPrintsNothing) {
   EXPECT_EQ(diagnostics, expected);
 }
 
+TEST(Api, RunsTheBackwardPassOfEachCallInAnyOrder) {
+  constexpr std::string_view source = R"(dist.mesh @mesh = <["h" = 2]>
+!x = tensor<3xf32>
+func.func @main(%x: !x {dist.layout = #dist.layout<@mesh, [{"h"}]>}, %g: !x {grad.backward})
+    -> (!x, !x {grad.backward}) {
+  %y = arith.mulf %x, %x : !x
+  %dx = grad.vjp(%y : !x) by(%g) for(%x : !x)
+  return %y, %dx : !x, !x
+})";
+  using Floats = std::array<float, 3>;
+  Program program = Program::fromBytes(compile(source).bundle, {.threads = 1});
+  ASSERT_EQ(program.getCotangents().size(), 1U);
+  Floats result{};
+  std::span<std::byte> output = std::as_writable_bytes(std::span(result));
+  auto save = [&](const Floats &x) {
+    return program.run({std::as_bytes(std::span(x))}, {output}).saved;
+  };
+  auto pullBack = [&](Program &owner, const runtime::Saved &saved) {
+    owner.runBackward(saved, {std::as_bytes(std::span(weights))}, {output});
+    return result;
+  };
+  auto first = save({1, 2, 3}), second = save({4, 5, 6});
+  EXPECT_EQ(pullBack(program, *first), (Floats{2, 40, 600}));
+  EXPECT_EQ(pullBack(program, *second), (Floats{8, 100, 1200}));
+  EXPECT_EQ(pullBack(program, *first), (Floats{2, 40, 600}));
+  Program other = load();
+  EXPECT_THROW(pullBack(other, *first), Error);
+}
+
 TEST(Api, CompilesAndRunsOnSeveralThreadsAtOnce) {
   Program shared = load();
   std::vector<std::jthread> threads;
