@@ -130,9 +130,11 @@ def count_flux() -> dict[str, float]:
         "GB sent backward": max(report["backward"]["bytes_sent"]) / 1e9,
         "backward flops over forward": sum(report["backward"]["flops"]) / sum(report["flops"]),
         "attentions": len(module.transformer_blocks) + len(module.single_transformer_blocks),  # type: ignore[arg-type]
-        "whole backward attentions": next(iter(suffuse.programs(module).values()))[0]
+        "their gradients that are one call of cuDNN": next(iter(suffuse.programs(module).values()))[
+            0
+        ]
         .ir("plan")
-        .count("attention_grad"),
+        .count('call "attention_grad"'),
     }
 
 
@@ -152,7 +154,7 @@ def main() -> None:
             for label, figure in count_flux().items():
                 print(f"{name:<6}{label:<44}{figure:8.2f}")
             continue
-        figures = race(name, arguments.rounds) | count(name)
+        figures: dict[str, Any] = race(name, arguments.rounds) | count(name)
         record(f"training-{name}", figures)
         seconds, peaks = figures["seconds"], figures["peaks"]
         print(name, ", ".join(f"{key} {value * 1e3:.0f} ms" for key, value in seconds.items()))

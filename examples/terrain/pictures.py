@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.colors import LightSource
@@ -20,14 +21,14 @@ def draw(path: Path, fields: Mapping[str, Tensor], losses: Sequence[float] = ())
         curve = panels.pop(0)
         curve.plot(losses, linewidth=0.6)
         curve.set(title="loss", xlabel="step")
-    limits = {"vmin": -3 * SIGMA_DATA, "vmax": 3 * SIGMA_DATA}
+    limits: dict[str, Any] = {"vmin": -3 * SIGMA_DATA, "vmax": 3 * SIGMA_DATA}
     for panel, (title, field) in zip(panels, fields.items(), strict=True):
         heights = field.detach().numpy()
         if field.isnan().any():
-            panel.imshow(heights, "gist_earth", interpolation="nearest", **limits)  # type: ignore[arg-type]
+            panel.imshow(heights, "gist_earth", interpolation="nearest", **limits)
         else:
             panel.imshow(
                 LightSource().shade(heights, colormaps["gist_earth"], blend_mode="soft", **limits)
-            )  # type: ignore[arg-type]
+            )
         panel.set(title=title, xticks=[], yticks=[])
     figure.savefig(path)

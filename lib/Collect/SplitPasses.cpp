@@ -134,7 +134,8 @@ static void buildForward(const Passes &passes, StringRef name,
     return forward.has(value) || value.getDefiningOp<arith::ConstantOp>();
   };
   for (Operation &op : joint.front()) {
-    if (!passes.forward.contains(&op))
+    // A weight keeps its port, though its use has been folded away.
+    if (!passes.forward.contains(&op) && !isa<graph::WeightOp>(op))
       continue;
     for (SmallVector<Operation *> ready = {&op}; !ready.empty();) {
       Operation *next = ready.pop_back_val();

@@ -154,8 +154,9 @@ class _Differentiator:
         self, request: _Request, module: nn.Module, text: str, options: Options, session: Session
     ) -> None:
         self._request, self._text, self._options, self._session = request, text, options, session
-        # No one else keeps a wrapper alive.
-        self._module = (lambda: module) if isinstance(module, Wrapper) else weakref.ref(module)
+        # No one else keeps a wrapper alive, and only weights are dear to keep.
+        is_kept = isinstance(module, Wrapper) or not module.state_dict()
+        self._module = (lambda: module) if is_kept else weakref.ref(module)
         # By the inputs that get gradients. These serve once the module is gone or changed.
         self._captures: dict[tuple[str, ...], tuple[_Capture, Weights]] = {}
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from suffuse import _runtime
 from suffuse.errors import Error
 from suffuse.importer import Backward
+from suffuse.tracing.calls import has_saving_hooks
 
 _SECOND = "a second derivative of a compiled program is not supported; call the module itself here"
 
@@ -46,9 +47,9 @@ class Pullback:
     saved: _runtime.Saved | None
 
 
-def _has_saving_hooks() -> bool:
-    """As within a checkpoint. They cannot reach what is saved on the ranks."""
-    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None  # type: ignore[attr-defined]
+def _is_batched(x: Tensor) -> bool:
+    functorch: Any = torch._C._functorch
+    return bool(functorch.is_batchedtensor(x) or functorch.is_legacy_batchedtensor(x))
 
 
 class _Call(torch.autograd.Function):
@@ -62,7 +63,8 @@ class _Call(torch.autograd.Function):
     ) -> tuple[Tensor, ...]:
         # As an output it leads to all sources, without keeping any.
         anchor = outputs[0].new_empty(0)
-        if _has_saving_hooks():
+        # They cannot reach what is saved on the ranks.
+        if has_saving_hooks():
             pullback.saved = None
         kept = {} if pullback.saved else inputs
         ctx.save_for_backward(anchor, *kept.values())
@@ -78,11 +80,13 @@ class _Call(torch.autograd.Function):
     ) -> tuple[Tensor | None, ...]:
         # PyTorch raises here if an earlier pass has freed the graph.
         (anchor, *inputs), pullback = ctx.saved_tensors, ctx.pullback
-        if not torch._C._autograd._get_current_graph_task_keep_graph():  # type: ignore[attr-defined]
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.pullback = None
         present = [each is not None for each in cotangents]
         if not any(present):
             return (None,) * len(ctx.needs_input_grad)
+        if any(x is not None and _is_batched(x) for x in cotangents):
+            raise Error("a compiled program takes no batch of cotangents; pass vectorize=False")
         given = [
             torch.zeros(shape, dtype=dtype, device=device) if each is None else each
             for each, (shape, dtype, device) in zip(cotangents, ctx.outputs, strict=True)

@@ -1,6 +1,7 @@
 """Finds changes in place that would mean something else in a compiled program."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 import torch
@@ -56,28 +57,27 @@ def find_writes_across_detach(graph: Graph) -> Iterator[Node]:
 
     In a program that has gradients, a detached tensor is a copy.
     """
-    sides: dict[object, object] = {}
-    # By storage: the side that has last changed it, and with which op.
-    writers: dict[StorageWeakRef | None, tuple[object, Node]] = {}
+    # For each node, the one that has made its memory or has last detached it.
+    sides: dict[Node, Node] = {}
+    # By storage, the ops that have changed it, each with the side that it went through.
+    writers: dict[StorageWeakRef | None, dict[Node, Node]] = defaultdict(dict)
     inputs: set[StorageWeakRef | None] = set()
     for node in graph.nodes:
         for operand in node.all_input_nodes:
-            side, writer = writers.get(_find_storage(operand), (sides[operand], node))
-            if side is not sides[operand]:
-                yield writer
+            for side, writer in writers[_find_storage(operand)].items():
+                if side is not sides[operand] and sides[operand] < writer:
+                    yield writer
         storage = _find_storage(node)
         sharers = (x for x in node.all_input_nodes if storage and _find_storage(x) in {storage})
         sides[node] = next((sides[x] for x in sharers), node)
-        if _is_literal(node):
-            writers.pop(storage, None)
-        elif node.target is torch.ops.aten.detach.default:
+        if _is_literal(node) or node.target is torch.ops.aten.detach.default:
             sides[node] = node
         elif node.op == "placeholder" and not all(map(_is_literal, node.users)):
             inputs.add(storage)
         for written in _find_written(node):
             if isinstance(written, Node) and (storage := _find_storage(written)):
-                writers[storage] = sides[written], node
-                if storage in inputs and getattr(sides[written], "op", "") != "placeholder":
+                writers[storage][sides[written]] = node
+                if storage in inputs and sides[written].op != "placeholder":
                     yield node
 
 

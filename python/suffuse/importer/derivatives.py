@@ -54,7 +54,7 @@ def _fill_at(x: Tensor, dim: int, indices: Tensor, filler: Tensor) -> Tensor:
 
 
 # The same functions, for ops whose own formula needs one that the IR lacks.
-_EQUIVALENTS: dict[OpOverload, Callable[..., Tensor]] = {
+_EQUIVALENTS: dict[Any, Any] = {
     torch.ops.aten._cdist_forward.default: _distances,
     torch.ops.aten.index_fill.int_Tensor: _fill_at,
 }

@@ -1,12 +1,14 @@
 """Keeps each `detach` of a graph as an op that no later tracing takes for a mere view."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
 from suffuse.errors import Error
 from suffuse.importer.ir.pair import Pair
-from suffuse.importer.ir.value import Value, emit
+from suffuse.importer.ir.value import emit
 
 
 @torch.library.custom_op("suffuse::detach", mutates_args=())
@@ -28,7 +30,8 @@ def keep_detaches(root: GraphModule) -> None:
         module.recompile()
 
 
-def detach(x: Value | Pair) -> Value | Pair:
+def detach(x: Any) -> Any:
+    """Of a `Value` or a `Pair`."""
     if isinstance(x, Pair):
-        return Pair(*(emit("grad.detach", [y], y.shape, y.dtype) for y in (x.real, x.imag)))
+        return Pair(detach(x.real), detach(x.imag))
     return emit("grad.detach", [x], x.shape, x.dtype)

@@ -99,7 +99,7 @@ class _Graph:
         def forward(**given: Any) -> Any:
             values = {i: given[name] for i, name in names.items()}
             values |= {
-                i: find_original(functools.reduce(getattr, path, root)) for i, path in paths.items()
+                i: find_original(root.get_parameter(".".join(path))) for i, path in paths.items()
             }
             with preserve_node_meta():
                 return interpreter.run(*(values[i] for i in sorted(values)))

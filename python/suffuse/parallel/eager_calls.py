@@ -5,7 +5,8 @@ each real call is held to them.
 """
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +18,7 @@ from suffuse.calling.structure import Place
 from suffuse.errors import Error
 from suffuse.parallel.arguments import Arguments
 from suffuse.tracing.blocks import describe_tensors
-from suffuse.tracing.calls import autocasting, find_autocast, forbid_repeating
+from suffuse.tracing.calls import autocasting, find_autocast, forbid_repeating, without_saving_hooks
 from suffuse.tracing.eager_calls import call_eagerly
 from suffuse.tracing.numbers import Number
 from suffuse.tracing.state import State
@@ -25,7 +26,16 @@ from suffuse.tracing.trees import Branch, Leaf, Tree, join, split
 from suffuse.weights.witness import Witness
 
 # While this is set, no call compiles anything.
-is_probing: ContextVar[bool] = ContextVar("is_probing", default=False)
+is_plain: ContextVar[bool] = ContextVar("is_plain", default=False)
+
+
+@contextmanager
+def compiling_nothing() -> Iterator[None]:
+    token = is_plain.set(True)
+    try:
+        yield
+    finally:
+        is_plain.reset(token)
 
 
 class UnevenError(Exception):
@@ -176,9 +186,13 @@ class EagerModules:
             operands = list(map(_make_random, kinds))
             return call.run(self._module, operands, lambda at: torch.Generator(get(at).device))
 
-        token = is_probing.set(True)
         try:
-            with torch.random.fork_rng(gpus), torch.inference_mode(False):
+            with (
+                compiling_nothing(),
+                torch.random.fork_rng(gpus),
+                torch.inference_mode(False),
+                without_saving_hooks(),
+            ):
                 (result, tensors), (other, _) = try_once(), try_once()
                 if state.is_written() or witness.has_other_values():
                     return False
@@ -187,7 +201,6 @@ class EagerModules:
         except Exception:  # The module may raise anything, and will again in PyTorch.
             return False
         finally:
-            is_probing.reset(token)
             state.restore()
             witness.restore()
         if result != other:

@@ -179,10 +179,13 @@ class Attempt:
                 leaves[again] = leaves[first]
             arguments = Arguments.of_tree(self._arguments.tree, leaves, self._arguments.names)
             observer = _Observer(arguments, state, self.tape)
+            tracked = arguments.list_tracked()
             with autocasting(autocast), intercepting_modules(self._eager.intercept):
                 outcome = observer.describe(forward(*arguments.args, **arguments.kwargs))
             if fault := self.tape.fault or self._eager.fault:
                 raise fault
+            if torch.is_grad_enabled() and arguments.list_tracked() != tracked:
+                raise Error("it sets requires_grad of an argument, which the caller would miss")
             if self.outcome not in (None, outcome):
                 raise Error(f"the next call gives another kind of result, but {NO_STATE}")
             self.outcome, self.outputs = outcome, list(map(TensorType.of, observer.tensors))

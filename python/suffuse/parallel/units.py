@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.autograd import forward_ad
+from torch.nn.utils import parametrize
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
@@ -15,12 +16,13 @@ from suffuse.calling.convention import name_positions
 from suffuse.errors import Error, JobError, TraceError
 from suffuse.importer.parts import EagerPart
 from suffuse.parallel.arguments import Arguments
-from suffuse.parallel.eager_calls import UnevenError, is_probing
+from suffuse.parallel.eager_calls import UnevenError, compiling_nothing, is_plain
 from suffuse.parallel.planning import Planner
 from suffuse.parallel.plans import Plan
 from suffuse.parallel.settings import Pins
 from suffuse.parallel.shared import Shared
 from suffuse.parallel.sizes import SizeWatcher, find_watcher, pausing_watcher, watching_sizes
+from suffuse.tracing.state import HOOKS
 
 
 def _has_users_mode() -> bool:
@@ -37,7 +39,7 @@ def _is_observed() -> bool:
         or torch._C._is_tracing()
         or torch._C._functorch.peek_interpreter_stack()
         or forward_ad._current_level >= 0
-        or is_probing.get()
+        or is_plain.get()
     )
 
 
@@ -62,7 +64,7 @@ def _call_with_hooks(module: nn.Module, forward: Callable[..., Any], args: Any, 
 def _outline(module: nn.Module) -> Hashable:
     """What decides, most often, whether a module can be captured."""
     return tuple(
-        (type(x), x.training, id(vars(x).get("forward")), *x._forward_hooks, *x._forward_pre_hooks)
+        (type(x), x.training, id(vars(x).get("forward")), *(tuple(vars(x)[name]) for name in HOOKS))
         for x in module.modules()
     )
 
@@ -109,6 +111,9 @@ class Unit:
         ):
             self.shared.report(f"The code of {self._name}", "it has a backward hook")
             return False
+        if parametrize._cache_enabled:
+            self.shared.report("The model", "it is called within parametrize.cached()")
+            return False
         if not self._path:
             return True
         with pausing_watcher():
@@ -125,7 +130,9 @@ class Unit:
         if reason is None:
             return result
         try:
-            with watching_sizes((args, kwargs)):
+            # No submodule could give that either.
+            is_whole = "a second derivative" in reason
+            with compiling_nothing() if is_whole else watching_sizes((args, kwargs)):
                 result = self._module.forward(*args, **kwargs)
         except Exception:
             # Most likely tracing has failed for the same cause, which the next call will not have.

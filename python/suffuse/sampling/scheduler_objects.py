@@ -108,11 +108,13 @@ class SchedulerObject(Scheduler):
         return self.object.get_denoiser(**keywords)  # type: ignore[no-any-return]
 
     def init_latents(self, shape: Sequence[int], t: Tensor, **place: Any) -> Tensor:
-        return (super() if is_exporting() else self.object).init_latents(shape, t, **place)  # type: ignore[no-any-return]
+        owner: Any = super() if is_exporting() else self.object
+        return owner.init_latents(shape, t, **place)  # type: ignore[no-any-return]
 
     def add_noise(self, x0: Tensor, t: Tensor | None = None, **rest: Any) -> Tensor:
         t = find_time(t, rest.pop("time", None))
-        return (super() if is_exporting() else self.object).add_noise(x0, t, **rest)  # type: ignore[no-any-return]
+        owner: Any = super() if is_exporting() else self.object
+        return owner.add_noise(x0, t, **rest)  # type: ignore[no-any-return]
 
 
 def _predict(x: Tensor, t: Tensor) -> Tensor:

@@ -22,11 +22,13 @@ from suffuse.tracing.custom_gradients import apply_function, checkpoint
 from suffuse.tracing.inner_gradients import TRANSFORMS, take_gradients
 
 _REQUIRES_GRAD: Any = Tensor.requires_grad
+_GRAD: Any = Tensor.grad
 _VIEWS = [getattr(Tensor, name).__get__ for name in ("T", "mT", "H", "mH", "real", "imag", "data")]
 _REFUSED = {
     Tensor.backward: "call backward(); use torch.autograd.grad",
     torch.autograd.backward: "call backward(); use torch.autograd.grad",
     Tensor.register_hook: "register a hook on a tensor",
+    _GRAD.__set__: "assign to .grad",
     Tensor.retain_grad: "retain the gradient of a tensor",
 }
 
@@ -95,6 +97,8 @@ class Follower(TorchFunctionMode):
                 return take_gradients(*_map_tensors(self.resolve, args), **kwargs)
         if func in _REFUSED:
             raise Error(f"a compiled module cannot {_REFUSED[func]}")
+        if func is nn.functional.embedding and kwargs.get("sparse") and args[1].requires_grad:
+            raise Error("a compiled module gives no sparse gradients")
         computes = getattr(func, "__name__", "") not in ("__get__", "__set__") or func in _VIEWS
         is_off = computes and not torch.is_grad_enabled()
         # What an op gives back as it is, is the caller's own tensor.

@@ -3,7 +3,7 @@
 import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NoReturn
 from unittest import mock
@@ -38,8 +38,20 @@ def forbid_repeating() -> None:
     singular_events.set(singular_events.get() + 1)
 
 
-def _takes_statistics(args: Any, kwargs: Any) -> bool:
-    return bool(args[5] if len(args) > 5 else kwargs.get("training", kwargs.get("use_input_stats")))
+def _note_running_averages(func: Any, args: Any, kwargs: Any) -> None:
+    """A norm changes them in place, and tells no one."""
+    if args[5] if len(args) > 5 else kwargs.get("training", kwargs.get("use_input_stats")):
+        given = args[1:3] if inspect.isfunction(func) else args[3:5]
+        for each in (*given, kwargs.get("running_mean"), kwargs.get("running_var")):
+            if each is not None:
+                _require_fake(each)
+                torch.autograd.graph.increment_version(each)
+                forbid_repeating()
+
+
+def _require_fake(changed: object) -> None:
+    if isinstance(changed, Tensor) and not is_fake(changed):
+        raise Error(f"this changes in place a tensor that outlives the call, but {NO_STATE}")
 
 
 class _Watcher(TorchFunctionMode):
@@ -51,11 +63,9 @@ class _Watcher(TorchFunctionMode):
         if func == _DATA.__set__:
             raise Error("a compiled module cannot assign to .data; compute a new tensor instead")
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        if name in ("batch_norm", "instance_norm") and _takes_statistics(args, kwargs):
-            forbid_repeating()
-        changed = args[0] if name in _IN_PLACE else kwargs.get("out")
-        if isinstance(changed, Tensor) and not is_fake(changed):
-            raise Error(f"this changes in place a tensor that outlives the call, but {NO_STATE}")
+        if name in ("batch_norm", "instance_norm"):
+            _note_running_averages(func, args, kwargs)
+        _require_fake(args[0] if name in _IN_PLACE else kwargs.get("out"))
         if torch.compiler.is_dynamo_compiling():
             return func(*args, **kwargs)
         return _runtime.call_unprofiled(func, tuple(args), kwargs)
@@ -126,3 +136,15 @@ def autocasting(dtypes: Mapping[str, torch.dtype]) -> Iterator[None]:
         for device in sorted({*find_autocast(), *dtypes}):
             stack.enter_context(torch.autocast(device, dtypes.get(device), device in dtypes))
         yield
+
+
+def has_saving_hooks() -> bool:
+    """As within a checkpoint."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
+def without_saving_hooks() -> AbstractContextManager[object]:
+    """For ops that are no part of the caller's autograd graph."""
+    if not has_saving_hooks():
+        return nullcontext()
+    return torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x)

@@ -22,6 +22,7 @@ def _is_tracked(value: object) -> bool:
 class _Context(FunctionCtx):
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
+        self.materialize_grads = True
         self.to_save = self.non_differentiable = self.dirty_tensors = ()
 
     @property
@@ -56,6 +57,8 @@ def apply_function(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         ]
         if not places:
             return result
+        if len(outputs) > 1 and not context.materialize_grads:
+            raise Error(f"{cls.__name__} asks which of its results are used, which may change")
         values = [outputs[place].detach() for place in places]
         arguments = emit("arguments", [], values)
         cotangents = [torch.zeros_like(x) if isinstance(x, Tensor) else None for x in outputs]

@@ -30,7 +30,13 @@ from suffuse.support.tensors import TensorType, describe
 from suffuse.tracing.autograd import Tracked, following_autograd
 from suffuse.tracing.blocks import repeating_blocks
 from suffuse.tracing.bytecode import find_uses
-from suffuse.tracing.calls import TakesGradients, autocasting, find_autocast, watching_calls
+from suffuse.tracing.calls import (
+    TakesGradients,
+    autocasting,
+    find_autocast,
+    watching_calls,
+    without_saving_hooks,
+)
 from suffuse.tracing.coverage import Coverage
 from suffuse.tracing.guards import keeping_numbers
 from suffuse.tracing.nesting import flatten
@@ -157,6 +163,8 @@ def _explaining(module: nn.Module) -> Iterator[None]:
 def plainly(state: State) -> Iterator[None]:
     """For tracing and importing: without logs, the caller's modes, or a change to `state`."""
     with keeping_numbers(state), autocasting({}), pausing_collector(), ExitStack() as stack:
+        stack.enter_context(without_saving_hooks())
+        stack.enter_context(mock.patch.object(nn.utils.parametrize, "_cache", {}))
         if torch.is_inference_mode_enabled():
             stack.enter_context(torch.inference_mode(False))
         for name in _LOGGERS:
@@ -260,7 +268,9 @@ def export_function(
     def call(before: State, tensors: Sequence[Tensor]) -> list[Tensor]:
         if tracked:
             with following_autograd(model, tracked) as follower:
-                return list(map(follower.resolve, function(before, tensors)))
+                results = map(follower.resolve, function(before, tensors))
+                # A running average comes from what requires gradients, and has none.
+                return [x if x.requires_grad else x.detach() for x in results]
         with repeating_blocks(model, before) if repeats_blocks else nullcontext():
             return function(before, tensors)
 

@@ -49,9 +49,9 @@ _OPEN_CLASSES = (
 )
 _WEIGHT_TABLES = ("_parameters", "_buffers")
 _TABLES = ("_modules", *_WEIGHT_TABLES)
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 # What each module has, and its call does not depend on.
-_IDLE = {*vars(nn.Module()), "_compiled_call_impl"} - {*_TABLES, *_HOOKS, "training"}
+_IDLE = {*vars(nn.Module()), "_compiled_call_impl"} - {*_TABLES, *HOOKS, "training"}
 # Libraries of faster attention replace PyTorch's functions there.
 _PATCHED = ("torch", "torch.nn", "torch.nn.functional")
 _GENERATOR_HOMES = ("random", "numpy", "numpy.random")
@@ -464,7 +464,7 @@ class State:
             self._name_holder(owner, holder)
         is_module = holder.has_names and issubclass(type(owner.value), nn.Module)
         for position, (key, value) in enumerate(contents.items()):
-            if not is_module or not issubclass(type(value), dict) or key not in _TABLES + _HOOKS:
+            if not is_module or not issubclass(type(value), dict) or key not in _TABLES + HOOKS:
                 if not is_module or key not in _IDLE:
                     self._add(holder, owner, key, value, position, infix)
             elif key in _TABLES:

@@ -69,7 +69,7 @@ def test_a_second_program_starts_no_threads():
     first(x)
     threads = set(os.listdir("/proc/self/task"))  # noqa: PTH208
     second(y)
-    assert first._ranks is second._ranks
+    assert first._loaded.ranks is second._loaded.ranks
     assert set(os.listdir("/proc/self/task")) <= threads  # noqa: PTH208
 
 

@@ -74,8 +74,9 @@ def softmax(out: Expected, x: Value, dim: int, _: object) -> Value:
 
 @lowers("_safe_softmax")
 def softmax_or_zero(out: Expected, x: Value, dim: int, _: object) -> Value:
+    """A row that is all hidden has no NaN on its way, which would get into a gradient."""
     hidden = equal(reduce_and_restore("max", x, axes(x, dim)), -math.inf)
-    return where(hidden, 0, softmax(out, x, dim, None))
+    return where(hidden, 0, softmax(out, where(hidden, 0, x), dim, None))
 
 
 @lowers("log_softmax.int _log_softmax")

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import torch
 
+from suffuse.importer.detaching import detach
 from suffuse.importer.ir.pair import Pair, pack, unpack
-from suffuse.importer.ir.value import Operand, Value, apply, broadcast, cast, full, where
+from suffuse.importer.ir.value import Operand, Value, apply, broadcast, cast, equal, full, where
 from suffuse.importer.ops.functions import atan2, exp, hypot
 from suffuse.importer.ops.padding import pad_with_number
 from suffuse.importer.ops.products import matmul
@@ -67,13 +68,21 @@ def negate(out: Expected, z: Pair) -> Pair:
     return Pair(-z.real, -z.imag)
 
 
+def _detach_zeros(z: Pair) -> Pair:
+    """There PyTorch gives a magnitude and an angle the gradient 0."""
+    is_zero = equal(z.real, 0) & equal(z.imag, 0)
+    return Pair(*(where(is_zero, detach(part), part) for part in (z.real, z.imag)))
+
+
 @lowers_complex("abs")
 def magnitude(out: Expected, z: Pair) -> Value:
+    z = _detach_zeros(z)
     return hypot(z.real, z.imag)
 
 
 @lowers_complex("angle")
 def angle(out: Expected, z: Pair) -> Value:
+    z = _detach_zeros(z)
     return atan2(z.imag, z.real)
 
 

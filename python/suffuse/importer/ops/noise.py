@@ -119,7 +119,7 @@ def _enter_alpha_dropout(name: str, find_shape: Callable[[Value], Shape]) -> Non
         """Keeps the mean and the variance of what SELU gives."""
         if not (train and probability) or probability == 1:
             return dropout(out, x, probability, train)
-        gain = ((1 - probability) * (1 + probability * _SELU_FLOOR**2)) ** -0.5
+        gain: float = ((1 - probability) * (1 + probability * _SELU_FLOOR**2)) ** -0.5
         x = widen(x)
         kept = cast(_draw_kept(find_shape(x), probability), x.dtype)
         return (x * kept + (1 - kept - probability) * _SELU_FLOOR) * gain

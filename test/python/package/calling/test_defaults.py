@@ -49,7 +49,7 @@ def test_a_gradient_is_refused_where_one_would_flow(tmp_path):
     program, x = suffuse.load(tmp_path / "p.sfb"), X.clone().requires_grad_()
     results = program(x, X)
     assert [each.requires_grad for each in results] == [True, False, False, False]
-    with refused("gives no gradients", "'x'"):
+    with refused("a loaded program has no backward pass", "'x'"):
         (results[0].add_(1) + x).sum().backward()
     with torch.no_grad():
         assert not program(x, X)[0].requires_grad
@@ -57,15 +57,8 @@ def test_a_gradient_is_refused_where_one_would_flow(tmp_path):
 
 def test_a_tangent_is_refused():
     program = suffuse.compile(nn.Tanh(), (X,))
-    with forward_ad.dual_level(), refused("gives no gradients"):
+    with forward_ad.dual_level(), refused("no forward-mode gradients"):
         program(forward_ad.make_dual(X, X))
-
-
-def test_guidance_by_gradients_is_refused():
-    x, t = X[None].clone().requires_grad_(), torch.ones(1)
-    slope = suffuse.Scheduler("edm").get_denoiser(x0_predictor=lambda x, t: x.tanh())(x, t)
-    with refused("gives no gradients"):
-        torch.autograd.grad((x - slope).square().sum(), x)
 
 
 def test_a_mesh_that_nothing_is_split_over_shares_the_work():

@@ -79,8 +79,13 @@ def test_it_does_so_under_parallelize_and_while_it_is_trained():
     trainee.check(x)
 
 
-def test_training_through_a_gradient_is_left_to_pytorch():
-    trainee = Trainee(Stack(lambda self, x: torch.func.grad(lambda y: energy(self, y))(x)))
+def force(self, x):
+    return torch.autograd.grad(energy(self, x), x, create_graph=True)[0]
+
+
+@pytest.mark.parametrize("function", [force, FUNCTIONS["func.grad"]])
+def test_training_through_a_gradient_is_left_to_pytorch(function):
+    trainee = Trainee(Stack(function))
     with pytest.warns(suffuse.FallbackWarning, match="a second derivative"):
         trainee.check(torch.randn(7, 4))
 

@@ -112,3 +112,11 @@ def test_a_loaded_program_names_why_it_has_none(tmp_path):
     suffuse.compile(wrap(lambda x: x.sin()), [x]).save(tmp_path / "sine.suffuse")
     with refused("the input 'x' requires gradients, but a loaded program has no backward"):
         suffuse.load(tmp_path / "sine.suffuse")(x).sum().backward()
+
+
+def test_a_batch_of_cotangents_is_refused_by_name():
+    x = torch.randn(3)
+    program = suffuse.compile(wrap(lambda x: x.sin()), [x])
+    assert_same(torch.autograd.functional.jacobian(program, x), x.cos().diag())
+    with refused("vectorize=False"):
+        torch.autograd.functional.jacobian(program, x, vectorize=True)

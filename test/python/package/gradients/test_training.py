@@ -120,12 +120,15 @@ FUNCTIONS = {
     "detach": lambda self, x: self.a(x) * self.b(x).detach(),
     "data": lambda self, x: F.linear(x, self.a.weight.data) + self.b(x),
     "detach and in place": lambda self, x: self.a(x).mul_(self.b(x).detach()),
+    "in place and detach": lambda self, x: self.b(x).mul_(2).detach() * self.a(x),
     "no_grad": without_gradients,
     "a function of its own": lambda self, x: Reversed.apply(self.a(x), self.b.weight, 3)[0],
     "in place": in_place,
     "a layer used twice": lambda self, x: self.a(self.a(x).tanh()),
     "an input and a weight as results": lambda self, x: (x, self.a.bias, self.b(x)),
     "complex": lambda self, x: torch.fft.rfft(self.a(x)).abs(),
+    "complex at zero": lambda self, x: torch.fft.rfft(self.a(x)[:, :1].expand(-1, 4)).abs(),
+    "a weight that folds away": lambda self, x: torch.stack([self.a(x), self.b(x)])[0],
     "reentrant": lambda self, x: self.b(checkpoint(self.a, x, use_reentrant=True).sin()),
     "checkpoint": lambda self, x: checkpoint(lambda: self.a(x).sin(), use_reentrant=False) * x,
 }
@@ -156,6 +159,17 @@ def keeping_a_loss(self, x):
     return self.b(x)
 
 
+class Choosy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.set_materialize_grads(False)
+        return x + 1, x + 2
+
+    @staticmethod
+    def backward(ctx, first, second):
+        return first if second is None else second
+
+
 early_apply = Reversed.apply
 
 FALLBACKS = {
@@ -164,6 +178,7 @@ FALLBACKS = {
     "cannot be followed": lambda self, x: early_apply(self.a(x), self.b.weight, 3)[0],
     "linalg": lambda self, x: self.b(torch.linalg.matrix_exp(self.a(x)[:4])) * self.a.bias,
     "changes with each call": keeping_a_loss,
+    "which of its results": lambda self, x: Choosy.apply(self.a(x))[0] * self.b(x),
 }
 
 
@@ -177,6 +192,7 @@ def test_what_runs_in_pytorch_keeps_its_gradients(reason):
 
 def test_a_backward_hook_is_called():
     trainee = Trainee(Stack(lambda self, x: self.b(self.a(x).tanh())))
+    trainee.check(torch.randn(6, 4))
     for model in trainee.plain, trainee.split:
         model.b.register_full_backward_hook(lambda _, gradients, __: (gradients[0] * 3,))
     with pytest.warns(suffuse.FallbackWarning, match="backward hook"):
@@ -194,10 +210,47 @@ def test_gradients_pass_through_a_submodule_in_pytorch():
 
 
 def test_the_backend_of_torch_compile_trains():
-    model, x = Stack(lambda self, x: self.b(self.a(x).tanh())), torch.randn(6, 4)
-    wanted = find_gradients(copy.deepcopy(model).double(), [x.double()])
+    model, x = (
+        Stack(lambda self, x: self.b(self.c(self.a(x))), c=nn.BatchNorm1d(4)),
+        torch.randn(6, 4),
+    )
+    plain = copy.deepcopy(model).double()
+    wanted = find_gradients(plain, [x.double()])
     model.compile(backend="suffuse", options={"mesh": {"x": 2}})
     assert_same_gradients(find_gradients(model, [x]), wanted)
+    assert_same(model.c.running_var, plain.c.running_var.float())
+
+
+def test_the_call_that_compiles_may_be_within_a_checkpoint():
+    trainee, x = Trainee(Stack(lambda self, x: self.b(self.a(x).tanh()))), torch.randn(6, 4)
+    wrapped = Stack(lambda self, x: checkpoint(trainee.split, x, use_reentrant=False))
+    assert_same_gradients(
+        find_gradients(wrapped, [x])[:1], find_gradients(trainee.plain, [x.double()])[:1]
+    )
+
+
+def test_an_argument_that_is_made_to_require_gradients_gets_them():
+    trainee = Trainee(Stack(lambda self, x: self.a(x.requires_grad_())))
+    x = torch.randn(6, 4)
+    with pytest.warns(suffuse.FallbackWarning, match="requires_grad of an argument"):
+        trainee.split(x).sum().backward()
+    assert_same(x.grad, trainee.split.a.weight.sum(0).detach().expand(6, 4))
+
+
+def test_cached_parametrizations_stay_real():
+    model, x = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)), torch.randn(6, 4)
+    want = model(x)
+    suffuse.parallelize(model, mesh={"x": 2})
+    with nn.utils.parametrize.cached(), pytest.warns(suffuse.FallbackWarning, match="cached"):
+        assert_same(model(x).detach(), want)
+
+
+def test_a_query_that_sees_no_key_makes_no_nan_under_dropout():
+    def attend(self, x):
+        y, is_seen = self.a(x)[None], torch.arange(6)[:, None].expand(6, 6) > 0
+        return F.scaled_dot_product_attention(y, y, y, is_seen, dropout_p=1e-9)
+
+    Trainee(Stack(attend)).check(torch.randn(6, 4))
 
 
 def test_a_pipeline_refuses_gradients_by_name():

@@ -25,7 +25,7 @@ class Inner(nn.Module):
 class Outer(nn.Module):
     def __init__(self):
         super().__init__()
-        self.blocks = nn.Sequential(Inner(), nn.Dropout(0.5))
+        self.blocks = nn.Sequential(Inner())
 
     def forward(self, x):
         x = self.blocks(x)
@@ -35,10 +35,9 @@ class Outer(nn.Module):
 def test_unsupported_ops_are_reported_together_with_the_users_lines():
     inner, outer = (inspect.getsourcelines(each.forward)[1] for each in (Inner, Outer))
     heading, *lines = refusal(Outer(), torch.rand(3)).splitlines()
-    assert heading == "cannot compile the module for 4 reasons:"
+    assert heading == "cannot compile the module for 3 reasons:"
     starts = [
         f"{inner + 1} (in blocks.0): aten.lgamma: it is not supported",
-        f"{outer + 1} (in blocks.1): aten.dropout: dropout is active; call .eval()",
         f"{outer + 2}: aten.digamma: it is not supported",
         f"{outer + 2}: aten.nonzero: its result has a shape that is not known",
     ]
@@ -60,10 +59,9 @@ REFUSED = {
     "changed input": (lambda x: x.add_(1) * 2, "is changed in place"),
     "changed buffer": (Counter(), "'calls' is changed in place"),
     "batch statistics": (nn.BatchNorm1d(4), "call .eval()|changed in place"),
-    "instance statistics": (nn.InstanceNorm1d(4, track_running_stats=True), "running statistics"),
-    "attention dropout": (
-        lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.1),
-        "dropout is active",
+    "instance statistics": (
+        nn.InstanceNorm1d(4, track_running_stats=True),
+        "'running_mean' is changed",
     ),
     "masked read": (lambda x: x[x > 0], "aten.index.Tensor: its result has a shape"),
     "item": (lambda x: x.roll(x.long().sum().item(), 0), "comes from data"),

@@ -190,14 +190,13 @@ def test_its_own_hooks_run_around_the_program():
     assert count_eager_products(twins.split, X) == 0
 
 
-def test_no_gradient_is_lost_in_silence():
+def test_gradients_add_up_before_and_after_it_is_undone():
     model = suffuse.parallelize(Layer())
     with torch.enable_grad():
-        with refused("gives no gradients", "suffuse.unparallelize"):
-            model(X).sum().backward()
+        model(X).sum().backward()
         assert not model.requires_grad_(False)(X).requires_grad
         suffuse.unparallelize(model.requires_grad_())(X).sum().backward()
-    assert_same(model.layer.bias.grad, torch.full((4,), 6.0))
+    assert_same(model.layer.bias.grad, torch.full((4,), 12.0))
 
 
 def test_it_can_be_undone_and_copies_are_plain():

@@ -163,10 +163,10 @@ def test_an_op_that_the_ir_lacks_runs_alone():
     "draw",
     [
         lambda y, _: y + torch.randn_like(y),
-        lambda y, _: F.dropout(y, 0.5),
+        lambda y, _: y.sigmoid().bernoulli(),
         lambda y, generator: y + torch.randn(y.shape, generator=generator),
     ],
-    ids=["randn", "dropout", "generator"],
+    ids=["randn", "bernoulli", "generator"],
 )
 def test_noise_is_that_of_pytorch(draw):
     twins = Twins(lambda: Layer(lambda m, x, generator: m.layer(draw(m.layer(x), generator))))
@@ -209,9 +209,8 @@ def test_state_is_kept_by_the_modules_own_code(step):
 
 def test_batch_statistics_are_updated_once():
     twins = Twins(lambda: nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)))
-    with falling_back():
-        twins.check(X)
-        twins.check(2 * X)
+    twins.check(X)
+    twins.check(2 * X)
     assert_same(twins.split.state_dict(), twins.plain.state_dict())
     twins.change(lambda model: model.eval())
     count = twins.count_programs()
