@@ -134,8 +134,7 @@ static void buildForward(const Passes &passes, StringRef name,
     return forward.has(value) || value.getDefiningOp<arith::ConstantOp>();
   };
   for (Operation &op : joint.front()) {
-    // A weight keeps its port, though its use has been folded away.
-    if (!passes.forward.contains(&op) && !isa<graph::WeightOp>(op))
+    if (!passes.forward.contains(&op))
       continue;
     for (SmallVector<Operation *> ready = {&op}; !ready.empty();) {
       Operation *next = ready.pop_back_val();

@@ -18,13 +18,16 @@ class Loaded:
             torch.cuda.empty_cache()
         self._runtime = _runtime.Program(self.ranks, bundle)
         self.cotangents = [name for name, _, _ in self._runtime.cotangents]
+        # The compiler may have folded away the use of others.
+        self._needed = {name for name, _, _ in _runtime.describe_bundle(bundle)[3]}
         self.prepared: Weights | None = None
 
     def prepare(self, weights: Weights) -> _runtime.Program:
         """The runtime, with these weights."""
         if self.prepared is not weights and weights.types:
             old, self.prepared = self.prepared.values if self.prepared else {}, None
-            new = {name: x for name, x in weights.values.items() if x is not old.get(name)}
+            values = ((name, x) for name, x in weights.values.items() if name in self._needed)
+            new = {name: x for name, x in values if x is not old.get(name)}
             self._runtime.update_weights(list(lend(new)))
             self.prepared = weights
         return self._runtime

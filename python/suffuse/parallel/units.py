@@ -24,6 +24,9 @@ from suffuse.parallel.shared import Shared
 from suffuse.parallel.sizes import SizeWatcher, find_watcher, pausing_watcher, watching_sizes
 from suffuse.tracing.state import HOOKS
 
+# The signs of one in why a module is open. Its submodules' programs could not give it either.
+_SECOND_DERIVATIVE = ("a second derivative", "requires_grad of an argument")
+
 
 def _has_users_mode() -> bool:
     modes = _get_current_function_mode_stack()  # type: ignore[no-untyped-call]
@@ -130,8 +133,7 @@ class Unit:
         if reason is None:
             return result
         try:
-            # No submodule could give that either.
-            is_whole = "a second derivative" in reason
+            is_whole = any(sign in reason for sign in _SECOND_DERIVATIVE)
             with compiling_nothing() if is_whole else watching_sizes((args, kwargs)):
                 result = self._module.forward(*args, **kwargs)
         except Exception:

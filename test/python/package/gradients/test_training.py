@@ -137,7 +137,10 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_gradients_stop_and_pass_as_in_pytorch(name):
     trainee = Trainee(Stack(FUNCTIONS[name]))
-    trainee.check(torch.randn(6, 4))
+    for _ in range(2):
+        trainee.check(torch.randn(6, 4))
+        for weight in (*trainee.plain.parameters(), *trainee.split.parameters()):
+            weight.data.neg_()
     assert len(trainee.programs) == 1
 
 
