@@ -235,10 +235,13 @@ private:
     if (!passes.forward.contains(op) || checkpointed.contains(op) ||
         onlyNames(op))
       return 0;
-    auto isGathered = [](Value value) {
-      return value.getDefiningOp<dist::AllGatherOp>() != nullptr;
+    // Where a stream begins with a gather, computing it again goes no further.
+    auto isAtHand = [&](Value value) {
+      Operation *source = value.getDefiningOp();
+      return isa_and_nonnull<dist::AllGatherOp>(source) ||
+             fixed.contains(source);
     };
-    if (outlivesProduct(op) && llvm::none_of(op->getOperands(), isGathered))
+    if (outlivesProduct(op) && !llvm::all_of(op->getOperands(), isAtHand))
       return MinCut::uncuttable;
     int64_t bytes = countBytes(op->getResult(0));
     if (isa<graph::RandomOp>(op))
