@@ -126,8 +126,8 @@ static void buildForward(const Passes &passes, StringRef name,
         extra.insert(op);
   };
   addSources(saved);
-  for (size_t i = 0; i < extra.size(); ++i)
-    addSources(getUsedValues(extra[i]));
+  for (size_t done = 0; done < extra.size();)
+    addSources(getUsedValues(extra[done++]));
 
   PassBuilder forward(joint, name, /*isBackward=*/false);
   auto isThere = [&](Value value) {

@@ -80,8 +80,8 @@ private:
           sources.insert(op);
     };
     visit(vjp.getOutputs());
-    for (size_t i = 0; i < sources.size(); ++i)
-      visit(getDifferentiable(sources[i]));
+    for (size_t done = 0; done < sources.size();)
+      visit(getDifferentiable(sources[done++]));
 
     SmallVector<Operation *> path = sources.takeVector();
     DominanceInfo dominance;

@@ -8,11 +8,14 @@ returned.
 import itertools
 import math
 import random
+import warnings
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
-from agreement import Function, assert_agrees, to_double
+from agreement import Function, assert_agrees, to_double, with_quick_share
+from torch.utils.checkpoint import checkpoint
 
 import suffuse
 
@@ -86,3 +89,53 @@ def test_a_random_chain(seed, target):
 @pytest.mark.parametrize("seed", range(24, 400))
 def test_more_random_chains(seed, target):
     check_chain(seed, target)
+
+
+def check_gradients_of_chain(seed, target):
+    """Through both passes of a parallelized module, with checkpoints here and there."""
+    lots = random.Random(seed)
+    torch.manual_seed(seed)
+    shape = lots.choice([2, 3]), lots.choice([2, 5, 16]), lots.randint(3, 7), lots.randint(3, 9)
+    mesh = dict(zip("ab", lots.choice([[2], [3], [2, 2], [3, 2]]), strict=False))
+    # After these, the order of equal elements would decide where a gradient goes.
+    names = [name for name in LINKS if name not in ("sort", "is_largest", "argmax", "pool")]
+    chain = [
+        (
+            lots.choice(names),
+            lots.randrange(4),
+            lots.random() < 0.3,
+            lots.random() < 0.2 and draw_layout(lots, mesh),
+        )
+        for _ in range(lots.randint(3, 7))
+    ]
+
+    def run(x, w):
+        for name, dim, is_checkpointed, pin in chain:
+            link = partial(LINKS[name], dim=dim)
+            y = checkpoint(link, x, w, use_reentrant=False) if is_checkpointed else link(x, w)
+            x = x / 2 + (suffuse.constrain(y, pin) if pin else y).tanh()
+        return x
+
+    x, w, cotangent = torch.randn(3, *shape)
+    module = Function(lambda x: run(x, module.w))
+    module.w = torch.nn.Parameter(w)
+    options = {"mesh": mesh, "layouts": [draw_layout(lots, mesh)], "threads": 1, "target": target}
+    with warnings.catch_warnings(action="error", category=suffuse.FallbackWarning):
+        y = suffuse.parallelize(module, **options)(x.requires_grad_())
+    found = torch.autograd.grad(y, (x, module.w), cotangent, materialize_grads=True)
+
+    def find_plainly(dtype):
+        leaves = [each.detach().to(dtype).requires_grad_() for each in (x, w)]
+        return torch.autograd.grad(
+            run(*leaves), leaves, cotangent.to(dtype), materialize_grads=True
+        )
+
+    for got, eager, want in zip(found, *map(find_plainly, (x.dtype, torch.float64)), strict=True):
+        # Each link magnifies the roundings of those before it, in PyTorch too.
+        allowed = 10 * (eager - want).abs().max() + 1e-5 * want.abs().max()
+        assert (got - want).abs().max() <= allowed, f"{chain}, {options}"
+
+
+@pytest.mark.parametrize("seed", with_quick_share(range(200), 34))
+def test_the_gradients_of_a_random_chain(seed, target):
+    check_gradients_of_chain(seed, target)
