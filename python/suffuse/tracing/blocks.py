@@ -35,17 +35,25 @@ _MOST_CHANGES = 4
 _NOT_RUN = "a graph that Suffuse has traced runs only by suffuse.compile"
 
 
-@torch.library.custom_op("suffuse::enter_block", mutates_args=())
+@torch.library.custom_op(
+    "suffuse::enter_block", mutates_args=(), schema="(Tensor[] operands) -> Tensor"
+)
 def _enter(operands: Sequence[Tensor]) -> Tensor:
     raise Error(_NOT_RUN)
 
 
-@torch.library.custom_op("suffuse::leave_block", mutates_args=())
+@torch.library.custom_op(
+    "suffuse::leave_block", mutates_args=(), schema="(Tensor entered, Tensor[] results) -> Tensor"
+)
 def _leave(entered: Tensor, results: Sequence[Tensor]) -> Tensor:
     raise Error(_NOT_RUN)
 
 
-@torch.library.custom_op("suffuse::repeat_block", mutates_args=())
+@torch.library.custom_op(
+    "suffuse::repeat_block",
+    mutates_args=(),
+    schema="(Tensor left, Tensor[] operands, str types) -> Tensor[]",
+)
 def _repeat(left: Tensor, operands: Sequence[Tensor], types: str) -> list[Tensor]:
     raise Error(_NOT_RUN)
 

@@ -140,7 +140,11 @@ def autocasting(dtypes: Mapping[str, torch.dtype]) -> Iterator[None]:
 
 def has_saving_hooks() -> bool:
     """As within a checkpoint."""
-    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks("they are in use"):
+            return False
+    except RuntimeError:
+        return True
 
 
 def without_saving_hooks() -> AbstractContextManager[object]:

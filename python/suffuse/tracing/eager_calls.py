@@ -9,7 +9,11 @@ from suffuse.errors import Error
 from suffuse.tracing.blocks import make_tensors
 
 
-@torch.library.custom_op("suffuse::call_eagerly", mutates_args=())
+@torch.library.custom_op(
+    "suffuse::call_eagerly",
+    mutates_args=(),
+    schema="(Tensor anchor, Tensor[] operands, int number, str types) -> Tensor[]",
+)
 def call_eagerly(
     anchor: Tensor, operands: Sequence[Tensor], number: int, types: str
 ) -> list[Tensor]:

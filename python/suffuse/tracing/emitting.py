@@ -23,7 +23,12 @@ HANDLE = TensorType(torch.int32, ())
 is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
 
 
-@torch.library.custom_op("suffuse::emit", mutates_args=())
+# PyTorch 2.6 cannot infer a schema from such annotations, here and in the other ops.
+@torch.library.custom_op(
+    "suffuse::emit",
+    mutates_args=(),
+    schema="(Tensor anchor, Tensor[] operands, str recipe) -> Tensor[]",
+)
 def _emit(anchor: Tensor, operands: Sequence[Tensor], recipe: str) -> list[Tensor]:
     raise Error("a graph that holds Suffuse's sampling ops runs only by suffuse.compile")
 

@@ -22,7 +22,12 @@ NO_STATE = "compiled functions cannot keep state, and give only what they return
 _entered: list[State] = []
 
 
-@torch.library.custom_op("suffuse::repeat", mutates_args=())
+@torch.library.custom_op(
+    "suffuse::repeat",
+    mutates_args=(),
+    schema="(Tensor[] results, Tensor[] kept, Tensor[] dropped, int arguments, bool is_first_kept, "
+    "str written) -> Tensor[]",
+)
 def _repeat(
     results: Sequence[Tensor],
     kept: Sequence[Tensor],
