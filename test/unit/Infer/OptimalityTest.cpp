@@ -1,5 +1,6 @@
 //===- OptimalityTest.cpp - The search's plan against all even plans ------===//
 
+#include "dialects/Grad/Grad.h"
 #include "lib/Infer/LayoutSearch.h"
 #include "lib/OpInterfaces.h"
 #include "test/unit/Infer/RandomProgram.h"
@@ -127,8 +128,9 @@ private:
 
 TEST(LayoutSearch, CostsAtMostATenthMoreThanTheBestEvenPlan) {
   MLIRContext context(MLIRContext::Threading::DISABLED);
-  context.loadDialect<arith::ArithDialect, func::FuncDialect, dist::DistDialect,
-                      graph::GraphDialect, math::MathDialect>();
+  context
+      .loadDialect<arith::ArithDialect, func::FuncDialect, dist::DistDialect,
+                   grad::GradDialect, graph::GraphDialect, math::MathDialect>();
   attachShardingRules(context);
   double worst = 0;
   for (unsigned seed = 0; seed < 300; ++seed) {
