@@ -119,6 +119,7 @@ public:
 
   auto getInputs() const { return toTuples(program->getInputs()); }
   auto getOutputs() const { return toTuples(program->getOutputs()); }
+  auto getWeights() const { return toTuples(program->getWeights()); }
   auto getCotangents() const { return toTuples(program->getCotangents()); }
   auto getGradients() const { return toTuples(program->getGradients()); }
 
@@ -209,6 +210,7 @@ void bindRuntime(nb::module_ &module) {
       .def_prop_ro("target", &ProgramHandle::getTarget)
       .def_prop_ro("inputs", &ProgramHandle::getInputs)
       .def_prop_ro("outputs", &ProgramHandle::getOutputs)
+      .def_prop_ro("weights", &ProgramHandle::getWeights)
       .def_prop_ro("cotangents", &ProgramHandle::getCotangents)
       .def_prop_ro("gradients", &ProgramHandle::getGradients)
       .def_prop_ro("choices", &ProgramHandle::getChoices)

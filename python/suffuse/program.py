@@ -203,12 +203,13 @@ class Program:
         seed = call.seed
         if seed is None:
             seed = draw_seed(call.generator) if self.draws_noise else 0
-        sources = self._convention.sources
-        used = call.inputs.keys() if sources is None else set().union(*sources)
-        tracked = tuple(
-            x for x in sorted(used) if x in call.inputs and call.inputs[x].requires_grad
-        )
-        tracked = tracked if torch.is_grad_enabled() else ()
+        tracked: tuple[str, ...] = ()
+        required = {name for name, tensor in call.inputs.items() if tensor.requires_grad}
+        if required and torch.is_grad_enabled():
+            sources = self._convention.sources
+            tracked = tuple(
+                sorted(required if sources is None else required & set().union(*sources))
+            )
         if not self._is_spread() or not (joined := job.join()):
             return seed, tracked
         find_digest = functools.cache(functools.partial(call.find_digest, self._bundle))

@@ -19,7 +19,7 @@ class Loaded:
         self._runtime = _runtime.Program(self.ranks, bundle)
         self.cotangents = [name for name, _, _ in self._runtime.cotangents]
         # The compiler may have folded away the use of others.
-        self._needed = {name for name, _, _ in _runtime.describe_bundle(bundle)[3]}
+        self._needed = {name for name, _, _ in self._runtime.weights}
         self.prepared: Weights | None = None
 
     def prepare(self, weights: Weights) -> _runtime.Program:

@@ -26,16 +26,16 @@ from suffuse.tracing.trees import Branch, Leaf, Tree, join, split
 from suffuse.weights.witness import Witness
 
 # While this is set, no call compiles anything.
-is_plain: ContextVar[bool] = ContextVar("is_plain", default=False)
+compiles_nothing: ContextVar[bool] = ContextVar("compiles_nothing", default=False)
 
 
 @contextmanager
 def compiling_nothing() -> Iterator[None]:
-    token = is_plain.set(True)
+    token = compiles_nothing.set(True)
     try:
         yield
     finally:
-        is_plain.reset(token)
+        compiles_nothing.reset(token)
 
 
 class UnevenError(Exception):

@@ -99,8 +99,7 @@ class ModuleProgram(Program):
         self, inputs: dict[str, Tensor], device: torch.device, trained: Sequence[Tensor]
     ) -> list[Tensor]:
         """`trained` are the weights that its backward pass gives gradients."""
-        seed = None if self.draws_noise else 0
-        call = handover.Call(inputs, set(), device, seed, None, None, False, self._settings)
+        call = handover.Call(inputs, set(), device, None, None, None, False, self._settings)
         with torch.no_grad():
             _, outputs, pullback, _ = self._run(self._settings, lambda: self._ignore_inputs(call))
         results = [output.to(device) for output in outputs or ()]

@@ -16,7 +16,7 @@ from suffuse.calling.convention import name_positions
 from suffuse.errors import Error, JobError, TraceError
 from suffuse.importer.parts import EagerPart
 from suffuse.parallel.arguments import Arguments
-from suffuse.parallel.eager_calls import UnevenError, compiling_nothing, is_plain
+from suffuse.parallel.eager_calls import UnevenError, compiles_nothing, compiling_nothing
 from suffuse.parallel.planning import Planner
 from suffuse.parallel.plans import Plan
 from suffuse.parallel.settings import Pins
@@ -42,7 +42,7 @@ def _is_observed() -> bool:
         or torch._C._is_tracing()
         or torch._C._functorch.peek_interpreter_stack()
         or forward_ad._current_level >= 0
-        or is_plain.get()
+        or compiles_nothing.get()
     )
 
 
