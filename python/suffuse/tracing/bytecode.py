@@ -82,7 +82,8 @@ def _note(uses: Uses, code: CodeType) -> None:
             uses.reads.setdefault(name, line)
 
 
-@functools.lru_cache(maxsize=4096)
+# One walk must fit, or each would miss throughout. It may reach much of transformers.
+@functools.lru_cache(maxsize=1 << 16)
 def _find_uses(code: CodeType, file: str) -> Uses:
     uses = Uses()
     for each in _find_nested(code):

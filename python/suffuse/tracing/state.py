@@ -393,7 +393,11 @@ class State:
         module = function.__globals__.get("__name__")
         # A library's decorator keeps the user's function in a cell.
         own = _Visit(function, visit.path, "", not _is_ours(module))
-        if cells := dict(zip(code.co_freevars, function.__closure__ or (), strict=True)):
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        # `super()` needs this one, and makes no instance. A constructor may reach a whole library.
+        if "__class__" in cells and "super" in code.co_names:
+            self._visit_class(cells.pop("__class__").cell_contents)
+        if cells:
             self._enter(holders.hold_cells(cells), own, "()")
         if is_library(module):
             return
