@@ -21,6 +21,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -125,6 +126,8 @@ struct CallOptions {
   uint64_t seed = 0;
   /// Replaces the step count that the program was compiled with.
   std::optional<int64_t> steps;
+  /// By name, those of `Program::getOptionalInputs` that leave their defaults.
+  std::map<std::string, InputTensor> optionalInputs;
   /// How long a rank may wait for another.
   Seconds timeout = defaultTimeout;
   /// Called on the caller's thread at the start, at the end, and many times a
@@ -169,6 +172,16 @@ struct Choice {
   std::string problem;
 };
 
+/// What `Program::release` gives back.
+enum class Release : uint8_t {
+  /// All that only a call needs: the arena, the ranks' copies of inputs and
+  /// outputs, workspaces and CUDA graphs.
+  Buffers,
+  /// Also the ranks' copies of the weights and what was prepared from them, as
+  /// far as no other program holds those. All weights must be set again.
+  Everything,
+};
+
 class SessionState;
 
 /// A bundle on the ranks of a session. A failed call leaves it usable, unless
@@ -188,6 +201,8 @@ public:
   /// "cpu" or "cuda".
   const std::string &getTarget() const;
   const std::vector<Port> &getInputs() const;
+  /// Further inputs, which have defaults, such as a rollout's noise level.
+  const std::vector<Port> &getOptionalInputs() const;
   const std::vector<Port> &getOutputs() const;
   const std::vector<Port> &getWeights() const;
   /// What this process holds of each input, output and weight.
@@ -202,9 +217,15 @@ public:
   /// The same from memory, which ranks may read in place: keep it alive and
   /// unchanged until other weights have replaced these.
   void setWeights(const std::vector<WeightTensor> &weights);
-  /// The same for some weights. The others keep their values, unless setting
-  /// weights has failed halfway, after which all are needed.
+  /// The same for some weights, and only for what depends on those. The others
+  /// keep their values, unless setting weights has failed halfway, after which
+  /// all are needed.
   void updateWeights(const std::vector<WeightTensor> &weights);
+
+  /// Frees memory until the next call, or the next change of weights, takes it
+  /// again. What calls have saved stays for as long as it is held. In a job,
+  /// all processes release together.
+  void release(Release what = Release::Buffers);
 
   /// Takes one tensor for each input and each output, in order. An output
   /// may not overlap any other tensor, and is unspecified after a failure.

@@ -379,6 +379,12 @@ static void checkPorts(const fb::BundleT &bundle, const Mesh &mesh) {
   for (const auto *ports : {&bundle.inputs, &bundle.weights, &bundle.saved})
     for (const auto &port : *ports)
       readSharding(port->sharding, port->dtype, mesh);
+  for (const auto &port : bundle.inputs)
+    require(port->default_value.empty() ||
+                std::ssize(port->default_value) ==
+                    countElements(port->sharding->shape) *
+                        getElementSize(port->dtype),
+            "an input's default does not have its size");
   for (const auto &port : bundle.outputs) {
     Sharding sharding = readSharding(port->sharding, port->dtype, mesh);
     require(covers(sharding, Sharding::replicated(sharding.shape)),

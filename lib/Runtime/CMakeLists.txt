@@ -15,7 +15,7 @@ add_library(SuffuseRuntime STATIC
   CallChecks.cpp Executor.cpp FiniteCheck.cpp HostCode.cpp HostMemory.cpp LoadedProgram.cpp
   Parts.cpp Placement.cpp PreparedMemory.cpp Program.cpp ProgramRanks.cpp RankMemory.cpp
   RankThreads.cpp ReplaySegments.cpp SavedMemory.cpp SessionRanks.cpp SessionState.cpp
-  StridedCopy.cpp Timeline.cpp Weights.cpp)
+  StaleWork.cpp StridedCopy.cpp Timeline.cpp Weights.cpp)
 suffuse_precompile_standard(SuffuseRuntime <flatbuffers/flatbuffers.h>)
 # gomp by name: OpenMP::OpenMP_CXX is libomp under clang, and would be a second
 # pool of threads beside oneDNN's. conda-forge has only the name with the version.

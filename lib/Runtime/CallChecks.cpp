@@ -8,12 +8,17 @@
 
 namespace suffuse::runtime {
 
+void checkCount(const std::vector<Port> &ports, size_t given,
+                std::string_view role) {
+  if (given != ports.size())
+    fail("the program has {} {}{}, but was given {}", ports.size(), role,
+         ports.size() == 1 ? "" : "s", given);
+}
+
 static void checkEach(const CallSignature &signature, const auto &tensors,
                       const std::vector<Port> &ports,
                       const std::vector<Part> &parts, std::string_view role) {
-  if (tensors.size() != ports.size())
-    fail("the program has {} {}{}, but was given {}", ports.size(), role,
-         ports.size() == 1 ? "" : "s", tensors.size());
+  checkCount(ports, tensors.size(), role);
   for (size_t i = 0; i < ports.size(); ++i) {
     const auto &[bytes, gpu, holding] = tensors[i];
     if (holding == Holding::Root && !signature.isRoot)

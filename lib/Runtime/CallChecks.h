@@ -16,6 +16,9 @@ struct CallSignature {
   bool takesGpuTensors = false;
 };
 
+/// `role` is "input" or "output".
+void checkCount(const std::vector<Port> &ports, size_t given,
+                std::string_view role);
 void checkTensors(const CallSignature &signature,
                   std::span<const InputTensor> inputs,
                   std::span<const OutputTensor> outputs);

@@ -48,6 +48,11 @@ public:
   /// never end. The network must then be opened again.
   virtual void abandon() {}
 
+  /// Between calls, on an idle device: frees what messages are staged in.
+  /// `acquire` comes before the next exchange, and before the network opens.
+  virtual void release() {}
+  virtual void acquire() {}
+
   /// The payload sent to other ranks since the last time that this was asked.
   virtual int64_t takeBytesSent() = 0;
 

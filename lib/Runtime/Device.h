@@ -56,8 +56,12 @@ public:
   virtual void launch(int64_t kernel, std::span<void *> buffers) = 0;
   virtual std::unique_ptr<LibraryCall>
   makeCall(const fb::LibraryCallT &call) = 0;
-  /// Follows the last `makeCall`, and comes before any of the calls runs.
-  virtual void finishMakingCalls() {}
+  /// Takes the memory that the calls work in, unless it has that. Follows the
+  /// last `makeCall` and each `release`, and comes before any of the calls
+  /// runs.
+  virtual void acquire() = 0;
+  /// The device must be idle. After `Everything`, calls must be packed again.
+  virtual void release(Release what) = 0;
 
   virtual std::vector<Choice> getChoices() const { return {}; }
 
@@ -108,6 +112,8 @@ private:
 
 /// Aligned to a cache line, and not initialised.
 Allocation allocateHostMemory(int64_t bytes);
+/// Has the allocator hand what is free back to the system.
+void trimHostMemory();
 
 } // namespace suffuse::runtime
 

@@ -44,12 +44,14 @@ static std::string fillIn(std::string message, std::span<const double> values) {
 Executor::Executor(const fb::BundleT &bundle, int64_t rank,
                    const HostCode &hostCode, Device &device,
                    Executable &executable, Communicator &communicator)
-    : bundle(bundle), rank(rank), hostCode(hostCode), device(device),
-      executable(executable), communicator(communicator),
+    : bundle(bundle), rank(rank),
+      program(*bundle.programs[bundle.ranks[rank]->program]),
+      hostCode(hostCode), device(device), executable(executable),
+      communicator(communicator),
       // One copy of a port costs less than recording the steps in every call.
       memory(bundle, rank, device, executable.replays()),
       tables(bundle.tables.size()) {
-  const fb::ProgramT &program = *bundle.programs[bundle.ranks[rank]->program];
+  memory.acquire();
   isResolvingPrepare = true;
   prepareBlock = resolveAll(program.prepare);
   isResolvingPrepare = false;
@@ -57,8 +59,8 @@ Executor::Executor(const fb::BundleT &bundle, int64_t rank,
     replayPlan.emplace(bundle);
   callBlock = resolveSegments(program.call, {});
   replayPlan.reset();
-  zeroReceiveBuffers(program);
-  executable.finishMakingCalls();
+  resolveZeroing();
+  executable.acquire();
   resizeTables(std::nullopt);
 }
 
@@ -107,7 +109,7 @@ Executor::Action Executor::resolve(const fb::LibraryCallT &stored) {
   // Within the prepare part, an input may have only just been computed.
   bool packsFirst = !stored.prepared.empty() && isResolvingPrepare;
   if (!stored.prepared.empty() && !packsFirst)
-    packBlock.emplace_back([call, inputs] { call->pack(inputs); });
+    packings.push_back({&stored, [call, inputs] { call->pack(inputs); }});
   return [call, inputs, outputs, packsFirst] {
     if (packsFirst)
       call->pack(inputs);
@@ -135,7 +137,7 @@ Executor::Action Executor::resolve(const fb::StartT &start) {
 }
 
 /// Whatever preparing has left in them is gone before the first call.
-void Executor::zeroReceiveBuffers(const fb::ProgramT &program) {
+void Executor::resolveZeroing() {
   forEachAction<fb::StartT>(program.call, [&](const fb::StartT &start) {
     const fb::BufferT *target = start.target.get();
     if (bundle.exchanges[start.exchange]->kind != fb::ExchangeKind::Send ||
@@ -143,7 +145,7 @@ void Executor::zeroReceiveBuffers(const fb::ProgramT &program) {
       return;
     StridedCopy plan(target->shape, std::vector<int64_t>(target->shape.size()),
                      target->strides, getElementSize(target->dtype));
-    packBlock.emplace_back([this, plan, at = memory.track({target})] {
+    zeroBlock.emplace_back([this, plan, at = memory.track({target})] {
       device.copy(asBytes(at[0]), memory.getZero(), plan);
     });
   });
@@ -306,14 +308,55 @@ Executor::Action Executor::resolve(const fb::CheckT &check,
 void Executor::prepare(WeightReader &weights, WeightStore &store,
                        std::stop_token stop) {
   setLimit({.stop = std::move(stop)});
-  timeline = nullptr;
-  finiteCheck.reset();
   // The last call may still be reading the old weights.
   device.synchronize();
+  std::vector<bool> changed(bundle.weights.size());
+  for (size_t i = 0; i < changed.size(); ++i)
+    changed[i] = weights.find(i) != nullptr;
+  StaleWork work = std::exchange(isPrepared, false)
+                       ? StaleWork(bundle, program, std::move(changed))
+                       : StaleWork(program);
   memory.placeWeights(weights, store);
-  runBlock(prepareBlock);
-  memory.sharePrepared();
-  runBlock(packBlock);
+  runPreparation(work);
+  isPrepared = true;
+}
+
+void Executor::runPreparation(const StaleWork &work) {
+  timeline = nullptr;
+  finiteCheck.reset();
+  memory.claimPrepared(work.values);
+  for (size_t i = 0; i < prepareBlock.size(); ++i) {
+    checkNotStopped();
+    if (work.instructions[i])
+      prepareBlock[i]();
+  }
+  memory.sharePrepared(work.values);
+  for (const Packing &packing : packings) {
+    checkNotStopped();
+    if (std::ranges::any_of(packing.call->prepared, [&](int64_t input) {
+          return work.changes(*packing.call->inputs[input]);
+        }))
+      packing.run();
+  }
+  runBlock(zeroBlock);
+  device.synchronize();
+}
+
+void Executor::release(Release what) {
+  executable.release(what);
+  communicator.release();
+  memory.release(what);
+  isPrepared &= what != Release::Everything;
+}
+
+void Executor::acquire() {
+  setLimit({});
+  memory.acquire();
+  communicator.acquire();
+  executable.acquire();
+  if (isPrepared && preparesIntoArena(program))
+    return runPreparation(StaleWork(program));
+  runBlock(zeroBlock);
   device.synchronize();
 }
 

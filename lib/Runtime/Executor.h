@@ -14,6 +14,7 @@
 #include "lib/Runtime/HostCode.h"
 #include "lib/Runtime/RankMemory.h"
 #include "lib/Runtime/ReplaySegments.h"
+#include "lib/Runtime/StaleWork.h"
 #include "lib/Runtime/Timeline.h"
 
 #include <atomic>
@@ -45,11 +46,15 @@ public:
   Executor(const Executor &) = delete;
   Executor &operator=(const Executor &) = delete;
 
-  /// Takes the weights that are given, and computes what depends on all.
+  /// Takes the weights that are given, and computes what depends on those.
   void prepare(WeightReader &weights, WeightStore &store, std::stop_token stop);
   /// Returns the device's seconds, without placing inputs and outputs, or NaN
   /// if the call does not wait.
   double run(const Call &call, std::stop_token stop);
+
+  /// On an idle device. `acquire` comes before anything runs again.
+  void release(Release what);
+  void acquire();
 
   /// The steps that count as progress in a call that asks for `steps`: those of
   /// the innermost loops that no branch can skip.
@@ -67,6 +72,13 @@ private:
     double *getRow(int64_t row) { return values.data() + row * columns; }
   };
 
+  /// Hands a library call its prepared inputs.
+  struct Packing {
+    const fb::LibraryCallT *call;
+    Action run;
+  };
+
+  void runPreparation(const StaleWork &work);
   Block resolveAll(InstructionSpan instructions);
   Action resolve(const fb::LaunchT &launch);
   Action resolve(const fb::LibraryCallT &stored);
@@ -84,7 +96,7 @@ private:
                         const std::vector<int64_t> &columns);
 
   void resizeTables(std::optional<int64_t> steps);
-  void zeroReceiveBuffers(const fb::ProgramT &program);
+  void resolveZeroing();
 
   void setLimit(WaitLimit newLimit);
   void runBlock(const Block &block) const;
@@ -100,6 +112,7 @@ private:
 
   const fb::BundleT &bundle;
   int64_t rank;
+  const fb::ProgramT &program;
   const HostCode &hostCode;
   Device &device;
   Executable &executable;
@@ -107,8 +120,12 @@ private:
   RankMemory memory;
   std::vector<Table> tables;
   std::vector<std::unique_ptr<LibraryCall>> libraryCalls;
-  /// `packBlock` hands prepared weights to the library calls of `callBlock`.
-  Block prepareBlock, packBlock, callBlock;
+  /// `zeroBlock` clears the buffers in which stages receive.
+  Block prepareBlock, zeroBlock, callBlock;
+  /// For the library calls of `callBlock`.
+  std::vector<Packing> packings;
+  /// Whether the prepared values and the packings are those of the weights.
+  bool isPrepared = false;
   /// For each loop that counts as progress, its table and those around it.
   std::vector<std::vector<int64_t>> countedLoops;
 

@@ -4,6 +4,7 @@
 
 #include "lib/Support/Fail.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -26,5 +27,7 @@ Allocation allocateHostMemory(int64_t bytes) {
   return {static_cast<std::byte *>(memory),
           [](std::byte *start) { std::free(start); }};
 }
+
+void trimHostMemory() { malloc_trim(0); }
 
 } // namespace suffuse::runtime

@@ -191,6 +191,7 @@ WeightReader LoadedProgram::readWeights(const GivenWeights &given,
 }
 
 void LoadedProgram::prepare(WeightReader reader) {
+  ranks->acquire();
   if (job) {
     // With those that stay, since a process may update what another does not.
     std::vector<Agreements> hashes = weightHashes;
@@ -215,6 +216,20 @@ void LoadedProgram::prepare(WeightReader reader) {
   isPrepared = true;
 }
 
+void LoadedProgram::release(Release what) {
+  // What is prepared from no weights could never be set again.
+  if (weights.empty())
+    what = Release::Buffers;
+  // The ranks must record their CUDA graphs again at the same steps.
+  await({"release memory",
+         {{"what is released",
+           what == Release::Buffers ? "the buffers" : "everything"}}});
+  isPrepared &= what != Release::Everything;
+  ranks->release(what);
+  if (savedMemory)
+    savedMemory->trim(/*kept=*/0);
+}
+
 std::vector<RankCounters>
 LoadedProgram::run(std::span<const InputTensor> inputs,
                    std::span<const OutputTensor> outputs,
@@ -225,6 +240,7 @@ LoadedProgram::run(std::span<const InputTensor> inputs,
   if (!(options.timeout.count() > 0))
     fail("the timeout must be above zero, not {:g} s", options.timeout.count());
   checkTensors(signature, inputs, outputs);
+  ranks->acquire();
   if (!job)
     return ranks->run(markWhole(inputs), markWhole(outputs), options, saved);
 

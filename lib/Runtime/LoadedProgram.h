@@ -29,6 +29,7 @@ public:
   WeightReader readWeights(const GivenWeights &given, bool needsAll) const;
   GivenWeights listWeights(const std::vector<WeightTensor> &tensors) const;
   void prepare(WeightReader reader);
+  void release(Release what);
 
   std::vector<RankCounters> run(std::span<const InputTensor> inputs,
                                 std::span<const OutputTensor> outputs,

@@ -24,6 +24,11 @@ public:
   void fixAddress() { isFixed = true; }
   /// Where host memory is out of reach, has a lack of memory show at once.
   void allocateEarly();
+  /// Lets go of its memory, and of a weight's value.
+  void release() {
+    ownMemory.reset();
+    kept.reset();
+  }
 
   /// Returns the address of the part.
   const std::byte *read(const std::byte *given, Holding holding);

@@ -48,6 +48,7 @@ public:
   void claim();
   /// Gives that up if there is an equal value, and otherwise offers it.
   void share();
+  void release() { memory.reset(); }
 
 private:
   PreparedValues &others;

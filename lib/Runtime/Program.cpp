@@ -21,6 +21,13 @@ struct Program::Impl {
       : session(std::move(session)),
         loaded(this->session->load(std::move(bundle), bytes)),
         choices(loaded.choices) {
+    for (size_t i = 0; i < loaded.signature.inputs.size(); ++i) {
+      bool isRequired = loaded.bundle->inputs[i]->default_value.empty();
+      (isRequired ? inputs : optionalInputs)
+          .push_back(loaded.signature.inputs[i]);
+      if (isRequired)
+        inputParts.push_back(loaded.signature.inputParts[i]);
+    }
     if (!loaded.bundle->backward)
       return;
     try {
@@ -56,6 +63,27 @@ struct Program::Impl {
     });
   }
 
+  /// One tensor for each input of the bundle.
+  std::vector<InputTensor>
+  completeInputs(const std::vector<InputTensor> &required,
+                 const std::map<std::string, InputTensor> &optional) const {
+    checkCount(inputs, required.size(), "input");
+    for (const auto &[name, tensor] : optional)
+      if (!std::ranges::count(optionalInputs, name, &Port::name))
+        fail("the program has no optional input '{}'", name);
+    std::vector<InputTensor> all;
+    auto next = required.begin();
+    for (const auto &port : loaded.bundle->inputs) {
+      if (port->default_value.empty())
+        all.push_back(*next++);
+      else if (auto given = optional.find(port->name); given != optional.end())
+        all.push_back(given->second);
+      else
+        all.emplace_back(std::as_bytes(std::span(port->default_value)));
+    }
+    return all;
+  }
+
   const CallSignature &getBackwardSignature() const {
     static const CallSignature none;
     return backward ? backward->signature : none;
@@ -65,6 +93,8 @@ struct Program::Impl {
   LoadedProgram &loaded;
   LoadedProgram *backward = nullptr;
   std::vector<Choice> choices;
+  std::vector<Port> inputs, optionalInputs;
+  std::vector<Part> inputParts;
 };
 
 static CallCounters joinCounters(std::vector<RankCounters> ranks, bool traces) {
@@ -133,8 +163,10 @@ const std::vector<Port> &Program::getWeights() const {
   return impl->loaded.weights;
 }
 
-const std::vector<Port> &Program::getInputs() const {
-  return impl->loaded.signature.inputs;
+const std::vector<Port> &Program::getInputs() const { return impl->inputs; }
+
+const std::vector<Port> &Program::getOptionalInputs() const {
+  return impl->optionalInputs;
 }
 
 const std::vector<Port> &Program::getOutputs() const {
@@ -142,7 +174,7 @@ const std::vector<Port> &Program::getOutputs() const {
 }
 
 const std::vector<Part> &Program::getInputParts() const {
-  return impl->loaded.signature.inputParts;
+  return impl->inputParts;
 }
 
 const std::vector<Part> &Program::getOutputParts() const {
@@ -166,6 +198,14 @@ void Program::updateWeights(const std::vector<WeightTensor> &weights) {
   impl->setWeights(weights, /*needsAll=*/false);
 }
 
+void Program::release(Release what) {
+  impl->session->operate([&] {
+    for (LoadedProgram *pass : impl->listPasses())
+      pass->release(what);
+    trimHostMemory();
+  });
+}
+
 CallCounters Program::run(const std::vector<InputTensor> &inputs,
                           const std::vector<OutputTensor> &outputs,
                           const CallOptions &options) {
@@ -174,9 +214,11 @@ CallCounters Program::run(const std::vector<InputTensor> &inputs,
       [&] {
         std::optional<SavedMemory> &memory = impl->loaded.savedMemory;
         std::shared_ptr<const Saved> saved = memory ? memory->take() : nullptr;
-        counters = joinCounters(
-            impl->loaded.run(inputs, outputs, options, saved.get()),
-            options.traces);
+        counters =
+            joinCounters(impl->loaded.run(impl->completeInputs(
+                                              inputs, options.optionalInputs),
+                                          outputs, options, saved.get()),
+                         options.traces);
         counters.saved = std::move(saved);
       },
       options.timeout);

@@ -59,6 +59,29 @@ void ProgramRanks::checkForAlarm() const {
     job->checkForAlarm();
 }
 
+void ProgramRanks::release(Release what) {
+  // One rank's work may still be reading another's memory.
+  session.run([&](int64_t index, const auto &) {
+    session.get(index).device->synchronize();
+  });
+  isReleased = true;
+  session.run([&](int64_t index, const auto &) {
+    ranks[index]->executor->release(what);
+    if (job)
+      ranks[index]->ports->release();
+  });
+  if (what == Release::Everything)
+    borrowedWeights.clear();
+}
+
+void ProgramRanks::acquire() {
+  if (!isReleased)
+    return;
+  session.run(
+      [&](int64_t index, const auto &) { ranks[index]->executor->acquire(); });
+  isReleased = false;
+}
+
 void ProgramRanks::prepare(WeightReader &weights) {
   std::map<std::string, const BorrowedMemory *> fresh;
   for (size_t i = 0; i < bundle.weights.size(); ++i) {

@@ -33,6 +33,10 @@ public:
   /// After a failure: as `SessionRanks::disconnect`, which this calls.
   void abandonNetwork();
 
+  void release(Release what);
+  /// Undoes that, if there is anything to undo. The next two need it first.
+  void acquire();
+
   void prepare(WeightReader &weights);
   /// Calls `options.progress` on this thread. Returns a value for each rank.
   std::vector<RankCounters> run(std::span<const InputTensor> inputs,
@@ -59,6 +63,7 @@ private:
   std::unique_ptr<Network> network;
   /// The session's count of disconnections when the network was last opened.
   std::optional<int64_t> openedAfter;
+  bool isReleased = false;
   /// By name, the weights that lie on the caller's GPUs.
   std::map<std::string, std::unique_ptr<BorrowedMemory>> borrowedWeights;
   std::vector<std::optional<Rank>> ranks;

@@ -18,17 +18,13 @@ RankMemory::RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device,
     outputs.push_back(Placement::forWriting(device, *port, mesh, rank));
   for (const auto &port : bundle.weights)
     weights.push_back(Placement::forReading(device, *port, mesh, rank));
-  for (std::vector<Placement> *ports : {&inputs, &outputs}) {
-    for (Placement &port : *ports) {
-      port.allocateEarly();
-      if (fixesAddresses)
-        port.fixAddress();
-    }
-  }
+  if (fixesAddresses)
+    for (std::vector<Placement> *ports : {&inputs, &outputs})
+      std::ranges::for_each(*ports, &Placement::fixAddress);
 
   const fb::RankT &stored = *bundle.ranks[rank];
   const fb::ProgramT &program = *bundle.programs[stored.program];
-  arena = device.allocate(program.arena_bytes);
+  arenaBytes = program.arena_bytes;
   for (int64_t bytes : program.prepared_bytes)
     prepared.emplace_back(device.getPreparedValues(), bytes);
   seed = device.allocate(sizeof(uint64_t));
@@ -37,6 +33,24 @@ RankMemory::RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device,
   rankData = share(std::as_bytes(std::span(stored.data)));
   static constexpr int64_t hostZero = 0;
   zero = share(std::as_bytes(std::span(&hostZero, 1)));
+}
+
+void RankMemory::acquire() {
+  for (std::vector<Placement> *ports : {&inputs, &outputs})
+    std::ranges::for_each(*ports, &Placement::allocateEarly);
+  if (!arena)
+    arena = device.allocate(arenaBytes);
+  updateAddresses();
+}
+
+void RankMemory::release(Release what) {
+  arena.reset();
+  for (std::vector<Placement> *ports : {&inputs, &outputs})
+    std::ranges::for_each(*ports, &Placement::release);
+  if (what == Release::Everything) {
+    std::ranges::for_each(weights, &Placement::release);
+    std::ranges::for_each(prepared, &PreparedMemory::release);
+  }
 }
 
 const std::byte *RankMemory::share(std::span<const std::byte> bytes) {
@@ -97,12 +111,19 @@ void RankMemory::placeWeights(WeightReader &reader, WeightStore &store) {
     if (reader.find(i))
       weightBases[i] = weights[i].read(reader, i, store);
   store.dropUnheld();
-  std::ranges::for_each(prepared, &PreparedMemory::claim);
+}
+
+void RankMemory::claimPrepared(const std::vector<bool> &values) {
+  for (size_t i = 0; i < prepared.size(); ++i)
+    if (values[i])
+      prepared[i].claim();
   updateAddresses();
 }
 
-void RankMemory::sharePrepared() {
-  std::ranges::for_each(prepared, &PreparedMemory::share);
+void RankMemory::sharePrepared(const std::vector<bool> &values) {
+  for (size_t i = 0; i < prepared.size(); ++i)
+    if (values[i])
+      prepared[i].share();
   updateAddresses();
   // What has stayed in place here may have moved on another rank.
   ++addressVersion;

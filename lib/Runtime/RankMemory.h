@@ -30,10 +30,15 @@ public:
   /// Eight bytes of zeros.
   const std::byte *getZero() const { return zero; }
 
-  /// Only those that `reader` has. The prepared values can then be written,
-  /// until `sharePrepared`.
+  /// Takes the arena and the ports' memory, unless it has them.
+  void acquire();
+  void release(Release what);
+
+  /// Only those that `reader` has.
   void placeWeights(WeightReader &reader, WeightStore &store);
-  void sharePrepared();
+  /// The marked values can be written from the first of these to the second.
+  void claimPrepared(const std::vector<bool> &values);
+  void sharePrepared(const std::vector<bool> &values);
   void placeCall(std::span<const InputTensor> givenInputs,
                  std::span<const OutputTensor> givenOutputs, uint64_t callSeed,
                  const std::byte *callSaved);
@@ -52,6 +57,7 @@ private:
 
   Device &device;
   std::vector<Placement> inputs, outputs, weights;
+  int64_t arenaBytes = 0;
   Allocation arena, seed;
   std::vector<Allocation> uploads;
   std::vector<PreparedMemory> prepared;

@@ -40,12 +40,12 @@ std::shared_ptr<const Saved> SavedMemory::take() {
   return all.emplace_back(fresh);
 }
 
-void SavedMemory::trim() {
+void SavedMemory::trim(int64_t kept) {
   auto spares = std::ranges::partition(all, std::not_fn(isSpare));
-  if (spares.size() <= 1)
+  if (std::ssize(spares) <= kept)
     return;
-  release({spares.begin() + 1, spares.end()});
-  all.erase(spares.begin() + 1, spares.end());
+  release({spares.begin() + kept, spares.end()});
+  all.erase(spares.begin() + kept, spares.end());
 }
 
 void SavedMemory::release(const std::vector<std::shared_ptr<Saved>> &unwanted) {

@@ -29,9 +29,9 @@ public:
   ~SavedMemory() { release(all); }
 
   std::shared_ptr<const Saved> take();
-  /// Frees all that nobody holds, but for what one call needs: fresh memory
+  /// Frees all that nobody holds, but for what `kept` calls need: fresh memory
   /// costs more than a small call does.
-  void trim();
+  void trim(int64_t kept = 1);
 
 private:
   void release(const std::vector<std::shared_ptr<Saved>> &unwanted);

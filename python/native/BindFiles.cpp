@@ -22,10 +22,17 @@ static auto describeBundle(const Bytes<const uint8_t> &bytes) {
                               bundle->calling_convention.size()));
 }
 
-static nb::bytes setCallingConvention(const Bytes<const uint8_t> &bytes,
-                                      std::string convention) {
+/// `defaults` are those of the inputs that a call may leave out.
+static nb::bytes setCallingConvention(
+    const Bytes<const uint8_t> &bytes, std::string convention,
+    const std::map<std::string, Bytes<const uint8_t>> &defaults) {
   std::unique_ptr<fb::BundleT> bundle = decodeBundle(getSpan(bytes));
   bundle->calling_convention = std::move(convention);
+  for (const auto &port : bundle->inputs)
+    if (auto found = defaults.find(port->name); found != defaults.end()) {
+      std::span<const uint8_t> value = getSpan(found->second);
+      port->default_value.assign(value.begin(), value.end());
+    }
   std::vector<uint8_t> encoded = encodeBundle(*bundle);
   return nb::bytes(encoded.data(), encoded.size());
 }

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <bit>
+#include <ranges>
 
 namespace suffuse::python {
 
@@ -117,7 +118,12 @@ public:
 
   std::string getTarget() const { return program->getTarget(); }
 
-  auto getInputs() const { return toTuples(program->getInputs()); }
+  /// The optional ones come last, and `run` takes them too.
+  auto getInputs() const {
+    std::vector<runtime::Port> ports = program->getInputs();
+    std::ranges::copy(program->getOptionalInputs(), std::back_inserter(ports));
+    return toTuples(ports);
+  }
   auto getOutputs() const { return toTuples(program->getOutputs()); }
   auto getWeights() const { return toTuples(program->getWeights()); }
   auto getCotangents() const { return toTuples(program->getCotangents()); }
@@ -141,6 +147,16 @@ public:
       lentWeights[std::get<0>(port)] = std::move(value);
   }
 
+  void release(bool includesWeights) {
+    {
+      ReleasedGil released;
+      program->release(includesWeights ? runtime::Release::Everything
+                                       : runtime::Release::Buffers);
+    }
+    if (includesWeights)
+      lentWeights.clear();
+  }
+
   /// Gives the trace, and what the call has saved. With `saved`, it runs the
   /// backward pass.
   std::pair<nb::bytes, std::optional<SavedHandle>>
@@ -157,6 +173,13 @@ public:
                                  .traces = traces,
                                  .checksFinite = checksFinite,
                                  .waits = !progress.is_none()};
+    const std::vector<runtime::Port> &optional = program->getOptionalInputs();
+    if (!saved &&
+        sources.size() == program->getInputs().size() + optional.size())
+      for (const runtime::Port &port : std::views::reverse(optional)) {
+        options.optionalInputs.emplace(port.name, sources.back());
+        sources.pop_back();
+      }
     std::optional<nb::python_error> raised;
     if (handlesSignals || !progress.is_none())
       options.progress = [&](int64_t stepsDone, int64_t allSteps) {
@@ -215,6 +238,7 @@ void bindRuntime(nb::module_ &module) {
       .def_prop_ro("gradients", &ProgramHandle::getGradients)
       .def_prop_ro("choices", &ProgramHandle::getChoices)
       .def("update_weights", &ProgramHandle::updateWeights)
+      .def("release", &ProgramHandle::release)
       // A converted output would be a copy, and the results lost with it.
       .def("run", &ProgramHandle::run, nb::arg("inputs").noconvert(),
            nb::arg("outputs").noconvert(), nb::arg("stream"), nb::arg("seed"),

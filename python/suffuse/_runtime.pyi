@@ -25,7 +25,11 @@ def describe_bundle(
     """Validates it. Returns its target, inputs, outputs, weights, report, explanation and calling
     convention."""
 
-def set_calling_convention(bundle: _Bytes, convention: str, /) -> bytes: ...
+def set_calling_convention(
+    bundle: _Bytes, convention: str, defaults: Mapping[str, _Bytes], /
+) -> bytes:
+    """`defaults` are the values of the inputs that a call may leave out."""
+
 def draws_noise(bundle: _Bytes, /) -> bool: ...
 def read_bundle(path: Path, /) -> bytes: ...
 
@@ -113,6 +117,9 @@ class Program:
         self, weights: Sequence[tuple[_Port, str, StoredTensor | LentBytes]], /
     ) -> None:
         """Takes each with its identity. Keeps the tensors, and reads some of them in place."""
+
+    def release(self, includes_weights: bool, /) -> None:
+        """As in suffuse/Runtime.h. With the weights, it lets go of their tensors too."""
 
     def run(
         self,

@@ -36,8 +36,11 @@ static bool assignByName(const std::vector<Port> &ports,
   return false;
 }
 
-PortFiles assignInputs(const std::vector<Port> &ports,
-                       const std::vector<std::string> &arguments) {
+PortFiles assignInputs(const std::vector<Port> &required,
+                       const std::vector<std::string> &arguments,
+                       const std::vector<Port> &optional) {
+  std::vector<Port> ports = required;
+  std::ranges::copy(optional, std::back_inserter(ports));
   PortFiles files(ports.size());
   for (const std::string &argument : arguments) {
     if (assignByName(ports, argument, "input", files))
@@ -51,7 +54,7 @@ PortFiles assignInputs(const std::vector<Port> &ports,
   }
 
   std::vector<Port> missing;
-  for (size_t i = 0; i < ports.size(); ++i)
+  for (size_t i = 0; i < required.size(); ++i)
     if (!files[i])
       missing.push_back(ports[i]);
   if (!missing.empty())

@@ -10,9 +10,10 @@ namespace suffuse::runtime {
 /// For each port, in order, the path that it was given.
 using PortFiles = std::vector<std::optional<std::string>>;
 
-/// Every input needs exactly one NAME=FILE.
-PortFiles assignInputs(const std::vector<Port> &ports,
-                       const std::vector<std::string> &arguments);
+/// Every input needs exactly one NAME=FILE. The optional ones follow them.
+PortFiles assignInputs(const std::vector<Port> &required,
+                       const std::vector<std::string> &arguments,
+                       const std::vector<Port> &optional = {});
 
 /// A FILE without a name goes to the first result that has none.
 PortFiles assignOutputs(const std::vector<Port> &ports,

@@ -33,18 +33,26 @@ static void loadWeights(Program &program, const Options &options) {
   program.loadWeights(path);
 }
 
-static Measurements runCalls(Program &program, const Tensors &inputs,
-                             Tensors &results, const Options &options,
+static Measurements runCalls(Program &program, const PortFiles &inputFiles,
+                             const Tensors &inputs, Tensors &results,
+                             const Options &options,
                              const std::function<bool()> &isInterrupted) {
   std::vector<InputTensor> from;
   std::vector<OutputTensor> to;
-  for (const HeldTensor &input : inputs)
-    from.emplace_back(input.bytes, std::nullopt, input.holding);
+  CallOptions call = options.call;
+  size_t required = program.getInputs().size();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    InputTensor input(inputs[i].bytes, std::nullopt, inputs[i].holding);
+    if (i < required)
+      from.push_back(input);
+    else if (inputFiles[i])
+      call.optionalInputs.emplace(
+          program.getOptionalInputs()[i - required].name, input);
+  }
   for (HeldTensor &result : results)
     to.emplace_back(result.bytes, std::nullopt, result.holding);
   ProgressBar bar;
   int64_t callsDone = 0;
-  CallOptions call = options.call;
   call.progress = [&](int64_t done, int64_t steps) {
     if (isRoot(options))
       bar.show(callsDone * steps + done, options.repeat * steps);
@@ -88,7 +96,8 @@ static void runOneProcess(const Options &options,
                           const std::function<bool()> &isInterrupted) {
   Program program = Program::fromFile(options.bundle, options.load);
   const std::vector<Port> &ports = program.getOutputs();
-  PortFiles inputFiles = assignInputs(program.getInputs(), options.inputs);
+  PortFiles inputFiles = assignInputs(program.getInputs(), options.inputs,
+                                      program.getOptionalInputs());
   PortFiles resultFiles = assignOutputs(ports, options.outputs);
   std::string counted = program.getReport(options.call.steps);
   if (options.png && ports.empty())
@@ -101,7 +110,7 @@ static void runOneProcess(const Options &options,
   loadWeights(program, options);
   Tensors results = destinations.makeRoomForResults();
   Measurements measured =
-      runCalls(program, inputs, results, options, isInterrupted);
+      runCalls(program, inputFiles, inputs, results, options, isInterrupted);
 
   destinations.addResults(results);
   if (isRoot(options)) {

@@ -31,17 +31,23 @@ std::vector<HeldTensor> readInputs(const Program &program,
                                    const PortFiles &files,
                                    const Options &options) {
   Holding holding = options.usesRootFiles ? Holding::Root : Holding::Part;
-  std::vector<HeldTensor> tensors(files.size(), {holding});
+  size_t required = program.getInputs().size();
+  std::vector<HeldTensor> tensors(required, {holding});
+  tensors.resize(files.size(),
+                 {options.usesRootFiles ? Holding::Root : Holding::Whole});
   if (holding == Holding::Root && !isRoot(options))
     return tensors;
   for (size_t i = 0; i < files.size(); ++i) {
-    const Port &port = program.getInputs()[i];
+    if (!files[i])
+      continue;
+    const Port &port = i < required ? program.getInputs()[i]
+                                    : program.getOptionalInputs()[i - required];
     InputFile file(*files[i]);
     try {
-      tensors[i].bytes =
-          readNpyPart(file, getDType(port), port.shape,
-                      holding == Holding::Part ? program.getInputParts()[i]
-                                               : makeWholePart(port.shape));
+      tensors[i].bytes = readNpyPart(file, getDType(port), port.shape,
+                                     tensors[i].holding == Holding::Part
+                                         ? program.getInputParts()[i]
+                                         : makeWholePart(port.shape));
     } catch (const Error &error) {
       fail("{}: input '{}': {}", *files[i], port.name, error.what());
     }
@@ -104,7 +110,8 @@ void Destinations::checkPaths(const PortFiles &inputs) const {
     claim(path, ".npy");
   // A result may take the place of an input, but nothing else may.
   for (const std::optional<std::string> &path : inputs)
-    roles.emplace(identify(*path), "an input");
+    if (path)
+      roles.emplace(identify(*path), "an input");
   claim(options.png, ".png");
   claim(options.report, ".json");
   claim(options.trace, ".json");

@@ -43,6 +43,9 @@ public:
                      [&](const auto &view) { return oneDnn.makeCall(view); });
   }
 
+  void acquire() override { oneDnn.acquire(); }
+  void release(Release what) override { oneDnn.release(what); }
+
 private:
   using KernelFunction = void(void **buffers, int64_t begin, int64_t end);
   struct Kernel {

@@ -26,15 +26,15 @@ static auto translateErrors(auto action) {
 }
 
 namespace {
-/// Memory that grows while calls are made, and is then fixed.
+/// All calls say what they need of it before it is allocated.
 class Workspace {
 public:
-  void reserve(size_t bytes) {
-    if (memory && bytes <= size)
-      return;
-    memory = allocateHostMemory(bytes);
-    size = bytes;
+  void reserve(size_t bytes) { size = std::max(size, bytes); }
+  void allocate() {
+    if (!memory)
+      memory = allocateHostMemory(size);
   }
+  void release() { memory.reset(); }
   std::byte *get() const { return memory.get(); }
 
 private:
@@ -158,6 +158,19 @@ OneDnn::OneDnn(PreparedValues &values)
           translateErrors([&] { return std::make_unique<Shared>(values); })) {}
 
 OneDnn::~OneDnn() = default;
+
+void OneDnn::acquire() {
+  shared->scratchpad.allocate();
+  shared->passingWeights.allocate();
+}
+
+void OneDnn::release(Release what) {
+  shared->scratchpad.release();
+  shared->passingWeights.release();
+  if (what == Release::Everything)
+    for (auto &[place, weights] : shared->prepared)
+      weights.memory.release();
+}
 
 /// Has oneDNN choose how it runs a `Primitive` on `problem`.
 template <typename Primitive>

@@ -21,6 +21,10 @@ public:
     fail("attention is no library call on the CPU");
   }
 
+  /// As those of an `Executable`.
+  void acquire();
+  void release(Release what);
+
 private:
   struct Shared;
   class PrimitiveCall;

@@ -16,7 +16,11 @@ public:
   std::unique_ptr<LibraryCall> makeCall(const fb::LibraryCallT &call) override {
     return libraryCalls.make(call);
   }
-  void finishMakingCalls() override { libraryCalls.allocateWorkspace(); }
+  void acquire() override { libraryCalls.allocateWorkspace(); }
+  void release(Release) override {
+    graphs.clear();
+    libraryCalls.releaseWorkspace();
+  }
   std::vector<Choice> getChoices() const override;
 
   bool replays() const override { return usesGraphs; }

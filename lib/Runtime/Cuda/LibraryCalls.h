@@ -19,6 +19,7 @@ public:
 
   std::unique_ptr<LibraryCall> make(const fb::LibraryCallT &call);
   void allocateWorkspace() { workspace.allocate(gpu); }
+  void releaseWorkspace() { workspace.release(); }
   const std::vector<Choice> &getChoices() const { return choices; }
 
 private:

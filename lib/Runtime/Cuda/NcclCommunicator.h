@@ -37,6 +37,8 @@ public:
   void start(int64_t exchange, const Endpoints &ends) override;
   void wait(int64_t exchange) override;
   void abandon() override { bytesSent = 0; }
+  void release() override { staging.release(); }
+  void acquire() override { staging.allocate(gpu); }
   int64_t takeBytesSent() override;
   void countSent(int64_t bytes) override { bytesSent += bytes; }
   int64_t getRankCount() const override { return std::ssize(bundle.ranks); }

@@ -14,9 +14,10 @@ class Scratch {
 public:
   void reserve(int64_t needed) { bytes = std::max(bytes, needed); }
   void allocate(const Gpu &gpu) {
-    if (bytes > 0)
+    if (bytes > 0 && !memory)
       memory = gpu.allocate(bytes);
   }
+  void release() { memory.reset(); }
   std::byte *get() const { return memory.get(); }
 
 private:

@@ -22,6 +22,11 @@ public:
   /// Fills those outputs from the parts of all ranks.
   void gather(std::span<const OutputTensor> outputs, const WaitLimit &limit);
   void abandon() { transfers.abandon(); }
+  /// Between calls. The next takes what it needs again.
+  void release() {
+    parts.clear();
+    transfers.release();
+  }
 
 private:
   struct HostPart {

@@ -51,6 +51,8 @@ public:
     transfers.abandon();
   }
 
+  void release() override { transfers.release(); }
+
   int64_t takeBytesSent() override { return std::exchange(bytesSent, 0); }
 
 private:

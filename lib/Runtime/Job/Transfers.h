@@ -23,6 +23,8 @@ public:
   /// Returns a peer that is still missing if `limit` comes first.
   std::optional<int64_t> finish(int64_t tag, const WaitLimit &limit);
   void abandon();
+  /// Frees the staging memory, while no transfer is under way.
+  void release() { stagings.clear(); }
 
 private:
   struct Staging {

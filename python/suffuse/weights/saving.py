@@ -13,7 +13,7 @@ from suffuse.calling import structure
 from suffuse.calling.convention import Convention
 from suffuse.errors import Error
 from suffuse.support.files import check_file, reading
-from suffuse.support.tensors import TensorType
+from suffuse.support.tensors import TensorType, as_bytes
 from suffuse.weights import checkpoints
 from suffuse.weights.values import Weights
 from suffuse.weights.views import View
@@ -60,7 +60,9 @@ def write(path: Path, bundle: bytes, convention: Convention, weights: Weights) -
         "keys": weights.keys,
         "views": {name: asdict(view) for name, view in weights.views.items()},
     }
-    bundle = _runtime.set_calling_convention(bundle, json.dumps(record))
+    inputs = convention.controls.list_inputs()
+    defaults = {name: as_bytes(x).numpy().tobytes() for name, x in inputs.items()}
+    bundle = _runtime.set_calling_convention(bundle, json.dumps(record), defaults)
     note = {"version": _VERSION, **_identify(bundle, _runtime.describe_bundle(bundle)[1:4])}
     # Loaders of the Hugging Face libraries ask for the format.
     metadata = {"format": "pt", _KEY: json.dumps(note)}
@@ -98,6 +100,8 @@ def _fits(convention: Convention, inputs: dict[str, TensorType], outputs: int) -
     """Whether a convention can be that of a bundle with these ports."""
     slots = [s for node in convention.arguments.values() for s in structure.find_slots(node)]
     shapes = [(s.port, (*s.type.shape, *[2] * s.type.dtype.is_complex)) for s in slots]
+    with _decoding():
+        shapes += [(name, (*x.shape,)) for name, x in convention.controls.list_inputs().items()]
     results = [slot.port for slot in structure.find_slots(convention.result)]
     return all((name, type_.shape) in shapes for name, type_ in inputs.items()) and all(
         port is None or port in range(outputs) for port in results

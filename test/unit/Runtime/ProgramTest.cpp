@@ -210,6 +210,41 @@ TEST(Program, TakesWeightsFromMemory) {
   EXPECT_EQ(runOnce(program, {{1, 10}}), (Floats{80, 102, 124, 146}));
 }
 
+TEST(Program, TakesReleasedMemoryAgain) {
+  Program program = makeWeightedBundle().load();
+  Floats values = countUp(8), product = {80, 102, 124, 146};
+  WeightTensor weight{{"w", DType::F32, {2, 4}},
+                      std::as_bytes(std::span(values))};
+  program.release();
+  program.setWeights({weight});
+  program.release();
+  EXPECT_EQ(runOnce(program, {{1, 10}}), product);
+  program.release(Release::Everything);
+  EXPECT_FAILS(runOnce(program, {{1, 10}}), "weights have not been loaded");
+  EXPECT_FAILS(program.updateWeights({}), "missing weight 'w'");
+  program.setWeights({weight});
+  EXPECT_EQ(runOnce(program, {{1, 10}}), product);
+}
+
+TEST(Program, AnInputWithADefaultMayBeLeftOut) {
+  TestBundle bundle = makeLoopBundle();
+  bundle.inputs[0]->default_value = copyAs<uint8_t>(Floats(6, 1));
+  Program program = bundle.load();
+  EXPECT_TRUE(program.getInputs().empty());
+  EXPECT_EQ(program.getOptionalInputs().at(0).name, "x");
+  EXPECT_EQ(runOnce(program, {}), Floats(6, 5));
+
+  Floats twos(6, 2);
+  InputTensor given(std::as_bytes(std::span(twos)));
+  EXPECT_EQ(runOnce(program, {}, {.optionalInputs = {{"x", given}}}),
+            Floats(6, 10));
+  EXPECT_FAILS(runOnce(program, {}, {.optionalInputs = {{"z", given}}}),
+               "no optional input 'z'");
+  EXPECT_FAILS(runOnce(program, {twos}), "has 0 inputs, but was given 1");
+  bundle.inputs[0]->default_value.pop_back();
+  EXPECT_FAILS(bundle.load(), "default does not have its size");
+}
+
 TEST(Program, NamesAllUnfitWeightsTogether) {
   TempFolder folder;
   TestBundle bundle = makeWeightedBundle();
