@@ -26,6 +26,8 @@ LEADS = {
     "tiny": 1.0,
 }
 SCALING, COMPILING, LAUNCH_SECONDS, GROWTH = 1.8, 3.0, 5e-6, 11.0
+# The most time that `exact` may take, as a multiple of the default.
+EXACTNESS = 1.1
 TIMES = "\N{MULTIPLICATION SIGN}"
 COLOURS = {"eager": "#b8bec7", "torch.compile": "#6b7685", "suffuse": "#d9541e"}
 
@@ -104,6 +106,15 @@ def list_overheads() -> Iterator[list[str]]:
         yield [f"{key} of `unet` at ten times the field", f"{factor:.1f}{TIMES}", bound]
 
 
+def list_exactness() -> Iterator[list[str]]:
+    for name, seconds in (read("exactness") or {}).items():
+        row = [f"`{name}`"]
+        for mesh in ("1 rank", "2 ranks"):
+            ratio = seconds[f"{mesh}, exact"] / seconds[mesh]
+            row.append(judge(f"{name}, exact on {mesh}", f"{ratio:.2f}", ratio <= EXACTNESS))
+        yield [*row, f"{EXACTNESS:.2f}"]
+
+
 def list_traffic() -> Iterator[list[str]]:
     for name, counts in read_each("traffic"):
         share = f"{counts['share']:.2f}" if counts["share"] else "no products"
@@ -155,6 +166,7 @@ def main() -> None:
     print(f"{CORES} cores, {torch.backends.cpu.get_cpu_capability()}, PyTorch {torch.__version__}")
     print_table("model | eager | `torch.compile` | Suffuse | lead | target", list_speeds())
     print_table("model | one rank | two ranks | gain | target", list_scaling())
+    print_table("model | exact on one rank | on two | at most", list_exactness())
     print_table("model | `torch.compile` | Suffuse | lead | target", list_compiling())
     print_table("model | eager | Suffuse | share", list_memory())
     print_table("cost | measured | at most", list_overheads())

@@ -18,8 +18,9 @@ suffuse_library(SuffuseExpand
           Expand/Vectorise/Map.cpp Expand/Vectorise/MeshAxes.cpp Expand/Vectorise/Vectorise.cpp
   LINKS SuffuseSamplerDialect SuffuseOpInterfaces)
 suffuse_library(SuffuseSimplify
-  SOURCES Simplify/ApproximateSigmoids.cpp Simplify/FoldUpsampling.cpp Simplify/Hoist.cpp
-  LINKS SuffusePlanDialect)
+  SOURCES Simplify/ApproximateSigmoids.cpp Simplify/Canonicalize.cpp Simplify/ExactSum.cpp
+          Simplify/FoldUpsampling.cpp Simplify/Hoist.cpp Simplify/MakeExact.cpp Simplify/Moments.cpp
+  LINKS SuffuseExpand)
 suffuse_library(SuffuseInfer
   SOURCES Infer/BeamSearch.cpp Infer/CheckBatch.cpp Infer/CostModel.cpp Infer/Infer.cpp
           Infer/LayoutSearch.cpp Infer/MarkStages.cpp Infer/Network.cpp Infer/Options.cpp
@@ -32,12 +33,13 @@ suffuse_library(SuffuseCollect
           Collect/Wavefront.cpp
   LINKS SuffuseInfer)
 suffuse_library(SuffuseLocalise
-  SOURCES Localise/AttendByScores.cpp Localise/Decompose.cpp Localise/FitAttention.cpp
+  SOURCES Localise/AttendByScores.cpp Localise/Decompose.cpp Localise/Digits.cpp
+          Localise/FitAttention.cpp Localise/FitExact.cpp
           Localise/FitGradients.cpp Localise/FitLibraries.cpp Localise/LibraryAttention.cpp
           Localise/PartialAttention.cpp
           Localise/LocalForms.cpp Localise/LocalOps.cpp Localise/Localise.cpp Localise/Moves.cpp
           Localise/Ring.cpp Localise/RingGrad.cpp Localise/SplitInteriors.cpp
-  LINKS SuffuseInfer)
+  LINKS SuffuseInfer SuffuseSimplify)
 suffuse_library(SuffuseOrder
   SOURCES Order/Order.cpp Order/OrderRules.cpp
   LINKS SuffuseOpInterfaces)

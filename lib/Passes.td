@@ -71,6 +71,23 @@ def HoistPass : Suffuse_Pass<"graph-hoist"> {
   }];
 }
 
+def CanonicalizePass : Suffuse_Pass<"graph-canonicalize"> {
+  let summary = "Upstream's canonicalizer, without the folds that change bits";
+  let description = [{
+    An elementary function of a constant is left to the kernels.
+    Examples: test/Simplify/exact.mlir.
+  }];
+}
+
+def MakeExactPass : Suffuse_Pass<"graph-make-exact"> {
+  let summary = "Turns sums of floats into sums of digits";
+  let description = [{
+    That is done to each `exact` sum, and to all sums of an exact module. There
+    it includes those of f64 matmuls, of group norms and of long rows of other
+    norms. Examples: test/Simplify/exact.mlir.
+  }];
+}
+
 def ApproximateSigmoidsPass : Suffuse_Pass<"graph-approximate-sigmoids"> {
   let summary = "Lets a GPU approximate the sigmoids that are rounded at once";
   let description = [{
@@ -200,10 +217,11 @@ def SplitInteriorsPass : Suffuse_Pass<"dist-split-interiors"> {
 }
 
 def DecomposePass : Suffuse_Pass<"graph-decompose"> {
-  let summary = "Spells out norms as reductions and elementwise ops";
+  let summary = "Spells out norms and exact sums as reductions and elementwise ops";
   let description = [{
     A row that fits in cache is read twice, in f32. Anything larger is read
-    once, and summed in f64. Examples: test/Localise/decompose.mlir.
+    once, and summed in f64. Sums of digits become maxima and sums of integers.
+    Examples: test/Localise/decompose.mlir.
   }];
 }
 
@@ -235,6 +253,16 @@ def FitGradientsPass : Suffuse_Pass<"graph-fit-gradients"> {
     That of attention becomes a `plan.attend_grad`. On a CPU, that of a depthwise
     filter becomes a reduction for each tap. Examples:
     test/Localise/fit-gradients.mlir.
+  }];
+}
+
+def FitExactPass : Suffuse_Pass<"graph-fit-exact"> {
+  let summary = "Rewrites the products of an exact module for our own kernels";
+  let description = [{
+    A depthwise convolution becomes elementwise. For the CPU, groups are set apart
+    and a strided, dilated window is gathered. For a GPU, the gradient of a filter
+    becomes a convolution. There the remaining sums of floats become sums of integers.
+    Examples: test/Localise/fit-exact.mlir.
   }];
 }
 

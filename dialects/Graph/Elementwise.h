@@ -16,10 +16,10 @@ decltype(auto) withElementwiseOps(auto visit) {
       AddFOp, SubFOp, MulFOp, DivFOp, NegFOp, MaximumFOp, MinimumFOp, MaxNumFOp,
       MinNumFOp, CmpFOp, AddIOp, SubIOp, MulIOp, DivSIOp, RemSIOp, AndIOp,
       OrIOp, XOrIOp, MaxSIOp, MinSIOp, CmpIOp, AbsIOp, ExtFOp, TruncFOp,
-      ExtSIOp, ExtUIOp, TruncIOp, SIToFPOp, UIToFPOp, FPToSIOp, AbsFOp,
-      CopySignOp, FloorOp, CeilOp, RoundEvenOp, FmaOp, SqrtOp, RsqrtOp, PowFOp,
-      ExpOp, Exp2Op, ExpM1Op, LogOp, Log2Op, Log10Op, Log1pOp, TanhOp, ErfOp,
-      SinOp, CosOp, TanOp, SelectOp, RandomOp>();
+      ExtSIOp, ExtUIOp, TruncIOp, SIToFPOp, UIToFPOp, FPToSIOp, BitcastOp,
+      AbsFOp, CopySignOp, FloorOp, CeilOp, RoundEvenOp, FmaOp, SqrtOp, RsqrtOp,
+      PowFOp, ExpOp, Exp2Op, ExpM1Op, LogOp, Log2Op, Log10Op, Log1pOp, TanhOp,
+      ErfOp, SinOp, CosOp, TanOp, SelectOp, RandomOp>();
 }
 
 } // namespace suffuse::graph

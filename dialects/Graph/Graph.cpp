@@ -95,12 +95,19 @@ LogicalResult TargetAttr::verify(function_ref<InFlightDiagnostic()> emitError,
 
 NumericsAttr NumericsAttr::of(Operation *op) {
   auto given = findAround<NumericsAttr>(op, numericsAttrName);
-  return given ? given : get(op->getContext(), true, true, true, false);
+  return given ? given : get(op->getContext(), true, true, true, false, false);
 }
 
 bool graph::isElementwise(Operation *op) {
   return withElementwiseOps(
       [op]<typename... Ops>() { return isa<Ops...>(op); });
+}
+
+bool graph::roundsSums(Operation *op) {
+  if (auto reduce = dyn_cast<ReduceOp>(op))
+    return reduce.getKind() == Reduction::Sum &&
+           isa<FloatType>(elementOf(reduce));
+  return op->hasTrait<Product>() || isa<NormOp>(op);
 }
 
 bool graph::isSplat(Operation *op) {
@@ -189,6 +196,43 @@ ConvGeometry ConvOp::getGeometry() {
 
 Window ConvOp::getWindow(int64_t dim) {
   return getGeometry().getWindow(dim, shapeOf(getFilter())[dim]);
+}
+
+Dims ConvOp::getWholeExtents() {
+  if (getWhole())
+    return Dims(*getWhole());
+  Dims extents(shapeOf(*this).drop_front());
+  extents.front() /= getGroups();
+  return extents;
+}
+
+Dims ConvOp::getPhases() {
+  return getPhase() ? Dims(*getPhase()) : Dims(rankOf(*this) - 2, 0);
+}
+
+bool ConvOp::suitsWinograd() {
+  // With fewer, the transforms cost more than they save.
+  constexpr int64_t leastChannels = 16, leastPixels = 32;
+  ArrayRef<int64_t> filter = shapeOf(getFilter());
+  return NumericsAttr::of(*this).getWinograd() && filter.size() > 3 &&
+         filter.take_back(2).equals({3, 3}) &&
+         product(ArrayRef<int64_t>(getGeometry().strides).take_back(2)) == 1 &&
+         filter[1] >= leastChannels &&
+         product(ArrayRef<int64_t>(getWholeExtents()).take_back(2)) >=
+             leastPixels;
+}
+
+/// A phase sets ranks apart, so it is left out where nothing reads it.
+void ConvOp::setPartOf(ConvOp other, ArrayRef<int64_t> start) {
+  if (Dims whole = other.getWholeExtents(); whole != getWholeExtents())
+    setWhole(whole);
+  if (!other.suitsWinograd())
+    return;
+  Dims phases = other.getPhases(), dilations = other.getGeometry().dilations;
+  for (size_t i = phases.size() - 2; i < phases.size(); ++i)
+    phases[i] = (phases[i] + start[i + 2]) % (2 * dilations[i]);
+  if (phases != getPhases())
+    setPhase(phases);
 }
 
 int64_t ConvOp::getGroups() {

@@ -65,6 +65,17 @@ inline constexpr StringLiteral targetAttrName = "graph.target",
 /// layout weighs them against each other, and its kernel tries each in turn.
 inline constexpr size_t maxJoined = 16;
 
+/// Whether the module that is `op` or holds it has `exact` numerics.
+inline bool isExact(Operation *op) { return NumericsAttr::of(op).getExact(); }
+
+/// Whether `op` adds up floats, so that the order of its terms shows.
+bool roundsSums(Operation *op);
+
+/// Whether the elements that `kind` combines are lists, along a last dimension.
+inline bool mergesLists(Reduction kind) {
+  return kind == Reduction::Moments || kind == Reduction::Digits;
+}
+
 /// Whether `op` is one of the elementwise ops that kernels can compute.
 bool isElementwise(Operation *op);
 

@@ -61,15 +61,22 @@ def Graph_NumericsAttr : AttrDef<Graph_Dialect, "Numerics"> {
     before it rounds; and `fast_sigmoid`, a GPU's approximate instructions for a
     sigmoid that is rounded to bf16 or f16. With `tf32`, a GPU may round the
     operands of f32 matmuls and convolutions to TF32.
+
+    With `exact`, no bit depends on the mesh, the layouts or the batch size. That
+    overrides `skip_rounding`, `fast_sigmoid` and `tf32`.
   }];
   let parameters = (ins DefaultValuedParameter<"bool", "true">:$winograd,
                         DefaultValuedParameter<"bool", "true">:$skip_rounding,
                         DefaultValuedParameter<"bool", "true">:$fast_sigmoid,
-                        DefaultValuedParameter<"bool", "false">:$tf32);
+                        DefaultValuedParameter<"bool", "false">:$tf32,
+                        DefaultValuedParameter<"bool", "false">:$exact);
   let assemblyFormat = "`<` struct(params) `>`";
   let extraClassDeclaration = [{
     /// That of the module which is `op` or holds it.
     static NumericsAttr of(Operation *op);
+
+    bool maySkipRounding() const { return getSkipRounding() && !getExact(); }
+    bool mayApproximate() const { return getFastSigmoid() && !getExact(); }
   }];
 }
 
@@ -258,16 +265,18 @@ def Graph_ReduceOp : Graph_Op<"reduce",
   let summary = "Combines elements along dimensions, which are dropped";
   let description = [{
     `max` and `min` pass a NaN on. `moments` merges the triples that
-    `graph.moments` makes.
+    `graph.moments` makes, and `digits` what `graph.digit_sums` makes. An `exact`
+    sum has the same bits in any order, as all sums of an exact module have.
 
     Constraints: `dims` ascends; `mean` needs floats; `sum` needs numbers;
-    `moments` needs f64 and keeps a last dimension of 3.
+    `moments` needs f64 and keeps a last dimension of 3; `digits` needs i64 and
+    keeps a last dimension of 4 or more; only a sum of f32 or f64 is `exact`.
   }];
   let arguments = (ins Graph_ReductionAttr:$kind, Suffuse_Tensor:$input,
-                       DenseI64ArrayAttr:$dims);
+                       DenseI64ArrayAttr:$dims, UnitAttr:$exact);
   let results = (outs Suffuse_Tensor:$result);
   let assemblyFormat = [{
-    $kind $input `dims` $dims attr-dict `:` type($input) `->` type($result)
+    $kind $input `dims` $dims (`exact` $exact^)? attr-dict `:` type($input) `->` type($result)
   }];
   let hasFolder = 1;
 }
@@ -361,6 +370,10 @@ def Graph_ConvOp : Graph_Op<"conv",
     `[outputs, channels / groups, ...]`, from which the groups follow. `pad`
     gives the zeros before and then after the input.
 
+    One rank's part remembers what decides a CPU's method: `whole` has the
+    outputs of a group and the spatial extents of the whole result, and `phase`
+    where the part begins on the grid of Winograd's tiles.
+
     Constraints: the groups divide both channel counts; each list has one entry
     for each spatial dimension; strides and dilations are positive, and padding
     is not negative; the bias has the input's type, and so has the result, unless
@@ -371,7 +384,15 @@ def Graph_ConvOp : Graph_Op<"conv",
     OptionalAttr<DenseI64ArrayAttr>:$strides,
     OptionalAttr<DenseI64ArrayAttr>:$dilations,
     OptionalAttr<DenseI64ArrayAttr>:$pad_low,
-    OptionalAttr<DenseI64ArrayAttr>:$pad_high);
+    OptionalAttr<DenseI64ArrayAttr>:$pad_high,
+    OptionalAttr<DenseI64ArrayAttr>:$whole,
+    OptionalAttr<DenseI64ArrayAttr>:$phase);
+  let builders = [OpBuilder<(ins "Type":$type, "Value":$input, "Value":$filter,
+      "Value":$bias, "DenseI64ArrayAttr":$strides, "DenseI64ArrayAttr":$dilations,
+      "DenseI64ArrayAttr":$low, "DenseI64ArrayAttr":$high), [{
+    build($_builder, $_state, type, input, filter, bias, strides, dilations, low,
+          high, nullptr, nullptr);
+  }]>];
   let results = (outs Suffuse_FloatTensor:$result);
   let assemblyFormat = [{
     $input `,` $filter (`bias` $bias^)? (`stride` $strides^)?
@@ -384,6 +405,14 @@ def Graph_ConvOp : Graph_Op<"conv",
     /// What the result reads of the input along `dim`, which is 2 or more.
     Window getWindow(int64_t dim);
     int64_t getGroups();
+
+    /// These attributes, with their defaults filled in.
+    Dims getWholeExtents();
+    Dims getPhases();
+    /// Whether a CPU should use Winograd's method for the last two dimensions.
+    bool suitsWinograd();
+    /// Says that the result is the part of that of `other` from `start` on.
+    void setPartOf(ConvOp other, ArrayRef<int64_t> start);
   }];
 }
 
@@ -420,6 +449,7 @@ def Graph_AttentionOp : Graph_Op<"attention",
   }];
 }
 
+include "dialects/Graph/GraphDigits.td"
 include "dialects/Graph/GraphGradients.td"
 
 //===----------------------------------------------------------------------===//

@@ -7,7 +7,8 @@ include "dialects/Enums.td"
 
 let cppNamespace = "::suffuse::graph", genSpecializedAttr = 0 in {
 def Graph_Reduction : Suffuse_Enum<"Reduction", "how elements combine",
-                                   ["Sum", "Mean", "Max", "Min", "Moments"]>;
+                                   ["Sum", "Mean", "Max", "Min", "Moments",
+                                    "Digits"]>;
 def Graph_Update : Suffuse_Enum<"Update", "what an update does to an element",
                                 ["Replace", "Sum", "Product", "Max", "Min"]>;
 def Graph_NormKind : Suffuse_Enum<"NormKind", "what a norm normalises",

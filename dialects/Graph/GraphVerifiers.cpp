@@ -195,6 +195,34 @@ LogicalResult ConcatOp::verify() {
   return verifyShape(*this, "result", *this, expected);
 }
 
+static bool holdsDigits(Value value) {
+  return elementOf(value).isInteger(64) && rankOf(value) > 0 &&
+         shapeOf(value).back() > DigitSumsOp::headerSize;
+}
+
+static LogicalResult verifyDigits(auto op, Value digits, Value number) {
+  if (op.getWidth() < 1 || op.getWidth() > DigitSumsOp::maxWidth)
+    return op.emitOpError("expects a width between 1 and ")
+           << DigitSumsOp::maxWidth;
+  if (!holdsDigits(digits))
+    return op.emitOpError("expects a last dimension of 4 or more");
+  return verifyShape(op, "result", number, shapeOf(digits).drop_back());
+}
+
+LogicalResult DigitSumsOp::verify() {
+  int64_t rank = rankOf(getInput());
+  if (failed(verifyAscendingDims(*this, getDims(), getDims().size(), rank)) ||
+      failed(verifyDigits(*this, *this, {})))
+    return failure();
+  Dims shape = pick(shapeOf(getInput()), otherDims(rank, getDims()));
+  shape.push_back(shapeOf(*this).back());
+  return verifyShape(*this, "result", *this, shape);
+}
+
+LogicalResult FromDigitsOp::verify() {
+  return verifyDigits(*this, getInput(), *this);
+}
+
 LogicalResult ReduceOp::verify() {
   int64_t rank = rankOf(getInput());
   if (failed(verifyAscendingDims(*this, getDims(), getDims().size(), rank)))
@@ -208,6 +236,12 @@ LogicalResult ReduceOp::verify() {
       (!element.isF64() || rank == 0 || shapeOf(getInput()).back() != 3 ||
        llvm::is_contained(getDims(), rank - 1)))
     return emitOpError("merges f64 triples, kept along the last dimension");
+  if (getKind() == Reduction::Digits &&
+      (!holdsDigits(getInput()) || llvm::is_contained(getDims(), rank - 1)))
+    return emitOpError("merges sums of digits, kept along the last dimension");
+  if (getExact() &&
+      (getKind() != Reduction::Sum || !isa<Float32Type, Float64Type>(element)))
+    return emitOpError("can be exact only as a sum of f32 or f64");
   return verifyShape(*this, "result", *this,
                      pick(shapeOf(getInput()), otherDims(rank, getDims())));
 }
@@ -332,6 +366,9 @@ LogicalResult ConvOp::verify() {
           *this, "result", *this, shapeOf(getInput()), filter,
           rankOf(getInput()) > 2 ? getGeometry() : ConvGeometry())))
     return failure();
+  if (std::ssize(getWholeExtents()) != rankOf(*this) - 1 ||
+      std::ssize(getPhases()) != rankOf(*this) - 2)
+    return emitOpError("has a list of the wrong length");
   return verifyShape(*this, "bias", getBias(), filter.take_front());
 }
 

@@ -48,6 +48,10 @@ inline constexpr int64_t bufferAlignment = 256;
 /// cache between sweeps, and its f32 sum stays accurate.
 inline constexpr int64_t maxSweptPoints = 16384;
 
+/// In an exact module, one thread sums so many floats in their order, also on a
+/// GPU. They are fewer bytes to send than the ranks' digits would be.
+inline constexpr int64_t fewTerms = 32;
+
 } // namespace suffuse::plan
 
 #endif // SUFFUSE_DIALECTS_PLAN_PLAN_H

@@ -79,7 +79,11 @@ def Plan_SweepOp : Plan_Op<"sweep",
   let assemblyFormat = [{
     custom<Reductions>($kinds, type($results)) attr-dict-with-keyword $body
   }];
-  let extraClassDeclaration = "graph::Reduction getKind(unsigned result);";
+  let extraClassDeclaration = [{
+    graph::Reduction getKind(unsigned result);
+    /// Whether it sums floats in an exact module.
+    bool hasFixedOrder();
+  }];
   let hasRegionVerifier = 1;
 }
 

@@ -59,6 +59,23 @@ int64_t AttentionGradOp::countFlops() {
          (3 * key.getDimSize(3) + 2 * value.getDimSize(3));
 }
 
+SmallVector<MemRefType> ContractionOp::getBufferTypes() {
+  return flatten(llvm::map_to_vector(llvm::seq(getBuffers().size()),
+                                     [&](size_t i) { return getBuffer(i); }));
+}
+
+int64_t ContractionOp::countWritten() { return 1; }
+int64_t ContractionOp::countBytes() { return countWholeBuffers(*this); }
+
+int64_t ContractionOp::countTerms() {
+  return isMatmul() ? getBuffer(0).getShape().back()
+                    : product(getBuffer(1).getShape().drop_front());
+}
+
+int64_t ContractionOp::countFlops() {
+  return 2 * getOutput().getNumElements() * countTerms();
+}
+
 SmallVector<MemRefType> FilterGradOp::getBufferTypes() {
   int64_t filter = getExtents()[4] * product(getWindow()) *
                    (getInputExtents()[4] / getGroups());
@@ -155,13 +172,20 @@ graph::Reduction SweepOp::getKind(unsigned result) {
   return cast<graph::ReductionAttr>(getKinds()[result]).getValue();
 }
 
+bool SweepOp::hasFixedOrder() {
+  return graph::isExact(*this) &&
+         llvm::any_of(getResults(), [&](OpResult total) {
+           return isa<FloatType>(total.getType()) &&
+                  getKind(total.getResultNumber()) == graph::Reduction::Sum;
+         });
+}
+
 LogicalResult SweepOp::verifyRegions() {
   if (getKinds().size() != getNumResults() ||
       getBody().front().back().getOperandTypes() != getResultTypes())
     return emitOpError("expects to yield one term for each result");
   for (unsigned i = 0; i < getNumResults(); ++i)
-    if (getKind(i) == graph::Reduction::Mean ||
-        getKind(i) == graph::Reduction::Moments)
+    if (getKind(i) == graph::Reduction::Mean || graph::mergesLists(getKind(i)))
       return emitOpError("reduces only by sum, max or min");
   return success();
 }
@@ -183,7 +207,7 @@ LogicalResult MultiplyOp::verify() {
   if (getInputExtents().size() != 5 || getRegisters().size() != 2 ||
       !llvm::all_equal({size_t{3}, getWindow().size(), getStrides().size(),
                         getDilations().size(), getPadLow().size(),
-                        getTile().size()}))
+                        getPhase().size(), getTile().size()}))
     return emitOpError("has a list of the wrong length");
   int64_t rows = getWinograd() ? getTile()[0] * getTile()[1] / 4 : getTile()[1];
   if (*llvm::min_element(getRegisters()) < 1 || rows % getRegisters()[0] != 0 ||

@@ -10,9 +10,10 @@
 // `plan.product` describes these.
 defvar Plan_Scheme = (ins DenseI64ArrayAttr:$input_extents,
   DenseI64ArrayAttr:$window, DenseI64ArrayAttr:$strides,
-  DenseI64ArrayAttr:$dilations, DenseI64ArrayAttr:$pad_low,
+  DenseI64ArrayAttr:$dilations, DenseI64ArrayAttr:$pad_low, DenseI64ArrayAttr:$phase,
   DenseI64ArrayAttr:$tile, DenseI64ArrayAttr:$registers, I64Attr:$chunk,
-  UnitAttr:$transposed, UnitAttr:$packed, UnitAttr:$winograd, UnitAttr:$matmul);
+  UnitAttr:$transposed, UnitAttr:$packed, UnitAttr:$winograd, UnitAttr:$matmul,
+  UnitAttr:$batched);
 
 def Plan_ProductOp : Plan_Op<"product", [Pure, Graph_Fusible]> {
   let summary = "A matmul or a convolution that fusion puts in a kernel";
@@ -24,7 +25,8 @@ def Plan_ProductOp : Plan_Op<"product", [Pure, Graph_Fusible]> {
     batch, depth, height, width and channels. A `matmul`'s rows are its width.
     `tile` gives the height, width and channels that one task computes,
     `registers` the pixels and channels that are summed at once, and `chunk` the
-    input channels that are.
+    input channels that are. The first tile begins `phase` before the result. A
+    `batched` matmul has a plain filter for each index of the batch.
 
     A plain filter is [inputs, outputs], or if `transposed`, [outputs, inputs,
     window height, window width]. A `packed` one is [panel of register channels,
@@ -68,6 +70,32 @@ def Plan_MultiplyOp : Plan_Op<"multiply",
     int64_t countFlops();
   }];
   let hasVerifier = 1;
+}
+
+def Plan_ContractionOp : Plan_Op<"contraction", IsKernel> {
+  let summary = "A GPU's kernel for a matmul or a convolution";
+  let description = [{
+    Unlike a library, it sums the terms of a result in an order that no other
+    extent changes. `buffers` has the shapes and the strides of the op's operands
+    and of its result. Only a convolution has the three lists.
+
+    Constraints: the summed dimension of both operands is contiguous.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, TypeArrayAttr:$buffers,
+    DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
+    DenseI64ArrayAttr:$pad_low, OptionalAttr<I64Attr>:$tasks,
+    OptionalAttr<I64Attr>:$threads, DefaultValuedAttr<I64Attr, "0">:$shared_bytes);
+  let assemblyFormat = "$sym_name $buffers attr-dict";
+  let extraClassDeclaration = [{
+    MemRefType getBuffer(size_t index) {
+      return cast<MemRefType>(cast<TypeAttr>(getBuffers()[index]).getValue());
+    }
+    MemRefType getOutput() { return getBuffer(getBuffers().size() - 1); }
+    bool hasBias() { return getBuffers().size() > 3; }
+    bool isMatmul() { return getStrides().empty(); }
+    /// Of each result.
+    int64_t countTerms();
+  }];
 }
 
 #endif // SUFFUSE_PLAN_PRODUCT_TD

@@ -46,6 +46,8 @@ struct CompileOptions {
   /// "tf32" lets a GPU round the operands of f32 matmuls and convolutions, for
   /// its tensor cores.
   std::string precision = "f32";
+  /// Gives results the same bits on any mesh and at any batch size.
+  bool exact = false;
 };
 
 struct CompileResult {

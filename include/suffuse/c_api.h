@@ -61,6 +61,7 @@ typedef struct {
   const SuffuseLink *links;
   size_t linkCount;
   const char *precision;
+  bool exact;
 } SuffuseCompileOptions;
 
 /* `options` may be NULL. */

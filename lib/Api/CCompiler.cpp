@@ -10,7 +10,8 @@ struct SuffuseBundle : CompileResult {};
 static CompileOptions convert(const SuffuseCompileOptions &given) {
   CompileOptions options{.strict = given.strict,
                          .autoLayout = given.autoLayout,
-                         .unfused = given.unfused};
+                         .unfused = given.unfused,
+                         .exact = given.exact};
   if (given.sourceName)
     options.sourceName = given.sourceName;
   if (given.mesh)

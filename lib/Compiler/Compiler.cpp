@@ -22,7 +22,7 @@ public:
       : source(text, options.sourceName), module(source.getModule()),
         nowhere(UnknownLoc::get(module.getContext())) {
     setTarget(options.target);
-    setPrecision(options.precision);
+    setNumerics(options.precision, options.exact);
     if (!options.mesh.empty())
       for (StringRef entry : llvm::split(options.mesh, ','))
         pipeline.meshSizes.push_back(entry.str());
@@ -31,6 +31,8 @@ public:
     for (const Link &link : options.links)
       pipeline.links.push_back(
           fmt::format("{}={}:{}", link.axis, link.latency, link.bandwidth));
+    if (options.strict && graph::isExact(module))
+      checkStrictnessAsWritten();
     if (options.memoryLimit)
       pipeline = source.take(fitMemory(module, pipeline, *options.memoryLimit));
     // Only now, so that the layouts are those of the fused program.
@@ -76,16 +78,26 @@ private:
     source.check(passes.run(module));
   }
 
-  void setPrecision(StringRef name) {
-    if (name != "f32" && name != "tf32")
-      refuse("unknown precision '" + name + "': expected f32 or tf32");
+  void setNumerics(StringRef precision, bool exact) {
+    if (precision != "f32" && precision != "tf32")
+      refuse("unknown precision '" + precision + "': expected f32 or tf32");
     auto given = graph::NumericsAttr::of(module);
-    if (name == "tf32")
-      module->setAttr(graph::numericsAttrName,
-                      graph::NumericsAttr::get(module.getContext(),
-                                               given.getWinograd(),
-                                               given.getSkipRounding(),
-                                               given.getFastSigmoid(), true));
+    auto wanted = graph::NumericsAttr::get(
+        module.getContext(), given.getWinograd(), given.getSkipRounding(),
+        given.getFastSigmoid(), given.getTf32() || precision == "tf32",
+        given.getExact() || exact);
+    if (wanted != given)
+      module->setAttr(graph::numericsAttrName, wanted);
+  }
+
+  /// The reshards that exactness adds are none of the program's doing.
+  void checkStrictnessAsWritten() {
+    OwningOpRef<ModuleOp> inexact = module.clone();
+    inexact.get()->removeAttr(graph::numericsAttrName);
+    pipeline.last = Phase::Infer;
+    PassManager passes(module.getContext());
+    buildPipeline(passes, pipeline);
+    source.check(passes.run(*inexact));
   }
 
   void setTarget(std::string name) {

@@ -29,7 +29,7 @@ std::optional<Phase> suffuse::findPhase(StringRef name) {
 }
 
 static void addSimplify(OpPassManager &passes) {
-  passes.addPass(createCanonicalizerPass());
+  passes.addPass(createCanonicalizePass());
   passes.addPass(createHoistPass());
   passes.addPass(createCSEPass());
 }
@@ -48,6 +48,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
     // for.
     if (!options.infer.strict)
       passes.addPass(createFoldUpsamplingPass());
+    passes.addPass(createMakeExactPass());
     addSimplify(passes);
     passes.addPass(createApproximateSigmoidsPass());
     break;
@@ -71,6 +72,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createFitLibrariesPass());
     passes.addPass(createFitAttentionPass());
     passes.addPass(createFitGradientsPass());
+    passes.addPass(createFitExactPass());
     addSimplify(passes);
     break;
   // From here on a fold would lose an op's memory order.

@@ -30,8 +30,9 @@ static std::optional<Phase> getRemover(Operation *op) {
     return Phase::Infer;
   if (isa<dist::ReshardOp, dist::StageOp>(op))
     return Phase::Collect;
-  if (dist::isMove(op) || isa<graph::WeightOp, graph::NormOp, graph::MomentsOp,
-                              graph::TakeRowsOp, graph::AttentionGradOp>(op))
+  if (dist::isMove(op) ||
+      isa<graph::WeightOp, graph::NormOp, graph::MomentsOp, graph::DigitSumsOp,
+          graph::FromDigitsOp, graph::TakeRowsOp, graph::AttentionGradOp>(op))
     return Phase::Localise;
   if (isFusible(op) || isa<graph::AttentionOp, graph::ScatterOp>(op))
     return Phase::Fuse;

@@ -142,6 +142,12 @@ private:
       kernel.product = fb::CallKind::AttentionGrad;
       kernel.dtype = getDType(attention.getBuffer(0));
     }
+    if (auto contraction = dyn_cast<plan::ContractionOp>(*op)) {
+      kernel.product =
+          contraction.isMatmul() ? fb::CallKind::Matmul : fb::CallKind::Conv;
+      kernel.dtype = getDType(contraction.getBuffer(0));
+      kernel.shared_bytes = contraction.getSharedBytes();
+    }
     if (auto filter = dyn_cast<plan::FilterGradOp>(*op))
       kernel.product = filter.getMatmul() ? fb::CallKind::Matmul
                                           : fb::CallKind::ConvFilterGrad;

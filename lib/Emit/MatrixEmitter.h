@@ -3,6 +3,7 @@
 #ifndef SUFFUSE_LIB_EMIT_MATRIXEMITTER_H
 #define SUFFUSE_LIB_EMIT_MATRIXEMITTER_H
 
+#include "dialects/Graph/Graph.h"
 #include "lib/Emit/ExprEmitter.h"
 
 namespace suffuse {
@@ -34,6 +35,10 @@ protected:
 
   /// On a CPU, which cannot foresee rows that lie so far apart.
   void prefetchRow(const Matrix &matrix, Expr row);
+
+  /// A hidden value that is not finite spoils the queries that do not skip it,
+  /// and which those are would depend on where their block begins.
+  static bool maySkipHiddenKeys(Operation *op) { return !graph::isExact(op); }
 
   /// Of a score minus the largest.
   static Expr exp(Expr x);

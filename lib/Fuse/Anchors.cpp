@@ -53,8 +53,8 @@ static bool isTrivial(Operation *op) {
 /// twice the bytes of its operand.
 static bool isWork(Operation *op) {
   return isa<graph::GatherOp, graph::ConcatOp>(op) ||
-         (graph::isElementwise(op) && !isa<arith::ExtFOp>(op) &&
-          !isTrivial(op));
+         (graph::isElementwise(op) &&
+          !isa<arith::ExtFOp, arith::BitcastOp>(op) && !isTrivial(op));
 }
 
 static bool needsMemory(OpOperand &use) {

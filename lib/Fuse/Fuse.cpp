@@ -5,11 +5,13 @@
 //  3. Describe each group as a kernel (KernelBuilder.h), unless an equal one
 //     exists, in this function or another.
 //  4. Put dispatches and aliases in place of all fusible ops. Attention and
-//     scatters are kernels by themselves, which a library may stand in for.
+//     scatters are kernels by themselves, which a library may stand in for. So
+//     are the other products of an exact module on a GPU.
 //
 //===----------------------------------------------------------------------===//
 
 #include "lib/Fuse/KernelBuilder.h"
+#include "lib/OpInterfaces.h"
 #include "lib/Passes.h"
 
 #include <fmt/format.h>
@@ -75,15 +77,37 @@ static Operation *describeKernel(plan::AttendOp op) {
   return kernel;
 }
 
-static Operation *describeKernel(plan::AttendGradOp op) {
+static ArrayAttr describeBuffers(Operation *op) {
   SmallVector<Type> buffers;
   for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
     buffers.push_back(plan::getBufferType(value));
+  return Builder(op).getTypeArrayAttr(buffers);
+}
+
+static Operation *describeContraction(Operation *op,
+                                      const graph::ConvGeometry &geometry) {
+  OpBuilder builder(op->getContext());
+  return plan::ContractionOp::create(builder, op->getLoc(), "",
+                                     describeBuffers(op), geometry.strides,
+                                     geometry.dilations, geometry.padLow,
+                                     /*tasks=*/nullptr, /*threads=*/nullptr);
+}
+
+static Operation *
+describeKernel(OneOf<graph::MatmulOp, plan::LinearOp> auto op) {
+  return describeContraction(op, {});
+}
+
+static Operation *describeKernel(graph::ConvOp op) {
+  return describeContraction(op, op.getGeometry());
+}
+
+static Operation *describeKernel(plan::AttendGradOp op) {
   OpBuilder builder(op.getContext());
   return plan::AttentionGradOp::create(
-      builder, op.getLoc(), "", builder.getTypeArrayAttr(buffers),
-      op.getMask() != nullptr, op.getUpto() != nullptr, op.getCausal(),
-      op.getScale(), /*tasks=*/nullptr, /*threads=*/nullptr);
+      builder, op.getLoc(), "", describeBuffers(op), op.getMask() != nullptr,
+      op.getUpto() != nullptr, op.getCausal(), op.getScale(), /*tasks=*/nullptr,
+      /*threads=*/nullptr);
 }
 
 static Operation *describeKernel(graph::ScatterOp op) {
@@ -118,7 +142,7 @@ static void dispatchEach(func::FuncOp function, KernelLibrary &library) {
     auto dispatch = plan::DispatchOp::create(
         builder, op.getLoc(), op->getResultTypes(), kernel, op->getOperands());
     for (auto [old, result] :
-         llvm::zip(op->getResults(), dispatch.getResults()))
+         llvm::zip(op->getResults(), dispatch->getResults()))
       plan::copyPlacement(old, result);
     op->replaceAllUsesWith(dispatch);
     op->erase();
@@ -168,6 +192,11 @@ static void fuse(func::FuncOp function, KernelLibrary &library,
   dispatchEach<plan::AttendOp>(function, library);
   dispatchEach<plan::AttendGradOp>(function, library);
   dispatchEach<graph::ScatterOp>(function, library);
+  if (graph::isExact(function) && graph::TargetAttr::of(function).isCuda()) {
+    dispatchEach<graph::MatmulOp>(function, library);
+    dispatchEach<plan::LinearOp>(function, library);
+    dispatchEach<graph::ConvOp>(function, library);
+  }
 }
 
 namespace {

@@ -90,7 +90,7 @@ struct FuseActivations
   void runOnOperation() override {
     ModuleOp module = getOperation();
     if (!TargetAttr::of(module).isCuda() ||
-        !NumericsAttr::of(module).getSkipRounding())
+        !NumericsAttr::of(module).maySkipRounding())
       return markAllAnalysesPreserved();
     replaceEach<arith::TruncFOp>(module, fuseGelu);
     IRRewriter rewriter(&getContext());

@@ -49,7 +49,7 @@ static OpTy findFollower(Value value) {
 static void fuseEpilogue(MatmulOp op) {
   SmallVector<Operation *> fused = {op};
   bool mayAddFirst = elementOf(op).isBF16()
-                         ? NumericsAttr::of(op).getSkipRounding()
+                         ? NumericsAttr::of(op).maySkipRounding()
                          : !elementOf(op).isF16();
   Value bias;
   if (auto sum = findFollower<arith::AddFOp>(op);

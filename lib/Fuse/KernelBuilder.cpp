@@ -56,9 +56,9 @@ private:
     auto multiply = b.create<plan::MultiplyOp>(
         filter, op.getTaps() ? getBuffer(op.getTaps()) : Value(),
         op.getInputExtents(), op.getWindow(), op.getStrides(),
-        op.getDilations(), op.getPadLow(), op.getTile(), op.getRegisters(),
-        op.getChunk(), op.getTransposed(), op.getPacked(), op.getWinograd(),
-        op.getMatmul());
+        op.getDilations(), op.getPadLow(), op.getPhase(), op.getTile(),
+        op.getRegisters(), op.getChunk(), op.getTransposed(), op.getPacked(),
+        op.getWinograd(), op.getMatmul(), op.getBatched());
     builder.createBlock(&multiply.getInput());
     space.extents.assign(op.getInputExtents());
     b.create<plan::YieldOp>(evaluate(

@@ -24,8 +24,7 @@ static constexpr int64_t expectedThreads = 4;
 /// A product of fewer cycles is not worth waking them for.
 static constexpr double parallelCycles = 30000;
 
-/// `values` with `fill` in front, to make three.
-static Dims toThree(ArrayRef<int64_t> values, int64_t fill) {
+Dims suffuse::toThree(ArrayRef<int64_t> values, int64_t fill) {
   Dims three(3 - values.size(), fill);
   llvm::append_range(three, values);
   return three;
@@ -68,14 +67,12 @@ public:
   Tiler(const ProductShape &shape, unsigned vectorBits)
       : shape(shape), lanes(vectorBits / 32),
         accumulators(vectorBits == 256 ? 12 : 24),
-        height(countParts(shape.output[2], shape.dilations[1])),
-        width(countParts(shape.output[3], shape.dilations[2])),
+        height(
+            countParts(shape.output[2] + shape.phase[1], shape.dilations[1])),
+        width(countParts(shape.output[3] + shape.phase[2], shape.dilations[2])),
         edge(shape.isWinograd ? 2 : 1) {
-    // A matmul's slab then fits the first-level cache, and a window's leaves
-    // most of the scratch memory to the tile.
-    int64_t longest = shape.isPacked ? 64 : 32, inputs = shape.input[4];
-    int64_t chunks =
-        countParts(inputs, product(shape.window) == 1 ? 128 : longest);
+    int64_t inputs = shape.input[4];
+    int64_t chunks = countParts(inputs, shape.longestChunk);
     chunk =
         chunks == 1 ? inputs : llvm::alignTo(countParts(inputs, chunks), 16);
   }

@@ -13,9 +13,15 @@ namespace suffuse {
 struct ProductShape {
   Dims input, output;
   Dims window = {1, 1, 1}, strides = {1, 1, 1}, dilations = {1, 1, 1};
-  Dims padLow = {0, 0, 0};
+  Dims padLow = {0, 0, 0}, phase = {0, 0, 0};
   bool isWinograd = false, isPacked = false;
+  /// The most input channels that are summed at once. A matmul's slab then fits
+  /// the first-level cache.
+  int64_t longestChunk = 128;
 };
+
+/// `values` with `fill` in front, to make three.
+Dims toThree(ArrayRef<int64_t> values, int64_t fill);
 
 /// All pixels of `value` as one row.
 Dims getPointwiseExtents(Value value, int64_t channelDim);

@@ -40,7 +40,7 @@ static Value buildSafeDivision(GraphBuilder &b, Operation *op, Value x,
 }
 
 /// Whether the result of `op` fits in any type that its operands fit in.
-static bool isExact(Operation *op) {
+static bool needsNoRounding(Operation *op) {
   return isa<arith::NegFOp, arith::SelectOp, arith::MaximumFOp,
              arith::MinimumFOp, arith::MaxNumFOp, arith::MinNumFOp,
              math::AbsFOp, math::CopySignOp, math::FloorOp, math::CeilOp,
@@ -54,6 +54,9 @@ static Value buildUnrounded(GraphBuilder &b, Operation *op,
     return b.cast(operands[0], element);
   if (isa<arith::SIToFPOp, arith::UIToFPOp>(op))
     return b.recreate(op, operands, element);
+  if (isa<arith::BitcastOp>(op))
+    return b.create<arith::BitcastOp>(
+        element, b.cast(operands[0], elementOf(op->getOperand(0))));
   if (isa<arith::DivSIOp, arith::RemSIOp>(op))
     return buildSafeDivision(b, op, operands[0], operands[1]);
 
@@ -76,6 +79,7 @@ static Value buildUnrounded(GraphBuilder &b, Operation *op,
 Value suffuse::buildScalarOp(GraphBuilder &b, Operation *op,
                              ArrayRef<Value> operands) {
   Value scalar = buildUnrounded(b, op, operands);
-  return isExact(op) ? scalar
-                     : b.widen(b.cast(scalar, elementOf(op->getResult(0))));
+  return needsNoRounding(op)
+             ? scalar
+             : b.widen(b.cast(scalar, elementOf(op->getResult(0))));
 }

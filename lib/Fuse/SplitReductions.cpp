@@ -101,8 +101,10 @@ struct SplitReductions
     : suffuse::impl::SplitReductionsPassBase<SplitReductions> {
   void runOnOperation() override {
     replaceEach<ReduceOp>(getOperation(), [](GraphBuilder &b, ReduceOp op) {
-      if (countOf(op.getInput()) / countOf(op) <=
-          getStageLimit(op.getKind(), op.getInput(), op.getDims()))
+      // Those of an exact module are short, and must not depend on the order.
+      if ((roundsSums(op) && isExact(op)) ||
+          countOf(op.getInput()) / countOf(op) <=
+              getStageLimit(op.getKind(), op.getInput(), op.getDims()))
         return Value();
       return reduceInPasses(b, op.getKind(), op.getInput(), Dims(op.getDims()));
     });

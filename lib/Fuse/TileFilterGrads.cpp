@@ -24,7 +24,7 @@ namespace suffuse {
 using namespace suffuse;
 using namespace suffuse::graph;
 
-static constexpr int64_t wantedTasks = 16;
+static constexpr int64_t wantedTasks = 16, partsIfExact = 4;
 /// With fewer, a matmul's result is most of its memory traffic.
 static constexpr int64_t leastRows = 64;
 
@@ -36,19 +36,28 @@ static int64_t cutEvenly(int64_t extent, int64_t most, int64_t multiple = 1) {
 
 namespace {
 struct Tiling {
-  Tiling(const ProductShape &shape, int64_t groups)
+  /// If `isExact`, the channels have no say in how the pixels are cut.
+  Tiling(const ProductShape &shape, int64_t groups, bool isExact)
       : shape(shape), inputs(shape.input[4] / groups),
         outputs(shape.output[4] / groups),
         rows(countParts(shape.output[2], shape.dilations[1])),
         columns(countParts(shape.output[3], shape.dilations[2])) {
     bool hasWindow = shape.window[1] * shape.window[2] > 1;
-    chunk = cutEvenly(inputs, hasWindow ? 64 : 256, 16);
-    block = cutEvenly(outputs, hasWindow ? 96 : 192, 12);
+    chunk = hasWindow ? 64 : 256;
+    block = hasWindow ? 96 : 192;
+    auto fitChannels = [&] {
+      chunk = std::min(chunk, cutEvenly(inputs, chunk, 16));
+      block = std::min(block, cutEvenly(outputs, block, 12));
+    };
+    if (!isExact)
+      fitChannels();
     width = cutEvenly(columns, rows > 1 ? 32 : 128);
     height = cutEvenly(rows, (hasWindow ? 192 : 128) / width);
     for (int64_t *size : {&height, &width, &block, &chunk})
       while (!fits() && *size > 1)
         *size = countParts(*size, 2);
+    if (isExact)
+      fitChannels();
 
     int64_t tasks = groups * shape.window[0] * countParts(inputs, chunk) *
                     countParts(outputs, block);
@@ -56,8 +65,8 @@ struct Tiling {
                     countParts(rows, height) * countParts(columns, width);
     // A part should do far more than write and sum its copy of the result.
     int64_t pixels = product(shape.output) / shape.output[4];
-    parts = std::min({countParts(wantedTasks, tasks), tiles,
-                      std::max<int64_t>(1, pixels / 512)});
+    parts = std::min({isExact ? partsIfExact : countParts(wantedTasks, tasks),
+                      tiles, std::max<int64_t>(1, pixels / 512)});
   }
 
   /// The kernel rounds its scratch memory up to whole registers.
@@ -90,7 +99,7 @@ struct TileFilterGrads
       return plan::isSameOrder(shapeOf(value), plan::getOrder(value), order);
     };
     Value lhs = op.getLhs(), rhs = op.getRhs();
-    if (rankOf(op) != 2 || !elementOf(lhs).isF32() ||
+    if (isExact(op) || rankOf(op) != 2 || !elementOf(lhs).isF32() ||
         shapeOf(rhs)[0] < leastRows || liesAs(lhs, {0, 1}) ||
         !liesAs(rhs, {0, 1}))
       return {};
@@ -114,7 +123,7 @@ struct TileFilterGrads
   /// Row-major, in the shape of `result`.
   Value sum(GraphBuilder &b, Operation *op, const ProductShape &shape,
             int64_t groups, ArrayRef<int64_t> result) {
-    Tiling tiling(shape, groups);
+    Tiling tiling(shape, groups, isExact(op));
     if (!tiling.fits()) {
       emitError(op->getLoc(), "the gradient of a filter with so many taps is "
                               "not supported on the CPU");
@@ -140,7 +149,14 @@ struct TileFilterGrads
              typeOf(op->getResult(0)).clone(terms),
              FlatSymbolRefAttr::get(kernel.getSymNameAttr()), op->getOperands())
             .getResult(0);
-    return tiling.parts > 1 ? b.reduce(Reduction::Sum, parts, 0) : parts;
+    if (tiling.parts == 1)
+      return parts;
+    if (!isExact(op))
+      return b.reduce(Reduction::Sum, parts, 0);
+    Value total = b.take(parts, 0, 0);
+    for (int64_t part = 1; part < tiling.parts; ++part)
+      total = b.add(total, b.take(parts, 0, part));
+    return total;
   }
 
   DenseMap<Signature, plan::FilterGradOp> kernels;

@@ -11,7 +11,8 @@
 // It only adds and halves, so it is as accurate as the direct sum. Their larger
 // tiles are not.
 //
-// Grouped convolutions and batches of right-hand sides are left to the library.
+// Grouped convolutions and batches of right-hand sides are left to the library,
+// unless the module is exact.
 //
 //===----------------------------------------------------------------------===//
 
@@ -28,30 +29,39 @@ namespace suffuse {
 using namespace suffuse;
 using namespace suffuse::graph;
 
-/// With fewer, the transforms cost more than they save.
-static constexpr int64_t winogradChannels = 16, winogradPixels = 32;
-
 /// A packed copy is some 15% faster, and is made if it is small beside the
 /// result.
 static constexpr int64_t resultsOfPackedWeight = 16;
 
+/// A kernel cannot take one depth of a plain filter without reading all.
+static bool suitsPacking(const ProductShape &shape, int64_t outputs,
+                         int64_t pixels) {
+  int64_t taps = product(shape.window);
+  return shape.window[0] > 1 ||
+         (taps > 1 && outputs * shape.input[4] * taps <=
+                          std::max(plan::MultiplyOp::cachedFilterFloats,
+                                   outputs * pixels / resultsOfPackedWeight));
+}
+
+/// What changes a result's bits follows from one example of the whole result.
 static std::optional<ProductShape> describe(ConvOp op) {
   ProductShape shape = describeConvolution(
       op.getInput(), op, shapeOf(op.getFilter()), op.getGeometry());
   for (int64_t dim : {0, 1, 2})
     if (shape.dilations[dim] > 1 && shape.strides[dim] > 1)
       return std::nullopt;
-  shape.isWinograd = NumericsAttr::of(op).getWinograd() &&
-                     shape.window[1] == 3 && shape.window[2] == 3 &&
-                     shape.strides[1] == 1 && shape.strides[2] == 1 &&
-                     shape.input[4] >= winogradChannels &&
-                     shape.output[2] * shape.output[3] >= winogradPixels;
-  // A kernel cannot take one depth of a plain filter without reading all.
-  shape.isPacked = shape.window[0] > 1 ||
-                   (product(shape.window) > 1 &&
-                    countOf(op.getFilter()) <=
-                        std::max(plan::MultiplyOp::cachedFilterFloats,
-                                 countOf(op) / resultsOfPackedWeight));
+  Dims whole = op.getWholeExtents();
+  shape.isWinograd = op.suitsWinograd();
+  if (shape.isWinograd)
+    shape.phase = toThree(op.getPhases(), 0);
+  // A window's slab leaves most of the scratch memory to the tile.
+  if (product(shape.window) > 1)
+    shape.longestChunk =
+        suitsPacking(shape, whole[0], product(ArrayRef(whole).drop_front()))
+            ? 64
+            : 32;
+  shape.isPacked =
+      suitsPacking(shape, shape.output[4], countOf(op) / shape.output[4]);
   return shape;
 }
 
@@ -64,17 +74,21 @@ static Value padWithZeros(GraphBuilder &b, Value value, int64_t dim,
   return b.concat({value, b.splat(b.builder.getF32FloatAttr(0), shape)}, dim);
 }
 
-/// From three taps along `dim` to the four factors of F(2, 3).
+/// From three taps along `dim` to the four factors of F(2, 3), rounded as a
+/// kernel rounds those of a plain filter.
 static Value transformTaps(GraphBuilder &b, Value filter, int64_t dim) {
   SmallVector<Value> taps;
   Dims start(rankOf(filter), 0), shape(shapeOf(filter));
   shape[dim] = 1;
   for (; start[dim] < 3; ++start[dim])
     taps.push_back(b.slice(filter, start, shape));
-  Value ends = b.add(taps[0], taps[2]), half = b.constant(0.5, ends);
-  Value sum = b.mul(b.add(ends, taps[1]), half);
-  return b.concat({taps[0], sum, b.mul(b.sub(ends, taps[1]), half), taps[2]},
-                  dim);
+  Value ends = b.add(taps[0], taps[2]);
+  ends = b.mul(ends, b.constant(0.5, ends));
+  auto addMiddle = [&](double factor) -> Value {
+    return b.create<math::FmaOp>(taps[1], b.constant(factor, ends), ends);
+  };
+  Value sum = addMiddle(0.5);
+  return b.concat({taps[0], sum, addMiddle(-0.5), taps[2]}, dim);
 }
 
 static Value pack(GraphBuilder &b, Value filter, const ProductShape &shape,
@@ -87,7 +101,7 @@ static Value pack(GraphBuilder &b, Value filter, const ProductShape &shape,
   cut.append(shape.window);
   filter = b.transpose(b.reshape(filter, cut), {0, 4, 2, 5, 6, 3, 1});
   if (shape.isWinograd)
-    filter = transformTaps(b, transformTaps(b, filter, 3), 4);
+    filter = transformTaps(b, transformTaps(b, filter, 4), 3);
   return b.create<plan::ReorderOp>(filter);
 }
 
@@ -97,13 +111,18 @@ public:
   explicit ProductBuilder(unsigned vectorBits) : vectorBits(vectorBits) {}
 
   Value build(GraphBuilder &b, MatmulOp op) {
-    if (rankOf(op.getRhs()) != 2 || !isTileable(op))
+    Value rhs = op.getRhs();
+    if (!isTileable(op) || (rankOf(rhs) > 2 && !isExact(op)))
       return {};
-    int64_t last = rankOf(op) - 1;
+    int64_t last = rankOf(op) - 1, batch = product(shapeOf(rhs).drop_back(2));
     ProductShape shape{getPointwiseExtents(op.getLhs(), last),
                        getPointwiseExtents(op, last)};
-    bool isTransposed = !plan::isSameOrder(shapeOf(op.getRhs()),
-                                           plan::getOrder(op.getRhs()), {0, 1});
+    for (Dims *extents : {&shape.input, &shape.output}) {
+      (*extents)[0] = batch;
+      (*extents)[3] /= batch;
+    }
+    bool isTransposed = !plan::isSameOrder(shapeOf(rhs), plan::getOrder(rhs),
+                                           dimRange(0, rankOf(rhs)));
     return build(b, op, shape, last, isTransposed);
   }
 
@@ -111,6 +130,9 @@ public:
     if (!isTileable(op) || op.getGroups() != 1)
       return {};
     std::optional<ProductShape> shape = describe(op);
+    // A packed filter needs no scratch memory.
+    if (shape && isExact(op) && !chooseTiling(*shape, vectorBits))
+      shape->isPacked = true;
     Value sums = shape ? build(b, op, *shape, 1, !shape->isPacked) : Value();
     if (!sums || !op.getBias())
       return sums;
@@ -138,25 +160,28 @@ private:
         op->getResult(0).getType(), op->getOperand(0), filter,
         shape.isWinograd ? op->getOperand(1) : Value(), channelDim,
         shape.output, shape.input, shape.window, shape.strides, shape.dilations,
-        shape.padLow, Dims{tiling->height, tiling->width, tiling->channels},
+        shape.padLow, shape.phase,
+        Dims{tiling->height, tiling->width, tiling->channels},
         Dims{tiling->registerPixels, tiling->registerChannels}, tiling->chunk,
-        isTransposed, shape.isPacked, shape.isWinograd, isa<MatmulOp>(op));
+        isTransposed, shape.isPacked, shape.isWinograd, isa<MatmulOp>(op),
+        isa<MatmulOp>(op) && shape.input[0] > 1);
     plan::setOrder(result, plan::getOrder(op->getResult(0)));
     return result;
   }
 
   std::optional<ProductTiling> getTiling(Operation *op,
                                          const ProductShape &shape) {
-    auto [entry, isNew] = tilings.try_emplace(getSignature(op));
-    if (isNew)
-      entry->second = chooseTiling(shape, vectorBits);
-    return entry->second;
+    std::optional<ProductTiling> &known = tilings[getSignature(op)];
+    if (!known)
+      known = chooseTiling(shape, vectorBits);
+    return known;
   }
 
   /// Beside the definition, it runs no more often than the filter changes.
   Value getPacked(Value filter, Location loc, const ProductShape &shape,
                   const ProductTiling &tiling) {
-    Value &known = packed[{filter, tiling.registerChannels, shape.isWinograd}];
+    Value &known = packed[{filter, tiling.registerChannels, tiling.chunk,
+                           shape.isWinograd}];
     if (!known) {
       OpBuilder builder(filter.getContext());
       builder.setInsertionPointAfterValue(filter);
@@ -168,7 +193,7 @@ private:
 
   unsigned vectorBits;
   DenseMap<Signature, std::optional<ProductTiling>> tilings;
-  DenseMap<std::tuple<Value, int64_t, unsigned>, Value> packed;
+  DenseMap<std::tuple<Value, int64_t, int64_t, unsigned>, Value> packed;
 };
 
 struct TileProducts : suffuse::impl::TileProductsPassBase<TileProducts> {
@@ -180,6 +205,12 @@ struct TileProducts : suffuse::impl::TileProductsPassBase<TileProducts> {
     replaceEach<MatmulOp, ConvOp>(
         getOperation(),
         [&](GraphBuilder &b, auto op) { return products.build(b, op); });
+    if (isExact(getOperation()))
+      getOperation().walk([&](ConvOp op) {
+        emitError(op.getLoc(), "an exact convolution with so many taps is not "
+                               "supported on the CPU");
+        signalPassFailure();
+      });
   }
 };
 } // namespace

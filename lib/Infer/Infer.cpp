@@ -182,8 +182,10 @@ struct Infer : suffuse::impl::InferPassBase<Infer> {
     bool isSound = true;
     for (func::FuncOp function : module.getOps<func::FuncOp>()) {
       copyFreeOpsForEachUse(function);
-      // No constraint can ask for the reshards of a backward pass.
-      settings.isStrict = strict && !grad::hasBackwardPorts(function);
+      // No constraint can ask for the reshards of a backward pass, nor for
+      // those of exactness.
+      settings.isStrict = strict && !grad::hasBackwardPorts(function) &&
+                          !graph::isExact(module);
       if (!strict)
         pinResultsLikeArguments(function, mesh);
       std::vector<Node> nodes = findNodes(function, mesh);

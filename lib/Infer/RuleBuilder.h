@@ -22,7 +22,8 @@ struct RuleBuilder : Rule {
 
   explicit RuleBuilder(Operation *op)
       : Rule(op->getOperandTypes(), op->getResultTypes()),
-        operandCount(op->getNumOperands()) {}
+        operandCount(op->getNumOperands()),
+        keepsSumsWhole(graph::roundsSums(op) && graph::isExact(op)) {}
 
   RuleTensor *operand(int64_t index = 0) { return &tensors[index]; }
   RuleTensor *optional(const MutableOperandRange &range) {
@@ -33,6 +34,8 @@ struct RuleBuilder : Rule {
   }
 
   void add(Factor factor, ArrayRef<Use> uses) {
+    if (keepsSumsWhole && factor.kind != Factor::Parallel)
+      return;
     for (const Use &use : uses)
       if (use.tensor)
         use.tensor->dims[use.dim].emplace_back(use.binding).factor =
@@ -61,6 +64,9 @@ struct RuleBuilder : Rule {
   }
 
   int64_t operandCount;
+  /// Whether the op rounds in an order that a split of its terms would change,
+  /// and must not. Only its parallel factors are then added.
+  bool keepsSumsWhole;
   /// Whether every rank must have all of every tensor, whatever that costs.
   bool isReplicated = false;
 };

@@ -238,18 +238,32 @@ static void describe(PutRowsOp op, RuleBuilder &rule) {
 // Reductions and norms
 //===----------------------------------------------------------------------===//
 
-static void describe(ReduceOp op, RuleBuilder &rule) {
+static void describeReduction(RuleBuilder &rule, Reduction kind,
+                              ArrayRef<int64_t> dims, ArrayRef<int64_t> kept) {
   // The means of uneven shards do not combine.
-  if (op.getKind() != Reduction::Mean)
-    for (int64_t dim : op.getDims())
-      rule.add({shapeOf(op.getInput())[dim], Factor::Reduced},
+  if (kind != Reduction::Mean)
+    for (int64_t dim : dims)
+      rule.add({rule.operand()->shape[dim], Factor::Reduced},
                {{rule.operand(), dim}});
-  Dims kept = otherDims(rankOf(op.getInput()), op.getDims());
-  if (op.getKind() == Reduction::Moments)
-    kept.pop_back();
   for (auto [dim, source] : llvm::enumerate(kept))
     rule.addParallel(dim, {{rule.operand(), source}});
-  rule.reduction = op.getKind();
+  rule.reduction = kind;
+}
+
+static void describe(ReduceOp op, RuleBuilder &rule) {
+  int64_t rank = rankOf(op.getInput()) - mergesLists(op.getKind());
+  describeReduction(rule, op.getKind(), op.getDims(),
+                    otherDims(rank, op.getDims()));
+}
+
+static void describe(DigitSumsOp op, RuleBuilder &rule) {
+  describeReduction(rule, Reduction::Digits, op.getDims(),
+                    otherDims(rankOf(op.getInput()), op.getDims()));
+}
+
+static void describe(FromDigitsOp op, RuleBuilder &rule) {
+  for (int64_t dim = 0; dim < rankOf(op); ++dim)
+    rule.addParallel(dim, {{rule.operand(), dim}});
 }
 
 namespace {

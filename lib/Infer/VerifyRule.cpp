@@ -67,7 +67,7 @@ bool suffuse::mustMergeMoments(graph::NormOp op, const dist::MeshInfo &mesh) {
   Rule rule = *getRule(op);
   const dist::Layout &layout = mesh.resolve(op.getType());
   for (auto [bindings, split] : llvm::zip(rule.tensors[0].dims, layout.dims))
-    if (split.shards.size() > 1 &&
+    if (split.shards.size() > 1 && !bindings.empty() &&
         rule.factors[bindings[0].factor].kind == Factor::Normalised)
       return true;
   return false;

@@ -53,6 +53,16 @@ static Value findBlindQueries(GraphBuilder &b, AttentionOp op) {
   return b.create<arith::CmpIOp>(arith::CmpIPredicate::sgt, first, last);
 }
 
+/// An exchange may hide where a mask comes from, so what is known of it depends
+/// on the mesh.
+static bool mayHaveHugeMask(AttentionOp op) {
+  return op.getMask() && (isExact(op) || mayBeHuge(op.getMask()));
+}
+
+static bool goesToLibrary(AttentionOp op) {
+  return suitsLibrary(op) && !isExact(op);
+}
+
 static Value isAtLeast(GraphBuilder &b, Value value, double magnitude) {
   return b.create<arith::CmpFOp>(arith::CmpFPredicate::OGE,
                                  b.create<math::AbsFOp>(value),
@@ -106,15 +116,14 @@ static PartialAttention attend(GraphBuilder &b, AttentionOp op) {
     logSumExp = RankedTensorType::get(ArrayRef(shape).drop_back(),
                                       b.builder.getF32Type());
   Value query = op.getQuery(), mask = op.getMask(), offset;
-  if (mask && !op.getUpto() && (logSumExp || suitsLibrary(op)) &&
-      mayBeHuge(mask))
+  if (mayHaveHugeMask(op) && !op.getUpto() && (logSumExp || goesToLibrary(op)))
     offset = takeOffset(b, query, mask);
-  if (mask && suitsLibrary(op))
+  if (mask && goesToLibrary(op))
     mask = alignRows(b, mask);
   auto attend = b.create<plan::AttendOp>(
       typeOf(query).clone(shape), logSumExp, query, op.getKey(), op.getValue(),
       mask, isCausal(op.getUpto()) ? Value() : op.getUpto(),
-      isCausal(op.getUpto()), op.getScale(), suitsLibrary(op),
+      isCausal(op.getUpto()), op.getScale(), goesToLibrary(op),
       /*fallback=*/nullptr);
   PartialAttention partial{attend.getResult(), attend.getLogSumExp(), offset};
   if (!offset && !(attend.getLibrary() && mask))
@@ -128,11 +137,11 @@ static PartialAttention attend(GraphBuilder &b, AttentionOp op) {
 
 /// With last keys as well as a mask, each query would need a mask of its own
 /// for its offset. Such a ring keeps the kernel that carries its state.
-static bool needsExactState(AttentionOp op) {
+static bool mustCarryState(AttentionOp op) {
   while (op.getState())
     op = op.getState().getDefiningOp<AttentionOp>();
   for (; isTurnOfRing(op); op = cast<AttentionOp>(*op->user_begin())) {
-    if (op.getMask() && op.getUpto() && mayBeHuge(op.getMask()))
+    if (op.getUpto() && mayHaveHugeMask(op))
       return true;
     if (isLastTurn(op))
       break;
@@ -148,7 +157,7 @@ struct FitAttention : suffuse::impl::FitAttentionPassBase<FitAttention> {
     SmallVector<AttentionOp> ops;
     getOperation().walk([&](AttentionOp op) {
       if (isDeep(op) ||
-          (isNarrowFloat(elementOf(op.getQuery())) && !needsExactState(op)))
+          (isNarrowFloat(elementOf(op.getQuery())) && !mustCarryState(op)))
         ops.push_back(op);
     });
 

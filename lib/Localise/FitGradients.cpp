@@ -18,10 +18,10 @@ using namespace suffuse::graph;
 //===----------------------------------------------------------------------===//
 
 /// Each part has a copy of the queries' gradient. The count follows from the
-/// shapes alone, so that the threads cannot change a sum.
+/// shapes alone, so that the threads cannot change a sum. The mesh can.
 static int64_t countKeyParts(AttentionGradOp op) {
   constexpr int64_t wantedTasks = 16, mostParts = 8, leastKeys = 256;
-  if (TargetAttr::of(op).isCuda())
+  if (TargetAttr::of(op).isCuda() || isExact(op))
     return 1;
   ArrayRef<int64_t> key = shapeOf(op.getKey());
   return std::min({countParts(wantedTasks, key[0] * key[1]), mostParts,
@@ -141,6 +141,8 @@ namespace {
 struct FitGradients : suffuse::impl::FitGradientsPassBase<FitGradients> {
   void runOnOperation() override {
     getOperation().walk(fitAttention);
+    if (isExact(getOperation()))
+      return;
     replaceEach<ConvFilterGradOp>(
         getOperation(),
         TargetAttr::of(getOperation()).isCuda() ? fitToLibrary : reduceEachTap);

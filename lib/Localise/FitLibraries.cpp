@@ -14,6 +14,7 @@
 
 #include "dialects/Graph/Builder.h"
 #include "lib/Passes.h"
+#include "lib/Simplify/ExactSum.h"
 
 namespace suffuse {
 #define GEN_PASS_DEF_FITLIBRARIESPASS
@@ -22,19 +23,6 @@ namespace suffuse {
 
 using namespace suffuse;
 using namespace suffuse::graph;
-
-static Value reduceProducts(GraphBuilder &b, MatmulOp op) {
-  if (!elementOf(op).isF64())
-    return {};
-  int64_t k = rankOf(op) - 1;
-  Dims shape(shapeOf(op.getLhs()));
-  shape.push_back(shapeOf(op).back());
-  Dims rhsDims = dimRange(0, rankOf(op.getRhs()) - 2);
-  rhsDims.append({k, k + 1});
-  Value lhs = b.spread(op.getLhs(), shape);
-  return b.reduce(Reduction::Sum,
-                  b.mul(lhs, b.broadcast(op.getRhs(), shape, rhsDims)), k);
-}
 
 /// The results of `op` from `begin` to `end` along `dim`.
 static ConvOp convolvePart(GraphBuilder &b, ConvOp op, int64_t dim,
@@ -149,7 +137,7 @@ struct FitLibraries : suffuse::impl::FitLibrariesPassBase<FitLibraries> {
       if (mustWiden(op, target))
         widen(op);
     });
-    if (!target.isCuda())
+    if (!target.isCuda() || isExact(getOperation()))
       return;
     replaceEach<ConvOp>(getOperation(), [&](GraphBuilder &b, ConvOp op) {
       return splitLarge(b, op, maxElements);

@@ -25,7 +25,7 @@ static Window getLocalWindow(auto op, const RankView &view, int64_t dim,
 template <typename OpTy>
 concept OnlyShrinks =
     OneOf<OpTy, WeightOp, SeedOp, ReshapeOp, TransposeOp, BroadcastOp,
-          ReverseOp, AttentionOp, FirstRowsOp, PutRowsOp>;
+          ReverseOp, FromDigitsOp, AttentionOp, FirstRowsOp, PutRowsOp>;
 
 static Values localise(OnlyShrinks auto op, LocalOpBuilder &local) {
   return local.shrink(op);
@@ -126,6 +126,11 @@ static Values localise(ReduceOp op, LocalOpBuilder &local) {
                            : Values{local.fill(op.getKind())};
 }
 
+static Values localise(DigitSumsOp op, LocalOpBuilder &local) {
+  return local.operands[0] ? local.shrink(op)
+                           : Values{local.fill(Reduction::Digits)};
+}
+
 template <OneOf<NormOp, MomentsOp> OpTy>
 static Values localise(OpTy op, LocalOpBuilder &local) {
   if (!local.operands[0])
@@ -171,10 +176,16 @@ static Values localise(ConvOp op, LocalOpBuilder &local) {
                  : local.fill(Reduction::Sum)};
 
   ConvGeometry own = getLocalGeometry(op, op, local, operands[0]);
-  return {b.create<ConvOp>(type, operands[0], operands[1], bias,
-                           op.getStridesAttr(), op.getDilationsAttr(),
-                           b.builder.getDenseI64ArrayAttr(own.padLow),
-                           b.builder.getDenseI64ArrayAttr(own.padHigh))};
+  auto part = b.create<ConvOp>(type, operands[0], operands[1], bias,
+                               op.getStridesAttr(), op.getDilationsAttr(),
+                               b.builder.getDenseI64ArrayAttr(own.padLow),
+                               b.builder.getDenseI64ArrayAttr(own.padHigh));
+  if (!TargetAttr::of(op).isCuda())
+    part.setPartOf(
+        op, llvm::map_to_vector(dimRange(0, rankOf(op)), [&](int64_t dim) {
+          return local.view.getStart(op, dim);
+        }));
+  return {part};
 }
 
 static Values localise(ConvFilterGradOp op, LocalOpBuilder &local) {
@@ -198,7 +209,8 @@ template <typename OpTy>
 static bool mayDependOnPosition(OpTy, const dist::MeshInfo &) {
   return !OnlyShrinks<OpTy> &&
          !OneOf<OpTy, arith::ConstantOp, CheckOp, TakeRowsOp, ConcatOp,
-                ReduceOp, NormOp, MomentsOp, MatmulOp, AttentionGradOp>;
+                ReduceOp, DigitSumsOp, NormOp, MomentsOp, MatmulOp,
+                AttentionGradOp>;
 }
 
 static bool mayDependOnPosition(SliceOp op, const dist::MeshInfo &mesh) {

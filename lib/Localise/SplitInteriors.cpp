@@ -40,11 +40,15 @@ static Value buildPart(graph::GraphBuilder &b, graph::ConvOp op, int64_t dim,
   graph::ConvGeometry geometry = op.getGeometry();
   geometry.padLow[dim - 2] = held.begin - read.begin;
   geometry.padHigh[dim - 2] = read.end - held.end;
-  return b.create<graph::ConvOp>(
+  auto own = b.create<graph::ConvOp>(
       typeOf(op).clone(shape), b.slice(source, start, inputShape),
       op.getFilter(), op.getBias(), op.getStridesAttr(), op.getDilationsAttr(),
       b.builder.getDenseI64ArrayAttr(geometry.padLow),
       b.builder.getDenseI64ArrayAttr(geometry.padHigh));
+  start[dim] = part.begin;
+  if (!graph::TargetAttr::of(op).isCuda())
+    own.setPartOf(op, start);
+  return own;
 }
 
 /// The indices of the result's dimension `dim` that read only `own`, or

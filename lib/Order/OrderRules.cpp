@@ -28,9 +28,10 @@ static void choose(dist::WriteOp op, OrderChooser &chooser) {
   chooser.require(op.getValueMutable(), *saved->second);
 }
 
-static void choose(OneOf<ScatterOp, NormOp, MomentsOp, TakeRowsOp, PutRowsOp,
-                         CheckOp, AttentionGradOp> auto op,
-                   OrderChooser &chooser) {
+static void
+choose(OneOf<ScatterOp, NormOp, MomentsOp, DigitSumsOp, FromDigitsOp,
+             TakeRowsOp, PutRowsOp, CheckOp, AttentionGradOp> auto op,
+       OrderChooser &chooser) {
   chooser.requireRowMajor(op);
 }
 
@@ -108,13 +109,16 @@ static void choose(ConvFilterGradOp op, OrderChooser &chooser) {
 }
 
 /// The library reads a transposed matrix as it lies, unless its rows have to
-/// be joined with the batch.
+/// be joined with the batch. Our own kernels read along the summed dimension.
 static void choose(MatmulOp op, OrderChooser &chooser) {
   for (OpOperand &use : op->getOpOperands()) {
     Dims transposed = getRowMajor(use.get());
     std::swap(transposed.end()[-1], transposed.end()[-2]);
-    if (rankOf(use.get()) > rankOf(op.getRhs()) ||
-        !hasOrder(use.get(), transposed))
+    bool isLhs = &use == &op.getLhsMutable();
+    if (isExact(op) && !isLhs && TargetAttr::of(op).isCuda())
+      chooser.require(use, transposed);
+    else if (rankOf(use.get()) > rankOf(op.getRhs()) ||
+             (isExact(op) && isLhs) || !hasOrder(use.get(), transposed))
       chooser.require(use, getRowMajor(use.get()));
     chooser.free.erase(use.get());
   }

@@ -46,7 +46,7 @@ struct ApproximateSigmoids
   void runOnOperation() override {
     ModuleOp module = getOperation();
     if (!TargetAttr::of(module).isCuda() ||
-        !NumericsAttr::of(module).getFastSigmoid())
+        !NumericsAttr::of(module).mayApproximate())
       return markAllAnalysesPreserved();
     module.walk(approximate);
   }

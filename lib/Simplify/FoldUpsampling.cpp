@@ -121,7 +121,8 @@ static Value foldUpsampling(GraphBuilder &b, ConvOp op) {
 namespace {
 struct FoldUpsampling : suffuse::impl::FoldUpsamplingPassBase<FoldUpsampling> {
   void runOnOperation() override {
-    if (!TargetAttr::of(getOperation()).isCuda())
+    // It changes bits, and a batch's views may hide the pattern.
+    if (!TargetAttr::of(getOperation()).isCuda() || isExact(getOperation()))
       return markAllAnalysesPreserved();
     replaceEach<ConvOp>(getOperation(), foldUpsampling);
   }

@@ -7,18 +7,20 @@ namespace suffuse::python {
 
 using LinkTuple = std::tuple<std::string, double, double>;
 /// `suffuse.placement.options.Options`.
-using OptionsTuple = std::tuple<std::string, bool, bool, std::optional<int64_t>,
-                                std::vector<LinkTuple>, std::string, bool>;
+using OptionsTuple =
+    std::tuple<std::string, bool, bool, std::optional<int64_t>,
+               std::vector<LinkTuple>, std::string, bool, bool>;
 
 static CompileOptions toOptions(const OptionsTuple &given) {
-  const auto &[target, strict, autoLayout, memoryLimit, links, precision,
+  const auto &[target, strict, autoLayout, memoryLimit, links, precision, exact,
                unfused] = given;
   CompileOptions options{.target = target,
                          .strict = strict,
                          .autoLayout = autoLayout,
                          .unfused = unfused,
                          .memoryLimit = memoryLimit,
-                         .precision = precision};
+                         .precision = precision,
+                         .exact = exact};
   for (const auto &[axis, latency, bandwidth] : links)
     options.links.push_back({axis, latency, bandwidth});
   return options;

@@ -30,7 +30,7 @@ from suffuse.placement.options import (
     check_links,
     check_memory_limit,
     check_precision,
-    check_strict,
+    check_switch,
 )
 from suffuse.placement.stages import Stages, check_stages, checking_boundaries
 from suffuse.program import Program, Source
@@ -200,6 +200,7 @@ def compile(
     links: Mapping[str, Mapping[str, float | str]] | None = None,
     target: str = "cpu",
     precision: Literal["f32", "tf32"] = "f32",
+    exact: bool = False,
     threads: int | None = None,
     strict: bool = False,
     devices: Sequence[int] | None = None,
@@ -216,9 +217,9 @@ def compile(
     pipeline.
 
     `target` is "cpu", "cuda" for this machine's GPU, or such as "cuda:sm_90". `precision="tf32"`
-    puts f32 products on a GPU's tensor cores. `threads` counts those of each rank, and `devices`
-    lists the GPUs that the ranks take in turn. The programs of a module keep one copy of its
-    weights between them.
+    puts f32 products on a GPU's tensor cores. With `exact`, results have the same bits on any mesh
+    and at any batch size. `threads` counts those of each rank, and `devices` lists the GPUs that
+    the ranks take in turn. The programs of a module keep one copy of its weights between them.
     """
     target, threads = check_word("target", target), check_threads(threads)
     example = capture_example(module, args, {} if kwargs is None else kwargs)
@@ -235,11 +236,12 @@ def compile(
         placement = importer.Placement(sizes, check_ranks(ranks, sizes), by_weight, stages)
         options = Options(
             target,
-            check_strict(strict),
+            check_switch("strict", strict),
             is_auto,
             check_memory_limit(memory_limit),
             check_links(links, sizes),
             check_precision(precision),
+            check_switch("exact", exact),
         )
     gpus = check_devices(devices)
     if gpus and not target.startswith("cuda"):

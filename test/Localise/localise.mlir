@@ -5,12 +5,12 @@
 // CHECK-LABEL: dist.mesh @mesh = <["h" = 5]>
 // CHECK: dist.route @[[ROUTE:.+]] "halo_exchange"
 // CHECK: func.func {{.*}} dist.ranks = array<i64: 0>
-// CHECK: graph.conv {{.*}} pad [1, 1] [0, 1] : (tensor<1x2x8x5xf32>,
+// CHECK: graph.conv {{.*}} pad [1, 1] [0, 1] {whole = {{.*}}} : (tensor<1x2x8x5xf32>,
 // CHECK: func.func {{.*}} dist.ranks = array<i64: 1, 2, 3>
 // CHECK: dist.exchange @[[ROUTE]]({{.*}}) keeps [0, 0, 1, 0]
-// CHECK: graph.conv {{.*}} pad [0, 1] [0, 1] : (tensor<1x2x9x5xf32>,
+// CHECK: graph.conv {{.*}} pad [0, 1] [0, 1] {{.*}}: (tensor<1x2x9x5xf32>,
 // CHECK: func.func {{.*}} dist.ranks = array<i64: 4>
-// CHECK: graph.conv {{.*}} pad [0, 1] [1, 1] : (tensor<1x2x6x5xf32>,
+// CHECK: graph.conv {{.*}} pad [0, 1] [1, 1] {{.*}}: (tensor<1x2x6x5xf32>,
 dist.mesh @mesh = <["h" = 5]>
 func.func @main(%x: tensor<1x2x33x5xf32> {dist.layout = #dist.layout<@mesh, [{}, {}, {"h"}, {}]>})
     -> tensor<1x4x33x5xf32> {

@@ -256,6 +256,39 @@ def unet(pick):
     return [Trial("f32", make, F32, ranks=(1, 2), layout=ROWS, is_timed=True)]
 
 
+def exact(pick):
+    """Each has the same bits on all its meshes, and its first example those that it has alone."""
+    tokens, width, heads, side, channels = pick((2305, 1536, 12, 250, 128), (9, 16, 2, 5, 8))
+    sequence, image = (3, tokens, width), (3, channels, side, side)
+
+    def of(name, function, shape, layers, layout, **settings):
+        settings = {"ranks": (1, 2, 3), "layout": layout, "options": {"exact": True}} | settings
+        return of_function(name, function, [shape], layers=layers, **settings)
+
+    def transform(x, qkv, out):
+        q, k, v = qkv(F.layer_norm(x, (width,))).unflatten(-1, (3, heads, -1)).unbind(2)
+        return x + out(F.gelu(attend(q, k, v).reshape(x.shape), approximate="tanh"))
+
+    def convolve(x, norm, layer):
+        return layer(F.silu(norm(x)))
+
+    def differentiate(x, norm, layer):
+        return with_gradients(lambda x: convolve(x, norm, layer))(x)
+
+    def linears():
+        return [nn.Linear(width, 3 * width), nn.Linear(width, width)]
+
+    def convolutions():
+        return [nn.GroupNorm(4, channels), nn.Conv2d(channels, channels, 3, padding=1)]
+
+    return [
+        of("block", transform, sequence, linears, TOKENS[:3], is_timed=True),
+        of("block_f32", transform, sequence, linears, TOKENS[:3], dtype=F32, ranks=(1, 2)),
+        of("convolution", convolve, image, convolutions, ROWS, is_timed=True),
+        of("gradient_f16", differentiate, image, convolutions, ROWS, dtype=F16, ranks=(1, 2)),
+    ]
+
+
 def diffusers(pick):
     """Whole models under `parallelize`. They are checked with fewer blocks, or a smaller field."""
 
@@ -289,6 +322,7 @@ CASES = {
         operations,
         unet,
         gradients,
+        exact,
     )
 }
 

@@ -1,6 +1,7 @@
 """Checks a trial against PyTorch in float64."""
 
 import copy
+import functools
 
 import torch
 
@@ -30,6 +31,20 @@ def prepare_checks(trial, turns):
     # TF32 has the digits of f16.
     rounding = torch.finfo(torch.float16 if "precision" in trial.options else trial.dtype).eps
 
+    @functools.cache
+    def run_first_example_alone():
+        alone = tuple(x[:1] for x in inputs)
+        return list_tensors(trial.compile(module, alone)(*alone))
+
+    earlier = []
+
+    def check_exactness(results):
+        if not all(map(torch.equal, (x[:1] for x in results), run_first_example_alone())):
+            raise WrongError("the first example has other bits than it has alone")
+        earlier.append(results)
+        if not all(map(torch.equal, results, earlier[0])):
+            raise WrongError("it has other bits than on the first mesh")
+
     def check(ranks):
         program = trial.compile(module, inputs, ranks)
         # The first call runs directly, the second is captured, and the third is replayed.
@@ -45,6 +60,8 @@ def prepare_checks(trial, turns):
                 raise WrongError("a later call gave other bits")
             if max(measure_errors(results, references)) > 2 * max(ours) + rounding:
                 raise WrongError("a later call gave other values")
+        if trial.options.get("exact"):
+            check_exactness(first)
         # The kernels' own entry has a probe to itself.
         choices = [choice for choice in program.choices() if choice["subject"] != "kernels"]
         for choice in choices:

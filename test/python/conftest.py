@@ -7,7 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness.compare import assert_near  # noqa: E402
+from harness.compare import assert_near, assert_same_bits  # noqa: E402
 from harness.graph import DTYPES, on_one_rank  # noqa: E402
 from harness.targets import CPU, choose_cuda  # noqa: E402
 from harness.tools import BIN, Program  # noqa: E402
@@ -42,9 +42,10 @@ def compile_ir(tmp_path, target):
 def execute(compile_ir):
     """Runs a Graph on one rank and then on its own mesh, and returns both runs."""
 
-    def execute(graph, *results, flags=()):
+    def execute(graph, *results, flags=(), exact=False):
         ir = graph.ir(*(graph.cast(r, "f32") if r.dtype == "bf16" else r for r in results))
-        programs = [compile_ir(on_one_rank(ir)), compile_ir(ir, *flags)]
+        both = ["--exact"] * exact
+        programs = [compile_ir(on_one_rank(ir), *both), compile_ir(ir, *flags, *both)]
         return [program.run(graph.inputs, graph.weights, len(results)) for program in programs]
 
     return execute
@@ -52,10 +53,16 @@ def execute(compile_ir):
 
 @pytest.fixture
 def check(execute):
-    """Holds both runs of a Graph to its references, and returns the run on the mesh."""
+    """Holds both runs of a Graph to its references, and returns the run on the mesh.
 
-    def check(graph, *results, tolerance=None, scale=None, flags=()):
-        runs = execute(graph, *results, flags=flags)
+    If it is `exact`, they must also have the same bits.
+    """
+
+    def check(graph, *results, tolerance=None, scale=None, flags=(), exact=False):
+        runs = execute(graph, *results, flags=flags, exact=exact)
+        if exact:
+            for one, many, file in zip(*(run.outputs for run in runs), runs[1].files, strict=True):
+                assert_same_bits(many, one, str(file))
         for run in runs:
             for result, got, file in zip(results, run.outputs, run.files, strict=True):
                 want, context = result.data.numpy(), f"{result} in {file}"

@@ -116,6 +116,20 @@ def test_the_same_command_gives_the_same_bytes(example, ranks, threads):
     assert runs[0].files[0].read_bytes() == runs[1].files[0].read_bytes()
 
 
+@pytest.mark.parametrize(
+    "target", ["cpu", pytest.param("cuda", marks=pytest.mark.slow)], indirect=True
+)
+def test_an_exact_terrain_has_the_same_bytes_on_every_mesh(compile_ir, denoise):
+    ir = write_ir(HEIGHT, WIDTH, "sampler")
+    tiled = ir.replace('{"h"}, {}]', '{"h"}, {"w"}]').replace('"h" = 2', '"h" = 2, "w" = 3')
+    programs = [compile_ir(ir, "--exact", h=ranks) for ranks in (1, 2, 3, 7)]
+    programs.append(compile_ir(tiled, "--exact"))
+    assert len(programs[-1].report["bytes_sent"]) == 6
+    runs = [program.run(weights=WEIGHTS, seed=1, steps=4) for program in programs]
+    assert len({run.files[0].read_bytes() for run in runs}) == 1
+    assert_near(runs[0].output, solve(denoise, SIGMA_MAX * philox.normal(SHAPE, 1), 4), TOLERANCE)
+
+
 def test_compiling_twice_gives_the_same_bundle(example):
     program = example("sampler", 2)
     again = program.folder / "again.sfb"

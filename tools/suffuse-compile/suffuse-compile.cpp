@@ -74,6 +74,8 @@ static int run(int argc, char **argv) {
       "cpu or cuda (this machine's), or as in cpu:x86-64-v3, cuda:sm_90");
   app.add_option("--precision", options.precision,
                  "f32, or tf32 to put f32 products on a GPU's tensor cores");
+  app.add_flag("--exact", options.exact,
+               "The same bits on any mesh and at any batch size");
   addLayoutOptions(app, options);
   app.add_flag(
       "--unfused", options.unfused,

@@ -114,9 +114,11 @@ private:
             [&](Expr d) { store(sums, d, resume(d, 0)); });
 
     Expr lastKey = getLastKey(head, query);
-    Expr end = wrap(vector::ReductionOp::create(b, vector::CombiningKind::MAXSI,
-                                                lastKey.getValue())) +
-               1;
+    Expr end = getInteger(head.key.rows);
+    if (maySkipHiddenKeys(op))
+      end = wrap(vector::ReductionOp::create(b, vector::CombiningKind::MAXSI,
+                                             lastKey.getValue())) +
+            1;
     Exprs state = {resume(getInteger(depth), -formula::infinity)};
     state.push_back(resume(getInteger(depth + 1), 0));
     state = emitFor(

@@ -74,7 +74,7 @@ public:
     if (keepsSlabs())
       forEach(getInteger(countSlabs()), 1, [&](Expr panel) {
         Expr number = takeDigit(panel, steps);
-        copySlab(number, panel * columns);
+        copySlab(number, panel * columns, getInteger(0));
       });
 
     kernel.setTasks(product(getTaskDigits()));
@@ -134,15 +134,16 @@ private:
   //===--------------------------------------------------------------------===//
 
   /// The bases of a task's number, from the least significant.
-  Dims getTaskDigits() const {
+  Dims getTaskDigits() {
     ArrayRef<int64_t> extents = output.extents;
-    return {countParts(extents[4], panels * columns),
-            dilations[2],
-            countParts(extents[3], output.width * dilations[2]),
-            countParts(extents[2], output.height * dilations[1]),
-            dilations[1],
-            extents[1],
-            extents[0]};
+    return {
+        countParts(extents[4], panels * columns),
+        dilations[2],
+        countParts(extents[3] + op.getPhase()[2], output.width * dilations[2]),
+        countParts(extents[2] + op.getPhase()[1], output.height * dilations[1]),
+        dilations[1],
+        extents[1],
+        extents[0]};
   }
 
   /// Steps are numbered through all tasks.
@@ -155,6 +156,8 @@ private:
                    digits[3] * (output.height * dilations[1]) + digits[4],
                    digits[2] * (output.width * dilations[2]) + digits[1],
                    digits[0] * (panels * columns)};
+    for (int64_t dim : {1, 2})
+      first[dim + 1] = first[dim + 1] - op.getPhase()[dim];
     Place place{first, first, step};
     for (int64_t dim : {0, 1, 2})
       place.input[dim + 1] =
@@ -186,7 +189,7 @@ private:
     forEach(count, 1, [&](Expr panel) {
       Expr channel = place.output[4] + panel * columns;
       if (!isPacked() && !keepsSlabs())
-        copySlab(place.slab, channel);
+        copySlab(place.slab, channel, place.output[0]);
       Expr isLast = panel + 1 == count;
       Expr nextChannel = select(isLast, next.output[4], channel + columns);
       Expr nextSlab = select(isLast, next.slab, place.slab);
@@ -347,7 +350,8 @@ private:
 
   /// Whether a plain filter is copied once, and not by each task that needs it.
   bool keepsSlabs() {
-    return !isPacked() && output.channels == output.extents[4] &&
+    return !isPacked() && !op.getBatched() &&
+           output.channels == output.extents[4] &&
            countSlabs() * getSlabFloats() <=
                plan::MultiplyOp::cachedFilterFloats;
   }
@@ -363,7 +367,7 @@ private:
 
   void prefetchSlab(Expr number, Expr channel, Expr share, int64_t shares) {
     int64_t inputs = input.extents[4], outputs = output.extents[4];
-    if (isFilterCached())
+    if (isFilterCached() || op.getBatched())
       return;
     auto prefetchRows = [&](Expr start, int64_t count, int64_t stride,
                             int64_t length) {
@@ -392,14 +396,17 @@ private:
   }
 
   /// Lays out part of a plain filter as a packed one has it.
-  void copySlab(Expr number, Expr firstOutput) {
+  void copySlab(Expr number, Expr firstOutput, Expr batch) {
     Expr start = getSlabStart(number, firstOutput), firstInput = number * chunk;
     int64_t inputs = input.extents[4], outputs = output.extents[4];
     Expr count = countChannels(input, firstInput);
+    Expr firstRow =
+        batch * (op.getBatched() ? (op.getTransposed() ? outputs : inputs) : 0);
     if (!op.getTransposed())
       return forEach(count, 1, [&](Expr k) {
         write(slabs, start + k * columns,
-              readFilter(firstInput + k, firstOutput, columns, outputs));
+              readFilter(firstRow + firstInput + k, firstOutput, columns,
+                         outputs));
       });
     forEach(getInteger(columns), lanes, [&](Expr column) {
       Expr first = firstInput * getTaps(), target = start + column;
@@ -410,7 +417,7 @@ private:
           if (outputs % columns != 0)
             row = row.apply<arith::MinSIOp>(outputs - 1);
           square.push_back(
-              readFilter(row, first + k, lanes, inputs * getTaps()));
+              readFilter(firstRow + row, first + k, lanes, inputs * getTaps()));
         }
         square = transpose(square);
         for (auto [i, vector] : llvm::enumerate(square)) {

@@ -12,10 +12,12 @@
 #include "lib/Emit/Cpu/CacheHints.h"
 #include "lib/Emit/Cpu/CpuFilterGrad.h"
 #include "lib/Emit/Cpu/CpuProduct.h"
+#include "lib/Emit/Cpu/KeptValues.h"
 #include "lib/Emit/Host/Host.h"
 #include "lib/Emit/LaneEmitter.h"
 #include "lib/Emit/Scatter.h"
 #include "lib/Passes.h"
+#include "lib/Support/Limits.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -29,20 +31,25 @@ namespace suffuse {
 
 using namespace suffuse;
 
-static constexpr int64_t pointsOfTask = 16384;
+static constexpr int64_t pointsOfTask = 16384, termsOfTrip = 4;
+
+/// Two registers to a sum hide the latency of the addition.
+static int64_t countLanesOfRow(int64_t extent, unsigned vectorBits) {
+  int64_t lanes = vectorBits / 32;
+  return std::min<int64_t>(extent >= 8 * lanes ? 2 * lanes : lanes,
+                           llvm::PowerOf2Ceil(extent));
+}
 
 static int64_t chooseLanes(plan::KernelOp kernel, unsigned vectorBits) {
   int64_t extent = kernel.getExtents()[kernel.getContiguousDim()];
-  int64_t lanes = vectorBits / 32;
-  // Two registers to a sum hide the latency of the addition. Noise needs as
-  // many to fill one with its blocks.
+  // Noise needs two registers to fill one with its blocks.
   bool draws =
       kernel.walk([](graph::RandomOp) { return WalkResult::interrupt(); })
           .wasInterrupted();
-  bool isLong = extent >= 8 * lanes;
-  if (kernel.getRowwise() || draws
-          ? isLong
-          : !kernel.getSwept().empty() && extent % (2 * lanes) == 0)
+  if (kernel.getRowwise() || draws)
+    return countLanesOfRow(extent, vectorBits);
+  int64_t lanes = vectorBits / 32;
+  if (!kernel.getSwept().empty() && extent % (2 * lanes) == 0)
     lanes *= 2;
   return std::min<int64_t>(lanes, llvm::PowerOf2Ceil(extent));
 }
@@ -50,13 +57,16 @@ static int64_t chooseLanes(plan::KernelOp kernel, unsigned vectorBits) {
 namespace {
 class LoopEmitter {
 public:
-  LoopEmitter(plan::KernelOp kernel, func::FuncOp function, int64_t lanes)
-      : kernel(kernel), extents(kernel.getExtents()),
+  LoopEmitter(plan::KernelOp kernel, func::FuncOp function, unsigned vectorBits)
+      : kernel(kernel), entry(function.front()), extents(kernel.getExtents()),
         parallel(std::ssize(kernel.getParallel())),
-        laneDim(kernel.getContiguousDim()), lanes(lanes),
+        laneDim(kernel.getContiguousDim()), vectorBits(vectorBits),
+        lanes(chooseLanes(kernel, vectorBits)),
         b(ImplicitLocOpBuilder::atBlockEnd(kernel.getLoc(), &function.front())),
         body(b, kernel, function.getArguments().drop_back(2), lanes),
-        hints(kernel, lanes) {}
+        hints(kernel, lanes) {
+    allocateKeptRows();
+  }
 
   /// Only whole lines can bypass the cache, and where a buffer starts is not
   /// known before the kernel runs. So one with such stores comes in two forms.
@@ -85,6 +95,61 @@ private:
   using Values = SmallVector<Value>;
   /// Emits the inside of a loop, from the values that it carries to their next.
   using Inside = function_ref<Values(ValueRange)>;
+
+  /// The vectors of a row, along each swept dimension.
+  Dims countVectors() {
+    Dims vectors(kernel.getSwept());
+    if (kernel.getRowwise())
+      vectors.back() = countParts(vectors.back(), lanes);
+    return vectors;
+  }
+
+  void allocateKeptRows() {
+    int64_t elements = product(countVectors()) * lanes, bytes = 0;
+    for (auto [op, original] : findRepeatedWork(kernel)) {
+      Type type = op->getResult(0).getType();
+      if (!keptRows.contains(original)) {
+        bytes += elements * getElementBytes(type);
+        if (!isa<Float32Type, Float64Type>(type) ||
+            bytes > kernelStackBytes / 4)
+          continue;
+        keptRows[original] =
+            memref::AllocaOp::create(b, MemRefType::get(elements, type),
+                                     b.getI64IntegerAttr(cacheLineBytes));
+      }
+      reloaded[op] = original;
+    }
+  }
+
+  Value getPlaceInRow() {
+    Value place = getIndex(0);
+    for (auto [i, count] : llvm::enumerate(countVectors())) {
+      int64_t dim = parallel + i;
+      Value own = arith::MulIOp::create(b, body.point[dim],
+                                        getIndex(dim == laneDim ? 1 : lanes));
+      place = arith::AddIOp::create(
+          b, arith::MulIOp::create(b, place, getIndex(count)), own);
+    }
+    return place;
+  }
+
+  /// A value that is the same in all lanes is not worth keeping.
+  void emitInSweep(Operation *op) {
+    if (Operation *original = reloaded.lookup(op)) {
+      Type type = body.values.lookup(original->getResult(0)).getType();
+      if (auto vector = dyn_cast<VectorType>(type))
+        return body.values.map(op->getResult(0),
+                               vector::LoadOp::create(b, vector,
+                                                      keptRows[original],
+                                                      getPlaceInRow())
+                                   .getResult());
+    }
+    body.emit(op);
+    if (Value row = keptRows.lookup(op))
+      if (Value value = body.values.lookup(op->getResult(0));
+          isa<VectorType>(value.getType()))
+        vector::StoreOp::create(b, value, row, getPlaceInRow());
+  }
 
   Value areStreamsAligned() {
     Value bits = getIndex(0);
@@ -186,17 +251,80 @@ private:
     return {};
   }
 
+  Values addTerms(plan::SweepOp sweep, ValueRange totals) {
+    for (Operation &op : sweep.getBody().front().without_terminator())
+      emitInSweep(&op);
+    for (Operation *load : hints.prefetched.lookup(sweep))
+      body.emitPrefetch(load, parallel - 1, 1);
+    return body.accumulate(sweep, totals);
+  }
+
+  /// Sums across memory in the order of a rowwise kernel, so that it does not
+  /// matter how a tensor lies. What would be a lane is a slot on the stack.
+  Values sumAsRowwise(plan::SweepOp sweep) {
+    int64_t slots = countLanesOfRow(extents.back(), vectorBits);
+    Values identities = body.getIdentities(sweep), memory;
+    {
+      OpBuilder::InsertionGuard guard(b);
+      b.setInsertionPointToStart(&entry);
+      for (Value identity : identities)
+        memory.push_back(memref::AllocaOp::create(
+            b, MemRefType::get(slots, identity.getType()),
+            b.getI64IntegerAttr(cacheLineBytes)));
+    }
+    auto load = [&](Value slot) {
+      return llvm::map_to_vector(memory, [&](Value each) -> Value {
+        return memref::LoadOp::create(b, each, slot);
+      });
+    };
+    auto store = [&](ValueRange totals, Value slot) {
+      for (auto [total, each] : llvm::zip(totals, memory))
+        memref::StoreOp::create(b, total, each, slot);
+      return Values();
+    };
+    Value zero = getIndex(0);
+    emitFor(zero, getIndex(slots), 1, {},
+            [&](Value slot, ValueRange) { return store(identities, slot); });
+    // A slot takes several terms for each trip to the stack.
+    int64_t stretch = termsOfTrip * slots;
+    Value extent = getIndex(extents.back());
+    emitFor(zero, extent, stretch, {}, [&](Value first, ValueRange) {
+      Value end = arith::MinUIOp::create(
+          b, arith::AddIOp::create(b, first, getIndex(stretch)), extent);
+      return emitFor(zero, getIndex(slots), 1, {}, [&](Value slot, ValueRange) {
+        Value begin = arith::AddIOp::create(b, first, slot);
+        return store(emitFor(begin, end, slots, load(slot),
+                             [&](Value index, ValueRange totals) {
+                               body.point.back() = index;
+                               for (plan::LoadOp term :
+                                    sweep.getOps<plan::LoadOp>())
+                                 if (passesThroughMemory(term))
+                                   body.emitPrefetch(term, parallel, stretch);
+                               return addTerms(sweep, totals);
+                             }),
+                     slot);
+      });
+    });
+    for (int64_t half = slots / 2; half > 0; half /= 2)
+      emitFor(zero, getIndex(half), 1, {}, [&](Value slot, ValueRange) {
+        Values totals = load(slot);
+        Values others = load(arith::AddIOp::create(b, slot, getIndex(half)));
+        for (auto [i, total] : llvm::enumerate(totals))
+          total = body.combine(sweep.getKind(i), total, others[i]);
+        return store(totals, slot);
+      });
+    return load(zero);
+  }
+
   void emitSweep(plan::SweepOp sweep) {
-    Block &block = sweep.getBody().front();
-    Values totals =
-        emitNest(parallel, std::ssize(extents), body.getIdentities(sweep),
-                 [&](ValueRange current) {
-                   for (Operation &op : block.without_terminator())
-                     body.emit(&op);
-                   for (Operation *load : hints.prefetched.lookup(sweep))
-                     body.emitPrefetch(load, parallel - 1, 1);
-                   return body.accumulate(sweep, current);
-                 });
+    Values totals;
+    if (sweep.hasFixedOrder() && !kernel.getRowwise() &&
+        kernel.getSwept().size() == 1)
+      totals = sumAsRowwise(sweep);
+    else
+      totals = emitNest(
+          parallel, std::ssize(extents), body.getIdentities(sweep),
+          [&](ValueRange current) { return addTerms(sweep, current); });
     for (auto [i, total] : llvm::enumerate(totals))
       body.values.map(sweep.getResult(i),
                       kernel.getRowwise()
@@ -205,11 +333,18 @@ private:
   }
 
   plan::KernelOp kernel;
+  Block &entry;
   Dims extents;
-  int64_t parallel, laneDim, lanes;
+  int64_t parallel, laneDim;
+  unsigned vectorBits;
+  int64_t lanes;
   ImplicitLocOpBuilder b;
   LaneEmitter body;
   CacheHints hints;
+  /// The stack memory that an op's results go to, and for an op of a later
+  /// sweep the op that stands in for it.
+  DenseMap<Operation *, Value> keptRows;
+  DenseMap<Operation *, Operation *> reloaded;
 };
 
 struct EmitCpu : suffuse::impl::EmitCpuPassBase<EmitCpu> {
@@ -236,7 +371,7 @@ struct EmitCpu : suffuse::impl::EmitCpuPassBase<EmitCpu> {
         continue;
       }
       ValueRange range = function.getArguments().take_back(2);
-      LoopEmitter emitter(kernel, function, chooseLanes(kernel, vectorBits));
+      LoopEmitter emitter(kernel, function, vectorBits);
       emitter.emit(range[0], range[1]);
     }
     for (plan::AttentionOp kernel : getOperation().getOps<plan::AttentionOp>())

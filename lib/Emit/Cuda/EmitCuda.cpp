@@ -9,6 +9,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Emit/AttentionGrad.h"
+#include "lib/Emit/Cuda/Contraction.h"
 #include "lib/Emit/Cuda/Gpu.h"
 #include "lib/Emit/Cuda/TeamReduction.h"
 #include "lib/Emit/Cuda/ThreadCode.h"
@@ -33,9 +34,6 @@ using namespace suffuse;
 
 /// The driver takes 4 KB of parameters.
 static constexpr size_t maxBuffers = 512;
-/// An A100 has this many multiprocessors, and later GPUs of its class more. In
-/// a grid no larger, no block has to share its registers.
-static constexpr int64_t multiprocessors = 108;
 
 namespace {
 class ThreadEmitter {
@@ -308,6 +306,12 @@ static void emitBody(plan::AttentionGradOp kernel, gpu::GPUFuncOp function,
   emitCudaAttentionGrad(kernel, function.front());
 }
 
+static void emitBody(plan::ContractionOp kernel, gpu::GPUFuncOp function,
+                     ArrayRef<int64_t> alignments) {
+  allowAllRegisters(function);
+  emitCudaContraction(kernel, function.front(), alignments);
+}
+
 static void emitBody(plan::ScatterOp kernel, gpu::GPUFuncOp function,
                      ArrayRef<int64_t>) {
   emitCudaScatter(kernel, function.front());
@@ -356,7 +360,7 @@ struct EmitCuda : suffuse::impl::EmitCudaPassBase<EmitCuda> {
     for (Operation &op : *getOperation().getBody())
       TypeSwitch<Operation *>(&op)
           .Case<plan::KernelOp, plan::AttentionOp, plan::AttentionGradOp,
-                plan::ScatterOp>([&](auto kernel) {
+                plan::ContractionOp, plan::ScatterOp>([&](auto kernel) {
             if (failed(emitKernel(device, kernel,
                                   alignments.lookup(kernel.getSymNameAttr()))))
               signalPassFailure();

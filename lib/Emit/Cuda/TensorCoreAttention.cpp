@@ -7,6 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Emit/Cuda/TensorCores.h"
 #include "lib/Emit/Cuda/ThreadCode.h"
 #include "lib/Emit/Cuda/WarpAttention.h"
 
@@ -19,10 +20,8 @@
 
 using namespace suffuse;
 
-/// One instruction sums over so many.
-static constexpr int64_t tileDepth = 16;
+static constexpr int64_t tileDepth = TensorCores::tileDepth;
 static constexpr int64_t elementBytes = 2;
-static constexpr unsigned globalSpace = 1, sharedSpace = 3;
 
 namespace {
 /// A block of a matrix in shared memory, filled up with zeros.
@@ -52,7 +51,8 @@ struct Tiling {
         isShallow && copiesWide && queryCount > maxWarps * tileDepth ? 2 : 1;
     warps = std::min<int64_t>(maxWarps, llvm::PowerOf2Ceil(countParts(
                                             queryCount, tiles * tileDepth)));
-    bool isTight = tiles * columns > maxColumns / 2;
+    // The blocks of keys decide how sums are rounded.
+    bool isTight = (graph::isExact(op) ? 2 : tiles) * columns > maxColumns / 2;
     int64_t count =
         std::min<int64_t>(isTight ? maxKeys / 2 : maxKeys,
                           llvm::alignTo(op.getKey().getDimSize(2), tileDepth));
@@ -73,7 +73,7 @@ public:
                       ArrayRef<int64_t> alignments)
       : WarpAttention(op, body, alignments), tiling(op, alignments),
         head(divideWork(tiling.warps, tiling.tiles, tiling.values.columns)),
-        shared(getSharedMemory()) {
+        cores(b, element), shared(cores.getSharedMemory()) {
     op.setSharedBytes(tiling.values.getEnd() * elementBytes);
   }
 
@@ -133,38 +133,13 @@ private:
   bool scalesLate() { return !head.mask && getScale() > 0; }
   double getScale() { return op.getScale().convertToDouble(); }
 
-  Value getSharedMemory() {
-    constexpr StringLiteral name = "shared_memory";
-    Operation *device = body.getParentOp()->getParentOp();
-    auto global =
-        cast_or_null<LLVM::GlobalOp>(SymbolTable::lookupSymbolIn(device, name));
-    if (!global) {
-      auto builder = OpBuilder::atBlockBegin(&device->getRegion(0).front());
-      global = LLVM::GlobalOp::create(
-          builder, b.getLoc(), LLVM::LLVMArrayType::get(b.getI8Type(), 0),
-          /*isConstant=*/false, LLVM::Linkage::External, name, Attribute(),
-          accessBytes, sharedSpace);
-    }
-    return LLVM::AddressOfOp::create(b, global);
-  }
-
-  Value advance(Value pointer, Expr elements) {
-    return LLVM::GEPOp::create(b, pointer.getType(), b.getI16Type(), pointer,
-                               ValueRange(elements.getValue()));
-  }
-
   Value getPointer(const SharedTile &tile, Expr row, Expr column) {
-    return advance(shared, row * tile.getStride() + column + tile.start);
+    return cores.advance(shared, row * tile.getStride() + column + tile.start);
   }
 
   Value getPointer(const Matrix &matrix, Expr row, Expr column) {
-    Expr address =
-        wrap(memref::ExtractAlignedPointerAsIndexOp::create(b, matrix.buffer))
-            .cast<arith::IndexCastOp>(b.getI64Type());
-    Value base = LLVM::IntToPtrOp::create(
-        b, LLVM::LLVMPointerType::get(b.getContext(), globalSpace),
-        address.getValue());
-    return advance(base, row * matrix.rowStride + column + matrix.start);
+    return cores.advance(cores.getGlobalMemory(matrix.buffer),
+                         row * matrix.rowStride + column + matrix.start);
   }
 
   /// A short loop is unrolled, so that its addresses differ by constants.
@@ -178,31 +153,6 @@ private:
     for (int64_t index = 0; index < end; index += step)
       carried = inside(getInteger(index), carried);
     return carried;
-  }
-
-  /// Copies `run` elements, or zeros unless they `exist`.
-  void copyRun(Value to, Value from, int64_t run, Expr exist) {
-    int64_t bytes = run * elementBytes;
-    if (run > 1) {
-      Expr size = select(exist, getInteger(bytes), getInteger(0));
-      NVVM::CpAsyncOp::create(b, to, from, bytes,
-                              bytes == accessBytes
-                                  ? NVVM::LoadCacheModifierKind::CG
-                                  : NVVM::LoadCacheModifierKind::CA,
-                              size.toInteger(32).getValue());
-      return;
-    }
-    // No asynchronous copy is so short.
-    Type bits = b.getI16Type();
-    emitIf(
-        exist,
-        [&] {
-          LLVM::StoreOp::create(b, LLVM::LoadOp::create(b, bits, from), to);
-        },
-        [&] {
-          LLVM::StoreOp::create(b, arith::ConstantIntOp::create(b, bits, 0),
-                                to);
-        });
   }
 
   /// Starts to fill `tile` from `source`, beginning at `row` and `column`.
@@ -225,8 +175,9 @@ private:
       Expr exist = isLess(i.toInteger(32), rowsLeft);
       if (source.columns % tile.columns != 0)
         exist = exist & isLess(column + j, source.columns);
-      Value target = advance(to, i * tile.getStride() + j);
-      copyRun(target, advance(from, i * source.rowStride + j), run, exist);
+      Value target = cores.advance(to, i * tile.getStride() + j);
+      cores.copyRun(target, cores.advance(from, i * source.rowStride + j), run,
+                    exist);
     };
     repeat(tile.columns, across * run, {}, [&](Expr j, const Exprs &) {
       return repeat(tile.rows, down, {}, [&](Expr i, const Exprs &) {
@@ -250,69 +201,24 @@ private:
     gpu::BarrierOp::create(b);
   }
 
-  /// Two elements in the register type that the tensor cores take.
-  Value asPair(Value bits) {
-    Type type =
-        element.isF16() ? Type(VectorType::get(2, element)) : b.getI32Type();
-    return b.createOrFold<LLVM::BitcastOp>(type, bits);
-  }
-
-  Value roundPair(Expr low, Expr high) {
-    Value both = vector::FromElementsOp::create(
-        b, VectorType::get(2, b.getF32Type()),
-        ValueRange{low.getValue(), high.getValue()});
-    return wrap(both).cast<arith::TruncFOp>(element).getValue();
-  }
-
-  /// Four matrices of 8 x 8. Each lane points to one of their rows.
-  SmallVector<Value> loadMatrices(Value pointer, NVVM::MMALayout layout) {
-    constexpr int64_t count = 4;
-    Value all = NVVM::LdMatrixOp::create(
-        b,
-        LLVM::LLVMStructType::getLiteral(
-            b.getContext(), SmallVector<Type>(count, b.getI32Type())),
-        pointer, count, layout, b.getAttr<NVVM::LdStMatrixShapeAttr>(8, 8),
-        NVVM::LdStMatrixEltType::B16);
-    return llvm::map_to_vector(dimRange(0, count), [&](int64_t i) {
-      return asPair(LLVM::ExtractValueOp::create(b, all, i));
-    });
-  }
-
-  /// Adds `left` times `right` to the tile `sums`.
-  void multiplyTiles(ArrayRef<Value> left, ArrayRef<Value> right,
-                     MutableArrayRef<Expr> sums) {
-    NVVM::MMATypes type =
-        element.isF16() ? NVVM::MMATypes::f16 : NVVM::MMATypes::bf16;
-    Value after = NVVM::MmaOp::create(
-        b,
-        LLVM::LLVMStructType::getLiteral(
-            b.getContext(), SmallVector<Type>(elementsOfTile, b.getF32Type())),
-        left, right,
-        llvm::map_to_vector(sums, [](Expr sum) { return sum.getValue(); }),
-        {tileRows, tileColumns, tileDepth}, std::nullopt, std::nullopt,
-        std::array{type, type},
-        std::array{NVVM::MMALayout::row, NVVM::MMALayout::col});
-    for (auto [i, sum] : llvm::enumerate(sums))
-      sum = wrap(LLVM::ExtractValueOp::create(b, after, i));
-  }
-
   /// Adds each of `lefts` times the 16 columns of `right` to its own share of
   /// `sums`, from `column` on.
   void multiply(ArrayRef<SmallVector<Value>> lefts, ArrayRef<Value> right,
                 MutableArrayRef<Expr> sums, int64_t column) {
     for (auto [tile, left] : llvm::enumerate(lefts))
       for (int64_t half : {0, 1})
-        multiplyTiles(left, right.slice(2 * half, 2),
-                      sums.slice(tile * sums.size() / lefts.size() +
-                                     countElements(column + half * tileColumns),
-                                 elementsOfTile));
+        cores.multiplyTiles(
+            left, right.slice(2 * half, 2),
+            sums.slice(tile * sums.size() / lefts.size() +
+                           countElements(column + half * tileColumns),
+                       elementsOfTile));
   }
 
   /// One product with ones does for eight sums and the shuffles after them.
   void addWeights(ArrayRef<Value> weights, MutableArrayRef<Expr> totals) {
-    Value ones = asPair(roundPair(getReal(1), getReal(1)));
+    Value ones = cores.asPair(cores.roundPair(getReal(1), getReal(1)));
     Exprs tile = {totals[0], totals[0], totals[1], totals[1]};
-    multiplyTiles(weights, {ones, ones}, tile);
+    cores.multiplyTiles(weights, {ones, ones}, tile);
     llvm::copy(Exprs{tile[0], tile[2]}, totals.begin());
   }
 
@@ -328,13 +234,13 @@ private:
         tiling.keys.columns, tileDepth, zeros, [&](Expr d, Exprs sums) {
           SmallVector<SmallVector<Value>> lefts;
           for (int64_t tile = 0; tile < tiling.tiles; ++tile)
-            lefts.push_back(
-                loadMatrices(advance(query, d + tile * tileRows * stride),
-                             NVVM::MMALayout::row));
+            lefts.push_back(cores.loadMatrices(
+                cores.advance(query, d + tile * tileRows * stride),
+                NVVM::MMALayout::row));
           for (int64_t first = 0; first < tiling.keys.rows; first += tileDepth)
             multiply(lefts,
-                     loadMatrices(advance(key, d + first * stride),
-                                  NVVM::MMALayout::row),
+                     cores.loadMatrices(cores.advance(key, d + first * stride),
+                                        NVVM::MMALayout::row),
                      sums, first);
           return sums;
         });
@@ -350,13 +256,14 @@ private:
         ArrayRef<Expr> own =
             weights.drop_front(countElements(tile * tiling.keys.rows + first));
         for (int64_t i = 0; i < 2 * elementsOfTile; i += 2)
-          left.push_back(asPair(roundPair(own[i], own[i + 1])));
+          left.push_back(cores.asPair(cores.roundPair(own[i], own[i + 1])));
         addWeights(left, state.totals.slice(2 * tile, 2));
       }
       for (int64_t j = 0; j < tiling.values.columns; j += tileDepth) {
         Expr offset = getInteger(first * tiling.values.getStride() + j);
         multiply(lefts,
-                 loadMatrices(advance(values, offset), NVVM::MMALayout::col),
+                 cores.loadMatrices(cores.advance(values, offset),
+                                    NVVM::MMALayout::col),
                  state.sums, j);
       }
     }
@@ -422,7 +329,7 @@ private:
     int64_t run = std::min<int64_t>(getRunLength(output), 2);
     for (int64_t i = 2 * (row % 2); i < std::ssize(sums); i += elementsOfTile) {
       Expr low = sums[i] * normaliser;
-      Value both = roundPair(low, sums[i + 1] * normaliser);
+      Value both = cores.roundPair(low, sums[i + 1] * normaliser);
       for (int64_t half = 0; half < 2; half += run) {
         Expr column = getColumn(firstColumn, i + half);
         emitIf(isLess(column, output.columns), [&] {
@@ -458,6 +365,7 @@ private:
 
   Tiling tiling;
   Head head;
+  TensorCores cores;
   Value shared;
 };
 } // namespace

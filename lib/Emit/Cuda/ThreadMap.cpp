@@ -42,13 +42,22 @@ static SmallVector<Operation *> getStreams(plan::KernelOp kernel) {
   return streams;
 }
 
+/// One thread then takes a row's terms one by one.
+static bool hasFixedOrder(plan::KernelOp kernel) {
+  return llvm::any_of(kernel.getOps<plan::SweepOp>(), [](plan::SweepOp sweep) {
+    return sweep.hasFixedOrder();
+  });
+}
+
 /// The most lanes with which each stream is one aligned access.
 static int64_t chooseLanes(plan::KernelOp kernel,
                            ArrayRef<int64_t> alignments) {
   Dims extents = kernel.getExtents();
   int64_t extent = extents[kernel.getContiguousDim()];
   SmallVector<Operation *> streams = getStreams(kernel);
-  int64_t lanes = streams.empty() ? 1 : maxLanes;
+  bool isScalar =
+      streams.empty() || (kernel.getRowwise() && hasFixedOrder(kernel));
+  int64_t lanes = isScalar ? 1 : maxLanes;
   auto isAligned = [&](Operation *access) {
     return getAlignment(access, lanes, alignments) >=
            lanes *
@@ -139,7 +148,9 @@ ThreadMap::ThreadMap(plan::KernelOp kernel, ArrayRef<int64_t> alignments)
     return llvm::PowerOf2Ceil(count);
   };
   team = roundUp(llvm::divideCeil(sweptUnits, usualUnitsOfMember));
-  if (isRowwise) {
+  if (hasFixedOrder(kernel)) {
+    team = 1;
+  } else if (isRowwise) {
     // A short row gets a thread for each unit, unless that would leave threads
     // idle where a smaller team leaves none.
     int64_t usual = std::min(roundUp(sweptUnits), warpSize);

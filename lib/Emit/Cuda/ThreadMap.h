@@ -20,6 +20,9 @@
 namespace suffuse {
 
 inline constexpr int64_t warpSize = 32;
+/// An A100 has this many, and later GPUs of its class more. In a grid no
+/// larger, no block has to share its registers.
+inline constexpr int64_t multiprocessors = 108;
 /// The bytes of the widest access, to which every memory space is aligned.
 inline constexpr int64_t accessBytes = 16;
 

@@ -54,6 +54,8 @@ Expr WarpAttention::combineLanes(Expr value, int64_t low, int64_t high,
 }
 
 Expr WarpAttention::getKeyEnd(const Head &head) {
+  if (!maySkipHiddenKeys(op))
+    return getInteger(head.key.rows);
   if (op.getCausal())
     return getLastKey(head, firstRow + (rowsOfBlock - 1)) + 1;
   if (!op.getUpto() || !llvm::isInt<32>(head.key.rows))

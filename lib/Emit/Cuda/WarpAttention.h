@@ -14,6 +14,7 @@
 #define SUFFUSE_LIB_EMIT_CUDA_WARPATTENTION_H
 
 #include "lib/Emit/Attention.h"
+#include "lib/Emit/Cuda/TensorCores.h"
 #include "lib/Emit/Cuda/ThreadMap.h"
 
 namespace suffuse {
@@ -27,7 +28,9 @@ void emitTensorCoreAttention(plan::AttentionOp op, Block &body,
 
 class WarpAttention : protected AttentionEmitter {
 protected:
-  static constexpr int64_t tileRows = 16, tileColumns = 8, elementsOfTile = 4;
+  static constexpr int64_t tileRows = TensorCores::tileRows,
+                           tileColumns = TensorCores::tileColumns,
+                           elementsOfTile = TensorCores::elementsOfTile;
 
   WarpAttention(plan::AttentionOp op, Block &body,
                 ArrayRef<int64_t> alignments);

@@ -63,8 +63,7 @@ static Value zeroWhere(GraphBuilder &b, Value value, Value tested,
   return b.create<arith::SelectOp>(isMet, b.constant(0, value), value);
 }
 
-/// The same attention, unfinished, and then what its kernel would do last.
-static Residuals::Attention keepState(GraphBuilder &b, AttentionOp op) {
+Residuals::Attention suffuse::keepState(GraphBuilder &b, AttentionOp op) {
   OpBuilder::InsertionGuard guard(b.builder);
   b.builder.setInsertionPoint(op);
   Dims shape(shapeOf(op));
@@ -121,8 +120,8 @@ static void pullBack(AttentionOp op, Pullback &back) {
             [&] { return buildMaskGradient(b, op, g, state, delta); });
 
   ValueRange operands = op->getOperands().take_front(3);
-  bool mayUseLibrary =
-      TargetAttr::of(op).isCuda() && isNarrowFloat(elementOf(op));
+  bool mayUseLibrary = TargetAttr::of(op).isCuda() &&
+                       isNarrowFloat(elementOf(op)) && !isExact(op);
   auto gradients = b.create<AttentionGradOp>(
       op.getQuery().getType(), op.getKey().getType(), op.getValue().getType(),
       op.getQuery(), op.getKey(), op.getValue(), g,

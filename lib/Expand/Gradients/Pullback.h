@@ -52,6 +52,9 @@ bool pullBackView(Operation *op, Pullback &back);
 bool pullBackReduction(Operation *op, Pullback &back);
 bool pullBackProduct(Operation *op, Pullback &back);
 
+/// The same attention, unfinished, and then what its kernel would do last.
+Residuals::Attention keepState(graph::GraphBuilder &b, graph::AttentionOp op);
+
 /// The gradients of slices of one value, as fewer gradients of the value.
 SmallVector<Value>
 joinSliceGradients(graph::GraphBuilder &b,

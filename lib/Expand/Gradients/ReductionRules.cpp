@@ -16,7 +16,7 @@ using namespace suffuse::graph;
 
 /// Equal extremes share the cotangent evenly.
 static bool pullBack(ReduceOp op, Pullback &back) {
-  if (op.getKind() == Reduction::Moments)
+  if (mergesLists(op.getKind()))
     return false;
   GraphBuilder &b = back.b;
   Value input = op.getInput();

@@ -81,8 +81,14 @@ static Values vectorise(ConcatOp op, BatchBuilder &batch) {
 static Values vectorise(ReduceOp op, BatchBuilder &batch) {
   if (rankOf(op) > 0 && !llvm::is_contained(op.getDims(), 0))
     return batch.grow(op);
-  return {batch.b.reduce(op.getKind(), batch.getStacked(op.getInput()),
-                         shift(op.getDims()))};
+  return {batch.b.create<ReduceOp>(batch.getStackedType(op), op.getKind(),
+                                   batch.getStacked(op.getInput()),
+                                   shift(op.getDims()), op.getExact())};
+}
+
+/// These come only after batches.
+static Values vectorise(OneOf<DigitSumsOp, FromDigitsOp> auto, BatchBuilder &) {
+  return {};
 }
 
 /// The examples' inputs end to end, and indices into that.

@@ -17,7 +17,7 @@ from suffuse.placement.options import (
     check_links,
     check_memory_limit,
     check_precision,
-    check_strict,
+    check_switch,
 )
 from suffuse.placement.stages import Stages, check_stages
 from suffuse.sessions import Resources
@@ -80,6 +80,7 @@ class Settings:
         links: object = None,
         target: object = None,
         precision: object = None,
+        exact: object = False,
         threads: object = None,
         strict: object = False,
         devices: object = None,
@@ -96,7 +97,8 @@ class Settings:
         self.links = check_links(links, self.mesh)
         self.target = None if target is None else check_word("target", target)
         self.precision = None if precision is None else check_precision(precision)
-        self.threads, self.strict = check_threads(threads), check_strict(strict)
+        self.exact = check_switch("exact", exact)
+        self.threads, self.strict = check_threads(threads), check_switch("strict", strict)
         self.devices = check_devices(devices)
         if self.target:
             with blaming("target"):
@@ -107,7 +109,7 @@ class Settings:
         is_tf32 = target.startswith("cuda") and allows_tf32()
         precision = self.precision or ("tf32" if is_tf32 else "f32")
         strict = self.strict and is_pinned
-        return Options(target, strict, False, self.memory_limit, self.links, precision)
+        return Options(target, strict, False, self.memory_limit, self.links, precision, self.exact)
 
     def find_resources(self, options: Options, device: torch.device) -> Resources:
         target = options.target.partition(":")[0]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from torch import nn
 
 from suffuse import caching, job, toolchain
-from suffuse.errors import FallbackWarning, TraceError
+from suffuse.errors import Error, FallbackWarning, TraceError
 from suffuse.importer import find_caller
 from suffuse.parallel.programs import ModuleProgram
 from suffuse.parallel.recipes import Recipe
@@ -94,6 +94,11 @@ class Shared:
     def report(self, subject: str, reason: str) -> None:
         """Once for each line, however many modules share it."""
         reason = reason.partition("\n")[0]
+        if self.settings.exact:
+            raise Error(
+                f"exact: {subject[0].lower()}{subject[1:]} would run in PyTorch, whose bits depend "
+                f"on the batch and the threads: {reason}"
+            )
         place = re.match(r".*?:\d+(?=[: ])", reason)
         if (key := place[0] if place else reason) not in self._reported and job.rank() == 0:
             self._reported.add(key)

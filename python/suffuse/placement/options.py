@@ -24,6 +24,7 @@ class Options(NamedTuple):
     memory_limit: int | None
     links: list[Link]
     precision: str = "f32"
+    exact: bool = False
     unfused: bool = False
 
 
@@ -35,10 +36,10 @@ def _check_quantity(subject: str, value: object, parse: Callable[[str], Number])
         return parse(str(value).encode(errors="replace").decode())
 
 
-def check_strict(strict: object) -> bool:
-    if not isinstance(strict, bool):
-        raise Error(f"strict: expected True or False, given {reprlib.repr(strict)}")
-    return strict
+def check_switch(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise Error(f"{name}: expected True or False, given {reprlib.repr(value)}")
+    return value
 
 
 def check_precision(precision: object) -> str:

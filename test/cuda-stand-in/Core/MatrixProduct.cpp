@@ -2,6 +2,8 @@
 
 #include "test/cuda-stand-in/Core/MatrixProduct.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -15,8 +17,16 @@ using TileRow [[gnu::vector_size(tileColumns * sizeof(float))]] = float;
 
 } // namespace
 
-PackedMatrix::PackedMatrix(const float *values, int64_t depth, int64_t columns)
-    : depth(depth), columns(columns),
+int64_t chooseFirstTerm(int64_t terms,
+                        std::initializer_list<std::vector<int64_t>> sizes) {
+  return static_cast<int64_t>(
+      std::hash<std::string>()(fmt::format("{}", fmt::join(sizes, ""))) %
+      terms);
+}
+
+PackedMatrix::PackedMatrix(const float *values, int64_t depth, int64_t columns,
+                           int64_t first)
+    : depth(depth), columns(columns), first(first),
       panels((columns + tileColumns - 1) / tileColumns * tileColumns * depth) {
   for (int64_t n = 0; n < columns; ++n)
     for (int64_t k = 0; k < depth; ++k)
@@ -34,7 +44,8 @@ void PackedMatrix::multiply(const float *left, int64_t rows, float *result,
     for (int64_t column = 0; column < columns; column += tileColumns) {
       const float *panel = &panels[column * depth];
       TileRow sums[tileRows] = {};
-      for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t term = first; term < first + depth; ++term) {
+        int64_t k = term < depth ? term : term - depth;
         TileRow weights;
         std::memcpy(&weights, panel + k * tileColumns, sizeof weights);
         for (int64_t i = 0; i < tileRows; ++i)

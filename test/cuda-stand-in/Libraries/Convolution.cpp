@@ -93,7 +93,8 @@ std::vector<float> Convolution::run(const Sizes &input,
   std::vector<int64_t> sources;
   for (int64_t group = 0; group < groupCount; ++group) {
     PackedMatrix packed(&weights[group * outputChannels * depth], depth,
-                        outputChannels);
+                        outputChannels,
+                        chooseFirstTerm(depth, {input, filter}));
     for (int64_t first = 0; first < positions; first += positionsPerProduct) {
       int64_t count = std::min(positionsPerProduct, positions - first);
       float *next = patches.data();
@@ -124,8 +125,10 @@ std::vector<float> Convolution::findFilterGradient(
   std::vector<float> result(outputs * inputs * axes[0].taps * axes[1].taps *
                             axes[2].taps);
   std::vector<int64_t> sources;
-  for (int64_t position = 0; position < std::ssize(cotangents) / outputs;
-       ++position) {
+  int64_t positions = std::ssize(cotangents) / outputs;
+  int64_t start = chooseFirstTerm(positions, {input, filter});
+  for (int64_t term = start; term < start + positions; ++term) {
+    int64_t position = term % positions;
     findSources(axes, position, sources);
     float *sums = result.data();
     for (int64_t output = 0; output < outputs; ++output) {

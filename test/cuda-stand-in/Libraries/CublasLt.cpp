@@ -198,7 +198,8 @@ void multiply(const Operation &operation, const Problem &problem, float alpha,
       operation, problem.b.permute({{0, 2, 1}}), problem.roundsToTf32());
   std::vector<float> result(problem.d.getElementCount());
   for (int64_t batch = 0; batch < problem.d.sizes[0]; ++batch)
-    PackedMatrix(&right[batch * depth * columns], depth, columns)
+    PackedMatrix(&right[batch * depth * columns], depth, columns,
+                 chooseFirstTerm(depth, {problem.d.sizes, {problem.listSize}}))
         .multiply(&left[batch * rows * depth], rows,
                   &result[batch * rows * columns], columns);
   blend(operation, result, alpha, problem.c, beta);

@@ -62,6 +62,10 @@ Word negate(Type, Word a) { return -a; }
 Word absolute(Type, Word a) { return asSigned(a) < 0 ? -a : a; }
 Word minimum(Type type, Word a, Word b) { return isLess(type, a, b) ? a : b; }
 Word maximum(Type type, Word a, Word b) { return isLess(type, a, b) ? b : a; }
+template <auto extremum>
+Word rectified(Type type, Word a, Word b) {
+  return maximum(type, extremum(type, a, b), 0);
+}
 Word multiply(Type, Word a, Word b) { return a * b; }
 Word multiplyAdd(Type, Word a, Word b, Word c) { return a * b + c; }
 
@@ -235,6 +239,8 @@ constexpr InstructionForm forms[] = {
     {"abs.SIGNED", "tt", apply<absolute>},
     {"min.INT|s16x2|u16x2", "ttt", apply<minimum>},
     {"max.INT|s16x2|u16x2", "ttt", apply<maximum>},
+    {"min.relu.s32", "ttt", apply<rectified<minimum>>},
+    {"max.relu.s32", "ttt", apply<rectified<maximum>>},
     {"mul.lo.INT", "ttt", apply<multiply>},
     {"mul.hi.INT", "ttt", apply<multiplyHigh>},
     {"mul.wide.u16|u32|s16|s32", "wtt", apply<multiply>},

@@ -109,6 +109,31 @@ class Graph:
         ]
         return "\n".join(lines)
 
+    def mapped_ir(self, results, count, batch_size, ranks):
+        """The same for each of `count` examples of the float inputs, on one more axis."""
+        stacked = [x for x in self.values if x.name in self.inputs and x.dtype[0] == "f"]
+        shared = [x for x in self.values if x.name in self.inputs and x.dtype[0] != "f"]
+        batches = [tensor_type((count, *x.shape), x.dtype) for x in stacked]
+        declared = ", ".join(tensor_type((count, *x.shape), x.dtype) for x in results)
+        arguments = [f"%all_{x.name}: {batch}" for x, batch in zip(stacked, batches, strict=True)]
+        arguments += [f"{x}: {x.type}" for x in shared]
+        names = ", ".join(f"%all_{x.name}" for x in stacked)
+        axes = ", ".join(f'"{axis}" = {n}' for axis, n in (self.mesh | {"e": ranks}).items())
+        return "\n".join(
+            [
+                f"dist.mesh @mesh = <[{axes}]>",
+                f"func.func @main({', '.join(arguments)}) -> ({declared}) {{",
+                f"%all:{len(results)} = sampler.map ({names})",
+                f'batch_size {batch_size} over ["e"] : ({", ".join(batches)}) -> ({declared}) {{',
+                f"^bb0(%index: tensor<i64>, {', '.join(f'{x}: {x.type}' for x in stacked)}):",
+                *self._lines,
+                f"sampler.yield {', '.join(map(str, results))} : {_types(results)[1:-1]}",
+                "}",
+                f"return {', '.join(f'%all#{i}' for i in range(len(results)))} : {declared}",
+                "}\n",
+            ]
+        )
+
     def emit(self, text, dtype, data):
         """Appends an op, in whose `text` RESULT stands for the type of the result."""
         value = Value(f"v{len(self.values)}", dtype, _widened(data))

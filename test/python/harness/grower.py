@@ -46,8 +46,8 @@ def draw_shards(rng, extent, count):
 class Grower:
     """Each step takes a value and returns a new one, or None if it does not apply."""
 
-    def __init__(self, graph, rng):
-        self.g, self.rng = graph, rng
+    def __init__(self, graph, rng, dtype="f32"):
+        self.g, self.rng, self.dtype = graph, rng, dtype
         self.pool = [self.fresh(tuple(self.extent() for _ in range(rng.randint(2, 4))))]
 
     def extent(self):
@@ -71,17 +71,22 @@ class Grower:
                 dims[dim] += "=" + draw_shards(self.rng, shape[dim], count)
         return " ".join(word or "." for word in dims), "".join(sorted(root))
 
-    def fresh(self, data, dtype="f32"):
+    def fresh(self, data, dtype=None):
         """`data` is a tensor, or the shape of a random one."""
         dims, root = self.layout(data if isinstance(data, tuple) else data.shape)
-        return self.g.input(data, dims if self.rng.random() < 0.9 else None, dtype, root)
+        return self.g.input(
+            data, dims if self.rng.random() < 0.9 else None, dtype or self.dtype, root
+        )
+
+    def weight(self, shape):
+        return self.g.weight(shape, self.dtype)
 
     def operand(self, shape):
         """Prefers a value that exists, which makes the graph more than a chain."""
         known = [value for value in self.pool if value.shape == shape]
         if known and self.rng.random() < 0.6:
             return self.rng.choice(known)
-        return self.fresh(shape) if self.rng.random() < 0.7 else self.g.weight(shape)
+        return self.fresh(shape) if self.rng.random() < 0.7 else self.weight(shape)
 
     def dim(self, x):
         return self.rng.randrange(len(x.shape))
@@ -173,8 +178,8 @@ class Grower:
         ]
         groups = self.rng.choice([1, 1, self.divisor(x.shape[1])])
         channels = self.extent() if groups == 1 else groups * self.rng.randint(1, 2)
-        w = self.g.weight((channels, x.shape[1] // groups, *size))
-        bias = self.g.weight((channels,)) if self.rng.random() < 0.5 else None
+        w = self.weight((channels, x.shape[1] // groups, *size))
+        bias = self.weight((channels,)) if self.rng.random() < 0.5 else None
         return self.g.conv(x, w, bias, stride=stride, dilation=dilation, pad=(low, high))
 
     def reverse(self, x):
@@ -182,7 +187,7 @@ class Grower:
 
     def position(self, x):
         strides = [self.rng.randint(0, 3) for _ in x.shape]
-        iota = self.g.cast(self.g.iota(x.shape, strides), "f32", "sitofp")
+        iota = self.g.cast(self.g.iota(x.shape, strides), self.dtype, "sitofp")
         return self.g.add(x, self.g.map("math.sin", torch.sin, iota))
 
     def gather(self, x):
@@ -226,7 +231,7 @@ class Grower:
             if self.rng.random() < 0.7:
                 y = self.g.constrain(y, *layout)
             if is_product:
-                return self.g.matmul(y, self.g.weight((x.shape[-1], width)))
+                return self.g.matmul(y, self.weight((x.shape[-1], width)))
             return self.g.reduce(self.rng.choice(["sum", "sum", "sum", "max"]), y, [dim])
 
         total = term(x)
@@ -277,14 +282,14 @@ class Grower:
         ]
 
 
-def grow_graphs(graph, rng, count):
+def grow_graphs(graph, rng, count, dtype="f32"):
     """Their results, each with the largest value of its graph.
 
     A result may be what is left when larger values cancel, and then carries their errors.
     """
     results, scales = [], []
     for _ in range(count):
-        grower = Grower(graph, rng)
+        grower = Grower(graph, rng, dtype)
         results += grower.grow(8)
         scales += [max(value.data.abs().max().item() for value in grower.pool)] * 2
     return results, scales

@@ -1,12 +1,14 @@
 """Every sharding case: its values against PyTorch in float64, and its traffic."""
 
+import functools
+
 import pytest
 import torch
 from cases import CASES
 from samples import in_float64
 
 import suffuse
-from harness.compare import assert_near
+from harness.compare import assert_near, assert_same_bits
 
 
 def as_tuple(result):
@@ -22,3 +24,14 @@ def test_case(case, target):
         assert_near(got.double().numpy(), want.double().numpy(), case.rtol, context=case.why)
     if case.max_bytes is not None:
         assert max(program.report()["bytes_sent"]) <= case.max_bytes, program.explain()
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_an_exact_case_has_the_bits_of_one_rank(case, target):
+    module, inputs = case.build()
+    exact = functools.partial(suffuse.compile, module, inputs, target=target, exact=True)
+    one, split = exact(threads=2), exact(mesh=case.mesh, layouts=case.layouts, threads=1)
+    results = one(*inputs), split(*inputs), in_float64(module, inputs)
+    for whole, got, want in zip(*map(as_tuple, results), strict=True):
+        assert_near(got.double().numpy(), want.double().numpy(), case.rtol, context=case.why)
+        assert_same_bits(got, whole)

@@ -1,0 +1,122 @@
+"""What `exact` leaves unchanged in whole models: the batch, the loop, stages and gradients."""
+
+import copy
+import functools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from cases import CASES
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+import suffuse
+from harness.compare import assert_same_bits
+
+ROWS = (None, None, "x", None)
+MODELS = [case for case in CASES if case.name.startswith("diffusers")]
+TYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+
+
+def as_dtype(inputs, dtype):
+    return [x.to(dtype) if x.is_floating_point() else x for x in inputs]
+
+
+@pytest.mark.parametrize("case", MODELS, ids=lambda case: case.name)
+def test_an_example_has_the_bits_that_it_has_alone(case, target):
+    module, inputs = case.build()
+    module, first = module.bfloat16(), as_dtype([x[:1] for x in inputs], torch.bfloat16)
+    others = [x.flip(-1) if x.is_floating_point() else x + 1 for x in first]
+    batch = [torch.cat([other, x, other]) for x, other in zip(first, others, strict=True)]
+    exact = functools.partial(suffuse.compile, module, target=target, exact=True)
+    assert_same_bits(exact(batch)(*batch)[1:2], exact(first)(*first))
+
+
+def find_results_and_gradients(module, inputs, **options):
+    module = suffuse.parallelize(copy.deepcopy(module).requires_grad_(), exact=True, **options)
+    inputs = [x.clone().requires_grad_(x.is_floating_point()) for x in inputs]
+    results = tree_leaves(module(*inputs))
+    tracked, draws = [x for x in results if x.requires_grad], torch.Generator().manual_seed(0)
+    cotangents = [torch.randn(x.shape, generator=draws).to(x.dtype) for x in tracked]
+    leaves = [x for x in (*inputs, *module.parameters()) if x.requires_grad]
+    return results, torch.autograd.grad(tracked, leaves, cotangents, materialize_grads=True)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=case.name, marks=[] if i % 6 == 1 else pytest.mark.slow)
+        for i, case in enumerate(CASES)
+    ],
+)
+def test_gradients_have_the_bits_of_one_rank_and_change_no_result(case, target):
+    module, inputs = case.build()
+    with torch.no_grad():
+        plain = tree_leaves(suffuse.compile(module, inputs, target=target, exact=True)(*inputs))
+    split = {"mesh": case.mesh, "layouts": list(case.layouts)}
+    _, wanted = find_results_and_gradients(module, inputs, target=target)
+    results, gradients = find_results_and_gradients(module, inputs, target=target, **split)
+    for got, want in zip([*results, *gradients], [*plain, *wanted], strict=True):
+        assert_same_bits(got, want)
+
+
+class Denoiser(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.enter, self.leave = nn.Conv2d(2, 16, 3, padding=1), nn.Conv2d(16, 2, 3, padding=1)
+        self.norm, self.time = nn.GroupNorm(4, 16), nn.Linear(1, 16)
+        self.mix = nn.Conv2d(16, 16, 3, padding=1)
+
+    def forward(self, x, t):
+        h = self.enter(x) + self.time(t[:, None].to(x.dtype).cos())[:, :, None, None]
+        return self.leave(F.silu(self.mix(F.silu(self.norm(h)))))
+
+
+@TYPES
+def test_samplers_agree_whatever_their_mesh_micro_batch_and_stages(dtype, target):
+    model = Denoiser().to(dtype).requires_grad_(False)
+
+    def sample(count=3, **options):
+        shape = (count, 2, 7, 6)
+        options |= {"target": target, "exact": True}
+        return suffuse.Sampler(model, "edm", "heun", shape=shape, steps=2, **options)(seed=5)
+
+    want = sample()
+    assert_same_bits(sample(1, threads=1), want[:1])
+    assert_same_bits(sample(mesh={"x": 2, "e": 2}, layout=ROWS, batch_axis="e"), want)
+    stages = suffuse.Stages(["mix"], axis="p", micro_batch=2)
+    assert_same_bits(sample(mesh={"p": 2}, stages=stages), want)
+
+
+def test_weights_may_be_split_along_what_they_sum_even_in_strict_mode(target):
+    class Sharded(nn.Sequential):
+        def forward(self, x):
+            return suffuse.constrain(super().forward(x), (None, None))
+
+    model, x = Sharded(nn.Linear(6, 301), nn.GELU(), nn.Linear(301, 5)), torch.randn(4, 6)
+    exact = functools.partial(suffuse.compile, model.requires_grad_(False), (x,), exact=True)
+    weights = {"0.weight": ("x", None), "0.bias": ("x",), "2.weight": (None, "x")}
+    split = exact(mesh={"x": 3}, weight_layouts=weights, strict=True, target=target)
+    assert_same_bits(split(x), exact(target=target)(x))
+
+
+def test_strict_mode_still_refuses_what_the_program_has_not_asked_for():
+    options = {"mesh": {"x": 2}, "layouts": [(None, "x")], "strict": True, "exact": True}
+    with pytest.raises(suffuse.Error, match="normalized_dim_split"):
+        suffuse.compile(nn.LayerNorm(8), (torch.ones(2, 8),), **options)
+
+
+def test_what_would_run_in_pytorch_is_refused():
+    class Inverse(nn.Linear):
+        def forward(self, x):
+            return torch.linalg.inv(super().forward(x))
+
+    model = suffuse.parallelize(Inverse(3, 3).requires_grad_(False), exact=True)
+    for _ in range(2):
+        with pytest.raises(suffuse.Error, match=r"exact: an op .* would run in PyTorch.*inv"):
+            model(torch.randn(3, 3))
+
+
+def test_it_is_a_switch():
+    with pytest.raises(suffuse.Error, match="exact: expected True or False, given 1"):
+        suffuse.compile(nn.Linear(2, 2), (torch.ones(2),), exact=1)
