@@ -51,6 +51,21 @@ LogicalResult sampler::verifyTimeOfEachSample(Operation *op, Type time,
          << latents.getType() << ", but got " << time;
 }
 
+LogicalResult sampler::verifySeeds(Operation *op, Value seeds, Value samples) {
+  if (!seeds || (shapeOf(seeds)[1] == 2 &&
+                 shapeOf(seeds).take_front() == shapeOf(samples).take_front()))
+    return success();
+  return op->emitOpError("expects a seed and an index for each sample of ")
+         << samples.getType() << ", but got " << seeds.getType();
+}
+
+LogicalResult sampler::verifyWindow(Operation *op, Value window) {
+  if (!window || countOf(window) == 2)
+    return success();
+  return op->emitOpError("expects a window's first step and its end, but got ")
+         << window.getType();
+}
+
 bool sampler::isFlowMatching(Attribute scheduler) {
   auto diffusers = dyn_cast<DiffusersAttr>(scheduler);
   return diffusers && diffusers.read().kind == DiffusersConfig::Kind::FlowMatch;
@@ -141,7 +156,14 @@ static LogicalResult verifyNoising(Op op) {
   return verifyTimeOfEachSample(op, op.getTime().getType(), op);
 }
 
-LogicalResult InitLatentsOp::verify() { return verifyNoising(*this); }
+LogicalResult NoiseOp::verify() {
+  return verifySeeds(*this, getSeeds(), *this);
+}
+
+LogicalResult InitLatentsOp::verify() {
+  return failure(failed(verifyNoising(*this)) ||
+                 failed(verifySeeds(*this, getSeeds(), *this)));
+}
 
 LogicalResult AddNoiseOp::verify() { return verifyNoising(*this); }
 
@@ -181,17 +203,21 @@ LogicalResult FlowStepOp::verify() {
   if (shapeOf(getSigmas())[0] - 1 != shapeOf(getTimesteps())[0])
     return emitOpError("expects one more sigma than timesteps, but got ")
            << getSigmas().getType() << " and " << getTimesteps().getType();
-  if (rankOf(getTimestep()) == 1 &&
-      shapeOf(getTimestep()) != shapeOf(getSample()).take_front())
-    return emitOpError("expects one timestep for each sample of ")
-           << getSample().getType() << ", but got " << getTimestep().getType();
+  std::pair<StringRef, Value> numbers[] = {{"timestep", getTimestep()},
+                                           {"noise level", getNoiseLevel()}};
+  for (auto [name, each] : numbers)
+    if (each && rankOf(each) == 1 &&
+        shapeOf(each) != shapeOf(getSample()).take_front())
+      return emitOpError("expects one ")
+             << name << " for each sample of " << getSample().getType()
+             << ", but got " << each.getType();
   if (getNoise() && getGiven())
     return emitOpError("takes noise or prev_sample, not both");
   for (Value field : {getModelOutput(), getNoise(), getGiven()})
     if (field && shapeOf(field) != shapeOf(getSample()))
       return emitOpError("expects the shape of ")
              << getSample().getType() << ", but got " << field.getType();
-  return success();
+  return verifyWindow(*this, getWindow());
 }
 
 std::optional<int64_t> sampler::countSteps(Value times) {

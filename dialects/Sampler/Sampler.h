@@ -51,6 +51,9 @@ bool isFlowMatching(Attribute scheduler);
 /// The times of diffusers mean something only to their own scheduler.
 LogicalResult verifyTimes(Operation *op, Attribute scheduler, Value times);
 LogicalResult verifyTimeOfEachSample(Operation *op, Type time, Value latents);
+/// These two accept an operand that is absent.
+LogicalResult verifySeeds(Operation *op, Value seeds, Value samples);
+LogicalResult verifyWindow(Operation *op, Value window);
 
 /// Raises a noise level in [`low`, `high`] by the factor 1 + `gamma`.
 struct Churn {

@@ -19,6 +19,10 @@ def Sampler_Dialect : Dialect {
 
     Dimension 0 is the batch, and a time is a vector with one entry for each
     sample. An op that needs noise draws it, unless given recorded `noise`.
+
+    `seeds` has a row (s, k) for each sample, which then draws what sample k of a
+    call with the seed s does, wherever it stands. A sample whose k is negative
+    draws as without `seeds`.
   }];
   let dependentDialects = ["::suffuse::graph::GraphDialect"];
   let useDefaultAttributePrinterParser = 1;
@@ -43,6 +47,10 @@ def Sampler_SchedulePartAttr
     : EnumAttr<Sampler_Dialect, Sampler_SchedulePart, "schedule_part">;
 
 def Sampler_Time : 1DTensorOf<[F32, BF16, F16, F64]>;
+
+def Sampler_Seeds : 2DTensorOf<[I64]>;
+// The first stochastic step, and the one after the last.
+def Sampler_Window : 1DTensorOf<[I32, I64]>;
 
 // Draws are not pure: two of them give different noise.
 class Sampler_Op<string mnemonic, list<Trait> traits = []>
@@ -119,10 +127,16 @@ def Sampler_NoiseOp : Sampler_Op<"noise"> {
   let description = [{
     Each draw of the program has a stream of its own, and a draw inside the loop
     is new at each step.
+
+    Constraints: `seeds` has a row of two for each sample.
   }];
-  let arguments = (ins Graph_DistributionAttr:$distribution);
+  let arguments = (ins Graph_DistributionAttr:$distribution,
+                       Optional<Sampler_Seeds>:$seeds);
   let results = (outs Suffuse_FloatTensor:$result);
-  let assemblyFormat = "$distribution attr-dict `:` type($result)";
+  let assemblyFormat = [{
+    $distribution (`seeds` $seeds^ `:` type($seeds))? attr-dict `:` type($result)
+  }];
+  let hasVerifier = 1;
 }
 
 def Sampler_SampleTimeOp : Sampler_Op<"sample_time",
@@ -180,10 +194,11 @@ def Sampler_InitLatentsOp : Sampler_NoisingOp<"init_latents",
                                               [Sampler_NoiseLike<"result">]> {
   let summary = "Gives sigma(t) * noise";
   let arguments = (ins Sampler_Scheduler:$scheduler, Sampler_Time:$time,
-    Optional<Suffuse_FloatTensor>:$noise, Optional<Sampler_Time>:$chi2);
+    Optional<Suffuse_FloatTensor>:$noise, Optional<Sampler_Time>:$chi2,
+    Optional<Sampler_Seeds>:$seeds);
   let assemblyFormat = [{
-    $scheduler `,` $time (`noise` $noise^)? (`chi2` $chi2^)? attr-dict `:`
-    type($time) `->` type($result)
+    $scheduler `,` $time (`noise` $noise^)? (`chi2` $chi2^)?
+    (`seeds` $seeds^ `:` type($seeds))? attr-dict `:` type($time) `->` type($result)
   }];
 }
 
@@ -227,7 +242,13 @@ def Sampler_LoopOp : Sampler_Op<"loop",
     The body is the model: it takes the latents and the time, and yields what
     `prediction` or diffusers' config names. The solver may call it several times
     in a step. Steps before `start` are skipped. Recorded `noise` stacks a draw
-    for each step.
+    for each step. `seeds` serves the solver, and each draw of the body whose
+    first extent is a multiple of the batch size.
+
+    In a rollout, `noise_level` replaces the solver's. With `window` [a, b], only
+    the steps from a to before b are stochastic. The others are Euler's, with a
+    log-probability of 0. A call fails if the level is negative, or unless
+    0 <= a <= b.
 
     The first of `kept` is `[batch, slots, ...]`. It has the latents after the
     steps in `time_eval`, in step order and each once, or else before the first
@@ -239,20 +260,26 @@ def Sampler_LoopOp : Sampler_Op<"loop",
     scheduler has a solver, and a prediction unless that is `own_step`; one of
     diffusers has neither, except a flow step under flow matching; the times suit
     the scheduler; `noise` goes with a step that draws; `time_eval` names steps
-    that there are; churn in the sigma of `vp` cannot pass 1.
+    that there are; churn in the sigma of `vp` cannot pass 1; `seeds` has a row of
+    two for each sample; only a rollout has a `noise_level` or a `window`, which
+    has two entries.
   }];
   let arguments = (ins Sampler_AnyScheduler:$scheduler,
     OptionalAttr<Sampler_Solver>:$solver, Sampler_TimesType:$times,
     Suffuse_FloatTensor:$latents, Optional<0DTensorOf<[I32, I64]>>:$start,
     OptionalAttr<Sampler_PredictionAttr>:$prediction,
     Sampler_OdeByDefault:$denoising_type, Optional<Suffuse_FloatTensor>:$noise,
-    OptionalAttr<DenseI64ArrayAttr>:$time_eval);
+    Optional<Sampler_Seeds>:$seeds, Optional<0DTensorOf<[F32, F64]>>:$noise_level,
+    Optional<Sampler_Window>:$window, OptionalAttr<DenseI64ArrayAttr>:$time_eval);
   let results = (outs Suffuse_FloatTensor:$result,
                       Variadic<Suffuse_FloatTensor>:$kept);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = [{
     $scheduler (`,` $solver^)? `over` $times `from` $latents
     (`start` $start^ `:` type($start))? (`noise` $noise^ `:` type($noise))?
+    (`seeds` $seeds^ `:` type($seeds))?
+    (`noise_level` $noise_level^ `:` type($noise_level))?
+    (`window` $window^ `:` type($window))?
     (`predicts` $prediction^)? (`as` $denoising_type^)?
     (`time_eval` $time_eval^)? attr-dict `:` type($latents) (`->` type($kept)^)?
     $body
@@ -330,29 +357,32 @@ def Sampler_FlowStepOp : Sampler_Op<"flow_step", [AttrSizedOperandSegments,
     DeclareOpInterfaceMethods<InferTypeOpInterface>]> {
   let summary = "One step of a flow, and the log-probability of its result";
   let description = [{
-    Each sample steps from the position of its `timestep` in `timesteps`, or from
-    the second if there are several. A call fails if there is none, or if the
-    sigmas rise. With `prev_sample`, that is scored and nothing is
-    drawn. All results are f32; docs/sampling.md defines them.
+    Each sample steps from the entry of `timesteps` that is nearest to its
+    `timestep`, or from the second if there are several. A call fails if that is
+    further away than a millionth of the largest, or if the sigmas rise. With
+    `prev_sample`, that is scored and nothing is drawn. `noise_level` and `window`
+    are as in a loop. All results are f32; docs/rl.md defines them.
 
-    Constraints: there is one more sigma than timesteps; there is one timestep
-    for each sample, or one of rank 0; the sample has at least two dimensions,
-    and the other fields have its shape; `noise` and `prev_sample` exclude each
-    other.
+    Constraints: there is one more sigma than timesteps; `timestep` and
+    `noise_level` have rank 0 or an entry for each sample; the sample has at least
+    two dimensions, and the other fields have its shape; `noise` and `prev_sample`
+    exclude each other; `window` has two entries.
   }];
   let arguments = (ins Sampler_SdeType:$sde_type, Sampler_Time:$sigmas,
     1DTensorOf<[F32, BF16, F16, F64, I32, I64]>:$timesteps,
     TensorRankOf<[F32, BF16, F16, F64, I32, I64], [0, 1]>:$timestep,
     Suffuse_FloatTensor:$sample, Suffuse_FloatTensor:$model_output,
-    Optional<Suffuse_FloatTensor>:$noise, Optional<Suffuse_FloatTensor>:$given);
+    Optional<Suffuse_FloatTensor>:$noise, Optional<Suffuse_FloatTensor>:$given,
+    Optional<TensorRankOf<[F32, F64], [0, 1]>>:$noise_level,
+    Optional<Sampler_Window>:$window);
   let results = (outs F32Tensor:$prev_sample, F32Tensor:$log_prob,
     F32Tensor:$prev_sample_mean, F32Tensor:$std_dev_t, F32Tensor:$sqrt_neg_dt,
     F32Tensor:$sigma, F32Tensor:$sigma_max, F32Tensor:$grad_model_output,
     F32Tensor:$grad_mean, F32Tensor:$mean_of_sample, F32Tensor:$mean_of_velocity);
   let assemblyFormat = [{
     $sde_type `over` $sigmas `,` $timesteps `at` $timestep `from` $sample `,`
-    $model_output (`noise` $noise^)? (`prev_sample` $given^)? attr-dict `:`
-    type(operands)
+    $model_output (`noise` $noise^)? (`prev_sample` $given^)?
+    (`noise_level` $noise_level^)? (`window` $window^)? attr-dict `:` type(operands)
   }];
   let hasVerifier = 1;
 }

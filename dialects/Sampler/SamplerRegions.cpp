@@ -52,6 +52,9 @@ static LogicalResult verifySolver(LoopOp op) {
   if (op.isRollout() && !isFlowMatching(op.getScheduler()))
     return op.emitOpError("takes a flow step only with diffusers' "
                           "FlowMatchEulerDiscreteScheduler");
+  if (!op.isRollout() && (op.getNoiseLevel() || op.getWindow()))
+    return op.emitOpError(
+        "takes a noise level or a window only with a flow step");
   if (diffusers && solver && !op.isRollout())
     return op.emitOpError("has the solver ")
            << solver << ", but a scheduler of diffusers is its own";
@@ -107,7 +110,9 @@ LogicalResult LoopOp::verify() {
   if (rankOf(getLatents()) == 0)
     return emitOpError("needs latents with a batch dimension");
   if (failed(verifySolver(*this)) ||
-      failed(verifyTimes(*this, getScheduler(), getTimes())))
+      failed(verifyTimes(*this, getScheduler(), getTimes())) ||
+      failed(verifySeeds(*this, getSeeds(), getLatents())) ||
+      failed(verifyWindow(*this, getWindow())))
     return failure();
   std::optional<int64_t> steps = countSteps(getTimes());
   if (getNoise() && steps &&

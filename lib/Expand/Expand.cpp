@@ -42,7 +42,9 @@ public:
   LogicalResult run(func::FuncOp entry) {
     entry.walk(expandFlowStep);
     entry.walk([&](sampler::LoopOp op) {
-      stepColumns.insert(LoopBuilder(op).build());
+      Value seeds = op.getSeeds();
+      auto [loop, stepColumn] = LoopBuilder(op).build();
+      loops[loop] = {stepColumn, seeds};
     });
     entry.walk([&](Operation *op) {
       builder.setInsertionPoint(op);
@@ -231,6 +233,68 @@ private:
     return isNarrowFloat(element) ? noise : b.cast(noise, element);
   }
 
+  /// The seeds that serve `op`, if any, and the op that was given them.
+  std::pair<Value, Operation *> findSeeds(Operation *op) {
+    Value own = TypeSwitch<Operation *, Value>(op)
+                    .Case<sampler::NoiseOp, sampler::InitLatentsOp>(
+                        [](auto concrete) { return concrete.getSeeds(); })
+                    .Default(Value());
+    auto loop = op->getParentOfType<graph::LoopOp>();
+    if (own || !loop)
+      return {own, op};
+    return {loops[loop].seeds, loop};
+  }
+
+  /// The seed and the sample of each element of a draw.
+  std::pair<Value, Value> findOrigin(Operation *op, ArrayRef<int64_t> shape,
+                                     ArrayRef<int64_t> sampleStrides) {
+    Value callSeed = b.create<graph::SeedOp>(
+        RankedTensorType::get({}, builder.getI64Type()));
+    auto map = op->getParentOfType<sampler::MapOp>();
+    int64_t count = shape.empty() ? 1 : shape[0];
+    // The examples of a map draw as if they stood in one batch.
+    auto numberSamples = [&](ArrayRef<int64_t> extents) -> Value {
+      Value own = b.iota(extents, sampleStrides.take_front(extents.size()));
+      if (!map)
+        return own;
+      Value first = b.create<arith::MulIOp>(map.getIndex(),
+                                            b.constant(count, map.getIndex()));
+      return b.create<arith::AddIOp>(own, b.spread(first, extents));
+    };
+
+    auto [seeds, owner] = findSeeds(op);
+    bool spansMap = map && owner->isProperAncestor(map);
+    int64_t served = spansMap ? map.countExamples() * count : count;
+    if (!seeds || served % shapeOf(seeds)[0] != 0)
+      return {b.spread(callSeed, shape), numberSamples(shape)};
+
+    // A sample may have several rows of the draw, as a video has frames.
+    int64_t samples = shapeOf(seeds)[0], run = served / samples;
+    ArrayRef<int64_t> rows = shape.take_front();
+    Value usual = numberSamples(rows);
+    auto ofRows = [&](Value ofSamples) -> Value {
+      if (!spansMap)
+        return b.reshape(ofSamples, rows);
+      return b.create<graph::GatherOp>(usual.getType(),
+                                       b.reshape(ofSamples, served), usual, 0);
+    };
+    auto readColumn = [&](int64_t column) {
+      return ofRows(b.spread(b.take(seeds, 1, column), {samples, run}));
+    };
+    Value index = readColumn(1);
+    Value isOwn = b.create<arith::CmpIOp>(arith::CmpIPredicate::sge, index,
+                                          b.constant(0, index));
+    if (run > 1)
+      index = b.create<arith::AddIOp>(
+          b.create<arith::MulIOp>(index, b.constant(run, index)),
+          ofRows(b.iota({samples, run}, {0, 1})));
+    auto choose = [&](Value own, Value otherwise) {
+      return b.spread(b.create<arith::SelectOp>(isOwn, own, otherwise), shape);
+    };
+    Value ownSeed = readColumn(0);
+    return {choose(ownSeed, b.spread(callSeed, rows)), choose(index, usual)};
+  }
+
   Value draw(Operation *op, graph::Distribution distribution,
              ArrayRef<int64_t> shape) {
     Dims sampleStrides(shape.size(), 0);
@@ -244,31 +308,28 @@ private:
       elementStrides[0] = 0;
     }
 
-    Type i64 = builder.getI64Type();
-    Value seed = b.spread(
-        b.create<graph::SeedOp>(RankedTensorType::get({}, i64)), shape);
+    auto [seed, sample] = findOrigin(op, shape, sampleStrides);
     Value step = b.constant(0, seed);
     auto loop = op->getParentOfType<graph::LoopOp>();
     if (loop)
-      step = b.spread(b.cast(b.take(loop.getRow(), 0, stepColumns[loop]), i64),
+      step = b.spread(b.cast(b.take(loop.getRow(), 0, loops[loop].stepColumn),
+                             builder.getI64Type()),
                       shape);
-    Value sample = b.iota(shape, sampleStrides);
-    // The examples of a map draw as if they stood in one batch.
-    if (auto map = op->getParentOfType<sampler::MapOp>()) {
-      Value index = map.getIndex();
-      Value first = b.create<arith::MulIOp>(
-          index, b.constant(shape.empty() ? 1 : shape[0], index));
-      sample = b.create<arith::AddIOp>(sample, b.spread(first, shape));
-    }
     Value stream = b.constant(loop ? streamsOfSteps++ : streams++, seed);
     return b.create<graph::RandomOp>(
         RankedTensorType::get(shape, builder.getF32Type()), distribution, seed,
         sample, step, stream, b.iota(shape, elementStrides));
   }
 
+  /// What the draws in a loop depend on.
+  struct LoopDraws {
+    int64_t stepColumn = 0;
+    Value seeds;
+  };
+
   OpBuilder builder;
   graph::GraphBuilder b;
-  DenseMap<graph::LoopOp, int64_t> stepColumns;
+  DenseMap<graph::LoopOp, LoopDraws> loops;
   int64_t streams = 0, streamsOfSteps = firstStreamOfSteps;
   bool hasFailed = false;
 };

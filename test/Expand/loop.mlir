@@ -75,3 +75,27 @@ func.func @narrow_latents(%start: tensor<3x5xbf16>) -> tensor<3x5xbf16> {
   }
   return %y : tensor<3x5xbf16>
 }
+
+// -----
+
+// What a call chooses is checked once. No step branches on it, and each draws by its sample's seed.
+// CHECK-LABEL: func @chosen_by_a_call(
+// CHECK: graph.check {{.*}}noise_level must be finite
+// CHECK: graph.check {{.*}}the window cannot go
+// CHECK: graph.loop
+// CHECK-NOT: {{graph.if|graph.check}}
+// CHECK: %[[CHOSEN:.+]] = arith.select {{.*}} : tensor<3xi1>, tensor<3xi64>
+// CHECK: %[[SEEDS:.+]] = graph.broadcast %[[CHOSEN]]
+// CHECK: graph.random normal seed %[[SEEDS]]
+// CHECK-NOT: {{graph.if|graph.check}}
+#flow = #sampler.diffusers<{_class_name = "FlowMatchEulerDiscreteScheduler"}>
+func.func @chosen_by_a_call(%start: tensor<3x5xf32>, %seeds: tensor<3x2xi64>, %level: tensor<f64>,
+                            %window: tensor<2xi64>) -> tensor<3x5xf32> {
+  %times = sampler.timesteps #flow steps 7
+  %y = sampler.loop #flow, #sampler.flow_sde<> over %times from %start seeds %seeds : tensor<3x2xi64>
+      noise_level %level : tensor<f64> window %window : tensor<2xi64> : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return %y : tensor<3x5xf32>
+}

@@ -9,9 +9,19 @@ using Config = sampler::DiffusersConfig;
 
 static constexpr double karrasRho = 7;
 
-template <typename Number>
-static Number warp(Number u, double shift) {
+static Quantity warp(Quantity u, double shift) {
   return shift * u / (1 + (shift - 1) * u);
+}
+
+/// As diffusers warps an array of f32, rounding for rounding. But 1 stays 1,
+/// which the flow step relies on.
+static Quantity warpSingle(Quantity wide, const Config &config) {
+  Quantity u = toSingle(wide), shift = toSingle(Quantity(config.shift));
+  if (config.isDynamic)
+    return toSingle(shift / toSingle(shift + toSingle(toSingle(1 / u) - 1)));
+  Quantity rise = toSingle(toSingle(Quantity(config.shift - 1)) * u);
+  return select(equal(u, 1), 1,
+                toSingle(toSingle(shift * u) / toSingle(1 + rise)));
 }
 
 DiffusersSchedule::DiffusersSchedule(Attribute scheduler, TableBuilder &table)
@@ -65,26 +75,32 @@ Quantity DiffusersSchedule::getSpacedTimestep(Quantity index) {
   llvm_unreachable("unknown spacing");
 }
 
+/// Rounds where diffusers does, so that its scheduler can score a rollout. It
+/// keeps the sigmas that a pipeline gives in f32, and spaces its own in f64.
 Quantity DiffusersSchedule::getFlowSigma(Quantity index) {
+  Value given = cast<sampler::TimestepsOp>(table.source).getSigmas();
   auto getShifted = [&](Quantity at) {
-    if (Value given = cast<sampler::TimestepsOp>(table.source).getSigmas())
-      return warp(table.import(given, at), config.shift);
-    Quantity lowest = 1.0 / config.trainSteps;
+    if (given)
+      return warpSingle(table.import(given, at), config);
     if (config.hasEvenSigmas)
-      lowest = 1 / table.steps;
-    else if (config.lowestSigma)
+      return warpSingle(linspace(1, 1 / table.steps, table.steps, at), config);
+    Quantity lowest = toSingle(Quantity(1.0 / config.trainSteps));
+    if (config.lowestSigma)
       lowest = *config.lowestSigma;
     // So a static shift acts twice on the low end, as in diffusers.
     else if (!config.isDynamic)
-      lowest = warp(1.0 / config.trainSteps, config.shift);
+      lowest = warpSingle(lowest.as(table.steps), config);
     return warp(linspace(1, lowest, table.steps, at), config.shift);
   };
   Quantity sigma = getShifted(index);
   if (config.shiftTerminal == 0)
     return sigma;
-  Quantity covered = 1 - getShifted(table.steps - 1);
-  return select(covered > 0,
-                1 - (1 - sigma) * (1 - config.shiftTerminal) / covered, sigma);
+  auto kept = [&](Quantity x) {
+    return given || config.hasEvenSigmas ? toSingle(x) : x;
+  };
+  Quantity covered = kept(1 - getShifted(table.steps - 1));
+  Quantity scale = kept(covered / kept(1 - config.shiftTerminal));
+  return select(covered > 0, kept(1 - kept(kept(1 - sigma) / scale)), sigma);
 }
 
 Quantity DiffusersSchedule::getSigmaOfStep(Quantity index) {
@@ -129,7 +145,7 @@ Quantity DiffusersSchedule::getSigma(Quantity index) {
 
 Quantity DiffusersSchedule::getTimestep(Quantity index) {
   if (config.kind == Config::Kind::FlowMatch)
-    return config.trainSteps * getSigma(index);
+    return toSingle(config.trainSteps * toSingle(getSigma(index)));
   if (config.hasFlowSigmas)
     return floor(config.trainSteps * getSigma(index));
   if (!config.hasKarrasSigmas)

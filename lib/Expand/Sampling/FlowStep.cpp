@@ -15,14 +15,21 @@
 
 using namespace suffuse;
 
-/// A log-probability is summed exactly while the mean squared distance from the
-/// mean is less than this many variances.
-static constexpr double exactVariances = 1024;
+/// Of the largest timestep. Two ways to compute one schedule in f32 differ by a
+/// few of its last places.
+static constexpr double timestepTolerance = 1e-6;
 
 namespace {
 /// For each sample, in f64. `max` is the second sigma of the schedule.
 struct Sigmas {
   Quantity now, next, max;
+};
+
+/// What a call chooses, and the place of each sample's step in the schedule.
+struct Exploration {
+  /// Null for the attribute's level, and for all steps.
+  Value noiseLevel, window;
+  Quantity index;
 };
 
 /// An element's log-probability is offset - weight * (y - mean)^2.
@@ -34,12 +41,12 @@ struct Transition {
 class FlowBuilder {
 public:
   FlowBuilder(graph::GraphBuilder &b, Attribute type, Sigmas sigma,
-              Value sample, Value velocity)
+              const Exploration &chosen, Value sample, Value velocity)
       : b(b), sigma(sigma), dt(sigma.next - sigma.now),
         rootDt(sqrt(sigma.now - sigma.next)),
         step(TypeSwitch<Attribute, Transition>(type)
                  .Case<sampler::FlowSdeAttr, sampler::FlowCpsAttr>(
-                     [&](auto attr) { return getTransition(attr); })),
+                     [&](auto attr) { return choose(attr, chosen); })),
         x(narrow(sample)), v(narrow(velocity)),
         mean(x * each(step.ofSample) + v * each(step.ofVelocity)),
         elements(countOf(sample) / shapeOf(sample)[0]) {}
@@ -60,16 +67,13 @@ public:
         .get();
   }
 
-  /// Adding and taking away a large number leaves a multiple of its last place.
-  /// Such terms add up without rounding, and so alike on every mesh.
+  /// The sum is exact, and so alike on every mesh.
   Value score(Value y) {
     Value distance = b.cast((narrow(y) - mean).get(), b.builder.getF64Type());
-    Quantity bound = square(step.noiseScale) * (exactVariances * elements);
-    Quantity large(b, b.spread(bound.get(), shapeOf(y)));
-    Quantity rounded = (square(Quantity(b, distance)) + large) - large;
-    Quantity total(
-        b, allowReshard(b, b.reduce(graph::Reduction::Sum, rounded.get(),
-                                    dimRange(1, rankOf(y)))));
+    Value squares = b.create<graph::ReduceOp>(
+        typeOf(distance).clone(shapeOf(y).take_front()), graph::Reduction::Sum,
+        b.mul(distance, distance), dimRange(1, rankOf(y)), /*exact=*/true);
+    Quantity total(b, allowReshard(b, squares));
     return narrow((step.offset - step.weight / elements * total).get()).get();
   }
 
@@ -90,9 +94,32 @@ public:
   }
 
 private:
-  Transition getTransition(sampler::FlowSdeAttr attr) {
+  /// Outside the window a step is Euler's, and is certain.
+  Transition choose(auto attr, const Exploration &chosen) {
+    auto ofEach = [&](Value numbers) {
+      return Quantity(b, b.spread(b.cast(numbers, b.builder.getF64Type()),
+                                  shapeOf(dt.get())));
+    };
+    Transition noisy = getTransition(
+        attr, chosen.noiseLevel ? ofEach(chosen.noiseLevel)
+                                : Quantity(attr.getNoiseLevel().value).as(dt));
+    if (!chosen.window)
+      return noisy;
+    Quantity first = ofEach(b.take(chosen.window, 0, 0)),
+             end = ofEach(b.take(chosen.window, 0, 1));
+    Quantity isInside = (chosen.index >= first) & (chosen.index < end);
+    return {.diffusion = select(isInside, noisy.diffusion, 0),
+            .ofSample = select(isInside, noisy.ofSample, 1),
+            .ofVelocity = select(isInside, noisy.ofVelocity, dt),
+            .noiseScale = select(isInside, noisy.noiseScale, 0),
+            .weight = select(isInside, noisy.weight, 0),
+            .offset = select(isInside, noisy.offset.as(dt), 0),
+            .isDeterministic = noisy.isDeterministic};
+  }
+
+  Transition getTransition(sampler::FlowSdeAttr attr, Quantity level) {
     Quantity below = select(equal(sigma.now, 1), sigma.max, sigma.now);
-    Quantity g = sqrt(sigma.now / (1 - below)) * attr.getNoiseLevel().value;
+    Quantity g = sqrt(sigma.now / (1 - below)) * level;
     if (attr.getDiffusionClip())
       g = min(g, attr.getDiffusionClipValue().value / rootDt);
     Quantity pull = square(g) / (2 * sigma.now), scale = g * rootDt;
@@ -107,10 +134,10 @@ private:
             .isDeterministic = attr.getDeterministic()};
   }
 
-  Transition getTransition(sampler::FlowCpsAttr attr) {
-    double angle = attr.getNoiseLevel() * std::numbers::pi / 2;
-    Quantity signal = 1 - sigma.next, g = sigma.next * std::sin(angle);
-    Quantity kept = sigma.next * std::abs(std::cos(angle));
+  Transition getTransition(sampler::FlowCpsAttr attr, Quantity level) {
+    Quantity angle = level * (std::numbers::pi / 2);
+    Quantity signal = 1 - sigma.next, g = sigma.next * sin(angle);
+    Quantity kept = sigma.next * abs(cos(angle));
     return {.diffusion = g,
             .ofSample = signal + kept,
             .ofVelocity = kept * (1 - sigma.now) - sigma.now * signal,
@@ -137,7 +164,25 @@ private:
 };
 } // namespace
 
-/// The place of each sample's timestep: the second, if there are several.
+void suffuse::checkExploration(graph::GraphBuilder &b, Value noiseLevel,
+                               Value window) {
+  Type f64 = b.builder.getF64Type();
+  if (noiseLevel) {
+    Quantity level(b, b.cast(noiseLevel, f64));
+    require(b, (level >= 0) & (level < HUGE_VAL),
+            "noise_level must be finite and not negative, but is {}", level);
+  }
+  if (window) {
+    Quantity first(b, b.cast(b.take(window, 0, 0), f64)),
+        end(b, b.cast(b.take(window, 0, 1), f64));
+    require(b, (first >= 0) & (first <= end),
+            "the window cannot go from step {} to before step {}",
+            {first, end});
+  }
+}
+
+/// The place of the timestep that is nearest to each sample's: the second, if
+/// there are several.
 static Quantity findSteps(graph::GraphBuilder &b, sampler::FlowStepOp op) {
   Type f64 = b.builder.getF64Type();
   Dims shape = {shapeOf(op.getSample())[0], countOf(op.getTimesteps())};
@@ -151,10 +196,12 @@ static Quantity findSteps(graph::GraphBuilder &b, sampler::FlowStepOp op) {
   };
   double nowhere = shape[1];
   Quantity places(b, b.cast(b.iota(shape, {0, 1}), f64));
-  Quantity matches = select(equal(along(wanted), known), places, nowhere);
+  Quantity distances = abs(along(wanted) - known), nearest = least(distances);
+  Quantity matches = select(equal(distances, along(nearest)), places, nowhere);
   Quantity first = least(matches);
   Quantity second = least(select(matches > along(first), matches, nowhere));
-  require(b, first < nowhere, "the timestep {} is not in the schedule", wanted);
+  require(b, nearest <= -least(-abs(known)) * timestepTolerance,
+          "the timestep {} is not in the schedule", wanted);
   return select(second < nowhere, second, first);
 }
 
@@ -162,6 +209,7 @@ void suffuse::expandFlowStep(sampler::FlowStepOp op) {
   OpBuilder builder(op);
   graph::GraphBuilder b(builder, op.getLoc());
   requireFalling(b, op.getSigmas(), "sigmas", 1, 0, /*mayRepeat=*/true);
+  checkExploration(b, op.getNoiseLevel(), op.getWindow());
   Quantity index = findSteps(b, op);
   Value sigmas = b.cast(op.getSigmas(), builder.getF64Type());
   auto getSigma = [&](Quantity at) -> Quantity {
@@ -172,13 +220,15 @@ void suffuse::expandFlowStep(sampler::FlowStepOp op) {
 
   FlowBuilder flow(b, op.getSdeType(),
                    {getSigma(index), getSigma(index + 1), getSigma(1)},
-                   op.getSample(), op.getModelOutput());
+                   {op.getNoiseLevel(), op.getWindow(), index}, op.getSample(),
+                   op.getModelOutput());
   flow.requireDefined();
   SmallVector<Value> results = flow.getResults(flow.move(op.getGiven(), [&] {
     return op.getNoise()
                ? Value(op.getNoise())
                : b.create<sampler::NoiseOp>(op.getPrevSample().getType(),
-                                            graph::Distribution::Normal);
+                                            graph::Distribution::Normal,
+                                            Value());
   }));
   results[cast<OpResult>(op.getSigmaMax()).getResultNumber()] =
       b.take(sigmas, 0, 1);
@@ -200,8 +250,10 @@ StepState suffuse::buildRolloutStep(LoopBuilder &loop, Value x) {
     return {b, b.cast(rounded, b.builder.getF64Type())};
   };
   Value velocity = loop.callModel(x, schedule.getTimestep(step));
+  Quantity index(b, b.spread(loop.read(step), shapeOf(each)));
   FlowBuilder flow(b, *loop.op.getSolver(),
-                   {getSigma(step), getSigma(step + 1), getSigma(1)}, x,
+                   {getSigma(step), getSigma(step + 1), getSigma(1)},
+                   {loop.op.getNoiseLevel(), loop.op.getWindow(), index}, x,
                    velocity);
   Value y = b.cast(flow.move({}, [&] { return loop.getNoise(); }),
                    elementOf(loop.op.getLatents()));

@@ -72,6 +72,7 @@ static SmallVector<Value> flatten(const StepState &state) {
 
 std::pair<graph::LoopOp, int64_t> LoopBuilder::build() {
   checkSteps();
+  checkExploration(b, op.getNoiseLevel(), op.getWindow());
   SmallVector<Value> inits = {op.getLatents()};
   auto diffusers = dyn_cast<sampler::DiffusersAttr>(op.getScheduler());
   int64_t remembered = diffusers ? countHistory(diffusers.read()) : 0;
@@ -185,7 +186,7 @@ Value LoopBuilder::getNoise() {
   }
   if (isNarrowFloat(type.getElementType()))
     type = type.clone(builder.getF32Type());
-  return b.create<sampler::NoiseOp>(type, graph::Distribution::Normal);
+  return b.create<sampler::NoiseOp>(type, graph::Distribution::Normal, Value());
 }
 
 Value LoopBuilder::read(Quantity scalar) {

@@ -62,6 +62,9 @@ Value buildSolverStep(LoopBuilder &loop, Value x);
 int64_t countHistory(const sampler::DiffusersConfig &config);
 StepState buildDiffusersStep(LoopBuilder &loop, const StepState &state);
 
+/// Has the call fail unless these operands of a flow step, either of which may
+/// be null, are in range.
+void checkExploration(graph::GraphBuilder &b, Value noiseLevel, Value window);
 /// A flow step, with its log-probability.
 StepState buildRolloutStep(LoopBuilder &loop, Value x);
 

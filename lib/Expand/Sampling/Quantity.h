@@ -51,9 +51,18 @@ public:
   friend Quantity exp(Quantity x) { return apply<math::ExpOp>(x); }
   friend Quantity expm1(Quantity x) { return apply<math::ExpM1Op>(x); }
   friend Quantity log(Quantity x) { return apply<math::LogOp>(x); }
+  friend Quantity sin(Quantity x) { return apply<math::SinOp>(x); }
+  friend Quantity cos(Quantity x) { return apply<math::CosOp>(x); }
   friend Quantity floor(Quantity x) { return apply<math::FloorOp>(x); }
   friend Quantity roundEven(Quantity x) { return apply<math::RoundEvenOp>(x); }
   friend Quantity square(Quantity x) { return x * x; }
+  /// The nearest f32, of an f64 and as one.
+  friend Quantity toSingle(Quantity x) {
+    if (!x.value)
+      return static_cast<float>(x.number);
+    Value narrow = x.b->cast(x.value, x.b->builder.getF32Type());
+    return {*x.b, x.b->cast(narrow, x.b->builder.getF64Type())};
+  }
   /// A NaN gives `low`.
   friend Quantity clamp(Quantity x, Quantity low, Quantity high) {
     return min(max(x, low), high);

@@ -663,3 +663,89 @@ func.func @maps_nest() {
   }
   return
 }
+
+// -----
+
+#flow = #sampler.diffusers<{_class_name = "FlowMatchEulerDiscreteScheduler"}>
+func.func @window_without_rollout(%times: !sampler.times, %start: tensor<3x5xf32>, %given: tensor<2xi64>) {
+  // expected-error @+1 {{takes a noise level or a window only with a flow step}}
+  %y = sampler.loop #flow over %times from %start
+      window %given : tensor<2xi64> : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+#flow = #sampler.diffusers<{_class_name = "FlowMatchEulerDiscreteScheduler"}>
+func.func @noise_level_without_rollout(%times: !sampler.times, %start: tensor<3x5xf32>, %given: tensor<f64>) {
+  // expected-error @+1 {{takes a noise level or a window only with a flow step}}
+  %y = sampler.loop #flow over %times from %start
+      noise_level %given : tensor<f64> : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+#flow = #sampler.diffusers<{_class_name = "FlowMatchEulerDiscreteScheduler"}>
+func.func @window_of_three(%times: !sampler.times, %start: tensor<3x5xf32>, %given: tensor<3xi64>) {
+  // expected-error @+1 {{expects a window's first step and its end, but got 'tensor<3xi64>'}}
+  %y = sampler.loop #flow, #sampler.flow_sde<> over %times from %start
+      window %given : tensor<3xi64> : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+#flow = #sampler.diffusers<{_class_name = "FlowMatchEulerDiscreteScheduler"}>
+func.func @loop_lacks_a_seed(%times: !sampler.times, %start: tensor<3x5xf32>, %given: tensor<2x2xi64>) {
+  // expected-error @+1 {{expects a seed and an index for each sample of 'tensor<3x5xf32>'}}
+  %y = sampler.loop #flow, #sampler.flow_sde<> over %times from %start
+      seeds %given : tensor<2x2xi64> : tensor<3x5xf32> {
+  ^bb0(%x: tensor<3x5xf32>, %t: tensor<3xf32>):
+    sampler.yield %x : tensor<3x5xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @flow_lacks_a_noise_level(%s: tensor<4xf32>, %k: tensor<3xf32>, %t: tensor<2xf32>, %x: tensor<2x5xf32>, %given: tensor<1xf64>) {
+  // expected-error @+1 {{expects one noise level for each sample}}
+  %r:11 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %x noise_level %given
+      : tensor<4xf32>, tensor<3xf32>, tensor<2xf32>, tensor<2x5xf32>, tensor<2x5xf32>, tensor<1xf64>
+  return
+}
+
+// -----
+
+func.func @flow_window_of_one(%s: tensor<4xf32>, %k: tensor<3xf32>, %t: tensor<2xf32>, %x: tensor<2x5xf32>, %given: tensor<1xi32>) {
+  // expected-error @+1 {{expects a window's first step and its end}}
+  %r:11 = sampler.flow_step #sampler.flow_sde<> over %s, %k at %t from %x, %x window %given
+      : tensor<4xf32>, tensor<3xf32>, tensor<2xf32>, tensor<2x5xf32>, tensor<2x5xf32>, tensor<1xi32>
+  return
+}
+
+// -----
+
+func.func @seeds_without_indices(%seeds: tensor<3x1xi64>) {
+  // expected-error @+1 {{expects a seed and an index for each sample}}
+  %x = sampler.noise normal seeds %seeds : tensor<3x1xi64> : tensor<3x5xf32>
+  return
+}
+
+// -----
+
+func.func @latents_lack_a_seed(%seeds: tensor<2x2xi64>, %t: tensor<3xf32>) {
+  // expected-error @+1 {{expects a seed and an index for each sample}}
+  %x = sampler.init_latents #sampler.edm<>, %t seeds %seeds : tensor<2x2xi64> : tensor<3xf32> -> tensor<3x5xf32>
+  return
+}

@@ -145,3 +145,22 @@ func.func @batches(%x: !latents, %w: tensor<f32>) {
   }
   return
 }
+
+func.func @chosen_by_a_call(%seeds: tensor<3x2xi64>, %level: tensor<f64>, %window: tensor<2xi64>,
+                            %s: tensor<4xf32>, %t: tensor<3xf32>) {
+  // CHECK: sampler.noise normal seeds %{{.+}} : tensor<3x2xi64> : tensor<3x5xf32>
+  %start = sampler.noise normal seeds %seeds : tensor<3x2xi64> : !latents
+  // CHECK: sampler.init_latents {{.+}} seeds %{{.+}} : tensor<3x2xi64> : tensor<3xf32> -> tensor<3x5xf32>
+  %other = sampler.init_latents #edm, %t seeds %seeds : tensor<3x2xi64> : tensor<3xf32> -> !latents
+  %times = sampler.timesteps #flow steps 4
+  // CHECK: seeds %{{.+}} : tensor<3x2xi64> noise_level %{{.+}} : tensor<f64> window %{{.+}} : tensor<2xi64> : tensor<3x5xf32> {
+  %y = sampler.loop #flow, #sampler.flow_sde<> over %times from %start seeds %seeds : tensor<3x2xi64>
+      noise_level %level : tensor<f64> window %window : tensor<2xi64> : !latents {
+  ^bb0(%x: !latents, %now: tensor<3xf32>):
+    sampler.yield %x : !latents
+  }
+  // CHECK: sampler.flow_step {{.+}} noise_level %{{.+}} window %{{.+}}, tensor<3xf32>, tensor<2xi64>
+  %r:11 = sampler.flow_step #sampler.flow_cps<> over %s, %t at %t from %y, %y noise_level %t window %window
+      : tensor<4xf32>, tensor<3xf32>, tensor<3xf32>, !latents, !latents, tensor<3xf32>, tensor<2xi64>
+  return
+}
