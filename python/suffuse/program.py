@@ -13,11 +13,12 @@ from torch import Tensor
 
 from suffuse import _runtime, job, toolchain
 from suffuse.calling import handover, turns
+from suffuse.calling.controls import Controls
 from suffuse.calling.convention import Convention
 from suffuse.calling.gradients import Pullback, track
 from suffuse.calling.loading import Loaded
 from suffuse.calling.results import build_result
-from suffuse.calling.seeds import check_seed, draw_seed
+from suffuse.calling.seeds import Seed, check_generator, check_seed, draw_seed
 from suffuse.calling.shards import Holding, Shards, check_holding, expect_shards, find_holdings
 from suffuse.errors import Error
 from suffuse.importer import Backward
@@ -97,7 +98,8 @@ class Program:
         `seed` decides all noise. Without it, one is drawn from `generator`, or else from PyTorch's
         own. A sampling loop whose length is left open also takes `steps`. `progress` is True for a
         bar, or a function of the steps done and of all steps, which cancels by returning False.
-        The result has gradients for the inputs that require them.
+        The result has gradients for the inputs that require them. A `Sampler`'s program also takes
+        lists of seeds or generators, `latents_seed`, `noise_level` and `window`, as that does.
         """
         return self._call(self._settings, *args, **kwargs)
 
@@ -152,7 +154,9 @@ class Program:
             )
         rank = job.rank() if self._is_spread() else None
         if rank not in self._shards:
-            self._shards[rank] = Shards.of(self._bundle, rank)
+            found, hidden = Shards.of(self._bundle, rank), self._convention.controls.list_inputs()
+            inputs = {name: shard for name, shard in found.inputs.items() if name not in hidden}
+            self._shards[rank] = replace(found, inputs=inputs)
         return self._shards[rank]
 
     def _is_spread(self) -> bool:
@@ -174,7 +178,11 @@ class Program:
         is_ours = "generator" not in self._convention.arguments
         is_ours |= isinstance(kwargs.get("generator"), torch.Generator)
         generator = kwargs.pop("generator", None) if is_ours else None
-        seed = check_seed(kwargs.pop("seed", None), generator)
+        controls = self._convention.controls.choose(kwargs)
+        generator = check_generator(generator, controls.batch)
+        seed = check_seed("seed", kwargs.pop("seed", None), controls.batch)
+        if seed is not None and generator is not None:
+            raise Error("expected either a seed or a generator, given both")
         steps = None
         if "steps" in kwargs and "steps" not in self._convention.arguments:
             steps = check_steps(kwargs.pop("steps"))
@@ -193,9 +201,11 @@ class Program:
         needs_none = bool(ignored) and len(ignored) == len(settings.inputs)
         inputs = {} if needs_none and not args and not kwargs else convention.bind(args, kwargs)
         device = find_device(inputs)
-        return handover.Call(inputs, ignored, device, seed, generator, steps, progress, settings)
+        return handover.Call(
+            inputs, ignored, device, seed, generator, steps, progress, settings, controls
+        )
 
-    def _agree(self, call: handover.Call) -> tuple[int, tuple[str, ...]]:
+    def _agree(self, call: handover.Call) -> tuple[Seed, tuple[str, ...]]:
         """On the seed, and on the inputs that get gradients.
 
         Under a launcher, this also waits for the other processes to make the same call.
@@ -225,7 +235,9 @@ class Program:
             return None
         if pullback and call.inputs and not refusal and not pullback.ports.wanted.weights:
             outputs = track(outputs, pullback, call.inputs)
-        return build_result(self._convention, call.inputs, outputs, call.device, refusal)
+        result = build_result(self._convention, call.inputs, outputs, call.device, refusal)
+        call.controls.note_in(result)
+        return result
 
     def for_gradients(self, *inputs: str) -> "Program":
         """What runs in its place when these inputs require gradients. Its report has both passes.
@@ -287,7 +299,7 @@ class Program:
         return Outcome(call, outputs if has_result else None, pullback, refusal)
 
     def _make_pullback(
-        self, call: handover.Call, seed: int, saved: _runtime.Saved
+        self, call: handover.Call, seed: Seed, saved: _runtime.Saved
     ) -> Pullback | None:
         loaded, weights = self._loaded, self._weights
         if not (loaded and self._source and self._source.backward):
@@ -347,19 +359,24 @@ class Program:
         state_dict: Mapping[str, Tensor] | PathLike,
         *,
         buffers: Mapping[str, Tensor] | None = None,
+        partial: bool = False,
     ) -> None:
         """Replaces the weights, and compiles nothing. A refusal leaves the old ones in place.
 
         Takes a state dict, a safetensors file, the index of a sharded checkpoint, or the folder of
         either. Non-persistent buffers keep their values, unless `buffers` has new ones. It refuses
         if the module has changed in anything else that decides what it computes.
+
+        With `partial`, such as for a LoRA, weights that are left out keep their values, and a key
+        that names no weight is refused.
         """
         with self._session.entering():
-            is_started, old = self._loaded is not None, self._weights
+            # One that has given back its memory takes the weights with its next call.
+            is_started, old = bool(self._loaded and not self._loaded.is_released), self._weights
             try:
                 with self._together() if is_started else nullcontext(), self._session.turn:
                     old = self._weights
-                    self._weights = self._update(_list_sources(state_dict, buffers))
+                    self._weights = self._update(_list_sources(state_dict, buffers), partial)
                     if is_started:
                         self._start()
             except BaseException:
@@ -369,12 +386,38 @@ class Program:
                     self._loaded.doubt_weights()
                 raise
 
-    def _update(self, sources: Sequence[Mapping[Any, object]]) -> Weights:
-        new = self._weights.update(*sources)
+    def _update(self, sources: Sequence[Mapping[Any, object]], is_partial: bool) -> Weights:
+        old, guards = self._weights, self._source.guards if self._source else None
+        if is_partial:
+            unused = guards.list_keys() if guards else ()
+            sources = [old.resolve_keys(source, unused) for source in sources]
+        new = old.update(*sources, may_leave_gaps=is_partial)
+        self._check_module(new)
+        return new.share(self._session.copies, old)
+
+    def _check_module(self, new: Weights) -> None:
+        """Refuses one that has changed in more than its weights."""
         if self._source and self._source.guards:
             with toolchain.COMPILER_TURN:
                 self._source.guards.check(self._weights, new)
-        return new.share(self._session.copies)
+
+    def _take_controls(self, controls: Controls) -> None:
+        """For a new program, some of whose keywords they are to give."""
+        self._convention = self._convention.hand_to(controls)
+        self._settings = handover.Settings(find_holdings(self._convention, "root"))
+
+    def release(self, *, weights: bool = False) -> None:
+        """Gives back the memory that calls work in, until the next call takes it again.
+
+        With `weights`, the ranks also drop their copies of the weights and what they have prepared
+        from them. Under a launcher, all processes release together.
+        """
+        for other in (self._unfused, *self._differentiated.values()):
+            if isinstance(other, Program):
+                other.release(weights=weights)
+        if self._loaded is not None and not self._loaded.ranks.is_forked:
+            with self._session.entering(), self._together(), self._session.turn:
+                self._loaded.release(bool(weights))
 
     def save(self, path: PathLike) -> None:
         """Writes the bundle, and its weights beside it as .safetensors: both whole, or neither."""

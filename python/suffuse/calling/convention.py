@@ -1,13 +1,14 @@
 """How a program is called: the parameters of `forward`, its arguments and its result."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from inspect import Parameter, Signature
 from typing import Any
 
 from torch import Tensor
 
 from suffuse.calling import structure
+from suffuse.calling.controls import Controls
 from suffuse.calling.structure import Container, Node, Slot
 from suffuse.errors import Error
 from suffuse.support.tensors import TensorType
@@ -26,6 +27,8 @@ class Convention:
     ordered_keywords: list[str] = field(default_factory=list)
     # For each output, the inputs that would get gradients from it. None if that is not known.
     sources: list[list[str]] | None = None
+    # These give the inputs that are no arguments.
+    controls: Controls = field(default_factory=Controls)
 
     @staticmethod
     def of_ports(inputs: Mapping[str, TensorType], outputs: Sequence[TensorType]) -> "Convention":
@@ -34,6 +37,16 @@ class Convention:
         arguments: dict[str, Node] = {name: Slot(name, type_) for name, type_ in inputs.items()}
         result = slots[0] if len(slots) == 1 else Container("tuple", slots)
         return Convention(list(inputs), arguments, [], result)
+
+    def hand_to(self, controls: Controls) -> "Convention":
+        """Without the keywords that `controls` give from now on."""
+        taken = controls.list_inputs()
+        return replace(
+            self,
+            arguments={name: x for name, x in self.arguments.items() if name not in taken},
+            ordered_keywords=[name for name in self.ordered_keywords if name not in taken],
+            controls=controls,
+        )
 
     def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[Any, Tensor]:
         """The tensors of a call, by the names of the program's inputs."""
@@ -73,6 +86,7 @@ class Convention:
             "result": structure.encode(self.result),
             "ordered_keywords": self.ordered_keywords,
             "sources": self.sources,
+            "controls": asdict(self.controls),
         }
 
     @staticmethod
@@ -81,7 +95,9 @@ class Convention:
         positional = [name for name in data["positional"] if name in arguments]
         result = structure.decode(data["result"])
         keywords, sources = list(data.get("ordered_keywords", [])), data.get("sources")
-        return Convention(positional, arguments, list(data["optional"]), result, keywords, sources)
+        controls = Controls.decode(data["controls"]) if "controls" in data else Controls()
+        optional = list(data["optional"])
+        return Convention(positional, arguments, optional, result, keywords, sources, controls)
 
 
 def name_positions(signature: Signature, count: int) -> list[str]:

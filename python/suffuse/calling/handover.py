@@ -4,14 +4,16 @@ import hashlib
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from suffuse import _runtime, job
+from suffuse.calling.controls import Controls
 from suffuse.calling.progress import Progress, reporting
+from suffuse.calling.seeds import Generators, Seed
 from suffuse.calling.shards import HOLDINGS, Holding
 from suffuse.support.meta import has_values
 from suffuse.support.tensors import DTYPES, as_bytes
@@ -28,7 +30,7 @@ def _export(tensor: Tensor) -> object:
 class Settings:
     """What `Program.using` was given."""
 
-    # For each input of the bundle.
+    # For each input of the bundle but the controls, which all processes have whole.
     inputs: Mapping[object, Holding]
     outputs: Holding = "whole"
     timeout: float | None = None
@@ -42,11 +44,12 @@ class Call:
     inputs: Mapping[str, Tensor]
     ignored: set[object]
     device: torch.device
-    seed: int | None
-    generator: torch.Generator | None
+    seed: Seed | None
+    generator: Generators | None
     steps: int | None
     progress: Progress
     settings: Settings
+    controls: Controls = field(default_factory=Controls)
 
     def find_digest(self, bundle: bytes) -> str | None:
         """Equal in all processes that make this call. None if they are not given it whole."""
@@ -55,8 +58,9 @@ class Call:
             return None
         if not all(map(has_values, tensors)):
             return None
-        seed = self.generator.initial_seed() if self.generator else self.seed
-        digest = hashlib.sha256(repr((seed, self.steps)).encode() + bundle)
+        generators = self.generator if isinstance(self.generator, list) else [self.generator]
+        seed = [each.initial_seed() if each else self.seed for each in generators]
+        digest = hashlib.sha256(repr((seed, self.steps, self.controls)).encode() + bundle)
         for name in sorted(self.inputs):
             digest.update(as_bytes(self.inputs[name]).cpu().numpy().data)
         return digest.hexdigest()
@@ -65,7 +69,7 @@ class Call:
 def call(
     runtime: _runtime.Program,
     given: Call,
-    seed: int,
+    seed: Seed,
     output_shapes: Sequence[Sequence[int]],
     saved: _runtime.Saved | None = None,
 ) -> tuple[list[Tensor], bytes, _runtime.Saved | None]:
@@ -76,7 +80,8 @@ def call(
     settings, device = given.settings, given.device
     names = [port[0] for port in (runtime.cotangents if saved else runtime.inputs)]
     ports = runtime.gradients if saved else runtime.outputs
-    tensors = [_NOTHING if name in given.ignored else given.inputs[name] for name in names]
+    inputs = {**given.inputs, **given.controls.list_inputs(seed)}
+    tensors = [_NOTHING if name in given.ignored else inputs[name] for name in names]
     with ExitStack() as stack:
         if device.type == runtime.target == "cuda":
             # PyTorch exports only tensors of its current device.
@@ -89,12 +94,12 @@ def call(
             torch.empty(shape, dtype=DTYPES[dtype], device=device)
             for (_, dtype, _), shape in zip(ports, output_shapes, strict=True)
         ]
-        holdings = [HOLDINGS.index(settings.inputs[name]) for name in names]
+        holdings = [HOLDINGS.index(settings.inputs.get(name, "whole")) for name in names]
         trace, kept = runtime.run(
             [(_export(t), holding) for t, holding in zip(tensors, holdings, strict=True)],
             [(_export(output), HOLDINGS.index(settings.outputs)) for output in outputs],
             stream,
-            seed,
+            seed[0] if isinstance(seed, list) else seed,
             given.steps,
             timeout=job.check_timeout(settings.timeout),
             traces=settings.trace is not None,

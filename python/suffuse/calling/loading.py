@@ -13,17 +13,31 @@ from suffuse.weights.values import Weights
 class Loaded:
     def __init__(self, session: Session, bundle: bytes, is_spread: bool) -> None:
         self.ranks = session.start(is_spread)
-        if session.resources.target == "cuda":
-            # The runtime cannot allocate what PyTorch has freed but keeps.
-            torch.cuda.empty_cache()
+        self._target = session.resources.target
+        self._make_room()
         self._runtime = _runtime.Program(self.ranks, bundle)
         self.cotangents = [name for name, _, _ in self._runtime.cotangents]
         # The compiler may have folded away the use of others.
         self._needed = {name for name, _, _ in self._runtime.weights}
         self.prepared: Weights | None = None
+        self.is_released = False
+
+    def _make_room(self) -> None:
+        if self._target == "cuda":
+            # The runtime cannot allocate what PyTorch has freed but keeps.
+            torch.cuda.empty_cache()
+
+    def release(self, includes_weights: bool) -> None:
+        self._runtime.release(includes_weights)
+        if includes_weights:
+            self.prepared = None
+        self.is_released = True
 
     def prepare(self, weights: Weights) -> _runtime.Program:
         """The runtime, with these weights."""
+        if self.is_released:
+            self._make_room()
+            self.is_released = False
         if self.prepared is not weights and weights.types:
             old, self.prepared = self.prepared.values if self.prepared else {}, None
             values = ((name, x) for name, x in weights.values.items() if name in self._needed)

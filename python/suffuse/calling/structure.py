@@ -189,6 +189,13 @@ def match(node: Node, value: object, place: Place) -> Iterator[tuple[Slot, Tenso
     elif opened := open_container(value):
         kind, items = opened
         if items.keys() == node.items.keys():
+            for name, compiled in node.attributes.items() if kind == "namedtuple" else ():
+                own = getattr(value, name, compiled)
+                if not Constant(compiled).holds(own):
+                    raise Error(
+                        f"argument '{name_place(place)}': expected its {name} to be "
+                        f"{describe_node(Constant(compiled))}, given {describe(own)}"
+                    )
             if node.is_ordered:
                 check_order(f"the keys of '{name_place(place)}'", list(node.items), list(items))
             for key, item in node.items.items():

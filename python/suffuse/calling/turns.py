@@ -11,11 +11,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from suffuse import _runtime, job
+from suffuse.calling.seeds import Seed
 from suffuse.errors import Error
 
 
 class _Announcement(NamedTuple):
-    seed: int
+    seed: Seed
     # The inputs that require gradients.
     tracked: Sequence[str]
     is_main: bool
@@ -50,11 +51,11 @@ def _await_other(call: _Announcement, timeout: float) -> None:
 
 def await_call(
     joined: _runtime.Job,
-    seed: int,
+    seed: Seed,
     tracked: Sequence[str],
     find_digest: Callable[[], str | None],
     timeout: float,
-) -> tuple[int, tuple[str, ...]]:
+) -> tuple[Seed, tuple[str, ...]]:
     """Returns rank 0's `seed` and `tracked` once all are here. A call in parts has no digest."""
     global _next
     is_main = threading.current_thread() is threading.main_thread()

@@ -1,14 +1,17 @@
 """The flow step with its log-probability, on PyTorch's autograd."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from suffuse.calling.controls import ALL_STEPS, check_noise_level, check_window
+from suffuse.calling.seeds import check_generator, draw_seed, tabulate_seeds
 from suffuse.errors import Error
 from suffuse.sampling.attributes import as_numbers, spell, verify
-from suffuse.sampling.rollout import Rollout
+from suffuse.sampling.loop import as_operands, draw_normal
+from suffuse.sampling.rollout import DEFAULT_NOISE_LEVEL, Rollout
 from suffuse.sampling.running import check_tensor, run
 from suffuse.sampling.schedulers import Schedule
 from suffuse.sampling.solvers import FLOW_STEPS
@@ -19,7 +22,8 @@ from suffuse.tracing.emitting import emit, is_exporting
 
 _DEFAULT_SETTINGS = {
     "sde_type": "flow_sde",
-    "noise_level": 0.7,
+    "noise_level": DEFAULT_NOISE_LEVEL,
+    "window": ALL_STEPS,
     "diffusion_clip": False,
     "diffusion_clip_value": 0.45,
 }
@@ -41,12 +45,17 @@ class _Step(NamedTuple):
     mean_of_velocity: Tensor
 
 
-def _emit_step(
-    attribute: str, sigmas: Tensor, timesteps: Tensor, at: Tensor, x: Tensor, v: Tensor, *y: Tensor
-) -> _Step:
+def _emit_step(attribute: str, given: Mapping[str, Tensor]) -> _Step:
+    x, noise = given["sample"], None
     field, each = tuple(x.shape), (len(x), *[1] * (x.ndim - 1))
     shapes = [field, field[:1], field, each, each, each, (), field, field, each, each]
-    operands = Segments(sigmas, timesteps, at, x, v, None, list(y))
+    if "seeds" in given:
+        noise = draw_normal(TensorType(torch.float32, field), x.device, given["seeds"])
+    operands = Segments(
+        *(given[name] for name in ("sigmas", "timesteps", "timestep", "sample", "model_output")),
+        noise,
+        *map(given.get, ("prev_sample", "noise_level", "window")),
+    )
     results = [TensorType(torch.float32, shape) for shape in shapes]
     return _Step(*emit("sampler.flow_step", operands, results, sde_type=Syntax(attribute)))
 
@@ -81,7 +90,7 @@ class _Differentiable(torch.autograd.Function):
         return of_x, of_v, None, None
 
 
-def _check_inputs(scheduler: object, timestep: object, fields: dict[str, object]) -> list[Tensor]:
+def _check_inputs(scheduler: object, timestep: object, fields: dict[str, Any]) -> dict[str, Tensor]:
     if isinstance(scheduler, Schedule):
         raise Error(
             "scheduler: expected one whose steps are set, such as a Rollout or diffusers' own, "
@@ -100,20 +109,39 @@ def _check_inputs(scheduler: object, timestep: object, fields: dict[str, object]
         timestep = as_numbers("timestep", timestep, dtype)
     if timestep.numel() not in (1, len(x)):
         raise Error(f"timestep: expected one, or one for each sample, given {describe(timestep)}")
-    return [sigmas, timesteps, timestep.reshape(() if timestep.numel() == 1 else -1), x, *others]
+    at = timestep.reshape(() if timestep.numel() == 1 else -1)
+    return {"sigmas": sigmas, "timesteps": timesteps, "timestep": at, **fields}
 
 
-def _complete_settings(scheduler: object, **given: object) -> dict[str, object]:
-    own = vars(scheduler) if isinstance(scheduler, Rollout) else {}
+def _check_exploration(level: Any, window: Any, batch: int) -> dict[str, Any]:
+    """They are inputs, so that no value of theirs compiles."""
+    if not isinstance(level, Tensor):
+        level = check_noise_level(level)
+    elif level.numel() in (1, batch):
+        level = level.detach().reshape(() if level.numel() == 1 else -1)
+    else:
+        raise Error(f"noise_level: expected one, or one for each sample, given {describe(level)}")
+    if not isinstance(window, Tensor) or not is_exporting():
+        window = check_window(window)
+    return dict(zip(("noise_level", "window"), as_operands(level, window), strict=True))
+
+
+def _complete_settings(scheduler: Any, **given: object) -> dict[str, object]:
+    own = dict(vars(scheduler)) if isinstance(scheduler, Rollout) else {}
     if isinstance(scheduler, Rollout) and not own and given["noise_level"] is None:
         raise Error(
             "noise_level: this rollout was put together from tensors, or saved by an earlier "
             "release, and does not know its solver; pass the solver's settings"
         )
-    return {
+    if own:
+        own["window"] = scheduler.window
+    settings = {
         name: own.get(name, _DEFAULT_SETTINGS[name]) if value is None else value
         for name, value in given.items()
     }
+    for name in (name for name, value in settings.items() if value is None):
+        raise Error(f"{name}: a module chose this rollout's by a tensor; pass that")
+    return settings
 
 
 def sde_step_with_logprob(
@@ -121,14 +149,15 @@ def sde_step_with_logprob(
     model_output: Tensor,
     timestep: Tensor | float,
     sample: Tensor,
-    noise_level: float | None = None,
+    noise_level: Tensor | float | None = None,
     prev_sample: Tensor | None = None,
-    generator: torch.Generator | None = None,
+    generator: torch.Generator | Sequence[torch.Generator] | None = None,
     sde_type: str | None = None,
     deterministic: bool = False,
     return_sqrt_dt_and_std_dev_t: bool = False,
     diffusion_clip: bool | None = None,
     diffusion_clip_value: float | None = None,
+    window: Tensor | Sequence[int] | None = None,
 ) -> Sequence[Tensor]:
     """One step of a flow from `sample`, or the score of the step to `prev_sample`.
 
@@ -138,6 +167,8 @@ def sde_step_with_logprob(
     respect to `model_output` and `sample`; in log_prob, prev_sample is a constant.
 
     Settings that are left out are those of the rollout, or else "flow_sde" at a noise level of 0.7.
+    A step outside `window` is Euler's, with a log_prob of 0. `noise_level` and `generator` may have
+    one for each sample.
     """
     settings = _complete_settings(
         scheduler,
@@ -145,7 +176,9 @@ def sde_step_with_logprob(
         noise_level=noise_level,
         diffusion_clip=diffusion_clip,
         diffusion_clip_value=diffusion_clip_value,
+        window=window,
     )
+    exploration = settings.pop("noise_level"), settings.pop("window")
     sde_type = check_name("sde_type", settings.pop("sde_type"), FLOW_STEPS)
     options = settings | {
         "deterministic": bool(deterministic),
@@ -158,18 +191,30 @@ def sde_step_with_logprob(
     origin = "deterministic" if deterministic else "drawn" if prev_sample is None else "given"
     if origin == "given":
         fields["prev_sample"] = prev_sample
-    tensors = _check_inputs(scheduler, timestep, fields)
+    inputs = _check_inputs(scheduler, timestep, fields)
+    inputs |= _check_exploration(*exploration, len(sample))
+    source = check_generator(generator, len(sample))
+    if isinstance(source, list):
+        if origin == "drawn" and is_exporting():
+            raise Error("generator: inside a compiled module, noise comes from the call's seed")
+        if origin == "drawn":
+            inputs["seeds"] = tabulate_seeds(draw_seed(source), len(sample))
+        # No sample uses the call's own seed, so PyTorch's generator is not to move.
+        source = torch.Generator()
+    names = tuple(inputs)
     has_gradient = torch.is_grad_enabled() and not is_exporting()
     has_gradient &= sample.requires_grad or model_output.requires_grad
 
     def emit_wanted(*operands: Tensor) -> _Step:
-        step = _emit_step(attribute, *operands)
+        step = _emit_step(attribute, dict(zip(names, operands, strict=True)))
         # A field that is not returned is not computed.
         unused = dict.fromkeys(["grad_model_output", *["grad_mean"] * (not has_gradient)])
         return step._replace(**unused)  # type: ignore[arg-type]
 
     with torch.no_grad():
-        step = _Step(*run((attribute, has_gradient), emit_wanted, tensors, generator))
+        step = _Step(
+            *run((attribute, has_gradient, names), emit_wanted, [*inputs.values()], source)
+        )
     main = step.prev_sample, step.log_prob, step.mean
     if has_gradient:
         main = _Differentiable.apply(sample, model_output, [step], origin)

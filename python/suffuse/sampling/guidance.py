@@ -1,4 +1,4 @@
-"""Classifier-free guidance, for use inside a compiled module."""
+"""Classifier-free guidance, with the same arithmetic in a sampler and in a trainer."""
 
 import numbers
 from collections.abc import Callable
@@ -9,10 +9,10 @@ from torch import Tensor
 
 from suffuse.errors import Error
 from suffuse.sampling.loop import unwrap_prediction
-from suffuse.sampling.running import require_tracing
+from suffuse.sampling.running import run
 from suffuse.support.syntax import Segments
 from suffuse.support.tensors import describe
-from suffuse.tracing.emitting import emit, trace_body
+from suffuse.tracing.emitting import emit, is_exporting, trace_body
 from suffuse.tracing.nesting import are_alike, flatten, unflatten
 
 
@@ -20,6 +20,41 @@ def as_factor(name: str, value: object) -> Tensor:
     if isinstance(value, bool) or not isinstance(value, Tensor | numbers.Real):
         raise Error(f"{name}: expected a number or a tensor, given {describe(value)}")
     return torch.as_tensor(value, dtype=torch.float32)
+
+
+def _emit_mixture(unguided: Tensor, guided: Tensor, scale: Tensor, *share: Tensor) -> Tensor:
+    body = trace_body(lambda prediction: [prediction], [guided])
+    operands = Segments(unguided, guided, scale, list(share))
+    return emit("sampler.guidance", operands, body.results, body)[0]
+
+
+def _mix(u: Tensor, c: Tensor, factors: list[Tensor]) -> Tensor:
+    """The value is the compiler's, bit for bit. The gradient is PyTorch's, of the same formula."""
+    tensors = [u, c, *factors]
+    if c.ndim == 0 or any(x.ndim > 1 or (x.ndim and len(x) != len(c)) for x in factors):
+        given = " and ".join(map(describe, factors))
+        raise Error(
+            f"guidance: expected one scale, or one for each sample of {describe(c)}, given {given}"
+        )
+    detached = [each.detach() for each in tensors]
+    value: Tensor = run("guide", _emit_mixture, detached, options={"exact": True})
+    if not _is_tracked(tensors):
+        return value
+    wide = torch.promote_types(c.dtype, torch.float32)
+    u, c = u.to(wide), c.to(wide)
+    scale, *share = (x.to(c).reshape(-1, *[1] * (c.ndim - 1)) for x in factors)
+    mixed = u + scale * (c - u)
+    if share:
+        dims = list(range(1, c.ndim))
+        own, wanted = (x.var(dims, correction=0, keepdim=True) for x in (mixed, c))
+        is_flat = own == 0
+        ratio = (wanted.masked_fill(is_flat, 1) / own.masked_fill(is_flat, 1)).sqrt()
+        mixed = mixed * (1 - share[0] + share[0] * ratio)
+    return value + (mixed - mixed.detach()).to(value.dtype)
+
+
+def _is_tracked(tensors: list[Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
 
 
 def guide(
@@ -33,29 +68,28 @@ def guide(
 ) -> Tensor:
     """Classifier-free guidance: u + scale * (c - u), for c = model(cond) and u = model(uncond).
 
-    If `cond` and `uncond` differ only in the values of their tensors, the two run as one batch, or
-    one on each rank of the mesh axis `axis`. Otherwise they are two calls. What they share, such as
-    the latents, `model` takes from its closure.
+    Inside a compiled module, if `cond` and `uncond` differ only in the values of their tensors, the
+    two run as one batch, or one on each rank of the mesh axis `axis`. Otherwise, and wherever the
+    result has gradients, they are two calls. What they share, such as the latents, `model` takes
+    from its closure.
     """
-    require_tracing("guide")
     if not isinstance(axis, str | None):
         raise Error(f"the axis of guidance: expected a mesh axis, given {describe(axis)}")
-    node, leaves = flatten(cond, "cond")
-    other, others = flatten(uncond, "uncond")
-    if are_alike(node, other):
-        if not leaves:
-            raise Error("cond: expected a tensor that differs between the branches, given none")
-        tensors = list(leaves.values())
-        opposites = [others["uncond", *place[1:]] for place in leaves]
-        body = trace_body(
-            lambda *parts: [unwrap_prediction(model(unflatten(node, parts)))], tensors
-        )
-    else:
-        tensors = [unwrap_prediction(model(cond)).clone()]
-        opposites = [unwrap_prediction(model(uncond), like=tensors[0])]
-        body, axis = trace_body(lambda prediction: [prediction], tensors), None
-
-    factor = as_factor("scale", scale)
-    share = None if rescale is None else as_factor("rescale", rescale)
-    operands = Segments(opposites, tensors, factor, share)
-    return emit("sampler.guidance", operands, body.results, body, axis=axis)[0]
+    factors = [as_factor("scale", scale)]
+    factors += [] if rescale is None else [as_factor("rescale", rescale)]
+    if is_exporting():
+        node, leaves = flatten(cond, "cond")
+        other, others = flatten(uncond, "uncond")
+        if are_alike(node, other):
+            if not leaves:
+                raise Error("cond: expected a tensor that differs between the branches, given none")
+            tensors = list(leaves.values())
+            opposites = [others["uncond", *place[1:]] for place in leaves]
+            body = trace_body(
+                lambda *parts: [unwrap_prediction(model(unflatten(node, parts)))], tensors
+            )
+            if not _is_tracked([*body.results, *tensors, *opposites, *factors]):
+                operands = Segments(opposites, tensors, factors[0], factors[1:])
+                return emit("sampler.guidance", operands, body.results, body, axis=axis)[0]
+    guided = unwrap_prediction(model(cond)).clone()
+    return _mix(unwrap_prediction(model(uncond), like=guided), guided, factors)

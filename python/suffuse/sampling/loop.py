@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from suffuse.calling.controls import check_noise_level, check_window
 from suffuse.errors import Error, blaming
 from suffuse.placement.constraining import constrain
 from suffuse.sampling.domain_parallel import as_scheduler
@@ -77,20 +78,36 @@ def _check_time_eval(time_eval: object, steps: int) -> list[int]:
     return sorted({check_integer("time_eval", step, 0, steps - 1) for step in time_eval})
 
 
+def draw_normal(result: TensorType, device: torch.device | None, seeds: Tensor | None) -> Tensor:
+    operands, normal = [] if seeds is None else [seeds], enum("graph.distribution", "normal")
+    return emit("sampler.noise", operands, [result], None, device, distribution=normal)[0]
+
+
+def as_operands(
+    noise_level: Tensor | float | None, window: Tensor | tuple[int, int] | None
+) -> tuple[Tensor | None, Tensor | None]:
+    """Of a loop or a flow step."""
+    level = None if noise_level is None else torch.as_tensor(noise_level, dtype=torch.float64)
+    return level, None if window is None else torch.as_tensor(window)
+
+
 def _draw_latents(
     scheduler: Scheduler | DiffusersScheduler,
     times: Tensor,
     latents: TensorType,
     device: torch.device | None,
+    seeds: Tensor | None,
 ) -> Tensor:
     _check_floats(latents.dtype)
     wide = torch.promote_types(latents.dtype, torch.float32)
     if isinstance(scheduler, Scheduler):
         start = TensorType(wide, latents.shape[:1])
         (first,) = emit("sampler.first_time", [times], [start], None, device)
-        return scheduler.emit_latents(latents, first)
+        return scheduler.emit_latents(latents, first, seeds)
     deviation = scheduler.emit_part("init_noise_sigma", times, dtype=wide)
-    return (torch.randn(latents.shape, dtype=wide, device=device) * deviation).to(latents.dtype)
+    return (draw_normal(TensorType(wide, latents.shape), device, seeds) * deviation).to(
+        latents.dtype
+    )
 
 
 def check_shape(shape: object) -> tuple[int, ...]:
@@ -115,6 +132,10 @@ def sample(
     sigmas: Tensor | None = None,
     start_step: Tensor | int | None = None,
     noise: Tensor | None = None,
+    seeds: Tensor | None = None,
+    latents_seeds: Tensor | None = None,
+    noise_level: Tensor | float | None = None,
+    window: Tensor | Sequence[int] | None = None,
     time_eval: Sequence[int] | None = None,
     max_steps: int | None = None,
     layout: Sequence[Any] | None = None,
@@ -125,13 +146,16 @@ def sample(
 
     `model(x, t)` predicts "x0", "epsilon" or "score", or what a config of diffusers says. With
     `time_eval` the result is [batch, len(time_eval), ...]. A flow step as the solver gives a
-    `Rollout`, with room for `max_steps`. docs/sampling.md describes the rest.
+    `Rollout`, with room for `max_steps`, and takes a `noise_level` and a `window`. `seeds` and
+    `latents_seeds` are as in IR. docs/sampling.md describes the rest.
     """
     require_tracing("sample")
     scheduler = as_scheduler(scheduler)
     times, steps = _emit_times(scheduler, steps, time_steps, sigmas)
     if not isinstance(latents, Tensor):
-        latents = _draw_latents(scheduler, times, TensorType(dtype, check_shape(latents)), device)
+        own = seeds if latents_seeds is None else latents_seeds
+        wanted_type = TensorType(dtype, check_shape(latents))
+        latents = _draw_latents(scheduler, times, wanted_type, device, own)
 
     def place(x: Tensor) -> Tensor:
         x = scheduler.place(x) if isinstance(scheduler, Scheduler) else x
@@ -140,6 +164,11 @@ def sample(
     x = place(check_tensor("latents", latents))
     _check_floats(x.dtype)
     check_name("denoising_type", denoising_type, ("ode", "sde"))
+    if not isinstance(noise_level, Tensor | None):
+        noise_level = check_noise_level(noise_level)
+    span = window if isinstance(window, Tensor | None) else check_window(window)
+    # What is traced after the body would count as part of it.
+    exploration = as_operands(noise_level, span)
 
     def predict(x: Tensor, t: Tensor) -> Tensor:
         return place(unwrap_prediction(model(place(x), t), x))
@@ -190,8 +219,9 @@ def sample(
             TensorType(x.dtype, (batch, room + 1, *rest)),
             TensorType(torch.float32, (batch, room)),
         ]
-    operands = Segments(times, x, start_step, noise)
+    operands = Segments(times, x, start_step, noise, seeds, *exploration)
     results = emit("sampler.loop", operands, [x, *kept], body, **attributes)
     if not flow:
         return results[-1]
-    return Rollout(results[1], results[2], *_read_schedule(scheduler, times, room)).made_by(flow)
+    rollout = Rollout(results[1], results[2], *_read_schedule(scheduler, times, room))
+    return rollout.made_by(flow, noise_level, span)

@@ -19,6 +19,7 @@ from suffuse.tracing.wrapper import Wrapper
 
 # All samples of a batch have the same.
 SCHEDULE_INPUTS = ("time_steps", "sigmas")
+_SHARED_INPUTS = (*SCHEDULE_INPUTS, "window")
 
 
 def overlay(old: Any, new: Any) -> Any:
@@ -99,7 +100,7 @@ class Recipe:
         count, single = self.shape[0], replace(self, shape=(1, *self.shape[1:]))
         node, leaves = flatten(inputs, "inputs")
         mapped = find_mapped(node, leaves, how.unmapped)
-        batches = find_batches({p: leaves[p] for p in mapped if p[1] not in SCHEDULE_INPUTS}, count)
+        batches = find_batches({p: leaves[p] for p in mapped if p[1] not in _SHARED_INPUTS}, count)
 
         def trace_one(parts: dict[Place, Tensor]) -> list[Tensor]:
             own = unflatten(node, [parts.get(place, leaf) for place, leaf in leaves.items()])

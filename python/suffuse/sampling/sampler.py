@@ -1,6 +1,7 @@
 """A model, a scheduler and a solver as one compiled program."""
 
 import copy
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -10,19 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from suffuse.calling.controls import ALL_STEPS, KEYWORDS, Controls, check_noise_level, check_window
 from suffuse.calling.progress import Progress
 from suffuse.compiling import compile
 from suffuse.errors import Error, TraceError
 from suffuse.placement.stages import Stages
 from suffuse.program import Program
+from suffuse.sampling.adapters import Adapters
 from suffuse.sampling.attributes import as_numbers
 from suffuse.sampling.domain_parallel import DomainParallel, as_scheduler
 from suffuse.sampling.guidance import as_factor
 from suffuse.sampling.loop import check_shape
 from suffuse.sampling.recipe import SCHEDULE_INPUTS, MicroBatches, Recipe, overlay
-from suffuse.sampling.rollout import Rollout
+from suffuse.sampling.rollout import DEFAULT_NOISE_LEVEL, Rollout
 from suffuse.sampling.running import check_tensor
-from suffuse.sampling.solvers import SolverObject, as_solver
+from suffuse.sampling.solvers import FLOW_STEPS, Solver, SolverObject, as_solver
 from suffuse.support.checks import MAX_STEPS, check_integer, check_steps
 from suffuse.support.tensors import describe
 from suffuse.toolchain import COMPILER_TURN
@@ -50,8 +53,23 @@ def _find_main_dtype(weights: Sequence[Tensor]) -> torch.dtype | None:
     return max(counts, key=counts.__getitem__, default=None)
 
 
-def _compile(recipe: Recipe, inputs: Mapping[str, Any], options: Mapping[str, Any]) -> Program:
-    program = compile(Wrapper(recipe.trace, recipe.model), (), inputs, **options)
+def _find_controls(solver: object, window: object, batch: int, draws_latents: bool) -> Controls:
+    if not isinstance(solver, Solver) or solver.name not in FLOW_STEPS:
+        return Controls(batch, draws_latents).choose({"window": window})
+    level = check_noise_level(solver.parameters.get("noise_level", DEFAULT_NOISE_LEVEL))
+    return Controls(
+        batch, draws_latents, level, ALL_STEPS if window is None else check_window(window)
+    )
+
+
+def _compile(
+    recipe: Recipe, inputs: Mapping[str, Any], controls: Controls, options: Mapping[str, Any]
+) -> Program:
+    further, layouts = controls.list_inputs(), options.get("layouts")
+    if isinstance(layouts, list | tuple) and len(layouts) == len(inputs):
+        options = {**options, "layouts": [*layouts, *[None] * len(further)]}
+    program = compile(Wrapper(recipe.trace, recipe.model), (), {**inputs, **further}, **options)
+    program._take_controls(controls)
     with COMPILER_TURN:
         recipe.check_examples_apart(inputs)
     return program
@@ -62,9 +80,10 @@ class Sampler:
 
     `steps`, and each of `latents`, `start_step`, `cond`, `uncond`, `guidance_scale`,
     `guidance_rescale`, `time_steps` and `sigmas` that is given here, is a default that a call may
-    replace without compiling. `layout` splits the latents. With `batch_size` or `batch_axis` the
-    samples run in micro-batches. `options` go to `suffuse.compile`, and the rest is as for
-    `suffuse.sample`. `program` is the compiled program, with its report and its weights.
+    replace without compiling, as it may a rollout's `noise_level` and `window`. `layout` splits
+    the latents. With `batch_size` or `batch_axis` the samples run in micro-batches. `options` go to
+    `suffuse.compile`, and the rest is as for `suffuse.sample`. `program` is the compiled program,
+    with its report and its weights.
     """
 
     def __init__(
@@ -85,6 +104,7 @@ class Sampler:
         denoising_type: str = "ode",
         time_eval: Sequence[int] | None = None,
         max_steps: int | None = None,
+        window: Sequence[int] | None = None,
         cond: Mapping[str, Any] | None = None,
         uncond: Mapping[str, Any] | None = None,
         guidance_scale: float | Tensor | None = None,
@@ -169,36 +189,63 @@ class Sampler:
 
         batches = MicroBatches(batch_size, batch_axis, unmapped, interleaved) if is_mapped else None
         recipe = Recipe(model, extents, settings, guidance_axis, batches)
+        controls = _find_controls(settings["solver"], window, extents[0], latents is None)
         try:
-            self.program = _compile(recipe, self._inputs, options)
+            self.program = _compile(recipe, self._inputs, controls, options)
         except TraceError:
             if main_dtype in (None, dtype):
                 raise
             # A model that does not convert the latents itself gets them in the type of its weights.
-            self.program = _compile(replace(recipe, model_dtype=main_dtype), self._inputs, options)
-        self._call: Callable[..., Any] = self.program
+            recipe = replace(recipe, model_dtype=main_dtype)
+            self.program = _compile(recipe, self._inputs, controls, options)
+        self._compile_again = functools.partial(_compile, recipe, self._inputs, controls, options)
+        self._settings: dict[str, Any] | None = None
+        self._adapters = Adapters(model)
+        # By the adapters that are off.
+        self._without: dict[tuple[int, ...], Program] = {}
+
+    def _find_program(self) -> Program:
+        """While adapters are off, another program runs, on the same weights."""
+        if not (off := self._adapters.find_off()):
+            return self.program
+        if off not in self._without:
+            with self._adapters.back_on():
+                self.program._check_module(self.program._weights)
+            self._without[off] = self._compile_again()
+        program = self._without[off]
+        program._weights = program._weights.adopt(self.program._weights)
+        return program
+
+    def release(self, *, weights: bool = False) -> None:
+        """`Program.release`, also for the program that runs while adapters are off."""
+        for program in (self.program, *self._without.values()):
+            program.release(weights=weights)
 
     def using(self, **settings: Any) -> "Sampler":
         """This sampler, with calls that have the settings of `Program.using`."""
+        # A wrong setting is refused now.
+        self.program.using(**settings)
         other = copy.copy(self)
-        other._call = self.program.using(**settings)
+        other._settings = settings
         return other
 
     def __call__(
         self,
         *,
-        seed: int | None = None,
-        generator: torch.Generator | None = None,
+        seed: int | Sequence[int] | None = None,
+        generator: torch.Generator | Sequence[torch.Generator] | None = None,
         steps: int | None = None,
         progress: Progress = None,
         **inputs: Any,
     ) -> Any:
         """The samples, a list of them for the steps in `time_eval`, or a `Rollout`.
 
-        Without a `seed`, one is drawn from `generator` or from PyTorch's own. `progress` is a bool
-        for a bar, which a terminal gets by default, or a function of the steps done and of all
-        steps, which cancels the call by returning False.
+        Without a `seed`, one is drawn from `generator` or from PyTorch's own. Either may be a
+        list with one for each sample. `latents_seed` replaces them for the first latents alone.
+        `progress` is a bool for a bar, which a terminal gets by default, or a function of the steps
+        done and of all steps, which cancels the call by returning False.
         """
+        chosen = {name: inputs.pop(name) for name in KEYWORDS if name in inputs}
         values = dict(self._inputs)
         for name, value in inputs.items():
             if name not in values:
@@ -210,16 +257,13 @@ class Sampler:
             values[name] = overlay(values[name], value)
         if steps is not None:
             values["steps"] = steps = check_steps(steps)
-        result = self._call(seed=seed, generator=generator, progress=progress, **values)
+        program = self._find_program()
+        call = program if self._settings is None else program.using(**self._settings)
+        result = call(seed=seed, generator=generator, progress=progress, **chosen, **values)
         if self._is_listed and result is not None:
             return list(result.unbind(1))
         if not isinstance(result, Rollout):
             return result
         start = int(values.get("start_step", 0))
         end = steps or self._steps or len(result.timesteps)
-        return result._replace(
-            latents=result.latents[:, start : end + 1],
-            log_probs=result.log_probs[:, start:end],
-            timesteps=result.timesteps[start:end],
-            sigmas=result.sigmas[start : end + 1],
-        )
+        return result.take_steps(start, end)

@@ -184,8 +184,8 @@ class Scheduler(Schedule):
 
         return self._run("loss_weight", weigh, {"t": t})
 
-    def emit_latents(self, result: TensorType, t: Tensor) -> Tensor:
-        return self._emit("sampler.init_latents", Segments(t, None, None), result)
+    def emit_latents(self, result: TensorType, t: Tensor, seeds: Tensor | None = None) -> Tensor:
+        return self._emit("sampler.init_latents", Segments(t, None, None, seeds), result)
 
     def init_latents(
         self,

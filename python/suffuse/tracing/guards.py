@@ -110,6 +110,11 @@ class Guards:
                 summary[path] = _Numbers(tensor.detach().clone())
         return summary
 
+    def list_keys(self) -> Collection[str]:
+        """Those of the module's state dict, while there is a module."""
+        module = self._module()
+        return () if module is None else find_model(module).state_dict(keep_vars=True).keys()
+
     def check(self, old: Weights, new: Weights) -> None:
         """For a program whose weights are about to change from `old` to `new`."""
         if (module := self._module()) is None:

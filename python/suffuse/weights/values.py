@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,6 +26,8 @@ from suffuse.support.tensors import (
 from suffuse.weights.checkpoints import load
 from suffuse.weights.copies import Copies, Value, copy_on_write
 from suffuse.weights.views import View, find_views
+
+_ADAPTER_NAME = re.compile(r"(\blora_\w+)\.[^.]+(\.weight|\.bias)?$")
 
 
 def _is_narrower(dtype: torch.dtype, than: torch.dtype) -> bool:
@@ -155,10 +157,10 @@ class Weights:
         values = {name: copy(name, x) for name, x in tensors.items() if has_values(x)}
         return replace(weights, values=values, target=target)
 
-    def share(self, copies: Copies) -> "Weights":
-        return replace(
-            self, values={name: copies.share(name, x) for name, x in self.values.items()}
-        )
+    def share(self, copies: Copies, old: "Weights") -> "Weights":
+        """Of the values that are not `old`'s, an equal copy serves if there is one."""
+        new = {name: x for name, x in self.values.items() if x is not old.values.get(name)}
+        return replace(self, values=self.values | {n: copies.share(n, x) for n, x in new.items()})
 
     def adopt(self, other: "Weights") -> "Weights":
         """With the values of `other`, which is of the same module. Itself if it has them."""
@@ -195,11 +197,44 @@ class Weights:
                 return _convert(name, view.take(base, wanted.shape), wanted.dtype, self.target)
         return None
 
+    def _list_keys(self) -> set[str]:
+        viewed = (view.key for view in self.views.values())
+        return {*self.types, *itertools.chain(*self.keys.values()), *viewed}
+
+    def resolve_keys(
+        self, source: Mapping[Any, object], unused: Collection[str]
+    ) -> dict[str, object]:
+        """For some of the weights, where a key that names none would be lost in silence.
+
+        `unused` are the module's other keys. peft saves an adapter's keys without its name, and
+        DoRA's also without what follows.
+        """
+        known, by_short = self._list_keys(), defaultdict(list)
+        for key in sorted({*known, *unused}):
+            for short in {_ADAPTER_NAME.sub(kept, key) for kept in (r"\1\2", r"\1")}:
+                by_short[short].append(key)
+        resolved, unknown = {}, []
+        for key, value in source.items():
+            meant = [key] if key in known or key in unused else by_short.get(key, [])
+            meant = [each for each in meant if each in known] or meant[:1]
+            if len(meant) > 1:
+                raise Error(
+                    f"the key '{key}' could be any of {_list_names(meant)}; name its adapter"
+                )
+            if not meant:
+                unknown.append(str(key))
+            elif meant[0] in known:
+                resolved[meant[0]] = value
+        if unknown:
+            raise Error(
+                f"the program has no weight{'s' * (len(unknown) > 1)} {_list_names(unknown)}"
+            )
+        return resolved
+
     def _list_missing(self, missing: list[str], given: list[object]) -> Iterator[str]:
         shown = [self.views[name].key if name in self.views else name for name in missing]
         yield f"missing weight{'s' * (len(missing) > 1)} {_list_names(shown)}"
-        used = {*self.types, *itertools.chain(*self.keys.values())}
-        used |= {view.key for view in self.views.values()}
+        used = self._list_keys()
         if unused := [str(key) for key in given if key not in used]:
             yield f"unused key{'s' * (len(unused) > 1)} {_list_names(unused)}"
         if absent := [name for name in missing if not self.keys[name] and name not in self.views]:

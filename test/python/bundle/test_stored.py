@@ -45,6 +45,19 @@ def test_a_sampler(target, steps, tmp_path):
     np.testing.assert_array_equal(same, offset)
 
 
+def test_what_a_sampler_has_prepared_in_its_arena_outlasts_a_release():
+    program = suffuse.load(STORED / "cpu.sfb", STORED / "sampler.safetensors")
+    offset = torch.linspace(-1, 1, 112).reshape(2, 2, 7, 4)
+    want, _, _ = program(offset, seed=3)
+    program.release()
+    assert torch.equal(program(offset, seed=3)[0], want)
+    weights = load_file(STORED / "sampler.safetensors")
+    weights["mix"] = -weights["mix"]
+    program.update_weights({"mix": weights["mix"]}, partial=True)
+    fresh = suffuse.load(STORED / "cpu.sfb", weights)
+    assert torch.equal(program(offset, seed=3)[0], fresh(offset, seed=3)[0])
+
+
 class Module(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -37,6 +37,14 @@ def test_all_ranks_have_one_seed_and_each_thread_its_own_result(tmp_path):
     succeed(script("seeds_and_threads", tmp_path))
 
 
+def test_processes_roll_out_and_release_together(tmp_path, target):
+    want = under_mpirun.make_rollouts(target)(
+        generator=under_mpirun.make_generators(0), window=(1, 3)
+    )
+    torch.save(want.latents, tmp_path / "want.pt")
+    succeed(script("rollouts", tmp_path, target))
+
+
 def test_a_refused_update_reads_no_file_again(tmp_path):
     succeed(script("refused_update", tmp_path))
 

@@ -55,6 +55,37 @@ def parallelized(folder):
     assert [len(each.report()["flops"]) for each in suffuse.programs(model)["Conv2d"]] == [2, 2]
 
 
+class Velocity(nn.Conv2d):
+    def forward(self, x, t):
+        return super().forward(x)
+
+
+def make_rollouts(target):
+    torch.manual_seed(0)
+    model = Velocity(2, 2, 3, padding=1)
+    flow = {"_class_name": "FlowMatchEulerDiscreteScheduler"}
+    options = {"mesh": {"h": 2}, "layout": ROWS, "threads": 1, "target": target}
+    return suffuse.Sampler(model, flow, "flow_sde", shape=(2, 2, 5, 4), steps=3, **options)
+
+
+def make_generators(shift):
+    return [torch.Generator().manual_seed(seed + shift) for seed in (3, 4)]
+
+
+def rollouts(folder, target):
+    """Rank 0's generators count. What is chosen outright must be the same in all processes."""
+    sampler, want = make_rollouts(target), torch.load(folder / "want.pt")
+    for weights in False, True, False:
+        rollout = sampler(generator=make_generators(job.rank()), window=(1, 3))
+        assert_same(rollout.latents, want)
+        sampler.release(weights=weights)
+    with pytest.raises(suffuse.Error, match="'window'"):
+        sampler(seed=0, window=(job.rank(), 3))
+    with pytest.raises(suffuse.Error, match="what is released"):
+        sampler.release(weights=job.rank() == 0)
+    assert_same(sampler(generator=make_generators(0), window=(1, 3)).latents, want)
+
+
 def training(folder):
     """Only rank 0's inputs count, and every process ends with the same weights."""
     torch.manual_seed(0)

@@ -77,6 +77,10 @@ def test_weights_on_a_gpu_do_not_go_through_the_host(gpu, options, monkeypatch):
     monkeypatch.setattr(
         torch.cuda, "synchronize", lambda _: gpu.call("cuStreamSynchronize", gpu.stream)
     )
+    program.release()
+    program.update_weights({"stem.weight": state["stem.weight"]}, partial=True)
+    module.stem.weight = other.stem.weight
+    assert_same(program(*inputs), module(*inputs))
     program.update_weights(state)
     assert {x.device.type for x in program._weights.values.values()} == {"cuda"}
     assert_same(program(*inputs), other(*inputs))

@@ -193,7 +193,7 @@ def test_both_return_forms_and_the_generator():
         ({"sde_type": "flow"}, "sde_type: expected one of flow_sde, flow_cps, given 'flow'"),
         ({"timestep": 600.5}, r"the timestep 600\.5 is not in the schedule"),
         ({"timestep": torch.tensor([750, 3])}, "the timestep 3 is not in the schedule"),
-        ({"noise_level": -1}, "noise_level must not be negative, but is -1"),
+        ({"noise_level": -1}, "noise_level must be finite and not negative, but is -1"),
         ({"sample": torch.ones(0, 3)}, r"sample: expected a batch that is not empty, .*\(0, 3\)"),
         ({"model_output": torch.ones(2, 4)}, r"model_output: expected the shape \(2, 3\)"),
         ({"scheduler": None}, r"scheduler\.sigmas: expected a tensor, given None"),
