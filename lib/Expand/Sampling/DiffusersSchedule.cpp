@@ -13,15 +13,18 @@ static Quantity warp(Quantity u, double shift) {
   return shift * u / (1 + (shift - 1) * u);
 }
 
-/// As diffusers warps an array of f32, rounding for rounding. But 1 stays 1,
-/// which the flow step relies on.
+/// As diffusers warps an array of f32, rounding for rounding.
 static Quantity warpSingle(Quantity wide, const Config &config) {
   Quantity u = toSingle(wide), shift = toSingle(Quantity(config.shift));
   if (config.isDynamic)
     return toSingle(shift / toSingle(shift + toSingle(toSingle(1 / u) - 1)));
   Quantity rise = toSingle(toSingle(Quantity(config.shift - 1)) * u);
-  return select(equal(u, 1), 1,
-                toSingle(toSingle(shift * u) / toSingle(1 + rise)));
+  return toSingle(toSingle(shift * u) / toSingle(1 + rise));
+}
+
+Quantity suffuse::startAtOne(Quantity sigma, Quantity index) {
+  Quantity isNear = abs(sigma - 1) <= firstSigmaTolerance;
+  return select(equal(index.as(sigma), 0) & isNear, 1, sigma);
 }
 
 DiffusersSchedule::DiffusersSchedule(Attribute scheduler, TableBuilder &table)
@@ -79,19 +82,22 @@ Quantity DiffusersSchedule::getSpacedTimestep(Quantity index) {
 /// keeps the sigmas that a pipeline gives in f32, and spaces its own in f64.
 Quantity DiffusersSchedule::getFlowSigma(Quantity index) {
   Value given = cast<sampler::TimestepsOp>(table.source).getSigmas();
-  auto getShifted = [&](Quantity at) {
+  auto getWarped = [&](Quantity at) {
     if (given)
       return warpSingle(table.import(given, at), config);
     if (config.hasEvenSigmas)
       return warpSingle(linspace(1, 1 / table.steps, table.steps, at), config);
-    Quantity lowest = toSingle(Quantity(1.0 / config.trainSteps));
-    if (config.lowestSigma)
+    Quantity highest = 1, lowest = toSingle(Quantity(1.0 / config.trainSteps));
+    if (config.lowestSigma) {
       lowest = *config.lowestSigma;
-    // So a static shift acts twice on the low end, as in diffusers.
-    else if (!config.isDynamic)
+    } else if (!config.isDynamic) {
+      // So a static shift acts twice on the ends, as in diffusers.
+      highest = warpSingle(highest.as(table.steps), config);
       lowest = warpSingle(lowest.as(table.steps), config);
-    return warp(linspace(1, lowest, table.steps, at), config.shift);
+    }
+    return warp(linspace(highest, lowest, table.steps, at), config.shift);
   };
+  auto getShifted = [&](Quantity at) { return startAtOne(getWarped(at), at); };
   Quantity sigma = getShifted(index);
   if (config.shiftTerminal == 0)
     return sigma;
@@ -133,7 +139,7 @@ Quantity DiffusersSchedule::getSigmaOfStep(Quantity index) {
 
 Quantity DiffusersSchedule::getSigma(Quantity index) {
   if (auto given = dyn_cast<sampler::GivenTimesOp>(table.source))
-    return table.import(given.getValues(), index);
+    return startAtOne(table.import(given.getValues(), index), index);
   Quantity last = 0;
   if (!config.endsAtZero)
     last = config.kind == Config::Kind::UniPc &&

@@ -39,6 +39,12 @@ private:
 /// Has a call fail if `op` cannot give the number of steps that it asks for.
 void checkDiffusersSteps(graph::GraphBuilder &b, sampler::TimestepsOp op);
 
+/// With some shifts, diffusers' first sigma misses 1 by up to this.
+constexpr double firstSigmaTolerance = 5e-7;
+/// The sigma at `index` of a flow, where such a first one is 1. The flow step
+/// has a case for 1, and no bound near it.
+Quantity startAtOne(Quantity sigma, Quantity index);
+
 } // namespace suffuse
 
 #endif // SUFFUSE_LIB_EXPAND_SAMPLING_DIFFUSERSSCHEDULE_H

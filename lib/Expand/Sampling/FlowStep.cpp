@@ -208,14 +208,16 @@ static Quantity findSteps(graph::GraphBuilder &b, sampler::FlowStepOp op) {
 void suffuse::expandFlowStep(sampler::FlowStepOp op) {
   OpBuilder builder(op);
   graph::GraphBuilder b(builder, op.getLoc());
-  requireFalling(b, op.getSigmas(), "sigmas", 1, 0, /*mayRepeat=*/true);
+  requireFalling(b, op.getSigmas(), "sigmas", 1 + firstSigmaTolerance, 0,
+                 /*mayRepeat=*/true);
   checkExploration(b, op.getNoiseLevel(), op.getWindow());
   Quantity index = findSteps(b, op);
   Value sigmas = b.cast(op.getSigmas(), builder.getF64Type());
   auto getSigma = [&](Quantity at) -> Quantity {
     Value place = b.cast(at.as(index).get(), builder.getI64Type());
-    return {b,
-            b.create<graph::GatherOp>(index.get().getType(), sigmas, place, 0)};
+    Value sigma =
+        b.create<graph::GatherOp>(index.get().getType(), sigmas, place, 0);
+    return startAtOne({b, sigma}, at);
   };
 
   FlowBuilder flow(b, op.getSdeType(),

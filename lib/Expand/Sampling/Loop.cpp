@@ -1,6 +1,7 @@
 //===- Loop.cpp - A sampling loop, as a table and a rolled loop -----------===//
 
 #include "lib/Expand/Sampling/Loop.h"
+#include "lib/Expand/Sampling/DiffusersSchedule.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -21,8 +22,8 @@ void LoopBuilder::checkSteps() {
   };
   if (auto given = op.getTimes().getDefiningOp<sampler::GivenTimesOp>()) {
     if (sampler::isFlowMatching(op.getScheduler()))
-      requireFalling(b, given.getValues(), "times of a flow, its sigmas,", 1,
-                     0);
+      requireFalling(b, given.getValues(), "times of a flow, its sigmas,",
+                     1 + firstSigmaTolerance, 0);
     else
       requireFalling(b, given.getValues(), "times", HUGE_VAL,
                      isa<sampler::CustomAttr>(op.getScheduler()) ? -HUGE_VAL

@@ -194,6 +194,19 @@ def test_diffusers_own_scheduler_scores_the_same_bits(config, options):
     assert torch.equal(rescore(theirs, rollout), rollout.log_probs)
 
 
+def test_a_first_sigma_that_misses_one_counts_as_one():
+    schedulers = (diffusers.FlowMatchEulerDiscreteScheduler(shift=n / 100) for n in range(50, 200))
+    by_side = {each.sigma_max > 1: each for each in schedulers if each.sigma_max != 1}
+    assert len(by_side) == 2
+    for theirs in by_side.values():
+        spaced = suffuse.Sampler(halve, theirs, "flow_sde", shape=(2, 5), steps=6)()
+        theirs.set_timesteps(6)
+        given = suffuse.Sampler(halve, theirs, "flow_sde", shape=(2, 5), time_steps=theirs.sigmas)()
+        for rollout in spaced, given:
+            assert rollout.sigmas.tolist() == [1, *theirs.sigmas[1:].tolist()]
+            assert torch.equal(rescore(theirs, rollout), rollout.log_probs)
+
+
 def test_a_timestep_may_be_off_in_its_last_digits():
     x = torch.ones(2, 3)
     sigma = suffuse.sde_step_with_logprob(SCHEDULE, x, torch.tensor([750.0002, 249.9998]), x)[4]
