@@ -101,6 +101,11 @@ def assert_is_terrain(file, shape=(12, 8)):
     assert 0 < field.std() < 10
 
 
+@follows("docs/exact.md")
+def test_exact(reader, blocks):
+    reader.follow(blocks)
+
+
 def test_every_block_is_run_or_excused():
     pages = [page for page in MANUAL if page not in OTHER_PAGES]
     assert {page for page in pages if find_runnable(page)} == FOLLOWED
@@ -238,7 +243,6 @@ def test_sampling(reader, blocks):
     reader.follow(blocks)
     names = reader.names
     assert names["images"].isfinite().all()
-    assert torch.allclose(names["log_prob"], names["rollout"].log_probs[:, 0], atol=1e-4)
     assert names["norms"].tolist() == [2.0] * 7
 
     sample, states = np.load(reader.folder / "sample.npy"), np.load(reader.folder / "states.npy")
@@ -247,6 +251,16 @@ def test_sampling(reader, blocks):
     level = edm.timesteps(18, sigma_max=20)[9]
     assert_near(sample, np.full(sample.shape, 3), 1e-6)
     assert abs(np.std(states[:, 0]) / level - 1) < 5 / math.sqrt(2 * sample.size)
+
+
+@follows("docs/rl.md")
+def test_rl(reader, blocks):
+    reader.follow(blocks)
+    rollout, sampler, plain = map(reader.names.get, ["rollout", "sampler", "plain"])
+    assert rollout.log_probs.any(0).tolist() == [step in range(2, 5) for step in range(10)]
+    assert torch.equal(rollout.latents[0, 2], rollout.latents[1, 2])
+    assert not torch.equal(rollout.latents[0, 3], rollout.latents[1, 3])
+    assert not torch.equal(sampler(seed=0).latents, plain.latents)
 
 
 @follows("docs/ir.md")

@@ -1,6 +1,7 @@
 """examples/sampling at a small size."""
 
 import runpy
+from statistics import fmean
 
 import diffusers
 import pytest
@@ -22,9 +23,11 @@ def test_ensemble():
     assert_close(split, whole[:5])
 
 
-def test_an_update_raises_the_reward():
-    before, after = run("rollout", "--size 6 --steps 4")
-    assert after > before
+def test_grpo_learns_from_ratios_of_exactly_one(tmp_path):
+    history = run("grpo", f"--pretraining 300 --rounds 36 --kl 3e-4 --plot {tmp_path}/reward.png")
+    assert history.deviations == [0] * 36
+    assert fmean(history.rewards[-6:]) > fmean(history.rewards[:6]) + 0.1
+    assert Image.open(tmp_path / "reward.png").width > 0
 
 
 def test_pipeline(tmp_path):
