@@ -165,10 +165,9 @@ def plot(history: History, path: str) -> None:
     curve.plot(history.rewards)
     curve.set(xlabel="round", ylabel="mean reward", ylim=(0, 1))
     for panel, pictures, title in zip(panels, history.pictures, ("before", "after"), strict=True):
-        rows = F.pad(pictures[:, 0], (1, 0, 1, 0), value=4).view(PROMPTS, -1, SIZE + 1, SIZE + 1)[
-            :, :4
-        ]
-        panel.imshow(rows.transpose(1, 2).flatten(2).flatten(0, 1)[1:, 1:], "gray", vmin=0, vmax=4)
+        framed = F.pad(pictures.view(PROMPTS, -1, SIZE, SIZE)[:, :4], (1, 0, 1, 0), value=4)
+        sheet = framed.transpose(1, 2).flatten(2).flatten(0, 1)
+        panel.imshow(sheet[1:, 1:].numpy(), "gray", vmin=0, vmax=4)
         panel.set(title=title, xticks=[], yticks=[])
     names = ["top left", "top right", "bottom left", "bottom right"]
     panels[0].set_yticks([(SIZE + 1) * (row + 0.5) for row in range(PROMPTS)], names)
