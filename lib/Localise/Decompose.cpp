@@ -36,10 +36,10 @@ static Value decompose(GraphBuilder &b, NormOp op) {
   bool isGroup = op.getKind() == NormKind::Group;
 
   // Each sweep for digits needs another before it, so two sums share theirs.
-  bool takesDigits =
-      rows.fitInCache() && isExact(op) && TargetAttr::of(op).isCuda();
+  bool isShortRow = !op.getMoments() && rows.fitInCache();
+  bool takesDigits = isShortRow && isExact(op) && TargetAttr::of(op).isCuda();
   Value meanSquare;
-  if (!op.getMoments() && rows.fitInCache() && !takesDigits) {
+  if (isShortRow && !takesDigits) {
     if (!isRms)
       x = b.sub(x, rows.spread(rows.mean(x)));
     meanSquare = rows.mean(b.mul(x, x));

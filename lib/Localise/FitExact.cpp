@@ -13,6 +13,7 @@
 
 #include "lib/Localise/Digits.h"
 #include "lib/Passes.h"
+#include "lib/Simplify/ExactSum.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -156,9 +157,9 @@ static Value gatherTaps(GraphBuilder &b, ConvOp op) {
 }
 
 /// Whether a kernel treats neighbouring dimensions as one depends on what else
-/// it does.
+/// it does. Only the rows of norms have several, which are the last.
 static Value joinSummedDims(GraphBuilder &b, ReduceOp op) {
-  if (!roundsSums(op) || op.getDims().size() < 2)
+  if (!roundsSums(op) || op.getDims().size() < 2 || hasFewTerms(op))
     return {};
   Dims rows(shapeOf(op));
   rows.push_back(countOf(op.getInput()) / countOf(op));

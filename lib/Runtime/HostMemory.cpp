@@ -24,8 +24,12 @@ Allocation allocateHostMemory(int64_t bytes) {
   // Only advice: where the system declines, small pages work too.
   if (isHuge)
     madvise(memory, bytes, MADV_HUGEPAGE);
-  return {static_cast<std::byte *>(memory),
-          [](std::byte *start) { std::free(start); }};
+  // glibc would keep the end of a thread's own heap, even when it is trimmed.
+  return {static_cast<std::byte *>(memory), [bytes](std::byte *start) {
+            if (int64_t pages = bytes / hugePageBytes)
+              madvise(start, pages * hugePageBytes, MADV_DONTNEED);
+            std::free(start);
+          }};
 }
 
 void trimHostMemory() { malloc_trim(0); }

@@ -32,9 +32,11 @@ ExactSum::ExactSum(GraphBuilder &b, ReduceOp op, bool isBinned)
   places = countParts(wanted, width) + isBinned;
 }
 
+/// A batch of one may or may not be among the summed dimensions.
 bool suffuse::hasFewTerms(ReduceOp op) {
-  return op.getDims().size() == 1 &&
-         shapeOf(op.getInput())[op.getDims().front()] <= plan::fewTerms;
+  Dims extents = pick(shapeOf(op.getInput()), op.getDims());
+  llvm::erase(extents, 1);
+  return extents.size() <= 1 && product(extents) <= plan::fewTerms;
 }
 
 Value suffuse::reduceProducts(GraphBuilder &b, MatmulOp op) {

@@ -17,16 +17,16 @@ using TileRow [[gnu::vector_size(tileColumns * sizeof(float))]] = float;
 
 } // namespace
 
-int64_t chooseFirstTerm(int64_t terms,
-                        std::initializer_list<std::vector<int64_t>> sizes) {
+int64_t chooseCut(int64_t terms,
+                  std::initializer_list<std::vector<int64_t>> sizes) {
   return static_cast<int64_t>(
       std::hash<std::string>()(fmt::format("{}", fmt::join(sizes, ""))) %
       terms);
 }
 
 PackedMatrix::PackedMatrix(const float *values, int64_t depth, int64_t columns,
-                           int64_t first)
-    : depth(depth), columns(columns), first(first),
+                           int64_t cut)
+    : depth(depth), columns(columns), cut(cut),
       panels((columns + tileColumns - 1) / tileColumns * tileColumns * depth) {
   for (int64_t n = 0; n < columns; ++n)
     for (int64_t k = 0; k < depth; ++k)
@@ -44,12 +44,17 @@ void PackedMatrix::multiply(const float *left, int64_t rows, float *result,
     for (int64_t column = 0; column < columns; column += tileColumns) {
       const float *panel = &panels[column * depth];
       TileRow sums[tileRows] = {};
-      for (int64_t term = first; term < first + depth; ++term) {
-        int64_t k = term < depth ? term : term - depth;
-        TileRow weights;
-        std::memcpy(&weights, panel + k * tileColumns, sizeof weights);
+      for (auto [begin, end] :
+           {std::pair<int64_t, int64_t>(0, cut), {cut, depth}}) {
+        TileRow part[tileRows] = {};
+        for (int64_t k = begin; k < end; ++k) {
+          TileRow weights;
+          std::memcpy(&weights, panel + k * tileColumns, sizeof weights);
+          for (int64_t i = 0; i < tileRows; ++i)
+            part[i] += inputs[i][k] * weights;
+        }
         for (int64_t i = 0; i < tileRows; ++i)
-          sums[i] += inputs[i][k] * weights;
+          sums[i] += part[i];
       }
       float tile[tileRows][tileColumns];
       std::memcpy(tile, sums, sizeof tile);

@@ -93,8 +93,7 @@ std::vector<float> Convolution::run(const Sizes &input,
   std::vector<int64_t> sources;
   for (int64_t group = 0; group < groupCount; ++group) {
     PackedMatrix packed(&weights[group * outputChannels * depth], depth,
-                        outputChannels,
-                        chooseFirstTerm(depth, {input, filter}));
+                        outputChannels, chooseCut(depth, {input, filter}));
     for (int64_t first = 0; first < positions; first += positionsPerProduct) {
       int64_t count = std::min(positionsPerProduct, positions - first);
       float *next = patches.data();
@@ -126,7 +125,7 @@ std::vector<float> Convolution::findFilterGradient(
                             axes[2].taps);
   std::vector<int64_t> sources;
   int64_t positions = std::ssize(cotangents) / outputs;
-  int64_t start = chooseFirstTerm(positions, {input, filter});
+  int64_t start = chooseCut(positions, {input, filter});
   for (int64_t term = start; term < start + positions; ++term) {
     int64_t position = term % positions;
     findSources(axes, position, sources);

@@ -199,7 +199,7 @@ void multiply(const Operation &operation, const Problem &problem, float alpha,
   std::vector<float> result(problem.d.getElementCount());
   for (int64_t batch = 0; batch < problem.d.sizes[0]; ++batch)
     PackedMatrix(&right[batch * depth * columns], depth, columns,
-                 chooseFirstTerm(depth, {problem.d.sizes, {problem.listSize}}))
+                 chooseCut(depth, {problem.d.sizes, {problem.listSize}}))
         .multiply(&left[batch * rows * depth], rows,
                   &result[batch * rows * columns], columns);
   blend(operation, result, alpha, problem.c, beta);

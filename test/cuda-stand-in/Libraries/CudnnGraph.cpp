@@ -262,7 +262,7 @@ void CudnnGraph::addMatmul(const CudnnDescriptor &operation) {
            result(multiplyAll(c));
     for (int64_t batch = 0; batch < b[0] * b[1]; ++batch)
       PackedMatrix(&right[batch * depth * columns], depth, columns,
-                   chooseFirstTerm(depth, {a, b}))
+                   chooseCut(depth, {a, b}))
           .multiply(&(*inputs[0])[batch * rows * depth], rows,
                     &result[batch * rows * columns], columns);
     return result;

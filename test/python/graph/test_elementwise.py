@@ -199,3 +199,11 @@ def test_many_tasks_with_a_ragged_end(check):
     g = Graph(h=2)
     a, b = g.input((301, 1009), ROWS), g.input((301, 1009), ROWS)
     check(g, g.add(g.tanh(a), g.mul(a, b)))
+
+
+@pytest.mark.parametrize(("source", "dtype"), [("f32", "i32"), ("f64", "i64"), ("f16", "bf16")])
+def test_bitcast(check, source, dtype):
+    graph = Graph(h=4)
+    x = graph.input(SHAPE, ROWS, source)
+    bits = x.data.to(DTYPES[source]).view(DTYPES[dtype])
+    check(graph, graph.emit(f"arith.bitcast {x} : {x.type} to RESULT", dtype, bits), tolerance=0)

@@ -41,7 +41,7 @@ def test_terms_that_are_not_finite_count_as_in_any_sum(execute):
         [big, big, -big, -big], [big, big, big, 0], [-0.0, -0.0, -0.0, -0.0],
     ]  # fmt: skip
     graph = Graph(x=3)
-    x = graph.input(torch.tensor(rows), ". x")
+    x = graph.input(torch.tensor(rows).repeat_interleave(9, 1), ". x")
     for run in execute(graph, graph.reduce("sum", x, [1]), exact=True):
         assert_same_bits(run.output, [inf, -inf, nan, nan, nan, 0.0, inf, 0.0])
 
@@ -60,6 +60,13 @@ def test_long_sums(check, shape, dims, split):
     graph = Graph(x=3, y=2)
     x = graph.input(shape, split)
     check(graph, graph.reduce("sum", x, dims), graph.reduce("mean", x, dims), exact=True)
+
+
+def test_a_batch_of_one_may_be_among_the_summed_dimensions(execute):
+    graph = Graph(x=2)
+    x = graph.input((1, 9, 20, 3), ". x . .")
+    for run in execute(graph, *(graph.reduce("sum", x, d) for d in ([2], [0, 2])), exact=True):
+        assert_same_bits(run.outputs[0][0], run.outputs[1])
 
 
 @pytest.mark.parametrize("length", [3, 17, 64, 131, 720])

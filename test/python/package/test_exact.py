@@ -22,7 +22,13 @@ def as_dtype(inputs, dtype):
     return [x.to(dtype) if x.is_floating_point() else x for x in inputs]
 
 
-@pytest.mark.parametrize("case", MODELS, ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=case.name, marks=pytest.mark.slow if i else [])
+        for i, case in enumerate(reversed(MODELS))
+    ],
+)
 def test_an_example_has_the_bits_that_it_has_alone(case, target):
     module, inputs = case.build()
     module, first = module.bfloat16(), as_dtype([x[:1] for x in inputs], torch.bfloat16)
@@ -45,7 +51,9 @@ def find_results_and_gradients(module, inputs, **options):
 @pytest.mark.parametrize(
     "case",
     [
-        pytest.param(case, id=case.name, marks=[] if i % 6 == 1 else pytest.mark.slow)
+        pytest.param(
+            case, id=case.name, marks=[] if i % 8 == 2 and case not in MODELS else pytest.mark.slow
+        )
         for i, case in enumerate(CASES)
     ],
 )

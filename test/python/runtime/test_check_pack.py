@@ -44,6 +44,12 @@ def test_a_quick_share_is_checked_and_nothing_is_timed_on_the_stand_in(run):
     assert process.returncode == 0
 
 
+def test_the_pack_checks_exactness(run):
+    process, results = run(SCRIPTS / "run.py", "exact/convolution")
+    assert find_others(results) == {}, process.stdout
+    assert len(results) == 3
+
+
 def test_a_fallback_and_a_hang_are_failures(run):
     process, results = run(SCRIPTS / "run.py", "attention/whole", SUFFUSE_STAND_IN_CUDNN="90000")
     assert "fell back" in results["attention/whole", "on 1"]["summary"]

@@ -26,7 +26,13 @@ def test_case(case, target):
         assert max(program.report()["bytes_sent"]) <= case.max_bytes, program.explain()
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=case.name, marks=[pytest.mark.slow] * ("diffusers" in case.name))
+        for case in CASES
+    ],
+)
 def test_an_exact_case_has_the_bits_of_one_rank(case, target):
     module, inputs = case.build()
     exact = functools.partial(suffuse.compile, module, inputs, target=target, exact=True)
