@@ -177,6 +177,12 @@ private:
       pullBackCustom(custom);
       return success();
     }
+    // Summing its terms here would change the order of the input's sum.
+    if (auto checkpoint = dyn_cast<grad::CheckpointOp>(op)) {
+      SmallVector<Term, 1> own = terms[checkpoint];
+      terms[checkpoint.getInput()].append(own);
+      return success();
+    }
     Value cotangent = getCotangent(op->getResult(0));
     if (auto slice = dyn_cast<graph::SliceOp>(op)) {
       add(slice.getInput(), cotangent, slice);

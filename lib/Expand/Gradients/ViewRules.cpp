@@ -197,8 +197,6 @@ static Value pullBack(GraphBuilder &b, dist::ConstrainOp op, Value g) {
   return b.recreate(op, g, g.getType());
 }
 
-static Value pullBack(GraphBuilder &, grad::CheckpointOp, Value g) { return g; }
-
 /// As in PyTorch, an update that a later one replaces gets a gradient too.
 static bool pullBackScatter(ScatterOp op, Pullback &back) {
   if (op.getKind() != Update::Sum && op.getKind() != Update::Replace)
@@ -229,7 +227,7 @@ static bool pullBackScatter(ScatterOp op, Pullback &back) {
 bool suffuse::pullBackView(Operation *op, Pullback &back) {
   return TypeSwitch<Operation *, bool>(op)
       .Case<ReshapeOp, TransposeOp, ReverseOp, BroadcastOp, ResizeOp, GatherOp,
-            dist::ConstrainOp, grad::CheckpointOp>([&](auto view) {
+            dist::ConstrainOp>([&](auto view) {
         back.give(view.getInput(),
                   [&] { return pullBack(back.b, view, back.cotangent); });
         return true;

@@ -4,12 +4,14 @@ The compiler differentiates products, attention, norms and all that only moves e
 rest, PyTorch's formula settles ties and kinks, and stays finite where a lowering's steps do not.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from suffuse.importer.ir.compound import Argument, emit_compound
@@ -28,6 +30,7 @@ _NOT_POINTWISE = """
     scatter_reduce index_reduce median
     relu leaky_relu elu gelu silu mish softplus hardtanh
 """
+_CLAMPS = {"aten.clamp.default", "aten.clamp_min.default", "aten.clamp_max.default"}
 _OWN, _BORROWED = frozenset(_LINEAR.split()), frozenset(_NOT_POINTWISE.split())
 
 
@@ -60,11 +63,35 @@ _EQUIVALENTS: dict[Any, Any] = {
 }
 
 
+@functools.cache
+def _passes_ties(op: OpOverload) -> bool:
+    """Releases of PyTorch differ in the gradient of an element that lies on its bound."""
+    with _disable_current_modes(), torch.inference_mode(False), torch.enable_grad():
+        x = torch.zeros((), device="cpu", requires_grad=True)
+        return bool(torch.autograd.grad(op(x, 0.0), x)[0])
+
+
+def _bound_by_tensors(op: OpOverload) -> Callable[..., Tensor]:
+    """Has the derivative of a clamp by numbers. That of one by tensors shares out its ties."""
+    names, passes_ties = [formal.name for formal in op._schema.arguments[1:]], _passes_ties(op)
+
+    def clamp(x: Tensor, *given: Any, **named: Any) -> Tensor:
+        for name, bound in (dict(zip(names, given, strict=False)) | named).items():
+            if bound is not None:
+                low, high = (bound, x) if name == "min" else (x, bound)
+                x = torch.where(low <= high if passes_ties else low < high, x, x.detach())
+        return x
+
+    return clamp
+
+
 def _list_tensors(tree: Any) -> list[Tensor]:
     return [x for x in tree_leaves(tree) if isinstance(x, Tensor) and x.is_floating_point()]
 
 
-def _pull_back(op: OpOverload) -> Callable[..., Sequence[Tensor | None]]:
+def _pull_back(
+    op: OpOverload, function: Callable[..., Any]
+) -> Callable[..., Sequence[Tensor | None]]:
     """From the op's arguments, and a cotangent for each float result, to those of the arguments."""
 
     def apply(args: Any, kwargs: Any, cotangents: Sequence[Tensor]) -> Sequence[Tensor | None]:
@@ -74,9 +101,7 @@ def _pull_back(op: OpOverload) -> Callable[..., Sequence[Tensor | None]]:
             for formal, each in zip(op._schema.arguments, args, strict=False):
                 for tensor in () if formal.name.startswith("running_") else _list_tensors(each):
                     tensor.requires_grad_()
-            pairs = zip(
-                _list_tensors(_EQUIVALENTS.get(op, op)(*args, **kwargs)), cotangents, strict=True
-            )
+            pairs = zip(_list_tensors(function(*args, **kwargs)), cotangents, strict=True)
         used = {y: cotangent.to(y.dtype) for y, cotangent in pairs if y.requires_grad}
         tracked = [each for each in inputs if each.requires_grad]
         found = torch.autograd.grad([*used], tracked, [*used.values()], allow_unused=True)
@@ -93,13 +118,17 @@ def attach_derivative(
     op: OpOverload, args: Any, kwargs: Any, result: Any, lower: Callable[..., Any]
 ) -> Any:
     """`result` as that of a `grad.custom`. `lower` takes the op, a function and its arguments."""
+    function = _EQUIVALENTS.get(op, op)
+    if str(op) in _CLAMPS and any(isinstance(x, Item) for x in tree_leaves((args, kwargs))):
+        function = _bound_by_tensors(op)
+        args, kwargs = tree_map_only(Item, lambda item: item.value, (args, kwargs))
     leaves, tree = tree_flatten(result)
     values, inputs = list_floats(leaves), list_floats((args, kwargs))
     is_plain = not any(isinstance(x, Pair | Item) for x in tree_leaves((args, kwargs, leaves)))
     if not is_plain or not values or all(x.splat is not None for x in inputs):
         return result
     cotangents = [Argument(x.shape, x.dtype) for x in values]
-    found = lower(op, _pull_back(op), [args, kwargs, cotangents], {})
+    found = lower(op, _pull_back(op, function), [args, kwargs, cotangents], {})
     used = [(x, g) for x, g in zip(inputs, found, strict=True) if g is not None and g.size]
     places = [place for place, x in enumerate(leaves) if x in values and x.size]
     own, arguments = [leaves[place] for place in places], [x for x in cotangents if x.size]

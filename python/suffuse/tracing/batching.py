@@ -39,6 +39,9 @@ def emit_map(
         nodes.append(node)
         if not leaves:
             raise Error("f: expected it to return a tensor, given none")
+        for place, leaf in leaves.items():
+            if not leaf.numel():
+                raise Error(f"f: its {name_place(place)} is empty, which a map cannot stack")
         return list(leaves.values())
 
     inputs = list(batches.values())

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 # The calls that the importer lets a number into, without their underscores.
 _TAKE_ITEMS = {
@@ -20,6 +20,8 @@ _TAKE_ITEMS = {
     *("full", "full_like", "new_full", "fill", "masked_fill", "tensor", "scalar_tensor"),
     *("lt", "le", "gt", "ge", "setitem"),
 }
+# PyTorch's derivatives of these compute with the number, and round otherwise than ours would.
+_DIFFERENTIATE_ITEMS = {"lerp", "addcmul"}
 
 
 def can_be_input(value: Any) -> bool:
@@ -121,10 +123,15 @@ def pass_numbers(func: Any, args: Any, kwargs: Any) -> Any:
         *others, filler = args
         args = (*tree_map(lambda each: _pass(each, False), others), filler)
 
+    takes_items = name in _TAKE_ITEMS and not (
+        name in _DIFFERENTIATE_ITEMS
+        and any(isinstance(x, Tensor) and x.requires_grad for x in tree_leaves((args, kwargs)))
+    )
+
     def pass_one(value: Any) -> Any:
         # A tensor that is made from NumPy's number takes its type.
         is_typed = name == "tensor" and type(value) is Number and isinstance(value, np.generic)
-        return _pass(value, name in _TAKE_ITEMS and not is_typed)
+        return _pass(value, takes_items and not is_typed)
 
     return tree_map(pass_one, (args, kwargs))
 

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from cases import CASES
 from torch import nn
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 import suffuse
 from harness.compare import assert_same_bits
@@ -66,6 +67,54 @@ def test_gradients_have_the_bits_of_one_rank_and_change_no_result(case, target):
     results, gradients = find_results_and_gradients(module, inputs, target=target, **split)
     for got, want in zip([*results, *gradients], [*plain, *wanted], strict=True):
         assert_same_bits(got, want)
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def differentiate(module, *inputs):
+    inputs = [x.clone().requires_grad_() if torch.is_tensor(x) else x for x in inputs]
+    result = module(*inputs)
+    return torch.autograd.grad(result, list(filter(torch.is_tensor, inputs)), result.detach())
+
+
+def parallelize(function):
+    return suffuse.parallelize(Function(function), exact=True, threads=1)
+
+
+def test_a_checkpoint_changes_no_gradient():
+    def inner(x):
+        return x.sin() + x.tanh()
+
+    x = torch.randn(4, 64)
+    kept = parallelize(lambda x: inner(x) * x.exp())
+    redone = parallelize(lambda x: checkpoint(inner, x, use_reentrant=False) * x.exp())
+    assert_same_bits(*differentiate(redone, x), *differentiate(kept, x))
+
+
+def test_heads_that_share_a_matrix_give_it_one_gradient_at_any_batch_size():
+    multiply, inputs = parallelize(torch.matmul), [torch.randn(2, n, 17, 17) for n in (3, 1)]
+    alone = differentiate(multiply, *(x[:1] for x in inputs))
+    for got, want in zip(differentiate(multiply, *inputs), alone, strict=True):
+        assert_same_bits(got[:1], want)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, c: x.clamp(-c, c), lambda x, c: x.clamp(min=c), lambda x, c: x.lerp(x.sin(), c)],
+    ids=["clamp", "lower_bound", "lerp"],
+)
+def test_a_number_that_has_changed_gives_the_gradient_that_it_gave_at_first(function):
+    module, x = parallelize(function), torch.cat([torch.randn(60), torch.tensor([-0.3, 0.3])])
+    first, _, _, later = (differentiate(module, x, c)[0] for c in (0.3, 0.5, 0.7, 0.3))
+    assert_same_bits(later, first)
+    torch.testing.assert_close(later, differentiate(function, x, 0.3)[0])
 
 
 class Denoiser(nn.Module):

@@ -1,5 +1,7 @@
 """Matrix products."""
 
+import math
+
 import numpy as np
 import torch
 
@@ -31,7 +33,9 @@ def multiply_matrices(a: Value, b: Value, dtype: torch.dtype | None = None) -> V
     if not a.is_float:
         terms = views.unsqueeze(a, a.rank) * views.unsqueeze(b, b.rank - 2)
         return reduce("sum", terms, [terms.rank - 2])
-    if b.size == b.shape[-2] * b.shape[-1]:
+    # The matrices of a single example keep the form, and so the bits, that they have in a batch.
+    is_example = b.rank >= a.rank > 3 and batch[0] == 1 and math.prod(batch) > 1
+    if b.size == b.shape[-2] * b.shape[-1] and not is_example:
         b = views.reshape(b, b.shape[-2:])
     else:
         b = broadcast(b, (*batch, *b.shape[-2:]))

@@ -12,6 +12,11 @@ from harness.compare import assert_same_bits
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
+def as_mappable(results):
+    filled = [x for x in tree_leaves(results) if x.numel()]
+    return [torch.view_as_real(x) if x.is_complex() else x for x in filled]
+
+
 def assert_all_same(results, wanted, context):
     for i, pair in enumerate(zip(tree_leaves(results), tree_leaves(wanted), strict=True)):
         got, want = (torch.view_as_real(x) if x.is_complex() else x for x in pair)
@@ -35,9 +40,9 @@ def test_op(name, dtype):
 
     def run_twice(*inputs):
         twice = [x.expand(2, *x.shape) for x in inputs]
-        return [x[1] for x in tree_leaves(suffuse.map(lambda one: function(*one), twice, 2))]
+        return [x[1] for x in suffuse.map(lambda one: as_mappable(function(*one)), twice, 2)]
 
-    assert_all_same(run(run_twice, inputs), alone, "in a batch")
+    assert_all_same(run(run_twice, inputs), as_mappable(alone), "in a batch")
     if find_opinfo(name).supports_autograd:
         tracked = [x.clone().requires_grad_(x.is_floating_point()) for x in inputs]
         assert_all_same(run(function, tracked), alone, "with gradients")

@@ -182,3 +182,8 @@ def test_memory_follows_the_micro_batch_and_runs_stay_on_their_ranks():
     assert small["arena_bytes"] == large["arena_bytes"]
     assert [100 * flops for flops in small["flops"]] == large["flops"]
     assert not any(large["bytes_sent"])
+
+
+def test_an_empty_result_is_refused_by_name():
+    with pytest.raises(suffuse.Error, match=r"result\[1\] is empty"):
+        suffuse.map(lambda one: (one, one[:0]), torch.ones(3, 2))
