@@ -4,7 +4,7 @@ import functools
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -91,6 +91,8 @@ class Program:
         self._unfused: Program | None = None
         # By the inputs that get gradients: the program with that backward pass, or why not.
         self._differentiated: dict[tuple[str, ...], Program | str] = {}
+        # Undoes, for a while, the changes of the module that a sampler follows.
+        self._as_compiled: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes whole tensors as the module does, and returns what the module returns.
@@ -398,7 +400,7 @@ class Program:
     def _check_module(self, new: Weights) -> None:
         """Refuses one that has changed in more than its weights."""
         if self._source and self._source.guards:
-            with toolchain.COMPILER_TURN:
+            with toolchain.COMPILER_TURN, self._as_compiled():
                 self._source.guards.check(self._weights, new)
 
     def _take_controls(self, controls: Controls) -> None:

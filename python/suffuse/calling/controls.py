@@ -30,14 +30,23 @@ def check_noise_level(level: Any) -> float:
 
 
 def check_window(window: Any) -> tuple[int, int]:
-    """The first stochastic step, and the one after the last."""
+    """The first stochastic step, and the one after the last. A list names each of its steps."""
+    if isinstance(window, list):
+        steps = [check_integer("window: a step", step, 0, MAX_STEPS - 1) for step in window]
+        first = steps[0] if steps else 0
+        if steps != list(range(first, first + len(steps))):
+            raise Error(
+                f"window: expected consecutive steps in a list, given {reprlib.repr(window)}; "
+                "for a start and a stop, pass a range or a tuple"
+            )
+        return first, first + len(steps)
     if isinstance(window, range) and window.step == 1:
         window = window.start, window.stop
     if isinstance(window, Tensor):
-        window = window.tolist()
-    if not isinstance(window, tuple | list) or len(window) != 2:
+        window = tuple(window.tolist()) if window.ndim == 1 else window
+    if not isinstance(window, tuple) or len(window) != 2:
         raise Error(
-            "window: expected a range of steps, or its start and its stop, "
+            "window: expected a range of steps, a list of them, or a tuple (start, stop), "
             f"given {reprlib.repr(window)}"
         )
     first = check_integer("window: the start", window[0], 0, MAX_STEPS)

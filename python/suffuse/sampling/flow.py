@@ -115,6 +115,8 @@ def _check_inputs(scheduler: object, timestep: object, fields: dict[str, Any]) -
 
 def _check_exploration(level: Any, window: Any, batch: int) -> dict[str, Any]:
     """They are inputs, so that no value of theirs compiles."""
+    if isinstance(level, list | tuple):
+        level = as_numbers("noise_level", level, torch.float64)
     if not isinstance(level, Tensor):
         level = check_noise_level(level)
     elif level.numel() in (1, batch):
@@ -126,13 +128,24 @@ def _check_exploration(level: Any, window: Any, batch: int) -> dict[str, Any]:
     return dict(zip(("noise_level", "window"), as_operands(level, window), strict=True))
 
 
+def _check_rebuilt(rollout: Rollout, given: Mapping[str, object]) -> None:
+    """No default may stand in for what it has forgotten."""
+    missing = [name for name in ("noise_level", "window", "sde_type") if given[name] is None]
+    # A step outside the window leaves zeros, so without those all steps were inside.
+    if missing == ["window"] and not is_exporting() and rollout.log_probs.any(0).all():
+        return
+    if missing:
+        raise Error(
+            f"{', '.join(missing)}: this rollout was put together from tensors, or saved by an "
+            "earlier release, and does not know its solver; pass its noise_level, window and "
+            "sde_type and any clip, or change its tensors with `_replace` or `tree_map`"
+        )
+
+
 def _complete_settings(scheduler: Any, **given: object) -> dict[str, object]:
     own = dict(vars(scheduler)) if isinstance(scheduler, Rollout) else {}
-    if isinstance(scheduler, Rollout) and not own and given["noise_level"] is None:
-        raise Error(
-            "noise_level: this rollout was put together from tensors, or saved by an earlier "
-            "release, and does not know its solver; pass the solver's settings"
-        )
+    if isinstance(scheduler, Rollout) and not own:
+        _check_rebuilt(scheduler, given)
     if own:
         own["window"] = scheduler.window
     settings = {
@@ -149,7 +162,7 @@ def sde_step_with_logprob(
     model_output: Tensor,
     timestep: Tensor | float,
     sample: Tensor,
-    noise_level: Tensor | float | None = None,
+    noise_level: Tensor | Sequence[float] | float | None = None,
     prev_sample: Tensor | None = None,
     generator: torch.Generator | Sequence[torch.Generator] | None = None,
     sde_type: str | None = None,

@@ -1,9 +1,11 @@
 """What a loop with a flow step returns."""
 
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree
 
 from suffuse.calling.controls import ALL_STEPS
 from suffuse.sampling.solvers import Solver
@@ -46,10 +48,17 @@ class Rollout(_Fields):
 
     @property
     def window(self) -> range | None:
-        """Its stochastic steps, as indices of its own `timesteps`."""
+        """Its stochastic steps, as indices of its own `timesteps`. None if it does not know."""
+        if not vars(self):
+            return None
         first = vars(self).get("window_start", ALL_STEPS[0])
         end = vars(self).get("window_stop", ALL_STEPS[1])
         return None if first is None else range(len(self.timesteps))[first:end]
+
+    @property
+    def _asdict(self) -> Callable[[], dict[str, Any]]:
+        # Were this a method, pytree would see a plain named tuple, and drop the attributes.
+        return super()._asdict
 
     def _copy(self, window: range | None, **fields: Any) -> Self:
         other = super()._replace(**fields)
@@ -73,8 +82,33 @@ class Rollout(_Fields):
     def _replace(self, **fields: Any) -> Self:
         """With fewer timesteps, the window stays on those that it had."""
         own, new = self.window, fields.get("timesteps", self.timesteps)
-        if own is None or not vars(self) or len(new) == len(self.timesteps):
+        if own is None or len(new) == len(self.timesteps):
             return self._copy(None, **fields)
         inside = self.timesteps[own.start : own.stop].to(new)
         places = torch.isin(new, inside).nonzero().flatten().tolist()
         return self._copy(range(places[0], places[-1] + 1) if places else range(0), **fields)
+
+
+def _flatten(rollout: Rollout) -> tuple[list[Any], Any]:
+    return list(rollout), tuple(sorted(vars(rollout).items()))
+
+
+def _flatten_with_keys(rollout: Rollout) -> tuple[list[Any], Any]:
+    fields, settings = _flatten(rollout)
+    return list(zip(map(_pytree.GetAttrKey, Rollout._fields), fields, strict=True)), settings
+
+
+def _unflatten(fields: Iterable[Any], settings: Any) -> Rollout:
+    rollout = Rollout(*fields)
+    vars(rollout).update(settings)
+    return rollout
+
+
+_pytree.register_pytree_node(
+    Rollout,
+    _flatten,
+    _unflatten,
+    serialized_type_name="suffuse.Rollout",
+    flatten_with_keys_fn=_flatten_with_keys,
+)
+torch.serialization.add_safe_globals([Rollout])

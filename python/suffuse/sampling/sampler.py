@@ -200,17 +200,18 @@ class Sampler:
             self.program = _compile(recipe, self._inputs, controls, options)
         self._compile_again = functools.partial(_compile, recipe, self._inputs, controls, options)
         self._settings: dict[str, Any] | None = None
-        self._adapters = Adapters(model)
+        self._adapters = Adapters(model, self.program._weights)
+        self.program._as_compiled = self._adapters.back_on
         # By the adapters that are off.
         self._without: dict[tuple[int, ...], Program] = {}
 
     def _find_program(self) -> Program:
         """While adapters are off, another program runs, on the same weights."""
+        self._adapters.check()
         if not (off := self._adapters.find_off()):
             return self.program
         if off not in self._without:
-            with self._adapters.back_on():
-                self.program._check_module(self.program._weights)
+            self.program._check_module(self.program._weights)
             self._without[off] = self._compile_again()
         program = self._without[off]
         program._weights = program._weights.adopt(self.program._weights)

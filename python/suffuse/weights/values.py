@@ -28,6 +28,11 @@ from suffuse.weights.copies import Copies, Value, copy_on_write
 from suffuse.weights.views import View, find_views
 
 _ADAPTER_NAME = re.compile(r"(\blora_\w+)\.[^.]+(\.weight|\.bias)?$")
+_SAVED_MODULE = re.compile(r"\bmodules_to_save\.[^.]+\.")
+_COMPILED_IN = (
+    "a model that is reached through a function is compiled in, so make it a submodule of a "
+    "torch.nn.Module"
+)
 
 
 def _is_narrower(dtype: torch.dtype, than: torch.dtype) -> bool:
@@ -87,6 +92,18 @@ def _take(source: Mapping[Any, object], keys: list[str], wanted: TensorType, tar
 def _list_names(names: list[str], most: int = 20) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(f"'{name}'" for name in names[:most]) + more
+
+
+def _find_prefix(given: Collection[Any], names: Collection[str]) -> str:
+    """What the keys of a peft model lack, if that is a submodule."""
+    if any(key in names for key in given):
+        return ""
+    lora = next((key for key in map(str, given) if "lora_" in key), None)
+    found = {name.removesuffix(lora) for name in names if lora and name.endswith(f".{lora}")}
+    fitting = sorted(each for each in found if all(f"{each}{key}" in names for key in given))
+    if len(fitting) > 1:
+        raise Error(f"the keys lack a prefix, which could be any of {_list_names(fitting)}; add it")
+    return fitting[0] if fitting else ""
 
 
 def name_weights(module: nn.Module) -> dict[str, Tensor]:
@@ -211,10 +228,12 @@ class Weights:
         """
         known, by_short = self._list_keys(), defaultdict(list)
         for key in sorted({*known, *unused}):
-            for short in {_ADAPTER_NAME.sub(kept, key) for kept in (r"\1\2", r"\1")}:
+            shorts = {_ADAPTER_NAME.sub(kept, key) for kept in (r"\1\2", r"\1")}
+            for short in {key, *shorts, _SAVED_MODULE.sub("", key)}:
                 by_short[short].append(key)
-        resolved, unknown = {}, []
-        for key, value in source.items():
+        resolved, unknown, prefix = {}, [], _find_prefix(source, by_short)
+        for given, value in source.items():
+            key = f"{prefix}{given}"
             meant = [key] if key in known or key in unused else by_short.get(key, [])
             meant = [each for each in meant if each in known] or meant[:1]
             if len(meant) > 1:
@@ -222,12 +241,13 @@ class Weights:
                     f"the key '{key}' could be any of {_list_names(meant)}; name its adapter"
                 )
             if not meant:
-                unknown.append(str(key))
+                unknown.append(key)
             elif meant[0] in known:
                 resolved[meant[0]] = value
         if unknown:
+            hint = f"; {_COMPILED_IN}" if self.types and not any(self.keys.values()) else ""
             raise Error(
-                f"the program has no weight{'s' * (len(unknown) > 1)} {_list_names(unknown)}"
+                f"the program has no weight{'s' * (len(unknown) > 1)} {_list_names(unknown)}{hint}"
             )
         return resolved
 
@@ -260,8 +280,5 @@ class Weights:
         if problems:
             raise Error("\n".join(problems))
         if self.types and any(sources) and not found:
-            raise Error(
-                "none of these keys names a weight of the program; a model that is reached "
-                "through a function is compiled in, so make it a submodule of a torch.nn.Module"
-            )
+            raise Error(f"none of these keys names a weight of the program; {_COMPILED_IN}")
         return replace(self, values=self.values | found)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from test_rollouts import SCHEDULE, step_exactly
+from torch.utils._pytree import tree_map
 from toys import BY_ROWS, FLOW, ROWS, SHAPE, Denoiser, assert_close, draw, in_float64
 
 import suffuse
@@ -152,11 +153,43 @@ def test_a_module_may_choose_the_noise_level():
     assert torch.equal(rescore(rollout, rollout, noise_level=0.25), rollout.log_probs)
 
 
+def test_a_list_names_each_step_of_a_window():
+    sampler = suffuse.Sampler(halve, FLOW, "flow_sde", shape=(2, 2), steps=4, window=[1])
+    for window, want in (None, [1]), ([2, 3], [2, 3]), ([], []), (torch.tensor([2, 3]), [2]):
+        rollout = sampler(seed=1, window=window)
+        assert list(rollout.window) == rollout.log_probs[0].nonzero().flatten().tolist() == want
+        assert torch.equal(rescore(rollout, rollout, window=want), rollout.log_probs)
+
+
+def test_a_list_gives_each_sample_its_noise_level():
+    sampler = suffuse.Sampler(halve, FLOW, "flow_sde", shape=(2, 2), steps=2)
+    rollout = sampler(seed=1, noise_level=0.3)
+    scores = rescore(rollout, rollout, noise_level=[0.3, 0.6])
+    assert torch.equal(scores[0], rollout.log_probs[0])
+    assert torch.equal(scores[1], rescore(rollout, rollout, noise_level=0.6)[1])
+
+
+def test_a_rollout_keeps_its_settings_or_asks_for_them(tmp_path):
+    settings = {"noise_level": 0.4, "window": range(1, 3)}
+    rollout = suffuse.Sampler(halve, FLOW, "flow_cps", shape=(2, 2), steps=4)(seed=1, **settings)
+    torch.save(rollout, tmp_path / "r.pt")
+    for each in tree_map(torch.clone, rollout), torch.load(tmp_path / "r.pt"):
+        assert each.window == range(1, 3)
+        assert torch.equal(rescore(each, each), rollout.log_probs)
+    rebuilt, settings = suffuse.Rollout(**rollout._asdict()), settings | {"sde_type": "flow_cps"}
+    assert rebuilt.window is None
+    assert torch.equal(rescore(rebuilt, rebuilt, **settings), rollout.log_probs)
+    for name in settings:
+        with pytest.raises(suffuse.Error, match=f"^{name}: .* does not know its solver"):
+            rescore(rebuilt, rebuilt, **settings | {name: None})
+
+
 def test_refusals():
     sampler = suffuse.Sampler(halve, FLOW, "flow_sde", shape=(1, 2), steps=2)
     for chosen, message in [
         ({"window": (2, 1)}, "window: the stop: expected an integer from 2"),
-        ({"window": [0, 1, 2]}, "window: expected a range of steps"),
+        ({"window": (0, 1, 2)}, "window: expected a range of steps"),
+        ({"window": [0, 2]}, "window: expected consecutive steps in a list"),
         ({"window": range(0, 4, 2)}, "window: expected a range of steps"),
         ({"noise_level": "high"}, "noise_level: expected a number"),
         ({"noise_level": -0.5}, r"noise_level must be finite and not negative, but is -0\.5"),
