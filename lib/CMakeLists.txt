@@ -38,7 +38,7 @@ suffuse_library(SuffuseLocalise
           Localise/FitGradients.cpp Localise/FitLibraries.cpp Localise/LibraryAttention.cpp
           Localise/PartialAttention.cpp
           Localise/LocalForms.cpp Localise/LocalOps.cpp Localise/Localise.cpp Localise/Moves.cpp
-          Localise/Ring.cpp Localise/RingGrad.cpp Localise/SplitInteriors.cpp
+          Localise/Ring.cpp Localise/RingGrad.cpp Localise/SplitInteriors.cpp Localise/Taps.cpp
   LINKS SuffuseInfer SuffuseSimplify)
 suffuse_library(SuffuseOrder
   SOURCES Order/Order.cpp Order/OrderRules.cpp

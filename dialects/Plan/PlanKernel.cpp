@@ -12,6 +12,11 @@ static SmallVector<MemRefType> flatten(ArrayRef<MemRefType> types) {
   });
 }
 
+static SmallVector<MemRefType> flattenListed(ArrayAttr types) {
+  return flatten(llvm::map_to_vector(types.getAsValueRange<TypeAttr>(),
+                                     llvm::CastTo<MemRefType>));
+}
+
 static int64_t countWholeBuffers(KernelOpInterface kernel) {
   int64_t bytes = 0;
   for (MemRefType type : kernel.getBufferTypes())
@@ -45,8 +50,7 @@ int64_t AttentionOp::countFlops() {
 }
 
 SmallVector<MemRefType> AttentionGradOp::getBufferTypes() {
-  return flatten(llvm::map_to_vector(llvm::seq(getBuffers().size()),
-                                     [&](size_t i) { return getBuffer(i); }));
+  return flattenListed(getBuffers());
 }
 
 int64_t AttentionGradOp::countWritten() { return 3; }
@@ -60,8 +64,7 @@ int64_t AttentionGradOp::countFlops() {
 }
 
 SmallVector<MemRefType> ContractionOp::getBufferTypes() {
-  return flatten(llvm::map_to_vector(llvm::seq(getBuffers().size()),
-                                     [&](size_t i) { return getBuffer(i); }));
+  return flattenListed(getBuffers());
 }
 
 int64_t ContractionOp::countWritten() { return 1; }

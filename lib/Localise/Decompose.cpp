@@ -35,8 +35,8 @@ static Value decompose(GraphBuilder &b, NormOp op) {
   bool isRms = op.getKind() == NormKind::Rms;
   bool isGroup = op.getKind() == NormKind::Group;
 
-  // Each sweep for digits needs another before it, so two sums share theirs.
   bool isShortRow = !op.getMoments() && rows.fitInCache();
+  // Each sweep for digits needs another before it, so two sums share theirs.
   bool takesDigits = isShortRow && isExact(op) && TargetAttr::of(op).isCuda();
   Value meanSquare;
   if (isShortRow && !takesDigits) {

@@ -12,10 +12,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Localise/Digits.h"
+#include "lib/Localise/Taps.h"
 #include "lib/Passes.h"
 #include "lib/Simplify/ExactSum.h"
-
-#include "mlir/Dialect/Utils/IndexingUtils.h"
 
 namespace suffuse {
 #define GEN_PASS_DEF_FITEXACTPASS
@@ -34,14 +33,6 @@ static ConvOp convolve(GraphBuilder &b, Type type, ValueRange operands,
                           operands.size() > 2 ? operands[2] : Value(),
                           list(geometry.strides), list(geometry.dilations),
                           list(geometry.padLow), list(geometry.padHigh));
-}
-
-static Value padInput(GraphBuilder &b, ConvOp op) {
-  ConvGeometry geometry = op.getGeometry();
-  Value input = op.getInput();
-  for (auto [i, low, high] : llvm::enumerate(geometry.padLow, geometry.padHigh))
-    input = b.pad(input, i + 2, low, high);
-  return input;
 }
 
 /// A filter's gradient is a convolution that sums over the batch, with the
@@ -75,25 +66,17 @@ static Value convolveOverBatch(GraphBuilder &b, ConvFilterGradOp op) {
 
 /// With one input for each result, a tile of products would be nearly empty.
 static Value addEachTap(GraphBuilder &b, ConvOp op) {
-  constexpr int64_t mostTaps = 128;
   Value filter = b.widen(op.getFilter());
   ArrayRef<int64_t> window = shapeOf(filter).drop_front(2);
-  if (shapeOf(filter)[1] > 1 || product(window) > mostTaps)
+  if (shapeOf(filter)[1] > 1 || product(window) > mostUnrolledTaps)
     return {};
   ConvGeometry geometry = op.getGeometry();
-  Value input = b.widen(padInput(b, op));
-  Dims repeated(shapeOf(input));
-  repeated[1] = shapeOf(op)[1];
-  input = b.builder.createOrFold<ResizeOp>(b.loc, typeOf(input).clone(repeated),
-                                           input, nullptr, nullptr, nullptr);
+  Value input = repeatChannels(b, b.widen(padInput(b, op.getInput(), geometry)),
+                               shapeOf(op)[1]);
   Value taps = b.reshape(filter, {shapeOf(op)[1], product(window)});
   Value total = b.zeros(elementOf(input), shapeOf(op));
   for (int64_t tap = 0; tap < product(window); ++tap) {
-    Value met = input;
-    for (auto [i, index] :
-         llvm::enumerate(delinearize(tap, computeSuffixProduct(window))))
-      met = b.narrow(met, i + 2, index * geometry.dilations[i],
-                     shapeOf(op)[i + 2], geometry.strides[i]);
+    Value met = takeTap(b, input, geometry, window, tap, op);
     total = b.create<math::FmaOp>(
         met, b.broadcast(b.take(taps, 1, tap), shapeOf(op), 1), total);
   }
@@ -134,7 +117,7 @@ static Value gatherTaps(GraphBuilder &b, ConvOp op) {
   if (llvm::none_of(spatial, isAwkward))
     return {};
   SmallVector<Value> operands(op->getOperands());
-  operands[0] = padInput(b, op);
+  operands[0] = padInput(b, op.getInput(), geometry);
   for (int64_t i : spatial) {
     geometry.padLow[i] = geometry.padHigh[i] = 0;
     if (!isAwkward(i))

@@ -1,9 +1,8 @@
 //===- FitGradients.cpp - Gradients of products, as a target takes them ---===//
 
 #include "lib/Localise/LibraryAttention.h"
+#include "lib/Localise/Taps.h"
 #include "lib/Passes.h"
-
-#include "mlir/Dialect/Utils/IndexingUtils.h"
 
 namespace suffuse {
 #define GEN_PASS_DEF_FITGRADIENTSPASS
@@ -42,14 +41,6 @@ static bool goesToLibrary(AttentionGradOp op) {
 static Value getLogSumExp(GraphBuilder &b, Value statistics) {
   Value origin = b.take(statistics, 3, 0);
   return b.sub(origin, b.create<math::LogOp>(b.take(statistics, 3, 1)));
-}
-
-/// Repeats each index of dimension 1, until there are `count`.
-static Value repeatChannels(GraphBuilder &b, Value value, int64_t count) {
-  Dims shape(shapeOf(value));
-  shape[1] = count;
-  return b.builder.createOrFold<ResizeOp>(b.loc, typeOf(value).clone(shape),
-                                          value, nullptr, nullptr, nullptr);
 }
 
 /// `terms` has several for each index of `dim` of `whole`: side by side if that
@@ -95,22 +86,17 @@ static void fitAttention(AttentionGradOp op) {
 
 /// The CPU's kernel has a group's inputs in its lanes, and here there is one.
 static Value reduceEachTap(GraphBuilder &b, ConvFilterGradOp op) {
-  constexpr int64_t mostTaps = 128;
   ArrayRef<int64_t> window = shapeOf(op).drop_front(2);
-  if (op.getGroups() == 1 || shapeOf(op)[1] > 1 || product(window) > mostTaps)
+  if (op.getGroups() == 1 || shapeOf(op)[1] > 1 ||
+      product(window) > mostUnrolledTaps)
     return {};
-  auto [strides, dilations, low, high] = op.getGeometry();
+  ConvGeometry geometry = op.getGeometry();
   Value cotangent = op.getCotangent();
-  Value input = repeatChannels(b, op.getInput(), shapeOf(op)[0]);
-  for (auto [i, before, after] : llvm::enumerate(low, high))
-    input = b.pad(input, i + 2, before, after);
+  Value input =
+      padInput(b, repeatChannels(b, op.getInput(), shapeOf(op)[0]), geometry);
   SmallVector<Value> taps;
   for (int64_t tap = 0; tap < product(window); ++tap) {
-    Value met = input;
-    for (auto [i, index] :
-         llvm::enumerate(delinearize(tap, computeSuffixProduct(window))))
-      met = b.narrow(met, i + 2, index * dilations[i],
-                     shapeOf(cotangent)[i + 2], strides[i]);
+    Value met = takeTap(b, input, geometry, window, tap, cotangent);
     taps.push_back(b.reduce(Reduction::Sum, b.mul(cotangent, met),
                             otherDims(rankOf(op), 1)));
   }
