@@ -61,8 +61,19 @@ inline Dims otherDims(int64_t rank, ArrayRef<int64_t> dims) {
   return others;
 }
 
+inline bool isFloat8(Type type) {
+  return isa<Float8E4M3FNType, Float8E5M2Type>(type);
+}
+
+/// Whether `type` is one of the three that keep a weight in 8 bits.
+inline bool isQuantized(Type type) {
+  return isFloat8(type) || type.isSignlessInteger(8);
+}
+
 /// Whether `type` is stored narrower than the f32 that it computes in.
-inline bool isNarrowFloat(Type type) { return type.isBF16() || type.isF16(); }
+inline bool isNarrowFloat(Type type) {
+  return type.isBF16() || type.isF16() || isFloat8(type);
+}
 
 /// A bool takes a whole byte.
 inline int64_t getElementBytes(Type type) {

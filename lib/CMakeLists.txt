@@ -20,17 +20,19 @@ suffuse_library(SuffuseExpand
 suffuse_library(SuffuseSimplify
   SOURCES Simplify/ApproximateSigmoids.cpp Simplify/Canonicalize.cpp Simplify/ExactSum.cpp
           Simplify/FoldUpsampling.cpp Simplify/Hoist.cpp Simplify/MakeExact.cpp Simplify/Moments.cpp
+          Simplify/Quantize.cpp
   LINKS SuffuseExpand)
 suffuse_library(SuffuseInfer
   SOURCES Infer/BeamSearch.cpp Infer/CheckBatch.cpp Infer/CostModel.cpp Infer/Infer.cpp
           Infer/LayoutSearch.cpp Infer/MarkStages.cpp Infer/Network.cpp Infer/Options.cpp
-          Infer/Partitions.cpp Infer/Problem.cpp Infer/Reasons.cpp Infer/Rule.cpp
-          Infer/RuleTable.cpp Infer/StreamStages.cpp Infer/Strict.cpp Infer/VerifyRule.cpp
+          Infer/Partitions.cpp Infer/Pooling.cpp Infer/Problem.cpp Infer/Reasons.cpp
+          Infer/Rule.cpp Infer/RuleTable.cpp
+          Infer/StreamStages.cpp Infer/Strict.cpp Infer/VerifyRule.cpp
   LINKS SuffuseOpInterfaces)
 suffuse_library(SuffuseCollect
   SOURCES Collect/BucketGradients.cpp Collect/Collect.cpp Collect/Merge.cpp Collect/MinCut.cpp
-          Collect/PlaceStages.cpp Collect/SavedValues.cpp Collect/SplitPasses.cpp
-          Collect/Wavefront.cpp
+          Collect/PlaceStages.cpp Collect/PoolWeights.cpp Collect/SavedValues.cpp
+          Collect/SplitPasses.cpp Collect/Wavefront.cpp
   LINKS SuffuseInfer)
 suffuse_library(SuffuseLocalise
   SOURCES Localise/AttendByScores.cpp Localise/Decompose.cpp Localise/Digits.cpp
@@ -38,7 +40,8 @@ suffuse_library(SuffuseLocalise
           Localise/FitGradients.cpp Localise/FitLibraries.cpp Localise/LibraryAttention.cpp
           Localise/PartialAttention.cpp
           Localise/LocalForms.cpp Localise/LocalOps.cpp Localise/Localise.cpp Localise/Moves.cpp
-          Localise/Ring.cpp Localise/RingGrad.cpp Localise/SplitInteriors.cpp Localise/Taps.cpp
+          Localise/Ring.cpp Localise/RingGrad.cpp Localise/SinkWidening.cpp
+          Localise/SplitInteriors.cpp Localise/Taps.cpp Localise/WidenedWeights.cpp
   LINKS SuffuseInfer SuffuseSimplify)
 suffuse_library(SuffuseOrder
   SOURCES Order/Order.cpp Order/OrderRules.cpp
@@ -50,7 +53,7 @@ suffuse_library(SuffuseFuse
           Fuse/ProductTiling.cpp Fuse/ScalarOps.cpp Fuse/SinkConcats.cpp
           Fuse/SplitReductions.cpp Fuse/Storage.cpp
           Fuse/TileFilterGrads.cpp Fuse/TileProducts.cpp
-  LINKS SuffuseOpInterfaces)
+  LINKS SuffuseLocalise)
 suffuse_library(SuffusePlan
   SOURCES Plan/AssignBuffers.cpp Plan/GroupProducts.cpp Plan/LibraryCalls.cpp Plan/MemoryPlan.cpp
           Plan/StartEarly.cpp Plan/VerifyExchanges.cpp Plan/WaitLate.cpp

@@ -62,6 +62,22 @@ def ExpandPass : Suffuse_Pass<"sampler-expand"> {
   }];
 }
 
+def QuantizePass : Suffuse_Pass<"graph-quantize"> {
+  let summary = "Keeps the weights of large products in 8 bits";
+  let description = [{
+    Each becomes an 8-bit weight and an f32 scale for each output channel, whose
+    product is rounded to the weight's own type. Examples:
+    test/Simplify/quantize.mlir.
+  }];
+  let options = [
+    Option<"format", "format", "std::string", "\"\"",
+           "int8, fp8 or fp8_e5m2; without one nothing changes">,
+    ListOption<"weights", "weights", "std::string",
+               "If there are any, the only weights that may change">,
+    Option<"products", "products", "bool", "false",
+           "Round the other operand of a matmul to fp8 too">];
+}
+
 def HoistPass : Suffuse_Pass<"graph-hoist"> {
   let summary = "Moves what no step changes out of the loop";
   let description = [{
@@ -144,7 +160,8 @@ def InferPass : Suffuse_Pass<"dist-infer"> {
     Option<"autoLayout", "auto-layout", "bool", "false",
            "Also split over the axes that no pinned layout names">,
     Option<"memoryPrice", "memory-price", "double", "0",
-           "How many bytes of traffic a byte of memory is worth">];
+           "How many bytes of traffic a byte of memory is worth">,
+    Option<"pooled", "pooled", "double", "0", "As for dist-pool-weights">];
 }
 
 def CollectPass : Suffuse_Pass<"dist-collect"> {
@@ -197,6 +214,17 @@ def MergeCollectivesPass : Suffuse_Pass<"dist-merge-collectives"> {
     One joins a recent one of its kind, unless it depends on that one's result.
     Examples: test/Collect/merge.mlir.
   }];
+}
+
+def PoolWeightsPass : Suffuse_Pass<"dist-pool-weights"> {
+  let summary = "Splits weights among the ranks, and gathers each when it is needed";
+  let description = [{
+    Each use has a gather of its own, even in a loop, which begins before the use
+    of the weight before it. Examples: test/Collect/pool-weights.mlir.
+  }];
+  let options = [
+    Option<"pooled", "pooled", "double", "0",
+           "The share of the replicated weights' bytes that is split">];
 }
 
 def LocalisePass : Suffuse_Pass<"dist-localise"> {
@@ -266,6 +294,14 @@ def FitExactPass : Suffuse_Pass<"graph-fit-exact"> {
   }];
 }
 
+def SinkWideningPass : Suffuse_Pass<"graph-sink-widening"> {
+  let summary = "Widens a narrow weight again for each use";
+  let description = [{
+    So no wide copy of it outlives the op that reads it. Examples:
+    test/Localise/sink-widening.mlir.
+  }];
+}
+
 def OrderPass : Suffuse_Pass<"plan-order"> {
   let summary = "Chooses each value's order of dimensions in memory";
   let description = [{
@@ -326,8 +362,8 @@ def SplitReductionsPass : Suffuse_Pass<"plan-split-reductions"> {
 def OutlinePreparePass : Suffuse_Pass<"plan-outline-prepare"> {
   let summary = "Sets apart what depends on weights alone";
   let description = [{
-    It goes into a `plan.prepare`. Exchanges stay out, and so do ops that
-    enlarge their operand, unless they pack a filter. Examples:
+    It goes into a `plan.prepare`. Exchanges and widened weights stay out, and so
+    do ops that enlarge their operand, unless they pack a filter. Examples:
     test/Fuse/prepare.mlir.
   }];
 }

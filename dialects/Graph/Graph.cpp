@@ -82,6 +82,13 @@ TargetAttr TargetAttr::of(Operation *op) {
   return given ? given : get(op->getContext(), "cpu", 128);
 }
 
+bool TargetAttr::multipliesFloat8() const {
+  StringRef model = getModel();
+  unsigned capability = 0;
+  return isCuda() && model.consume_front("sm_") &&
+         !model.consumeInteger(10, capability) && capability >= 89;
+}
+
 LogicalResult TargetAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                  StringRef name, unsigned vectorBits) {
   if (!llvm::is_contained({"cpu", "cuda"}, name.split(':').first))

@@ -46,6 +46,7 @@ def Graph_TargetAttr : AttrDef<Graph_Dialect, "Target"> {
 
     // What its libraries take.
     bool multipliesNarrowFloats() const { return isCuda(); }
+    bool multipliesFloat8() const;
     bool needsFiltersChannelsLast() const { return isCuda(); }
     bool takesGaps() const { return isCuda(); }
   }];
@@ -92,7 +93,9 @@ class Graph_Op<string mnemonic, list<Trait> traits = []>
 def Graph_WeightOp : Graph_Op<"weight", [Pure]> {
   let summary = "A tensor of the checkpoint, by name";
   let description = [{
-    Weights are run-time values, and are never folded.
+    Weights are run-time values, and are never folded. One of 8 bits can only be
+    rearranged and widened. If there is also an f32 weight whose name adds
+    ".scale" to its own, the runtime can make both from floats.
 
     Constraints: the name is not empty.
   }];
@@ -354,9 +357,11 @@ def Graph_MatmulOp : Graph_Op<"matmul",
     floats are summed in f32, and an f32 result is that sum before its rounding.
 
     Constraints: the contracted extents are equal, and so are the leading ones;
-    the result has the operands' type, or is f32 if they are narrow.
+    the result has the operands' type, or is f32 if they are narrow. Only the
+    compiler multiplies 8-bit floats, which give bf16 or f32.
   }];
-  let arguments = (ins Suffuse_FloatTensor:$lhs, Suffuse_FloatTensor:$rhs);
+  defvar Operand = StaticShapeTensorOf<[F32, BF16, F16, F64, F8E4M3FN]>;
+  let arguments = (ins Operand:$lhs, Operand:$rhs);
   let results = (outs Suffuse_FloatTensor:$result);
   let assemblyFormat =
     "$lhs `,` $rhs attr-dict `:` functional-type(operands, results)";

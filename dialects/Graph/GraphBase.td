@@ -44,7 +44,8 @@ def Graph_View : Suffuse_Trait<"View", "graph">;
 def Graph_Product : Suffuse_Trait<"Product", "graph">;
 def Graph_Internal : Suffuse_Trait<"Internal", "graph">;
 
-def Suffuse_Tensor : StaticShapeTensorOf<[F32, BF16, F16, F64, I32, I64, I1]>;
+def Suffuse_Tensor : StaticShapeTensorOf<
+  [F32, BF16, F16, F64, I32, I64, I1, I8, F8E4M3FN, F8E5M2]>;
 def Suffuse_FloatTensor : StaticShapeTensorOf<[F32, BF16, F16, F64]>;
 
 #endif // SUFFUSE_GRAPH_BASE_TD

@@ -297,7 +297,8 @@ LogicalResult NormOp::verify() {
 static LogicalResult verifySumType(Operation *product) {
   Type factor = elementOf(product->getOperand(0));
   Type sum = elementOf(product->getResult(0));
-  if (sum == factor || (isNarrowFloat(factor) && sum.isF32()))
+  if (sum == factor || (isNarrowFloat(factor) && sum.isF32()) ||
+      (isFloat8(factor) && sum.isBF16()))
     return success();
   return product->emitOpError("cannot give ") << sum << " from " << factor;
 }

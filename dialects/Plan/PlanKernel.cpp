@@ -202,6 +202,15 @@ int64_t MultiplyOp::countFlops() {
          getInputExtents()[4];
 }
 
+Dims MultiplyOp::getFilterExtents() {
+  ArrayRef<int64_t> extents = getParentOp().getParallel();
+  int64_t rows = getInputExtents()[4] * product(getWindow());
+  int64_t columns = extents[4];
+  if (getTransposed())
+    std::swap(rows, columns);
+  return {1, 1, 1, rows * (getBatched() ? extents[0] : 1), columns};
+}
+
 LogicalResult MultiplyOp::verify() {
   KernelOp kernel = getParentOp();
   if ((*this)->getPrevNode() || kernel.getParallel().size() != 5 ||
@@ -216,8 +225,9 @@ LogicalResult MultiplyOp::verify() {
   if (*llvm::min_element(getRegisters()) < 1 || rows % getRegisters()[0] != 0 ||
       getTile()[2] % getRegisters()[1] != 0)
     return emitOpError("expects the registers to divide the tile");
-  if (getWinograd() != bool(getTaps()))
-    return emitOpError("takes taps exactly if it uses Winograd's method");
+  if (getPacked() != bool(getPackedFilter()) ||
+      getFilter().empty() != (getPacked() && !getWinograd()))
+    return emitOpError("needs the filter in each form that it reads");
   return success();
 }
 

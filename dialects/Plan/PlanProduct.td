@@ -33,7 +33,7 @@ def Plan_ProductOp : Plan_Op<"product", [Pure, Graph_Fusible]> {
     window depth, chunk, window height, window width, input channel, output
     channel], with a window of 4 x 4 transformed values for `winograd`. That
     method turns infinities into NaN, so results that are not finite are summed
-    again from `taps`, the convolution's own filter.
+    again from the plain filter, which a packed one has beside it as `taps`.
   }];
   let arguments = !con((ins Suffuse_Tensor:$input, Suffuse_Tensor:$filter,
     Optional<Suffuse_Tensor>:$taps, I64Attr:$channel_dim, DenseI64ArrayAttr:$extents), Plan_Scheme);
@@ -43,6 +43,8 @@ def Plan_ProductOp : Plan_Op<"product", [Pure, Graph_Fusible]> {
   let extraClassDeclaration = [{
     /// Whether several tasks need the same element of the input.
     bool rereadsInput();
+    /// Null if the kernel reads only a packed one.
+    Value getPlainFilter() { return getPacked() ? getTaps() : Value(getFilter()); }
   }];
 }
 
@@ -50,24 +52,31 @@ def Plan_MultiplyOp : Plan_Op<"multiply",
     [NoMemoryEffect, NoRegionArguments, HasParent<"KernelOp">]> {
   let summary = "The element of a product at the current point";
   let description = [{
-    The region yields the input's element, and its dimensions run over
-    `input_extents`. The rest of the kernel is the product's epilogue.
-    The attributes are those of `plan.product`.
+    The first region yields the input's element, and its dimensions run over
+    `input_extents`. The second yields that of the plain filter, as a matrix in
+    the last two dimensions, so a narrow weight is widened where it is read. The
+    rest of the kernel is the product's epilogue. The attributes are those of
+    `plan.product`.
 
     Constraints: it is the first op of a kernel with five parallel dimensions and
     no swept ones; each list has an entry for each dimension that it describes;
-    the registers divide the tile; `taps` come with `winograd`.
+    the registers divide the tile; the operand is a `packed` filter, which needs
+    the second region only for `winograd`.
   }];
-  let arguments = !con((ins Plan_Buffer:$filter, Optional<Plan_Buffer>:$taps),
-                       Plan_Scheme);
+  let arguments = !con((ins Optional<Plan_Buffer>:$packed_filter), Plan_Scheme);
   let results = (outs F32:$result);
-  let regions = (region SizedRegion<1>:$input);
-  let assemblyFormat = "operands attr-dict `:` type(operands) $input";
+  let regions = (region SizedRegion<1>:$input, MaxSizedRegion<1>:$filter);
+  let assemblyFormat = [{
+    (`packed` $packed_filter^ `:` type($packed_filter))? attr-dict-with-keyword
+    $input (`by` $filter^)?
+  }];
   let extraClassDeclaration = [{
     /// A filter of so many stays in a core's own cache from task to task.
     static constexpr int64_t cachedFilterFloats = 40 << 10;
     /// Two for each multiply-add of the direct algorithm, in the whole kernel.
     int64_t countFlops();
+    /// What the second region runs over. A row is contiguous in memory.
+    Dims getFilterExtents();
   }];
   let hasVerifier = 1;
 }

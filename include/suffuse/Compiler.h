@@ -40,14 +40,22 @@ struct CompileOptions {
   /// that a check for NaNs can name the one at fault. The program is slower,
   /// and may exceed `memoryLimit`.
   bool unfused = false;
-  /// The most that any rank's `peak_bytes` may be.
+  /// The most that any rank's `peak_bytes` may be. For that, weights may lie
+  /// split, and be gathered for each use.
   std::optional<int64_t> memoryLimit;
   std::vector<Link> links;
   /// "tf32" lets a GPU round the operands of f32 matmuls and convolutions, for
-  /// its tensor cores.
+  /// its tensor cores. "fp8" rounds the other operand of each matmul that has a
+  /// weight in fp8 to that too, for the tensor cores of sm_89 and later.
   std::string precision = "f32";
   /// Gives results the same bits on any mesh and at any batch size.
   bool exact = false;
+  /// "int8", "fp8" or "fp8_e5m2" keeps the weights of large products in 8 bits,
+  /// with a scale for each output channel. The runtime still takes them as
+  /// floats.
+  std::string quantize;
+  /// Unless it is empty, only these weights may be quantized.
+  std::vector<std::string> quantizedWeights;
 };
 
 struct CompileResult {

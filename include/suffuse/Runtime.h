@@ -30,8 +30,19 @@
 
 namespace suffuse::runtime {
 
-/// `Bool` takes one byte, 0 or 1.
-enum class DType : uint8_t { F32, BF16, F16, F64, I32, I64, Bool };
+/// `Bool` takes one byte, 0 or 1. Only weights have one of the last three.
+enum class DType : uint8_t {
+  F32,
+  BF16,
+  F16,
+  F64,
+  I32,
+  I64,
+  Bool,
+  I8,
+  F8E4M3,
+  F8E5M2
+};
 
 /// An input, an output or a weight, as a whole row-major tensor.
 struct Port {
@@ -93,14 +104,15 @@ struct BasicTensor {
 using InputTensor = BasicTensor<const std::byte>;
 using OutputTensor = BasicTensor<std::byte>;
 
-/// The value of a weight.
+/// The value of a weight. One of 8 bits is multiplied by any scales that come
+/// with it, as "w.scale" or "w_scale" with "w".
 struct WeightTensor {
   /// With the whole weight's shape.
   Port port;
   std::span<const std::byte> bytes;
-  /// In place of `bytes`: fills host memory with them, on any thread and
-  /// perhaps more than once, until the weights have been set.
-  std::function<void(std::span<std::byte>)> read = nullptr;
+  /// In place of `bytes`: fills host memory with those from an offset on, on
+  /// any thread and perhaps more than once, until the weights have been set.
+  std::function<void(int64_t, std::span<std::byte>)> read = nullptr;
   /// As for an input, but never `Root`. On a GPU it must have the weight's
   /// type.
   std::optional<GpuPlace> gpu;
@@ -177,6 +189,11 @@ enum class Release : uint8_t {
   /// All that only a call needs: the arena, the ranks' copies of inputs and
   /// outputs, workspaces and CUDA graphs.
   Buffers,
+  /// Also what a GPU holds of the weights and has prepared from them, as far as
+  /// no
+  /// other program does. The ranks' parts wait in host memory for the next
+  /// call.
+  Device,
   /// Also the ranks' copies of the weights and what was prepared from them, as
   /// far as no other program holds those. All weights must be set again.
   Everything,
@@ -204,6 +221,8 @@ public:
   /// Further inputs, which have defaults, such as a rollout's noise level.
   const std::vector<Port> &getOptionalInputs() const;
   const std::vector<Port> &getOutputs() const;
+  /// A quantized weight "w" is listed with its "w.scale". Floats that are given
+  /// for "w" stand for both.
   const std::vector<Port> &getWeights() const;
   /// What this process holds of each input, output and weight.
   const std::vector<Part> &getInputParts() const;

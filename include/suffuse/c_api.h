@@ -62,6 +62,7 @@ typedef struct {
   size_t linkCount;
   const char *precision;
   bool exact;
+  const char *quantize;
 } SuffuseCompileOptions;
 
 /* `options` may be NULL. */
@@ -86,7 +87,10 @@ typedef enum {
   SuffuseF64,
   SuffuseI32,
   SuffuseI64,
-  SuffuseBool
+  SuffuseBool,
+  SuffuseI8,
+  SuffuseF8E4M3,
+  SuffuseF8E5M2
 } SuffuseDType;
 
 typedef enum { SuffuseInputs, SuffuseOutputs, SuffuseWeights } SuffuseRole;

@@ -20,6 +20,8 @@ static CompileOptions convert(const SuffuseCompileOptions &given) {
     options.target = given.target;
   if (given.precision)
     options.precision = given.precision;
+  if (given.quantize)
+    options.quantize = given.quantize;
   if (given.memoryLimit != 0)
     options.memoryLimit = given.memoryLimit;
   for (const SuffuseLink &link : getSpan(given.links, given.linkCount, "links"))

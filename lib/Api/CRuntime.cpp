@@ -9,7 +9,7 @@ using namespace suffuse;
 using namespace suffuse::api;
 using namespace suffuse::runtime;
 
-static_assert(static_cast<int>(DType::Bool) == SuffuseBool,
+static_assert(static_cast<int>(DType::F8E5M2) == SuffuseF8E5M2,
               "the element types of C mirror those of C++");
 
 const char *suffuseErrorGetMessage(const SuffuseError *error) {

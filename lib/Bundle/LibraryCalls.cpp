@@ -89,9 +89,15 @@ void Matmul::check(bool isForCuda) const {
           "several products in one call, and GELU, need CUDA");
   for (size_t i = 0; i < rhs.size(); ++i) {
     const fb::BufferT *right = rhs[i], *result = results[i];
-    checkType(*right, lhs->dtype, isForCuda);
-    if (result->dtype != fb::DType::F32)
-      checkType(*lhs, result->dtype, isForCuda);
+    if (isForCuda && lhs->dtype == fb::DType::F8_E4M3) {
+      require(right->dtype == lhs->dtype && (result->dtype == fb::DType::F32 ||
+                                             result->dtype == fb::DType::BF16),
+              "a matmul in fp8 needs two such operands, and gives bf16 or f32");
+    } else {
+      checkType(*right, lhs->dtype, isForCuda);
+      if (result->dtype != fb::DType::F32)
+        checkType(*lhs, result->dtype, isForCuda);
+    }
     for (const fb::BufferT *buffer : {lhs, right, result}) {
       require(buffer->shape.size() == 3,
               "a matmul needs buffers of three dimensions");

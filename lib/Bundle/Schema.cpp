@@ -78,7 +78,10 @@ static DTypeFacts getFacts(fb::DType dtype) {
                                                     {"f64", 8},
                                                     {"i32", 4},
                                                     {"i64", 8},
-                                                    {"bool", 1}});
+                                                    {"bool", 1},
+                                                    {"i8", 1},
+                                                    {"f8e4m3", 1},
+                                                    {"f8e5m2", 1}});
   static_assert(facts.size() == static_cast<size_t>(fb::DType::MAX) + 1);
   return facts[static_cast<size_t>(dtype)];
 }

@@ -24,7 +24,9 @@ Sharding fromSchema(const fb::ShardingT &sharding);
 
 /// In bytes.
 int64_t getElementSize(fb::DType dtype);
-/// "f32", "bf16", "f16", "f64", "i32", "i64" or "bool".
+/// Whether it is one of the three that keep a weight in 8 bits.
+inline bool isQuantized(fb::DType dtype) { return dtype > fb::DType::Bool; }
+/// Such as "f32", "bf16", "i64", "bool" or "f8e4m3".
 std::string_view getName(fb::DType dtype);
 /// As in the report: "halo_exchange", "all_reduce" and so on.
 std::string_view getName(fb::ExchangeKind kind);

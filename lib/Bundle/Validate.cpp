@@ -379,6 +379,9 @@ static void checkPorts(const fb::BundleT &bundle, const Mesh &mesh) {
   for (const auto *ports : {&bundle.inputs, &bundle.weights, &bundle.saved})
     for (const auto &port : *ports)
       readSharding(port->sharding, port->dtype, mesh);
+  for (const auto *ports : {&bundle.inputs, &bundle.outputs})
+    for (const auto &port : *ports)
+      require(!isQuantized(port->dtype), "an input or an output has 8 bits");
   for (const auto &port : bundle.inputs)
     require(port->default_value.empty() ||
                 std::ssize(port->default_value) ==

@@ -26,6 +26,9 @@ public:
     if (!options.mesh.empty())
       for (StringRef entry : llvm::split(options.mesh, ','))
         pipeline.meshSizes.push_back(entry.str());
+    pipeline.quantize = {options.quantize,
+                         llvm::to_vector(options.quantizedWeights),
+                         options.precision == "fp8"};
     pipeline.infer.strict = options.strict;
     pipeline.infer.autoLayout = options.autoLayout;
     for (const Link &link : options.links)
@@ -79,8 +82,9 @@ private:
   }
 
   void setNumerics(StringRef precision, bool exact) {
-    if (precision != "f32" && precision != "tf32")
-      refuse("unknown precision '" + precision + "': expected f32 or tf32");
+    if (!llvm::is_contained({"f32", "tf32", "fp8"}, precision))
+      refuse("unknown precision '" + precision +
+             "': expected f32, tf32 or fp8");
     auto given = graph::NumericsAttr::of(module);
     auto wanted = graph::NumericsAttr::get(
         module.getContext(), given.getWinograd(), given.getSkipRounding(),

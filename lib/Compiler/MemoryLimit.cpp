@@ -1,8 +1,9 @@
 //===- MemoryLimit.cpp - Finds layouts that fit a rank's memory -----------===//
 //
 // What a rank needs is only known after fusion and buffer planning. So the
-// program is planned in full, with memory dearer each time, until it fits. One
-// with a backward pass first computes more and more of the forward pass again.
+// program is planned in full, again and again, until it fits: with its weights
+// pooled, then with more and more of a forward pass computed again, and then
+// with memory dearer each time. Last, as few weights are pooled as will do.
 //
 //===----------------------------------------------------------------------===//
 
@@ -73,6 +74,73 @@ static Footprint getFootprint(ModuleOp module) {
   return fullest;
 }
 
+namespace {
+class Fitter {
+public:
+  Fitter(ModuleOp input, int64_t limit) : input(input), limit(limit) {}
+
+  /// What the fullest rank needs beyond the limit.
+  FailureOr<int64_t> findExcess(PipelineOptions options) {
+    options.last = Phase::Plan;
+    OwningOpRef<ModuleOp> module = input.clone();
+    PassManager passes(input.getContext());
+    buildPipeline(passes, options);
+    if (failed(passes.run(*module)))
+      return failure();
+    Footprint footprint = getFootprint(*module);
+    if (!least || footprint.getTotal() < least->getTotal())
+      least = footprint;
+    mayPool =
+        footprint.weights > 0 && dist::MeshInfo::of(*module).getRankCount() > 1;
+    return footprint.getTotal() - limit;
+  }
+
+  /// `options` pool everything, and then have `spare` bytes left. With nothing
+  /// pooled they have an `excess`. In between, memory falls about linearly.
+  FailureOr<PipelineOptions> poolLess(PipelineOptions options, int64_t excess,
+                                      int64_t spare) {
+    constexpr int maxTries = 3;
+    constexpr double margin = 0.02;
+    PipelineOptions tried = options;
+    tried.infer.pooled = 0;
+    for (int i = 0; i < maxTries && excess > 0; ++i) {
+      double &share = tried.infer.pooled;
+      share += (1 - share) * excess / (excess + spare) + margin;
+      if (share >= 1)
+        return options;
+      FailureOr<int64_t> found = findExcess(tried);
+      if (failed(found))
+        return failure();
+      excess = *found;
+    }
+    return excess > 0 ? options : tried;
+  }
+
+  LogicalResult refuse(const PipelineOptions &options) const {
+    InFlightDiagnostic error =
+        emitError(findEntry(input).getLoc())
+        << "no layout that was found fits the memory limit of " << limit
+        << " bytes for each rank: the smallest needs " << least->getTotal()
+        << ", of which " << least->weights << " are weights";
+    Diagnostic &fix = error.attachNote();
+    fix << "raise the limit to " << least->getTotal() << ", or use more ranks";
+    if (!options.infer.autoLayout)
+      fix << ", or automatic layouts, which use every axis";
+    if (options.quantize.format.empty() && least->weights > least->arena)
+      fix << ", or quantize the weights to int8";
+    return error;
+  }
+
+  /// Whether there are weights, and ranks to share them.
+  bool mayPool = false;
+
+private:
+  ModuleOp input;
+  int64_t limit;
+  std::optional<Footprint> least;
+};
+} // namespace
+
 FailureOr<PipelineOptions>
 suffuse::fitMemory(ModuleOp input, PipelineOptions options, int64_t limit) {
   bool hasBackward =
@@ -84,32 +152,24 @@ suffuse::fitMemory(ModuleOp input, PipelineOptions options, int64_t limit) {
   for (double price : {1.0 / 64, 1.0 / 4, 4.0, 64.0, 4096.0})
     attempts.push_back({hasBackward ? 1 : 0, price});
 
-  options.last = Phase::Plan;
-  std::optional<Footprint> least;
+  Fitter fitter(input, limit);
   for (auto [recomputed, price] : attempts) {
     options.recomputed = recomputed;
     options.infer.memoryPrice = price;
-    OwningOpRef<ModuleOp> module = input.clone();
-    PassManager passes(input.getContext());
-    buildPipeline(passes, options);
-    if (failed(passes.run(*module)))
+    FailureOr<int64_t> excess = fitter.findExcess(options);
+    if (failed(excess))
       return failure();
-    Footprint footprint = getFootprint(*module);
-    if (footprint.getTotal() <= limit)
+    if (*excess <= 0)
       return options;
-    if (!least || footprint.getTotal() < least->getTotal())
-      least = footprint;
+    if (!fitter.mayPool)
+      continue;
+    PipelineOptions pooling = options;
+    pooling.infer.pooled = 1;
+    FailureOr<int64_t> left = fitter.findExcess(pooling);
+    if (failed(left))
+      return failure();
+    if (*left <= 0)
+      return fitter.poolLess(pooling, *excess, -*left);
   }
-
-  InFlightDiagnostic error =
-      emitError(findEntry(input).getLoc())
-      << "no layout that was found fits the memory limit of " << limit
-      << " bytes for each rank: the smallest needs " << least->getTotal()
-      << ", of which " << least->weights << " are weights";
-  error.attachNote() << "raise the limit to " << least->getTotal()
-                     << ", or use more ranks"
-                     << (options.infer.autoLayout
-                             ? ""
-                             : ", or automatic layouts, which use every axis");
-  return error;
+  return fitter.refuse(options);
 }

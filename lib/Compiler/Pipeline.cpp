@@ -44,6 +44,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createExpandPass());
     break;
   case Phase::Simplify:
+    passes.addPass(createQuantizePass(options.quantize));
     // It may move a shard's edge by a row, which a strict program has not asked
     // for.
     if (!options.infer.strict)
@@ -64,6 +65,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createPlaceStagesPass());
     passes.addPass(createWavefrontPass());
     passes.addPass(createMergeCollectivesPass());
+    passes.addPass(createPoolWeightsPass({options.infer.pooled}));
     break;
   case Phase::Localise:
     passes.addPass(createLocalisePass());
@@ -74,6 +76,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createFitGradientsPass());
     passes.addPass(createFitExactPass());
     addSimplify(passes);
+    passes.addPass(createSinkWideningPass());
     break;
   // From here on a fold would lose an op's memory order.
   case Phase::Order:
@@ -149,6 +152,10 @@ struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
                           llvm::cl::desc("As for dist-infer")};
   ListOption<std::string> links{*this, "links",
                                 llvm::cl::desc("As for dist-resize-mesh")};
+  Option<std::string> quantize{*this, "quantize",
+                               llvm::cl::desc("As for graph-quantize")};
+  Option<double> pooled{*this, "pooled",
+                        llvm::cl::desc("As for dist-pool-weights")};
   Option<Phase> until{*this, "until", llvm::cl::init(Phase::Emit),
                       llvm::cl::desc("The last phase to run")};
 
@@ -161,7 +168,8 @@ struct CommandLineOptions : PassPipelineOptions<CommandLineOptions> {
     return {{mesh.begin(), mesh.end()},
             {links.begin(), links.end()},
             until,
-            {.strict = strict, .autoLayout = autoLayout}};
+            {.format = quantize},
+            {.strict = strict, .autoLayout = autoLayout, .pooled = pooled}};
   }
 
   /// Without these options, the module's own target holds.

@@ -32,6 +32,7 @@ struct PipelineOptions {
   /// Entries such as "h=1e-6:1e9".
   SmallVector<std::string> links;
   Phase last = Phase::Emit;
+  QuantizePassOptions quantize;
   InferPassOptions infer;
   /// As for `grad-split-passes`.
   double recomputed = 0;
@@ -46,7 +47,7 @@ void registerDialects(DialectRegistry &registry);
 /// Each pass, each phase as `--suffuse-<phase>`, and `--suffuse-pipeline`.
 void registerPasses();
 
-/// `options`, with the least recomputation and the least price of memory at
+/// `options`, with the least recomputation, price of memory and pooling at
 /// which no rank needs more than `limit` bytes for its arenas, its weights and
 /// what it saves. Reports an error if there are none.
 FailureOr<PipelineOptions> fitMemory(ModuleOp input, PipelineOptions options,

@@ -24,9 +24,13 @@ static fb::DType getDType(Type type) {
         .Case([](BFloat16Type) { return fb::DType::BF16; })
         .Case([](Float16Type) { return fb::DType::F16; })
         .Case([](Float64Type) { return fb::DType::F64; })
+        .Case([](Float8E4M3FNType) { return fb::DType::F8_E4M3; })
+        .Case([](Float8E5M2Type) { return fb::DType::F8_E5M2; })
         .Default(fb::DType::F32);
   if (element.isInteger(1))
     return fb::DType::Bool;
+  if (element.isInteger(8))
+    return fb::DType::I8;
   return element.isInteger(32) ? fb::DType::I32 : fb::DType::I64;
 }
 

@@ -5,6 +5,7 @@
 #include "lib/Passes.h"
 #include "lib/Support/Limits.h"
 
+#include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -51,13 +52,24 @@ static StringRef findFault(Type type) {
   Type element = tensor.getElementType();
   if (!isa<Float32Type, BFloat16Type, Float16Type, Float64Type>(element) &&
       !element.isSignlessInteger(32) && !element.isSignlessInteger(64) &&
-      !element.isSignlessInteger(1))
+      !element.isSignlessInteger(1) && !isQuantized(element))
     return "elements are f32, bf16, f16, f64, i32, i64 or i1";
   if (tensor.getRank() > maxDimensions)
     return "a tensor has at most 16 dimensions";
   if (llvm::is_contained(tensor.getShape(), 0))
     return "a tensor has at least one element";
   return "";
+}
+
+static bool hasQuantized(TypeRange types) {
+  return llvm::any_of(
+      types, [](Type type) { return isQuantized(getElementTypeOrSelf(type)); });
+}
+
+static bool takesQuantized(Operation *op) {
+  return op->hasTrait<graph::View>() ||
+         isa<graph::WeightOp, graph::GatherOp, dist::ConstrainOp, arith::ExtFOp,
+             arith::ExtSIOp, arith::SIToFPOp>(op);
 }
 
 static bool isSupported(Operation *op) {
@@ -131,6 +143,8 @@ struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
     }
     for (Value argument : function.getArguments())
       checkType(argument);
+    if (hasQuantized(function.getArgumentTypes()))
+      refuse(function.getLoc()) << "only a weight can come in 8 bits";
     function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
       if (!op->getDialect() || !isSupported(op)) {
         if (refusedOps.insert(op->getName()).second)
@@ -146,6 +160,11 @@ struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
     if (!isa<sampler::TimestepsOp, sampler::GivenTimesOp>(op))
       for (Value result : op->getResults())
         checkType(result);
+    if ((hasQuantized(op->getOperandTypes()) ||
+         hasQuantized(op->getResultTypes())) &&
+        !takesQuantized(op) && refusedOps.insert(op->getName()).second)
+      refuse(op->getLoc()) << "unsupported op '" << op->getName()
+                           << "' in 8 bits; widen the weight first";
     for (NamedAttribute attr : op->getDiscardableAttrs())
       if (attr.getName().strref().starts_with("plan."))
         refuse(op->getLoc()) << attr.getName() << " is the compiler's to set";

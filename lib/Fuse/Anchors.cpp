@@ -1,7 +1,8 @@
 //===- Anchors.cpp - The values that are computed only once ---------------===//
 //
 // A reduction or a product is an anchor, and so is what a gather reads from, a
-// product reads more than once, or an op outside kernels uses. A view, an iota
+// product reads more than once, or an op outside kernels uses. A filter that is
+// only widened is none. A view, an iota
 // or a splat is otherwise free. A computed value becomes one when computing it
 // in place would repeat work: it is used from several sites, from another
 // block, or through a view that enlarges it. Concats count as computed, since
@@ -57,6 +58,28 @@ static bool isWork(Operation *op) {
           !isa<arith::ExtFOp, arith::BitcastOp>(op) && !isTrivial(op));
 }
 
+/// Whether `filter` is a narrower tensor, widened and perhaps scaled. Reading
+/// that takes a product less time than reading wide elements.
+static bool isWidened(Value filter) {
+  int64_t bytes = getElementBytes(elementOf(filter));
+  for (Value source = filter;;) {
+    Operation *op = source.getDefiningOp();
+    auto isSpread = [](Value factor) {
+      return graph::isSplat(factor.getDefiningOp()) ||
+             factor.getDefiningOp<graph::BroadcastOp>();
+    };
+    if (isa_and_nonnull<arith::MulFOp, arith::DivFOp>(op) &&
+        llvm::any_of(op->getOperands(), isSpread))
+      source = op->getOperand(isSpread(op->getOperand(0)));
+    else if (isa_and_nonnull<arith::ExtFOp, arith::TruncFOp, arith::SIToFPOp,
+                             graph::TransposeOp, graph::ReshapeOp,
+                             graph::SliceOp>(op))
+      source = op->getOperand(0);
+    else
+      return !isFusible(op) && getElementBytes(elementOf(source)) < bytes;
+  }
+}
+
 static bool needsMemory(OpOperand &use) {
   Operation *user = use.getOwner();
   // A long join goes level by level, or each element would try all inputs.
@@ -64,7 +87,9 @@ static bool needsMemory(OpOperand &use) {
       part && isa<graph::ConcatOp>(user))
     return part.getInputs().size() == graph::maxJoined;
   if (auto product = dyn_cast<plan::ProductOp>(user))
-    return &use != &product.getInputMutable() || product.rereadsInput();
+    return &use == &product.getInputMutable()
+               ? product.rereadsInput()
+               : use.get() != product.getPlainFilter() || !isWidened(use.get());
   return !isFusible(user) ||
          (isa<graph::GatherOp>(user) && use.getOperandNumber() == 0);
 }
@@ -141,12 +166,13 @@ SmallVector<Anchors::Read> Anchors::getReads(Value anchor,
                                              ArrayRef<AffineExpr> index) const {
   SmallVector<Read> reads;
   if (auto product = anchor.getDefiningOp<plan::ProductOp>()) {
-    Value input = product.getInput();
-    IndexSpace inner(space.context, shapeOf(input));
-    reads = isLeaf(input) ? SmallVector<Read>{{input}}
-                          : getReads(input, inner, inner.getPoint());
-    for (Value filter : product->getOperands().drop_front())
-      reads.push_back({filter});
+    for (Value operand : product->getOperands()) {
+      IndexSpace inner(space.context, shapeOf(operand));
+      if (isLeaf(operand))
+        reads.push_back({operand});
+      else
+        reads.append(getReads(operand, inner, inner.getPoint()));
+    }
     for (Read &read : reads)
       read.offset = AffineExpr();
     return reads;

@@ -37,15 +37,10 @@ Index Group::getIndex(Value member, const IndexSpace &space,
   Dims own = plan::getOrder(member);
   if (shapeOf(member).equals(shape) && plan::isSameOrder(shape, own, order))
     return Index(point);
+  if (hasPoints(member))
+    return space.getElement(
+        member, space.linearise(point, plan::getStrides(shape, order)));
   Index index(rankOf(member), getAffineConstantExpr(0, member.getContext()));
-  if (hasPoints(member)) {
-    AffineExpr rest = space.linearise(point, plan::getStrides(shape, order));
-    for (int64_t dim : llvm::reverse(own)) {
-      index[dim] = space.simplify(rest % shapeOf(member)[dim]);
-      rest = space.simplify(rest.floorDiv(shapeOf(member)[dim]));
-    }
-    return index;
-  }
   for (auto [to, from] : llvm::zip_equal(getProperDims(shapeOf(member)),
                                          getProperDims(shape, *reduced)))
     index[to] = point[from];
@@ -139,6 +134,14 @@ static bool storesContiguously(Value member, const Group &group) {
          plan::getStride(position, getMinorDim(group)) == 1;
 }
 
+/// As a weight has for each of its uses. Making several at once would hold them
+/// all.
+static bool isWideCopy(Value anchor, Value leaf) {
+  return isa_and_nonnull<dist::ReadOp, plan::PrepareOp>(leaf.getDefiningOp()) &&
+         countOf(anchor) == countOf(leaf) &&
+         getElementBytes(elementOf(anchor)) > getElementBytes(elementOf(leaf));
+}
+
 /// The group of `anchor` alone.
 static Group startGroup(Value anchor) {
   auto reduce = anchor.getDefiningOp<graph::ReduceOp>();
@@ -222,7 +225,8 @@ private:
     neighbours.append(readers[anchor]);
     int64_t points = product(startGroup(anchor).shape);
     for (Value leaf : leaves[anchor]) {
-      if (countOf(leaf) != points && points > smallDomain)
+      if (points > smallDomain &&
+          (countOf(leaf) != points || isWideCopy(anchor, leaf)))
         continue;
       Group *producer = groupOf.lookup(leaf);
       for (Value sibling : producer ? ArrayRef(producer->members) : leaf)

@@ -43,6 +43,15 @@ AffineExpr IndexSpace::linearise(ArrayRef<AffineExpr> index,
   return simplify(offset);
 }
 
+Index IndexSpace::getElement(Value value, AffineExpr offset) const {
+  Index index(rankOf(value));
+  for (Dims order = plan::getOrder(value); int64_t dim : llvm::reverse(order)) {
+    index[dim] = simplify(offset % shapeOf(value)[dim]);
+    offset = simplify(offset.floorDiv(shapeOf(value)[dim]));
+  }
+  return index;
+}
+
 Index IndexSpace::getOperandIndex(OpOperand &operand,
                                   ArrayRef<AffineExpr> index) const {
   IndexQuery query{

@@ -34,6 +34,9 @@ public:
     return linearise(index, plan::getStrides(value));
   }
 
+  /// The element at `offset` of the memory of `value`, if that had no gaps.
+  Index getElement(Value value, AffineExpr offset) const;
+
   /// The element of `operand` that its op reads for `index`
   /// of its result. For a concat, that may lie outside the operand. For a
   /// gather, it is where index 0 leads.

@@ -10,6 +10,8 @@
 #include "lib/Fuse/KernelBuilder.h"
 #include "lib/Fuse/ScalarOps.h"
 
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
 using namespace suffuse;
 
 namespace {
@@ -52,9 +54,8 @@ private:
 
   void createProductKernel(plan::ProductOp op) {
     beginKernel(op.getExtents(), {}, /*isRowwise=*/false);
-    Value filter = getBuffer(op.getFilter());
     auto multiply = b.create<plan::MultiplyOp>(
-        filter, op.getTaps() ? getBuffer(op.getTaps()) : Value(),
+        op.getPacked() ? getBuffer(op.getFilter()) : Value(),
         op.getInputExtents(), op.getWindow(), op.getStrides(),
         op.getDilations(), op.getPadLow(), op.getPhase(), op.getTile(),
         op.getRegisters(), op.getChunk(), op.getTransposed(), op.getPacked(),
@@ -63,6 +64,15 @@ private:
     space.extents.assign(op.getInputExtents());
     b.create<plan::YieldOp>(evaluate(
         op.getInput(), space.getPixel(op.getInput(), op.getChannelDim()), {}));
+    if (Value filter = op.getPlainFilter()) {
+      builder.createBlock(&multiply.getFilter());
+      scalars.clear();
+      space.extents = multiply.getFilterExtents();
+      AffineExpr offset = space.linearise(space.getPoint(),
+                                          computeSuffixProduct(space.extents));
+      b.create<plan::YieldOp>(
+          evaluate(filter, space.getElement(filter, offset), {}));
+    }
 
     builder.setInsertionPointToEnd(body);
     scalars.clear();

@@ -2,12 +2,13 @@
 //
 // This comes before fusion, so that no kernel mixes the two parts. What is
 // prepared stays in memory, so an op that enlarges its operand is not, unless
-// it packs a filter. Nor is an exchange: ranks that hold different values could
-// disagree on its part.
+// it packs a filter, and neither is a weight in a wider type. Nor is an
+// exchange: ranks that hold different values could disagree on its part.
 //
 //===----------------------------------------------------------------------===//
 
 #include "dialects/Plan/MemoryOrder.h"
+#include "lib/Localise/WidenedWeights.h"
 #include "lib/Passes.h"
 
 namespace suffuse {
@@ -32,8 +33,7 @@ static DenseSet<Operation *> findPacking(func::FuncOp function) {
 
 static void outlinePrepare(func::FuncOp function, SymbolTable &symbols) {
   // The weights and constants, then the ops that are computed from them.
-  SmallVector<Operation *> sources;
-  SetVector<Operation *> prepared;
+  SmallVector<Operation *> sources, order;
   DenseSet<Value> fixed;
   DenseSet<Operation *> packing = findPacking(function);
   for (Operation &op : function.front()) {
@@ -46,17 +46,26 @@ static void outlinePrepare(func::FuncOp function, SymbolTable &symbols) {
              (!graph::enlarges(&op) || packing.contains(&op)) &&
              llvm::all_of(op.getOperands(),
                           [&](Value value) { return fixed.contains(value); }))
-      prepared.insert(&op);
+      order.push_back(&op);
     else
       continue;
     fixed.insert_range(op.getResults());
   }
 
+  DenseSet<Operation *> prepared(llvm::from_range, order);
   auto isOutside = [&](OpOperand &use) {
     return !prepared.contains(use.getOwner());
   };
+  SetVector<Operation *> widened = findWidenedWeights(function, symbols);
+  for (Operation *op : llvm::reverse(order))
+    if ((widened.contains(op) ||
+         (isa<graph::BroadcastOp>(op) && graph::enlarges(op))) &&
+        llvm::any_of(op->getUses(), isOutside))
+      prepared.erase(op);
+  llvm::erase_if(order, [&](Operation *op) { return !prepared.contains(op); });
+
   SmallVector<Value> results;
-  for (Operation *op : prepared)
+  for (Operation *op : order)
     for (Value result : op->getResults())
       if (llvm::any_of(result.getUses(), isOutside))
         results.push_back(result);
@@ -74,7 +83,7 @@ static void outlinePrepare(func::FuncOp function, SymbolTable &symbols) {
   }
   builder.createBlock(&prepare.getBody());
   auto yield = plan::YieldOp::create(builder, function.getLoc(), results);
-  for (Operation *op : prepared)
+  for (Operation *op : order)
     op->moveBefore(yield);
 
   // A library call's splat operand is filled where it stands, which has to be

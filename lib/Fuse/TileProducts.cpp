@@ -2,8 +2,8 @@
 //
 //  1. Describe a matmul or a convolution in five dimensions, and tile it.
 //  2. Write the packing of a small filter as graph ops, which end up in the
-//     prepare part. Kernels read other weights as they lie, so the bulk of a
-//     large model is in memory only once.
+//     prepare part unless it is narrow. Kernels read other weights as they lie,
+//     so the bulk of a large model is in memory only once.
 //  3. Put a `plan.product` and the addition of the bias in its place.
 //
 // A 3 x 3 window uses F(2 x 2, 3 x 3) of Lavin and Gray, "Fast Algorithms for
@@ -133,7 +133,8 @@ public:
     // A packed filter needs no scratch memory.
     if (shape && isExact(op) && !chooseTiling(*shape, vectorBits))
       shape->isPacked = true;
-    Value sums = shape ? build(b, op, *shape, 1, !shape->isPacked) : Value();
+    Value sums =
+        shape ? build(b, op, *shape, 1, /*isTransposed=*/true) : Value();
     if (!sums || !op.getBias())
       return sums;
     Value bias = b.create<BroadcastOp>(op.getType(), op.getBias(), Dims{1});
@@ -158,9 +159,9 @@ private:
       filter = getPacked(filter, op->getLoc(), shape, *tiling);
     Value result = b.create<plan::ProductOp>(
         op->getResult(0).getType(), op->getOperand(0), filter,
-        shape.isWinograd ? op->getOperand(1) : Value(), channelDim,
-        shape.output, shape.input, shape.window, shape.strides, shape.dilations,
-        shape.padLow, shape.phase,
+        shape.isWinograd && shape.isPacked ? op->getOperand(1) : Value(),
+        channelDim, shape.output, shape.input, shape.window, shape.strides,
+        shape.dilations, shape.padLow, shape.phase,
         Dims{tiling->height, tiling->width, tiling->channels},
         Dims{tiling->registerPixels, tiling->registerChannels}, tiling->chunk,
         isTransposed, shape.isPacked, shape.isWinograd, isa<MatmulOp>(op),

@@ -2,6 +2,7 @@
 
 #include "lib/Infer/CostModel.h"
 #include "dialects/Dist/Transfer.h"
+#include "lib/Infer/Pooling.h"
 #include "lib/Infer/Strict.h"
 
 using namespace suffuse;
@@ -15,6 +16,8 @@ static constexpr double bytesOfMoments = 24;
 /// Where the user splits rows, somewhat shorter halos are no reason to split
 /// columns, whose halos are scattered in memory.
 static constexpr double priceOfUnaskedHalo = 4;
+/// A weight travels while the layer before it runs, which hides much of that.
+static constexpr double priceOfPrefetch = 0.5;
 /// What it must save for an axis to leave its dimension, so that a small
 /// program keeps the plan that its large version would have.
 static constexpr double costOfLeaving = 1024;
@@ -101,6 +104,18 @@ double CostModel::getIdleCost(double work, double share, double ranks,
 double CostModel::getMemoryCost(Type type) const {
   return std::max(settings.memoryPrice, tieMemory) * getBytes(type) *
          countLargestPart(mesh.resolve(type));
+}
+
+double CostModel::getPoolingCost(Type weight, double uses) const {
+  if (settings.pooled == 0)
+    return 0;
+  const Layout &layout = mesh.resolve(weight);
+  Axes axes = findReplicatedAxes(mesh, layout, settings.stageAxis);
+  double elsewhere = 1 - 1.0 / mesh.getSize(axes);
+  double bytes = elsewhere * getBytes(weight) * countLargestPart(layout);
+  return settings.pooled *
+         (uses * getTrafficCost(axes, priceOfPrefetch * bytes) -
+          elsewhere * getMemoryCost(weight));
 }
 
 bool CostModel::isUnaskedHalo(const Layout &from, const Layout &to) const {

@@ -24,6 +24,8 @@ struct CostSettings {
   double workRate = 2.5e11;
   /// What a byte of a rank's memory costs.
   double memoryPrice = 0;
+  /// The share of the replicated weights that will be gathered for each use.
+  double pooled = 0;
   /// Whether only the program may ask for a reshard.
   bool isStrict = false;
   /// Whether to split over axes that no pinned layout names.
@@ -63,6 +65,8 @@ public:
                      bool hasIdleRank) const;
   /// The largest part of a tensor, for as long as the program runs.
   double getMemoryCost(Type type) const;
+  /// What pooling adds to that, or saves, for a weight that is used so often.
+  double getPoolingCost(Type weight, double uses) const;
 
   /// The cheapest sequence that gives a value every layout in `needs`, none of
   /// which is partial unless it is `from`.

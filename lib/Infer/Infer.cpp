@@ -175,7 +175,8 @@ struct Infer : suffuse::impl::InferPassBase<Infer> {
     dist::MeshInfo mesh = dist::MeshInfo::of(module);
     CostSettings settings{.workRate =
                               graph::TargetAttr::of(module).getWorkRate(),
-                          .memoryPrice = memoryPrice};
+                          .memoryPrice = memoryPrice,
+                          .pooled = pooled};
     if (dist::PipelineOp pipeline = dist::findPipeline(module))
       settings.stageAxis = mesh.findAxes(pipeline.getAxisAttr()).front();
 

@@ -7,6 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Infer/Network.h"
+#include "lib/Infer/Pooling.h"
 
 using namespace suffuse;
 
@@ -34,6 +35,7 @@ double Edge::getEstimate(const Vertex &vertex, Type type, CostModel &model) {
 
 double Vertex::getOwnCost(const Option &option, const CostModel &model) const {
   return memoryShare * option.memoryCost +
+         (uses > 0 ? model.getPoolingCost(option.types.front(), uses) : 0) +
          runs *
              (option.cost + model.getIdleCost(node->rule.work, option.share,
                                               owedRanks, option.hasIdleRank));
@@ -46,12 +48,30 @@ Network::Network(MutableArrayRef<Node> nodes, CostModel &model) : model(model) {
   findOrder();
 }
 
+static double countUses(Value weight) {
+  constexpr size_t maxSearched = 16;
+  double uses = 0;
+  SetVector<Operation *> users(weight.user_begin(), weight.user_end());
+  for (size_t i = 0; i < users.size(); ++i) {
+    Operation *user = users[i];
+    if (user->getNumResults() == 0)
+      continue;
+    if (passesWeightOn(user) && !graph::enlarges(user) && i < maxSearched)
+      users.insert_range(user->getUsers());
+    else
+      uses += countRepeats(user->getResult(0));
+  }
+  return uses;
+}
+
 void Network::addVertices(MutableArrayRef<Node> nodes) {
   std::map<std::pair<Rule, SmallVector<const void *>>, Family *> byRule;
   DenseMap<Family *, double> members;
   for (Node &node : nodes) {
     Vertex &vertex = vertices.emplace_back(Vertex{&node});
     vertex.runs = countRepeats(node.getValue(node.rule.tensors.size() - 1));
+    if (node.role == Node::Weight && model.settings.pooled > 0)
+      vertex.uses = countUses(node.results.front());
     if (node.isPinned() && !node.hasFreeCuts && !node.isOpen) {
       vertex.fallback =
           &pinnedOptions.emplace_back(Option{nullptr, node.types, node.types});

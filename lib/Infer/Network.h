@@ -58,6 +58,8 @@ struct Vertex {
   /// For a product, over how many ranks the user spread its data.
   double owedRanks = 1;
   double runs = 1, memoryShare = 1;
+  /// For a weight, how often a call needs it.
+  double uses = 0;
 };
 
 class Network {

@@ -2,7 +2,8 @@
 //
 // No library here multiplies f64, so such a matmul becomes a reduction. oneDNN
 // lacks narrow floats on most processors, so for it they are widened, and cuDNN
-// cannot give the wide sums of a narrow convolution.
+// cannot give the wide sums of a narrow convolution. cuBLASLt takes fp8 only in
+// multiples of 16, and bf16 holds the same numbers.
 //
 // A shard keeps only the padding at its own edge, but cuDNN takes uneven
 // padding at speed only on tensor cores. Any other convolution gets more
@@ -105,21 +106,34 @@ static Value padSymmetrically(GraphBuilder &b, ConvOp op) {
   return b.create<SliceOp>(op.getType(), wider, start, Dims(shape.size(), 1));
 }
 
-static bool mustWiden(Operation *op, TargetAttr target) {
-  if (!op->hasTrait<Product>() || !isNarrowFloat(elementOf(op->getOperand(0))))
-    return false;
-  auto conv = dyn_cast<ConvOp>(op);
-  return !target.multipliesNarrowFloats() || (conv && elementOf(conv).isF32());
+static bool takesFloat8(Operation *matmul, TargetAttr target) {
+  return target.multipliesFloat8() && !isExact(matmul) &&
+         llvm::all_of(shapeOf(matmul->getOperand(1)),
+                      [](int64_t extent) { return extent % 16 == 0; });
 }
 
-static void widen(Operation *op) {
+/// The type that the operands of `op` must be widened to, or null.
+static Type findWiderType(Operation *op, TargetAttr target) {
+  if (!op->hasTrait<Product>() || !isNarrowFloat(elementOf(op->getOperand(0))))
+    return {};
+  auto conv = dyn_cast<ConvOp>(op);
+  if (!target.multipliesNarrowFloats() || (conv && elementOf(conv).isF32()))
+    return Float32Type::get(op->getContext());
+  if (isFloat8(elementOf(op->getOperand(0))) && !takesFloat8(op, target))
+    return BFloat16Type::get(op->getContext());
+  return {};
+}
+
+static void widen(Operation *op, Type type) {
   OpBuilder builder(op);
   GraphBuilder b(builder, op->getLoc());
-  auto operands = llvm::map_to_vector(
-      op->getOperands(), [&](Value operand) { return b.widen(operand); });
+  auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+    return isNarrowFloat(elementOf(operand)) ? b.cast(operand, type) : operand;
+  });
   SmallVector<Type> types;
   for (Value result : op->getResults())
-    types.push_back(typeOf(result).clone(builder.getF32Type()));
+    types.push_back(type.isF32() ? typeOf(result).clone(type)
+                                 : result.getType());
   Operation *wide = b.recreateAll(op, operands, types);
   for (auto [old, result] : llvm::zip(op->getResults(), wide->getResults()))
     old.replaceAllUsesWith(b.cast(result, elementOf(old)));
@@ -134,8 +148,8 @@ struct FitLibraries : suffuse::impl::FitLibrariesPassBase<FitLibraries> {
     TargetAttr target = TargetAttr::of(getOperation());
     replaceEach<MatmulOp>(getOperation(), reduceProducts);
     getOperation().walk([&](Operation *op) {
-      if (mustWiden(op, target))
-        widen(op);
+      if (Type type = findWiderType(op, target))
+        widen(op, type);
     });
     if (!target.isCuda() || isExact(getOperation()))
       return;

@@ -109,16 +109,18 @@ static void choose(ConvFilterGradOp op, OrderChooser &chooser) {
 }
 
 /// The library reads a transposed matrix as it lies, unless its rows have to
-/// be joined with the batch. Our own kernels read along the summed dimension.
+/// be joined with the batch. Our own kernels read along the summed dimension,
+/// and so does the library in fp8.
 static void choose(MatmulOp op, OrderChooser &chooser) {
+  bool readsAlongSums = isExact(op) || isFloat8(elementOf(op.getLhs()));
   for (OpOperand &use : op->getOpOperands()) {
     Dims transposed = getRowMajor(use.get());
     std::swap(transposed.end()[-1], transposed.end()[-2]);
     bool isLhs = &use == &op.getLhsMutable();
-    if (isExact(op) && !isLhs && TargetAttr::of(op).isCuda())
+    if (readsAlongSums && !isLhs && TargetAttr::of(op).isCuda())
       chooser.require(use, transposed);
     else if (rankOf(use.get()) > rankOf(op.getRhs()) ||
-             (isExact(op) && isLhs) || !hasOrder(use.get(), transposed))
+             (readsAlongSums && isLhs) || !hasOrder(use.get(), transposed))
       chooser.require(use, getRowMajor(use.get()));
     chooser.free.erase(use.get());
   }

@@ -22,7 +22,8 @@ static constexpr int64_t maxEarlyBytes = 16 << 20;
 static bool isGroupable(Operation *op) {
   auto linear = dyn_cast<plan::LinearOp>(op);
   return (linear ? !linear.getGelu() : isa<graph::MatmulOp>(op)) &&
-         rankOf(op->getOperand(1)) == 2;
+         rankOf(op->getOperand(1)) == 2 &&
+         !isFloat8(elementOf(op->getOperand(1)));
 }
 
 /// The first exchange that `op` leads to through no other product, or null.

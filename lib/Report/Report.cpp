@@ -3,6 +3,7 @@
 #include "lib/Report/Report.h"
 #include "lib/Bundle/LibraryCalls.h"
 #include "lib/Sharding/WeightCount.h"
+#include "lib/Support/ScaleName.h"
 
 #include "lib/Bundle/Schema.h"
 
@@ -257,8 +258,23 @@ static Json describePass(const fb::BundleT &bundle, const CallCost &cost) {
           {"peak_bytes", cost.peakBytes}};
 }
 
+static Json describeQuantized(const fb::BundleT &bundle) {
+  std::map<std::string, const fb::PortT *> ports;
+  for (const auto &port : bundle.weights)
+    ports.emplace(port->name, port.get());
+  Json quantized = Json::object();
+  for (const auto &[name, port] : ports)
+    if (auto scales = ports.find(getScaleName(name));
+        scales != ports.end() && isQuantized(port->dtype))
+      quantized[name] = {{"dtype", getName(port->dtype)},
+                         {"scales", scales->second->sharding->shape}};
+  return quantized;
+}
+
 std::string makeReport(const fb::BundleT &bundle, const CallCost &cost) {
   Json report = describePass(bundle, cost);
+  if (Json quantized = describeQuantized(bundle); !quantized.empty())
+    report["quantized"] = quantized;
   if (bundle.backward) {
     CallCost back = countCall(*bundle.backward);
     std::vector<int64_t> peak = cost.peakBytes;

@@ -5,7 +5,8 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 
 # A folder includes only those above it here, and the headers beside this file.
 add_library(SuffuseRuntime STATIC
-  Formats/Convert.cpp Formats/Npy.cpp Formats/Safetensors.cpp
+  Formats/Convert.cpp Formats/Npy.cpp Formats/Quantized.cpp Formats/Safetensors.cpp
+  Formats/ScaleKeys.cpp
   Comm/Messages.cpp Comm/ThreadNetwork.cpp
   Job/Agreements.cpp Job/BarrierProtocol.cpp Job/Coordinator.cpp Job/Mailbox.cpp
   Job/PortTraffic.cpp Job/ProcessGroup.cpp Job/ProcessNetwork.cpp Job/Requests.cpp
@@ -15,7 +16,7 @@ add_library(SuffuseRuntime STATIC
   CallChecks.cpp Executor.cpp FiniteCheck.cpp HostCode.cpp HostMemory.cpp LoadedProgram.cpp
   Parts.cpp Placement.cpp PreparedMemory.cpp Program.cpp ProgramRanks.cpp RankMemory.cpp
   RankThreads.cpp ReplaySegments.cpp SavedMemory.cpp SessionRanks.cpp SessionState.cpp
-  StaleWork.cpp StridedCopy.cpp Timeline.cpp Weights.cpp)
+  StaleWork.cpp StridedCopy.cpp Timeline.cpp WeightSource.cpp Weights.cpp)
 suffuse_precompile_standard(SuffuseRuntime <flatbuffers/flatbuffers.h>)
 # gomp by name: OpenMP::OpenMP_CXX is libomp under clang, and would be a second
 # pool of threads beside oneDNN's. conda-forge has only the name with the version.

@@ -347,6 +347,16 @@ void Executor::release(Release what) {
   communicator.release();
   memory.release(what);
   isPrepared &= what != Release::Everything;
+  isParked = isPrepared && (isParked || what == Release::Device);
+}
+
+void Executor::unpark(WeightStore &store) {
+  if (!isParked)
+    return;
+  setLimit({});
+  memory.unparkWeights(store);
+  runPreparation(StaleWork(program));
+  isParked = false;
 }
 
 void Executor::acquire() {
@@ -354,7 +364,7 @@ void Executor::acquire() {
   memory.acquire();
   communicator.acquire();
   executable.acquire();
-  if (isPrepared && preparesIntoArena(program))
+  if (isPrepared && !isParked && preparesIntoArena(program))
     return runPreparation(StaleWork(program));
   runBlock(zeroBlock);
   device.synchronize();

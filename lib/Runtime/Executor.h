@@ -55,6 +55,8 @@ public:
   /// On an idle device. `acquire` comes before anything runs again.
   void release(Release what);
   void acquire();
+  /// Follows that, and undoes any `Release::Device`.
+  void unpark(WeightStore &store);
 
   /// The steps that count as progress in a call that asks for `steps`: those of
   /// the innermost loops that no branch can skip.
@@ -125,7 +127,7 @@ private:
   /// For the library calls of `callBlock`.
   std::vector<Packing> packings;
   /// Whether the prepared values and the packings are those of the weights.
-  bool isPrepared = false;
+  bool isPrepared = false, isParked = false;
   /// For each loop that counts as progress, its table and those around it.
   std::vector<std::vector<int64_t>> countedLoops;
 

@@ -129,6 +129,14 @@ std::vector<std::string> LoadedProgram::await(Barrier barrier) const {
   return job->await(barrier);
 }
 
+const std::vector<Piece> &LoadedProgram::getSharedBoxes(const fb::PortT &port) {
+  auto [boxes, isNew] = sharedBoxes.try_emplace(&port);
+  if (isNew)
+    boxes->second =
+        findSharedBoxes(port, fromSchema(*bundle->mesh), job->getRank());
+  return boxes->second;
+}
+
 /// Covers all that other processes hold too.
 Agreements LoadedProgram::hashTensor(std::string_view role,
                                      const fb::PortT &port,
@@ -137,13 +145,9 @@ Agreements LoadedProgram::hashTensor(std::string_view role,
     return {};
   Part part;
   if (tensor.holding == Holding::Part) {
-    Mesh mesh = fromSchema(*bundle->mesh);
-    auto [boxes, isNew] = sharedBoxes.try_emplace(&port);
-    if (isNew)
-      boxes->second = findSharedBoxes(port, mesh, job->getRank());
-    if (boxes->second.empty())
+    if (getSharedBoxes(port).empty())
       return {};
-    part = findPart(port, mesh, job->getRank());
+    part = findPart(port, fromSchema(*bundle->mesh), job->getRank());
   }
   std::vector<std::byte> copy;
   if (tensor.gpu)
@@ -152,6 +156,33 @@ Agreements LoadedProgram::hashTensor(std::string_view role,
                               tensor.holding == Holding::Part
                                   ? std::span(sharedBoxes.at(&port))
                                   : std::span<Piece>());
+}
+
+Agreements LoadedProgram::hashWeight(WeightReader &reader, size_t index) {
+  const fb::PortT &port = *bundle->weights[index];
+  const GivenWeight &given = *reader.find(index);
+  Holding holding = reader.getHolding(index);
+  Agreements agreements;
+  if (holding == Holding::Whole || !getSharedBoxes(port).empty()) {
+    SharedBytes value = reader.read(index);
+    std::span bytes(value.get(), reader.countBytes(index));
+    agreements = hashTensor("weight", port, {bytes, given.gpu, holding});
+  }
+  // Parts that do not overlap may still come from different checkpoints.
+  if (holding == Holding::Whole || given.partElements)
+    return agreements;
+  constexpr int64_t sampleBytes = 4096;
+  std::vector<std::byte> sample(
+      std::min(sampleBytes, given.countGiven() * getElementSize(*given.dtype)));
+  if (given.read)
+    given.read(0, sample);
+  else
+    std::ranges::copy(given.bytes.first(sample.size()), sample.begin());
+  agreements.emplace_back(
+      fmt::format("the hash of weight '{}' at its start, in {}", port.name,
+                  given.typeName),
+      hashBytes(sample));
+  return agreements;
 }
 
 GivenWeights
@@ -187,7 +218,8 @@ LoadedProgram::listWeights(const std::vector<WeightTensor> &tensors) const {
 
 WeightReader LoadedProgram::readWeights(const GivenWeights &given,
                                         bool needsAll) const {
-  return {*bundle, given, needsAll || !isPrepared, /*ranksShare=*/!job};
+  return {*bundle, given, needsAll || !isPrepared,
+          job ? std::optional(job->getRank()) : std::nullopt};
 }
 
 void LoadedProgram::prepare(WeightReader reader) {
@@ -197,14 +229,8 @@ void LoadedProgram::prepare(WeightReader reader) {
     std::vector<Agreements> hashes = weightHashes;
     Barrier barrier{"load weights"};
     for (size_t i = 0; i < hashes.size(); ++i) {
-      const fb::PortT &port = *bundle->weights[i];
-      if (const GivenWeight *given = reader.find(i)) {
-        std::shared_ptr<const std::byte> value = reader.read(i);
-        size_t bytes = given->countGiven() * getElementSize(port.dtype);
-        hashes[i] =
-            hashTensor("weight", port,
-                       {{value.get(), bytes}, given->gpu, given->getHolding()});
-      }
+      if (reader.find(i))
+        hashes[i] = hashWeight(reader, i);
       std::ranges::copy(hashes[i], std::back_inserter(barrier.agreements));
     }
     await(std::move(barrier));
@@ -218,12 +244,11 @@ void LoadedProgram::prepare(WeightReader reader) {
 
 void LoadedProgram::release(Release what) {
   // What is prepared from no weights could never be set again.
-  if (weights.empty())
+  if (weights.empty() || (what == Release::Device && bundle->target == "cpu"))
     what = Release::Buffers;
   // The ranks must record their CUDA graphs again at the same steps.
-  await({"release memory",
-         {{"what is released",
-           what == Release::Buffers ? "the buffers" : "everything"}}});
+  constexpr std::array names = {"the buffers", "the device", "everything"};
+  await({"release memory", {{"what is released", names[size_t(what)]}}});
   isPrepared &= what != Release::Everything;
   ranks->release(what);
   if (savedMemory)

@@ -54,6 +54,8 @@ private:
   std::vector<std::string> await(Barrier barrier) const;
   Agreements hashTensor(std::string_view role, const fb::PortT &port,
                         InputTensor tensor);
+  Agreements hashWeight(WeightReader &reader, size_t index);
+  const std::vector<Piece> &getSharedBoxes(const fb::PortT &port);
 
   ProcessGroup *job;
   /// Tells the job's programs apart, even those of one bundle.

@@ -70,8 +70,8 @@ const std::byte *Placement::read(WeightReader &reader, size_t index,
                                  WeightStore &store) {
   if (localBytes == 0)
     return getOwnMemory();
-  const GivenWeight &weight = *reader.find(index);
-  WeightStore::Key key(weight.identity, dtype, ranges);
+  key = {reader.getIdentity(index), dtype, ranges};
+  parked.reset();
   std::shared_ptr<WeightPart> old = std::exchange(kept, store.find(key));
   if (kept)
     return kept->address;
@@ -80,12 +80,11 @@ const std::byte *Placement::read(WeightReader &reader, size_t index,
     ownMemory = std::move(old->own);
   old.reset();
 
-  std::shared_ptr<const std::byte> given = reader.read(index);
-  const View &view = getView(weight.getHolding());
+  SharedBytes given = reader.read(index);
+  const View &view = getView(reader.getHolding(index));
   std::optional<int64_t> offset = findInPlace(given.get(), view);
-  bool isAll = localBytes == weight.countGiven() * getElementSize(dtype);
   auto part = std::make_shared<WeightPart>();
-  if (offset && (isAll || reader.isFreeToHold(index))) {
+  if (offset) {
     ownMemory.reset();
     *part = {given.get() + *offset, nullptr, given};
   } else {
@@ -95,6 +94,28 @@ const std::byte *Placement::read(WeightReader &reader, size_t index,
   store.add(key, part);
   kept = std::move(part);
   return kept->address;
+}
+
+void Placement::park() {
+  if (!kept || !kept->own)
+    return;
+  if (!kept->parked) {
+    Allocation copy = allocateHostMemory(localBytes);
+    device->copy(copy.get(), kept->address, StridedCopy(localBytes));
+    kept->parked = std::move(copy);
+  }
+  parked = std::exchange(kept, nullptr)->parked;
+}
+
+const std::byte *Placement::unpark(WeightStore &store) {
+  if (parked && !(kept = store.find(key))) {
+    const std::byte *address = copyIn(parked.get(), local);
+    kept = std::make_shared<WeightPart>(
+        WeightPart{address, std::move(ownMemory), nullptr, parked});
+    store.add(key, kept);
+  }
+  parked.reset();
+  return kept ? kept->address : getOwnMemory();
 }
 
 std::byte *Placement::reserve(std::byte *given, Holding holding) {

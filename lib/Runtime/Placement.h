@@ -28,6 +28,7 @@ public:
   void release() {
     ownMemory.reset();
     kept.reset();
+    parked.reset();
   }
 
   /// Returns the address of the part.
@@ -35,6 +36,10 @@ public:
   /// The same for a weight that `reader` has. It keeps the part, which it takes
   /// from `store` if another program has that value.
   const std::byte *read(WeightReader &reader, size_t index, WeightStore &store);
+  /// Moves that part to host memory if the rank has a copy of its own, and
+  /// back.
+  void park();
+  const std::byte *unpark(WeightStore &store);
   /// Returns where the rank writes its part, before `deliver`.
   std::byte *reserve(std::byte *given, Holding holding);
   void deliver(std::byte *given, Holding holding);
@@ -62,11 +67,13 @@ private:
   Device *device;
   fb::DType dtype;
   int64_t localBytes;
-  decltype(Part::ranges) ranges;
+  Ranges ranges;
   View whole, local;
   bool isFixed = false;
   Allocation ownMemory;
+  WeightStore::Key key;
   std::shared_ptr<WeightPart> kept;
+  SharedBytes parked;
 };
 
 } // namespace suffuse::runtime

@@ -55,10 +55,8 @@ struct Program::Impl {
       loaded.prepare(loaded.readWeights(given, needsAll));
       if (!backward)
         return;
-      GivenWeights own;
-      for (const Port &port : backward->weights)
-        if (auto found = given.find(port.name); found != given.end())
-          own.insert(*found);
+      GivenWeights own =
+          selectWeights(given, loaded.weights, backward->weights);
       backward->prepare(backward->readWeights(own, needsAll));
     });
   }

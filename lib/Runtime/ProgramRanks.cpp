@@ -77,8 +77,10 @@ void ProgramRanks::release(Release what) {
 void ProgramRanks::acquire() {
   if (!isReleased)
     return;
-  session.run(
-      [&](int64_t index, const auto &) { ranks[index]->executor->acquire(); });
+  session.run([&](int64_t index, const auto &) {
+    ranks[index]->executor->acquire();
+    ranks[index]->executor->unpark(session.get(index).weights);
+  });
   isReleased = false;
 }
 

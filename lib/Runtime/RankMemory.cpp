@@ -47,10 +47,16 @@ void RankMemory::release(Release what) {
   arena.reset();
   for (std::vector<Placement> *ports : {&inputs, &outputs})
     std::ranges::for_each(*ports, &Placement::release);
-  if (what == Release::Everything) {
-    std::ranges::for_each(weights, &Placement::release);
-    std::ranges::for_each(prepared, &PreparedMemory::release);
-  }
+  if (what == Release::Buffers)
+    return;
+  std::ranges::for_each(weights, what == Release::Device ? &Placement::park
+                                                         : &Placement::release);
+  std::ranges::for_each(prepared, &PreparedMemory::release);
+}
+
+void RankMemory::unparkWeights(WeightStore &store) {
+  for (size_t i = 0; i < weights.size(); ++i)
+    weightBases[i] = weights[i].unpark(store);
 }
 
 const std::byte *RankMemory::share(std::span<const std::byte> bytes) {

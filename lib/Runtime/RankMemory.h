@@ -36,6 +36,8 @@ public:
 
   /// Only those that `reader` has.
   void placeWeights(WeightReader &reader, WeightStore &store);
+  /// Undoes `Release::Device`, but for what is prepared.
+  void unparkWeights(WeightStore &store);
   /// The marked values can be written from the first of these to the second.
   void claimPrepared(const std::vector<bool> &values);
   void sharePrepared(const std::vector<bool> &values);

@@ -4,28 +4,9 @@
 #define SUFFUSE_LIB_RUNTIME_WEIGHTS_H
 
 #include "lib/Runtime/Device.h"
-#include "lib/Runtime/Formats/Safetensors.h"
-#include "suffuse/Runtime.h"
-
-#include <map>
-#include <mutex>
+#include "lib/Runtime/WeightSource.h"
 
 namespace suffuse::runtime {
-
-/// A `WeightTensor`, or a tensor of a file.
-struct GivenWeight : StoredTensor {
-  std::optional<GpuPlace> gpu;
-  /// Set if the bytes are only this process's part.
-  std::optional<int64_t> partElements;
-  std::string identity;
-
-  Holding getHolding() const {
-    return partElements ? Holding::Part : Holding::Whole;
-  }
-  int64_t countGiven() const {
-    return partElements.value_or(countElements(shape));
-  }
-};
 
 /// By name, since a weight may be listed once for each of its shardings.
 using GivenWeights = std::map<std::string, GivenWeight>;
@@ -34,32 +15,41 @@ using GivenWeights = std::map<std::string, GivenWeight>;
 GivenWeights listWeights(const Checkpoint &checkpoint,
                          const std::string &origin);
 
+/// Of what was given for `all` of a program's weights, that for `some`.
+GivenWeights selectWeights(const GivenWeights &given, std::span<const Port> all,
+                           std::span<const Port> some);
+
 /// Hands out the weights, one at a time and to any thread. What must be read or
 /// converted is in memory only while someone holds it.
 class WeightReader {
 public:
-  /// A failure names every weight that is unfit, or missing if `needsAll`. If
-  /// `ranksShare`, the ranks of this process need all of a weight among them.
+  /// A failure names every weight that is unfit, or missing if `needsAll`. A
+  /// process that has one `rank` of a job reads only that rank's parts.
   WeightReader(const fb::BundleT &bundle, const GivenWeights &weights,
-               bool needsAll, bool ranksShare);
+               bool needsAll, std::optional<int64_t> rank);
 
-  /// Null if `Bundle.weights[index]` was not given.
+  /// What `Bundle.weights[index]` is made of. Null if that was not given.
   const GivenWeight *find(size_t index) const;
-  /// All that was given of it, in its type. Owns nothing if the caller does.
-  std::shared_ptr<const std::byte> read(size_t index);
-  /// Whether holding on to that for the sake of a part wastes no memory.
-  bool isFreeToHold(size_t index) const;
+  /// Equal for equal values, unless it is empty.
+  std::string getIdentity(size_t index) const;
+  /// In its type. Owns nothing if the caller does.
+  SharedBytes read(size_t index);
+  /// Whether that is the whole weight or this process's part, and its size.
+  Holding getHolding(size_t index) const;
+  int64_t countBytes(size_t index) const;
 
 private:
-  struct Entry {
-    GivenWeight given;
+  struct Value {
+    std::shared_ptr<WeightSource> source;
+    bool isScales = false;
+    Part part;
     std::mutex mutex;
     std::weak_ptr<const std::byte> held;
   };
 
   const fb::BundleT &bundle;
-  bool ranksShare;
-  std::map<std::string, Entry> entries;
+  /// For each port. Those that read the same share it.
+  std::vector<std::shared_ptr<Value>> values;
 };
 
 /// A rank's row-major part of one value of a weight.
@@ -68,14 +58,16 @@ struct WeightPart {
   /// It lies in memory of its own, in a host copy that ranks share, or else in
   /// the caller's.
   Allocation own;
-  std::shared_ptr<const std::byte> shared;
+  SharedBytes shared;
+  /// Its copy in host memory, once a program has given the device's back.
+  SharedBytes parked;
 };
 
 /// Finds the parts that some program still holds. Used on the rank's thread.
 class WeightStore {
 public:
   /// An identity, a type, and the ranges of the part.
-  using Key = std::tuple<std::string, fb::DType, decltype(Part::ranges)>;
+  using Key = std::tuple<std::string, fb::DType, Ranges>;
 
   std::shared_ptr<WeightPart> find(const Key &key) const {
     auto entry = parts.find(key);

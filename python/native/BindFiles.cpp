@@ -3,10 +3,13 @@
 #include "lib/Bundle/Format.h"
 #include "lib/Report/Report.h"
 #include "lib/Runtime/Formats/Safetensors.h"
+#include "lib/Runtime/Formats/ScaleKeys.h"
 #include "lib/Runtime/Instructions.h"
 #include "lib/Runtime/Parts.h"
 #include "lib/Support/Files.h"
 #include "python/native/Bindings.h"
+
+#include <nanobind/stl/set.h>
 
 namespace suffuse::python {
 
@@ -66,7 +69,7 @@ static void readInto(const runtime::StoredTensor &tensor,
                                            getElementSize(*tensor.dtype))
     throw Error("a tensor cannot be read into memory of another size");
   ReleasedGil released;
-  tensor.read(std::as_writable_bytes(getSpan(bytes)));
+  tensor.read(0, std::as_writable_bytes(getSpan(bytes)));
 }
 
 static void
@@ -84,6 +87,10 @@ void bindFiles(nb::module_ &module) {
       .def_ro("dtype", &runtime::StoredTensor::typeName)
       .def_ro("shape", &runtime::StoredTensor::shape)
       .def("read_into", readInto, nb::arg("bytes").noconvert());
+  nb::class_<runtime::ScaleKeys>(module, "ScaleKeys")
+      .def(nb::init<std::set<std::string>>())
+      .def("find", &runtime::ScaleKeys::find)
+      .def("refuse_unread_formats", &runtime::ScaleKeys::refuseUnreadFormats);
   module.def("describe_bundle", describeBundle);
   module.def("set_calling_convention", setCallingConvention);
   module.def("draws_noise", drawsNoise);

@@ -147,13 +147,14 @@ public:
       lentWeights[std::get<0>(port)] = std::move(value);
   }
 
-  void release(bool includesWeights) {
+  /// Takes the number of a `Release`.
+  void release(uint8_t number) {
+    auto what = static_cast<runtime::Release>(number);
     {
       ReleasedGil released;
-      program->release(includesWeights ? runtime::Release::Everything
-                                       : runtime::Release::Buffers);
+      program->release(what);
     }
-    if (includesWeights)
+    if (what == runtime::Release::Everything)
       lentWeights.clear();
   }
 

@@ -9,18 +9,21 @@ using LinkTuple = std::tuple<std::string, double, double>;
 /// `suffuse.placement.options.Options`.
 using OptionsTuple =
     std::tuple<std::string, bool, bool, std::optional<int64_t>,
-               std::vector<LinkTuple>, std::string, bool, bool>;
+               std::vector<LinkTuple>, std::string, bool, bool,
+               std::optional<std::string>, std::vector<std::string>>;
 
 static CompileOptions toOptions(const OptionsTuple &given) {
   const auto &[target, strict, autoLayout, memoryLimit, links, precision, exact,
-               unfused] = given;
+               unfused, quantize, quantizedWeights] = given;
   CompileOptions options{.target = target,
                          .strict = strict,
                          .autoLayout = autoLayout,
                          .unfused = unfused,
                          .memoryLimit = memoryLimit,
                          .precision = precision,
-                         .exact = exact};
+                         .exact = exact,
+                         .quantize = quantize.value_or(""),
+                         .quantizedWeights = quantizedWeights};
   for (const auto &[axis, latency, bandwidth] : links)
     options.links.push_back({axis, latency, bandwidth});
   return options;

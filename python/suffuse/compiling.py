@@ -1,6 +1,7 @@
 """From a module to a program."""
 
 import functools
+import json
 import math
 import weakref
 from collections.abc import Mapping, Sequence
@@ -30,6 +31,7 @@ from suffuse.placement.options import (
     check_links,
     check_memory_limit,
     check_precision,
+    check_quantize,
     check_switch,
 )
 from suffuse.placement.stages import Stages, check_stages, checking_boundaries
@@ -55,7 +57,8 @@ from suffuse.tracing.mixing import check_micro_batches
 from suffuse.tracing.state import State
 from suffuse.tracing.wrapper import Wrapper, find_model, find_roots
 from suffuse.weights.locating import list_paths, locate, resolve
-from suffuse.weights.values import Weights
+from suffuse.weights.quantized import Quantization, list_quantized
+from suffuse.weights.values import Weights, find_parameters
 
 
 @dataclass(frozen=True)
@@ -151,8 +154,15 @@ class _Differentiator:
     """Compiles a module again, with a backward pass."""
 
     def __init__(
-        self, request: _Request, module: nn.Module, text: str, options: Options, session: Session
+        self,
+        request: _Request,
+        module: nn.Module,
+        text: str,
+        options: Options,
+        session: Session,
+        quantized: Mapping[str, Quantization],
     ) -> None:
+        self._quantized = quantized
         self._request, self._text, self._options, self._session = request, text, options, session
         # No one else keeps a wrapper alive, and only weights are dear to keep.
         is_kept = isinstance(module, Wrapper) or not module.state_dict()
@@ -165,7 +175,9 @@ class _Differentiator:
             raise Error("no gradient passes between the stages of a pipeline")
         capture, _ = _capture_once(replace(self._request, tracked=Tracked(tracked)), module)
         target, copies = self._session.resources.target, self._session.copies
-        weights = Weights.of_module(find_model(module), capture.weights, target, copies)
+        weights = Weights.of_module(
+            find_model(module), capture.weights, target, copies, self._quantized
+        )
         self._captures[tracked] = replace(capture, weights={}), weights
 
     def __call__(self, tracked: tuple[str, ...]) -> Program:
@@ -199,7 +211,8 @@ def compile(
     memory_limit: int | str | None = None,
     links: Mapping[str, Mapping[str, float | str]] | None = None,
     target: str = "cpu",
-    precision: Literal["f32", "tf32"] = "f32",
+    precision: Literal["f32", "tf32", "fp8"] = "f32",
+    quantize: Literal["int8", "fp8", "fp8_e5m2"] | None = None,
     exact: bool = False,
     threads: int | None = None,
     strict: bool = False,
@@ -217,7 +230,8 @@ def compile(
     pipeline.
 
     `target` is "cpu", "cuda" for this machine's GPU, or such as "cuda:sm_90". `precision="tf32"`
-    puts f32 products on a GPU's tensor cores. With `exact`, results have the same bits on any mesh
+    puts f32 products on a GPU's tensor cores. `quantize` keeps the weights of large products in 8
+    bits, and with `precision="fp8"` their matmuls are in that too. With `exact`, results have the same bits on any mesh
     and at any batch size. `threads` counts those of each rank, and `devices` lists the GPUs that
     the ranks take in turn. The programs of a module keep one copy of its weights between them.
     """
@@ -242,6 +256,7 @@ def compile(
             check_links(links, sizes),
             check_precision(precision),
             check_switch("exact", exact),
+            quantize=check_quantize(quantize, precision),
         )
     gpus = check_devices(devices)
     if gpus and not target.startswith("cuda"):
@@ -253,13 +268,17 @@ def compile(
     with toolchain.COMPILER_TURN, pausing_collector(), announcing(type(model).__name__, shapes):
         capture, state = _capture_once(request, module)
         check_micro_batches(module, example, stages)
+        options = options.quantizing(find_parameters(model, capture.weights))
         compiled = toolchain.compile(capture.text, options)
+        quantized = list_quantized(json.loads(compiled[1]))
         resources = Resources(target.partition(":")[0], threads, (*gpus,))
         session = find_session(model, resources, math.prod(sizes.values()))
-        weights = Weights.of_module(model, capture.weights, resources.target, session.copies)
+        weights = Weights.of_module(
+            model, capture.weights, resources.target, session.copies, quantized
+        )
         retrace = functools.partial(_retrace, capture.text, request)
         guards = Guards(module, state, capture.filled, weights, capture.weights, retrace)
-        differentiate = _Differentiator(request, module, capture.text, options, session)
+        differentiate = _Differentiator(request, module, capture.text, options, session, quantized)
         if example.has_gradients and example.tracked:
             # The call that wants them says what is wrong.
             with suppress(Error):

@@ -31,8 +31,26 @@ func.func @layout_in_the_type(%x: tensor<7xf32, "rows">) -> tensor<7xf32, "rows"
 // -----
 
 // expected-error @+1 {{elements are f32, bf16, f16, f64, i32, i64 or i1}}
-func.func @bytes(%x: tensor<7xi8>) -> tensor<7xi8> {
-  return %x : tensor<7xi8>
+func.func @shorts(%x: tensor<7xi16>) -> tensor<7xi16> {
+  return %x : tensor<7xi16>
+}
+
+// -----
+
+// expected-error @+1 {{only a weight can come in 8 bits}}
+func.func @bytes(%x: tensor<7xi8>) -> tensor<7xf32> {
+  %y = arith.sitofp %x : tensor<7xi8> to tensor<7xf32>
+  return %y : tensor<7xf32>
+}
+
+// -----
+
+func.func @sum_in_8_bits() -> tensor<7xf32> {
+  %w = graph.weight "w" : tensor<7xf8E4M3FN>
+  // expected-error @+1 {{unsupported op 'arith.addf' in 8 bits; widen the weight first}}
+  %s = arith.addf %w, %w : tensor<7xf8E4M3FN>
+  %y = arith.extf %s : tensor<7xf8E4M3FN> to tensor<7xf32>
+  return %y : tensor<7xf32>
 }
 
 // -----

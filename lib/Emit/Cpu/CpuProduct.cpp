@@ -19,8 +19,7 @@
 
 #include "lib/Emit/Cpu/CpuProduct.h"
 #include "lib/Emit/Cpu/CacheHints.h"
-#include "lib/Emit/ExprEmitter.h"
-#include "lib/Emit/LaneEmitter.h"
+#include "lib/Emit/Cpu/CpuFilter.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -29,23 +28,15 @@
 
 using namespace suffuse;
 
-static constexpr int64_t lineFloats = cacheLineBytes / sizeof(float);
-static constexpr int64_t winogradPlanes = 16;
-
 namespace {
-class CpuProduct : ExprEmitter {
+class CpuProduct : CpuFilter {
 public:
   CpuProduct(plan::MultiplyOp op, Block &body, unsigned vectorBits)
-      : ExprEmitter(op.getLoc(), body), op(op), kernel(op.getParentOp()),
-        lanes(vectorBits / 32), window(op.getWindow()),
-        strides(op.getStrides()), dilations(op.getDilations()),
-        chunk(op.getChunk()), rows(op.getRegisters()[0]),
-        columns(op.getRegisters()[1]), panels(op.getTile()[2] / columns),
-        planes(op.getWinograd() ? winogradPlanes : 1),
+      : CpuFilter(op, body, vectorBits), strides(op.getStrides()),
+        dilations(op.getDilations()), rows(op.getRegisters()[0]),
+        panels(op.getTile()[2] / columns),
         input(makeSide(op.getInput().front(), op.getInputExtents())),
-        output(makeSide(kernel.getBody().front(), kernel.getParallel())),
-        filter(getBuffer(op.getFilter())),
-        chunks(countParts(input.extents[4], chunk)), steps(window[0] * chunks) {
+        output(makeSide(kernel.getBody().front(), kernel.getParallel())) {
     output.height = op.getTile()[0];
     output.width = op.getTile()[1];
     output.channels = std::min(op.getTile()[2], output.extents[4]);
@@ -67,15 +58,7 @@ public:
       results = allocate(panels * output.getPixels() * columns);
       flaws = allocate(lanes);
     }
-    if (!isPacked())
-      slabs = allocate(getSlabFloats() * (keepsSlabs() ? countSlabs() : 1));
-    if (!isPacked() && op.getWinograd())
-      taps = allocate(llvm::alignTo(chunk * getTaps(), lanes) * lanes);
-    if (keepsSlabs())
-      forEach(getInteger(countSlabs()), 1, [&](Expr panel) {
-        Expr number = takeDigit(panel, steps);
-        copySlab(number, panel * columns, getInteger(0));
-      });
+    beginFilter();
 
     kernel.setTasks(product(getTaskDigits()));
     forEachTask([&](Expr task) {
@@ -122,13 +105,6 @@ private:
     return side;
   }
 
-  Value getBuffer(Value argument) {
-    return body.getArgument(cast<BlockArgument>(argument).getArgNumber());
-  }
-
-  bool isPacked() { return op.getPacked(); }
-  int64_t getTaps() const { return window[1] * window[2]; }
-
   //===--------------------------------------------------------------------===//
   // Tasks and steps
   //===--------------------------------------------------------------------===//
@@ -169,10 +145,7 @@ private:
 
   /// How many of a side's channels exist, from `first` on.
   Expr countChannels(const Side &side, Expr first) {
-    if (side.extents[4] % side.channels == 0)
-      return getInteger(side.channels);
-    return (getInteger(side.extents[4]) - first)
-        .apply<arith::MinSIOp>(side.channels);
+    return countWithin(side.extents[4], first, side.channels);
   }
 
   Expr countPanels(const Place &place) {
@@ -188,8 +161,7 @@ private:
     int64_t tiles = planeRows / rows;
     forEach(count, 1, [&](Expr panel) {
       Expr channel = place.output[4] + panel * columns;
-      if (!isPacked() && !keepsSlabs())
-        copySlab(place.slab, channel, place.output[0]);
+      loadSlab(place.slab, channel, place.output[0]);
       Expr isLast = panel + 1 == count;
       Expr nextChannel = select(isLast, next.output[4], channel + columns);
       Expr nextSlab = select(isLast, next.slab, place.slab);
@@ -293,18 +265,6 @@ private:
     forEachPoint(output, place.output, finish, [](Expr) {});
   }
 
-  /// Calls `inside` for one of `shares` equal parts of [0, count).
-  void forShare(int64_t count, Expr share, int64_t shares,
-                function_ref<void(Expr)> inside) {
-    int64_t length = countParts(count, shares);
-    Expr begin = share * length;
-    emitFor(begin, (begin + length).apply<arith::MinSIOp>(count), 1, {},
-            [&](Expr index, const Exprs &) {
-              inside(index);
-              return Exprs();
-            });
-  }
-
   void prefetchPixels(Side &side, const Exprs &first, Expr share,
                       int64_t shares) {
     if (side.prefetched.empty())
@@ -320,132 +280,6 @@ private:
   }
 
   //===--------------------------------------------------------------------===//
-  // The filter
-  //===--------------------------------------------------------------------===//
-
-  int64_t countSlabs() const {
-    return countParts(output.extents[4], columns) * steps;
-  }
-
-  /// The distances in a slab between two taps or planes, and two inputs. A
-  /// plain filter's taps keep their place, unless they are transformed.
-  std::pair<int64_t, int64_t> getSlabStrides() {
-    if (isPacked())
-      return {chunk * columns, columns};
-    if (op.getWinograd())
-      return {chunk * columns + lineFloats, columns};
-    return {columns, getTaps() * columns};
-  }
-
-  int64_t getSlabFloats() {
-    if (isPacked() || op.getWinograd())
-      return (op.getWinograd() ? planes : getTaps()) * getSlabStrides().first;
-    return llvm::alignTo(chunk * getTaps(), lanes) * columns;
-  }
-
-  bool isFilterCached() const {
-    return input.extents[4] * output.extents[4] * product(window) <=
-           plan::MultiplyOp::cachedFilterFloats;
-  }
-
-  /// Whether a plain filter is copied once, and not by each task that needs it.
-  bool keepsSlabs() {
-    return !isPacked() && !op.getBatched() &&
-           output.channels == output.extents[4] &&
-           countSlabs() * getSlabFloats() <=
-               plan::MultiplyOp::cachedFilterFloats;
-  }
-
-  /// Where a slab of the panel that starts at `channel` lies, in a packed
-  /// filter or in `slabs`.
-  Expr getSlabStart(Expr number, Expr channel) {
-    if (!isPacked() && !keepsSlabs())
-      return getInteger(0);
-    return (channel.apply<arith::DivUIOp>(columns) * steps + number) *
-           getSlabFloats();
-  }
-
-  void prefetchSlab(Expr number, Expr channel, Expr share, int64_t shares) {
-    int64_t inputs = input.extents[4], outputs = output.extents[4];
-    if (isFilterCached() || op.getBatched())
-      return;
-    auto prefetchRows = [&](Expr start, int64_t count, int64_t stride,
-                            int64_t length) {
-      forShare(count, share, shares, [&](Expr row) {
-        for (int64_t offset = 0; offset < length; offset += lineFloats)
-          prefetch(filter, start + row * stride + offset);
-      });
-    };
-    if (isPacked())
-      prefetchRows(getSlabStart(number, channel), getSlabFloats() / columns,
-                   columns, columns);
-    else if (op.getTransposed())
-      prefetchRows((channel * inputs + number * chunk) * getTaps(), columns,
-                   inputs * getTaps(), chunk * getTaps());
-    else
-      prefetchRows(number * (chunk * outputs) + channel, chunk, outputs,
-                   columns);
-  }
-
-  /// `count` numbers of a row of the filter, with zeros past its end.
-  Expr readFilter(Expr row, Expr first, int64_t count, int64_t rowLength) {
-    Expr offset = row * rowLength + first;
-    if (rowLength % count == 0)
-      return read(filter, offset, count);
-    return readFirst(filter, offset, count, getInteger(rowLength) - first);
-  }
-
-  /// Lays out part of a plain filter as a packed one has it.
-  void copySlab(Expr number, Expr firstOutput, Expr batch) {
-    Expr start = getSlabStart(number, firstOutput), firstInput = number * chunk;
-    int64_t inputs = input.extents[4], outputs = output.extents[4];
-    Expr count = countChannels(input, firstInput);
-    Expr firstRow =
-        batch * (op.getBatched() ? (op.getTransposed() ? outputs : inputs) : 0);
-    if (!op.getTransposed())
-      return forEach(count, 1, [&](Expr k) {
-        write(slabs, start + k * columns,
-              readFilter(firstRow + firstInput + k, firstOutput, columns,
-                         outputs));
-      });
-    forEach(getInteger(columns), lanes, [&](Expr column) {
-      Expr first = firstInput * getTaps(), target = start + column;
-      forEach(count * getTaps(), lanes, [&](Expr k) {
-        Exprs square;
-        for (int64_t i = 0; i < lanes; ++i) {
-          Expr row = firstOutput + column + i;
-          if (outputs % columns != 0)
-            row = row.apply<arith::MinSIOp>(outputs - 1);
-          square.push_back(
-              readFilter(firstRow + row, first + k, lanes, inputs * getTaps()));
-        }
-        square = transpose(square);
-        for (auto [i, vector] : llvm::enumerate(square)) {
-          if (op.getWinograd())
-            write(taps, (k + i) * lanes, vector);
-          else
-            write(slabs, (k + i) * columns + target, vector);
-        }
-      });
-      if (op.getWinograd())
-        forEach(count, 1, [&](Expr k) { transformTaps(k, target); });
-    });
-  }
-
-  void transformTaps(Expr k, Expr start) {
-    Exprs square;
-    for (int64_t i = 0; i < getTaps(); ++i)
-      square.push_back(read(taps, (k * getTaps() + i) * lanes, lanes));
-    square = transformSquare(square, 3, [](ArrayRef<Expr> x) {
-      Expr ends = (x[0] + x[2]) * 0.5;
-      return Exprs{x[0], fma(x[1], 0.5, ends), fma(x[1], -0.5, ends), x[2]};
-    });
-    start = start + k * columns;
-    for (auto [i, factor] : llvm::enumerate(square))
-      write(slabs, start + i * getSlabStrides().first, factor);
-  }
-
-  //===--------------------------------------------------------------------===//
   // Arithmetic
   //===--------------------------------------------------------------------===//
 
@@ -455,13 +289,8 @@ private:
     Expr slabStart = getSlabStart(place.slab, channel);
     auto addTap = [&](const Exprs &totals, Expr tap, Value numbers, Expr start,
                       int64_t stride) {
-      Expr vectors = slabStart + tap * getSlabStrides().first;
       return multiplyTile(
-          totals, count,
-          [&](Expr k) {
-            return read(isPacked() ? filter : slabs,
-                        vectors + k * getSlabStrides().second, columns);
-          },
+          totals, count, [&](Expr k) { return readSlab(slabStart, tap, k); },
           [&](int64_t i, Expr k) {
             return load(numbers, start + k + i * stride);
           });
@@ -495,21 +324,6 @@ private:
     if (steps == 1)
       return update(false);
     emitIf(step == 0, [&] { update(false); }, [&] { update(true); });
-  }
-
-  /// Applies `transform` to each row of a square and then to each column.
-  static Exprs transformSquare(Exprs square, size_t side,
-                               function_ref<Exprs(ArrayRef<Expr>)> transform) {
-    for (int turn = 0; turn < 2; ++turn) {
-      SmallVector<Exprs> lines;
-      for (size_t i = 0; i < square.size(); i += side)
-        lines.push_back(transform(ArrayRef(square).slice(i, side)));
-      square.clear();
-      for (size_t i = 0; i < lines.front().size(); ++i)
-        for (const Exprs &line : lines)
-          square.push_back(line[i]);
-    }
-    return square;
   }
 
   /// Gives each 2 x 2 square's number, and its first pixel in rows of `width`.
@@ -591,14 +405,10 @@ private:
   /// Adds one tap of one input to a vector of the channels of every pixel.
   void addTerm(const Place &place, Expr channel, Expr term) {
     Expr tap = takeDigit(term, getTaps());
-    Expr outputs = getRange(place.output[4] + channel, lanes)
-                       .apply<arith::MinSIOp>(output.extents[4] - 1);
     Expr depth = place.slab.apply<arith::DivUIOp>(chunks);
     Expr within =
         ((place.input[4] + term) * window[0] + depth) * getTaps() + tap;
-    Expr weights = load(getBuffer(op.getTaps()),
-                        outputs * (input.extents[4] * product(window)) +
-                            spread(within, outputs));
+    Expr weights = readTerm(place.output[4] + channel, within);
 
     Expr corner = takeDigit(tap, window[2]);
     corner = corner + tap * input.width;
@@ -614,15 +424,10 @@ private:
     });
   }
 
-  plan::MultiplyOp op;
-  plan::KernelOp kernel;
-  int64_t lanes;
-  ArrayRef<int64_t> window, strides, dilations;
-  /// `rows` and `columns` are those of a register tile.
-  int64_t chunk, rows, columns, panels, planes;
+  ArrayRef<int64_t> strides, dilations;
+  /// `rows` are those of a register tile.
+  int64_t rows, panels;
   Side input, output;
-  Value filter;
-  int64_t chunks, steps;
   /// A row stands for a pixel, or for Winograd's method a square of four.
   int64_t planeRows = 0;
   /// From one pixel of `patch` to the next, and from one plane to the next.
@@ -631,9 +436,6 @@ private:
   Value patch, factors, sums, results;
   /// A vector that is 0 while all results are finite.
   Value flaws;
-  /// Parts of a plain filter, and for a vector of outputs what they are made
-  /// of.
-  Value slabs, taps;
 };
 } // namespace
 

@@ -52,6 +52,8 @@ bool lacksInstruction(Operation *conversion) {
   Type target = getElementTypeOrSelf(conversion->getResult(0));
   if (source.isInteger())
     return target.isBF16() && source.getIntOrFloatBitWidth() <= 64;
+  if (source.isFloat(8) || target.isFloat(8))
+    return true;
   return isKernelFloat(source) && isKernelFloat(target) &&
          (source.isBF16() || target.isBF16() ||
           (source.isF64() && target.isF16()));
@@ -99,7 +101,8 @@ void expandMath(Operation *root, bool roundsToBF16) {
   root->walk([&](Operation *op) {
     if (!needsExpansion(op) ||
         (roundsToBF16 && isa<arith::TruncFOp>(op) &&
-         getElementTypeOrSelf(op->getOperand(0)).isF32()))
+         getElementTypeOrSelf(op->getOperand(0)).isF32() &&
+         getElementTypeOrSelf(op->getResult(0)).isBF16()))
       return;
     OpBuilder builder(op);
     op->getResult(0).replaceAllUsesWith(

@@ -21,7 +21,7 @@ namespace suffuse {
 bool isExpandable(mlir::OperationName name);
 
 /// Whether `op` works on scalars or vectors and is an expandable function, a
-/// conversion from or to bf16, or a conversion from f64 to f16.
+/// conversion from or to bf16 or fp8, or a conversion from f64 to f16.
 bool needsExpansion(mlir::Operation *op);
 
 /// Replaces every op under `root` that needs expansion. Functions of f16 and

@@ -48,9 +48,10 @@ static uint32_t getCommonAlignment(std::span<const fb::BufferT *const> list) {
 }
 
 static cudaDataType getDataType(fb::DType dtype) {
-  return dtype == fb::DType::F32    ? CUDA_R_32F
-         : dtype == fb::DType::BF16 ? CUDA_R_16BF
-                                    : CUDA_R_16F;
+  return dtype == fb::DType::F32       ? CUDA_R_32F
+         : dtype == fb::DType::BF16    ? CUDA_R_16BF
+         : dtype == fb::DType::F8_E4M3 ? CUDA_R_8F_E4M3
+                                       : CUDA_R_16F;
 }
 
 /// The descriptors for `count` of a call's products, from number `first` on.

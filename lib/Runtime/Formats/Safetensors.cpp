@@ -49,6 +49,9 @@ static std::string readHeader(const InputFile &file) {
   if (text.starts_with("PK\x03\x04") || isPickle(first))
     fail("this is a pickle or a zip archive, as torch.save writes, not a "
          "safetensors file; convert it with safetensors.torch.save_file");
+  if (text.starts_with("GGUF"))
+    fail("this is a GGUF file, whose blocks are not read; load the model's "
+         "safetensors, and quantize those to int8 or fp8");
   if (text.find("\"weight_map\"") != std::string::npos)
     fail("this is the index of a sharded checkpoint, not a safetensors file; "
          "join the shards with suffuse.load(bundle, index).save(bundle)");
@@ -134,8 +137,9 @@ Checkpoint openSafetensors(const std::shared_ptr<const InputFile> &file) {
       continue;
     }
     auto [tensor, extent] = parseEntry(name, entry, file->getSize() - start);
-    tensor.read = [file, at = start + extent.begin](std::span<std::byte> into) {
-      file->read(at, into);
+    tensor.read = [file, at = start + extent.begin](int64_t offset,
+                                                    std::span<std::byte> into) {
+      file->read(at + offset, into);
     };
     checkpoint.tensors.emplace(name, std::move(tensor));
     extents.push_back(std::move(extent));

@@ -16,7 +16,7 @@ struct StoredTensor {
   std::vector<int64_t> shape;
   /// As in `WeightTensor`.
   std::span<const std::byte> bytes;
-  std::function<void(std::span<std::byte>)> read;
+  std::function<void(int64_t, std::span<std::byte>)> read;
 };
 
 struct Checkpoint {

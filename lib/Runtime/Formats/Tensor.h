@@ -14,7 +14,7 @@
 
 namespace suffuse::runtime {
 
-static_assert(static_cast<fb::DType>(DType::Bool) == fb::DType::MAX,
+static_assert(static_cast<fb::DType>(DType::F8E5M2) == fb::DType::MAX,
               "the public element types mirror the schema's");
 
 inline fb::DType getDType(const Port &port) {

@@ -28,7 +28,7 @@ class Loaded:
             torch.cuda.empty_cache()
 
     def release(self, includes_weights: bool) -> None:
-        self._runtime.release(includes_weights)
+        self._runtime.release(2 * includes_weights)
         if includes_weights:
             self.prepared = None
         self.is_released = True

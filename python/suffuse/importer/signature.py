@@ -27,7 +27,7 @@ from suffuse.importer.gradients import find_sources
 from suffuse.importer.interface import Imported, InputSpec, Placement
 from suffuse.importer.ir.pair import Pair, pack, unpack
 from suffuse.importer.ir.printer import print_module, reachable
-from suffuse.importer.ir.value import SMALL_INTEGERS, Effect, Value, emit, full
+from suffuse.importer.ir.value import FLOAT8S, SMALL_INTEGERS, Effect, Value, emit, full
 from suffuse.importer.origin import Origin, find_origin
 from suffuse.importer.repeats import check_repeats
 from suffuse.importer.stages import StageTracker
@@ -96,6 +96,8 @@ def translate_program(
     averages = [detach(x) if x.dtype.is_floating_point else x for x in leaves[: len(updated)]]
     for index, leaf in enumerate([*leaves[len(updated) :], *averages]):
         value, layout = leaf, placement.results.get(index)
+        if leaf.dtype in FLOAT8S:
+            raise TraceError(f"cannot compile the module: it returns {leaf.dtype}; widen that")
         if isinstance(leaf, Pair):
             value, layout = pack(leaf), None if layout is None else (*layout, ())
         results.append((value, layout, leaf.dtype))
@@ -240,7 +242,7 @@ class Sources:
                 value, self.names[node] = self._add_argument(given, example), given.name
             elif not isinstance(tensor := held.get(name), torch.Tensor):
                 value = self._refuse(f"'{name}' is not a tensor")
-            elif fault := self._find_fault(tensor):
+            elif tensor.dtype not in FLOAT8S and (fault := self._find_fault(tensor)):
                 value = self._refuse(f"the weight '{name}' {fault}") if node.users else UNTYPED
             elif spec.kind == InputKind.CONSTANT_TENSOR and _is_plain_number(tensor, updated):
                 value = full(tensor.shape, tensor.item(), tensor.dtype)
@@ -275,4 +277,4 @@ def _is_plain_number(tensor: torch.Tensor, updated: Collection[object]) -> bool:
     """`updated` is the memory of the weights."""
     known = type(tensor) is torch.Tensor and not tensor.is_meta
     known = known and find_memory(tensor) not in updated
-    return known and tensor.numel() == 1 and not tensor.is_complex()
+    return known and tensor.numel() == 1 and not tensor.is_complex() and tensor.dtype not in FLOAT8S

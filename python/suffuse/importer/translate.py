@@ -28,6 +28,7 @@ from suffuse.importer.ir.pair import Pair
 from suffuse.importer.ir.printer import reachable
 from suffuse.importer.ir.value import (
     ELEMENT_TYPES,
+    FLOAT8S,
     Effect,
     UnsupportedError,
     Value,
@@ -51,7 +52,7 @@ STORAGE_ARGUMENTS = {"layout", "device", "pin_memory", "memory_format", "non_blo
 UNTYPED = object()
 
 
-def find_fault(example: object) -> str | None:
+def find_fault(example: object, may_be_weight: bool = False) -> str | None:
     """Why the IR cannot hold something like `example`, if it cannot."""
     if type(example) in SYMBOLIC_TYPES:
         return "turns data into a Python number"
@@ -61,7 +62,8 @@ def find_fault(example: object) -> str | None:
         return "is not a dense tensor"
     if not all(isinstance(extent, int) for extent in example.shape):
         return "has a shape that is not known until it runs"
-    if example.dtype.to_real() not in ELEMENT_TYPES:
+    is_float8 = example.dtype in FLOAT8S
+    if example.dtype.to_real() not in ELEMENT_TYPES or (is_float8 and not may_be_weight):
         return f"has elements of {example.dtype}"
     return None
 
@@ -111,6 +113,10 @@ def _parts(result: object) -> list[Value]:
     pairs = [leaf for leaf in leaves if isinstance(leaf, Pair)]
     values = [leaf for leaf in leaves if isinstance(leaf, Value)]
     return values + [part for pair in pairs for part in (pair.real, pair.imag)]
+
+
+def _has_float8(values: object) -> bool:
+    return any(isinstance(x, Value) and x.dtype in FLOAT8S for x in tree_leaves(values))
 
 
 def _is_noise(result: object) -> bool:
@@ -252,7 +258,8 @@ class Translator:
         except UnsupportedError as error:
             faults = map(find_fault, tree_leaves(node.meta.get("val")))
             is_ours = getattr(node.target, "namespace", "") == "suffuse"
-            if self._depth or is_ours or not can_run_eagerly(node) or any(faults):
+            is_kept = self._depth or is_ours or _has_float8(args)
+            if is_kept or not can_run_eagerly(node) or any(faults):
                 raise
             reason = f"{find_origin(node, self._caller)}: {_name(node)}: {error}"
         op, result = run_eagerly(node, args, kwargs, reason)
@@ -276,7 +283,8 @@ class Translator:
             # A Python number carries no gradient.
             is_tracked = self._has_gradients and list_floats(args[:1])
             return compute_item(op, [detach(args[0])] if is_tracked else args, dtype)
-        for fault in filter(None, map(find_fault, tree_leaves(example))):
+        is_of_weights = _has_float8(args)
+        for fault in filter(None, (find_fault(x, is_of_weights) for x in tree_leaves(example))):
             raise UnsupportedError(f"its result {fault}")
         if op is torch.ops.higher_order.cond:
             return self._lower_cond(*args)

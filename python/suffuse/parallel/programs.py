@@ -23,7 +23,8 @@ from suffuse.weights.values import Weights
 
 
 def _find_port_type(type_: TensorType) -> TensorType:
-    return type_ if type_.dtype in DTYPE_NAMES else replace(type_, dtype=torch.int32)
+    is_kept = type_.dtype in DTYPE_NAMES or type_.dtype.is_floating_point
+    return type_ if is_kept else replace(type_, dtype=torch.int32)
 
 
 class ModuleProgram(Program):

@@ -2,11 +2,12 @@
 
 import numbers
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from suffuse import _runtime
 from suffuse.errors import Error, blaming
+from suffuse.weights.quantized import FORMATS
 
 Number = TypeVar("Number", int, float)
 
@@ -26,6 +27,15 @@ class Options(NamedTuple):
     precision: str = "f32"
     exact: bool = False
     unfused: bool = False
+    quantize: str | None = None
+    # Unless it is empty, the only weights that are quantized.
+    quantized_weights: tuple[str, ...] = ()
+
+    def quantizing(self, weights: Iterable[str]) -> "Options":
+        """With `quantize` for these alone."""
+        if self.quantize and (names := tuple(sorted(weights))):
+            return self._replace(quantized_weights=names)
+        return self._replace(quantize=None, precision=self.precision.replace("fp8", "f32"))
 
 
 def _check_quantity(subject: str, value: object, parse: Callable[[str], Number]) -> Number:
@@ -43,9 +53,20 @@ def check_switch(name: str, value: object) -> bool:
 
 
 def check_precision(precision: object) -> str:
-    if not isinstance(precision, str) or precision not in ("f32", "tf32"):
-        raise Error(f"precision: expected 'f32' or 'tf32', given {reprlib.repr(precision)}")
+    if not isinstance(precision, str) or precision not in ("f32", "tf32", "fp8"):
+        raise Error(f"precision: expected 'f32', 'tf32' or 'fp8', given {reprlib.repr(precision)}")
     return precision
+
+
+def check_quantize(quantize: object, precision: object) -> str | None:
+    if quantize is not None and (not isinstance(quantize, str) or quantize not in FORMATS):
+        raise Error(
+            f"quantize: expected None, {', '.join(map(repr, FORMATS))}, "
+            f"given {reprlib.repr(quantize)}"
+        )
+    if precision == "fp8" and quantize != "fp8":
+        raise Error("precision: products in 'fp8' need weights in it too; add quantize='fp8'")
+    return quantize
 
 
 def check_memory_limit(limit: object) -> int | None:

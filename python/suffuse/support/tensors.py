@@ -20,6 +20,10 @@ DTYPES = {
     "bool": torch.bool,
 }
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+# Only weights have these.
+QUANTIZED_DTYPES = {"i8": torch.int8, "f8e4m3": torch.float8_e4m3fn, "f8e5m2": torch.float8_e5m2}
+WEIGHT_DTYPES = DTYPES | QUANTIZED_DTYPES
+WEIGHT_DTYPE_NAMES = {dtype: name for name, dtype in WEIGHT_DTYPES.items()}
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class TensorType:
 
     @staticmethod
     def of_port(dtype: str, shape: Sequence[int]) -> "TensorType":
-        return TensorType(DTYPES[dtype], tuple(shape))
+        return TensorType(WEIGHT_DTYPES[dtype], tuple(shape))
 
     def __str__(self) -> str:
         name = name_dtype(self.dtype)
@@ -131,12 +135,13 @@ def as_real(tensor: Tensor) -> Tensor:
 def as_stored(tensor: Tensor, target: str) -> Tensor:
     """Real, dense, of a type that the IR has, and where the ranks of `target` can read it."""
     real = as_real(tensor)
-    real = real if real.dtype in DTYPE_NAMES else real.to(torch.int32)
+    real = real if real.dtype in DTYPE_NAMES or real.is_floating_point() else real.to(torch.int32)
     return (real if real.device.type == target else real.cpu()).contiguous()
 
 
 def are_equal(a: Tensor, b: Tensor) -> bool:
     """Where a NaN equals a NaN."""
+    a, b = (x.float() if x.itemsize == 1 and x.is_floating_point() else x for x in (a, b))
     return a.shape == b.shape and bool(((a == b) | (a.isnan() & b.isnan())).all())
 
 

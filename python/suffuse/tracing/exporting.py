@@ -37,6 +37,7 @@ from suffuse.tracing.calls import (
     watching_calls,
     without_saving_hooks,
 )
+from suffuse.tracing.casting import widening_weights
 from suffuse.tracing.coverage import Coverage
 from suffuse.tracing.guards import keeping_numbers
 from suffuse.tracing.nesting import flatten
@@ -142,8 +143,6 @@ def _explain(error: Exception, module: nn.Module) -> TraceError:
             "a branch or a size depends on the values of a tensor, which are not known until "
             "the program runs; use torch.where or torch.cond"
         )
-    if cause.startswith("_apply()"):
-        cause = "the call moves or converts its weights"
     if isinstance(error, KeyError):
         cause = repr(error)
     if not isinstance(error, Error):
@@ -280,7 +279,7 @@ def export_function(
         # Export prints its graph if it sees some failures, so it gets to see only ours.
         with _explaining(model), recording(before):
             try:
-                with watching_calls(), coverage.recording():
+                with watching_calls(), widening_weights(), coverage.recording():
                     return call(before, tensors)
             finally:
                 before.restore()

@@ -20,7 +20,8 @@ from suffuse import _runtime
 from suffuse._runtime import StoredTensor
 from suffuse.errors import Error
 from suffuse.support.files import check_file, read_json, reading
-from suffuse.support.tensors import DTYPES, as_bytes
+from suffuse.support.tensors import WEIGHT_DTYPES, as_bytes
+from suffuse.weights.quantized import Scaled
 
 _METADATA = "__metadata__"
 _PICKLES = (".bin", ".ckpt", ".pt", ".pth")
@@ -41,10 +42,13 @@ class Checkpoint:
     metadata: dict[str, str] = field(default_factory=dict)
 
 
-def load(value: Tensor | StoredTensor) -> Tensor:
+def load(value: Tensor | StoredTensor | Scaled) -> Tensor:
     if isinstance(value, Tensor):
         return value
-    tensor = torch.empty(value.shape, dtype=DTYPES[value.dtype], device="cpu")
+    if isinstance(value, Scaled):
+        values, scales = load(value.values).float(), load(value.scales).float()
+        return values * scales.reshape(*scales.shape, *[1] * (values.ndim - scales.ndim))
+    tensor = torch.empty(value.shape, dtype=WEIGHT_DTYPES[value.dtype], device="cpu")
     value.read_into(as_bytes(tensor))
     return tensor
 
@@ -95,7 +99,7 @@ def _find_in(folder: Path) -> Path:
     if shards and (not found or (plain_shards and all(map(_is_variant, found)))):
         raise Error(f"it has shards such as {shards[0].name}, but their index is missing")
     # Reading one of these says what it is, and how to convert it.
-    pickles = [path for path in find("*") if path.suffix in _PICKLES]
+    pickles = [path for path in find("*") if path.suffix in (*_PICKLES, ".gguf")]
     plain_pickles = [path for path in pickles if _PLAIN_PICKLE.fullmatch(path.name)]
     if plain_pickles and all(map(_is_variant, found)):
         return plain_pickles[0]

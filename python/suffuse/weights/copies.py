@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from suffuse._runtime import StoredTensor
-from suffuse.support.tensors import DTYPE_NAMES, find_address, have_same_bits
+from suffuse.support.tensors import WEIGHT_DTYPE_NAMES, find_address, have_same_bits
+from suffuse.weights.quantized import Scaled, name_scales
 
-Value: TypeAlias = Tensor | StoredTensor
+Value: TypeAlias = Tensor | StoredTensor | Scaled
 
 _identities: Any = WeakIdKeyDictionary()
 _numbers = itertools.count()
@@ -40,10 +41,24 @@ class Copies:
 
     def share(self, name: str, value: Value) -> Value:
         """That copy, or else `value`, which becomes the latest."""
+        if isinstance(value, Scaled):
+            # Another program may hold the weight in floats.
+            values = self._share_part(f"{name}.values", value.values)
+            return Scaled(values, self._share_part(name_scales(name), value.scales))
+        return self._share_part(name, value)
+
+    def _share_part(self, name: str, value: Tensor | StoredTensor) -> Tensor | StoredTensor:
         if isinstance(value, Tensor):
             earlier = self.find(name, value)
             value = self._latest[name] = value if earlier is None else earlier
         return value
+
+
+def name_parts(name: str, value: Value) -> dict[str, Tensor | StoredTensor]:
+    """By their keys in a file, and for the runtime."""
+    if isinstance(value, Scaled):
+        return {name: value.values, name_scales(name): value.scales}
+    return {name: value}
 
 
 def _lend_memory(tensor: Tensor) -> Any:
@@ -58,8 +73,11 @@ def _lend_memory(tensor: Tensor) -> Any:
 def lend(values: Mapping[str, Value]) -> Iterator[tuple[tuple[str, str, list[int]], str, Any]]:
     """As `_runtime.Program.update_weights` takes them."""
     for name, value in values.items():
-        identity = _identities.setdefault(value, str(next(_numbers)))
-        if isinstance(value, Tensor):
-            yield (name, DTYPE_NAMES[value.dtype], list(value.shape)), identity, _lend_memory(value)
-        else:
-            yield (name, value.dtype, value.shape), identity, value
+        parts = name_parts(name, value)
+        identity = " ".join(_identities.setdefault(x, str(next(_numbers))) for x in parts.values())
+        for key, part in parts.items():
+            if isinstance(part, Tensor):
+                port = key, WEIGHT_DTYPE_NAMES[part.dtype], list(part.shape)
+                yield port, identity, _lend_memory(part)
+            else:
+                yield (key, part.dtype, part.shape), identity, part

@@ -8,13 +8,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+from torch import Tensor
+
 from suffuse import _runtime
+from suffuse._runtime import StoredTensor
 from suffuse.calling import structure
 from suffuse.calling.convention import Convention
 from suffuse.errors import Error
 from suffuse.support.files import check_file, reading
 from suffuse.support.tensors import TensorType, as_bytes
 from suffuse.weights import checkpoints
+from suffuse.weights.copies import name_parts
+from suffuse.weights.quantized import list_quantized, name_scales
 from suffuse.weights.values import Weights
 from suffuse.weights.views import View
 
@@ -47,6 +53,14 @@ def _is_replaceable(weights: Path) -> bool:
             return not weights.is_file()
 
 
+def _list_parts(weights: Weights, name: str) -> dict[str, Tensor | StoredTensor]:
+    value = weights.values[name]
+    if isinstance(value, StoredTensor) and name in weights.quantized:
+        stored = checkpoints.load(value)
+        value = weights.quantized[name].apply(stored) if stored.itemsize > 1 else stored
+    return name_parts(name, value)
+
+
 def write(path: Path, bundle: bytes, convention: Convention, weights: Weights) -> None:
     beside = find_weights(path)
     _runtime.check_ending(path, ".sfb")
@@ -66,7 +80,11 @@ def write(path: Path, bundle: bytes, convention: Convention, weights: Weights) -
     note = {"version": _VERSION, **_identify(bundle, _runtime.describe_bundle(bundle)[1:4])}
     # Loaders of the Hugging Face libraries ask for the format.
     metadata = {"format": "pt", _KEY: json.dumps(note)}
-    values = {name: checkpoints.load(value) for name, value in weights.values.items()}
+    values = {
+        key: checkpoints.load(x)
+        for name in weights.values
+        for key, x in _list_parts(weights, name).items()
+    }
     with checkpoints.encoding(values, metadata, beside) as encoded:
         _runtime.write_files({path: bundle, beside: encoded})
 
@@ -118,6 +136,10 @@ def read(path: Path, needs_weights: bool) -> Saved:
         bundle = _runtime.read_bundle(path)
         target, *ports, report, explanation, text = _runtime.describe_bundle(bundle)
         inputs, types = _by_name(ports[0]), _by_name(ports[2])
+        quantized = list_quantized(json.loads(report))
+        for name in quantized:
+            del types[name_scales(name)]
+            types[name] = TensorType(torch.float32, types[name].shape)
         outputs = [TensorType.of_port(dtype, shape) for _, dtype, shape in ports[1]]
         record = _Record(Convention.of_ports(inputs, outputs), {}, {})
         with _decoding():
@@ -125,7 +147,7 @@ def read(path: Path, needs_weights: bool) -> Saved:
 
     def describe(record: _Record) -> Weights:
         keys = {name: record.keys.get(name, [name]) for name in types}
-        return Weights(types, {}, keys, record.views, target)
+        return Weights(types, {}, keys, record.views, target, quantized)
 
     beside, weights = find_weights(path), describe(record)
     # Only the file that was saved with the bundle has these.

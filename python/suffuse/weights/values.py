@@ -3,28 +3,24 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from suffuse._runtime import StoredTensor
 from suffuse.errors import Error
 from suffuse.support.meta import has_values
 from suffuse.support.tensors import (
-    DTYPES,
     TensorType,
-    are_equal,
     as_real,
     check_readable,
-    describe,
     is_dense,
-    name_dtype,
 )
 from suffuse.weights.checkpoints import load
-from suffuse.weights.copies import Copies, Value, copy_on_write
+from suffuse.weights.copies import Copies, Value
+from suffuse.weights.quantized import Quantization, name_scales
+from suffuse.weights.sources import Source, convert
 from suffuse.weights.views import View, find_views
 
 _ADAPTER_NAME = re.compile(r"(\blora_\w+)\.[^.]+(\.weight|\.bias)?$")
@@ -33,60 +29,6 @@ _COMPILED_IN = (
     "a model that is reached through a function is compiled in, so make it a submodule of a "
     "torch.nn.Module"
 )
-
-
-def _is_narrower(dtype: torch.dtype, than: torch.dtype) -> bool:
-    return dtype.is_floating_point and torch.finfo(dtype).max < torch.finfo(than).max
-
-
-def _convert(name: str, tensor: Tensor, dtype: torch.dtype, target: str = "cpu") -> Tensor:
-    """A copy, in which no number has become an infinity. It stays on a GPU that `target` reads."""
-    check_readable(f"weight '{name}'", tensor)
-    real = as_real(tensor)
-    device = real.device if real.device.type == target else torch.device("cpu")
-    if device.type != "cpu" and real.dtype == dtype and real.is_contiguous():
-        return copy_on_write(real)
-    copy = real.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
-    if _is_narrower(dtype, real.dtype) and copy.isinf().any():
-        for lost in real.cpu()[copy.isinf().cpu() & real.isfinite().cpu()][:1]:
-            raise Error(f"weight '{name}': {lost.item():g} is too large for {name_dtype(dtype)}")
-    return copy
-
-
-def _find_type(value: object) -> TensorType | None:
-    if isinstance(value, StoredTensor):
-        return TensorType.of_port(value.dtype, value.shape) if value.dtype in DTYPES else None
-    if not isinstance(value, Tensor) or not is_dense(value):
-        return None
-    return TensorType(value.dtype.to_real(), (*value.shape, *[2] * value.is_complex()))
-
-
-def _check_type(key: str, value: object, wanted: TensorType) -> Value:
-    type_ = _find_type(value)
-    if isinstance(value, Value) and type_ and type_.shape == wanted.shape:
-        are_floats = type_.dtype.is_floating_point and wanted.dtype.is_floating_point
-        if type_.dtype == wanted.dtype or (are_floats and type_.dtype.itemsize > 1):
-            return value
-    given = str(type_ or value.dtype) if isinstance(value, StoredTensor) else describe(value)
-    if wanted.dtype.is_floating_point and re.search(r"(float|int|^F|^I|^U)8", given):
-        given += "; 8-bit weights mean nothing without their scales, so dequantise them first"
-    raise Error(f"weight '{key}': expected {wanted}, given {given}")
-
-
-def _take(source: Mapping[Any, object], keys: list[str], wanted: TensorType, target: str) -> Value:
-    """The one value that `source` has under `keys`. That of a file stays there."""
-    key, *others = keys
-    value = _check_type(key, source[key], wanted)
-    taken: Value = value
-    if isinstance(value, Tensor):
-        taken = _convert(key, value, wanted.dtype, target)
-    elif _is_narrower(wanted.dtype, DTYPES[value.dtype]):
-        _convert(key, load(value), wanted.dtype)
-    for other in (each for each in others if source[each] is not value):
-        twin = _convert(other, load(_check_type(other, source[other], wanted)), wanted.dtype)
-        if not are_equal(twin, load(taken).to(twin)):
-            raise Error(f"the weights '{key}' and '{other}' are tied, but their values differ")
-    return taken
 
 
 def _list_names(names: list[str], most: int = 20) -> str:
@@ -114,6 +56,12 @@ def name_weights(module: nn.Module) -> dict[str, Tensor]:
         module.state_dict(keep_vars=True).items(),
     )
     return {name: value for name, value in named if isinstance(value, Tensor)}
+
+
+def find_parameters(module: nn.Module, names: Iterable[str]) -> list[str]:
+    """A buffer or a constant may be a transform, such as Fourier's, which must stay exact."""
+    own = dict(module.named_parameters(remove_duplicate=False))
+    return [name for name in names if name in own]
 
 
 def _is_alias(a: Tensor, b: Tensor) -> bool:
@@ -150,6 +98,8 @@ class Weights:
     keys: dict[str, list[str]]
     views: dict[str, View] = field(default_factory=dict)
     target: str = "cpu"
+    # Those that the program keeps in 8 bits, whatever their `types`.
+    quantized: Mapping[str, Quantization] = field(default_factory=dict)
 
     @staticmethod
     def describe(module: nn.Module, tensors: Mapping[str, Tensor]) -> "Weights":
@@ -161,18 +111,25 @@ class Weights:
 
     @staticmethod
     def of_module(
-        module: nn.Module, tensors: Mapping[str, Tensor], target: str, copies: Copies
+        module: nn.Module,
+        tensors: Mapping[str, Tensor],
+        target: str,
+        copies: Copies,
+        quantized: Mapping[str, Quantization],
     ) -> "Weights":
         weights = Weights.describe(module, tensors)
 
         def copy(name: str, tensor: Tensor) -> Value:
             check_readable(f"weight '{name}'", tensor)
+            if name in quantized:
+                on_target = tensor if tensor.device.type == target else tensor.cpu()
+                return copies.share(name, quantized[name].apply(on_target))
             if (earlier := copies.find(name, as_real(tensor))) is not None:
                 return earlier
-            return copies.share(name, _convert(name, tensor, weights.types[name].dtype, target))
+            return copies.share(name, convert(name, tensor, weights.types[name].dtype, target))
 
         values = {name: copy(name, x) for name, x in tensors.items() if has_values(x)}
-        return replace(weights, values=values, target=target)
+        return replace(weights, values=values, target=target, quantized=quantized)
 
     def share(self, copies: Copies, old: "Weights") -> "Weights":
         """Of the values that are not `old`'s, an equal copy serves if there is one."""
@@ -199,19 +156,21 @@ class Weights:
                 "give them to update_weights"
             )
 
-    def _find(self, name: str, sources: list[Mapping[Any, object]]) -> Value | None:
-        wanted = self.types[name]
+    def _find(self, name: str, sources: list[Source]) -> Value | None:
+        wanted, known = self.types[name], dict.fromkeys([name, *self.keys[name]])
         for source in sources:
-            if keys := [key for key in dict.fromkeys([name, *self.keys[name]]) if key in source]:
-                value = _take(source, keys, wanted, self.target)
+            if keys := [key for key in known if key in source.tensors]:
+                value = source.take(keys, wanted, self.target, name in self.quantized)
+                if name in self.quantized and isinstance(value, Tensor):
+                    return self.quantized[name].apply(value)
                 # A constant outlasts the next update, and so perhaps its file.
                 return value if self.keys[name] else load(value).to(wanted.dtype)
         view = self.views.get(name)
         for source in sources:
-            if view and view.key in source:
+            if view and view.key in source.tensors:
                 whole = TensorType(wanted.dtype, (*view.base_shape,))
-                base = load(_take(source, [view.key], whole, self.target))
-                return _convert(name, view.take(base, wanted.shape), wanted.dtype, self.target)
+                base = load(source.take([view.key], whole, self.target))
+                return convert(name, view.take(base, wanted.shape), wanted.dtype, self.target)
         return None
 
     def _list_keys(self) -> set[str]:
@@ -231,8 +190,11 @@ class Weights:
             shorts = {_ADAPTER_NAME.sub(kept, key) for kept in (r"\1\2", r"\1")}
             for short in {key, *shorts, _SAVED_MODULE.sub("", key)}:
                 by_short[short].append(key)
-        resolved, unknown, prefix = {}, [], _find_prefix(source, by_short)
-        for given, value in source.items():
+        scales = Source(source, {*known, *unused}).list_scales()
+        scale_keys = set(scales.values())
+        keys = [key for key in source if key not in scale_keys]
+        resolved, unknown, prefix = {}, [], _find_prefix(keys, by_short)
+        for given in keys:
             key = f"{prefix}{given}"
             meant = [key] if key in known or key in unused else by_short.get(key, [])
             meant = [each for each in meant if each in known] or meant[:1]
@@ -243,7 +205,9 @@ class Weights:
             if not meant:
                 unknown.append(key)
             elif meant[0] in known:
-                resolved[meant[0]] = value
+                resolved[meant[0]] = source[given]
+                if given in scales:
+                    resolved[name_scales(meant[0])] = source[scales[given]]
         if unknown:
             hint = f"; {_COMPILED_IN}" if self.types and not any(self.keys.values()) else ""
             raise Error(
@@ -265,9 +229,12 @@ class Weights:
         found: dict[str, Value] = {}
         missing: list[str] = []
         problems: list[str] = []
+        given = [Source(each, self._list_keys()) for each in sources]
+        for source in given:
+            source.refuse_unread_formats(self._list_keys())
         for name in self.types:
             try:
-                value = self._find(name, list(sources))
+                value = self._find(name, given)
             except Error as error:
                 problems.append(str(error))
                 continue

@@ -107,10 +107,10 @@ func.func @launch_on_a_short_buffer(%x: memref<5xf32>) {
 plan.kernel @product_of_two_dims parallel [7, 4] swept [] {
 ^bb0(%filter: memref<12xf32>):
   // expected-error @+1 {{must begin a kernel of five parallel dimensions}}
-  %y = plan.multiply %filter {phase = array<i64: 0, 0, 0>, input_extents = array<i64: 1, 1, 1, 7, 3>, chunk = 3,
+  %y = plan.multiply packed %filter : memref<12xf32> attributes {packed,
+      phase = array<i64: 0, 0, 0>, input_extents = array<i64: 1, 1, 1, 7, 3>, chunk = 3,
       window = array<i64: 1, 1, 1>, strides = array<i64: 1, 1, 1>, dilations = array<i64: 1, 1, 1>,
-      pad_low = array<i64: 0, 0, 0>, tile = array<i64: 1, 7, 4>, registers = array<i64: 7, 4>}
-      : memref<12xf32> {
+      pad_low = array<i64: 0, 0, 0>, tile = array<i64: 1, 7, 4>, registers = array<i64: 7, 4>} {
     %x = arith.constant 1.0 : f32
     plan.yield %x : f32
   }
@@ -122,10 +122,10 @@ plan.kernel @product_of_two_dims parallel [7, 4] swept [] {
 plan.kernel @short_tile parallel [1, 1, 1, 7, 4] swept [] {
 ^bb0(%filter: memref<12xf32>):
   // expected-error @+1 {{has a list of the wrong length}}
-  %y = plan.multiply %filter {phase = array<i64: 0, 0, 0>, input_extents = array<i64: 1, 1, 1, 7, 3>, chunk = 3,
+  %y = plan.multiply packed %filter : memref<12xf32> attributes {packed,
+      phase = array<i64: 0, 0, 0>, input_extents = array<i64: 1, 1, 1, 7, 3>, chunk = 3,
       window = array<i64: 1, 1, 1>, strides = array<i64: 1, 1, 1>, dilations = array<i64: 1, 1, 1>,
-      pad_low = array<i64: 0, 0, 0>, tile = array<i64: 7, 4>, registers = array<i64: 7, 4>}
-      : memref<12xf32> {
+      pad_low = array<i64: 0, 0, 0>, tile = array<i64: 7, 4>, registers = array<i64: 7, 4>} {
     %x = arith.constant 1.0 : f32
     plan.yield %x : f32
   }
@@ -137,10 +137,23 @@ plan.kernel @short_tile parallel [1, 1, 1, 7, 4] swept [] {
 plan.kernel @ragged_tile parallel [1, 1, 1, 7, 4] swept [] {
 ^bb0(%filter: memref<12xf32>):
   // expected-error @+1 {{expects the registers to divide the tile}}
-  %y = plan.multiply %filter {phase = array<i64: 0, 0, 0>, input_extents = array<i64: 1, 1, 1, 7, 3>, chunk = 3,
+  %y = plan.multiply packed %filter : memref<12xf32> attributes {packed,
+      phase = array<i64: 0, 0, 0>, input_extents = array<i64: 1, 1, 1, 7, 3>, chunk = 3,
       window = array<i64: 1, 1, 1>, strides = array<i64: 1, 1, 1>, dilations = array<i64: 1, 1, 1>,
-      pad_low = array<i64: 0, 0, 0>, tile = array<i64: 1, 8, 4>, registers = array<i64: 7, 4>}
-      : memref<12xf32> {
+      pad_low = array<i64: 0, 0, 0>, tile = array<i64: 1, 8, 4>, registers = array<i64: 7, 4>} {
+    %x = arith.constant 1.0 : f32
+    plan.yield %x : f32
+  }
+  plan.yield
+}
+
+// -----
+
+plan.kernel @no_filter parallel [1, 1, 1, 7, 4] swept [] {
+  // expected-error @+1 {{needs the filter in each form that it reads}}
+  %y = plan.multiply attributes {phase = array<i64: 0, 0, 0>, input_extents = array<i64: 1, 1, 1, 7, 3>,
+      chunk = 3, window = array<i64: 1, 1, 1>, strides = array<i64: 1, 1, 1>, dilations = array<i64: 1, 1, 1>,
+      pad_low = array<i64: 0, 0, 0>, tile = array<i64: 1, 7, 4>, registers = array<i64: 7, 4>} {
     %x = arith.constant 1.0 : f32
     plan.yield %x : f32
   }

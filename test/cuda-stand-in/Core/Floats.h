@@ -16,6 +16,13 @@ inline float decodeBf16(uint16_t bits) {
   return std::bit_cast<float>(uint32_t{bits} << 16);
 }
 
+inline float decodeE4M3(uint8_t bits) {
+  int exponent = bits >> 3 & 15, fraction = bits & 7;
+  float magnitude = exponent == 0 ? std::ldexp(float(fraction), -9)
+                                  : std::ldexp(8.0F + fraction, exponent - 10);
+  return (bits & 0x7f) == 0x7f ? NAN : bits & 0x80 ? -magnitude : magnitude;
+}
+
 /// Rounds once, in the current mode, to `fractionBits` after the leading one,
 /// and to fewer below 2^minExponent.
 inline double roundToPrecision(double value, int fractionBits,

@@ -28,6 +28,8 @@ void forEachOffset(std::span<const int64_t> sizes,
 float decode(ElementType type, const uint8_t *base, int64_t offset) {
   if (type == ElementType::F32)
     return reinterpret_cast<const float *>(base)[offset];
+  if (type == ElementType::E4M3)
+    return decodeE4M3(base[offset]);
   uint16_t bits = reinterpret_cast<const uint16_t *>(base)[offset];
   return type == ElementType::F16 ? decodeF16(bits) : decodeBf16(bits);
 }

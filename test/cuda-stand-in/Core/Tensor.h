@@ -9,7 +9,8 @@
 
 namespace suffuse::standin {
 
-enum class ElementType { F32, F16, Bf16 };
+/// E4M3 is only ever read.
+enum class ElementType { F32, F16, Bf16, E4M3 };
 
 /// A strided view of device memory. Library calls compute on dense f32 copies.
 struct Tensor {
@@ -18,7 +19,9 @@ struct Tensor {
   std::vector<int64_t> sizes, strides;
   uint64_t address = 0;
 
-  unsigned getElementBytes() const { return type == ElementType::F32 ? 4 : 2; }
+  unsigned getElementBytes() const {
+    return type == ElementType::F32 ? 4 : type == ElementType::E4M3 ? 1 : 2;
+  }
   int64_t getElementCount() const;
   Tensor at(const void *pointer) const;
   /// Dimension i of the result is dimension `order[i]` of this one.

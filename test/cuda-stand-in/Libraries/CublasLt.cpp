@@ -79,6 +79,8 @@ T readAttribute(const void *buffer, size_t size) {
 }
 
 ElementType getElementType(cudaDataType type) {
+  if (type == CUDA_R_8F_E4M3)
+    return ElementType::E4M3;
   require(type == CUDA_R_32F || type == CUDA_R_16F || type == CUDA_R_16BF,
           "the stand-in lacks type {}", fmt::underlying(type));
   return type == CUDA_R_32F   ? ElementType::F32
@@ -115,8 +117,12 @@ struct Problem {
             "the shapes disagree: op(A) is {}, op(B) {}, C {} and D {}",
             fmt::join(a.sizes, "x"), fmt::join(b.sizes, "x"),
             fmt::join(c.sizes, "x"), fmt::join(d.sizes, "x"));
+    bool isFloat8 = a.type == ElementType::E4M3;
+    if (isFloat8)
+      checkFloat8(aLayout, bLayout, dLayout);
     require(a.type == b.type && c.type == d.type &&
-                (d.type == a.type || d.type == ElementType::F32) &&
+                (isFloat8 ? d.type != a.type
+                          : d.type == a.type || d.type == ElementType::F32) &&
                 (!roundsToTf32() || a.type == ElementType::F32),
             "cuBLASLt lacks this combination of types");
     bool isListed = layouts.get(dLayout)->isListed;
@@ -134,6 +140,22 @@ struct Problem {
       require(layouts.get(layout)->leadingDimension > 0,
               "only C may have a leading dimension of 0");
     require(!d.overlapsItself(), "the matrices of D overlap");
+  }
+
+  /// What cuBLASLt's manual asks of a product in fp8.
+  void checkFloat8(cublasLtMatrixLayout_t aLayout,
+                   cublasLtMatrixLayout_t bLayout,
+                   cublasLtMatrixLayout_t dLayout) const {
+    require(Machine::get().settings.architecture >= 89, "fp8 needs sm_89");
+    require(description.transposeA == CUBLAS_OP_T &&
+                description.transposeB == CUBLAS_OP_N,
+            "fp8 needs A transposed, and B not");
+    for (cublasLtMatrixLayout_t handle : {aLayout, bLayout, dLayout}) {
+      Layout layout = *layouts.get(handle);
+      int64_t bytes = getTensor(handle).getElementBytes();
+      require((layout.rows | layout.leadingDimension) * bytes % 16 == 0,
+              "fp8 needs columns that are multiples of 16 bytes");
+    }
   }
 
   bool roundsToTf32() const {
@@ -163,6 +185,9 @@ Algorithm chooseAlgorithm(const Problem &problem,
                           const Preference &preference) {
   // The heuristic takes the bias's alignment from the pointer that it is shown.
   uint64_t bias = problem.getBias().address | defaultAlignment;
+  require(problem.a.type != ElementType::E4M3 ||
+              std::ranges::min(preference.alignments) >= 16,
+          "fp8 needs matrices that are aligned to 16 bytes");
   return {problem.getHash(),
           std::min(preference.workspaceBytes, wantedWorkspaceBytes),
           preference.alignments, bias & -bias};

@@ -140,7 +140,7 @@ TEST(Safetensors, ReadsPastMetadataAndUnknownTypes) {
   EXPECT_EQ(tensors["b"].dtype, BF16);
   EXPECT_EQ(tensors["b"].shape, (Shape{1, 2}));
   Bytes elements(4);
-  tensors["b"].read(std::as_writable_bytes(std::span(elements)));
+  tensors["b"].read(0, std::as_writable_bytes(std::span(elements)));
   EXPECT_EQ(elements, (Bytes{1, 2, 3, 4}));
 }
 

@@ -13,14 +13,16 @@ namespace {
 /// A value of `w`, which counts how often it is read.
 struct CountedWeight {
   WeightTensor lend(std::string identity) {
-    return {.port = {"w", DType::F32, {2, 4}},
-            .read =
-                [this](std::span<std::byte> into) {
-                  ++reads;
-                  std::ranges::copy(std::as_bytes(std::span(values)),
-                                    into.begin());
-                },
-            .identity = std::move(identity)};
+    return {
+        .port = {"w", DType::F32, {2, 4}},
+        .read =
+            [this](int64_t offset, std::span<std::byte> into) {
+              ++reads;
+              std::ranges::copy(
+                  std::as_bytes(std::span(values)).subspan(offset, into.size()),
+                  into.begin());
+            },
+        .identity = std::move(identity)};
   }
 
   Floats values = countUp(8);

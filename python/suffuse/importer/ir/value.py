@@ -25,6 +25,8 @@ ELEMENT_TYPES = {
     torch.float32: "f32",
     torch.bfloat16: "bf16",
     torch.float16: "f16",
+    torch.float8_e4m3fn: "f8E4M3FN",
+    torch.float8_e5m2: "f8E5M2",
     torch.int64: "i64",
     torch.int32: "i32",
     torch.int16: "i32",
@@ -34,6 +36,12 @@ ELEMENT_TYPES = {
 }
 # The IR lacks these, so they live in i32 and wrap around after every op that could overflow.
 SMALL_INTEGERS = (torch.int16, torch.int8, torch.uint8)
+# Only weights have these, and only these ops take them.
+FLOAT8S = (torch.float8_e4m3fn, torch.float8_e5m2)
+_TAKE_FLOAT8 = {
+    *(f"graph.{x}" for x in ("weight", "reshape", "transpose", "broadcast", "slice", "concat")),
+    *("graph.reverse", "graph.gather", "dist.constrain", "arith.extf"),
+}
 # As the arith dialect numbers them.
 _PREDICATES = {
     **{"oeq": 1, "ogt": 2, "oge": 3, "olt": 4, "ole": 5, "une": 13},
@@ -152,6 +160,9 @@ def emit(
 ) -> Value:
     if dtype not in ELEMENT_TYPES:
         raise UnsupportedError(f"it computes in {dtype}")
+    for each in () if op in _TAKE_FLOAT8 else (dtype, *(x.dtype for x in operands)):
+        if each in FLOAT8S:
+            raise UnsupportedError(f"it computes in {each}, which can only be stored and widened")
     if 0 in shape:
         return Value(tuple(shape), dtype)
     if any(operand.size == 0 for operand in operands):
