@@ -12,7 +12,7 @@
 
 #include "dialects/Dist/Require.h"
 #include "dialects/Dist/Transfer.h"
-#include "lib/Infer/Partitions.h"
+#include "lib/Infer/Pooling.h"
 #include "lib/Passes.h"
 
 namespace suffuse {
@@ -119,7 +119,8 @@ public:
       if (isBarrier(op))
         latest.clear();
       else if (dist::isMove(op) && op->getNumResults() == 1 &&
-               !isa<dist::ReshardOp, dist::LocalSliceOp>(op))
+               !isa<dist::ReshardOp, dist::LocalSliceOp>(op) &&
+               !op->hasAttr(prefetchedAttrName))
         add(op);
     }
   }
@@ -130,7 +131,7 @@ private:
   }
 
   bool areAlike(Operation *a, Operation *b) const {
-    return a->getName() == b->getName() &&
+    return a->getName() == b->getName() && !a->hasAttr(prefetchedAttrName) &&
            getPacking(a, mesh) == getPacking(b, mesh);
   }
 

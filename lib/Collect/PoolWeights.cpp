@@ -31,14 +31,33 @@ static double countBytes(Value value, const dist::MeshInfo &mesh) {
          countLargestPart(mesh.resolve(value.getType()));
 }
 
-/// Anything smaller is not worth a collective for each use.
-static double findLeastBytes(ModuleOp module, const dist::MeshInfo &mesh) {
-  constexpr double shareOfLargest = 1.0 / 256;
-  double largest = 0;
-  module.walk([&](graph::WeightOp op) {
-    largest = std::max(largest, countBytes(op, mesh));
-  });
-  return shareOfLargest * largest;
+static double countWholeBytes(Value value) {
+  return countOf(value) * getElementBytes(elementOf(value));
+}
+
+static bool isScale(graph::WeightOp op) {
+  return op.getName().ends_with(getScaleName("")) && elementOf(op).isF32() &&
+         rankOf(op) > 1 && countOf(op) == *llvm::max_element(shapeOf(op));
+}
+
+/// Smaller weights are together so little that they are not worth a collective
+/// for each use.
+static double findLeastBytes(ModuleOp module) {
+  constexpr double negligibleShare = 0.02;
+  SmallVector<double> sizes;
+  module.walk(
+      [&](graph::WeightOp op) { sizes.push_back(countWholeBytes(op)); });
+  llvm::sort(sizes);
+  double left = negligibleShare * llvm::sum_of(sizes);
+  // Equal weights fare alike.
+  for (auto *next = sizes.begin(); next != sizes.end();) {
+    auto *larger = llvm::upper_bound(sizes, *next);
+    left -= *next * (larger - next);
+    if (left < 0)
+      return *next;
+    next = larger;
+  }
+  return 0;
 }
 
 /// The outermost dimension that divides about evenly, so that a part is one run
@@ -74,7 +93,8 @@ public:
     llvm::StringMap<std::optional<int64_t>> dims;
     for (graph::WeightOp op : replicated) {
       double bytes = countBytes(op, mesh);
-      if (bytes < leastBytes || !dims.try_emplace(op.getName()).second)
+      if (countWholeBytes(op) < leastBytes || isScale(op) ||
+          !dims.try_emplace(op.getName()).second)
         continue;
       owed += share * bytes;
       if (owed <= 0)
@@ -157,15 +177,13 @@ private:
     if (!dist::isMove(op) || op->getNumOperands() != 1)
       return false;
     Value source = op->getOperand(0);
-    double bytes = countBytes(op->getResult(0), mesh);
-    if (bytes <= countBytes(source, mesh))
+    if (countBytes(op->getResult(0), mesh) <= countBytes(source, mesh))
       return false;
     while (isa_and_nonnull<graph::TransposeOp, graph::ReshapeOp, arith::ExtFOp,
                            arith::TruncFOp>(source.getDefiningOp()))
       source = source.getDefiningOp()->getOperand(0);
     auto weight = source.getDefiningOp<graph::WeightOp>();
-    return weight && (bytes >= leastBytes ||
-                      weight.getName().ends_with(getScaleName("")));
+    return weight && (countWholeBytes(weight) >= leastBytes || isScale(weight));
   }
 
   /// As of a table of positions. That is better kept than fetched again.
@@ -213,6 +231,7 @@ private:
     if (!gathersWeight(op))
       return;
     copied->setLoc(user->getLoc());
+    copied->setAttr(prefetchedAttrName, UnitAttr::get(op->getContext()));
     if (last.user && last.user->getNumRegions() == 0)
       moveUp(copied, last.user);
   }
@@ -245,7 +264,7 @@ struct PoolWeights : suffuse::impl::PoolWeightsPassBase<PoolWeights> {
     if (failed(dist::requireLayouts(module)))
       return signalPassFailure();
     dist::MeshInfo mesh = dist::MeshInfo::of(module);
-    double leastBytes = findLeastBytes(module, mesh);
+    double leastBytes = findLeastBytes(module);
     Splitter(module, mesh).split(pooled, leastBytes);
     for (func::FuncOp function : module.getOps<func::FuncOp>())
       Streamer(mesh, leastBytes).stream(function);

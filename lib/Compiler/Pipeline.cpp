@@ -64,8 +64,8 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createBucketGradientsPass());
     passes.addPass(createPlaceStagesPass());
     passes.addPass(createWavefrontPass());
-    passes.addPass(createMergeCollectivesPass());
     passes.addPass(createPoolWeightsPass({options.infer.pooled}));
+    passes.addPass(createMergeCollectivesPass());
     break;
   case Phase::Localise:
     passes.addPass(createLocalisePass());

@@ -169,7 +169,7 @@ private:
       Value value = node.getValue(tensor);
       Touch &touch = byValue[value];
       touch.slot = getSlot(value);
-      touch.runs = countRepeats(value);
+      touch.runs = network.countRuns(value);
       touch.tensors.push_back(tensor);
       touch.closes = --undecidedEnds[value] == 0;
       touch.opened.resize(vertex.options.size());

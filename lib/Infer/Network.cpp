@@ -64,6 +64,10 @@ static double countUses(Value weight) {
   return uses;
 }
 
+double Network::countRuns(Value value) const {
+  return std::max(countRepeats(value), usesOfWeights.lookup(value));
+}
+
 void Network::addVertices(MutableArrayRef<Node> nodes) {
   std::map<std::pair<Rule, SmallVector<const void *>>, Family *> byRule;
   DenseMap<Family *, double> members;
@@ -71,7 +75,12 @@ void Network::addVertices(MutableArrayRef<Node> nodes) {
     Vertex &vertex = vertices.emplace_back(Vertex{&node});
     vertex.runs = countRepeats(node.getValue(node.rule.tensors.size() - 1));
     if (node.role == Node::Weight && model.settings.pooled > 0)
-      vertex.uses = countUses(node.results.front());
+      vertex.uses = usesOfWeights[node.results.front()] =
+          countUses(node.results.front());
+    if (node.operands.size() == 1 && node.results.size() == 1)
+      if (double uses = usesOfWeights.lookup(node.operands.front()->get());
+          uses > 0 && passesWeightOn(node.operands.front()->getOwner()))
+        usesOfWeights[node.results.front()] = uses;
     if (node.isPinned() && !node.hasFreeCuts && !node.isOpen) {
       vertex.fallback =
           &pinnedOptions.emplace_back(Option{nullptr, node.types, node.types});
@@ -191,8 +200,8 @@ void Network::addEdges() {
         edges.push_back(
             {producers.at(value),
              {&vertex, index},
-             countRepeats(value) / usersOfFamily[{value, vertex.family}],
-             countRepeats(value) /
+             countRuns(value) / usersOfFamily[{value, vertex.family}],
+             countRuns(value) /
                  usersOfName[{value, operand->getOwner()->getName()}],
              stiffness[value]});
     }

@@ -66,6 +66,9 @@ class Network {
 public:
   Network(MutableArrayRef<Node> nodes, CostModel &model);
 
+  /// How often a call would reshard `value`.
+  double countRuns(Value value) const;
+
   /// In the order of decision.
   SmallVector<Vertex *> order;
   CostModel &model;
@@ -76,6 +79,8 @@ private:
   void addEdges();
   void findOrder();
 
+  /// The weights and their views, if weights are pooled.
+  DenseMap<Value, double> usesOfWeights;
   std::deque<Vertex> vertices;
   std::deque<Edge> edges;
   std::deque<Family> families;

@@ -7,6 +7,9 @@
 
 namespace suffuse {
 
+/// On the gather of a weight that has been put where it should start.
+inline constexpr StringLiteral prefetchedAttrName = "dist.prefetched";
+
 /// The axes along which ranks have equal parts, other than that of stages.
 Axes findReplicatedAxes(const Mesh &mesh, const Sharding &layout,
                         std::optional<int64_t> stageAxis);

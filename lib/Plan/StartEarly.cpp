@@ -44,6 +44,15 @@ static Operation *findPlace(Operation *op, Operation *place) {
   return place;
 }
 
+/// As the gather of a weight does, which has its place already.
+static bool needsNoWork(dist::ExchangeOp exchange) {
+  Value source = exchange.getInput();
+  while (source && source.getDefiningOp<plan::AliasOp>())
+    source = source.getDefiningOp()->getOperand(0);
+  return source &&
+         isa_and_nonnull<dist::ReadOp, plan::PrepareOp>(source.getDefiningOp());
+}
+
 static void postponeOtherWork(dist::ExchangeOp exchange) {
   constexpr int64_t maxComputations = 8;
   DenseSet<Operation *> needed = {exchange};
@@ -133,7 +142,8 @@ struct StartEarly : suffuse::impl::StartEarlyPassBase<StartEarly> {
       getOperation().walk(
           [&](dist::ExchangeOp op) { exchanges.push_back(op); });
     for (dist::ExchangeOp op : exchanges)
-      if (llvm::is_contained(
+      if (!needsNoWork(op) &&
+          llvm::is_contained(
               {dist::ExchangeKind::AllToAll, dist::ExchangeKind::AllGather},
               symbols.lookup<dist::RouteOp>(op.getRoute()).getKind()))
         postponeOtherWork(op);

@@ -1,5 +1,6 @@
 //===- RuntimeModule.cpp - The entry point of suffuse._runtime ------------===//
 
+#include "lib/Runtime/Cpu/MemoryCheck.h"
 #include "lib/Support/Units.h"
 #include "python/native/Bindings.h"
 
@@ -30,6 +31,7 @@ NB_MODULE(_runtime, module) {
   module.def("parse_bytes", suffuse::parseBytes);
   module.def("parse_latency", suffuse::parseLatency);
   module.def("parse_bandwidth", suffuse::parseBandwidth);
+  module.def("find_free_host_bytes", suffuse::runtime::findFreeHostBytes);
   bindFiles(module);
   bindJob(module);
   bindInterpreter(module);

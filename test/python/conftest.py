@@ -7,13 +7,10 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness.compare import assert_near, assert_same_bits  # noqa: E402
+from harness.compare import TOLERANCES, assert_near, assert_same_bits  # noqa: E402
 from harness.graph import DTYPES, on_one_rank  # noqa: E402
 from harness.targets import CPU, choose_cuda  # noqa: E402
 from harness.tools import BIN, Program  # noqa: E402
-
-# As shares of a result's largest value. A narrow float may be rounded once, by up to half of this.
-TOLERANCES = {"f32": 1e-5, "f64": 1e-13, "bf16": 2.0**-7, "f16": 2.0**-10}
 
 
 def pytest_configure():

@@ -69,6 +69,17 @@ static double findGroupLimit() {
   return limit;
 }
 
+int64_t findFreeHostBytes() {
+  // Unlike sysinfo's figure, this counts the files that are only cached.
+  std::ifstream figures("/proc/meminfo");
+  std::string word;
+  while (figures >> word && word != "MemAvailable:") {
+  }
+  double kibibytes = 0x1p50;
+  figures >> kibibytes;
+  return std::min(kibibytes * 1024, findGroupLimit());
+}
+
 static std::string describeSize(double bytes) {
   constexpr double mebibyte = 1 << 20, gibibyte = 1 << 30;
   return bytes < gibibyte ? fmt::format("{:.1f} MiB", bytes / mebibyte)

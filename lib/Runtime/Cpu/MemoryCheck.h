@@ -14,6 +14,10 @@ void checkHostMemory(const fb::BundleT &bundle,
                      std::span<const int64_t> hostRanks,
                      std::span<const int64_t> ownRanks);
 
+/// What the host can still give, within the limit of this process's control
+/// group.
+int64_t findFreeHostBytes();
+
 } // namespace suffuse::runtime
 
 #endif // SUFFUSE_LIB_RUNTIME_CPU_MEMORYCHECK_H

@@ -25,7 +25,7 @@ docs/ops.md`.
 | refused | instead |
 |---|---|
 | floats other than f64, f32, bf16 and f16, and unsigned integers wider than a byte | cast |
-| computing in fp8; a weight may be stored in it, and widened | `quantize="fp8"` with `precision="fp8"` |
+| computing in fp8; a weight may be stored in it, and widened | `precision="fp8"` |
 | int16, int8 and uint8 as inputs, weights or results; they work in between | int32 |
 | changing an input, a weight or an attribute in place | clone it first, and return the new value |
 | running statistics in training mode | call `.eval()`, or use `parallelize` |

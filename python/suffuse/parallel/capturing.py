@@ -27,7 +27,8 @@ from suffuse.parallel.tracing import Attempt
 from suffuse.placement.constraining import CONSTRAIN
 from suffuse.placement.layouts import find_layouts, find_out_layouts, find_weight_layouts
 from suffuse.placement.stages import checking_boundaries
-from suffuse.support.tensors import TensorType, is_ordinary
+from suffuse.support.meta import can_be_weight
+from suffuse.support.tensors import TensorType
 from suffuse.tracing.autograd import Tracked
 from suffuse.tracing.batching import in_micro_batches
 from suffuse.tracing.bytecode import is_library
@@ -234,7 +235,7 @@ class Capturer:
     def _locate(self, part: ProgramPart) -> dict[str, Location]:
         locations = locate(part.weights, self.module, self.state)
         for weight in resolve(locations, self.state).values():
-            if not is_ordinary(weight):
+            if not can_be_weight(weight):
                 raise TraceError(f"a weight is a {type(weight).__name__}, which has its own ops")
         return locations
 

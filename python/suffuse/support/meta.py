@@ -12,11 +12,16 @@ import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
-from suffuse.support.tensors import TensorType
+from suffuse.support.deferred import Deferred
+from suffuse.support.tensors import TensorType, is_ordinary
 
 
 def has_values(tensor: Tensor) -> bool:
-    return not tensor.is_meta and not isinstance(tensor, FakeTensor)
+    return not tensor.is_meta and not isinstance(tensor, FakeTensor | Deferred)
+
+
+def can_be_weight(tensor: Tensor) -> bool:
+    return is_ordinary(tensor) or isinstance(tensor, Deferred)
 
 
 def make_fake(mode: FakeTensorMode, like: Tensor | TensorType, device: torch.device) -> Tensor:
@@ -33,7 +38,7 @@ def fake_meta_weights(mode: FakeTensorMode, module: nn.Module) -> Iterator[None]
         (table, name, tensor)
         for table in tables
         for name, tensor in table.items()
-        if isinstance(tensor, Tensor) and tensor.is_meta
+        if isinstance(tensor, Tensor) and (tensor.is_meta or isinstance(tensor, Deferred))
     ]
     # One for each tensor, so that tied weights stay tied.
     fakes: dict[int, Tensor] = {}

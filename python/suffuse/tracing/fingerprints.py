@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from suffuse.support.digests import digest, digest_values
-from suffuse.support.meta import has_values
-from suffuse.support.tensors import is_dense, is_ordinary
+from suffuse.support.meta import can_be_weight, has_values
+from suffuse.support.tensors import is_dense
 from suffuse.tracing.bytecode import is_library
 from suffuse.tracing.numbers import can_be_input
 from suffuse.tracing.state import Slot, State, is_plain
@@ -122,7 +122,7 @@ class Fingerprint:
         return id(value)
 
     def _describe_tensor(self, path: str, tensor: Tensor, is_replaceable: bool) -> object:
-        if is_lazy(tensor) or not is_dense(tensor) or not is_ordinary(tensor):
+        if is_lazy(tensor) or not is_dense(tensor) or not can_be_weight(tensor):
             # No program has such a weight, but it may have asked for its shape.
             shape = None if is_lazy(tensor) or tensor.is_nested else tensor.shape
             return self._describe_class(type(tensor)), tensor.layout, tensor.dtype, shape

@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from suffuse.errors import Error
+from suffuse.support.deferred import Deferred
 from suffuse.support.meta import has_values
 from suffuse.support.tensors import (
     TensorType,
@@ -31,7 +32,7 @@ _COMPILED_IN = (
 )
 
 
-def _list_names(names: list[str], most: int = 20) -> str:
+def list_names(names: list[str], most: int = 20) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(f"'{name}'" for name in names[:most]) + more
 
@@ -44,7 +45,7 @@ def _find_prefix(given: Collection[Any], names: Collection[str]) -> str:
     found = {name.removesuffix(lora) for name in names if lora and name.endswith(f".{lora}")}
     fitting = sorted(each for each in found if all(f"{each}{key}" in names for key in given))
     if len(fitting) > 1:
-        raise Error(f"the keys lack a prefix, which could be any of {_list_names(fitting)}; add it")
+        raise Error(f"the keys lack a prefix, which could be any of {list_names(fitting)}; add it")
     return fitting[0] if fitting else ""
 
 
@@ -129,6 +130,9 @@ class Weights:
             return copies.share(name, convert(name, tensor, weights.types[name].dtype, target))
 
         values = {name: copy(name, x) for name, x in tensors.items() if has_values(x)}
+        for name, own in name_weights(module).items():
+            if name in tensors and isinstance(own, Deferred):
+                values[name] = own.origin.stored or copy(name, own.origin.read())
         return replace(weights, values=values, target=target, quantized=quantized)
 
     def share(self, copies: Copies, old: "Weights") -> "Weights":
@@ -152,7 +156,7 @@ class Weights:
     def check_complete(self) -> None:
         if missing := [name for name in self.types if name not in self.values]:
             raise Error(
-                f"the program has no values for the weights {_list_names(missing)}; "
+                f"the program has no values for the weights {list_names(missing)}; "
                 "give them to update_weights"
             )
 
@@ -200,7 +204,7 @@ class Weights:
             meant = [each for each in meant if each in known] or meant[:1]
             if len(meant) > 1:
                 raise Error(
-                    f"the key '{key}' could be any of {_list_names(meant)}; name its adapter"
+                    f"the key '{key}' could be any of {list_names(meant)}; name its adapter"
                 )
             if not meant:
                 unknown.append(key)
@@ -211,18 +215,18 @@ class Weights:
         if unknown:
             hint = f"; {_COMPILED_IN}" if self.types and not any(self.keys.values()) else ""
             raise Error(
-                f"the program has no weight{'s' * (len(unknown) > 1)} {_list_names(unknown)}{hint}"
+                f"the program has no weight{'s' * (len(unknown) > 1)} {list_names(unknown)}{hint}"
             )
         return resolved
 
     def _list_missing(self, missing: list[str], given: list[object]) -> Iterator[str]:
         shown = [self.views[name].key if name in self.views else name for name in missing]
-        yield f"missing weight{'s' * (len(missing) > 1)} {_list_names(shown)}"
+        yield f"missing weight{'s' * (len(missing) > 1)} {list_names(shown)}"
         used = self._list_keys()
         if unused := [str(key) for key in given if key not in used]:
-            yield f"unused key{'s' * (len(unused) > 1)} {_list_names(unused)}"
+            yield f"unused key{'s' * (len(unused) > 1)} {list_names(unused)}"
         if absent := [name for name in missing if not self.keys[name] and name not in self.views]:
-            yield f"no state dict holds {_list_names(absent)}, so pass them as buffers="
+            yield f"no state dict holds {list_names(absent)}, so pass them as buffers="
 
     def update(self, *sources: Mapping[Any, object], may_leave_gaps: bool = False) -> "Weights":
         """Takes each weight from the first of `sources` that has it. Tensors are copied."""

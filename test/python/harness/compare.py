@@ -2,6 +2,9 @@
 
 import numpy as np
 
+# As shares of a result's largest value. A narrow float may be rounded once, by up to half of this.
+TOLERANCES = {"f32": 1e-5, "f64": 1e-13, "bf16": 2.0**-7, "f16": 2.0**-10}
+
 
 def assert_near(got, want, tolerance, scale=None, context=""):
     """Requires every error to be within `tolerance` times `scale`, by default the largest value."""

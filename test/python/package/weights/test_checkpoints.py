@@ -93,12 +93,21 @@ def test_a_variant_does_not_stand_in_for_other_weights(program, tmp_path):
         program.update_weights(tmp_path)
 
 
-@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.int8])
-def test_weights_of_eight_bits_are_refused(program, give, dtype):
+@pytest.mark.parametrize(
+    ("dtype", "others", "cause"),
+    [
+        (torch.int8, {}, "integers mean nothing without their scales"),
+        (torch.float8_e4m3fn, {"0.scale": ()}, "'0.scale' seems to scale it"),
+        (torch.float8_e5m2, {"0.weight_scale": (2, 2)}, "scales of blocks are not read"),
+        (torch.uint8, {"0.weight.absmax": (1,)}, "bitsandbytes' 4 bits"),
+        (torch.int8, {"0.weight_scale": (), "0.weight_zero_point": ()}, "a zero point"),
+    ],
+)
+def test_a_quantized_format_that_is_not_read_is_refused(program, give, dtype, others, cause):
     state = make(1).state_dict()
-    state |= {"0.weight": (100 * state["0.weight"]).to(dtype), "0.scale": torch.tensor(0.01)}
-    with refused("weight '0.weight'", "dequantise"):
-        program.update_weights(give(state))
+    state["0.weight"] = (100 * state["0.weight"]).to(dtype)
+    with refused("'0.weight", cause):
+        program.update_weights(give(state | {key: torch.ones(x) for key, x in others.items()}))
 
 
 def test_a_weight_that_would_overflow_is_refused(give):
