@@ -1,6 +1,7 @@
 """Full-size Wan 14B and Flux from diffusers, in bf16 and without weights."""
 
 import importlib
+from typing import Any
 
 import torch
 from torch import nn
@@ -40,7 +41,7 @@ def flux() -> Model:
 MODELS = {"wan": wan, "flux": flux}
 
 
-def compile_for_gpus(name: str, ranks: int) -> suffuse.Program:
+def compile_for_gpus(name: str, ranks: int, **options: Any) -> suffuse.Program:
     with torch.device("meta"):
         module, inputs, layout = MODELS[name]()
     nn.Module.to(module.eval(), torch.bfloat16)
@@ -50,4 +51,5 @@ def compile_for_gpus(name: str, ranks: int) -> suffuse.Program:
         mesh={"seq": ranks},
         layouts={"hidden_states": layout},
         target="cuda:sm_90",
+        **options,
     )

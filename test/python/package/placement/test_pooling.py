@@ -104,7 +104,10 @@ def test_it_pools_along_the_axis_that_a_pinned_layout_leaves():
         return suffuse.compile(model, (x,), **options, **more)
 
     program = compile_with(memory_limit=find_limit(compile_with, 0.15 * count_weights(model)))
-    assert {(*each["axes"],) for each in list_gathers(program.report())} == {("x",)}
+    # Each half of a weight goes to two more ranks.
+    assert {each["bytes"] for each in list_gathers(program.report())} == {
+        2 * model[0].up.weight.nbytes
+    }
     assert_same(program(x).double(), in_float64(model, [x]))
 
 
