@@ -41,8 +41,8 @@ endfunction()
 
 # The runtime's links no LLVM, so that saved programs run where there is none.
 suffuse_python_module(_runtime SuffuseRuntime
-  native/BindFiles.cpp native/BindInterpreter.cpp native/BindJob.cpp native/BindRuntime.cpp
-  native/RuntimeModule.cpp)
+  native/BindFiles.cpp native/BindInterpreter.cpp native/BindJob.cpp native/BindRelay.cpp
+  native/BindRuntime.cpp native/RuntimeModule.cpp)
 if(SUFFUSE_BUILD_COMPILER)
   suffuse_python_module(_compiler SuffuseCompiler native/CompilerModule.cpp)
 endif()

@@ -120,6 +120,10 @@ struct LoadOptions {
   /// With a job, each of its processes runs one rank. They all load the
   /// program, set its weights and call it together, and fail together.
   Job *job = nullptr;
+  /// For a process that shares its host with others that are not in its job:
+  /// its place among them all, which is its first rank's r, and their number,
+  /// by which the cores are shared.
+  std::optional<int64_t> localRank, localSize;
 };
 
 struct CallOptions {

@@ -8,8 +8,8 @@ add_library(SuffuseRuntime STATIC
   Formats/Convert.cpp Formats/Npy.cpp Formats/Safetensors.cpp
   Comm/Messages.cpp Comm/ThreadNetwork.cpp
   Job/Agreements.cpp Job/BarrierProtocol.cpp Job/Coordinator.cpp Job/Mailbox.cpp
-  Job/PortTraffic.cpp Job/ProcessGroup.cpp Job/ProcessNetwork.cpp Job/Requests.cpp
-  Job/Transfers.cpp
+  Job/PortTraffic.cpp Job/ProcessGroup.cpp Job/ProcessNetwork.cpp Job/Relay.cpp
+  Job/Requests.cpp Job/Transfers.cpp
   Mpi/Launch.cpp Mpi/MpiApi.cpp Mpi/MpiRendezvous.cpp
   Cpu/CpuTarget.cpp Cpu/MemoryCheck.cpp Cpu/OneDnn.cpp Cpu/Team.cpp
   CallChecks.cpp Executor.cpp FiniteCheck.cpp HostCode.cpp HostMemory.cpp LoadedProgram.cpp

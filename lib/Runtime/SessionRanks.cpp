@@ -26,11 +26,20 @@ static int64_t chooseThreads(const LoadOptions &options, int64_t rankCount,
 }
 
 static RankShare findShare(const LoadOptions &options, int64_t total) {
-  RankShare share{.total = total, .count = total, .coreSharers = total};
+  int64_t localSize = options.localSize.value_or(1);
+  if (localSize < 1 || options.localRank.value_or(0) < 0)
+    fail("the local size must be above zero, and the local rank not below");
+  RankShare share{
+      .total = total, .count = total, .coreSharers = total * localSize};
   if (options.job) {
     ProcessGroup &group = options.job->getGroup();
     share = {&group, total, group.getRank(), 1, group.getCoreSharers()};
+    share.localRank = group.getLocalRank();
+    // Where the job's processes have cores of their own, so have the others.
+    if (share.coreSharers == std::ssize(group.getHostRanks()))
+      share.coreSharers = std::max(share.coreSharers, localSize);
   }
+  share.localRank = options.localRank.value_or(share.localRank);
   share.threadsEach = chooseThreads(options, share.count, share.coreSharers);
   return share;
 }

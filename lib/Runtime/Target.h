@@ -30,6 +30,8 @@ struct RankShare {
   int64_t total = 0, first = 0, count = 0;
   /// The ranks that share this process's cores, and the threads of each.
   int64_t coreSharers = 0, threadsEach = 0;
+  /// The place of the first among the ranks of its host.
+  int64_t localRank = 0;
 };
 
 /// Outlives what it makes.

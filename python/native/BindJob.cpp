@@ -1,6 +1,8 @@
 //===- BindJob.cpp - The processes of a launcher, for Python --------------===//
 
 #include "lib/Bundle/Format.h"
+#include "lib/Runtime/Job/Agreements.h"
+#include "lib/Runtime/Job/ProcessGroup.h"
 #include "lib/Runtime/Parts.h"
 #include "python/native/Bindings.h"
 
@@ -15,12 +17,8 @@ static std::optional<std::pair<int64_t, int64_t>> findLaunch() {
   return std::nullopt;
 }
 
-static auto findParts(const Bytes<const uint8_t> &bytes,
-                      std::optional<int64_t> rank) {
-  std::unique_ptr<fb::BundleT> bundle = decodeBundle(getSpan(bytes));
-  Mesh mesh = fromSchema(*bundle->mesh);
-  if (rank && (*rank < 0 || *rank >= mesh.getRankCount()))
-    throw Error("the program has no such rank");
+static nb::tuple listParts(const fb::BundleT &bundle, const Mesh &mesh,
+                           std::optional<int64_t> rank) {
   auto list = [&](const std::vector<std::unique_ptr<fb::PortT>> &ports) {
     nb::list parts;
     for (const auto &port : ports) {
@@ -31,7 +29,23 @@ static auto findParts(const Bytes<const uint8_t> &bytes,
     }
     return parts;
   };
-  return std::pair(list(bundle->inputs), list(bundle->outputs));
+  return nb::make_tuple(list(bundle.inputs), list(bundle.outputs));
+}
+
+static nb::list findParts(const Bytes<const uint8_t> &bytes,
+                          const std::vector<std::optional<int64_t>> &ranks) {
+  std::unique_ptr<fb::BundleT> bundle = decodeBundle(getSpan(bytes));
+  Mesh mesh = fromSchema(*bundle->mesh);
+  const fb::BundleT none;
+  nb::list found;
+  for (std::optional<int64_t> rank : ranks) {
+    if (rank && (*rank < 0 || *rank >= mesh.getRankCount()))
+      throw Error("the program has no such rank");
+    found.append(nb::make_tuple(
+        listParts(*bundle, mesh, rank),
+        listParts(bundle->backward ? *bundle->backward : none, mesh, rank)));
+  }
+  return found;
 }
 
 void bindJob(nb::module_ &module) {
@@ -45,17 +59,18 @@ void bindJob(nb::module_ &module) {
           },
           WithoutGil())
       .def(
-          "broadcast",
+          "all_gather",
           [](JobHandle self, const std::string &purpose,
              const std::string &note, double timeout) {
-            return self.job
-                ->await({.purpose = purpose,
-                         .note = note,
-                         .sharesNotes = true,
-                         .timeout = Seconds(timeout)})
-                .front();
+            return self.job->await({.purpose = purpose,
+                                    .note = note,
+                                    .sharesNotes = true,
+                                    .timeout = Seconds(timeout)});
           },
           WithoutGil())
+      .def_prop_ro(
+          "host_ranks",
+          [](JobHandle self) { return self.job->getGroup().getHostRanks(); })
       .def("leave", [](JobHandle self) { self.job->leave(); }, WithoutGil());
   module.def(
       "join",
@@ -66,8 +81,10 @@ void bindJob(nb::module_ &module) {
       },
       WithoutGil());
   module.def("find_launch", findLaunch);
-  module.def("find_parts", findParts, nb::arg("bundle"),
-             nb::arg("rank").none());
+  module.def("find_parts", findParts, nb::arg("bundle"), nb::arg("ranks"));
+  module.def("hash_bytes", [](const Bytes<const uint8_t> &bytes) {
+    return runtime::hashBytes(std::as_bytes(getSpan(bytes)));
+  });
 }
 
 } // namespace suffuse::python

@@ -92,9 +92,11 @@ static runtime::WeightTensor toWeight(const LentWeight &lent) {
 namespace {
 struct SessionHandle {
   SessionHandle(std::optional<int64_t> threads, std::vector<int64_t> devices,
-                std::optional<JobHandle> handle)
+                std::optional<JobHandle> handle,
+                std::optional<int64_t> localRank,
+                std::optional<int64_t> localSize)
       : job(handle ? handle->job : nullptr),
-        session({threads, std::move(devices), job}) {}
+        session({threads, std::move(devices), job, localRank, localSize}) {}
 
   bool isForked() const { return getpid() != owner; }
 
@@ -224,8 +226,11 @@ private:
 void bindRuntime(nb::module_ &module) {
   nb::class_<SessionHandle>(module, "Session", nb::is_weak_referenceable())
       .def(nb::init<std::optional<int64_t>, std::vector<int64_t>,
-                    std::optional<JobHandle>>(),
-           nb::arg("threads").none(), nb::arg("devices"), nb::arg("job").none())
+                    std::optional<JobHandle>, std::optional<int64_t>,
+                    std::optional<int64_t>>(),
+           nb::arg("threads").none(), nb::arg("devices"), nb::arg("job").none(),
+           nb::arg("local_rank") = nb::none(),
+           nb::arg("local_size") = nb::none())
       .def_prop_ro("is_forked", &SessionHandle::isForked);
   nb::class_<SavedHandle> saved(module, "Saved");
   nb::class_<ProgramHandle>(module, "Program")

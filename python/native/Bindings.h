@@ -74,6 +74,7 @@ struct JobHandle {
 void bindFiles(nb::module_ &module);
 void bindJob(nb::module_ &module);
 void bindInterpreter(nb::module_ &module);
+void bindRelay(nb::module_ &module);
 void bindRuntime(nb::module_ &module);
 
 } // namespace suffuse::python

@@ -33,5 +33,6 @@ NB_MODULE(_runtime, module) {
   bindFiles(module);
   bindJob(module);
   bindInterpreter(module);
+  bindRelay(module);
   bindRuntime(module);
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from torch import Tensor
 
@@ -11,6 +11,8 @@ _Bytes: TypeAlias = bytes | Tensor
 _Port: TypeAlias = tuple[str, str, list[int]]
 # For each dimension its ranges, and the shape that they make up.
 _Part: TypeAlias = tuple[list[list[tuple[int, int]]], list[int]]
+# The inputs and the outputs of a pass, with their names.
+_Parts: TypeAlias = tuple[list[tuple[str, _Part]], list[tuple[str, _Part]]]
 # An address, a size, the GPU unless it is host memory, and what owns it.
 LentBytes: TypeAlias = tuple[int, int, int | None, object]
 
@@ -52,13 +54,12 @@ def write_files(files: Mapping[Path, _Bytes], /) -> None:
     """Writes all of the files whole, or none."""
 
 def find_launch() -> tuple[int, int] | None:
-    """The rank and the number of processes, under a launcher."""
+    """The rank and the number of processes, under a launcher of MPI."""
 
-def find_parts(
-    bundle: _Bytes, rank: int | None
-) -> tuple[list[tuple[str, _Part]], list[tuple[str, _Part]]]:
-    """What a rank holds of each input and each output, or else the whole tensors."""
+def find_parts(bundle: _Bytes, ranks: Sequence[int | None]) -> list[tuple[_Parts, _Parts]]:
+    """What each rank holds in the forward and the backward pass. None holds the whole tensors."""
 
+def hash_bytes(bytes: _Bytes, /) -> str: ...
 def list_referents(objects: list[object], picks: list[object], /) -> list[object]:
     """What each of `objects` refers to, and the values of `picks`: a dict, a key, and so on."""
 
@@ -77,15 +78,50 @@ class Job:
     """As in suffuse/Job.h."""
 
     def share_failure(self, problem: str, timeout: float, /) -> str: ...
-    def broadcast(self, purpose: str, note: str, timeout: float, /) -> str:
-        """Waits for the other processes, and returns the note of rank 0."""
+    def all_gather(self, purpose: str, note: str, timeout: float, /) -> list[str]:
+        """Waits for the other processes, and returns the notes by rank."""
 
+    @property
+    def host_ranks(self) -> list[int]: ...
     def leave(self) -> None: ...
+
+class Relay:
+    """As in lib/Runtime/Job/Relay.h."""
+
+    def __init__(
+        self,
+        rank: int,
+        size: int,
+        name: str,
+        open_data: Callable[[int], None],
+        close_data: Callable[[], None],
+        /,
+    ) -> None: ...
+    def join(self, timeout: float, /) -> Job:
+        """Once the carrier's threads run. Calling it again only changes the timeout."""
+
+    def take_order(
+        self, channel: int, /
+    ) -> tuple[Literal["send", "receive", "wait"], int, int, int, memoryview] | None:
+        """An action, the number of its transfer, a peer, a tag and the runtime's memory."""
+
+    def finish(self, transfer: int, /) -> None: ...
+    def take_letter(self, peer: int, /) -> tuple[int, bytes] | None: ...
+    def deliver(self, peer: int, tag: int, text: bytes, /) -> None: ...
+    def note_departure(self, peer: int, reason: str | None) -> None: ...
+    def stop(self) -> None: ...
 
 class Session:
     """Ranks that programs share."""
 
-    def __init__(self, threads: int | None, devices: Sequence[int], job: Job | None) -> None: ...
+    def __init__(
+        self,
+        threads: int | None,
+        devices: Sequence[int],
+        job: Job | None,
+        local_rank: int | None = None,
+        local_size: int | None = None,
+    ) -> None: ...
     @property
     def is_forked(self) -> bool:
         """Whether the ranks were left behind in a parent process."""

@@ -1,20 +1,26 @@
 """From a module to a program."""
 
 import functools
+import itertools
 import math
 import weakref
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh
 
 from suffuse import caching, importer, toolchain
 from suffuse.calling import structure
 from suffuse.calling.convention import Convention
+from suffuse.calling.ports import Ports
 from suffuse.calling.progress import announcing
+from suffuse.distributed.dtensors import check_members
+from suffuse.distributed.launchers import find_job, find_world
+from suffuse.distributed.wrappers import as_plain
 from suffuse.errors import Error, blaming
 from suffuse.importer.origin import Origin
 from suffuse.placement.layouts import (
@@ -32,6 +38,7 @@ from suffuse.placement.options import (
     check_precision,
     check_switch,
 )
+from suffuse.placement.splits import pin_inputs, pin_results
 from suffuse.placement.stages import Stages, check_stages, checking_boundaries
 from suffuse.program import Program, Source
 from suffuse.sessions import Resources, Session, find_session
@@ -68,6 +75,8 @@ class _Request:
     placement: importer.Placement
     caller: Origin
     tracked: Tracked | None = None
+    # For each output of an earlier program, a layout that has its cuts.
+    kept_layouts: Sequence[Layout] = ()
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,12 @@ def _capture(request: _Request, module: nn.Module, state: State) -> tuple[_Captu
             trace = export(traced, example, state, None, request.tracked)
         with blaming(request.caller):
             results = find_out_layouts(request.out_layouts, trace.result, placement.mesh)
+        results = pin_results(
+            example.arguments, example.splits, trace.result, results, placement.mesh
+        )
+        slots = [slot for slot in structure.find_slots(trace.result) if 0 not in slot.type.shape]
+        for slot, layout in zip(slots, request.kept_layouts, strict=False):
+            results.setdefault(slot.port, layout[: len(slot.type.shape)])
         placement = replace(placement, results=results)
         tracked = trace.tracked.inputs if trace.tracked else None
         imported = importer.import_program(
@@ -114,7 +129,7 @@ def _find_key(request: _Request, state: State) -> str | None:
         *(own.structure, own.values, classes.structure, classes.values, torch.get_default_dtype()),
         *(example.arguments, example.positional, example.devices, example.autocast),
         *(request.layouts, request.out_layouts, request.placement, request.caller),
-        *(example.has_gradients, request.tracked),
+        *(example.has_gradients, request.tracked, example.splits, request.kept_layouts),
     )
 
 
@@ -147,6 +162,21 @@ def _retrace(text: str, request: _Request, module: nn.Module) -> Mapping[str, Te
     return capture.weights if capture.text == text else None
 
 
+def _keep_ports(request: _Request, ports: Ports) -> _Request:
+    """For a program that takes and gives the same shards as one that has these ports."""
+    mesh, ranks = request.placement.mesh, request.placement.ranks
+    layouts = {
+        slot.port: ports.inputs[str(slot.port)].find_layout(mesh, ranks)[: len(slot.type.shape)]
+        for slot in list_inputs(request.example)
+    }
+    return replace(
+        request,
+        layouts={**layouts, **request.layouts},
+        placement=replace(request.placement, pins_gradients=True),
+        kept_layouts=[port.find_layout(mesh, ranks) for port in ports.outputs],
+    )
+
+
 class _Differentiator:
     """Compiles a module again, with a backward pass."""
 
@@ -157,29 +187,33 @@ class _Differentiator:
         # No one else keeps a wrapper alive, and only weights are dear to keep.
         is_kept = isinstance(module, Wrapper) or not module.state_dict()
         self._module = (lambda: module) if is_kept else weakref.ref(module)
-        # By the inputs that get gradients. These serve once the module is gone or changed.
-        self._captures: dict[tuple[str, ...], tuple[_Capture, Weights]] = {}
+        # By the inputs that get gradients, and by whether the ports are kept. These serve once the
+        # module is gone or changed.
+        self._captures: dict[tuple[tuple[str, ...], bool], tuple[_Capture, Weights]] = {}
 
-    def capture(self, module: nn.Module, tracked: tuple[str, ...]) -> None:
+    def capture(self, module: nn.Module, tracked: tuple[str, ...], ports: Ports | None) -> None:
         if self._request.placement.stages:
             raise Error("no gradient passes between the stages of a pipeline")
-        capture, _ = _capture_once(replace(self._request, tracked=Tracked(tracked)), module)
+        request = _keep_ports(self._request, ports) if ports else self._request
+        capture, _ = _capture_once(replace(request, tracked=Tracked(tracked)), module)
         target, copies = self._session.resources.target, self._session.copies
         weights = Weights.of_module(find_model(module), capture.weights, target, copies)
-        self._captures[tracked] = replace(capture, weights={}), weights
+        self._captures[tracked, bool(ports)] = replace(capture, weights={}), weights
 
-    def __call__(self, tracked: tuple[str, ...]) -> Program:
-        with toolchain.COMPILER_TURN, pausing_collector():
-            module = None if tracked in self._captures else self._module()
+    def __call__(self, tracked: tuple[str, ...], ports: Ports | None) -> Program:
+        module = None if (tracked, bool(ports)) in self._captures else self._module()
+        plain = nullcontext() if module is None else as_plain(find_model(module))
+        with toolchain.COMPILER_TURN, pausing_collector(), plain:
             if module is not None and _capture_once(self._request, module)[0].text == self._text:
-                self.capture(module, tracked)
-            serving = [each for each in self._captures if set(tracked) <= set(each)]
+                self.capture(module, tracked, ports)
+            serving = [each for each in self._captures if set(tracked) <= set(each[0])]
             if not serving:
                 raise Error(
                     "the module is gone or has changed; keep it, or compile it with an example "
                     "that requires gradients"
                 )
-            capture, weights = self._captures[min(serving, key=len)]
+            best = min(serving, key=lambda each: (each[1] != bool(ports), len(each[0])))
+            capture, weights = self._captures[best]
             compiled = toolchain.compile(capture.text, self._options)
         source = Source(capture.text, self._options, backward=capture.backward)
         return Program(*compiled, capture.convention, weights, self._session, source)
@@ -190,7 +224,7 @@ def compile(
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
     *,
-    mesh: Mapping[str, int] | None = None,
+    mesh: Mapping[str, int] | DeviceMesh | None = None,
     layouts: Sequence[Any] | Mapping[str, Any] | Literal["auto"] | None = None,
     out_layouts: Sequence[Any] | Mapping[str, Any] | None = None,
     weight_layouts: Mapping[str, Any] | None = None,
@@ -207,8 +241,10 @@ def compile(
 ) -> Program:
     """Compiles `module(*args, **kwargs)` for tensors of these shapes and types.
 
-    `mesh` gives each axis its size; without it there is one rank. `ranks` fills it in row-major
-    order. `layouts` has one entry for each argument: None lets the compiler choose, and otherwise
+    `mesh` gives each axis its size, or is a `DeviceMesh`. Without it, it is that of the arguments
+    that are DTensors, or else there is one rank. `ranks` fills it in row-major order.
+
+    `layouts` has one entry for each argument: None lets the compiler choose, and otherwise
     each dimension has None, an axis name or a tuple of them. With "auto" it picks the split itself.
     `out_layouts` has one for each result; by default, one that is shaped like a split argument is
     split like it. `weight_layouts` maps patterns of weights' names to layouts. `memory_limit` is
@@ -227,13 +263,21 @@ def compile(
         raise Error("kwargs: 'seed' is the program's own keyword; pass the module's by position")
     caller = importer.find_caller()
     with blaming(caller):
-        sizes = check_mesh(mesh)
+        mesh = example.mesh if mesh is None else mesh
+        job, sizes = find_job(mesh), check_mesh(mesh)
+        rank_count = math.prod(sizes.values())
+        if example.mesh is not None:
+            check_members(example.mesh, job or find_world(), rank_count, sizes)
         is_auto = isinstance(layouts, str) and layouts == "auto"
         pinned = None if is_auto else layouts
         found = find_layouts(pinned, example.arguments, example.positional, sizes)
+        found = pin_inputs(example.arguments, example.splits, found, sizes)
         by_weight = find_weight_layouts(weight_layouts, module, sizes)
         stages = check_stages(stages, module, sizes)
-        placement = importer.Placement(sizes, check_ranks(ranks, sizes), by_weight, stages)
+        order = check_ranks(ranks, sizes, is_placed=job is not None)
+        placement = importer.Placement(
+            sizes, order, by_weight, stages, pins_gradients=bool(example.splits)
+        )
         options = Options(
             target,
             check_switch("strict", strict),
@@ -246,16 +290,25 @@ def compile(
     gpus = check_devices(devices)
     if gpus and not target.startswith("cuda"):
         raise Error(f"devices: expected None, as the target is {target!r}, given {gpus}")
-    if not gpus and target.startswith("cuda") and math.prod(sizes.values()) == 1:
-        gpus = [device.index for device in example.devices.values() if device.type == "cuda"][:1]
     request, model = _Request(example, found, out_layouts, placement, caller), find_model(module)
+    own = [device.index for device in example.devices.values() if device.type == "cuda"][:1]
+    if not gpus and target.startswith("cuda") and rank_count == 1:
+        gpus = own
+    gpu = next(
+        itertools.chain(own, (x.device.index for x in model.parameters() if x.is_cuda)), None
+    )
     shapes = [slot.type.shape for slot in list_inputs(example)]
-    with toolchain.COMPILER_TURN, pausing_collector(), announcing(type(model).__name__, shapes):
+    with (
+        toolchain.COMPILER_TURN,
+        pausing_collector(),
+        announcing(type(model).__name__, shapes),
+        as_plain(model, needs_values=True),
+    ):
         capture, state = _capture_once(request, module)
         check_micro_batches(module, example, stages)
         compiled = toolchain.compile(capture.text, options)
-        resources = Resources(target.partition(":")[0], threads, (*gpus,))
-        session = find_session(model, resources, math.prod(sizes.values()))
+        resources = Resources(target.partition(":")[0], threads, (*gpus,), job, gpu)
+        session = find_session(model, resources, rank_count)
         weights = Weights.of_module(model, capture.weights, resources.target, session.copies)
         retrace = functools.partial(_retrace, capture.text, request)
         guards = Guards(module, state, capture.filled, weights, capture.weights, retrace)
@@ -263,6 +316,6 @@ def compile(
         if example.has_gradients and example.tracked:
             # The call that wants them says what is wrong.
             with suppress(Error):
-                differentiate.capture(module, example.tracked)
+                differentiate.capture(module, example.tracked, None)
     source = Source(capture.text, options, guards, differentiate=differentiate)
     return Program(*compiled, capture.convention, weights, session, source)

@@ -3,23 +3,38 @@
 import functools
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
 
-from suffuse import _runtime, job, toolchain
+from suffuse import _runtime, toolchain
 from suffuse.calling import handover, turns
+from suffuse.calling.comparing import compare_inputs
 from suffuse.calling.controls import Controls
 from suffuse.calling.convention import Convention
+from suffuse.calling.dtensors import Placer
 from suffuse.calling.gradients import Pullback, track
 from suffuse.calling.loading import Loaded
+from suffuse.calling.ports import Ports
 from suffuse.calling.results import build_result
 from suffuse.calling.seeds import Seed, check_generator, check_seed, draw_seed
-from suffuse.calling.shards import Holding, Shards, check_holding, expect_shards, find_holdings
+from suffuse.calling.shards import (
+    Holding,
+    Shards,
+    check_holding,
+    expect_shards,
+    find_holdings,
+    find_shards,
+)
+from suffuse.calling.structure import find_slots
+from suffuse.distributed.dtensors import as_ordinary, check_members, find_mesh
+from suffuse.distributed.jobs import Job, check_timeout
+from suffuse.distributed.launchers import find_job
 from suffuse.errors import Error
 from suffuse.importer import Backward
 from suffuse.placement.options import Options
@@ -31,6 +46,8 @@ from suffuse.weights import checkpoints, saving
 from suffuse.weights.values import Weights
 
 PathLike: TypeAlias = str | os.PathLike[str]
+# For the length of one pass, gives the runtime with the weights of its call.
+Lender: TypeAlias = Callable[[], AbstractContextManager[_runtime.Program]]
 
 
 @dataclass(frozen=True)
@@ -39,8 +56,8 @@ class Source:
     options: Options
     guards: Guards | None = None
     backward: Backward | None = None
-    # Compiles the module again, with gradients for these inputs.
-    differentiate: Callable[[tuple[str, ...]], "Program"] | None = None
+    # Compiles the module again, with gradients for these inputs, and with these ports if any.
+    differentiate: Callable[[tuple[str, ...], Ports | None], "Program"] | None = None
 
 
 class Outcome(NamedTuple):
@@ -50,6 +67,8 @@ class Outcome(NamedTuple):
     pullback: Pullback | None
     # Why there is none, though an input requires gradients.
     refusal: str
+    # Makes a DTensor of the output with that index, if DTensors went in.
+    place: Callable[[int, Tensor], Tensor] | None
 
 
 def _list_sources(state_dict: object, buffers: object) -> list[Mapping[Any, object]]:
@@ -87,10 +106,12 @@ class Program:
         self._loaded: Loaded | None = None
         self._settings = handover.Settings(find_holdings(convention, "root"))
         self._rank_count = len(self.report()["bytes_sent"])
-        self._shards: dict[int | None, Shards] = {}
+        self._shards: dict[int | None, tuple[Shards, Shards]] = {}
+        self._placers: dict[DeviceMesh, Placer] = {}
         self._unfused: Program | None = None
-        # By the inputs that get gradients: the program with that backward pass, or why not.
-        self._differentiated: dict[tuple[str, ...], Program | str] = {}
+        # By the inputs that get gradients, and by whether shards are passed: the program with that
+        # backward pass, or why not.
+        self._differentiated: dict[tuple[tuple[str, ...], bool], Program | str] = {}
         # Undoes, for a while, the changes of the module that a sampler follows.
         self._as_compiled: Callable[[], AbstractContextManager[None]] = nullcontext
 
@@ -100,15 +121,16 @@ class Program:
         `seed` decides all noise. Without it, one is drawn from `generator`, or else from PyTorch's
         own. A sampling loop whose length is left open also takes `steps`. `progress` is True for a
         bar, or a function of the steps done and of all steps, which cancels by returning False.
-        The result has gradients for the inputs that require them. A `Sampler`'s program also takes
-        lists of seeds or generators, `latents_seed`, `noise_level` and `window`, as that does.
+        The result has gradients for the inputs that require them, and is of DTensors if an input is
+        one. A `Sampler`'s program also takes lists of seeds or generators, `latents_seed`,
+        `noise_level` and `window`, as that does.
         """
         return self._call(self._settings, *args, **kwargs)
 
     def using(
         self,
         *,
-        inputs: Holding | Mapping[str, Holding] = "root",
+        inputs: Holding | Mapping[str, Holding] | None = None,
         outputs: Holding = "whole",
         timeout: float | None = None,
         trace: PathLike | None = None,
@@ -117,17 +139,19 @@ class Program:
         """The program as a function, to be called as the program is, with these settings.
 
         Under a launcher, `inputs` and `outputs` say what each process passes and gets: "whole"
-        tensors, whole ones only on the "root", or its own "shard". `timeout` is how long a rank
-        may wait for another, in seconds. `trace` is a file for each call's timeline.
+        tensors, whole ones only on the "root", or its own "shard". By default the root's inputs
+        count. `timeout` is how long a rank may wait for another, in seconds. `trace` is a file for
+        each call's timeline.
         `check_finite` stops, slowly, at the first line that makes a NaN or an infinity. For that
         it compiles again, without fusing lines; a loaded program can only name a kernel's last.
         """
         settings = handover.Settings(
-            find_holdings(self._convention, inputs),
+            find_holdings(self._convention, "root" if inputs is None else inputs),
             check_holding("outputs", outputs),
-            None if timeout is None else job.check_timeout(timeout),
+            None if timeout is None else check_timeout(timeout),
             None if trace is None else check_path("trace", trace),
             bool(check_finite),
+            compares_inputs=inputs is None,
         )
         if settings.trace:
             _runtime.check_ending(settings.trace, ".json")
@@ -149,29 +173,46 @@ class Program:
 
     def shards(self) -> Shards:
         """What this process holds of each input and output: without a launcher, all of it."""
-        if self._is_spread() and job.size() != self._rank_count:
+        self._check_size()
+        found, hidden = self._find_shards()[0], self._convention.controls.list_inputs()
+        return replace(found, inputs={k: x for k, x in found.inputs.items() if k not in hidden})
+
+    @property
+    def _job(self) -> Job:
+        return self._session.find_job(self._rank_count)
+
+    def _check_size(self) -> None:
+        if self._job.size not in (1, self._rank_count):
             raise Error(
-                f"the program has {self._rank_count} ranks, but {job.size()} processes were "
-                "started; start one for each rank, or set SUFFUSE_MPI=0 to run each alone"
+                f"the program has {self._rank_count} ranks, but {self._job.size} processes were "
+                "started; start one for each rank, pass a DeviceMesh of some of them as mesh=, or "
+                "set SUFFUSE_MPI=0 to run each alone"
             )
-        rank = job.rank() if self._is_spread() else None
+
+    def _find_shards(self, is_whole: bool = False) -> tuple[Shards, Shards]:
+        """This process's, in the forward and the backward pass."""
+        rank = None if is_whole or self._job.size == 1 else self._job.rank
         if rank not in self._shards:
-            found, hidden = Shards.of(self._bundle, rank), self._convention.controls.list_inputs()
-            inputs = {name: shard for name, shard in found.inputs.items() if name not in hidden}
-            self._shards[rank] = replace(found, inputs=inputs)
+            (self._shards[rank],) = find_shards(self._bundle, [rank])
         return self._shards[rank]
 
-    def _is_spread(self) -> bool:
-        """A program of one rank runs in each process by itself."""
-        return self._rank_count > 1 and job.size() > 1
+    @functools.cached_property
+    def _ports(self) -> Ports:
+        return Ports.of(self._bundle, self._rank_count, self._source and self._source.backward)
 
-    @contextmanager
-    def _together(self, timeout: float | None = None) -> Iterator[None]:
+    def _find_placer(self, call: handover.Call) -> Placer | None:
+        if (mesh := find_mesh(call.inputs.values())) is None:
+            return None
+        check_members(mesh, self._job, self._rank_count)
+        if mesh not in self._placers:
+            slots = find_slots(self._convention.result)
+            are_complex = [slot.port for slot in slots if slot.type.dtype.is_complex]
+            self._placers[mesh] = Placer.of(mesh, self._ports, self._job.rank, are_complex)
+        return self._placers[mesh]
+
+    def _together(self, timeout: float | None = None) -> AbstractContextManager[None]:
         """Goes before the session's turn, since a thread may wait here for another."""
-        with turns.taking_turn() if self._is_spread() else nullcontext():
-            joined = job.join() if self._is_spread() else None
-            with job.failing_together(joined, job.check_timeout(timeout)):
-                yield
+        return self._job.together(timeout)
 
     def _bind(
         self, settings: handover.Settings, args: Sequence[Any], kwargs: dict[str, Any]
@@ -192,11 +233,11 @@ class Program:
         progress = kwargs.pop("progress", False) if is_ours else False
 
         convention, ignored = self._convention, set()
-        if self._is_spread():
+        if self._job.size > 1:
             shards = self.shards().inputs.items()
             sharded = {name: shard for name, shard in shards if settings.inputs[name] == "shard"}
             convention = expect_shards(convention, sharded)
-            if job.rank() != 0:
+            if self._job.rank != 0:
                 ignored = {name for name, held in settings.inputs.items() if held == "root"}
                 # One bar is enough.
                 progress = progress if callable(progress) else False
@@ -222,22 +263,22 @@ class Program:
             tracked = tuple(
                 sorted(required if sources is None else required & set().union(*sources))
             )
-        if not self._is_spread() or not (joined := job.join()):
+        if (job := self._job).size == 1:
             return seed, tracked
         find_digest = functools.cache(functools.partial(call.find_digest, self._bundle))
-        timeout = job.check_timeout(call.settings.timeout)
-        roots, tracked = turns.await_call(joined, seed, tracked, find_digest, timeout)
+        timeout = check_timeout(call.settings.timeout)
+        roots, tracked = turns.await_call(job, call.caller, seed, tracked, find_digest, timeout)
         return roots if call.seed is None else seed, tracked
 
     def _call(self, settings: handover.Settings, /, *args: Any, **kwargs: Any) -> Any:
-        call, outputs, pullback, refusal = self._run(
+        call, outputs, pullback, refusal, place = self._run(
             settings, lambda: self._bind(settings, args, kwargs)
         )
         if outputs is None:
             return None
         if pullback and call.inputs and not refusal and not pullback.ports.wanted.weights:
             outputs = track(outputs, pullback, call.inputs)
-        result = build_result(self._convention, call.inputs, outputs, call.device, refusal)
+        result = build_result(self._convention, call.inputs, outputs, call.device, refusal, place)
         call.controls.note_in(result)
         return result
 
@@ -250,84 +291,97 @@ class Program:
         if not inputs or not set(inputs) <= set(known):
             raise Error(f"inputs: expected some of {known}, given {list(inputs)}")
         with self._session.entering():
-            found = self._differentiate(tuple(sorted(set(inputs))))
+            found = self._differentiate(tuple(sorted(set(inputs))), has_shards=False)
         if isinstance(found, str):
             raise Error(found)
         return found
 
-    def _differentiate(self, tracked: tuple[str, ...]) -> "Program | str":
-        source = self._source
+    def _differentiate(self, tracked: tuple[str, ...], has_shards: bool) -> "Program | str":
+        source, key = self._source, (tracked, has_shards)
         if source is None:
             return "a loaded program has no backward pass; compile the module"
         if source.backward or source.differentiate is None:
             wanted = source.backward.wanted.inputs if source.backward else ()
             return self if set(tracked) <= set(wanted) else f"this program gives them for {wanted}"
-        if tracked not in self._differentiated:
+        if key not in self._differentiated:
             try:
-                self._differentiated[tracked] = source.differentiate(tracked)
+                ports = self._ports if has_shards else None
+                self._differentiated[key] = source.differentiate(tracked, ports)
             except Error as error:
-                self._differentiated[tracked] = f"no backward pass can be compiled: {error}"
-        if isinstance(found := self._differentiated[tracked], Program):
+                self._differentiated[key] = f"no backward pass can be compiled: {error}"
+        if isinstance(found := self._differentiated[key], Program):
             found._weights = found._weights.adopt(self._weights)
         return found
 
-    def _choose(self, tracked: tuple[str, ...], settings: handover.Settings) -> "Program | str":
+    def _choose(self, tracked: tuple[str, ...], call: handover.Call) -> "Program | str":
         """The program for a call that wants these gradients, or why there is none."""
-        if self._is_spread() and (
-            settings.outputs != "whole" or "shard" in settings.inputs.values()
-        ):
-            return "under a launcher only a call with whole inputs and outputs has them"
-        return self._differentiate(tracked)
+        is_spread = self._job.size > 1
+        if is_spread and call.settings.outputs == "root":
+            return "every process calls backward, and so needs a result; leave out outputs='root'"
+        has_shards = is_spread and call.has_shards()
+        found = self._differentiate(tracked, has_shards)
+        if has_shards and isinstance(found, Program) and not found._ports.serves(call, self._ports):
+            return "its backward pass has other shards; keep the module as it was compiled"
+        return found
+
+    def _list_shapes(self, call: handover.Call, is_backward: bool) -> list[Sequence[int]]:
+        """Of the outputs, as this process gets them."""
+        own, whole = (self._find_shards(x)[is_backward].outputs for x in (False, True))
+        shapes: list[Sequence[int]] = []
+        for index, holding in enumerate(call.list_holdings(len(whole))):
+            is_absent = holding == "root" and self._job.rank != 0
+            shapes.append([0] if is_absent else (own if holding == "shard" else whole)[index].shape)
+        return shapes
 
     def _run(self, settings: handover.Settings, bind: Callable[[], handover.Call]) -> Outcome:
-        is_root = not self._is_spread() or job.rank() == 0
-        has_result = is_root or settings.outputs != "root"
+        job = self._job
         with self._session.entering(), self._together(settings.timeout):
             call = bind()
+            placer = self._find_placer(call)
             seed, tracked = self._agree(call)
-            chosen = self._choose(tracked, settings) if tracked else self
+            # Only now are all processes known to come to PyTorch's collectives.
+            call = placer.take_apart(call) if placer else call
+            chosen = self._choose(tracked, call) if tracked else self
             program, refusal = (self, chosen) if isinstance(chosen, str) else (chosen, "")
+            compare_inputs(job, call, bool(program._source and program._source.backward))
             with self._session.turn:
-                runtime = program._start()
-                shapes: list[Sequence[int]] = [shape for _, _, shape in runtime.outputs]
-                if not has_result:
-                    shapes = [[0]] * len(shapes)
-                elif self._is_spread() and settings.outputs == "shard":
-                    shapes = [shard.shape for shard in self.shards().outputs]
-                outputs, trace, saved = handover.call(runtime, call, seed, shapes)
-                pullback = program._make_pullback(call, seed, saved) if saved else None
-        if settings.trace and is_root:
+                lender = program._make_lender()
+                with lender() as runtime:
+                    shapes = self._list_shapes(call, is_backward=False)
+                    outputs, trace, saved = handover.call(runtime, call, seed, shapes)
+                pullback = program._make_pullback(call, seed, saved, lender) if saved else None
+        if settings.trace and job.rank == 0:
             _runtime.write_files({settings.trace: trace})
-        return Outcome(call, outputs if has_result else None, pullback, refusal)
+        has_result = job.rank == 0 or settings.outputs != "root"
+        place = placer.place if placer and call.outputs else None
+        return Outcome(call, outputs if has_result else None, pullback, refusal, place)
 
     def _make_pullback(
-        self, call: handover.Call, seed: Seed, saved: _runtime.Saved
+        self, call: handover.Call, seed: Seed, saved: _runtime.Saved, lender: Lender
     ) -> Pullback | None:
-        loaded, weights = self._loaded, self._weights
-        if not (loaded and self._source and self._source.backward):
+        if not (self._loaded and self._source and (backward := self._source.backward)):
             return None
         # Autograd decides how long the inputs are kept.
-        call = replace(call, inputs={}, seed=seed, progress=False)
+        call, names = replace(call, inputs={}, seed=seed, progress=False), self._loaded.cotangents
 
         def run(given: handover.Call, kept: _runtime.Saved | None) -> tuple[list[Tensor], Any]:
             with self._session.entering(), self._together(given.settings.timeout), torch.no_grad():
                 self._agree(given)
-                with self._session.turn:
-                    runtime = loaded.prepare(weights)
-                    shapes = [x for _, _, x in (runtime.gradients if kept else runtime.outputs)]
+                if kept:
+                    compare_inputs(self._job, given, has_gradients=True)
+                with self._session.turn, lender() as runtime:
+                    shapes = self._list_shapes(given, is_backward=bool(kept))
                     outputs, _, kept = handover.call(runtime, given, seed, shapes, kept)
             return outputs, kept
 
         def run_backward(kept: _runtime.Saved, cotangents: Sequence[Tensor]) -> list[Tensor]:
-            inputs = dict(zip(loaded.cotangents, cotangents, strict=True))
-            ignored: set[object] = set(inputs) if self._is_spread() and job.rank() else set()
-            settings = replace(call.settings, inputs=dict.fromkeys(inputs, "root"), trace=None)
-            return run(replace(call, inputs=inputs, ignored=ignored, settings=settings), kept)[0]
+            inputs = dict(zip(names, map(as_ordinary, cotangents), strict=True))
+            return run(call.reverse(backward, inputs, is_root=self._job.rank == 0), kept)[0]
 
         def save_again(inputs: Mapping[str, Tensor]) -> Any:
             return run(replace(call, inputs=inputs), None)[1]
 
-        return Pullback(self._source.backward, run_backward, save_again, saved)
+        return Pullback(backward, run_backward, save_again, saved)
 
     def report(self) -> dict[str, Any]:
         """What one call costs: bytes sent, flops, products, collectives, kernels and memory."""
@@ -384,7 +438,7 @@ class Program:
             except BaseException:
                 self._weights = old
                 # Other processes may have come further, and will hand their weights over again.
-                if self._is_spread() and self._loaded:
+                if self._job.size > 1 and self._loaded:
                     self._loaded.doubt_weights()
                 raise
 
@@ -428,31 +482,52 @@ class Program:
     def __reduce__(self) -> Any:
         raise Error("a program cannot be pickled or copied; use save and load")
 
+    def _load(self) -> Loaded:
+        if self._loaded is None or self._loaded.ranks.is_forked:
+            self._check_size()
+            self._loaded = Loaded(self._session, self._bundle, self._job)
+        return self._loaded
+
+    def _make_lender(self) -> Lender:
+        """Of the current weights."""
+        self._weights.check_complete()
+        loaded, weights = self._load(), self._weights
+        return lambda: nullcontext(loaded.prepare(weights))
+
     def _start(self) -> _runtime.Program:
         """The runtime, with the current weights."""
-        self._weights.check_complete()
-        if self._loaded is None or self._loaded.ranks.is_forked:
-            self._loaded = Loaded(self._session, self._bundle, self._is_spread())
-        return self._loaded.prepare(self._weights)
+        with self._make_lender()() as runtime:
+            return runtime
 
 
 def load(
     path: PathLike,
     weights: Mapping[str, Tensor] | PathLike | None = None,
     *,
+    mesh: DeviceMesh | None = None,
     threads: int | None = None,
     devices: Sequence[int] | None = None,
 ) -> Program:
     """Loads what `Program.save` or suffuse-compile wrote, and readies it if it has its weights.
 
     `weights` is as for `update_weights`; by default they are in the .safetensors file beside the
-    bundle. A bundle holds native code: load only those that you would trust as an executable.
+    bundle. `mesh` has the processes that run it, by default all. A bundle holds native code: load
+    only those that you would trust as an executable.
     """
     path = check_path("path", path)
     threads, gpus = check_threads(threads), check_devices(devices)
+    if (job := find_job(mesh)) is None and mesh is not None:
+        raise Error(
+            f"mesh: expected a DeviceMesh, as a bundle has its axes, given {describe(mesh)}"
+        )
     saved = saving.read(path, needs_weights=weights is None)
-    session = Session(Resources(saved.weights.target, threads, (*gpus,)))
+    session = Session(Resources(saved.weights.target, threads, (*gpus,), job))
     program = Program(*saved, session)
+    if job and job.size != program._rank_count:
+        raise Error(
+            f"mesh: it has {job.size} processes, but {path} has {program._rank_count} ranks; pass "
+            "a mesh of that size, or compile for this one"
+        )
     if weights is not None:
         program.update_weights(weights)
     if weights is not None or len(saved.weights.values) == len(saved.weights.types):

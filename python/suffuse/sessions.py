@@ -1,16 +1,19 @@
 """What the programs of one module share: ranks, and copies of the weights."""
 
 import os
+import socket
 import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from suffuse import _runtime, job
+from suffuse import _runtime
+from suffuse.distributed.jobs import Job
+from suffuse.distributed.launchers import ALONE, find_world
 from suffuse.errors import Error
 from suffuse.weights.copies import Copies
 
@@ -22,6 +25,10 @@ class Resources:
     target: str
     threads: int | None
     devices: tuple[int, ...]
+    # That of a `DeviceMesh`. Without one, the ranks are all the processes that were started.
+    job: Job | None = None
+    # The one that the user's tensors are on.
+    gpu: int | None = field(default=None, compare=False, repr=False)
 
 
 class Session:
@@ -34,6 +41,7 @@ class Session:
         self._kept: _runtime.Session | None = None
         # By process, since a forked one lacks the thread that has the turn.
         self._turns: dict[int, threading.RLock] = {}
+        self._jobs: dict[int, Job] = {}
         self._caller = threading.local()
 
     @property
@@ -53,15 +61,35 @@ class Session:
         finally:
             self._caller.is_inside = False
 
-    def start(self, is_spread: bool) -> _runtime.Session:
+    def find_job(self, rank_count: int) -> Job:
+        """It stays the same once asked for. A program of one rank runs in each process alone."""
+        if rank_count == 1:
+            return ALONE
+        if os.getpid() not in self._jobs:
+            job = self.resources.job or find_world()
+            self._jobs[os.getpid()] = ALONE if job.is_forked else job
+        return self._jobs[os.getpid()]
+
+    def _choose_devices(self, job: Job) -> tuple[int, ...]:
+        """Each process takes the GPU of its tensors, unless a script has put them all on one."""
+        devices, gpu = self.resources.devices, self.resources.gpu
+        if job.size == 1 or self.resources.target != "cuda":
+            return devices
+        own = "" if gpu is None else f"{socket.gethostname()} {gpu}"
+        places = job.all_gather("choose their GPUs", own)
+        are_apart = all(places) and len(set(places)) == len(places)
+        return (gpu,) if not devices and are_apart and gpu is not None else devices
+
+    def start(self, job: Job) -> _runtime.Session:
         """For the thread that has the turn."""
         ranks = self._ranks() if self._ranks else None
         if ranks is None or ranks.is_forked:
-            threads, devices = self.resources.threads, self.resources.devices
-            ranks = _runtime.Session(threads, devices, job.join() if is_spread else None)
+            threads, devices = self.resources.threads, self._choose_devices(job)
+            host = job if job.size > 1 else find_world()
+            ranks = _runtime.Session(threads, devices, job.join(), host.local_rank, host.local_size)
             self._ranks = weakref.ref(ranks)
             # Each process collects its garbage at another time, and all must have the same.
-            self._kept = ranks if is_spread else None
+            self._kept = ranks if job.size > 1 else None
         return ranks
 
 

@@ -32,14 +32,16 @@ static void checkGpu(int64_t gpu, int count) {
          count);
 }
 
-static std::vector<int> assignGpus(int64_t rankCount,
+static std::vector<int> assignGpus(const RankShare &ranks,
                                    std::span<const int64_t> chosen, int count) {
   for (int64_t gpu : chosen)
     checkGpu(gpu, count);
-  std::vector<int> ordinals(rankCount);
-  for (int64_t rank = 0; rank < rankCount; ++rank)
-    ordinals[rank] =
-        chosen.empty() ? rank % count : chosen[rank % chosen.size()];
+  std::vector<int> ordinals(ranks.total);
+  for (int64_t index = 0; index < ranks.count; ++index) {
+    int64_t place = ranks.localRank + index;
+    ordinals[ranks.first + index] =
+        chosen.empty() ? place % count : chosen[place % chosen.size()];
+  }
   return ordinals;
 }
 
@@ -74,15 +76,13 @@ class CudaTarget final : public Target {
 public:
   CudaTarget(const RankShare &ranks, std::span<const int64_t> gpus)
       : group(ranks.group), maySpin(ranks.coreSharers <= countUsableCores()),
-        gpuCount(countGpus()),
-        ordinals(assignGpus(ranks.total, gpus, gpuCount)),
+        gpuCount(countGpus()), ordinals(assignGpus(ranks, gpus, gpuCount)),
         isShared(hasRepeats(ordinals)) {
     constexpr const char *graphsVariable = "SUFFUSE_CUDA_GRAPHS";
     bool allowsGraphs = readSwitch(graphsVariable, true);
     session.tunes = readSwitch("SUFFUSE_CUDA_TUNE", false);
     if (group) {
-      int ordinal = ordinals[group->getRank()] =
-          ordinals[group->getLocalRank()];
+      int ordinal = ordinals[ranks.first];
       isShared = hasRepeats(group->await(
           {.purpose = "choose a GPU",
            .agreements = {{graphsVariable, allowsGraphs ? "1" : "0"}},
@@ -128,7 +128,7 @@ private:
   ProcessGroup *group;
   bool maySpin;
   int gpuCount;
-  /// By rank.
+  /// By rank, for those of this process.
   std::vector<int> ordinals;
   /// Whether two ranks have one GPU, which NCCL refuses.
   bool isShared;

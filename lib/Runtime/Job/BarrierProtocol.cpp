@@ -54,7 +54,7 @@ static Outcome decodeOutcome(const std::string &bytes) {
 }
 
 BarrierProtocol::BarrierProtocol(Rendezvous &rendezvous, const Launch &launch)
-    : launch(launch), mailbox(rendezvous) {
+    : rendezvous(rendezvous), launch(launch), mailbox(rendezvous) {
   if (launch.rank == 0)
     coordinator.emplace(launch.size);
 }
@@ -91,12 +91,16 @@ void BarrierProtocol::poll() {
   if (loss)
     return;
   try {
+    // Asked first, so that the peer's last letters are among those collected.
+    std::optional<Rendezvous::Departure> departure = rendezvous.findDeparture();
     std::vector<Mailbox::Letter> letters = mailbox.collect();
     Clock::time_point now = Clock::now();
     for (const Mailbox::Letter &letter : letters)
       read(letter, now);
     if (coordinator && coordinator->isOpen())
       coordinate(now);
+    if (departure && !loss)
+      giveUpOn(*departure);
   } catch (const std::exception &error) {
     lose(blameRank(launch.rank, error.what()));
   }
@@ -130,7 +134,16 @@ void BarrierProtocol::read(const Mailbox::Letter &letter,
     if (outcome->isLost)
       lose(*outcome->failure);
     return;
+  case Tag::Loss:
+    return lose(letter.text);
   }
+}
+
+void BarrierProtocol::giveUpOn(const Rendezvous::Departure &departure) {
+  const auto &[peer, reason] = departure;
+  lose(reason ? blameRank(peer, *reason) : describeSilence({peer}, alarm));
+  if (coordinator)
+    send(1, launch.size, Tag::Loss, *loss);
 }
 
 void BarrierProtocol::coordinate(Clock::time_point now) {

@@ -33,7 +33,7 @@ public:
   void lose(const std::string &reason) { loss = loss.value_or(reason); }
 
 private:
-  enum class Tag : int { Arrival, Answer, Call, Alarm, Outcome };
+  enum class Tag : int { Arrival, Answer, Call, Alarm, Outcome, Loss };
 
   struct OwnArrival {
     Seconds patience;
@@ -43,7 +43,9 @@ private:
   void send(int64_t firstRank, int64_t endRank, Tag tag, std::string text = {});
   void read(const Mailbox::Letter &letter, Clock::time_point now);
   void coordinate(Clock::time_point now);
+  void giveUpOn(const Rendezvous::Departure &departure);
 
+  Rendezvous &rendezvous;
   Launch launch;
   Mailbox mailbox;
   std::optional<OwnArrival> ownArrival;

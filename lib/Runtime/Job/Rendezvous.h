@@ -12,21 +12,29 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace suffuse::runtime {
 
-/// Only `connect` and `disconnect` may block. Any threads may use it at once.
-/// Failures throw `Error`.
+/// Sending, receiving, probing and testing never block. Any threads may use it
+/// at once. Failures throw `Error`.
 class Rendezvous {
 public:
-  /// Messages of one channel, pair of processes and tag match in order.
+  /// Messages of one channel, pair of processes and tag match in order. Control
+  /// messages go to or come from rank 0. Data that is tested is then waited
+  /// for, with all that has its tag, before any more is posted.
   enum class Channel { Control, Data };
   /// A send or a receive that is under way, whose memory must stay.
   using Request = void *;
   struct Envelope {
     int peer, tag;
     size_t bytes;
+  };
+  struct Departure {
+    int peer;
+    /// None if it has gone without a word.
+    std::optional<std::string> reason;
   };
 
   virtual ~Rendezvous() = default;
@@ -49,6 +57,9 @@ public:
   /// Whether `request`, which is with `peer`, has finished. That frees it.
   /// Testing and probing also move all other messages.
   virtual bool test(Request request, int peer) = 0;
+  /// The first peer to go, of those that control messages come from. All of its
+  /// messages have arrived. A transport need not notice.
+  virtual std::optional<Departure> findDeparture() { return std::nullopt; }
 
   /// The receive then finishes soon, unless its sender has died halfway.
   virtual void cancelReceive(Request request) = 0;

@@ -4,19 +4,25 @@ import hashlib
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 import torch
 from torch import Tensor
 
-from suffuse import _runtime, job
+from suffuse import _runtime
 from suffuse.calling.controls import Controls
 from suffuse.calling.progress import Progress, reporting
 from suffuse.calling.seeds import Generators, Seed
 from suffuse.calling.shards import HOLDINGS, Holding
+from suffuse.distributed.jobs import check_timeout
+from suffuse.importer import Backward
 from suffuse.support.meta import has_values
-from suffuse.support.tensors import DTYPES, as_bytes
+from suffuse.support.tensors import DTYPES, as_bytes, is_dtensor
+
+# What the user has called: a program, or what `parallelize` was given.
+Kind: TypeAlias = Literal["program", "module", "pipeline"]
 
 _NOTHING = torch.empty(0, device="cpu")
 
@@ -36,6 +42,9 @@ class Settings:
     timeout: float | None = None
     trace: Path | None = None
     checks_finite: bool = False
+    # False once the user has said whose inputs count.
+    compares_inputs: bool = True
+    kind: Kind = "program"
 
 
 @dataclass(frozen=True)
@@ -50,13 +59,40 @@ class Call:
     progress: Progress
     settings: Settings
     controls: Controls = field(default_factory=Controls)
+    # For each output, where they are not all as the settings say.
+    outputs: Sequence[Holding] = ()
+    caller: threading.Thread = field(default_factory=threading.current_thread)
+
+    def list_holdings(self, count: int) -> Sequence[Holding]:
+        """Of its `count` outputs."""
+        return self.outputs or [self.settings.outputs] * count
+
+    def has_shards(self) -> bool:
+        return "shard" in (*self.settings.inputs.values(), *self.list_holdings(1))
+
+    def reverse(self, ports: Backward, cotangents: Mapping[str, Tensor], is_root: bool) -> "Call":
+        """Its backward pass. The gradient of a shard is a shard, and any other is whole."""
+        outputs = self.list_holdings(max(ports.results) + 1)
+        held: list[Holding] = ["shard" if outputs[i] == "shard" else "root" for i in ports.results]
+        # The flags of several results. With shards, rank 0 cannot speak for the others.
+        held.append("whole" if "shard" in held else "root")
+        holdings: dict[object, Holding] = dict(zip(cotangents, held, strict=False))
+        inputs = [self.settings.inputs.get(name) for name in ports.wanted.inputs]
+        inputs += [None] * len(ports.wanted.weights)
+        return replace(
+            self,
+            inputs=cotangents,
+            ignored={name for name, each in holdings.items() if each == "root" and not is_root},
+            settings=replace(self.settings, inputs=holdings, trace=None),
+            outputs=["shard" if each == "shard" else "whole" for each in inputs],
+        )
 
     def find_digest(self, bundle: bytes) -> str | None:
         """Equal in all processes that make this call. None if they are not given it whole."""
         holdings, tensors = self.settings.inputs, self.inputs.values()
         if "shard" in holdings.values() or len(tensors) < len(holdings):
             return None
-        if not all(map(has_values, tensors)):
+        if not all(map(has_values, tensors)) or any(map(is_dtensor, tensors)):
             return None
         generators = self.generator if isinstance(self.generator, list) else [self.generator]
         seed = [each.initial_seed() if each else self.seed for each in generators]
@@ -97,11 +133,14 @@ def call(
         holdings = [HOLDINGS.index(settings.inputs.get(name, "whole")) for name in names]
         trace, kept = runtime.run(
             [(_export(t), holding) for t, holding in zip(tensors, holdings, strict=True)],
-            [(_export(output), HOLDINGS.index(settings.outputs)) for output in outputs],
+            [
+                (_export(t), HOLDINGS.index(holding))
+                for t, holding in zip(outputs, given.list_holdings(len(outputs)), strict=True)
+            ],
             stream,
             seed[0] if isinstance(seed, list) else seed,
             given.steps,
-            timeout=job.check_timeout(settings.timeout),
+            timeout=check_timeout(settings.timeout),
             traces=settings.trace is not None,
             checks_finite=settings.checks_finite,
             handles_signals=threading.current_thread() is threading.main_thread(),

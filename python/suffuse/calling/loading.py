@@ -5,14 +5,15 @@ from dataclasses import replace
 import torch
 
 from suffuse import _runtime
+from suffuse.distributed.jobs import Job
 from suffuse.sessions import Session
 from suffuse.weights.copies import lend
 from suffuse.weights.values import Weights
 
 
 class Loaded:
-    def __init__(self, session: Session, bundle: bytes, is_spread: bool) -> None:
-        self.ranks = session.start(is_spread)
+    def __init__(self, session: Session, bundle: bytes, job: Job) -> None:
+        self.ranks = session.start(job)
         self._target = session.resources.target
         self._make_room()
         self._runtime = _runtime.Program(self.ranks, bundle)

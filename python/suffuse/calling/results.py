@@ -1,6 +1,6 @@
 """Makes what a call returns from the runtime's outputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -20,8 +20,12 @@ def build_result(
     outputs: Sequence[Tensor],
     device: torch.device,
     refusal: str,
+    place: Callable[[int, Tensor], Tensor] | None,
 ) -> Any:
-    """`refusal` says why the outputs lack the gradients that an input requires, if they do."""
+    """`refusal` says why the outputs lack the gradients that an input requires, if they do.
+
+    `place` makes a DTensor of the output with that index.
+    """
     for name, tensor in inputs.items():
         if unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
             raise Error(f"a compiled program has no forward-mode gradients, but '{name}' is dual")
@@ -39,6 +43,6 @@ def build_result(
         if names and torch.is_grad_enabled():
             message = f"the input '{names[0]}' requires gradients, but {refusal}"
             output = refuse_gradient(output, map(inputs.__getitem__, names), message)
-        return output
+        return place(slot.port, output) if place else output
 
     return structure.build(convention.result, get_tensor)

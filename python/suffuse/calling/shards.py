@@ -1,9 +1,9 @@
 """What one process of a job holds of a program's inputs and outputs."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import torch
 from torch import Tensor
@@ -43,17 +43,19 @@ class Shards:
     inputs: dict[str, Shard]
     outputs: list[Shard]
 
-    @staticmethod
-    def of(bundle: bytes, rank: int | None) -> "Shards":
-        """Without a rank, they are those of a process that runs all ranks: the whole tensors."""
 
-        def make(ranges: list[list[tuple[int, int]]], shape: list[int]) -> Shard:
-            return Shard(tuple(tuple(range(*r) for r in dim) for dim in ranges), tuple(shape))
+def find_shards(bundle: bytes, ranks: Sequence[int | None]) -> list[tuple[Shards, Shards]]:
+    """For each rank, those of the forward and the backward pass. None holds the whole tensors."""
 
-        inputs, outputs = _runtime.find_parts(bundle, rank)
+    def make(ranges: list[list[tuple[int, int]]], shape: list[int]) -> Shard:
+        return Shard(tuple(tuple(range(*r) for r in dim) for dim in ranges), tuple(shape))
+
+    def make_all(inputs: Any, outputs: Any) -> Shards:
         return Shards(
             {name: make(*part) for name, part in inputs}, [make(*part) for _, part in outputs]
         )
+
+    return [(make_all(*a), make_all(*b)) for a, b in _runtime.find_parts(bundle, ranks)]
 
 
 def check_holding(name: str, value: object) -> Holding:

@@ -20,6 +20,8 @@ from suffuse.support.tensors import (
     describe,
     find_dtype,
     is_dense,
+    is_dtensor,
+    is_ordinary,
     name_dtype,
 )
 
@@ -180,7 +182,10 @@ def match(node: Node, value: object, place: Place) -> Iterator[tuple[Slot, Tenso
     given = None
     if isinstance(node, Slot):
         if isinstance(value, Tensor) and is_dense(value) and TensorType.of(value) == node.type:
-            check_readable(f"argument '{name_place(place)}'", value)
+            local = value._local_tensor if is_dtensor(value) else value  # type: ignore[attr-defined]
+            # One that a collective is still filling has no memory to show.
+            if local is value or is_ordinary(local):
+                check_readable(f"argument '{name_place(place)}'", local)
             yield node, value
             return
     elif isinstance(node, Constant):

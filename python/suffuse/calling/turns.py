@@ -6,12 +6,12 @@ is about to make, and in the other processes the thread that has that call goes 
 
 import json
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from suffuse import _runtime, job
 from suffuse.calling.seeds import Seed
+from suffuse.distributed.gloo import CarrierThread
+from suffuse.distributed.jobs import Job
 from suffuse.errors import Error
 
 
@@ -25,47 +25,35 @@ class _Announcement(NamedTuple):
     digest: str | None
 
 
-_turn = threading.Condition()
-# The call that rank 0 waits in, until a thread here takes it up.
-_next: _Announcement | None = None
-
-
-@contextmanager
-def taking_turn() -> Iterator[None]:
-    """Around anything for which the processes wait for each other."""
-    global _next
-    with _turn:
-        try:
-            yield
-        finally:
-            # Whatever this thread came to, it has ended the barrier that rank 0 was in.
-            _next = None
-            _turn.notify_all()
-
-
-def _await_other(call: _Announcement, timeout: float) -> None:
+def _await_other(job: Job, call: _Announcement, timeout: float) -> None:
     # Rank 0 must hear of it before its own time is up.
-    if not _turn.wait_for(lambda: _next is not call, timeout / 2):
+    if not job.turn.wait_for(lambda: job.announced is not call, timeout / 2):
         raise Error("no thread has made the call that rank 0 is in, with the same inputs")
 
 
 def await_call(
-    joined: _runtime.Job,
+    job: Job,
+    caller: threading.Thread,
     seed: Seed,
     tracked: Sequence[str],
     find_digest: Callable[[], str | None],
     timeout: float,
 ) -> tuple[Seed, tuple[str, ...]]:
-    """Returns rank 0's `seed` and `tracked` once all are here. A call in parts has no digest."""
-    global _next
-    is_main = threading.current_thread() is threading.main_thread()
-    is_alone = threading.active_count() <= 2 - is_main
+    """Returns rank 0's `seed` and `tracked` once all are here. A call in parts has no digest.
+
+    A backward pass has the `caller` of its forward pass, since autograd has threads of its own.
+    """
+    main = threading.main_thread()
+    # Ray runs a whole script on a thread of its own.
+    is_main = caller is main or (caller is job.founder and find_digest() is None)
+    others = set(threading.enumerate()) - {main, caller, threading.current_thread()}
+    is_alone = all(isinstance(each, CarrierThread) for each in others)
     if not is_main and not is_alone and find_digest() is None:
         raise Error(
             "under a launcher, calls from several threads are told apart by their inputs; pass "
             "whole ones in every process, or call from the main thread"
         )
-    digest = None if is_main or job.rank() else find_digest()
+    digest = None if is_main or job.rank else find_digest()
     own = _Announcement(seed, tracked, is_main, is_alone, digest)
 
     def is_own(call: _Announcement) -> bool:
@@ -74,12 +62,12 @@ def await_call(
         return call.digest is not None and call.digest == find_digest()
 
     while True:
-        if _next is None:
-            note = joined.broadcast("start a call", json.dumps(own), timeout)
-            _next = _Announcement(*json.loads(note))
-            _turn.notify_all()
-        call = _next
-        if job.rank() == 0 or is_own(call):
-            _next = None
+        if job.announced is None:
+            notes = job.all_gather("start a call", "" if job.rank else json.dumps(own), timeout)
+            job.announced = _Announcement(*json.loads(notes[0]))
+            job.turn.notify_all()
+        call = job.announced
+        if job.rank == 0 or is_own(call):
+            job.announced = None
             return call.seed, tuple(call.tracked)
-        _await_other(call, timeout)
+        _await_other(job, call, timeout)

@@ -47,5 +47,5 @@ def add_backward(
     if present is not None:
         arguments[present] = "cotangents present"
     wanted = Wanted(*(tuple(x[root] for root in sources if root in x) for x in (inputs, weights)))
-    call = Call(arguments, emit_compound("grad.vjp", operands, [*sources]))
+    call = Call(arguments, emit_compound("grad.vjp", operands, [*sources]), indices, [*sources])
     return Backward(tuple(indices), wanted, tuple(sources.values())), call

@@ -31,6 +31,8 @@ class Placement:
     heeds_constraints: bool = True
     # By the position among the graph's outputs.
     results: Mapping[int, Layout] = field(default_factory=dict)
+    # For a caller that passes shards: a gradient or a cotangent then has its value's layout.
+    pins_gradients: bool = False
 
 
 @dataclass(frozen=True)

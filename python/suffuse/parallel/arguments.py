@@ -9,7 +9,7 @@ from torch._subclasses.fake_tensor import is_fake
 
 from suffuse.calling.structure import Place, name_place
 from suffuse.errors import Error
-from suffuse.support.tensors import is_dense, is_ordinary
+from suffuse.support.tensors import is_dense, is_dtensor, is_ordinary
 from suffuse.tracing.numbers import Number, can_be_input
 from suffuse.tracing.trees import Branch, Leaf, join, open_branch, split
 
@@ -21,6 +21,7 @@ class Arguments:
         self.leaves: list[Any] = []
         self.places: list[Place] = []
         self.tensors: dict[int, Tensor] = {}
+        self.dtensors: dict[int, Tensor] = {}
         self.numbers: dict[int, int | float] = {}
         # What the call might change.
         self.containers: list[Any] = []
@@ -37,7 +38,9 @@ class Arguments:
     def _take(self, value: Any, place: Place) -> Leaf | None:
         cls, index = type(value), len(self.leaves)
         if issubclass(cls, Tensor):
-            if not is_dense(value) or not (is_ordinary(value) or is_fake(value)):
+            is_plain = is_ordinary(value)
+            is_placed = not is_plain and is_dtensor(value)
+            if not is_dense(value) or not (is_plain or is_placed or is_fake(value)):
                 return None
             # `nn.Buffer` marks its tensor.
             notes = [name for name in vars(value) if name[0] != "_" and name != "persistent"]
@@ -48,7 +51,9 @@ class Arguments:
                 )
             if (first := self._known.setdefault(id(value), index)) != index:
                 self.aliases[index] = first
-            leaf = Leaf(index, (value.dtype, value.shape, value.device))
+            kind: tuple[Any, ...] = value.dtype, value.shape, value.device
+            leaf = Leaf(index, (*kind, str(value.placements)) if is_placed else kind)
+            self.dtensors.update({index: value} if is_placed else {})
             self.tensors[index] = value
         elif cls is Number or can_be_input(value):
             leaf, self.numbers[index] = Leaf(index, value.__class__), value

@@ -13,6 +13,7 @@ from suffuse import importer
 from suffuse.calling import structure
 from suffuse.calling.convention import Convention
 from suffuse.calling.structure import Node, Slot
+from suffuse.distributed.dtensors import find_split
 from suffuse.errors import Error, TraceError
 from suffuse.importer.ir.value import SMALL_INTEGERS
 from suffuse.importer.origin import Origin
@@ -26,6 +27,7 @@ from suffuse.parallel.snapshots import Snapshot
 from suffuse.parallel.tracing import Attempt
 from suffuse.placement.constraining import CONSTRAIN
 from suffuse.placement.layouts import find_layouts, find_out_layouts, find_weight_layouts
+from suffuse.placement.splits import pin_inputs, pin_results
 from suffuse.placement.stages import checking_boundaries
 from suffuse.support.tensors import TensorType, is_ordinary
 from suffuse.tracing.autograd import Tracked
@@ -173,7 +175,10 @@ class Capturer:
         devices = {
             port: self.arguments.leaves[at].device for at, port in ports.items() if type(at) is int
         }
-        return Example(inspect.Signature(), nodes, count, devices, self.autocast)
+        splits = {
+            ports[at]: find_split(x) for at, x in self.arguments.dtensors.items() if at in ports
+        }
+        return Example(inspect.Signature(), nodes, count, devices, self.autocast, splits=splits)
 
     def _write_recipe(
         self, attempt: Attempt, inputs: dict[str, Any], numbers: list[Any], tracked: Tracked | None
@@ -181,6 +186,7 @@ class Capturer:
         module, pins, mesh = self.module, self.pins, self.settings.mesh
         example = self._describe_arguments(inputs)
         layouts = find_layouts(pins.layouts, example.arguments, example.positional, mesh)
+        layouts = pin_inputs(example.arguments, example.splits, layouts, mesh)
         forward = in_micro_batches(Wrapper(module.forward, module), example, layouts, pins.stages)
         with checking_boundaries(pins.stages, module):
             exported = attempt.export(
@@ -195,14 +201,15 @@ class Capturer:
             kind, index = leaf.name
             return Slot(index, attempt.outputs[index]) if kind == "output" else None
 
+        result = _as_node(attempt.outcome.result, make_slot)
+        results = find_out_layouts(pins.out_layouts, result, mesh)
         placement = importer.Placement(
             self._choose_mesh(exported),
             self.settings.ranks,
             find_weight_layouts(pins.weight_layouts, module, mesh),
             pins.stages,
-            results=find_out_layouts(
-                pins.out_layouts, _as_node(attempt.outcome.result, make_slot), mesh
-            ),
+            results=pin_results(example.arguments, example.splits, result, results, mesh),
+            pins_gradients=bool(example.splits),
         )
         specs = [importer.InputSpec(port, layouts.get(port)) for port in attempt.ports]
         origin = _find_origin(module)
@@ -240,7 +247,7 @@ class Capturer:
 
     def _choose_mesh(self, exported: ExportedProgram) -> dict[str, int]:
         is_constrained = exported.graph.find_nodes(op="call_function", target=CONSTRAIN)
-        if is_constrained or self.pins != NO_PINS:
+        if is_constrained or self.pins != NO_PINS or self.arguments.dtensors:
             return self.settings.mesh
         return self.settings.factor_mesh(list(self.arguments.tensors.values()))
 

@@ -17,11 +17,12 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from suffuse.distributed.dtensors import is_replicated
 from suffuse.errors import Error
 from suffuse.importer.parts import EagerPart, Read
 from suffuse.parallel.registers import Registers
 from suffuse.support.schemas import find_written
-from suffuse.support.tensors import find_storage
+from suffuse.support.tensors import as_whole, find_storage, is_dtensor
 from suffuse.tracing.calls import autocasting, forbid_repeating
 
 _ITEM = torch.ops.aten._local_scalar_dense.default
@@ -40,8 +41,7 @@ class Formula:
         with torch.no_grad(), autocasting({}):
             for op in self.ops:
                 registers.run(op)
-        result: Tensor = registers[self.register]
-        return result
+        return as_whole(registers[self.register])
 
     def list_reads(self) -> list[str]:
         """Of the registers that it does not fill itself."""
@@ -166,7 +166,10 @@ class Tape(TorchDispatchMode):
                     return None
             elif id(each) in self._held:
                 # Running a write to it would change the real one.
-                is_unknown = self._registers[self._held[id(each)]].is_meta and not may_be_heavy
+                real = self._registers[self._held[id(each)]]
+                is_unknown = real.is_meta and not may_be_heavy
+                # Processes try different guards, as their caches differ, and so cannot gather.
+                is_unknown |= is_dtensor(real) and not is_replicated(real)
                 if is_unknown or find_storage(each) in self._writers:
                     return None
             elif id(each) not in self._makers and is_fake(each):

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from torch import nn
+from torch.distributed.device_mesh import DeviceMesh
 
+from suffuse.distributed.wrappers import unwrap
 from suffuse.errors import Error, blaming
 from suffuse.parallel.settings import NO_PINS, PIN_NAMES, Pins, Settings, check_pins, deal_pins
 from suffuse.parallel.shared import Shared
@@ -23,9 +25,10 @@ GRAPHS: weakref.WeakKeyDictionary[Shared, set[int]] = weakref.WeakKeyDictionary(
 
 def _find_components(model: object) -> dict[str, nn.Module]:
     if isinstance(model, nn.Module):
-        return {type(getattr(model, "_orig_mod", model)).__name__: model}
+        module = unwrap(model)
+        return {type(getattr(module, "_orig_mod", module)).__name__: module}
     attributes = getattr(model, "__dict__", {})
-    if found := {name: each for name, each in attributes.items() if isinstance(each, nn.Module)}:
+    if found := {name: unwrap(x) for name, x in attributes.items() if isinstance(x, nn.Module)}:
         return found
     raise Error(
         f"model: expected a torch.nn.Module or a pipeline that has some, given {describe(model)}"
@@ -55,16 +58,19 @@ def read_options(options: Mapping[str, Any]) -> tuple[Settings, Pins]:
     return Settings(**{k: v for k, v in options.items() if k not in PIN_NAMES}), Pins(**pins)
 
 
-def parallelize(model: Model, mesh: Mapping[str, int] | None = None, **options: Any) -> Model:
+def parallelize(
+    model: Model, mesh: Mapping[str, int] | DeviceMesh | None = None, **options: Any
+) -> Model:
     """Makes a module, or each one of a pipeline, run split over `mesh`. Returns `model` itself.
 
     Each compiles when it is first called, and again for new shapes. It follows every change to its
     weights and settings. A part that cannot be compiled runs in PyTorch, with a `FallbackWarning`.
 
     The options are those of `suffuse.compile`. Without `layouts`, the compiler chooses the split.
-    Under a launcher, `mesh` is all processes by default. `target` follows the tensors' device, and
-    `precision` PyTorch's flags. For a pipeline, `layouts`, `out_layouts`, `weight_layouts` and
-    `stages` are dicts by component, or by a path such as "vae.decoder".
+    Under a launcher, `mesh` is by default all processes, or that of the first DTensor among the
+    arguments. `target` follows the tensors' device, and `precision` PyTorch's flags. For a
+    pipeline, `layouts`, `out_layouts`, `weight_layouts` and `stages` are dicts by component, or by
+    a path such as "vae.decoder".
     """
     components = _find_components(model)
     settings, given = read_options({"mesh": mesh, **options})
@@ -82,7 +88,12 @@ def parallelize(model: Model, mesh: Mapping[str, int] | None = None, **options: 
 
     _remove_units(components.values())
     undo = functools.partial(_remove_units, list(components.values()))
-    shared = Shared(settings, undo=undo, programs={name: [] for name in components})
+    shared = Shared(
+        settings,
+        kind="module" if is_module else "pipeline",
+        undo=undo,
+        programs={name: [] for name in components},
+    )
     for place, (name, path, module) in places.items():
         # Two components may share a module.
         if not isinstance(module._compiled_call_impl, Unit):

@@ -11,6 +11,7 @@ from torch import nn
 from suffuse import toolchain
 from suffuse.calling.progress import announcing
 from suffuse.calling.structure import Place
+from suffuse.distributed.wrappers import staying_gathered
 from suffuse.errors import CompileError, TraceError
 from suffuse.importer.parts import ProgramPart
 from suffuse.parallel.arguments import Arguments
@@ -87,7 +88,7 @@ class Planner:
         """Raises `TraceError` if the module's own code has to run in PyTorch."""
         self._refresh()
         device, changing = self.find_device(arguments), self._find_changing(arguments)
-        options = self._shared.settings.find_options(device, self._pins != NO_PINS)
+        options = self._shared.settings.find_options(device, self._pins, bool(arguments.dtensors))
         fixed = [number for index, number in arguments.numbers.items() if index not in changing]
         modes = find_autocast(), torch.get_default_dtype(), options.precision
         tracked = (arguments.list_tracked(), self.snapshot.witness.trained_places)
@@ -102,7 +103,12 @@ class Planner:
             self._misses[shapes] += 1
             if self._misses[shapes] > _MOST_MISSES:
                 raise TraceError("each call needs another program; pass what changes as a tensor")
-            with toolchain.COMPILER_TURN, pausing_collector(), announcing(self._name, shapes):
+            with (
+                toolchain.COMPILER_TURN,
+                pausing_collector(),
+                announcing(self._name, shapes),
+                staying_gathered(self._module),
+            ):
                 recipe, registers = self._find_recipe(arguments, changing)
                 plan = self._compile(recipe, options, device)
             self._plans[self.snapshot.key, self._call_key].append(plan)
@@ -218,7 +224,14 @@ class Planner:
                         raise
                     raise TraceError(str(error)) from None
                 self._programs[key] = ModuleProgram(
-                    compiled, part, options, session, self._module, self.snapshot, recipe.convention
+                    compiled,
+                    part,
+                    options,
+                    session,
+                    self._module,
+                    self.snapshot,
+                    recipe.convention,
+                    shared.kind,
                 )
                 shared.programs[self._component].append(self._programs[key])
             programs[index] = self._programs[key]

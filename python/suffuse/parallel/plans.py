@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from suffuse.calling.gradients import refuse_gradient
+from suffuse.distributed.dtensors import copy_into
 from suffuse.importer.parts import EagerPart, ProgramPart, Read
 from suffuse.parallel.arguments import Arguments
 from suffuse.parallel.eager_calls import UnevenError
@@ -14,7 +15,7 @@ from suffuse.parallel.recipes import Recipe
 from suffuse.parallel.registers import NUMBERS, Registers
 from suffuse.parallel.snapshots import Snapshot
 from suffuse.parallel.stand_ins import find_original
-from suffuse.support.tensors import DTYPE_NAMES, find_memory
+from suffuse.support.tensors import DTYPE_NAMES, as_whole, find_memory
 from suffuse.tracing.calls import autocasting
 from suffuse.tracing.eager_calls import CALL_EAGERLY
 from suffuse.tracing.trees import Leaf, join, refill
@@ -141,7 +142,7 @@ class Plan:
                     registers[path].copy_(registers.read(read))
         outputs, taken = [], set(self.recipe.inputs)
         for each in self.recipe.outputs:
-            output = registers.read(each) if isinstance(each, Read) else each
+            output = registers.read(each, keeps_shards=True) if isinstance(each, Read) else each
             # Two tensors of the module's may be one value of a program.
             is_shared = not isinstance(each, Read) or each.register in taken
             if is_shared and not self._is_differentiable:
@@ -155,13 +156,13 @@ class Plan:
             kind, name = leaf.name
             if kind == "view":
                 index, shape, strides, offset = name
-                base = arguments.tensors[index].contiguous()
+                base = as_whole(arguments.tensors[index]).contiguous()
                 return base.as_strided(shape, strides, base.storage_offset() + offset)
             return {"output": outputs, "container": arguments.containers}.get(kind, registers)[name]
 
         outcome = self.recipe.outcome
         for index, tensor in outcome.overwrites.items():
-            arguments.tensors[index].copy_(join(tensor, get))
+            copy_into(arguments.tensors[index], join(tensor, get))
         for index, contents in outcome.refills.items():
             refill(arguments.containers[index], join(contents, get))
         return join(outcome.result, get)

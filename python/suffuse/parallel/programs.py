@@ -1,13 +1,14 @@
 """A program whose weights are its module's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from suffuse import job
+from suffuse import _runtime
 from suffuse.calling import handover
 from suffuse.calling.convention import Convention
 from suffuse.calling.gradients import track
@@ -15,9 +16,9 @@ from suffuse.errors import Error
 from suffuse.importer.parts import ProgramPart
 from suffuse.parallel.snapshots import Snapshot
 from suffuse.placement.options import Options
-from suffuse.program import PathLike, Program, Source
+from suffuse.program import Lender, PathLike, Program, Source
 from suffuse.sessions import Session
-from suffuse.support.tensors import DTYPE_NAMES, TensorType, as_stored
+from suffuse.support.tensors import DTYPE_NAMES, TensorType, as_stored, check_readable
 from suffuse.weights.locating import Location, resolve
 from suffuse.weights.values import Weights
 
@@ -36,6 +37,7 @@ class ModuleProgram(Program):
         module: nn.Module,
         snapshot: Snapshot,
         convention: Convention | None,
+        kind: handover.Kind,
     ) -> None:
         weights = Weights.describe(module, resolve(part.weights, snapshot.state))
         types = {name: _find_port_type(each) for name, each in weights.types.items()}
@@ -46,6 +48,9 @@ class ModuleProgram(Program):
         )
         source = Source(part.text, options, backward=part.backward)
         super().__init__(*compiled, convention, weights, session, source)
+        self._settings = replace(self._settings, kind=kind)
+        # The weights that FSDP holds whole only during a pass. `_weights` has no values for them.
+        self._gathered: dict[str, Tensor] = {}
         # Whether it is right only for the inputs that its plans let through.
         self.is_guarded = False
         self.arena_bytes: int = max(self.report()["arena_bytes"])
@@ -58,7 +63,9 @@ class ModuleProgram(Program):
             return
         old, target = self._weights, self._weights.target
         values: dict[str, Any] = {}
-        for name, tensor in resolve(locations, snapshot.state).items():
+        found = resolve(locations, snapshot.state)
+        self._gathered = {name: x for name, x in found.items() if id(x) in snapshot.gathered}
+        for name, tensor in found.items():
             at = locations[name]
             if (isinstance(at, str) and not snapshot.witness.has(tensor)) or tensor.is_meta:
                 continue
@@ -89,7 +96,25 @@ class ModuleProgram(Program):
 
     def load(self) -> None:
         with self._session.entering(), self._together(), self._session.turn:
-            self._start()
+            if self._gathered:
+                self._load()
+            else:
+                self._start()
+
+    def _make_lender(self) -> Lender:
+        if not self._gathered:
+            return super()._make_lender()
+        loaded, weights, gathered = self._load(), self._weights, self._gathered
+
+        @contextmanager
+        def lend() -> Iterator[_runtime.Program]:
+            for name, tensor in gathered.items():
+                check_readable(f"weight '{name}', which FSDP gathers in its module's call", tensor)
+            values = {name: as_stored(x, weights.target) for name, x in gathered.items()}
+            yield loaded.prepare(replace(weights, values=weights.values | values))
+            loaded.release(includes_weights=True)
+
+        return lend
 
     def unload(self) -> None:
         with self._session.turn:
@@ -100,14 +125,16 @@ class ModuleProgram(Program):
     ) -> list[Tensor]:
         """`trained` are the weights that its backward pass gives gradients."""
         call = handover.Call(inputs, set(), device, None, None, None, False, self._settings)
-        with torch.no_grad():
-            _, outputs, pullback, _ = self._run(self._settings, lambda: self._ignore_inputs(call))
+        local, outputs, pullback, _, place = self._run(
+            self._settings, lambda: self._ignore_inputs(call)
+        )
         results = [output.to(device) for output in outputs or ()]
-        return track(results, pullback, inputs, trained) if pullback else results
+        results = track(results, pullback, local.inputs, trained) if pullback else results
+        return list(map(place, range(len(results)), results)) if place else results
 
     def _ignore_inputs(self, call: handover.Call) -> handover.Call:
         """Under a launcher, those of rank 0 count."""
-        return replace(call, ignored=set(call.inputs)) if self._is_spread() and job.rank() else call
+        return replace(call, ignored=set(call.inputs)) if self._job.rank else call
 
     def _refuse_if_guarded(self) -> None:
         if self.is_guarded:
@@ -120,7 +147,7 @@ class ModuleProgram(Program):
         self._refuse_if_guarded()
         return super()._call(settings, *args, **kwargs)
 
-    def _differentiate(self, tracked: tuple[str, ...]) -> Program | str:
+    def _differentiate(self, tracked: tuple[str, ...], has_shards: bool) -> Program | str:
         return "this program is part of a module; call the module"
 
     def save(self, path: PathLike) -> None:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from suffuse.importer.parts import EagerPart, Read
+from suffuse.support.tensors import as_whole
 from suffuse.tracing.state import Slot
 
 # The input that holds all numbers which change from call to call.
@@ -31,8 +32,11 @@ class Registers(dict[Any, Any]):
             values = [self[register] for register in numbers]
             self[NUMBERS] = torch.tensor(values, dtype=torch.float64, device="cpu")
 
-    def read(self, read: Read) -> Any:
+    def read(self, read: Read, keeps_shards: bool = False) -> Any:
+        """PyTorch's ops get a DTensor whole, since their other operands are plain."""
         tensor: Tensor = self[read.register]
+        if not keeps_shards or read.is_item or read.dtype not in (None, tensor.dtype):
+            tensor = as_whole(tensor)
         if read.dtype and read.dtype != tensor.dtype:
             if read.dtype.is_complex:
                 tensor = torch.view_as_complex(tensor)

@@ -1,5 +1,6 @@
 """The options of `parallelize`, and what they mean for one call."""
 
+import copy
 import math
 import reprlib
 from collections.abc import Mapping, Sequence
@@ -8,8 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributed.device_mesh import DeviceMesh
 
-from suffuse import job, toolchain
+from suffuse import toolchain
+from suffuse.distributed.dtensors import check_members
+from suffuse.distributed.jobs import Job
+from suffuse.distributed.launchers import ALONE, find_job, find_world
 from suffuse.errors import Error, blaming
 from suffuse.placement.layouts import check_mesh, check_ranks, find_weight_layouts
 from suffuse.placement.options import (
@@ -85,14 +90,16 @@ class Settings:
         strict: object = False,
         devices: object = None,
     ) -> None:
-        self.mesh = check_mesh({"x": job.size()} if mesh is None and job.size() > 1 else mesh)
+        self._job, self._is_default = find_job(mesh), mesh is None and ranks is None
+        size = (self._job or find_world()).size
+        self.mesh = check_mesh({"x": size} if mesh is None and size > 1 else mesh)
         self.rank_count = math.prod(self.mesh.values())
-        if self.rank_count > 1 and job.size() not in (1, self.rank_count):
+        if self.rank_count > 1 and size not in (1, self.rank_count):
             raise Error(
-                f"mesh: it has {self.rank_count} ranks, but {job.size()} processes were started; "
-                "leave it out to have one for each process"
+                f"mesh: it has {self.rank_count} ranks, but {size} processes were started; leave "
+                "it out to have one for each process, or pass a DeviceMesh of some of them"
             )
-        self.ranks = check_ranks(ranks, self.mesh)
+        self.ranks = check_ranks(ranks, self.mesh, is_placed=self._job is not None)
         self.memory_limit = check_memory_limit(memory_limit)
         self.links = check_links(links, self.mesh)
         self.target = None if target is None else check_word("target", target)
@@ -104,17 +111,37 @@ class Settings:
             with blaming("target"):
                 toolchain.check_target(self.target)
 
-    def find_options(self, device: torch.device, is_pinned: bool) -> Options:
+    @property
+    def job(self) -> Job:
+        return ALONE if self.rank_count == 1 else self._job or find_world()
+
+    def adopt(self, mesh: DeviceMesh) -> "Settings":
+        """For a call with DTensors on `mesh`, which becomes the mesh if none was given."""
+        if not self._is_default:
+            check_members(mesh, self.job, self.rank_count, self.mesh)
+            return self
+        other = copy.copy(self)
+        other._job, other.mesh, other._is_default = find_job(mesh), check_mesh(mesh), False
+        other.rank_count = mesh.size()
+        return other
+
+    def find_options(self, device: torch.device, pins: Pins, has_dtensors: bool) -> Options:
         target = self.target or ("cuda" if device.type == "cuda" else "cpu")
         is_tf32 = target.startswith("cuda") and allows_tf32()
         precision = self.precision or ("tf32" if is_tf32 else "f32")
-        strict = self.strict and is_pinned
-        return Options(target, strict, False, self.memory_limit, self.links, precision, self.exact)
+        strict = self.strict and pins != NO_PINS
+        # A DTensor says where an argument is, and not that the other axes should stay idle.
+        is_auto = has_dtensors and pins == NO_PINS
+        return Options(
+            target, strict, is_auto, self.memory_limit, self.links, precision, self.exact
+        )
 
     def find_resources(self, options: Options, device: torch.device) -> Resources:
         target = options.target.partition(":")[0]
-        own = [device.index] if device.type == "cuda" and self.rank_count == 1 else []
-        return Resources(target, self.threads, (*(self.devices or own),) * (target == "cuda"))
+        gpu = device.index if device.type == "cuda" else None
+        own = [gpu] if gpu is not None and self.rank_count == 1 else []
+        devices = (*(self.devices or own),) * (target == "cuda")
+        return Resources(target, self.threads, devices, self._job, gpu)
 
     def factor_mesh(self, tensors: Sequence[Tensor]) -> dict[str, int]:
         """An axis splits one dimension, so a small batch, such as guidance's two, gets its own."""

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 
 from torch import nn
 
-from suffuse import caching, job, toolchain
+from suffuse import caching, toolchain
+from suffuse.calling.handover import Kind
+from suffuse.distributed.launchers import find_world
 from suffuse.errors import Error, FallbackWarning, TraceError
 from suffuse.importer import find_caller
 from suffuse.parallel.programs import ModuleProgram
@@ -29,6 +31,7 @@ class Shared:
     settings: Settings
     # Whether a module's state shows all of its code, so that its recipes may go to the disk.
     shows_code: bool = True
+    kind: Kind = "module"
     undo: Callable[[], object] = lambda: None
     # By component.
     programs: dict[str, list[ModuleProgram]] = field(default_factory=dict)
@@ -99,8 +102,10 @@ class Shared:
                 f"exact: {subject[0].lower()}{subject[1:]} would run in PyTorch, whose bits depend "
                 f"on the batch and the threads: {reason}"
             )
+        job = self.settings.job
+        is_first = (job if job.size > 1 else find_world()).rank == 0
         place = re.match(r".*?:\d+(?=[: ])", reason)
-        if (key := place[0] if place else reason) not in self._reported and job.rank() == 0:
+        if (key := place[0] if place else reason) not in self._reported and is_first:
             self._reported.add(key)
             message = f"{subject} runs in PyTorch, and the rest is compiled: {reason}"
             caller = find_caller()

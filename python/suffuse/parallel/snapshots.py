@@ -1,9 +1,12 @@
 """A module as it is at one time: its Python state, and the values of its tensors."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
+from torch import nn
 
+from suffuse.distributed.wrappers import list_gathered
 from suffuse.support.collector import pausing_collector
 from suffuse.support.digests import digest
 from suffuse.tracing.fingerprints import Fingerprint
@@ -19,8 +22,11 @@ class Snapshot:
         with pausing_collector():
             self.fingerprint = Fingerprint(self.state)
             self.tensors = self.fingerprint.tensors
+            held: Iterator[Any] = (slot.value for slot in state.slots.values())
+            # By `id`. A copy of these would keep in memory what FSDP is there to free.
+            self.gathered = list_gathered(x for x in held if issubclass(type(x), nn.Module))
             self.witness: Witness = Witness(
-                self.tensors.values(), earlier.witness if earlier else None
+                self.tensors.values(), earlier.witness if earlier else None, self.gathered
             )
         self._changed: set[str] = set(earlier._changed if earlier else ())
         if earlier and notes_changes:

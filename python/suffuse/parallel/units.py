@@ -2,20 +2,24 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn.utils import parametrize
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 from suffuse.calling.convention import name_positions
+from suffuse.distributed.dtensors import find_mesh
+from suffuse.distributed.launchers import has_group
+from suffuse.distributed.wrappers import find_obstacle, gathering_weights, is_tensor_parallel
 from suffuse.errors import Error, JobError, TraceError
 from suffuse.importer.parts import EagerPart
 from suffuse.parallel.arguments import Arguments
+from suffuse.parallel.dtensors import gathering_arguments, list_dtensors, place_results
 from suffuse.parallel.eager_calls import UnevenError, compiles_nothing, compiling_nothing
 from suffuse.parallel.planning import Planner
 from suffuse.parallel.plans import Plan
@@ -125,16 +129,37 @@ class Unit:
             return has_products and not (watcher and watcher.varies((args, kwargs)))
 
     def _forward(self, args: Any, kwargs: Any) -> Any:
+        if not has_group():
+            return self._compile_or_open(args, kwargs, ())
+        module, shared = self._module, self.shared
+        obstacle = find_obstacle(module)
+        if obstacle and is_tensor_parallel(module):
+            return self._open(obstacle, args, kwargs, ())
+        with shared.turn, pausing_watcher():
+            dtensors = list_dtensors((args, kwargs))
+            if (mesh := find_mesh(dtensors)) is not None:
+                shared.settings = shared.settings.adopt(mesh)
+        if obstacle:
+            return place_results(self._open(obstacle, args, kwargs, dtensors), dtensors)
+        with gathering_weights(module, shared.settings.job):
+            return place_results(self._compile_or_open(args, kwargs, dtensors), dtensors)
+
+    def _compile_or_open(self, args: Any, kwargs: Any, dtensors: Sequence[Tensor]) -> Any:
         watcher = find_watcher()
         with self.shared.turn, pausing_watcher():
             reason, result = self._try_to_run(args, kwargs)
             if watcher:
                 watcher.note(result)
-        if reason is None:
-            return result
+        return result if reason is None else self._open(reason, args, kwargs, dtensors)
+
+    def _open(self, reason: str, args: Any, kwargs: Any, dtensors: Sequence[Tensor]) -> Any:
+        """Runs the module's own code, which gets these DTensors whole."""
         try:
             is_whole = any(sign in reason for sign in _SECOND_DERIVATIVE)
-            with compiling_nothing() if is_whole else watching_sizes((args, kwargs)):
+            with (
+                gathering_arguments((args, kwargs), dtensors) as (args, kwargs),
+                compiling_nothing() if is_whole else watching_sizes((args, kwargs)),
+            ):
                 result = self._module.forward(*args, **kwargs)
         except Exception:
             # Most likely tracing has failed for the same cause, which the next call will not have.

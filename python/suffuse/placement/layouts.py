@@ -20,6 +20,8 @@ from suffuse.calling.structure import (
     describe_node,
     name_place,
 )
+from suffuse.distributed.dtensors import cut_evenly
+from suffuse.distributed.meshes import find_sizes, is_device_mesh
 from suffuse.errors import Error, blaming
 from suffuse.support.checks import check_integer
 from suffuse.weights.values import name_weights
@@ -30,11 +32,34 @@ Layout: TypeAlias = tuple[tuple[str, ...], ...]
 MAX_RANKS = 1 << 16
 
 
+class Cuts(tuple[str, ...]):
+    """The axes of a dimension in a layout, with the ranges that each position along them holds."""
+
+    shards: Sequence[Sequence[range]]
+
+    @staticmethod
+    def of(axes: Sequence[str], shards: Sequence[Sequence[range]], extent: int) -> tuple[str, ...]:
+        """Only the axes, where those alone mean these cuts."""
+        even = [(x,) if x else () for x in cut_evenly(range(extent), len(shards))]
+        if not axes or list(map(tuple, shards)) == even:
+            return tuple(axes)
+        cuts = Cuts(axes)
+        cuts.shards = shards
+        return cuts
+
+    def __repr__(self) -> str:
+        return f"Cuts({tuple(self)}, {self.shards})"
+
+
 def check_mesh(mesh: object) -> dict[str, int]:
     if mesh is None:
         return {}
+    if is_device_mesh(mesh):
+        mesh = find_sizes(mesh)
     if not isinstance(mesh, Mapping):
-        raise Error(f"mesh: expected a dict such as {{'h': 4}}, given {reprlib.repr(mesh)}")
+        raise Error(
+            f"mesh: expected a dict such as {{'h': 4}} or a DeviceMesh, given {reprlib.repr(mesh)}"
+        )
     for axis in mesh:
         if not isinstance(axis, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", axis):
             raise Error(f"mesh: expected an axis name such as 'h', given {reprlib.repr(axis)}")
@@ -44,9 +69,12 @@ def check_mesh(mesh: object) -> dict[str, int]:
     return sizes
 
 
-def check_ranks(ranks: object, mesh: Mapping[str, int]) -> list[int]:
+def check_ranks(ranks: object, mesh: Mapping[str, int], is_placed: bool = False) -> list[int]:
+    """`is_placed` says that the mesh is a `DeviceMesh`."""
     if ranks is None:
         return []
+    if is_placed:
+        raise Error("ranks: expected None, as a DeviceMesh says which process stands where")
     count = math.prod(mesh.values())
     if not isinstance(ranks, list | tuple | range) or len(ranks[: count + 1]) != count:
         raise Error(

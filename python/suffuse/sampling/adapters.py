@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from suffuse.errors import Error
 from suffuse.support.meta import has_values
-from suffuse.support.tensors import is_dense
+from suffuse.support.tensors import is_dense, is_dtensor
 from suffuse.tracing.state import State
 from suffuse.weights.values import Weights
 
@@ -47,7 +47,12 @@ def _check_scales(old: dict[str, float], new: dict[str, float]) -> None:
 
 def _sketch(tensor: Tensor) -> object:
     """Enough to know a weight by. Zeros, as in each new LoRA, tell nothing."""
-    is_plain = is_dense(tensor) and has_values(tensor) and tensor.is_floating_point()
+    is_plain = (
+        is_dense(tensor)
+        and not is_dtensor(tensor)
+        and has_values(tensor)
+        and tensor.is_floating_point()
+    )
     start = tuple(tensor.detach().flatten()[:16].tolist()) if is_plain else ()
     return (tensor.shape, start) if any(start) else None
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
 
 from suffuse.errors import Error
 from suffuse.placement.constraining import constrain
@@ -24,14 +25,15 @@ class DomainParallel(Scheduler):
     """
 
     def __init__(
-        self, inner: object, mesh: Mapping[str, int], shard_dim: int, **options: Any
+        self, inner: object, mesh: Mapping[str, int] | DeviceMesh, shard_dim: int, **options: Any
     ) -> None:
         if not isinstance(inner, Scheduler) and not has_scheduler_methods(inner):
             raise Error(f"inner: expected a linear-Gaussian scheduler, given {describe(inner)}")
         self.inner, self.mesh = inner, check_mesh(mesh)
+        self.device_mesh = mesh if isinstance(mesh, DeviceMesh) else self.mesh
         self.shard_dim = check_integer("shard_dim", shard_dim, -16, 15)
         self._unsplit = inner if isinstance(inner, Scheduler) else SchedulerObject(inner)
-        self._named, self._options = self._unsplit._named, {"mesh": self.mesh, **options}
+        self._named, self._options = self._unsplit._named, {"mesh": self.device_mesh, **options}
 
     def __repr__(self) -> str:
         return f"DomainParallel({self.inner!r}, {self.mesh}, {self.shard_dim})"
@@ -39,10 +41,6 @@ class DomainParallel(Scheduler):
     @property
     def inner_scheduler(self) -> object:
         return self.inner
-
-    @property
-    def device_mesh(self) -> dict[str, int]:
-        return self.mesh
 
     def get_layout(self, shape: Sequence[int]) -> list[tuple[str, ...]]:
         if not -len(shape) <= self.shard_dim < len(shape):

@@ -10,6 +10,7 @@ from suffuse.calling.progress import Progress
 from suffuse.calling.structure import Constant, Container, Node, Place, name_place
 from suffuse.compiling import compile
 from suffuse.errors import Error
+from suffuse.placement.layouts import check_mesh
 from suffuse.sampling.running import check_tensor
 from suffuse.support.tensors import describe
 from suffuse.tracing.batching import emit_map
@@ -91,7 +92,7 @@ def map(
 
     def trace_flat(*tensors: Tensor) -> list[Tensor]:
         taken = getattr(options.get("stages"), "axis", None)
-        axes = [a for a in options.get("mesh") or () if a != taken] if axis is None else axis
+        axes = [a for a in check_mesh(options.get("mesh")) if a != taken] if axis is None else axis
         result, stacked = flatten(
             trace(dict(zip(everything, tensors, strict=True)), axes), "result"
         )

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from suffuse.calling.controls import ALL_STEPS, KEYWORDS, Controls, check_noise_level, check_window
 from suffuse.calling.progress import Progress
 from suffuse.compiling import compile
+from suffuse.distributed.wrappers import as_plain
 from suffuse.errors import Error, TraceError
 from suffuse.placement.stages import Stages
 from suffuse.program import Program
@@ -70,7 +71,7 @@ def _compile(
         options = {**options, "layouts": [*layouts, *[None] * len(further)]}
     program = compile(Wrapper(recipe.trace, recipe.model), (), {**inputs, **further}, **options)
     program._take_controls(controls)
-    with COMPILER_TURN:
+    with COMPILER_TURN, as_plain(Wrapper(recipe.trace, recipe.model)):
         recipe.check_examples_apart(inputs)
     return program
 
@@ -157,7 +158,7 @@ class Sampler:
         extents = check_shape(shape if latents is None else latents.shape)
         scheduler = as_scheduler(scheduler)
         if isinstance(scheduler, DomainParallel):
-            options.setdefault("mesh", scheduler.mesh)
+            options.setdefault("mesh", scheduler.device_mesh)
         settings = {
             "scheduler": scheduler,
             "steps": self._steps,

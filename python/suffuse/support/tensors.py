@@ -1,8 +1,10 @@
 """How PyTorch's tensors map to the runtime's, which are real, row-major and seen as bytes."""
 
 import reprlib
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -61,6 +63,17 @@ def is_ordinary(tensor: Tensor) -> bool:
     cls = type(tensor)
     is_disabled = cls.__torch_function__ is torch.nn.Parameter.__torch_function__
     return cls is Tensor or (is_disabled and cls.__torch_dispatch__ is Tensor.__torch_dispatch__)
+
+
+def is_dtensor(value: object) -> bool:
+    # Whoever has one has imported this, which takes a second.
+    return isinstance(value, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
+
+
+def as_whole(tensor: Any) -> Tensor:
+    """Gathers a DTensor, as all processes of its mesh must. Any other is whole already."""
+    whole: Tensor = tensor.full_tensor() if is_dtensor(tensor) else tensor
+    return whole
 
 
 def describe(value: object) -> str:

@@ -16,17 +16,19 @@ import torch
 from torch import Tensor, nn
 from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.distributed.device_mesh import DeviceMesh
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from suffuse.calling import structure
 from suffuse.calling.convention import Convention, capture_defaults, name_positions
 from suffuse.calling.structure import Container, Node, Place, Slot
+from suffuse.distributed.dtensors import Split, find_mesh, find_split
 from suffuse.errors import Error, TraceError
 from suffuse.importer import keeping_all_frames
 from suffuse.support.collector import pausing_collector
 from suffuse.support.meta import fake_meta_weights, make_fake
-from suffuse.support.tensors import TensorType, describe
+from suffuse.support.tensors import TensorType, describe, is_dtensor
 from suffuse.tracing.autograd import Tracked, following_autograd
 from suffuse.tracing.blocks import repeating_blocks
 from suffuse.tracing.bytecode import find_uses
@@ -70,6 +72,9 @@ class Example:
     has_gradients: bool = False
     # The inputs that require them.
     tracked: tuple[str, ...] = ()
+    # Those of the inputs that are DTensors.
+    splits: dict[Any, Split] = field(default_factory=dict)
+    mesh: DeviceMesh | None = None
 
 
 @dataclass
@@ -106,17 +111,25 @@ def capture_example(module: object, args: object, kwargs: object) -> Example:
 
     devices: dict[Any, torch.device] = {}
     tracked: list[str] = []
+    dtensors: dict[str, Tensor] = {}
 
     def make_slot(tensor: Tensor, place: Place) -> Slot:
         name = structure.name_port(place, devices)
         devices[name] = tensor.device
         tracked.extend([name] * tensor.requires_grad)
+        dtensors.update({name: tensor} if is_dtensor(tensor) else {})
         return Slot(name, TensorType.of(tensor))
 
     values = {**dict(zip(name_positions(signature, len(args)), args, strict=False)), **kwargs}
     arguments = {name: structure.capture(v, (name,), make_slot) for name, v in values.items()}
     modes = find_autocast(), torch.is_grad_enabled()
-    return Example(signature, arguments, len(args), devices, *modes, tuple(sorted(tracked)))
+    splits, mesh = (
+        {name: find_split(x) for name, x in dtensors.items()},
+        find_mesh(dtensors.values()),
+    )
+    return Example(
+        signature, arguments, len(args), devices, *modes, tuple(sorted(tracked)), splits, mesh
+    )
 
 
 _LIBRARIES = Path(torch.__file__).parent, Path(__file__).parents[1]

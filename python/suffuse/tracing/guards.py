@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from suffuse.distributed.wrappers import as_plain
 from suffuse.errors import Error
 from suffuse.support.meta import has_values
 from suffuse.support.tensors import are_equal, as_real, find_memory, is_dense
@@ -117,8 +118,11 @@ class Guards:
 
     def check(self, old: Weights, new: Weights) -> None:
         """For a program whose weights are about to change from `old` to `new`."""
-        if (module := self._module()) is None:
-            return
+        if (module := self._module()) is not None:
+            with as_plain(find_model(module)):
+                self._check(module, old, new)
+
+    def _check(self, module: nn.Module, old: Weights, new: Weights) -> None:
         state = State(find_roots(module), None, self._functions)
         for name, path in self._paths.items():
             live = state.slots[path].value if path in state.slots else None

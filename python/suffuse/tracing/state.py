@@ -52,6 +52,8 @@ _TABLES = ("_modules", *_WEIGHT_TABLES)
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 # What each module has, and its call does not depend on.
 _IDLE = {*vars(nn.Module()), "_compiled_call_impl"} - {*_TABLES, *HOOKS, "training"}
+# FSDP's notes on a module, under names that differ in each process.
+_FSDP_NOTES = "__composable_api_"
 # Libraries of faster attention replace PyTorch's functions there.
 _PATCHED = ("torch", "torch.nn", "torch.nn.functional")
 _GENERATOR_HOMES = ("random", "numpy", "numpy.random")
@@ -469,7 +471,7 @@ class State:
         is_module = holder.has_names and issubclass(type(owner.value), nn.Module)
         for position, (key, value) in enumerate(contents.items()):
             if not is_module or not issubclass(type(value), dict) or key not in _TABLES + HOOKS:
-                if not is_module or key not in _IDLE:
+                if not is_module or not (key in _IDLE or str(key).startswith(_FSDP_NOTES)):
                     self._add(holder, owner, key, value, position, infix)
             elif key in _TABLES:
                 self._enter(holders.hold_dict(value, has_names=True), owner)

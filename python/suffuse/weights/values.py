@@ -18,9 +18,11 @@ from suffuse.support.tensors import (
     TensorType,
     are_equal,
     as_real,
+    as_whole,
     check_readable,
     describe,
     is_dense,
+    is_dtensor,
     name_dtype,
 )
 from suffuse.weights.checkpoints import load
@@ -41,6 +43,7 @@ def _is_narrower(dtype: torch.dtype, than: torch.dtype) -> bool:
 
 def _convert(name: str, tensor: Tensor, dtype: torch.dtype, target: str = "cpu") -> Tensor:
     """A copy, in which no number has become an infinity. It stays on a GPU that `target` reads."""
+    tensor = as_whole(tensor.detach()) if is_dtensor(tensor) else tensor
     check_readable(f"weight '{name}'", tensor)
     real = as_real(tensor)
     device = real.device if real.device.type == target else torch.device("cpu")

@@ -5,7 +5,7 @@ tensor here shares its memory with a copy on write, so any write moves the tenso
 """
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from suffuse import job
+from suffuse.distributed.launchers import has_group
 from suffuse.support.digests import digest
 from suffuse.support.tensors import (
     as_stored,
@@ -80,24 +81,33 @@ def _make_entry(tensor: Tensor, earlier: _Entry | None) -> _Entry:
         copy = copy.clone() if _is_exposed(tensor) else copy_on_write(copy)
         is_compared = find_address(copy) != find_address(tensor)
     # Saving a tensor moves it too. That may happen in one process, and all must update together.
-    is_kept = earlier and job.size() > 1 and have_same_bits(earlier.copy, copy)
+    is_kept = earlier and (job.size() > 1 or has_group()) and have_same_bits(earlier.copy, copy)
     lent = earlier.lent if earlier and is_kept else {}
     return _Entry(tensor, _describe(tensor), copy, is_compared, lent)
 
 
 class Witness:
-    def __init__(self, tensors: Iterable[Tensor], earlier: "Witness | None" = None) -> None:
-        """What `earlier` has lent is lent again, if it is still the tensor's value."""
+    def __init__(
+        self,
+        tensors: Iterable[Tensor],
+        earlier: "Witness | None" = None,
+        unwatched: Collection[int] = (),
+    ) -> None:
+        """What `earlier` has lent is lent again, if it is still the tensor's value.
+
+        Of the `unwatched`, by `id`, it keeps no values, and follows only `requires_grad`.
+        """
         self._tensors, known = list(tensors), earlier._entries if earlier else {}
-        _take_over(x for x in self._tensors if x.numel() and not x.is_meta)
+        self._watched = [x for x in self._tensors if id(x) not in unwatched]
+        _take_over(x for x in self._watched if x.numel() and not x.is_meta)
         self._entries: dict[int, _Entry] = {
-            id(x): _make_entry(x, known.get(id(x))) for x in self._tensors
+            id(x): _make_entry(x, known.get(id(x))) for x in self._watched
         }
         self._compared = [entry for entry in self._entries.values() if entry.is_compared]
         self._note_places()
 
     def _note_places(self) -> None:
-        self._addresses = list_addresses(self._tensors)
+        self._addresses = list_addresses(self._watched)
         guards: Any = torch._C._dynamo.guards.TensorGuards
         self._types = guards(*self._tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
         self.trained = [tensor for tensor in self._tensors if tensor.requires_grad]
@@ -107,7 +117,7 @@ class Witness:
         )
 
     def is_current(self) -> bool:
-        if list_addresses(self._tensors) != self._addresses:
+        if list_addresses(self._watched) != self._addresses:
             return False
         if self._types.check(*self._tensors):
             return all(entry.is_current() for entry in self._compared)

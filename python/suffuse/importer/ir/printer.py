@@ -8,7 +8,7 @@ from suffuse.errors import Error
 from suffuse.importer.interface import InputSpec, Placement
 from suffuse.importer.ir.compound import Argument, Compound, Function, Result
 from suffuse.importer.ir.value import Effect, Value
-from suffuse.placement.layouts import Layout
+from suffuse.placement.layouts import Cuts, Layout
 from suffuse.support.syntax import Attribute, Syntax, quote, spell_attributes
 
 _ESCAPE = (
@@ -22,6 +22,9 @@ class Call(NamedTuple):
 
     arguments: Mapping[Value, str]
     results: Sequence[Value]
+    # The forward results that its first arguments are for, and the values that its results are for.
+    differentiated: Sequence[int] = ()
+    roots: Sequence[Value] = ()
 
 
 NO_CALL = Call({}, ())
@@ -43,9 +46,16 @@ def _types(values: Iterable[Value]) -> str:
     return ", ".join(value.type for value in values)
 
 
+def _print_split(axes: tuple[str, ...]) -> str:
+    text = ", ".join(map(quote, axes))
+    if isinstance(axes, Cuts):
+        shards = (", ".join(f"{x.start}:{x.stop}" for x in shard) for shard in axes.shards)
+        text += ": " + ", ".join(f"[{shard}]" for shard in shards)
+    return f"{{{text}}}"
+
+
 def print_layout(layout: Layout) -> str:
-    dims = ", ".join("{" + ", ".join(map(quote, axes)) + "}" for axes in layout)
-    return f"#dist.layout<@mesh, [{dims}]>"
+    return f"#dist.layout<@mesh, [{', '.join(map(_print_split, layout))}]>"
 
 
 def _print_op(
@@ -182,9 +192,9 @@ def _spell_mesh(placement: Placement) -> Syntax:
     return Syntax(f"#dist.mesh<[{axes}]{ranks}>")
 
 
-def _spell_input(spec: InputSpec) -> str:
-    layout = "" if spec.layout is None else f", dist.layout = {print_layout(spec.layout)}"
-    return f"{{graph.name = {quote(spec.name)}{layout}}}"
+def _spell_port(layout: Layout | None, *marks: str) -> str:
+    pins = [] if layout is None else [f"dist.layout = {print_layout(layout)}"]
+    return f"{{{', '.join([*marks, *pins])}}}"
 
 
 def print_module(
@@ -197,10 +207,15 @@ def print_module(
 ) -> str:
     """`location` is for all that no op of the user's made."""
     returned = [*(value for value, _ in results), *backward.results]
-    pins = [f"{{dist.layout = {print_layout(x)}}}" if x is not None else "{}" for _, x in results]
-    pins += ["{grad.backward}"] * len(backward.results)
-    ports = list(map(_spell_input, arguments.values()))
-    ports += [f"{{grad.backward, graph.name = {quote(x)}}}" for x in backward.arguments.values()]
+    pins = [_spell_port(layout) for _, layout in results]
+    ports = [_spell_port(x.layout, f"graph.name = {quote(x.name)}") for x in arguments.values()]
+    is_pinned = placement.pins_gradients
+    for root in backward.roots:
+        layout = arguments[root].layout if is_pinned and root in arguments else None
+        pins.append(_spell_port(layout, "grad.backward"))
+    layouts = [results[index][1] for index in backward.differentiated if is_pinned]
+    for name, layout in itertools.zip_longest(backward.arguments.values(), layouts):
+        ports.append(_spell_port(layout, "grad.backward", f"graph.name = {quote(name)}"))
     names = {value: spec.name for value, spec in arguments.items()} | dict(backward.arguments)
     writer = _Writer(location, {value: f"%arg{i}" for i, value in enumerate(names)})
     lines: list[str] = []
