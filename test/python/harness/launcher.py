@@ -1,7 +1,8 @@
-"""Runs commands under a real mpirun."""
+"""Runs commands under a real mpirun or torchrun."""
 
 import os
 import subprocess
+import sys
 import time
 from contextlib import contextmanager, suppress
 
@@ -17,9 +18,27 @@ def started(commands, environment=None, options=()):
     words = [*MPIRUN, *options]
     for command in commands:
         words += ["-n", "1", *map(str, command), ":"]
-    env = os.environ | (environment or {})
+    with _running(words[:-1], os.environ | (environment or {})) as process:
+        yield process
+
+
+def find_environment():
+    """For a script that imports what the test does, and whose Gloo stays on the loopback."""
+    path = os.pathsep.join(sys.path)
+    return os.environ | {"PYTHONPATH": path, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
+
+def torchrun(count, *command, environment=None):
+    """As `started`, for a Python script."""
+    words = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    words += ["--local-addr", "127.0.0.1", "--nproc-per-node", count, *command]
+    return _running(list(map(str, words)), find_environment() | (environment or {}))
+
+
+@contextmanager
+def _running(words, env):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(words[:-1], text=True, env=env, **pipes) as process:
+    with subprocess.Popen(words, text=True, env=env, **pipes) as process:
         try:
             yield process
         finally:
@@ -27,7 +46,7 @@ def started(commands, environment=None, options=()):
 
 
 def finish(process):
-    """The exit status, and all that the ranks and mpirun printed."""
+    """The exit status, and all that the ranks and their launcher printed."""
     printed, _ = process.communicate(timeout=PATIENCE)
     return process.returncode, printed
 

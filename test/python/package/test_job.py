@@ -97,13 +97,17 @@ def rename_axes(case):
     return [layout and tuple(map(rename, layout)) for layout in case.layouts]
 
 
-# Starting the processes is what takes time, so the cases share one program.
-@pytest.mark.parametrize(("a", "b"), [(2, 1), (1, 3), (2, 4)])
-def test_the_sharding_cases_have_the_bytes_of_threads(tmp_path, a, b):
+def compile_cases(a, b):
+    """Starting the processes is what takes time, so the cases share one program."""
     modules, inputs = zip(*(case.build() for case in CASES), strict=True)
     layouts = [[rename_axes(case) for case in CASES]]
     options = {"mesh": {"a": a, "b": b}, "layouts": layouts, "threads": 1}
-    program = suffuse.compile(SideBySide(modules), (inputs,), **options)
+    return suffuse.compile(SideBySide(modules), (inputs,), **options), inputs
+
+
+@pytest.mark.parametrize(("a", "b"), [(2, 1), (1, 3), (2, 4)])
+def test_the_sharding_cases_have_the_bytes_of_threads(tmp_path, a, b):
+    program, inputs = compile_cases(a, b)
     wanted = program(inputs)
     program.save(tmp_path / "cases.sfb")
 

@@ -106,8 +106,11 @@ def training(folder):
     torch.testing.assert_close(got, want)
     # The others follow rank 0 into the program that saves, though they have no gradients to take.
     torch.testing.assert_close(program(x) if job.rank() == 0 else program(), plain(x))
-    with pytest.raises(suffuse.Error, match="only a call with whole inputs and outputs"):
-        program.using(outputs="shard")(x).sum().backward()
+    own = program.using(outputs="shard")(x)
+    torch.testing.assert_close(torch.autograd.grad(own.square().sum(), x), want)
+    if (result := program.using(outputs="root")(x)) is not None:
+        with pytest.raises(suffuse.Error, match="leave out outputs='root'"):
+            result.sum().backward()
 
 
 def one_script(folder, target):
