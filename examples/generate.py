@@ -1,7 +1,7 @@
 """Writes an image or a video with any of diffusers' pipelines, split over a mesh.
 
 python examples/generate.py black-forest-labs/FLUX.1-schnell "a lighthouse" --mesh x=4 --steps 4
-mpirun -n 8 python examples/generate.py Wan-AI/Wan2.1-T2V-1.3B-Diffusers "a storm" -o storm.gif
+torchrun --nproc-per-node 8 examples/generate.py Wan-AI/Wan2.1-T2V-1.3B-Diffusers "a storm"
 """
 
 import argparse

@@ -198,7 +198,8 @@ class Program:
 
     @functools.cached_property
     def _ports(self) -> Ports:
-        return Ports.of(self._bundle, self._rank_count, self._source and self._source.backward)
+        backward = self._source.backward if self._source else None
+        return Ports.of(self._bundle, self._rank_count, backward)
 
     def _find_placer(self, call: handover.Call) -> Placer | None:
         if (mesh := find_mesh(call.inputs.values())) is None:

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+import socket
 import subprocess
 
 import numpy as np
@@ -304,11 +305,15 @@ def test_distributed(reader, blocks):
 @follows("docs/distributed.md")
 @pytest.mark.usefixtures("stand_in")
 def test_slurm(reader, blocks):
-    """mpirun plays srun, so this shows nothing of Slurm's own options."""
+    """mpirun plays srun, so this shows nothing of Slurm's own options. Both hosts are this one."""
     reader.add_command(
         "srun", 'while [[ $1 == --* ]]; do shift; done\nexec mpirun -n "$SLURM_NTASKS" "$@"'
     )
-    reader.environment["SLURM_NTASKS"] = "2"
+    reader.add_command("scontrol", "echo 127.0.0.1; echo 127.0.0.1")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        reader.environment["MASTER_PORT"] = str(free.getsockname()[1])
+    slurm = {"NTASKS": "2", "NNODES": "2", "GPUS_ON_NODE": "1", "JOB_ID": "7", "JOB_NODELIST": "n"}
+    reader.environment |= {f"SLURM_{name}": value for name, value in slurm.items()}
     (reader.folder / "video.mlir").write_text("""
         dist.mesh @mesh = <["seq" = 1]>
         func.func @main(%text: tensor<5xf32> {dist.layout = #dist.layout<@mesh, [{"seq"}]>})
@@ -317,7 +322,8 @@ def test_slurm(reader, blocks):
           return %sum : tensor<f32>
         }""")
     np.save(reader.folder / "text.npy", np.arange(5, dtype=np.float32))
-    reader.follow(list(filter(is_for_slurm, blocks)))
+    with_torchrun, with_mpi = filter(is_for_slurm, blocks)
+    reader.follow([blocks[0], with_torchrun, Block("text", "2 ranks\n"), with_mpi])
     assert np.load(reader.folder / "video.npy") == 10
 
 

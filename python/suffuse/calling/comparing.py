@@ -56,9 +56,10 @@ def compare_inputs(job: Job, call: Call, has_gradients: bool) -> None:
             f"rank {ranks[0]} and rank 0 pass different {subject}, but the ranks of a mesh share "
             "the work on one input"
         )
+        fix = _FIX + ", or call program.using(inputs='root')" * (settings.kind == "program")
         if _must_agree(call, call.inputs[name], has_gradients):
-            raise Error(f"{problem}, and only rank 0's would count. {_FIX}")
+            raise Error(f"{problem}, and only rank 0's would count. {fix}")
         if job.rank == 0 and not job.has_warned_of_inputs:
-            caller, message = find_caller(), f"{problem}, so only rank 0's counts. {_FIX}"
+            caller, message = find_caller(), f"{problem}, so only rank 0's counts. {fix}"
             warnings.warn_explicit(message, UserWarning, caller.file, caller.line)
         job.has_warned_of_inputs = True

@@ -28,7 +28,10 @@ class _Announcement(NamedTuple):
 def _await_other(job: Job, call: _Announcement, timeout: float) -> None:
     # Rank 0 must hear of it before its own time is up.
     if not job.turn.wait_for(lambda: job.announced is not call, timeout / 2):
-        raise Error("no thread has made the call that rank 0 is in, with the same inputs")
+        raise Error(
+            "no thread has made the call that rank 0 is in, with the same inputs; off the main "
+            "thread, all processes must pass the same, and so draw the same noise"
+        )
 
 
 def await_call(

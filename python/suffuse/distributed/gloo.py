@@ -18,7 +18,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from suffuse import _runtime
-from suffuse.distributed.stores import FOREVER, as_duration, meet
+from suffuse.distributed.stores import FOREVER, as_duration, meet, within
 from suffuse.errors import JobError
 
 # A receive must know its size, so a letter begins with a frame: its tag, its length, and as much
@@ -82,7 +82,7 @@ class Carrier:
         self._receivers = [_start(self._receive_letters, peer) for peer in peers]
 
     def _connect(self, name: str) -> Any:
-        store, limit = dist.PrefixStore(name, self._store), as_duration(self._timeout)
+        store, limit = within(self._store, name), as_duration(self._timeout)
         try:
             return dist.ProcessGroupGloo(store, self._rank, self._size, limit)
         except RuntimeError as error:

@@ -7,13 +7,15 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-import torch.distributed as dist
+import torch.distributed
 
 from suffuse.errors import JobError
 from suffuse.support.digests import digest
 
 # Beyond this, a deadline would not fit the clocks of PyTorch and Gloo.
 FOREVER = timedelta(days=3650)
+# Its stores are declared nowhere that a type checker looks.
+_dist: Any = torch.distributed
 _PERIOD = 0.01
 _MOST_NAMED = 8
 
@@ -22,10 +24,14 @@ def as_duration(seconds: float) -> timedelta:
     return timedelta(seconds=min(seconds, FOREVER.total_seconds()))
 
 
+def within(store: Any, prefix: str) -> Any:
+    return _dist.PrefixStore(prefix, store)
+
+
 def open_launchers_store(host: str, port: int, rank: int, timeout: float) -> Any:
     """The one that `init_process_group` uses, before or after. That is left for the user."""
     has_agent = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-    return dist.TCPStore(
+    return _dist.TCPStore(
         host,
         port,
         is_master=rank == 0 and not has_agent,
@@ -54,7 +60,7 @@ def meet(store: Any, members: tuple[int, ...], rank: int, timeout: float) -> Any
     A store outlives processes that torchrun restarts, and so may hold anything. So each process
     asks with a new token, and rank 0 answers each token with a name that it has just made up.
     """
-    store = dist.PrefixStore(f"suffuse/{digest(members)[:16]}", store)
+    store = within(store, f"suffuse/{digest(members)[:16]}")
     name, deadline = uuid.uuid4().hex, time.monotonic() + timeout
     missing = list(range(len(members)))
     if rank > 0:
@@ -73,4 +79,4 @@ def meet(store: Any, members: tuple[int, ...], rank: int, timeout: float) -> Any
         return missing
 
     _poll(list_missing, deadline, timeout)
-    return dist.PrefixStore(name, store)
+    return within(store, name)

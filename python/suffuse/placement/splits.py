@@ -30,7 +30,7 @@ def _pin(
     pinned = {}
     for slot in slots:
         shape, split = slot.type.shape, splits.get(slot.port)
-        layout = given.get(slot.port, split and _as_layout(split, len(shape), mesh))
+        layout = given.get(slot.port, _as_layout(split, len(shape), mesh) if split else None)
         if layout is not None:
             pinned[slot.port] = _cut_as_dtensor(layout, shape, mesh)
     return pinned

@@ -31,7 +31,7 @@ from suffuse.support.checks import MAX_STEPS, check_integer, check_steps
 from suffuse.support.tensors import describe
 from suffuse.toolchain import COMPILER_TURN
 from suffuse.tracing.nesting import Paths
-from suffuse.tracing.wrapper import Wrapper
+from suffuse.tracing.wrapper import Wrapper, find_model
 
 
 def _as_input(name: str, value: Any) -> Any:
@@ -69,9 +69,10 @@ def _compile(
     further, layouts = controls.list_inputs(), options.get("layouts")
     if isinstance(layouts, list | tuple) and len(layouts) == len(inputs):
         options = {**options, "layouts": [*layouts, *[None] * len(further)]}
-    program = compile(Wrapper(recipe.trace, recipe.model), (), {**inputs, **further}, **options)
+    module = Wrapper(recipe.trace, recipe.model)
+    program = compile(module, (), {**inputs, **further}, **options)
     program._take_controls(controls)
-    with COMPILER_TURN, as_plain(Wrapper(recipe.trace, recipe.model)):
+    with COMPILER_TURN, as_plain(find_model(module)):
         recipe.check_examples_apart(inputs)
     return program
 

@@ -73,7 +73,7 @@ class _Entry:
         return is_in_place and (not self.is_compared or have_same_bits(self.tensor, self.copy))
 
 
-def _make_entry(tensor: Tensor, earlier: _Entry | None) -> _Entry:
+def _make_entry(tensor: Tensor, earlier: _Entry | None, is_launched: bool) -> _Entry:
     if earlier and earlier.is_current():
         return earlier
     copy, is_compared = tensor.detach(), False
@@ -81,7 +81,7 @@ def _make_entry(tensor: Tensor, earlier: _Entry | None) -> _Entry:
         copy = copy.clone() if _is_exposed(tensor) else copy_on_write(copy)
         is_compared = find_address(copy) != find_address(tensor)
     # Saving a tensor moves it too. That may happen in one process, and all must update together.
-    is_kept = earlier and (job.size() > 1 or has_group()) and have_same_bits(earlier.copy, copy)
+    is_kept = earlier and is_launched and have_same_bits(earlier.copy, copy)
     lent = earlier.lent if earlier and is_kept else {}
     return _Entry(tensor, _describe(tensor), copy, is_compared, lent)
 
@@ -100,8 +100,9 @@ class Witness:
         self._tensors, known = list(tensors), earlier._entries if earlier else {}
         self._watched = [x for x in self._tensors if id(x) not in unwatched]
         _take_over(x for x in self._watched if x.numel() and not x.is_meta)
+        is_launched = job.size() > 1 or has_group()
         self._entries: dict[int, _Entry] = {
-            id(x): _make_entry(x, known.get(id(x))) for x in self._watched
+            id(x): _make_entry(x, known.get(id(x)), is_launched) for x in self._watched
         }
         self._compared = [entry for entry in self._entries.values() if entry.is_compared]
         self._note_places()

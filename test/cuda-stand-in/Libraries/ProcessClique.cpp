@@ -31,10 +31,14 @@ std::optional<std::string> read(const fs::path &path) {
 } // namespace
 
 std::optional<fs::path> ProcessClique::makeFolder() {
-  const char *parent = std::getenv("PMIX_SERVER_TMPDIR");
-  if (!parent)
+  fs::path parent;
+  if (const char *file = std::getenv("TORCHELASTIC_ERROR_FILE"))
+    parent = fs::path(file).parent_path();
+  else if (const char *folder = std::getenv("PMIX_SERVER_TMPDIR"))
+    parent = folder;
+  if (parent.empty())
     return std::nullopt;
-  std::string name = fmt::format("{}/nccl-XXXXXX", parent);
+  std::string name = parent / "nccl-XXXXXX";
   require(mkdtemp(name.data()) != nullptr, "cannot make {}", name);
   return name;
 }

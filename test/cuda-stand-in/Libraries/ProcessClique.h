@@ -18,7 +18,7 @@ namespace suffuse::standin {
 class ProcessClique final : public Clique,
                             public std::enable_shared_from_this<ProcessClique> {
 public:
-  /// A new folder for a clique, where mpirun removes it. None without mpirun.
+  /// A new folder for a clique, in the launcher's own. None without one.
   static std::optional<std::filesystem::path> makeFolder();
 
   ProcessClique(int size, std::filesystem::path folder)

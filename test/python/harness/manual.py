@@ -35,6 +35,7 @@ MPI_SETTINGS = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_MCA_hwloc_base_binding_policy": "none",
 }
+TORCHRUN_SETTINGS = {"PET_LOCAL_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 
 
 @dataclass
@@ -84,7 +85,7 @@ class Reader:
 
         (folder / "bin").mkdir()
         path = [folder / "bin", BIN, Path(sys.executable).parent, os.environ["PATH"]]
-        self.environment = os.environ | MPI_SETTINGS
+        self.environment = os.environ | MPI_SETTINGS | TORCHRUN_SETTINGS
         self.environment |= {
             "PATH": os.pathsep.join(map(str, path)),
             "SUFFUSE_BUILD_DIR": str(BIN.parent),

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from scripts import Denoiser, assert_near, assert_same, count_programs, draw, run_checks, train
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
@@ -96,6 +97,8 @@ def parallelized_dtensors(folder):
         got, gradient = check_gradients(model, plain, x, place(x, *placements))
         assert got.placements == gradient.placements == placements
     assert count_programs(model) == 2
+    with torch.inference_mode():
+        assert_placed(model(place(x, *placements)), plain(x), *placements)
 
     plain, x = nn.Linear(8, 8).bfloat16(), draw(2, 10, 8, dtype=torch.bfloat16)
     model = suffuse.parallelize(copy.deepcopy(plain), grid())
@@ -210,6 +213,54 @@ def fsdp_the_other_way(folder):
     check_fsdp(True, True, torch.bfloat16, BF16)
 
 
+def fsdp_with_checkpoints_and_dtensors(folder):
+    """Two micro-batches add up their gradients, while FSDP shards over all four processes."""
+    plain, model, mesh = Denoiser(), Denoiser(), grid()["domain"]
+    for index, block in enumerate(model.blocks):
+        model.blocks[index] = fully_shard(checkpoint_wrapper(block))
+    suffuse.parallelize(fully_shard(model, reshard_after_forward=True), mesh)
+    batches = draw(2, 4, 3, 9, 5)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*run collectives between its submodules")
+        for whole, own in zip(batches, take_batch(batches), strict=True):
+            plain(whole).square().mean().backward()
+            model(place(own, Shard(2), mesh=mesh)).square().mean().backward()
+    assert_near([x.grad for x in model.parameters()], [x.grad for x in plain.parameters()])
+    assert count_programs(model) >= 4
+
+
+def fsdp_under_torch_compile(folder):
+    batches, plain, model = draw(3, 4, 3, 9, 5), Denoiser(), Denoiser()
+    fully_shard(model, mesh=grid()["data"])
+    train(
+        torch.compile(model, backend="suffuse", options={"mesh": grid()["domain"]}),
+        take_batch(batches),
+    )
+    train(plain, batches)
+    assert_near(model.state_dict(), plain.state_dict())
+
+
+def fsdp_on_a_unet(folder):
+    from harness import pipelines
+
+    torch.manual_seed(0)
+    plain = pipelines.make_ddpm().unet
+    model = copy.deepcopy(plain)
+    for module in *model.down_blocks, model.mid_block, *model.up_blocks, model:
+        fully_shard(module, mesh=grid()["data"])
+    suffuse.parallelize(model, grid()["domain"])
+    batches = draw(3, 2, 3, 12, 8)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*run collectives between its submodules")
+        for unet, own in (model, take_batch(batches)), (plain, batches):
+            optimiser = torch.optim.SGD(unet.parameters(), 0.1)
+            for step, x in enumerate(own):
+                optimiser.zero_grad()
+                (unet(x, torch.tensor([step])).sample - x).square().mean().backward()
+                optimiser.step()
+    assert_near(model.state_dict(), plain.state_dict(), 1e-4)
+
+
 def measure_memory():
     gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
@@ -282,6 +333,9 @@ def sharded_weights(folder):
     train(plain, batches)
     program.update_weights(model.state_dict())
     check_gradients(program, plain, x, place(x, Shard(2), mesh=grid()["domain"]))
+    options = {"shape": (2, 3, 7, 5), "steps": 2, "batch_size": 1}
+    sampler = suffuse.Sampler(model, "edm", mesh=grid()["domain"], layout=ROWS, **options)
+    assert_near(sampler(seed=1), suffuse.Sampler(plain, "edm", **options)(seed=1))
     assert all(isinstance(each, DTensor) for each in model.parameters())
 
 

@@ -62,8 +62,10 @@ def test_dtensors_sub_meshes_and_fsdp(tmp_path):
 
 
 @slow
-def test_fsdp_in_the_other_orders_and_in_bf16(tmp_path):
-    succeed(4, HERE / "on_a_grid.py", tmp_path, "fsdp_the_other_way")
+def test_more_ways_to_use_fsdp(tmp_path):
+    checks = ["fsdp_the_other_way", "fsdp_with_checkpoints_and_dtensors"]
+    checks += ["fsdp_under_torch_compile", "fsdp_on_a_unet"]
+    succeed(4, HERE / "on_a_grid.py", tmp_path, *checks)
 
 
 @pytest.fixture
