@@ -111,8 +111,9 @@ def main() -> None:
         return run(arguments.folder, arguments.limit)
     # A child's peak starts from its parent's, which counting would raise.
     parts = {"measured": measure, "counted": count}
-    if not all([part() for name, part in parts.items() if arguments.only in (None, name)]):
-        sys.exit("missed")
+    missed = [name for name, part in parts.items() if arguments.only in (None, name) and not part()]
+    if missed:
+        sys.exit("missed: " + ", ".join(missed))
 
 
 if __name__ == "__main__":

@@ -208,14 +208,6 @@ def WavefrontPass : Suffuse_Pass<"dist-wavefront"> {
   }];
 }
 
-def MergeCollectivesPass : Suffuse_Pass<"dist-merge-collectives"> {
-  let summary = "Lets small collectives travel together";
-  let description = [{
-    One joins a recent one of its kind, unless it depends on that one's result.
-    Examples: test/Collect/merge.mlir.
-  }];
-}
-
 def PoolWeightsPass : Suffuse_Pass<"dist-pool-weights"> {
   let summary = "Splits weights among the ranks, and gathers each when it is needed";
   let description = [{
@@ -225,6 +217,14 @@ def PoolWeightsPass : Suffuse_Pass<"dist-pool-weights"> {
   let options = [
     Option<"pooled", "pooled", "double", "0",
            "The share of the replicated weights' bytes that is split">];
+}
+
+def MergeCollectivesPass : Suffuse_Pass<"dist-merge-collectives"> {
+  let summary = "Lets small collectives travel together";
+  let description = [{
+    One joins a recent one of its kind, unless it depends on that one's result.
+    Examples: test/Collect/merge.mlir.
+  }];
 }
 
 def LocalisePass : Suffuse_Pass<"dist-localise"> {

@@ -35,5 +35,6 @@ NB_MODULE(_runtime, module) {
   bindFiles(module);
   bindJob(module);
   bindInterpreter(module);
+  bindRelay(module);
   bindRuntime(module);
 }

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from suffuse.calling.controls import ALL_STEPS, KEYWORDS, Controls, check_noise_level, check_window
 from suffuse.calling.progress import Progress
 from suffuse.compiling import compile
+from suffuse.distributed.wrappers import as_plain
 from suffuse.errors import Error, TraceError
 from suffuse.placement.stages import Stages
 from suffuse.program import Program
@@ -30,7 +31,7 @@ from suffuse.support.checks import MAX_STEPS, check_integer, check_steps
 from suffuse.support.tensors import describe
 from suffuse.toolchain import COMPILER_TURN
 from suffuse.tracing.nesting import Paths
-from suffuse.tracing.wrapper import Wrapper
+from suffuse.tracing.wrapper import Wrapper, find_model
 
 
 def _as_input(name: str, value: Any) -> Any:
@@ -68,9 +69,10 @@ def _compile(
     further, layouts = controls.list_inputs(), options.get("layouts")
     if isinstance(layouts, list | tuple) and len(layouts) == len(inputs):
         options = {**options, "layouts": [*layouts, *[None] * len(further)]}
-    program = compile(Wrapper(recipe.trace, recipe.model), (), {**inputs, **further}, **options)
+    module = Wrapper(recipe.trace, recipe.model)
+    program = compile(module, (), {**inputs, **further}, **options)
     program._take_controls(controls)
-    with COMPILER_TURN:
+    with COMPILER_TURN, as_plain(find_model(module)):
         recipe.check_examples_apart(inputs)
     return program
 
@@ -157,7 +159,7 @@ class Sampler:
         extents = check_shape(shape if latents is None else latents.shape)
         scheduler = as_scheduler(scheduler)
         if isinstance(scheduler, DomainParallel):
-            options.setdefault("mesh", scheduler.mesh)
+            options.setdefault("mesh", scheduler.device_mesh)
         settings = {
             "scheduler": scheduler,
             "steps": self._steps,
