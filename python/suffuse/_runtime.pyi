@@ -160,7 +160,7 @@ class Program:
     ) -> None:
         """Takes each with its identity. Keeps the tensors, and reads some of them in place."""
 
-    def release(self, includes_weights: bool, /) -> None:
+    def release(self, what: int, /) -> None:
         """As in suffuse/Runtime.h. With the weights, it lets go of their tensors too."""
 
     def run(

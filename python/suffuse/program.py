@@ -19,7 +19,7 @@ from suffuse.calling.controls import Controls
 from suffuse.calling.convention import Convention
 from suffuse.calling.dtensors import Placer
 from suffuse.calling.gradients import Pullback, track
-from suffuse.calling.loading import Loaded
+from suffuse.calling.loading import Loaded, Release
 from suffuse.calling.ports import Ports
 from suffuse.calling.results import build_result
 from suffuse.calling.seeds import Seed, check_generator, check_seed, draw_seed
@@ -469,12 +469,19 @@ class Program:
         With `weights`, the ranks also drop their copies of the weights and what they have prepared
         from them. Under a launcher, all processes release together.
         """
+        self._release(Release.EVERYTHING if weights else Release.BUFFERS)
+
+    def offload(self) -> None:
+        """As `release`, and each GPU's part of the weights waits in host memory for the next call."""
+        self._release(Release.DEVICE)
+
+    def _release(self, what: Release) -> None:
         for other in (self._unfused, *self._differentiated.values()):
             if isinstance(other, Program):
-                other.release(weights=weights)
+                other._release(what)
         if self._loaded is not None and not self._loaded.ranks.is_forked:
             with self._session.entering(), self._together(), self._session.turn:
-                self._loaded.release(bool(weights))
+                self._loaded.release(what)
 
     def save(self, path: PathLike) -> None:
         """Writes the bundle, and its weights beside it as .safetensors: both whole, or neither."""

@@ -1,6 +1,7 @@
 """A bundle on the ranks of a session."""
 
 from dataclasses import replace
+from enum import IntEnum
 
 import torch
 
@@ -9,6 +10,14 @@ from suffuse.distributed.jobs import Job
 from suffuse.sessions import Session
 from suffuse.weights.copies import lend
 from suffuse.weights.values import Weights
+
+
+class Release(IntEnum):
+    """As the runtime's. Each includes those before it."""
+
+    BUFFERS = 0
+    DEVICE = 1
+    EVERYTHING = 2
 
 
 class Loaded:
@@ -28,9 +37,9 @@ class Loaded:
             # The runtime cannot allocate what PyTorch has freed but keeps.
             torch.cuda.empty_cache()
 
-    def release(self, includes_weights: bool) -> None:
-        self._runtime.release(2 * includes_weights)
-        if includes_weights:
+    def release(self, what: Release) -> None:
+        self._runtime.release(what)
+        if what == Release.EVERYTHING:
             self.prepared = None
         self.is_released = True
 

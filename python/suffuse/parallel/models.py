@@ -11,10 +11,11 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from suffuse.distributed.wrappers import unwrap
 from suffuse.errors import Error, blaming
+from suffuse.parallel.checkpoints import load_checkpoint
 from suffuse.parallel.settings import NO_PINS, PIN_NAMES, Pins, Settings, check_pins, deal_pins
 from suffuse.parallel.shared import Shared
 from suffuse.parallel.units import Unit
-from suffuse.program import Program
+from suffuse.program import PathLike, Program
 from suffuse.support.tensors import describe
 
 Model = TypeVar("Model")
@@ -59,7 +60,11 @@ def read_options(options: Mapping[str, Any]) -> tuple[Settings, Pins]:
 
 
 def parallelize(
-    model: Model, mesh: Mapping[str, int] | DeviceMesh | None = None, **options: Any
+    model: Model,
+    mesh: Mapping[str, int] | DeviceMesh | None = None,
+    *,
+    checkpoint: PathLike | Mapping[str, PathLike] | None = None,
+    **options: Any,
 ) -> Model:
     """Makes a module, or each one of a pipeline, run split over `mesh`. Returns `model` itself.
 
@@ -71,6 +76,11 @@ def parallelize(
     arguments. `target` follows the tensors' device, and `precision` PyTorch's flags. For a
     pipeline, `layouts`, `out_layouts`, `weight_layouts` and `stages` are dicts by component, or by
     a path such as "vae.decoder".
+
+    Without `memory_limit`, the programs fit the memory that is free. With `offload`, a component
+    leaves the GPUs when another is called. Modules on the meta device take their weights from
+    `checkpoint`, which for a pipeline is its folder or a dict by component. Each rank reads only
+    its part.
     """
     components = _find_components(model)
     settings, given = read_options({"mesh": mesh, **options})
@@ -86,6 +96,8 @@ def parallelize(
         with blaming(place):
             check_pins(each, modules[place], settings.mesh)
 
+    if checkpoint is not None:
+        load_checkpoint(components, checkpoint, is_module)
     _remove_units(components.values())
     undo = functools.partial(_remove_units, list(components.values()))
     shared = Shared(

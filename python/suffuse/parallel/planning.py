@@ -1,7 +1,7 @@
 """Finds the plan for a call of one module, and makes it if there is none."""
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -9,13 +9,16 @@ import torch
 from torch import nn
 
 from suffuse import toolchain
+from suffuse.calling.loading import Release
 from suffuse.calling.progress import announcing
 from suffuse.calling.structure import Place
 from suffuse.distributed.wrappers import staying_gathered
 from suffuse.errors import CompileError, TraceError
 from suffuse.importer.parts import ProgramPart
 from suffuse.parallel.arguments import Arguments
+from suffuse.parallel.budget import Holding, count_borrowed
 from suffuse.parallel.capturing import Capturer
+from suffuse.parallel.compiling import Request, choose_quantized, fit
 from suffuse.parallel.plans import Plan
 from suffuse.parallel.programs import ModuleProgram
 from suffuse.parallel.recipes import Recipe
@@ -31,6 +34,7 @@ from suffuse.tracing.calls import find_autocast
 from suffuse.tracing.coverage import Functions
 from suffuse.tracing.state import State
 from suffuse.tracing.trees import Branch, list_nodes
+from suffuse.weights.locating import resolve
 
 # A module that needs a new plan in so many calls in a row, for the same shapes, is given up.
 _MOST_MISSES = 12
@@ -55,6 +59,9 @@ class Planner:
         self._plans: dict[tuple[str, _CallKey], list[Plan]] = defaultdict(list)
         # The one that was used last is at the end.
         self._programs: OrderedDict[Hashable, ModuleProgram] = OrderedDict()
+        # What its programs take of a rank's memory, and the most that all modules' may.
+        self._holding = Holding(component, 0, 0)
+        self._limit: int | None = None
         self._classes: tuple[type, ...] = ()
         self._written: object = None
         self._last: Plan | None = None
@@ -116,6 +123,8 @@ class Planner:
             raise TraceError("it changes an argument in place that has gaps, or shares its memory")
         if plan is not self._last or self._caught_up is not self.snapshot.token:
             self._switch_to(plan, device)
+        elif device.type != "meta":
+            self._make_room()
         return plan, registers, device
 
     def write_state(self, plan: Plan, registers: Registers) -> None:
@@ -212,21 +221,33 @@ class Planner:
     def _compile(self, recipe: Recipe, options: Options, device: torch.device) -> Plan:
         shared, programs = self._shared, {}
         session = shared.find_session(shared.settings.find_resources(options, device))
-        for index, part in enumerate(recipe.parts):
-            if not isinstance(part, ProgramPart):
-                continue
-            if (key := digest(part.text, options, session.resources)) not in self._programs:
-                try:
-                    compiled = shared.compile(part.text, options)
-                except CompileError as error:
-                    # These refuse what the user has asked for, and not the model.
-                    if options.strict or options.memory_limit or self._pins != NO_PINS:
-                        raise
-                    raise TraceError(str(error)) from None
+        parts = {i: x for i, x in enumerate(recipe.parts) if isinstance(x, ProgramPart)}
+        weights = [resolve(part.weights, self.snapshot.state) for part in parts.values()]
+        requests: Sequence[Request] = [
+            Request(part.text, choose_quantized(options, self._module, own))
+            for part, own in zip(parts.values(), weights, strict=True)
+        ]
+        limit, borrowed = shared.settings.memory_limit, 0
+        if device.type != "meta":
+            plain = {id(x): x for own in weights for x in own.values() if not options.quantize}
+            borrowed = count_borrowed(plain.values(), session.resources.target)
+            limit = shared.budget.find_limit(shared.settings, session.resources, borrowed)
+            self._limit = shared.budget.find_limit(shared.settings, session.resources)
+        try:
+            requests = fit(shared, requests, limit)
+            bundles = [shared.compile(*request) for request in requests]
+        except CompileError as error:
+            # These refuse what the user has asked for, and not the model.
+            is_asked = options.strict or options.quantize or shared.settings.memory_limit
+            if is_asked or self._pins != NO_PINS:
+                raise
+            raise TraceError(str(error)) from None
+        for (index, part), (_, own), compiled in zip(parts.items(), requests, bundles, strict=True):
+            if (key := digest(part.text, own, session.resources)) not in self._programs:
                 self._programs[key] = ModuleProgram(
                     compiled,
                     part,
-                    options,
+                    own,
                     session,
                     self._module,
                     self.snapshot,
@@ -236,7 +257,7 @@ class Planner:
                 shared.programs[self._component].append(self._programs[key])
             programs[index] = self._programs[key]
             programs[index].is_guarded |= bool(recipe.guards)
-        return Plan(recipe, programs)
+        return Plan(recipe, programs, borrowed)
 
     def _switch_to(self, plan: Plan, device: torch.device) -> None:
         """Frees what other plans hold and do not need, and then loads this one."""
@@ -254,6 +275,22 @@ class Planner:
             if room < 0:
                 program.unload()
         plan.follow(self.snapshot)
-        for program in plan.programs.values() if device.type != "meta" else ():
-            program.load()
+        if device.type != "meta":
+            kept = [each for each in loaded if each.is_loaded or each in own]
+            self._holding = Holding(
+                self._component,
+                sum(each.peak_bytes - each.weight_bytes for each in kept),
+                max(sum(each.weight_bytes for each in own) - plan.borrowed_bytes, 0),
+            )
+            self._make_room()
+            for program in plan.programs.values():
+                program.load()
         self._last, self._caught_up = plan, self.snapshot.token
+
+    def _make_room(self) -> None:
+        shared = self._shared
+        shared.budget.admit(self, self._holding, self._limit, shared.settings.offloads)
+
+    def release(self, what: Release) -> None:
+        for program in self._programs.values():
+            program._release(what)

@@ -1,5 +1,6 @@
 """A program whose weights are its module's."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,20 +13,33 @@ from suffuse import _runtime
 from suffuse.calling import handover
 from suffuse.calling.convention import Convention
 from suffuse.calling.gradients import track
+from suffuse.calling.loading import Release
 from suffuse.errors import Error
 from suffuse.importer.parts import ProgramPart
 from suffuse.parallel.snapshots import Snapshot
 from suffuse.placement.options import Options
 from suffuse.program import Lender, PathLike, Program, Source
 from suffuse.sessions import Session
-from suffuse.support.tensors import DTYPE_NAMES, TensorType, as_stored, check_readable
+from suffuse.support.tensors import DTYPE_NAMES, TensorType, as_real, as_stored, check_readable
 from suffuse.weights.locating import Location, resolve
+from suffuse.weights.quantized import list_quantized
 from suffuse.weights.values import Weights
+from suffuse.weights.witness import as_value
 
 
 def _find_port_type(type_: TensorType) -> TensorType:
     is_kept = type_.dtype in DTYPE_NAMES or type_.dtype.is_floating_point
     return type_ if is_kept else replace(type_, dtype=torch.int32)
+
+
+def _count_weight_bytes(report: Mapping[str, Any]) -> int:
+    """Of the rank that has the most."""
+    passes = [report, *filter(None, [report.get("backward")])]
+    others = [each[key] for each in passes for key in ("arena_bytes", "workspace_bytes")]
+    others += filter(None, [report.get("saved_bytes")])
+    return int(
+        max(peak - sum(rest) for peak, *rest in zip(report["peak_bytes"], *others, strict=True))
+    )
 
 
 class ModuleProgram(Program):
@@ -42,7 +56,10 @@ class ModuleProgram(Program):
     ) -> None:
         weights = Weights.describe(module, resolve(part.weights, snapshot.state))
         types = {name: _find_port_type(each) for name, each in weights.types.items()}
-        weights = replace(weights, types=types, target=session.resources.target)
+        quantized = list_quantized(json.loads(compiled[1]))
+        weights = replace(
+            weights, types=types, target=session.resources.target, quantized=quantized
+        )
         convention = convention or Convention.of_ports(
             {port: _find_port_type(type_) for port, (_, type_) in part.inputs.items()},
             list(map(_find_port_type, part.results.values())),
@@ -54,7 +71,10 @@ class ModuleProgram(Program):
         self._gathered: dict[str, Tensor] = {}
         # Whether it is right only for the inputs that its plans let through.
         self.is_guarded = False
-        self.arena_bytes: int = max(self.report()["arena_bytes"])
+        report = self.report()
+        self.arena_bytes: int = max(report["arena_bytes"])
+        self.weight_bytes: int = _count_weight_bytes(report)
+        self.peak_bytes: int = max(report["peak_bytes"])
         self._locations: Mapping[str, Location] = {}
         self._followed: object = None
 
@@ -72,12 +92,12 @@ class ModuleProgram(Program):
                 continue
             value: Any
             if isinstance(at, str):
-                value = snapshot.witness.lend(tensor, target)
+                value = snapshot.witness.lend(tensor, target, old.quantized.get(name))
             else:
                 value = (
                     old.values[name] if self._locations.get(name) is at else as_stored(at, target)
                 )
-            if TensorType.of(value) == old.types[name]:
+            if _find_port_type(TensorType.of(as_real(tensor))) == old.types[name]:
                 values[name] = value
         if values.keys() != old.values.keys() or any(
             x is not old.values[k] for k, x in values.items()
@@ -111,9 +131,12 @@ class ModuleProgram(Program):
         def lend() -> Iterator[_runtime.Program]:
             for name, tensor in gathered.items():
                 check_readable(f"weight '{name}', which FSDP gathers in its module's call", tensor)
-            values = {name: as_stored(x, weights.target) for name, x in gathered.items()}
+            values = {
+                name: as_value(x, weights.target, weights.quantized.get(name))
+                for name, x in gathered.items()
+            }
             yield loaded.prepare(replace(weights, values=weights.values | values))
-            loaded.release(includes_weights=True)
+            loaded.release(Release.EVERYTHING)
 
         return lend
 

@@ -22,6 +22,7 @@ from suffuse.placement.options import (
     check_links,
     check_memory_limit,
     check_precision,
+    check_quantize,
     check_switch,
 )
 from suffuse.placement.stages import Stages, check_stages
@@ -85,6 +86,8 @@ class Settings:
         links: object = None,
         target: object = None,
         precision: object = None,
+        quantize: object = None,
+        offload: object = False,
         exact: object = False,
         threads: object = None,
         strict: object = False,
@@ -104,6 +107,8 @@ class Settings:
         self.links = check_links(links, self.mesh)
         self.target = None if target is None else check_word("target", target)
         self.precision = None if precision is None else check_precision(precision)
+        self.quantize = check_quantize(quantize, self.precision)
+        self.offloads = check_switch("offload", offload)
         self.exact = check_switch("exact", exact)
         self.threads, self.strict = check_threads(threads), check_switch("strict", strict)
         self.devices = check_devices(devices)
@@ -133,7 +138,7 @@ class Settings:
         # A DTensor says where an argument is, and not that the other axes should stay idle.
         is_auto = has_dtensors and pins == NO_PINS
         return Options(
-            target, strict, is_auto, self.memory_limit, self.links, precision, self.exact
+            target, strict, is_auto, None, self.links, precision, self.exact, quantize=self.quantize
         )
 
     def find_resources(self, options: Options, device: torch.device) -> Resources:

@@ -14,6 +14,7 @@ from suffuse.calling.handover import Kind
 from suffuse.distributed.launchers import find_world
 from suffuse.errors import Error, FallbackWarning, TraceError
 from suffuse.importer import find_caller
+from suffuse.parallel.budget import Budget
 from suffuse.parallel.programs import ModuleProgram
 from suffuse.parallel.recipes import Recipe
 from suffuse.parallel.settings import Settings
@@ -35,6 +36,7 @@ class Shared:
     undo: Callable[[], object] = lambda: None
     # By component.
     programs: dict[str, list[ModuleProgram]] = field(default_factory=dict)
+    budget: Budget = field(default_factory=Budget)
     _turns: "dict[int, threading.RLock]" = field(default_factory=dict)
     _sessions: dict[Resources, Session] = field(default_factory=dict)
     # Equal modules, such as the blocks of an open one, are captured and compiled once.

@@ -20,7 +20,7 @@ def _refuse_change() -> NoReturn:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Origin:
     read: Callable[[], Tensor]
     # What the ranks can read their parts from, if it has these values once it is rounded.

@@ -14,14 +14,17 @@ from torch import Tensor, nn
 
 from suffuse import job
 from suffuse.distributed.launchers import has_group
+from suffuse.support.deferred import Deferred
 from suffuse.support.digests import digest
+from suffuse.support.meta import has_values
 from suffuse.support.tensors import (
     as_stored,
     find_address,
     have_same_bits,
     list_addresses,
 )
-from suffuse.weights.copies import copy_on_write
+from suffuse.weights.copies import Value, copy_on_write
+from suffuse.weights.quantized import Quantization
 
 # Below this, comparing a table that came from NumPy is cheap enough to do in each call.
 _MOST_COMPARED_BYTES = 1 << 16
@@ -31,7 +34,14 @@ _known_storages: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
 
 def _describe(tensor: Tensor) -> object:
-    return find_address(tensor), tensor.dtype, tensor.shape, tensor.stride(), tensor.device
+    place = tensor.origin if isinstance(tensor, Deferred) else find_address(tensor)
+    return place, tensor.dtype, tensor.shape, tensor.stride(), tensor.device
+
+
+def _have_same_values(a: Tensor, b: Tensor) -> bool:
+    if isinstance(a, Deferred) or isinstance(b, Deferred):
+        return _describe(a) == _describe(b)
+    return have_same_bits(a, b)
 
 
 def _is_exposed(tensor: Tensor) -> bool:
@@ -65,8 +75,8 @@ class _Entry:
     copy: Tensor
     # Whether the copy shares no memory with it, so that only comparing shows a write.
     is_compared: bool
-    # By target.
-    lent: dict[str, Tensor] = field(default_factory=dict)
+    # By the target, and by how it is quantized.
+    lent: dict[object, Value] = field(default_factory=dict)
 
     def is_current(self) -> bool:
         is_in_place = _describe(self.tensor) == self.description
@@ -77,11 +87,11 @@ def _make_entry(tensor: Tensor, earlier: _Entry | None, is_launched: bool) -> _E
     if earlier and earlier.is_current():
         return earlier
     copy, is_compared = tensor.detach(), False
-    if tensor.numel() and not tensor.is_meta:
+    if tensor.numel() and has_values(tensor):
         copy = copy.clone() if _is_exposed(tensor) else copy_on_write(copy)
         is_compared = find_address(copy) != find_address(tensor)
     # Saving a tensor moves it too. That may happen in one process, and all must update together.
-    is_kept = earlier and is_launched and have_same_bits(earlier.copy, copy)
+    is_kept = earlier and is_launched and _have_same_values(earlier.copy, copy)
     lent = earlier.lent if earlier and is_kept else {}
     return _Entry(tensor, _describe(tensor), copy, is_compared, lent)
 
@@ -99,12 +109,16 @@ class Witness:
         """
         self._tensors, known = list(tensors), earlier._entries if earlier else {}
         self._watched = [x for x in self._tensors if id(x) not in unwatched]
-        _take_over(x for x in self._watched if x.numel() and not x.is_meta)
+        _take_over(x for x in self._watched if x.numel() and has_values(x))
         is_launched = job.size() > 1 or has_group()
         self._entries: dict[int, _Entry] = {
             id(x): _make_entry(x, known.get(id(x)), is_launched) for x in self._watched
         }
-        self._compared = [entry for entry in self._entries.values() if entry.is_compared]
+        # Those whose addresses do not show a change.
+        self._compared = [
+            x for x in self._entries.values() if x.is_compared or isinstance(x.tensor, Deferred)
+        ]
+        self._watched = [x for x in self._watched if not isinstance(x, Deferred)]
         self._note_places()
 
     def _note_places(self) -> None:
@@ -129,7 +143,7 @@ class Witness:
 
     def _find_written(self) -> Iterator[_Entry]:
         for entry in () if self.is_current() else self._entries.values():
-            if not entry.is_current() and not have_same_bits(entry.tensor, entry.copy):
+            if not entry.is_current() and not _have_same_values(entry.tensor, entry.copy):
                 yield entry
 
     def has_other_values(self) -> bool:
@@ -145,9 +159,20 @@ class Witness:
     def has(self, tensor: object) -> bool:
         return id(tensor) in self._entries
 
-    def lend(self, tensor: Tensor, target: str) -> Tensor:
+    def lend(self, tensor: Tensor, target: str, quantization: Quantization | None) -> Value:
         """As a program takes it. That needs no memory, unless it has to be converted."""
-        entry = self._entries[id(tensor)]
-        if target not in entry.lent:
-            entry.lent[target] = as_stored(entry.copy, target)
-        return entry.lent[target]
+        entry, key = self._entries[id(tensor)], (target, quantization)
+        if key not in entry.lent:
+            entry.lent[key] = as_value(entry.copy, target, quantization)
+        return entry.lent[key]
+
+
+def as_value(weight: Tensor, target: str, quantization: Quantization | None) -> Value:
+    if isinstance(weight, Deferred):
+        if weight.origin.stored is not None:
+            stored: Value = weight.origin.stored
+            return stored
+        weight = weight.origin.read()
+    weight = as_stored(weight, target)
+    # From the host, each rank quantizes only its own part.
+    return quantization.apply(weight) if quantization and not weight.is_cpu else weight
