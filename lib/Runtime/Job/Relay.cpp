@@ -9,6 +9,9 @@
 
 namespace suffuse::runtime {
 
+/// A rank that spun on a test would keep the carrier's threads from its core.
+constexpr std::chrono::milliseconds longestTest{5};
+
 template <typename Item>
 static std::optional<Item> takeFirst(std::deque<Item> &queue) {
   if (queue.empty())
@@ -32,6 +35,7 @@ void Relay::finish(int64_t transfer) {
   std::scoped_lock lock(mutex);
   if (auto found = transfers.find(transfer); found != transfers.end())
     found->second.isDone = true;
+  finished.notify_all();
 }
 
 std::optional<Mailbox::Letter> Relay::takeLetter(int peer) {
@@ -112,29 +116,29 @@ std::optional<Rendezvous::Envelope> Relay::probe() {
   return Envelope{peer, tag, text.size()};
 }
 
-bool Relay::test(Request request, int) {
-  if (!request)
-    return true;
-  std::scoped_lock lock(mutex);
-  Transfer &tested = *static_cast<Transfer *>(request);
-  Order order = tested.order;
-  if (tested.isDone) {
-    transfers.erase(order.transfer);
-    return true;
-  }
-  if (tested.isAwaited || !isDataOpen)
-    return false;
-  // The rest of its exchange is tested next, and in this order. Asking for all
-  // at once spares a turn of the carrier's thread for each.
+/// The rest of its exchange is tested next, and in this order. Asking for all
+/// at once spares a turn of the carrier's thread for each.
+void Relay::orderWaits(const Order &last) {
   for (auto &[number, each] : std::views::reverse(transfers)) {
-    if (number > order.transfer || each.order.tag != order.tag ||
-        each.isAwaited)
+    if (number > last.transfer || each.order.tag != last.tag || each.isAwaited)
       continue;
     each.isAwaited = true;
     orders.emplace_back(each.order).action = Action::Wait;
   }
   ordered.notify_all();
-  return false;
+}
+
+bool Relay::test(Request request, int) {
+  if (!request)
+    return true;
+  std::unique_lock lock(mutex);
+  Transfer &tested = *static_cast<Transfer *>(request);
+  if (!tested.isDone && !tested.isAwaited && isDataOpen)
+    orderWaits(tested.order);
+  if (!finished.wait_for(lock, longestTest, [&] { return tested.isDone; }))
+    return false;
+  transfers.erase(int64_t{tested.order.transfer});
+  return true;
 }
 
 std::optional<Rendezvous::Departure> Relay::findDeparture() {

@@ -83,6 +83,7 @@ private:
   };
 
   Request post(Action action, int peer, int tag, std::span<std::byte> bytes);
+  void orderWaits(const Order &last);
   void closeData();
 
   int64_t rank;
@@ -90,7 +91,7 @@ private:
 
   /// Guards what follows.
   std::mutex mutex;
-  std::condition_variable ordered;
+  std::condition_variable ordered, finished;
   std::deque<Order> orders;
   std::map<int64_t, Transfer> transfers;
   int64_t transferCount = 0, dataChannel = 0;

@@ -17,8 +17,8 @@
 
 namespace suffuse::runtime {
 
-/// Sending, receiving, probing and testing never block. Any threads may use it
-/// at once. Failures throw `Error`.
+/// Sending, receiving and probing never block, and testing only for a moment.
+/// Any threads may use it at once. Failures throw `Error`.
 class Rendezvous {
 public:
   /// Messages of one channel, pair of processes and tag match in order. Control
