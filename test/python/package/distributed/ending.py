@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from scripts import Denoiser, assert_near, draw
+from checking import Denoiser, assert_near, draw
 
 import suffuse
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from scripts import Denoiser, assert_near, assert_same, count_programs, draw, run_checks, train
+from checking import Denoiser, assert_near, assert_same, count_programs, draw, run_checks, train
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from scripts import Denoiser, assert_near, assert_same, count_programs, draw, run_checks, train
+from checking import Denoiser, assert_near, assert_same, count_programs, draw, run_checks, train
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
