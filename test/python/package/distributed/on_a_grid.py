@@ -170,6 +170,27 @@ def sub_meshes(folder):
         assert_same(relu.using(outputs="shard")(rows), rows.relu().chunk(3)[3 - job.rank()])
 
 
+def other_meshes(folder):
+    """One of a single process, a dict for DTensors, and those of a map and a scheduler."""
+    single = init_device_mesh("cpu", (4, 1), mesh_dim_names=("data", "domain"))["domain"]
+    plain, x, mesh = Denoiser().first, draw(2, 3, 5, 4, seed=job.rank()), grid()["domain"]
+    model = suffuse.parallelize(copy.deepcopy(plain), single)
+    check_gradients(model, plain, x, place(x, Shard(2), mesh=single))
+
+    x, placements = draw(2, 3, 5, 4), (Shard(3), Shard(2))
+    model = suffuse.parallelize(copy.deepcopy(plain), {"a": 2, "b": 2})
+    assert check_gradients(model, plain, x, place(x, *placements))[0].placements == placements
+
+    x = take_batch(draw(1, 6, 5))[0]
+    assert_placed(
+        suffuse.map(torch.tanh, place(x, Shard(0), mesh=mesh), mesh=mesh), x.tanh(), Shard(0)
+    )
+    edm, t = suffuse.Scheduler("edm"), torch.ones(3)
+    generators = [torch.Generator().manual_seed(1) for _ in range(2)]
+    got = suffuse.DomainParallel(edm, mesh, 1).add_noise(x, t, generator=generators[0])
+    assert_same(got, edm.add_noise(x, t, generator=generators[1]))
+
+
 def check_fsdp(is_by_block, is_sharded_first, dtype=None, tolerance=1e-4):
     policy = MixedPrecisionPolicy(dtype, torch.float32)
 

@@ -1,6 +1,7 @@
 """Checks for any number of processes. Only those after `start_group` have a process group."""
 
 import copy
+import os
 import warnings
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from checking import Denoiser, assert_near, assert_same, count_programs, draw, run_checks, train
+from stand_in_tensors import Gpu
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -121,6 +123,18 @@ def shard_gradients(folder):
     got = torch.autograd.grad(results, own, given)
     want = torch.autograd.grad(module(*(x.requires_grad_() for x in inputs)), inputs, cotangents)
     assert_near(got, [s.take(x) for s, x in zip(shards.inputs.values(), want, strict=True)])
+
+
+def gpus_of_the_tensors(folder):
+    """On the stand-in, where allocating fails on every other GPU, that of the local rank too."""
+    own = (job.rank() + 1) % job.size()
+    failing = (f"cuMemAlloc@{gpu}" for gpu in range(job.size()) if gpu != own)
+    os.environ["SUFFUSE_STAND_IN_FAIL"] = ",".join(failing)
+    conv, x, _ = compile_conv()
+    gpu = Gpu(os.environ["SUFFUSE_CUDA_LIBRARY_DIR"], own)
+    there = gpu.upload(x)
+    program = suffuse.compile(conv, (there,), mesh={"x": job.size()}, layouts=[ROWS], target="cuda")
+    assert_near(program(x), conv(x))
 
 
 def start_group(folder):

@@ -17,7 +17,7 @@ from test_job import compile_cases
 
 import suffuse
 from harness.launcher import PATIENCE, find_environment, finish, torchrun, wait_for
-from harness.targets import choose_cuda
+from harness.targets import ON_HARDWARE, choose_cuda, has_toolkit
 from harness.tools import BIN, ROOT
 
 HERE = Path(__file__).parent
@@ -33,6 +33,14 @@ def succeed(count, *command, environment=None):
     assert "terminate called" not in printed
 
 
+@pytest.fixture
+def stand_in():
+    """The variables for four pretend GPUs. Without a stand-in, the other checks still run."""
+    if ON_HARDWARE or not has_toolkit():
+        return {}
+    return choose_cuda(BIN, "").environment | {"SUFFUSE_STAND_IN_DEVICES": "4"}
+
+
 def save_cases(folder, a, b):
     program, inputs = compile_cases(a, b)
     program.save(folder / "cases.sfb")
@@ -42,9 +50,10 @@ def save_cases(folder, a, b):
 @pytest.mark.parametrize(
     ("a", "b"), [pytest.param(2, 1, marks=slow), (1, 3), pytest.param(2, 2, marks=slow)]
 )
-def test_the_same_script_runs_under_torchrun(tmp_path, a, b):
+def test_the_same_script_runs_under_torchrun(tmp_path, stand_in, a, b):
     save_cases(tmp_path, a, b)
-    succeed(a * b, HERE / "on_all_processes.py", tmp_path, *WITHOUT_GROUP, *WITH_GROUP)
+    checks = [*WITHOUT_GROUP, *["gpus_of_the_tensors"] * bool(stand_in), *WITH_GROUP]
+    succeed(a * b, HERE / "on_all_processes.py", tmp_path, *checks, environment=stand_in)
 
 
 @pytest.mark.parametrize("count", [2, pytest.param(3, marks=slow), pytest.param(4, marks=slow)])
@@ -52,13 +61,11 @@ def test_a_pipeline_gives_the_picture_of_one_process(tmp_path, count):
     succeed(count, HERE / "on_all_processes.py", tmp_path, "pipeline")
 
 
-def test_dtensors_sub_meshes_and_fsdp(tmp_path):
-    checks = ["nested_cuts", "parallelized_dtensors", "odd_results", "sub_meshes", "fsdp", "ddp"]
-    checks += ["fsdp_frees_weights", "sharded_weights", "dtensor_weights"]
-    cuda = choose_cuda(BIN, "")
-    environment = cuda.environment | {"SUFFUSE_STAND_IN_DEVICES": "4"}
-    checks += ["local_gpus"] * bool(cuda.stand_in)
-    succeed(4, HERE / "on_a_grid.py", tmp_path, *checks, environment=environment)
+def test_dtensors_sub_meshes_and_fsdp(tmp_path, stand_in):
+    checks = ["nested_cuts", "parallelized_dtensors", "odd_results", "sub_meshes", "other_meshes"]
+    checks += ["fsdp", "ddp", "fsdp_frees_weights", "sharded_weights", "dtensor_weights"]
+    checks += ["local_gpus"] * bool(stand_in)
+    succeed(4, HERE / "on_a_grid.py", tmp_path, *checks, environment=stand_in)
 
 
 @slow
