@@ -45,9 +45,9 @@ def _running(words, env):
             process.terminate()
 
 
-def finish(process):
+def finish(process, patience=PATIENCE):
     """The exit status, and all that the ranks and their launcher printed."""
-    printed, _ = process.communicate(timeout=PATIENCE)
+    printed, _ = process.communicate(timeout=patience)
     return process.returncode, printed
 
 

@@ -28,7 +28,8 @@ slow = pytest.mark.slow
 
 def succeed(count, *command, environment=None):
     with torchrun(count, *command, environment=environment) as process:
-        status, printed = finish(process)
+        # One launch has many checks, and shares two cores with another test's.
+        status, printed = finish(process, 3 * PATIENCE)
     assert status == 0, printed
     assert "terminate called" not in printed
 
