@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLE, BIN = ROOT / "examples" / "terrain", ROOT / "build" / "bin"
@@ -24,18 +25,23 @@ def run_and_print_peak(command: list[str]) -> None:
     sys.exit(os.waitstatus_to_exitcode(status))
 
 
+def as_measured(command: list[Any], processes: int) -> list[Any]:
+    """Each of the processes prints its peak."""
+    launcher = [*MPIRUN, "-n", str(processes)] if processes > 1 else []
+    return [*launcher, sys.executable, __file__, "--peak-of", *command]
+
+
 def measure(folder: Path, ranks: int) -> list[int]:
     bundle = folder / f"{ranks}.sfb"
     source = folder / "denoiser.mlir"
     subprocess.run(
         [BIN / "suffuse-compile", source, "--mesh", f"h={ranks}", "-o", bundle], check=True
     )
-    command: list[str | Path] = [*MPIRUN, "-n", str(ranks)] if ranks > 1 else []
-    command += [sys.executable, __file__, "--peak-of", BIN / "suffuse-run", bundle]
+    command: list[str | Path] = [BIN / "suffuse-run", bundle]
     command += ["--weights", EXAMPLE / "terrain.safetensors", "--threads", "1"]
     command += ["--input", f"x={folder}/x.npy", "--input", f"t={folder}/t.npy"]
     command += ["-o", folder / f"{ranks}.npy"]
-    return [int(word) for word in subprocess.check_output(command).split()]
+    return [int(word) for word in subprocess.check_output(as_measured(command, ranks)).split()]
 
 
 def main() -> None:

@@ -5,9 +5,8 @@
 //  2. Copy each gather of a weight, with the views and casts behind it, to each
 //     op that needs it, even into a loop. So a rank holds few whole weights at
 //     a time.
-//  3. Move each copy up, in front of the op that needs the weight before it.
-//  The
-//     wait stays late, so the weight travels while that op runs.
+//  3. Move each copy up, in front of the op that needs the weight before
+//     it. The wait stays late, so the weight travels while that op runs.
 //
 //===----------------------------------------------------------------------===//
 

@@ -472,7 +472,7 @@ class Program:
         self._release(Release.EVERYTHING if weights else Release.BUFFERS)
 
     def offload(self) -> None:
-        """As `release`, and each GPU's part of the weights waits in host memory for the next call."""
+        """As `release`, and the GPUs' weights wait in host memory for the next call."""
         self._release(Release.DEVICE)
 
     def _release(self, what: Release) -> None:

@@ -4,6 +4,7 @@ Each case takes `pick`, which chooses between a size for a GPU and one for the s
 """
 
 import functools
+import math
 
 import real_models
 import torch
@@ -289,6 +290,34 @@ def exact(pick):
     ]
 
 
+def draw_whole_numbers(rows, columns, top):
+    """Each row has `top`, so int8 holds them exactly if that is 127, and fp8 if it is 7."""
+    values = torch.randint(-top, top + 1, (rows, columns))
+    values[:, 0] = top
+    return values / 2 ** (top * math.isqrt(columns)).bit_length()
+
+
+def large_weights(pick):
+    tokens, width, depth = pick((4608, 3072, 24), (16, 96, 24))
+
+    def of(name, top, count, ranks=(1, 2), **options):
+        def make():
+            layers = [nn.Linear(width, width) for _ in range(count)]
+            for layer in layers:
+                layer.weight.data = draw_whole_numbers(width, width, top)
+            return nn.Sequential(*layers), [draw_whole_numbers(tokens, width, top).to(BF16)]
+
+        settings = {"ranks": ranks, "layout": ("h", None), "is_timed": 1 in ranks}
+        return Trial(name, make, options=options, **settings)
+
+    return [
+        of("int8", 127, 2, quantize="int8"),
+        of("fp8", 7, 2, quantize="fp8"),
+        of("fp8_products", 7, 1, quantize="fp8", precision="fp8"),
+        of("pooled", 127, depth, (2,), memory_limit=int(0.9 * depth * width**2 * BF16.itemsize)),
+    ]
+
+
 def diffusers(pick):
     """Whole models under `parallelize`. They are checked with fewer blocks, or a smaller field."""
 
@@ -323,6 +352,7 @@ CASES = {
         unet,
         gradients,
         exact,
+        large_weights,
     )
 }
 

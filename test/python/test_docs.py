@@ -107,6 +107,14 @@ def test_exact(reader, blocks):
     reader.follow(blocks)
 
 
+@follows("docs/memory.md")
+def test_memory(reader, blocks):
+    reader.follow(blocks)
+    ((program,),) = suffuse.programs(reader.names["model"]).values()
+    assert len(program.report()["quantized"]) == 16
+    assert max(program.report()["peak_bytes"]) <= 256 << 10
+
+
 def test_every_block_is_run_or_excused():
     pages = [page for page in MANUAL if page not in OTHER_PAGES]
     assert {page for page in pages if find_runnable(page)} == FOLLOWED

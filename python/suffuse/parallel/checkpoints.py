@@ -45,6 +45,9 @@ def load_checkpoint(
     device = next((each for each in devices if each.type != "meta"), torch.device("cpu"))
     weights = {}
     for name, path in _find_paths(empty, checkpoint, is_module).items():
+        # init_empty_weights unties what transformers ties, and a checkpoint has only one of them.
+        if tie := getattr(components[name], "tie_weights", None):
+            tie()
         with blaming(f"checkpoint of {name}"):
             weights[name] = read_weights(components[name], path, device)
     for name, own in weights.items():

@@ -32,7 +32,7 @@ class Plan:
     def __init__(
         self, recipe: Recipe, programs: dict[int, ModuleProgram], borrowed_bytes: int = 0
     ) -> None:
-        """`programs` are by the index of their part. They read so many bytes of weights in place."""
+        """`programs` are by the index of their part. They read `borrowed_bytes` in place."""
         self.recipe, self.programs, self.borrowed_bytes = recipe, programs, borrowed_bytes
         self._is_differentiable = bool(recipe.tracked and not recipe.tracked.is_empty)
         last_reads = {at: i for i, part in enumerate(recipe.parts) for at in part.list_reads()}

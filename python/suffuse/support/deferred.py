@@ -55,8 +55,26 @@ class Deferred(Tensor):
         _DATA.__set__(self, value)
         self.origin = value.origin
 
+    def data_ptr(self) -> NoReturn:
+        raise Error(
+            "this weight stays in its checkpoint, and has no memory to save or to hand over; use "
+            "that checkpoint, or the weight's clone()"
+        )
+
+    storage = data_ptr
+
+    def tolist(self) -> Any:
+        return self.origin.read().tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return self.origin.read().numpy(force=force)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"Deferred(size={(*self.shape,)}, dtype={self.dtype}, device='{self.device}')"
+
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._keep_kind(self.origin.read()).__reduce_ex__(protocol)
+        values: Any = self._keep_kind(self.origin.read())
+        return values.__reduce_ex__(protocol)
 
     def __deepcopy__(self, _: Any) -> Tensor:
         return self._keep_kind(self.detach())
@@ -91,7 +109,9 @@ class Deferred(Tensor):
         return tree_unflatten([make(*each) for each in enumerate(views)], tree)
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, op: Any, _: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         kwargs, first = kwargs or {}, args[0] if args else None
         for index, formal in enumerate(op._schema.arguments):
             actual = args[index] if index < len(args) else kwargs.get(formal.name)

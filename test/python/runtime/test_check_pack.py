@@ -44,10 +44,10 @@ def test_a_quick_share_is_checked_and_nothing_is_timed_on_the_stand_in(run):
     assert process.returncode == 0
 
 
-def test_the_pack_checks_exactness(run):
-    process, results = run(SCRIPTS / "run.py", "exact/convolution")
+def test_the_pack_checks_exactness_and_fp8(run):
+    process, results = run(SCRIPTS / "run.py", "exact/convolution", "large_weights/fp8_products")
     assert find_others(results) == {}, process.stdout
-    assert len(results) == 3
+    assert len(results) == 5
 
 
 def test_a_fallback_and_a_hang_are_failures(run):

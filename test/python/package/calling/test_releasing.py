@@ -33,6 +33,8 @@ def test_a_rollout_has_the_same_bits_afterwards(target, options):
         sampler.release(weights=weights)
         sampler.release()
         assert torch.equal(sampler(seed=1).latents, want.latents)
+    sampler.program.offload()
+    assert torch.equal(sampler(seed=1).latents, want.latents)
 
 
 class Grouped(nn.Module):
@@ -46,16 +48,20 @@ class Grouped(nn.Module):
         return self.conv(x)
 
 
-@pytest.mark.parametrize("weights", [False, True])
-def test_weights_may_change_meanwhile(target, weights):
+@pytest.mark.parametrize(
+    "release",
+    [suffuse.Program.release, lambda each: each.release(weights=True), suffuse.Program.offload],
+    ids=["buffers", "weights", "offload"],
+)
+def test_weights_may_change_meanwhile(target, release):
     module, x = Grouped(), torch.randn(1, 32, 4, 4)
     program, other = (suffuse.compile(module, [x], target=target) for _ in range(2))
     old = other(x)
     assert_right(program, module, x)
-    program.release(weights=weights)
+    release(program)
     program.update_weights({"conv.bias": module.conv.bias.data.normal_()}, partial=True)
     assert_right(program, module, x)
-    program.release(weights=weights)
+    release(program)
     assert torch.equal(other(x), old)
 
 
@@ -105,7 +111,11 @@ def test_the_gpu_gets_it_back_and_may_lack_it_later(target):
     released = count_free()
     assert released - running >= program.report()["arena_bytes"][0] + 2 * x.nbytes
     program.release(weights=True)
-    assert count_free() - released >= sum(each.nbytes for each in module.parameters())
+    weights, empty = sum(each.nbytes for each in module.parameters()), count_free()
+    assert empty - released >= weights
+    program(x)
+    program.offload()
+    assert count_free() == empty
 
     trainers = ctypes.c_uint64()
     gpu.call("cuMemAlloc_v2", ctypes.byref(trainers), ctypes.c_size_t(count_free() - x.nbytes))

@@ -9,11 +9,13 @@ import pytest
 import torch
 import torch.distributed as dist
 from checking import Denoiser, assert_near, assert_same, count_programs, draw, run_checks, train
+from safetensors.torch import save_file
 from stand_in_tensors import Gpu
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 import suffuse
+from harness.quantizing import with_rounded_weights
 from suffuse import job
 from suffuse.distributed.launchers import find_world
 
@@ -67,6 +69,31 @@ def training(folder):
     assert_near(split.state_dict(), plain.state_dict())
     (program,) = suffuse.programs(split)["Denoiser"]
     assert len(program.report()["flops"]) == job.size()
+
+
+def pooled_checkpoint(folder):
+    """Each process has its own copy of the file, as on a cluster without a shared disk."""
+
+    def make():
+        return nn.Sequential(*(nn.Linear(96, 96) for _ in range(24))).requires_grad_(False)
+
+    def load(**options):
+        with torch.device("meta"):
+            return suffuse.parallelize(make(), layouts=[("x", None)], checkpoint=path, **options)
+
+    torch.manual_seed(0)
+    plain, x, path = make(), draw(7, 96), folder / f"{job.rank()}.safetensors"
+    save_file(plain.state_dict(), path)
+    weights = sum(weight.nbytes for weight in plain.parameters())
+    assert_near(load(memory_limit=int(0.8 * weights))(x), plain(x))
+    rounded = with_rounded_weights(plain, "int8", [f"{i}.weight" for i in range(24)])
+    assert_near(load(quantize="int8", memory_limit=int(0.3 * weights))(x), rounded(x))
+
+    plain[3].weight[5, 5] += job.rank()
+    path = folder / f"other {job.rank()}.safetensors"
+    save_file(plain.state_dict(), path)
+    with pytest.raises(suffuse.JobError, match=r"3\.weight"):
+        load(memory_limit=int(0.8 * weights))(x)
 
 
 def failures(folder):

@@ -21,7 +21,7 @@ from harness.targets import ON_HARDWARE, choose_cuda, has_toolkit
 from harness.tools import BIN, ROOT
 
 HERE = Path(__file__).parent
-WITHOUT_GROUP = ["cases", "training", "failures", "shard_gradients"]
+WITHOUT_GROUP = ["cases", "training", "pooled_checkpoint", "failures", "shard_gradients"]
 WITH_GROUP = ["start_group", "data_parallel_on_the_same_processes", "end_group"]
 slow = pytest.mark.slow
 

@@ -55,6 +55,9 @@ def test_pytorch_can_read_what_stays_in_the_checkpoint(saved, x):
     for twin in copy.deepcopy(empty), pickle.loads(pickle.dumps(empty)):
         assert_same(twin(x), model(x))
     assert_same(empty.up.weight.T[1:3] + 0, model.up.weight.T[1:3] + 0)
+    assert empty.up.weight[0].tolist() == model.up.weight[0].tolist()
+    assert (empty.up.weight.numpy() == model.up.weight.detach().numpy()).all()
+    assert "Deferred(size=" in repr(empty.state_dict())
     for dtype in torch.bfloat16, torch.float32:
         empty.to(dtype), model.to(dtype)
         assert_same(empty(x.to(dtype)), model(x.to(dtype)), 4 * torch.finfo(dtype).eps)
@@ -130,6 +133,8 @@ def test_a_pipeline_loads_its_empty_components(tmp_path):
         for each in (pipeline, plain)
     )
     assert_same(got, want, 1e-4)
+    with refused("stays in its checkpoint", "clone()"):
+        pipeline.save_pretrained(tmp_path / "again")
 
 
 def test_layerwise_casting_is_one_program():
@@ -159,6 +164,7 @@ def test_a_checkpoint_that_does_not_serve_is_refused(saved):
     empty.more = nn.Linear(2, 2, device="meta")
     with refused("checkpoint of Mlp", "missing weights 'more.weight'"):
         suffuse.parallelize(empty, checkpoint=folder)
+    del empty.more
     empty.more = torch.empty(3, device="meta")
     with refused("no checkpoint holds 'more'", "init_empty_weights"):
         suffuse.parallelize(empty, checkpoint=folder)
