@@ -82,7 +82,7 @@ def write_files(folder: Path) -> None:
         save_file(weights, folder / f"{width}.safetensors")
     for name, x in make_inputs().items():
         np.save(folder / f"{name}.npy", x.float().numpy())
-    program = suffuse.compile(make_model(), tuple(make_inputs().values()))
+    program = suffuse.compile(make_model(), tuple(make_inputs().values()), mesh={"x": 1})
     (folder / "model.mlir").write_text(program.ir())
 
 
@@ -97,7 +97,7 @@ def run(folder: Path, width: int) -> None:
     result = model(*make_inputs().values())
     if suffuse.job.rank() == 0:
         np.save(folder / "result.npy", result.float().numpy())
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, flush=True)
+    os.write(1, b"%d\n" % (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024))
 
 
 def find_peak(command: list[Any], folder: Path) -> tuple[int, Any]:

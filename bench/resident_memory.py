@@ -21,7 +21,8 @@ PROCESSES, MAX_SHARE = 4, 0.35
 
 def run_and_print_peak(command: list[str]) -> None:
     _, status, usage = os.wait4(os.posix_spawn(command[0], command, os.environ), 0)
-    print(usage.ru_maxrss * 1024)
+    # In one piece, since the processes share their output.
+    os.write(1, b"%d\n" % (usage.ru_maxrss * 1024))
     sys.exit(os.waitstatus_to_exitcode(status))
 
 
