@@ -6,15 +6,16 @@ suffuse_library(SuffuseOpInterfaces SOURCES OpInterfaces.cpp LINKS SuffusePlanDi
 # The phases, in order. Each may use those before it and none after.
 suffuse_library(SuffuseExpand
   SOURCES Expand/CheckInput.cpp Expand/CheckStages.cpp Expand/Expand.cpp Expand/Inline.cpp
-          Expand/ResizeMesh.cpp Expand/SetTarget.cpp
+          Expand/ResizeMesh.cpp Expand/SetTarget.cpp Expand/State.cpp
           Expand/Gradients/ConvTranspose.cpp Expand/Gradients/Differentiate.cpp
           Expand/Gradients/ElementwiseRules.cpp Expand/Gradients/ProductRules.cpp
           Expand/Gradients/ReductionRules.cpp Expand/Gradients/ViewRules.cpp
           Expand/Sampling/DiffusersSchedule.cpp Expand/Sampling/DiffusersStep.cpp
           Expand/Sampling/FlowStep.cpp Expand/Sampling/Formula.cpp Expand/Sampling/Guidance.cpp
           Expand/Sampling/Loop.cpp Expand/Sampling/Scheduler.cpp Expand/Sampling/Solver.cpp
-          Expand/Sampling/Table.cpp
+          Expand/Sampling/StepCache.cpp Expand/Sampling/Table.cpp
           Expand/Vectorise/BatchBuilder.cpp Expand/Vectorise/BatchRules.cpp
+          Expand/Vectorise/Divergence.cpp
           Expand/Vectorise/Map.cpp Expand/Vectorise/MeshAxes.cpp Expand/Vectorise/Vectorise.cpp
   LINKS SuffuseSamplerDialect SuffuseOpInterfaces)
 suffuse_library(SuffuseSimplify
@@ -30,7 +31,8 @@ suffuse_library(SuffuseInfer
           Infer/StreamStages.cpp Infer/Strict.cpp Infer/VerifyRule.cpp
   LINKS SuffuseOpInterfaces)
 suffuse_library(SuffuseCollect
-  SOURCES Collect/BucketGradients.cpp Collect/Collect.cpp Collect/Merge.cpp Collect/MinCut.cpp
+  SOURCES Collect/AgreeOnBranches.cpp
+          Collect/BucketGradients.cpp Collect/Collect.cpp Collect/Merge.cpp Collect/MinCut.cpp
           Collect/PlaceStages.cpp Collect/PoolWeights.cpp Collect/SavedValues.cpp
           Collect/SplitPasses.cpp Collect/Wavefront.cpp
   LINKS SuffuseInfer)

@@ -82,8 +82,9 @@ def HoistPass : Suffuse_Pass<"graph-hoist"> {
   let summary = "Moves what no step changes out of the loop";
   let description = [{
     A hoisted value lives for the whole loop, so an op that enlarges its operand
-    stays, unless it is a concat or a product such as a prompt's projection.
-    Examples: test/Simplify/hoist.mlir.
+    stays, unless it is a concat or a product such as a prompt's projection. From a
+    branch on data it moves only what depends on weights alone, unless that is a step
+    cache's. Examples: test/Simplify/hoist.mlir.
   }];
 }
 
@@ -162,6 +163,14 @@ def InferPass : Suffuse_Pass<"dist-infer"> {
     Option<"memoryPrice", "memory-price", "double", "0",
            "How many bytes of traffic a byte of memory is worth">,
     Option<"pooled", "pooled", "double", "0", "As for dist-pool-weights">];
+}
+
+def AgreeOnBranchesPass : Suffuse_Pass<"dist-agree-on-branches"> {
+  let summary = "Has one rank decide a branch that ranks could decide differently";
+  let description = [{
+    A library may round a product otherwise on another rank. Where a predicate
+    comes from one that several ranks repeat, the first rank's is broadcast.
+  }];
 }
 
 def CollectPass : Suffuse_Pass<"dist-collect"> {

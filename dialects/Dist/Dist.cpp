@@ -199,13 +199,13 @@ static LogicalResult verifyRefersTo(SymbolTableCollection &symbols,
 }
 
 LogicalResult ReadOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  return verifyRefersTo<InputOp, WeightOp, SavedOp>(
+  return verifyRefersTo<InputOp, WeightOp, SavedOp, StateOp>(
       symbols, *this, getPortAttr(), "an input or a weight");
 }
 
 LogicalResult WriteOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  return verifyRefersTo<OutputOp, SavedOp>(symbols, *this, getPortAttr(),
-                                           "an output");
+  return verifyRefersTo<OutputOp, SavedOp, StateOp>(symbols, *this,
+                                                    getPortAttr(), "an output");
 }
 
 LogicalResult ExchangeOp::verifySymbolUses(SymbolTableCollection &symbols) {

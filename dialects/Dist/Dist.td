@@ -253,6 +253,8 @@ def Dist_OutputOp : Dist_PortOp<"output", "Declares a result and its layout">;
 def Dist_WeightOp : Dist_PortOp<"weight", "Declares a weight and its layout">;
 def Dist_SavedOp : Dist_PortOp<"saved",
   "Declares a value that the forward pass leaves on its ranks for the backward">;
+def Dist_StateOp : Dist_PortOp<"state",
+  "Declares a value that each call leaves on its ranks for the next, at first zeros">;
 
 def Dist_RouteOp : Dist_Op<"route", [Symbol, HasParent<"::mlir::ModuleOp">]> {
   let summary = "Declares what one collective moves, for all ranks";
@@ -269,14 +271,14 @@ def Dist_RouteOp : Dist_Op<"route", [Symbol, HasParent<"::mlir::ModuleOp">]> {
 }
 
 def Dist_ReadOp : Dist_Op<"read", [Pure, UsesSymbols]> {
-  let summary = "This rank's part of an input, a weight or a saved value";
+  let summary = "This rank's part of an input, a weight, a saved value or a state";
   let arguments = (ins FlatSymbolRefAttr:$port);
   let results = (outs Suffuse_Tensor:$result);
   let assemblyFormat = "$port attr-dict `:` type($result)";
 }
 
 def Dist_WriteOp : Dist_Op<"write", [UsesSymbols]> {
-  let summary = "Delivers this rank's part of a result or a saved value";
+  let summary = "Delivers this rank's part of a result, a saved value or a state";
   let arguments = (ins FlatSymbolRefAttr:$port, Suffuse_Tensor:$value);
   let assemblyFormat = "$port `,` $value attr-dict `:` type($value)";
 }

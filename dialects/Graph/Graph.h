@@ -57,6 +57,10 @@ namespace suffuse::graph {
 /// The attribute that names an argument or a result of the entry function.
 inline constexpr StringLiteral nameAttrName = "graph.name";
 
+/// Names a state that outlives a call. Such arguments are the entry's last, and
+/// their next values are its last results, in the same order.
+inline constexpr StringLiteral stateAttrName = "graph.state";
+
 /// On the module.
 inline constexpr StringLiteral targetAttrName = "graph.target",
                                numericsAttrName = "graph.numerics";

@@ -516,24 +516,42 @@ def Graph_LoopOp : Graph_Op<"loop", [Graph_Internal, RecursiveMemoryEffects,
 }
 
 def Graph_IfOp : Graph_Op<"if",
-    [Graph_Internal, RecursiveMemoryEffects, NoRegionArguments,
+    [RecursiveMemoryEffects, NoRegionArguments,
      DeclareOpInterfaceMethods<RegionBranchOpInterface>]> {
-  let summary = "Branches on a coefficient of the current step";
+  let summary = "Runs one of two regions, and the same on every rank";
   let description = [{
-    Runs the first region where `column` of the innermost loop's row is not
-    zero. The host knows that, and so every rank takes the same branch.
-    `else_steps`, the number of steps known to take the other, serves the report.
+    Runs the first region if `predicate` is true. The host waits for the device to
+    learn that. `skips` marks the branch of a step cache: a call reports the steps
+    at which it has taken only the second region.
 
-    Constraints: it is inside a loop that has that column; both regions yield
-    the result types.
+    In place of a predicate the compiler may name a `column` of the innermost
+    loop's row, which the host has anyway, and which counts as true unless it is
+    zero. `else_steps`, the number of steps known to have a zero, serves the report.
+
+    Constraints: there is either a predicate, which every rank has whole, or a
+    loop with that column; both regions yield the result types.
   }];
-  let arguments = (ins I64Attr:$column, I64Attr:$else_steps);
+  let arguments = (ins Optional<0DTensorOf<[I1]>>:$predicate, UnitAttr:$skips,
+    OptionalAttr<I64Attr>:$column, OptionalAttr<I64Attr>:$else_steps);
   let results = (outs Variadic<Suffuse_Tensor>:$results);
   let regions = (region SizedRegion<1>:$then_body, SizedRegion<1>:$else_body);
+  let builders = [
+    OpBuilder<(ins "TypeRange":$types, "int64_t":$column, "int64_t":$elseSteps), [{
+      build($_builder, $_state, types, Value(), UnitAttr(),
+            $_builder.getI64IntegerAttr(column),
+            $_builder.getI64IntegerAttr(elseSteps));
+    }]>,
+    OpBuilder<(ins "TypeRange":$types, "Value":$predicate, "bool":$skips), [{
+      build($_builder, $_state, types, predicate, skips, IntegerAttr(),
+            IntegerAttr());
+    }]>
+  ];
   let assemblyFormat = [{
-    `column` $column `else_steps` $else_steps (`->` type($results)^)?
+    (`column` $column^)? (`else_steps` $else_steps^)?
+    ($predicate^ `:` type($predicate))? (`skips` $skips^)? (`->` type($results)^)?
     attr-dict-with-keyword $then_body `else` $else_body
   }];
+  let hasCanonicalizeMethod = 1;
 }
 
 def Graph_TakeRowsOp : Graph_Op<"take_rows",
@@ -589,6 +607,14 @@ def Graph_CheckOp : Graph_Op<"check"> {
   let assemblyFormat = [{
     $holds `else` $message (`(` $shown^ `)`)? attr-dict `:` type(operands)
   }];
+}
+
+def Graph_PreviewOp : Graph_Op<"preview", [Graph_Internal]> {
+  let summary = "Shows a tensor to the caller, while the call goes on";
+  let description = "Every rank has it whole. The host waits for the device here.";
+  let arguments = (ins Suffuse_Tensor:$value);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+  let hasVerifier = 0;
 }
 
 def Graph_YieldOp : Graph_Op<"yield",

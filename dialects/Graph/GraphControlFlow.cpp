@@ -2,6 +2,9 @@
 
 #include "dialects/Graph/Graph.h"
 
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/PatternMatch.h"
+
 using namespace suffuse;
 using namespace suffuse::graph;
 
@@ -121,11 +124,37 @@ LogicalResult CheckOp::verify() {
 }
 
 LogicalResult IfOp::verify() {
-  if (failed(verifyColumn(*this, getColumnAttr())))
+  if (getColumn().has_value() == static_cast<bool>(getPredicate()))
+    return emitOpError("needs either a predicate or a column");
+  if (getColumn() && failed(verifyColumn(*this, getColumnAttr())))
     return failure();
   return success(
       succeeded(verifyYield(*this, getThenBody(), getResultTypes())) &&
       succeeded(verifyYield(*this, getElseBody(), getResultTypes())));
+}
+
+LogicalResult IfOp::canonicalize(IfOp op, PatternRewriter &rewriter) {
+  if (!op.getPredicate())
+    return failure();
+  if (APInt known; matchPattern(op.getPredicate(), m_ConstantInt(&known))) {
+    Block &taken = op->getRegion(known.isZero()).front();
+    Operation *yield = taken.getTerminator();
+    rewriter.inlineBlockBefore(&taken, op);
+    rewriter.replaceOp(op, yield->getOperands());
+    rewriter.eraseOp(yield);
+    return success();
+  }
+  BitVector unused(op.getNumResults());
+  for (OpResult result : op.getResults())
+    unused[result.getResultNumber()] = result.use_empty();
+  if (unused.none())
+    return failure();
+  for (Region &side : op->getRegions()) {
+    Operation *yield = side.front().getTerminator();
+    rewriter.modifyOpInPlace(yield, [&] { yield->eraseOperands(unused); });
+  }
+  rewriter.eraseOpResults(op, unused);
+  return success();
 }
 
 void IfOp::getSuccessorRegions(RegionBranchPoint point,

@@ -167,15 +167,16 @@ def Plan_ScatterOp : Plan_Op<"scatter", IsKernel> {
     `input` is `[slabs, rows, columns]`, and an index names a row. `indices` is
     `[updates]` or `[slabs, updates, columns]`. The kernel takes these two, the
     updates and the result, all row-major. It is dispatched and launched like a
-    `plan.kernel`.
+    `plan.kernel`. If it is `in_place`, the result lies where the input does, and
+    only the updates are written.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Graph_UpdateAttr:$kind,
     TypeAttrOf<MemRefRankOf<[AnyType], [3]>>:$input,
     TypeAttrOf<MemRefRankOf<[I64], [1, 3]>>:$indices,
-    OptionalAttr<I64Attr>:$tasks, OptionalAttr<I64Attr>:$threads);
+    OptionalAttr<I64Attr>:$tasks, OptionalAttr<I64Attr>:$threads, UnitAttr:$in_place);
   let assemblyFormat = [{
-    $sym_name $kind `(` $input `,` $indices `)` (`tasks` $tasks^)?
-    (`threads` $threads^)? attr-dict
+    $sym_name $kind `(` $input `,` $indices `)` (`in_place` $in_place^)?
+    (`tasks` $tasks^)? (`threads` $threads^)? attr-dict
   }];
   let extraClassDeclaration = [{
     bool hasIndexForEach() { return getIndices().getRank() == 3; }
@@ -393,6 +394,12 @@ def Plan_CheckOp : Plan_InstructionOp<"check", [UsesHost]> {
   }];
 }
 
+def Plan_PreviewOp : Plan_InstructionOp<"preview", [UsesHost]> {
+  let summary = "Shows a buffer to the caller, as `graph.preview` does";
+  let arguments = (ins Plan_Read<>:$value);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
 defvar HoldsInstructions = [NoRegionArguments, RecursiveMemoryEffects, UsesHost,
   SingleBlockImplicitTerminator<"YieldOp">];
 
@@ -405,11 +412,13 @@ def Plan_LoopOp : Plan_InstructionOp<"loop", HoldsInstructions> {
 
 def Plan_IfOp : Plan_InstructionOp<"if", HoldsInstructions> {
   let summary = "Branches on the host, as `graph.if` does";
-  let arguments = (ins I64Attr:$column, I64Attr:$else_steps);
+  let arguments = (ins Plan_Read<Optional<Plan_Buffer>>:$predicate, UnitAttr:$skips,
+    OptionalAttr<I64Attr>:$column, OptionalAttr<I64Attr>:$else_steps);
   let regions = (region SizedRegion<1>:$then_body, SizedRegion<1>:$else_body);
   let assemblyFormat = [{
-    `column` $column `else_steps` $else_steps attr-dict-with-keyword $then_body
-    `else` $else_body
+    (`column` $column^)? (`else_steps` $else_steps^)?
+    ($predicate^ `:` type($predicate))? (`skips` $skips^)? attr-dict-with-keyword
+    $then_body `else` $else_body
   }];
 }
 

@@ -242,7 +242,9 @@ def Sampler_LoopOp : Sampler_Op<"loop",
     The body is the model: it takes the latents and the time, and yields what
     `prediction` or diffusers' config names. The solver may call it several times
     in a step. Steps before `start` are skipped. Recorded `noise` stacks a draw
-    for each step. `seeds` serves the solver, and each draw of the body whose
+    for each step. Steps from `stop` on are skipped too. `after`, if it is there, takes the
+    latents after each step and yields what the next starts from. With `previews`, the
+    caller is shown those. `seeds` serves the solver, and each draw of the body whose
     first extent is a multiple of the batch size.
 
     In a rollout, `noise_level` replaces the solver's. With `window` [a, b], only
@@ -262,7 +264,7 @@ def Sampler_LoopOp : Sampler_Op<"loop",
     the scheduler; `noise` goes with a step that draws; `time_eval` names steps
     that there are; churn in the sigma of `vp` cannot pass 1; `seeds` has a row of
     two for each sample; only a rollout has a `noise_level` or a `window`, which
-    has two entries.
+    has two entries, and it has no `after`; a loop in a map has no `previews`.
   }];
   let arguments = (ins Sampler_AnyScheduler:$scheduler,
     OptionalAttr<Sampler_Solver>:$solver, Sampler_TimesType:$times,
@@ -270,19 +272,21 @@ def Sampler_LoopOp : Sampler_Op<"loop",
     OptionalAttr<Sampler_PredictionAttr>:$prediction,
     Sampler_OdeByDefault:$denoising_type, Optional<Suffuse_FloatTensor>:$noise,
     Optional<Sampler_Seeds>:$seeds, Optional<0DTensorOf<[F32, F64]>>:$noise_level,
-    Optional<Sampler_Window>:$window, OptionalAttr<DenseI64ArrayAttr>:$time_eval);
+    Optional<Sampler_Window>:$window, Optional<0DTensorOf<[I32, I64]>>:$stop,
+    OptionalAttr<DenseI64ArrayAttr>:$time_eval, UnitAttr:$previews);
   let results = (outs Suffuse_FloatTensor:$result,
                       Variadic<Suffuse_FloatTensor>:$kept);
-  let regions = (region SizedRegion<1>:$body);
+  let regions = (region SizedRegion<1>:$body, VariadicRegion<SizedRegion<1>>:$after);
   let assemblyFormat = [{
     $scheduler (`,` $solver^)? `over` $times `from` $latents
-    (`start` $start^ `:` type($start))? (`noise` $noise^ `:` type($noise))?
+    (`start` $start^ `:` type($start))? (`stop` $stop^ `:` type($stop))?
+    (`noise` $noise^ `:` type($noise))?
     (`seeds` $seeds^ `:` type($seeds))?
     (`noise_level` $noise_level^ `:` type($noise_level))?
     (`window` $window^ `:` type($window))?
     (`predicts` $prediction^)? (`as` $denoising_type^)?
-    (`time_eval` $time_eval^)? attr-dict `:` type($latents) (`->` type($kept)^)?
-    $body
+    (`time_eval` $time_eval^)? (`previews` $previews^)? attr-dict `:` type($latents)
+    (`->` type($kept)^)? $body (`after` $after^)?
   }];
   let extraClassDeclaration = [{
     /// The steps of `time_eval`, in order and each once.
@@ -296,27 +300,38 @@ def Sampler_LoopOp : Sampler_Op<"loop",
   let hasRegionVerifier = 1;
 }
 
+def Sampler_StepOp : Sampler_Op<"step", [Pure]> {
+  let summary = "The index of the loop's current step, and the number of steps";
+  let description = "Constraints: it stands in a `sampler.loop`, once calls are inlined.";
+  let results = (outs 0DTensorOf<[I64]>:$index, 0DTensorOf<[I64]>:$count);
+  let assemblyFormat = "attr-dict `:` type(results)";
+}
+
 def Sampler_GuidanceOp : Sampler_Op<"guidance", [AttrSizedOperandSegments]> {
   let summary = "Classifier-free guidance";
   let description = [{
     Runs the body on `uncond` and on `cond` as one batch, or one on each rank of
     `axis`, and gives u + scale * (c - u). `rescale` is the share of the way by
-    which each sample's deviation then goes back to that of c.
+    which each sample's deviation then goes back to that of c. Without a `scale`,
+    the result is u and c, stacked. If `when` is false, the body runs on `cond`
+    alone, and c stands for u too.
 
     Constraints: `uncond`, `cond` and the body's arguments have the same types;
-    the body yields the result's; `scale` and `rescale` have rank 0 or an entry
-    for each sample.
+    the body yields that of c; `scale` and `rescale` have rank 0 or an entry for
+    each sample; `rescale` needs a `scale`.
   }];
   defvar Factor = TensorRankOf<[F32, BF16, F16, F64], [0, 1]>;
   let arguments = (ins Variadic<Suffuse_Tensor>:$uncond,
-    Variadic<Suffuse_Tensor>:$cond, Factor:$scale, Optional<Factor>:$rescale,
+    Variadic<Suffuse_Tensor>:$cond, Optional<Factor>:$scale, Optional<Factor>:$rescale,
+    Optional<0DTensorOf<[I1]>>:$when,
     OptionalAttr<StrAttr>:$axis);
   let results = (outs Suffuse_FloatTensor:$result);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = [{
-    `(` $uncond `)` `,` `(` $cond `)` `scale` $scale (`rescale` $rescale^)?
-    (`over` $axis^)? attr-dict `:` `(` type($uncond) `)` `,` `(` type($cond) `)`
-    `,` type($scale) (`,` type($rescale)^)? `->` type($result) $body
+    `(` $uncond `)` `,` `(` $cond `)` (`scale` $scale^)? (`rescale` $rescale^)?
+    (`when` $when^ `of` type($when))? (`over` $axis^)? attr-dict `:`
+    `(` type($uncond) `)` `,` `(` type($cond) `)` (`,` type($scale)^)?
+    (`,` type($rescale)^)? `->` type($result) $body
   }];
   let hasRegionVerifier = 1;
 }
@@ -387,8 +402,10 @@ def Sampler_FlowStepOp : Sampler_Op<"flow_step", [AttrSizedOperandSegments,
   let hasVerifier = 1;
 }
 
+include "dialects/Sampler/SamplerState.td"
+
 def Sampler_YieldOp : Sampler_Op<"yield",
-    [Pure, Terminator, ParentOneOf<["LoopOp", "GuidanceOp", "MapOp"]>]> {
+    [Pure, Terminator, ParentOneOf<["LoopOp", "GuidanceOp", "MapOp", "StepCacheOp"]>]> {
   let summary = "Ends a region";
   let arguments = (ins Variadic<Suffuse_Tensor>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";

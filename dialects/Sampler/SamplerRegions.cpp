@@ -122,8 +122,9 @@ LogicalResult LoopOp::verify() {
   return verifyKept(*this, steps);
 }
 
-static LogicalResult verifyYield(Operation *op, TypeRange expected) {
-  auto yield = dyn_cast<YieldOp>(op->getRegion(0).front().back());
+static LogicalResult verifyYield(Operation *op, TypeRange expected,
+                                 unsigned region = 0) {
+  auto yield = dyn_cast<YieldOp>(op->getRegion(region).front().back());
   if (yield && yield.getOperandTypes() == expected)
     return success();
   return op->emitOpError("expects its body to yield ") << expected;
@@ -142,7 +143,25 @@ LogicalResult LoopOp::verifyRegions() {
   for (Value time : body.getArguments().drop_front())
     if (failed(verifyTimeOfEachSample(*this, time.getType(), getLatents())))
       return failure();
-  return verifyYield(*this, type);
+  if (getPreviews() && (*this)->getParentOfType<MapOp>())
+    return emitOpError("has no previews inside a map");
+  if (getAfter().empty())
+    return verifyYield(*this, type);
+  if (isRollout())
+    return emitOpError("cannot change the latents after a step of a rollout, "
+                       "whose log-probability would no longer be theirs");
+  if (getAfter().size() > 1 ||
+      TypeRange(getAfter().front().getArguments()) != TypeRange(type))
+    return emitOpError("expects one 'after' that takes latents of type ")
+           << type;
+  return success(succeeded(verifyYield(*this, type)) &&
+                 succeeded(verifyYield(*this, type, /*region=*/1)));
+}
+
+LogicalResult StepCacheOp::verifyRegions() {
+  if (getInputs().getTypes() != getResultTypes())
+    return emitOpError("expects its results to have the types of its inputs");
+  return verifyYield(*this, getResultTypes());
 }
 
 LogicalResult GuidanceOp::verifyRegions() {
@@ -152,6 +171,11 @@ LogicalResult GuidanceOp::verifyRegions() {
         "expects both branches and its body to take the same types");
   if (rankOf(*this) == 0)
     return emitOpError("needs a result with a batch dimension");
+  if (!getScale()) {
+    if (getRescale() || shapeOf(*this).front() != 2)
+      return emitOpError("without a scale, gives its two branches stacked");
+    return verifyYield(*this, getType().clone(shapeOf(*this).drop_front()));
+  }
   for (Value factor : {Value(getScale()), Value(getRescale())})
     if (factor && rankOf(factor) == 1 &&
         shapeOf(factor) != shapeOf(*this).take_front())

@@ -158,6 +158,16 @@ struct CallOptions {
   /// nor checks for NaNs, returns once its work is queued. The streams of its
   /// tensors then wait for that work, and it measures no time.
   bool waits = true;
+  /// Which state the call goes on from, if the program has any. Each number has
+  /// one of its own, which stays on the ranks for as long as the program does.
+  int64_t state = 0;
+  /// Whether to start that from its initial values, as its first call does.
+  /// After a call that has failed halfway, the next must.
+  bool resetsState = false;
+  /// For a loop with previews: gets the whole latents after each step, in host
+  /// memory, and is otherwise as `progress`.
+  std::function<bool(int64_t step, const Port &, std::span<const std::byte>)>
+      preview;
 };
 
 /// What a call has left on its ranks for a backward pass. Once the last pointer
@@ -176,6 +186,9 @@ struct CallCounters {
   std::string trace;
   /// Null unless the program has a backward pass.
   std::shared_ptr<const Saved> saved;
+  /// The steps at which every step cache has skipped its blocks, in order. A
+  /// call without a loop is step 0.
+  std::vector<int64_t> skippedSteps;
 };
 
 /// What was settled when a program was loaded on a GPU.
@@ -194,8 +207,7 @@ enum class Release : uint8_t {
   /// outputs, workspaces and CUDA graphs.
   Buffers,
   /// Also what a GPU holds of the weights and has prepared from them, as far as
-  /// no
-  /// other program does. The ranks' parts wait in host memory for the next
+  /// no other program does. The ranks' parts wait in host memory for the next
   /// call.
   Device,
   /// Also the ranks' copies of the weights and what was prepared from them, as
@@ -246,8 +258,8 @@ public:
   void updateWeights(const std::vector<WeightTensor> &weights);
 
   /// Frees memory until the next call, or the next change of weights, takes it
-  /// again. What calls have saved stays for as long as it is held. In a job,
-  /// all processes release together.
+  /// again. State stays, and so does what calls have saved while it is held. In
+  /// a job, all processes release together.
   void release(Release what = Release::Buffers);
 
   /// Takes one tensor for each input and each output, in order. An output

@@ -74,6 +74,8 @@ decltype(auto) visitAction(const fb::InstructionT &instruction,
     return visitor(*action.AsPutRows());
   case fb::Action::Check:
     return visitor(*action.AsCheck());
+  case fb::Action::Preview:
+    return visitor(*action.AsPreview());
   case fb::Action::NONE:
     break;
   }

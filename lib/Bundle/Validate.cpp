@@ -167,6 +167,9 @@ private:
     case fb::Space::Saved:
       requireInCall("a saved value");
       return getPortBytes(bundle.saved, "saved value");
+    case fb::Space::State:
+      requireInCall("a state");
+      return getPortBytes(bundle.state, "state");
     case fb::Space::Seed:
       requireInCall("the seed");
       return sizeof(int64_t);
@@ -201,6 +204,7 @@ private:
     const fb::BufferT &buffer = checkRead(operand);
     require(buffer.space == fb::Space::Arena ||
                 buffer.space == fb::Space::Output ||
+                buffer.space == fb::Space::State ||
                 (bundle.backward && buffer.space == fb::Space::Saved) ||
                 (isPreparing && buffer.space == fb::Space::Prepared),
             "a read-only buffer is written");
@@ -351,10 +355,24 @@ private:
     }
   }
 
+  void check(const fb::PreviewT &preview) const {
+    requireInCall("a preview");
+    const fb::BufferT &value = checkRead(preview.value);
+    require(hasNoGaps(value) && !isQuantized(value.dtype),
+            "a preview is not a dense tensor");
+  }
+
   void check(const fb::IfT &branch) {
-    require(loopTable != nullptr, "a branch stands outside a loop");
-    require(hasColumn(branch.column) && branch.else_steps >= 0,
-            "a branch's column or step count is out of range");
+    if (branch.predicate) {
+      requireInCall("a branch");
+      const fb::BufferT &predicate = checkRead(branch.predicate);
+      require(predicate.dtype == fb::DType::Bool && predicate.shape.empty(),
+              "a branch's predicate is not one bool");
+    } else {
+      require(loopTable != nullptr, "a branch stands outside a loop");
+      require(hasColumn(branch.column) && branch.else_steps >= 0,
+              "a branch's column or step count is out of range");
+    }
     std::set<int64_t> other = started;
     checkAll(branch.then_body);
     std::swap(started, other);
@@ -376,7 +394,8 @@ private:
 } // namespace
 
 static void checkPorts(const fb::BundleT &bundle, const Mesh &mesh) {
-  for (const auto *ports : {&bundle.inputs, &bundle.weights, &bundle.saved})
+  for (const auto *ports :
+       {&bundle.inputs, &bundle.weights, &bundle.saved, &bundle.state})
     for (const auto &port : *ports)
       readSharding(port->sharding, port->dtype, mesh);
   for (const auto *ports : {&bundle.inputs, &bundle.outputs})
@@ -441,8 +460,8 @@ static std::vector<int64_t> findDistinctRanks(const fb::BundleT &bundle,
       splits.emplace(partition.axes, sizes);
     }
   };
-  for (const auto *ports :
-       {&bundle.inputs, &bundle.outputs, &bundle.weights, &bundle.saved})
+  for (const auto *ports : {&bundle.inputs, &bundle.outputs, &bundle.weights,
+                            &bundle.saved, &bundle.state})
     for (const auto &port : *ports)
       add(*port->sharding);
   for (const auto &exchange : bundle.exchanges) {
@@ -513,6 +532,8 @@ void validateBundle(const fb::BundleT &bundle) try {
   require(bundle.backward || bundle.saved.empty(),
           "values are saved for no backward pass");
   if (bundle.backward) {
+    require(bundle.state.empty() && bundle.backward->state.empty(),
+            "there is state, and a backward pass");
     checkPass(*bundle.backward);
     checkPassesAgree(bundle, *bundle.backward);
   }

@@ -51,8 +51,11 @@ public:
     for (OpOperand &result : function.front().back().getOpOperands())
       pending.push_back({&result, getHome(result.get()).value_or(0)});
     function.walk([&](Operation *op) {
-      if (isa<graph::TableOp>(op))
+      if (isa<graph::TableOp, graph::PreviewOp>(op))
         run(op, everywhere);
+      else if (isa<graph::IfOp>(op))
+        for (OpOperand &predicate : op->getOpOperands())
+          pending.push_back({&predicate, everywhere});
       else if (op->getNumResults() == 0 && op->getNumRegions() == 0 &&
                !op->hasTrait<OpTrait::IsTerminator>())
         run(op, getPosition(stages.get(op).value_or(0)));
@@ -200,7 +203,9 @@ private:
       return fmt::format("stage {} passes {} to stage {}", from,
                          entry.getValueName(0), entry.getStage());
     return fmt::format("stage {} passes {}", from,
-                       isa<graph::TableOp>(user) ? "the times to all"
+                       isa<graph::TableOp>(user)     ? "the times to all"
+                       : isa<graph::IfOp>(user)      ? "the predicate to all"
+                       : isa<graph::PreviewOp>(user) ? "a preview to all"
                        : isa<graph::LoopOp>(user)
                            ? "the state to the first step"
                            : "the state to the next step");
@@ -248,6 +253,9 @@ private:
     OperationState state(op->getLoc(), op->getName());
     state.addAttributes(op->getAttrs());
     auto loop = dyn_cast<graph::LoopOp>(op);
+    if (!loop)
+      for (Value predicate : op->getOperands())
+        state.addOperands(get(predicate, everywhere));
     for (Region &old : op->getRegions()) {
       OpBuilder::InsertionGuard guard(builder);
       Block *block = builder.createBlock(state.addRegion());

@@ -52,6 +52,8 @@ static Footprint getFootprint(ModuleOp module) {
     add(ofWeights, weight);
   for (dist::SavedOp saved : module.getOps<dist::SavedOp>())
     add(ofSaved, saved);
+  for (dist::StateOp state : module.getOps<dist::StateOp>())
+    add(ofSaved, state);
   std::vector<int64_t> weights = ofWeights.getBytesByRank(mesh);
   std::vector<int64_t> arenas = ofSaved.getBytesByRank(mesh);
 

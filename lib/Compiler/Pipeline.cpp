@@ -59,6 +59,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createInferPass(options.infer));
     break;
   case Phase::Collect:
+    passes.addPass(createAgreeOnBranchesPass());
     passes.addPass(createCollectPass());
     passes.addPass(createSplitPassesPass({options.recomputed}));
     passes.addPass(createBucketGradientsPass());

@@ -56,6 +56,10 @@ static LogicalResult verifyLayouts(Operation *op, Phase phase,
     if (isa<func::ReturnOp>(op) && !layout.getPartialAxes().empty())
       return op->emitOpError("returns a partial value");
   }
+  if (auto branch = dyn_cast<graph::IfOp>(op);
+      branch && branch.getPredicate() &&
+      !mesh.resolve(branch.getPredicate().getType()).isReplicated())
+    return op->emitOpError("has a predicate that could differ between ranks");
   // Their own verifiers hold these to their layouts.
   if (dist::isMove(op) || isa<RegionBranchOpInterface>(op) ||
       op->hasTrait<OpTrait::IsTerminator>())

@@ -74,6 +74,7 @@ public:
           .Case([&](dist::OutputOp port) { declarePort(port, bundle.outputs); })
           .Case([&](dist::WeightOp port) { declarePort(port, bundle.weights); })
           .Case([&](dist::SavedOp port) { declarePort(port, bundle.saved); })
+          .Case([&](dist::StateOp port) { declarePort(port, bundle.state); })
           .Case<dist::RouteOp, plan::ConstantOp, plan::KernelOpInterface,
                 plan::TableOp>([&](auto concrete) { declare(concrete); });
     }
@@ -240,6 +241,8 @@ private:
       return fb::Space::Weight;
     if (isa<dist::SavedOp>(port))
       return fb::Space::Saved;
+    if (isa<dist::StateOp>(port))
+      return fb::Space::State;
     return isa<dist::InputOp>(port) ? fb::Space::Input : fb::Space::Output;
   }
 
@@ -348,6 +351,12 @@ private:
     return check;
   }
 
+  fb::PreviewT write(plan::PreviewOp op) {
+    fb::PreviewT preview;
+    preview.value = write(op.getValue());
+    return preview;
+  }
+
   fb::LoopT write(plan::LoopOp op) {
     fb::LoopT loop;
     loop.table_index = indexOf(op.getTableAttr());
@@ -358,10 +367,12 @@ private:
 
   fb::IfT write(plan::IfOp op) {
     fb::IfT branch;
-    branch.column = op.getColumn();
+    branch.predicate = write(op.getPredicate());
+    branch.skips = op.getSkips();
+    branch.column = op.getColumn().value_or(0);
     branch.then_body = write(op.getThenBody());
     branch.else_body = write(op.getElseBody());
-    branch.else_steps = op.getElseSteps();
+    branch.else_steps = op.getElseSteps().value_or(0);
     return branch;
   }
 

@@ -33,7 +33,7 @@ public:
     width = std::min(columns, columnsOfTask);
     if (!op.hasIndexForEach() && width >= vectorBits / 32)
       lanes = vectorBits / 32;
-    int64_t work = (rows + updates) * width;
+    int64_t work = ((op.getInPlace() ? 0 : rows) + updates) * width;
     int64_t reading = updates * (op.hasIndexForEach() ? width : lanes * 4);
     cutRows(work / std::max(reading, elementsOfTask));
     op.setTasks(countTiles());
@@ -75,12 +75,13 @@ private:
       return (slab * extent + row) * columns + column;
     };
 
-    forEach(ownRows, 1, [&](Expr row) {
-      forEachColumn(left, [&](Expr column, int64_t count) {
-        Expr offset = locate(top + row, rows, column);
-        put(offset, take(Input, offset, count));
+    if (!op.getInPlace())
+      forEach(ownRows, 1, [&](Expr row) {
+        forEachColumn(left, [&](Expr column, int64_t count) {
+          Expr offset = locate(top + row, rows, column);
+          put(offset, take(Input, offset, count));
+        });
       });
-    });
 
     forEach(getInteger(updates), 1, [&](Expr number) {
       auto ifOwn = [&](Expr place, function_ref<void(Expr)> inside) {

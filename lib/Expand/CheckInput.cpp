@@ -75,18 +75,23 @@ static bool takesQuantized(Operation *op) {
 static bool isSupported(Operation *op) {
   if (op->hasTrait<graph::Internal>())
     return false;
+  if (auto branch = dyn_cast<graph::IfOp>(op))
+    return !branch.getColumn();
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
     return !isa<ElementsAttr>(constant.getValue()) ||
            isa<DenseElementsAttr>(constant.getValue());
   return isa<sampler::SamplerDialect, grad::GradDialect>(op->getDialect()) ||
          isa<ShardingRuleOpInterface, func::CallOp, func::ReturnOp,
-             dist::ConstrainOp>(op);
+             graph::YieldOp, dist::ConstrainOp>(op);
 }
 
 /// Checks that the entry's arguments, or its results, have distinct names.
 static LogicalResult checkNames(func::FuncOp entry, ArrayAttr attrs) {
   llvm::StringSet<> seen;
   for (Attribute each : attrs ? attrs.getValue() : ArrayRef<Attribute>()) {
+    if (cast<DictionaryAttr>(each).contains(graph::stateAttrName))
+      return entry.emitError(graph::stateAttrName)
+             << " is the compiler's to set; declare a 'sampler.state'";
     Attribute attr = cast<DictionaryAttr>(each).get(graph::nameAttrName);
     auto name = dyn_cast_or_null<StringAttr>(attr);
     if (attr && (!name || name.empty()))
@@ -157,7 +162,7 @@ struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
   }
 
   void checkOp(Operation *op) {
-    if (!isa<sampler::TimestepsOp, sampler::GivenTimesOp>(op))
+    if (!isa<sampler::TimestepsOp, sampler::GivenTimesOp, sampler::StateOp>(op))
       for (Value result : op->getResults())
         checkType(result);
     if ((hasQuantized(op->getOperandTypes()) ||

@@ -1,11 +1,13 @@
 //===- Expand.cpp - From the user's program to graph ops ------------------===//
 //
 //  1. Inline every call.
-//  2. Spell out flow steps, and turn each loop into a table and a rolled loop.
+//  2. Spell out flow steps and step caches, and turn each loop into a table and
+//     a rolled loop.
 //  3. Replace the other sampler ops, numbering their draws in program order.
 //     Rewrite reductions into forms whose parts can be combined across ranks.
 //  4. Write the reverse pass of each gradient that is asked for.
 //  5. Vectorise the bodies of guidance and of maps, innermost first.
+//  6. Turn the reads and writes of state into values.
 //
 //===----------------------------------------------------------------------===//
 
@@ -13,6 +15,7 @@
 #include "lib/Expand/Sampling/DiffusersSchedule.h"
 #include "lib/Expand/Sampling/Loop.h"
 #include "lib/Expand/Sampling/Scheduler.h"
+#include "lib/Expand/State.h"
 #include "lib/Passes.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -41,6 +44,10 @@ public:
 
   LogicalResult run(func::FuncOp entry) {
     entry.walk(expandFlowStep);
+    int64_t caches = 0;
+    entry.walk([&](sampler::StepCacheOp op) { expandStepCache(op, caches++); });
+    if (failed(checkState(entry)))
+      return failure();
     entry.walk([&](sampler::LoopOp op) {
       Value seeds = op.getSeeds();
       auto [loop, stepColumn] = LoopBuilder(op).build();
@@ -50,6 +57,10 @@ public:
       builder.setInsertionPoint(op);
       b.loc = op->getLoc();
       checkTimes(op);
+      if (isa<sampler::StepOp>(op)) {
+        emitError(b.loc, "there is no step outside a sampling loop");
+        hasFailed = true;
+      }
       if (Value replacement = expand(op)) {
         op->getResult(0).replaceAllUsesWith(
             b.cast(replacement, elementOf(op->getResult(0))));
@@ -73,7 +84,7 @@ public:
                             .Case(expandMap)
                             .Default(success()));
     });
-    return failure(result.wasInterrupted());
+    return failure(result.wasInterrupted() || failed(removeState(entry)));
   }
 
 private:

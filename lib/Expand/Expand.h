@@ -20,11 +20,14 @@ LogicalResult inlineCalls(func::FuncOp entry);
 /// Replaces `op` with graph ops, and a `sampler.noise` if it draws.
 void expandFlowStep(sampler::FlowStepOp op);
 
-/// Replaces the ops of the grad dialect. Of the sampler's, only guidance and
-/// maps may be left.
+/// Replaces `op` with state and a branch. `number` tells it from the others.
+void expandStepCache(sampler::StepCacheOp op, int64_t number);
+
+/// Replaces the ops of the grad dialect. Of the sampler's, only guidance,
+/// maps and state may be left.
 LogicalResult expandGradients(func::FuncOp entry);
 
-/// These two replace `op`, whose body must hold no sampler op any more.
+/// These two replace `op`, whose body must hold no sampler op but for state.
 LogicalResult expandGuidance(sampler::GuidanceOp op);
 LogicalResult expandMap(sampler::MapOp op);
 

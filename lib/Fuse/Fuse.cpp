@@ -124,7 +124,7 @@ static Operation *describeKernel(graph::ScatterOp op) {
       op.hasIndexForEach()
           ? describe(indices)
           : MemRefType::get(shapeOf(indices), elementOf(indices)),
-      /*tasks=*/nullptr, /*threads=*/nullptr);
+      /*tasks=*/nullptr, /*threads=*/nullptr, /*in_place=*/false);
 }
 
 /// For an op that is a kernel by itself.

@@ -155,6 +155,10 @@ private:
     // Where values should lie says nothing about what they depend on.
     if (isa<dist::ConstrainOp>(op))
       return pass(op->getOperands(), op->getResults());
+    // One example would decide for the others.
+    if (auto branch = dyn_cast<graph::IfOp>(op);
+        branch && find(branch.getPredicate()))
+      return refuse(op->getLoc(), op->getOperands());
     if (isa<RegionBranchOpInterface>(op))
       return success(llvm::all_of(op->getRegions(), [&](Region &side) {
         return succeeded(visit(side.front())) &&

@@ -7,7 +7,8 @@
 //
 // Reshards stand in the block that defines the value, so that they run no more
 // often than it changes, and as late as they can, so that a gathered weight is
-// held only briefly.
+// held only briefly. One that a single side of a branch on data needs stands
+// there.
 //
 //===----------------------------------------------------------------------===//
 
@@ -56,6 +57,7 @@ static void pinResultsLikeArguments(func::FuncOp function,
   for (auto [index, result] :
        llvm::enumerate(function.front().back().getOperands()))
     if (!function.getResultAttr(index, dist::layoutAttrName) &&
+        !function.getResultAttr(index, graph::stateAttrName) &&
         !result.getDefiningOp<dist::ConstrainOp>())
       if (Attribute layout = findLayout(result))
         function.setResultAttr(index, dist::layoutAttrName, layout);
@@ -139,6 +141,35 @@ static void insertReshards(ArrayRef<Node> nodes, CostModel &model) {
     insertReshards(value, uses, model);
 }
 
+/// Moves `op` into the side of a branch that has all its users, if one has.
+static bool sinkIntoBranch(dist::ReshardOp op) {
+  Operation *user = *op->user_begin();
+  auto branch =
+      dyn_cast<graph::IfOp>(op->getBlock()->findAncestorOpInBlock(*user));
+  if (!branch || !branch.getPredicate())
+    return false;
+  for (Region &side : branch->getRegions()) {
+    auto places = llvm::map_to_vector(op->getUsers(), [&](Operation *each) {
+      return side.front().findAncestorOpInBlock(*each);
+    });
+    if (llvm::is_contained(places, nullptr))
+      continue;
+    op->moveBefore(*llvm::min_element(places, [](Operation *a, Operation *b) {
+      return a->isBeforeInBlock(b);
+    }));
+    return true;
+  }
+  return false;
+}
+
+static void sinkIntoBranches(func::FuncOp function) {
+  SmallVector<dist::ReshardOp> reshards;
+  function.walk([&](dist::ReshardOp op) { reshards.push_back(op); });
+  for (dist::ReshardOp op : llvm::reverse(reshards))
+    while (!op->use_empty() && sinkIntoBranch(op))
+      ;
+}
+
 /// The types now say all that the constraints did.
 static void dropConstraints(func::FuncOp function) {
   function.walk([](dist::ConstrainOp op) {
@@ -198,6 +229,7 @@ struct Infer : suffuse::impl::InferPassBase<Infer> {
       isSound &= !settings.isStrict || succeeded(checkStrictness(nodes, mesh));
       insertReshards(nodes, model);
       dropConstraints(function);
+      sinkIntoBranches(function);
     }
     return success(isSound);
   }

@@ -8,13 +8,23 @@ namespace {
 class NodeFinder {
 public:
   NodeFinder(func::FuncOp function, const dist::MeshInfo &mesh) : mesh(mesh) {
-    for (BlockArgument argument : function.getArguments()) {
+    size_t states = 0;
+    for (unsigned i = 0; i < function.getNumArguments(); ++i)
+      states += function.getArgAttr(i, graph::stateAttrName) != nullptr;
+    MutableArrayRef<OpOperand> results =
+        function.front().back().getOpOperands();
+    // A state keeps one layout from call to call.
+    for (auto [argument, next] :
+         llvm::zip(function.getArguments().take_back(states),
+                   results.take_back(states)))
+      tie(&next, argument);
+    for (BlockArgument argument : function.getArguments().drop_back(states)) {
       tie({}, argument).role = Node::Argument;
       pin(function.getArgAttrOfType<dist::LayoutAttr>(argument.getArgNumber(),
                                                       dist::layoutAttrName));
     }
     visit(function.front());
-    for (OpOperand &result : function.front().back().getOpOperands()) {
+    for (OpOperand &result : results.drop_back(states)) {
       tie(&result, {});
       pin(function.getResultAttrOfType<dist::LayoutAttr>(
           result.getOperandNumber(), dist::layoutAttrName));
@@ -69,6 +79,8 @@ private:
 
   /// All sides give a result in one layout.
   void visitBranches(Operation &op) {
+    for (OpOperand &predicate : op.getOpOperands())
+      replicate(&predicate, {});
     for (Region &side : op.getRegions())
       visit(side.front());
     for (OpResult result : op.getResults()) {

@@ -29,6 +29,11 @@ std::string suffuse::explainReshard(OpOperand &use, const Layout &from,
     return "the program pins this layout";
   if (isa<func::ReturnOp>(op))
     return "the result has this layout";
+  if (isa<graph::IfOp>(op))
+    return "all ranks must take the same side of a branch";
+  if (auto branch = dyn_cast<graph::IfOp>(op->getParentOp());
+      branch && branch.getPredicate() && isa<graph::YieldOp>(op))
+    return "both sides of a branch give a result in one layout";
   if (isa<LoopLikeOpInterface, RegionBranchTerminatorOpInterface>(op))
     return "the loop keeps one layout for what it carries";
 

@@ -18,7 +18,8 @@ describe(OneOf<WeightOp, CheckOp, dist::StageOp, grad::CheckpointOp> auto,
   rule.bindAlike();
 }
 
-static void describe(OneOf<SeedOp, FirstRowsOp> auto, RuleBuilder &rule) {
+static void describe(OneOf<SeedOp, FirstRowsOp, PreviewOp> auto,
+                     RuleBuilder &rule) {
   rule.isReplicated = true;
 }
 

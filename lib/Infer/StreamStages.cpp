@@ -53,12 +53,15 @@ static void cloneSide(OpBuilder &builder, Block &block, uint64_t column,
   }
 }
 
-/// Moves all of `body` into its first branch, and so on within that.
+/// Moves all of `body` into its first branch on a column, and so on within
+/// that.
 static void branchFirst(Block &body) {
   auto branches = body.getOps<graph::IfOp>();
-  if (branches.empty())
+  auto found = llvm::find_if(
+      branches, [](graph::IfOp each) { return !each.getPredicate(); });
+  if (found == branches.end())
     return;
-  graph::IfOp first = *branches.begin();
+  graph::IfOp first = *found;
 
   // Rows are put in place only outside a branch.
   SmallVector<Operation *> puts;
@@ -79,12 +82,13 @@ static void branchFirst(Block &body) {
       llvm::map_to_vector(uses, [](OpOperand *use) { return use->get(); });
 
   OpBuilder builder(first.getContext());
-  auto branch = graph::IfOp::create(builder, first.getLoc(), TypeRange(yielded),
-                                    first.getColumn(), first.getElseSteps());
+  auto branch =
+      graph::IfOp::create(builder, first.getLoc(), TypeRange(yielded),
+                          *first.getColumn(), first.getElseSteps().value_or(0));
   for (unsigned side : {0, 1}) {
     IRMapping values;
     Block *taken = builder.createBlock(&branch->getRegion(side));
-    cloneSide(builder, body, first.getColumn(), side, values);
+    cloneSide(builder, body, *first.getColumn(), side, values);
     graph::YieldOp::create(builder, first.getLoc(), lookUp(values, yielded));
     branchFirst(*taken);
   }

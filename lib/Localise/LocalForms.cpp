@@ -32,7 +32,8 @@ static Values localise(OnlyShrinks auto op, LocalOpBuilder &local) {
 }
 
 /// Each rank checks its own part.
-static Values localise(CheckOp op, LocalOpBuilder &local) {
+static Values localise(OneOf<CheckOp, PreviewOp> auto op,
+                       LocalOpBuilder &local) {
   return local.operands[0] ? local.shrink(op) : Values();
 }
 
@@ -208,8 +209,8 @@ static Values localise(AttentionGradOp op, LocalOpBuilder &local) {
 template <typename OpTy>
 static bool mayDependOnPosition(OpTy, const dist::MeshInfo &) {
   return !OnlyShrinks<OpTy> &&
-         !OneOf<OpTy, arith::ConstantOp, CheckOp, TakeRowsOp, ConcatOp,
-                ReduceOp, DigitSumsOp, NormOp, MomentsOp, MatmulOp,
+         !OneOf<OpTy, arith::ConstantOp, CheckOp, PreviewOp, TakeRowsOp,
+                ConcatOp, ReduceOp, DigitSumsOp, NormOp, MomentsOp, MatmulOp,
                 AttentionGradOp>;
 }
 

@@ -57,14 +57,21 @@ struct Declarations {
       return name;
     };
     ArrayRef<FlatSymbolRefAttr> unread = saved;
-    for (auto [i, argument] : llvm::enumerate(whole.getArguments()))
-      ports[argument] = whole.getArgAttr(i, grad::savedAttrName)
-                            ? unread.consume_front()
-                            : declare<dist::InputOp>(
-                                  argument.getLoc(),
-                                  getName(whole.getArgAttrsAttr(), "arg", i),
-                                  typeOf(argument));
-    for (auto [i, type] : llvm::enumerate(whole.getResultTypes())) {
+    SmallVector<FlatSymbolRefAttr> states;
+    for (auto [i, argument] : llvm::enumerate(whole.getArguments())) {
+      if (auto name =
+              whole.getArgAttrOfType<StringAttr>(i, graph::stateAttrName))
+        ports[argument] = states.emplace_back(declare<dist::StateOp>(
+            argument.getLoc(), name.getValue(), typeOf(argument)));
+      else if (whole.getArgAttr(i, grad::savedAttrName))
+        ports[argument] = unread.consume_front();
+      else
+        ports[argument] = declare<dist::InputOp>(
+            argument.getLoc(), getName(whole.getArgAttrsAttr(), "arg", i),
+            typeOf(argument));
+    }
+    for (auto [i, type] :
+         llvm::enumerate(whole.getResultTypes().drop_back(states.size()))) {
       auto tensor = cast<RankedTensorType>(type);
       if (whole.getResultAttr(i, grad::savedAttrName))
         outputs.push_back(saved.emplace_back(declare<dist::SavedOp>(
@@ -74,6 +81,7 @@ struct Declarations {
             whole.getLoc(), getName(whole.getResAttrsAttr(), "result", i),
             tensor));
     }
+    outputs.append(states);
     whole.walk([&](graph::WeightOp op) {
       ports[op] =
           declare<dist::WeightOp>(op.getLoc(), op.getName(), op.getType());

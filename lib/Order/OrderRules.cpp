@@ -28,10 +28,10 @@ static void choose(dist::WriteOp op, OrderChooser &chooser) {
   chooser.require(op.getValueMutable(), *saved->second);
 }
 
-static void
-choose(OneOf<ScatterOp, NormOp, MomentsOp, DigitSumsOp, FromDigitsOp,
-             TakeRowsOp, PutRowsOp, CheckOp, AttentionGradOp> auto op,
-       OrderChooser &chooser) {
+static void choose(
+    OneOf<ScatterOp, NormOp, MomentsOp, DigitSumsOp, FromDigitsOp, TakeRowsOp,
+          PutRowsOp, CheckOp, PreviewOp, AttentionGradOp> auto op,
+    OrderChooser &chooser) {
   chooser.requireRowMajor(op);
 }
 

@@ -64,22 +64,35 @@ public:
     return FlatSymbolRefAttr::get(symbols.insert(table));
   }
 
+  /// The twin of a scatter's kernel that copies nothing.
+  FlatSymbolRefAttr getInPlace(plan::ScatterOp kernel) {
+    FlatSymbolRefAttr &twin = twins[kernel];
+    if (!twin) {
+      auto copy = cast<plan::ScatterOp>(OpBuilder(kernel).clone(*kernel));
+      copy.setInPlace(true);
+      twin = FlatSymbolRefAttr::get(symbols.insert(copy));
+    }
+    return twin;
+  }
+
   SymbolTable symbols;
   DenseMap<Attribute, FlatSymbolRefAttr> constants;
 
 private:
+  DenseMap<Operation *, FlatSymbolRefAttr> twins;
   int tables = 0;
 };
 
 class InstructionBuilder {
 public:
   InstructionBuilder(func::FuncOp function, Globals &globals)
-      : globals(globals), memory(function, globals.constants),
+      : globals(globals), memory(function, globals.symbols, globals.constants),
         builder(function.getContext()), loc(function.getLoc()) {}
 
   LogicalResult rewrite(func::FuncOp function) {
     Block *old = &function.front();
     build(*old, function.getBody());
+    replaceAll(nextStates);
     create<func::ReturnOp>();
     old->dropAllDefinedValueUses();
     old->erase();
@@ -123,6 +136,18 @@ private:
       copy(memory.addresses.at(source), memory.addresses.at(target), target);
   }
 
+  /// Copies each value to its address, as if all at once.
+  void replaceAll(ArrayRef<std::pair<OpOperand *, Address>> nexts) {
+    SmallVector<Address> sources;
+    for (OpOperand *next : llvm::make_first_range(nexts)) {
+      Address address = memory.addresses.at(next->get());
+      sources.push_back(memory.staging.lookup_or(next, address));
+      copy(address, sources.back(), next->get());
+    }
+    for (auto [source, next] : llvm::zip(sources, nexts))
+      copy(source, next.second, next.first->get());
+  }
+
   /// Leaves the builder at the end of a new block in `target`.
   void build(Block &block, Region &target) {
     builder.createBlock(&target, target.end());
@@ -131,8 +156,9 @@ private:
       TypeSwitch<Operation *>(&op)
           .Case<plan::DispatchOp, LibraryCallOpInterface, plan::PrepareOp,
                 graph::TableOp, graph::FirstRowsOp, graph::LoopOp, graph::IfOp,
-                graph::PutRowsOp, graph::CheckOp, dist::ExchangeOp,
-                dist::WriteOp>([&](auto concrete) { build(concrete); })
+                graph::PutRowsOp, graph::CheckOp, graph::PreviewOp,
+                dist::ExchangeOp, dist::WriteOp>(
+              [&](auto concrete) { build(concrete); })
           .Default([&](Operation *) {
             if (!namesMemory(&op) && !op.hasTrait<OpTrait::IsTerminator>())
               status =
@@ -149,7 +175,12 @@ private:
     SmallVector<Value> buffers;
     for (Value value : llvm::concat<Value>(op.getInputs(), op.getResults()))
       buffers.push_back(getBuffer(value));
-    create<plan::LaunchOp>(op.getKernelAttr(), buffers,
+    FlatSymbolRefAttr kernel = op.getKernelAttr();
+    if (auto scatter = globals.symbols.lookup<plan::ScatterOp>(op.getKernel());
+        scatter && memory.addresses.at(op.getInputs().front()) ==
+                       memory.addresses.at(op.getResult(0)))
+      kernel = globals.getInPlace(scatter);
+    create<plan::LaunchOp>(kernel, buffers,
                            builder.getI64IntegerAttr(op.getNumResults()));
   }
 
@@ -183,24 +214,27 @@ private:
     create<plan::CheckOp>(holds, getBuffers(op.getShown()), op.getMessage());
   }
 
+  void build(graph::PreviewOp op) {
+    create<plan::PreviewOp>(getBuffer(op.getValue()));
+  }
+
   void build(graph::LoopOp op) {
     copy(op.getInits(), op.getResults());
     auto loop =
         create<plan::LoopOp>(tables[op.getTable()], getBuffer(op.getRow()));
     build(op.getBody().front(), loop.getBody());
-    SmallVector<Address> sources;
-    for (OpOperand &next : op.getYield()->getOpOperands()) {
-      Address address = memory.addresses.at(next.get());
-      sources.push_back(memory.staging.lookup_or(&next, address));
-      copy(address, sources.back(), next.get());
-    }
-    for (auto [source, result] : llvm::zip(sources, op.getResults()))
-      copy(source, memory.addresses.at(result), result);
+    SmallVector<std::pair<OpOperand *, Address>> nexts;
+    for (auto [next, result] :
+         llvm::zip(op.getYield()->getOpOperands(), op.getResults()))
+      nexts.push_back({&next, memory.addresses.at(result)});
+    replaceAll(nexts);
     endRegion();
   }
 
   void build(graph::IfOp op) {
-    auto branch = create<plan::IfOp>(op.getColumn(), op.getElseSteps());
+    auto branch =
+        create<plan::IfOp>(getBuffer(op.getPredicate()), op.getSkipsAttr(),
+                           op.getColumnAttr(), op.getElseStepsAttr());
     for (auto [from, to] : llvm::zip(op->getRegions(), branch->getRegions())) {
       build(from.front(), to);
       copy(from.front().back().getOperands(), op.getResults());
@@ -215,8 +249,11 @@ private:
   }
 
   void build(dist::WriteOp op) {
-    copy(memory.addresses.at(op.getValue()),
-         {plan::Space::Port, op.getPortAttr()}, op.getValue());
+    Address port = {plan::Space::Port, op.getPortAttr()};
+    if (globals.symbols.lookup<dist::StateOp>(op.getPort()))
+      nextStates.push_back({&op.getValueMutable(), port});
+    else
+      copy(memory.addresses.at(op.getValue()), port, op.getValue());
   }
 
   Globals &globals;
@@ -224,6 +261,7 @@ private:
   OpBuilder builder;
   Location loc;
   DenseMap<Value, FlatSymbolRefAttr> tables;
+  SmallVector<std::pair<OpOperand *, Address>> nextStates;
   LogicalResult status = success();
 };
 

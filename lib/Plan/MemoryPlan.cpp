@@ -6,6 +6,7 @@
 //  2. Nest one in another where that saves a copy: a part in its join, a
 //     result in its port, a branch's value in the `if`'s result, a shard
 //     between its halos, a first or a received state where the loop carries it.
+//     A scatter into a state works in place, if nothing reads the old values.
 //  3. Place the outermost ones in the arena, largest first, each at the lowest
 //     offset that is free for all its life. What is prepared from weights lies
 //     apart, so that the programs of a session can share it.
@@ -27,30 +28,45 @@ static int64_t getBytes(Value value) {
   return plan::getSpan(value) * getElementBytes(elementOf(value));
 }
 
-/// Whether `value` may be read at or after `op`, in the same step.
-static bool isReadFrom(Value value, Operation *op) {
-  return llvm::any_of(value.getUsers(), [&](Operation *user) {
-    if (auto alias = dyn_cast<plan::AliasOp>(user))
-      return isReadFrom(alias, op);
+/// Whether the result of `op` lies where its first operand does.
+static bool sharesMemory(Operation *op, const DenseSet<Operation *> &inPlace) {
+  return isa<plan::AliasOp>(op) || inPlace.contains(op);
+}
+
+/// Whether the memory of `value` may be read after `op` in the same step, or by
+/// `op` other than as the operand that is `excused`.
+static bool isReadFrom(Value value, Operation *op,
+                       const DenseSet<Operation *> &inPlace,
+                       OpOperand *excused = nullptr) {
+  return llvm::any_of(value.getUses(), [&](OpOperand &use) {
+    Operation *user = use.getOwner();
+    if (&use == excused)
+      return false;
+    if (sharesMemory(user, inPlace) && use.getOperandNumber() == 0 &&
+        isReadFrom(user->getResult(0), op, inPlace, excused))
+      return true;
     for (Operation *at = op;; at = at->getParentOp())
       if (Operation *beside = at->getBlock()->findAncestorOpInBlock(*user))
-        return beside == at ? at == op : at->isBeforeInBlock(beside);
+        return !isa<plan::AliasOp>(user) &&
+               (beside == at ? at == op : at->isBeforeInBlock(beside));
   });
 }
 
 /// Whether `next` is `carried`, or arrives from another rank once that is not
 /// needed.
-static bool canArriveIn(Value carried, Value next, Block *block) {
+static bool canArriveIn(Value carried, Value next, Block *block,
+                        const DenseSet<Operation *> &inPlace) {
   if (next == carried || next.getParentBlock() != block)
     return next == carried;
   if (auto branch = next.getDefiningOp<graph::IfOp>())
     return llvm::all_of(branch->getRegions(), [&](Region &side) {
       unsigned index = cast<OpResult>(next).getResultNumber();
       return canArriveIn(carried, side.front().back().getOperand(index),
-                         &side.front());
+                         &side.front(), inPlace);
     });
   auto exchange = next.getDefiningOp<dist::ExchangeOp>();
-  return exchange && !exchange.getInput() && !isReadFrom(carried, exchange);
+  return exchange && !exchange.getInput() &&
+         !isReadFrom(carried, exchange, inPlace);
 }
 
 /// The op until which the source of `op` is best kept: the first to need the
@@ -103,8 +119,9 @@ struct Slot {
 
 class Planner {
 public:
-  explicit Planner(const DenseMap<Attribute, FlatSymbolRefAttr> &constants)
-      : constants(constants) {}
+  Planner(const SymbolTable &symbols,
+          const DenseMap<Attribute, FlatSymbolRefAttr> &constants)
+      : symbols(symbols), constants(constants) {}
 
   void visit(Block &block) {
     for (Operation &op : block) {
@@ -117,8 +134,8 @@ public:
           .Case<dist::ReadOp, dist::WriteOp, dist::RankValueOp,
                 dist::ExchangeOp, graph::SeedOp, graph::LoopOp, graph::IfOp,
                 graph::PutRowsOp, arith::ConstantOp, plan::AliasOp,
-                plan::JoinOp, plan::PrepareOp>(
-              [&](auto concrete) { visit(concrete); })
+                plan::JoinOp, plan::PrepareOp, plan::DispatchOp,
+                func::ReturnOp>([&](auto concrete) { visit(concrete); })
           .Default([&](Operation *) { allocateResults(&op); });
     }
   }
@@ -193,9 +210,64 @@ private:
 
   void visit(dist::ReadOp op) {
     slots[op] = allocate(op, {Space::Port, op.getPortAttr()});
+    if (symbols.lookup<dist::StateOp>(op.getPort()))
+      states[op.getPortAttr()] = slots[op].allocation;
+  }
+
+  bool isState(const Allocation *allocation) const {
+    return states.lookup(allocation->address.source) == allocation;
+  }
+
+  bool canUpdateInPlace(plan::DispatchOp op) {
+    if (!symbols.lookup<plan::ScatterOp>(op.getKernel()))
+      return false;
+    Value source = op.getInputs().front();
+    const Allocation *target = slots.at(source).allocation;
+    while (source.getDefiningOp() &&
+           sharesMemory(source.getDefiningOp(), inPlace))
+      source = source.getDefiningOp()->getOperand(0);
+    return (isState(target) ||
+            (target->isCarried && isa<BlockArgument>(source))) &&
+           source.getParentBlock() == op->getBlock() &&
+           !isReadFrom(source, op, inPlace, &op->getOpOperand(0));
+  }
+
+  void visit(plan::DispatchOp op) {
+    if (!canUpdateInPlace(op))
+      return allocateResults(op);
+    inPlace.insert(op);
+    slots[op.getResult(0)] = Slot(slots.at(op.getInputs().front()));
+  }
+
+  /// When it, or anything that is nested in it, is first written.
+  int64_t findFirstWrite(Allocation &outer) {
+    int64_t first = outer.firstUse;
+    for (Allocation &allocation : allocations)
+      if (&allocation.getOutermost() == &outer)
+        first = std::min(first, allocation.firstUse);
+    return first;
+  }
+
+  /// States are written last, when it is known how long the old values serve.
+  void visit(func::ReturnOp op) {
+    for (dist::WriteOp write : stateWrites)
+      use(write.getValue());
+    for (dist::WriteOp write : stateWrites) {
+      Slot next = slots.at(write.getValue());
+      Allocation *old = states.lookup(write.getPortAttr());
+      if (isState(next.allocation) &&
+          (next.allocation != old || next.offset != 0))
+        staging[&write.getValueMutable()] = allocate(write.getValue());
+      else if (!old || old->lastUse < findFirstWrite(*next.allocation))
+        tryNest(write.getValue(),
+                allocate(write.getValue(), {Space::Port, write.getPortAttr()}),
+                op->getBlock());
+    }
   }
 
   void visit(dist::WriteOp op) {
+    if (symbols.lookup<dist::StateOp>(op.getPort()))
+      return stateWrites.push_back(op);
     tryNest(op.getValue(),
             allocate(op.getValue(), {Space::Port, op.getPortAttr()}),
             op->getBlock());
@@ -302,7 +374,7 @@ private:
     for (auto [next, carried] :
          llvm::zip(op.getYield()->getOpOperands(), op.getCarried())) {
       use(carried);
-      if (canArriveIn(carried, next.get(), &op.getBody().front()))
+      if (canArriveIn(carried, next.get(), &op.getBody().front(), inPlace))
         tryNest(next.get(), slots.at(carried), &op.getBody().front());
       Allocation *source = slots.at(next.get()).allocation;
       if (source != slots.at(carried).allocation && source->isCarried)
@@ -317,7 +389,13 @@ private:
         allocation.lastUse = std::max(allocation.lastUse, now);
   }
 
+  const SymbolTable &symbols;
   const DenseMap<Attribute, FlatSymbolRefAttr> &constants;
+  /// By port, what each state held when the call began.
+  DenseMap<Attribute, Allocation *> states;
+  SmallVector<dist::WriteOp> stateWrites;
+  /// The scatters that overwrite their input.
+  DenseSet<Operation *> inPlace;
   std::deque<Allocation> allocations;
   /// The sources of the exchanges that end in front of each op.
   DenseMap<Operation *, SmallVector<Value>> underWay;
@@ -326,9 +404,9 @@ private:
 } // namespace
 
 MemoryPlan::MemoryPlan(
-    func::FuncOp function,
+    func::FuncOp function, const SymbolTable &symbols,
     const DenseMap<Attribute, FlatSymbolRefAttr> &constants) {
-  Planner planner(constants);
+  Planner planner(symbols, constants);
   planner.visit(function.front());
   arenaBytes = planner.pack();
   preparedBytes = planner.preparedBytes;

@@ -19,12 +19,12 @@ struct Address {
 
 struct MemoryPlan {
   /// `constants` names the data of each `arith.constant` in the function.
-  MemoryPlan(func::FuncOp function,
+  MemoryPlan(func::FuncOp function, const SymbolTable &symbols,
              const DenseMap<Attribute, FlatSymbolRefAttr> &constants);
 
   DenseMap<Value, Address> addresses;
-  /// Where a loop sets aside a next state that lies in a carried value, which
-  /// might be overwritten first.
+  /// Where a step or a call sets aside a next state that lies in another state,
+  /// which might be overwritten first.
   DenseMap<OpOperand *, Address> staging;
   int64_t arenaBytes = 0;
   SmallVector<int64_t> preparedBytes;

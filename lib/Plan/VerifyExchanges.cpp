@@ -109,7 +109,7 @@ private:
   std::tuple<OperationName, uint64_t, unsigned> getRepeats(Operation *op) {
     Operation *parent = op->getParentOp();
     if (auto branch = dyn_cast<plan::IfOp>(parent))
-      return {parent->getName(), branch.getColumn(),
+      return {parent->getName(), branch.getColumn().value_or(-1),
               op->getParentRegion()->getRegionNumber()};
     if (auto loop = dyn_cast<plan::LoopOp>(parent)) {
       auto table = symbols.lookup<plan::TableOp>(loop.getTable());

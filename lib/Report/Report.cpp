@@ -110,9 +110,19 @@ private:
     loopRuns = outerRuns;
   }
 
+  int64_t countFlops(const InstructionList &instructions) const {
+    WorkCounter counter(bundle, steps);
+    counter.countAll(instructions, 1);
+    return counter.work.flops;
+  }
+
+  /// A branch on data counts as if it always took its dearer side.
   void count(const fb::IfT &branch, int64_t times) {
     int64_t elseTimes = 0;
     addProduct(elseTimes, branch.else_steps, loopRuns.value_or(1));
+    if (branch.predicate &&
+        countFlops(branch.else_body) > countFlops(branch.then_body))
+      elseTimes = times;
     elseTimes = std::min(elseTimes, times);
     countAll(branch.then_body, times - elseTimes);
     countAll(branch.else_body, elseTimes);
@@ -177,6 +187,7 @@ CallCost countCall(const fb::BundleT &bundle, std::optional<int64_t> steps) {
   CallCost cost;
   cost.peakBytes = countHeld(bundle.weights, mesh);
   cost.savedBytes = countHeld(bundle.saved, mesh);
+  cost.stateBytes = countHeld(bundle.state, mesh);
   int64_t mostFlops = 0;
   for (size_t rank = 0; rank < bundle.ranks.size(); ++rank) {
     const fb::ProgramT &program = *bundle.programs[bundle.ranks[rank]->program];
@@ -188,8 +199,8 @@ CallCost countCall(const fb::BundleT &bundle, std::optional<int64_t> steps) {
     cost.arenaBytes.push_back(program.arena_bytes);
     for (int64_t bytes : program.prepared_bytes)
       addProduct(cost.arenaBytes.back(), bytes, 1);
-    for (int64_t bytes :
-         {cost.arenaBytes.back(), work.workspaceBytes, cost.savedBytes[rank]})
+    for (int64_t bytes : {cost.arenaBytes.back(), work.workspaceBytes,
+                          cost.savedBytes[rank], cost.stateBytes[rank]})
       addProduct(cost.peakBytes[rank], bytes, 1);
     cost.kernels = std::max(cost.kernels, work.kernels);
     if (work.flops > mostFlops) {
@@ -275,6 +286,8 @@ std::string makeReport(const fb::BundleT &bundle, const CallCost &cost) {
   Json report = describePass(bundle, cost);
   if (Json quantized = describeQuantized(bundle); !quantized.empty())
     report["quantized"] = quantized;
+  if (!bundle.state.empty())
+    report["state_bytes"] = cost.stateBytes;
   if (bundle.backward) {
     CallCost back = countCall(*bundle.backward);
     std::vector<int64_t> peak = cost.peakBytes;

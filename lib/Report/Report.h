@@ -30,7 +30,8 @@ struct ProductCost {
 struct CallCost {
   /// For each rank.
   std::vector<int64_t> bytesSent, flops, kernelBytes;
-  std::vector<int64_t> arenaBytes, workspaceBytes, savedBytes, peakBytes;
+  std::vector<int64_t> arenaBytes, workspaceBytes, savedBytes, stateBytes,
+      peakBytes;
   /// Of the rank with the most flops.
   std::vector<ProductCost> products;
   std::vector<CollectiveCost> collectives;

@@ -57,7 +57,7 @@ Executor::Executor(const fb::BundleT &bundle, int64_t rank,
   isResolvingPrepare = false;
   if (executable.replays())
     replayPlan.emplace(bundle);
-  callBlock = resolveSegments(program.call, {});
+  callBlock = resolveSegments(program.call);
   replayPlan.reset();
   resolveZeroing();
   executable.acquire();
@@ -186,10 +186,12 @@ Executor::Action Executor::resolve(const fb::FirstRowsT &first) {
   };
 }
 
-Executor::Block Executor::resolveSegments(InstructionSpan body,
-                                          const std::vector<int64_t> &columns) {
+Executor::Block Executor::resolveSegments(InstructionSpan body) {
   if (!replayPlan)
     return resolveAll(body);
+  std::vector<int64_t> columns;
+  if (!enclosingTables.empty())
+    columns = findBranchColumns(bundle, enclosingTables.back());
   Block block;
   for (const ReplaySegment &segment : replayPlan->findSegments(body)) {
     // No exchange may lead into a recording, or out of one.
@@ -220,8 +222,7 @@ Executor::Block Executor::resolveSegments(InstructionSpan body,
 Executor::Action Executor::resolve(const fb::LoopT &loop) {
   size_t countedBefore = countedLoops.size();
   enclosingTables.push_back(loop.table_index);
-  Block body =
-      resolveSegments(loop.body, findBranchColumns(bundle, loop.table_index));
+  Block body = resolveSegments(loop.body);
   bool counts = !isInBranch && countedLoops.size() == countedBefore;
   if (counts)
     countedLoops.push_back(enclosingTables);
@@ -248,12 +249,33 @@ Executor::Action Executor::resolve(const fb::LoopT &loop) {
 
 Executor::Action Executor::resolve(const fb::IfT &branch) {
   bool wasInBranch = std::exchange(isInBranch, true);
-  Block thenBlock = resolveAll(branch.then_body);
-  Block elseBlock = resolveAll(branch.else_body);
+  auto resolveSide = [&](InstructionSpan side) {
+    return waitsForData(branch) ? resolveSegments(side) : resolveAll(side);
+  };
+  Block thenBlock = resolveSide(branch.then_body);
+  Block elseBlock = resolveSide(branch.else_body);
   isInBranch = wasInBranch;
-  return [this, column = branch.column, thenBlock = std::move(thenBlock),
-          elseBlock = std::move(elseBlock)] {
-    runBlock(getColumn(column) != 0 ? thenBlock : elseBlock);
+  return [this, &branch, at = memory.track({branch.predicate.get()}),
+          thenBlock = std::move(thenBlock), elseBlock = std::move(elseBlock)] {
+    std::byte predicate{};
+    if (branch.predicate)
+      device.copy(&predicate, asBytes(at[0]), StridedCopy(1));
+    bool holds = branch.predicate ? predicate != std::byte{0}
+                                  : getColumn(branch.column) != 0;
+    if (branch.skips)
+      skips.try_emplace(loopTable ? step : 0, true).first->second &= !holds;
+    runBlock(holds ? thenBlock : elseBlock);
+  };
+}
+
+Executor::Action Executor::resolve(const fb::PreviewT &preview) {
+  return [this, &value = *preview.value,
+          at = memory.track({preview.value.get()})] {
+    if (!previews)
+      return;
+    std::vector<std::byte> bytes(getSpanBytes(value));
+    device.copy(bytes.data(), asBytes(at[0]), StridedCopy(bytes.size()));
+    previews->add({step, &value, std::move(bytes)}, limit.stop);
   };
 }
 
@@ -376,6 +398,10 @@ double Executor::run(const Call &call, std::stop_token stop) {
   loopTable = nullptr;
   isUnderWay.assign(bundle.exchanges.size(), false);
   resizeTables(call.steps);
+  previews = call.previews;
+  skips.clear();
+  if (!bundle.state.empty())
+    memory.chooseState(call.state, call.resetsState);
   memory.placeCall(call.inputs, call.outputs, call.seed, call.saved);
   timeline = call.timeline;
   finiteCheck.reset();
@@ -412,6 +438,14 @@ int64_t Executor::countSteps(std::optional<int64_t> steps) const {
     count += repeats;
   }
   return count;
+}
+
+std::vector<int64_t> Executor::listSkippedSteps() const {
+  std::vector<int64_t> steps;
+  for (auto [decided, isSkipped] : skips)
+    if (isSkipped)
+      steps.push_back(decided);
+  return steps;
 }
 
 void Executor::resizeTables(std::optional<int64_t> steps) {

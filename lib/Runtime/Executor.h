@@ -12,6 +12,7 @@
 #include "lib/Runtime/Communicator.h"
 #include "lib/Runtime/FiniteCheck.h"
 #include "lib/Runtime/HostCode.h"
+#include "lib/Runtime/Previews.h"
 #include "lib/Runtime/RankMemory.h"
 #include "lib/Runtime/ReplaySegments.h"
 #include "lib/Runtime/StaleWork.h"
@@ -37,6 +38,11 @@ struct Call {
   Timeline *timeline = nullptr;
   /// The rank's block of saved values, if the bundle has any.
   std::byte *saved = nullptr;
+  /// As in `CallOptions`, but a state's first call must reset it.
+  int64_t state = 0;
+  bool resetsState = false;
+  /// Null unless this rank shows the caller its previews.
+  Previews *previews = nullptr;
 };
 
 class Executor {
@@ -61,6 +67,8 @@ public:
   /// The steps that count as progress in a call that asks for `steps`: those of
   /// the innermost loops that no branch can skip.
   int64_t countSteps(std::optional<int64_t> steps) const;
+  /// Of the last call.
+  std::vector<int64_t> listSkippedSteps() const;
 
 private:
   using Action = std::function<void()>;
@@ -93,9 +101,8 @@ private:
   Action resolve(const fb::IfT &branch);
   Action resolve(const fb::PutRowsT &put);
   Action resolve(const fb::CheckT &check, const std::string &location);
-  /// `columns` are those that the branches in `body` test.
-  Block resolveSegments(InstructionSpan body,
-                        const std::vector<int64_t> &columns);
+  Action resolve(const fb::PreviewT &preview);
+  Block resolveSegments(InstructionSpan body);
 
   void resizeTables(std::optional<int64_t> steps);
   void resolveZeroing();
@@ -148,6 +155,9 @@ private:
   /// The table of the innermost loop under way, if any, and its current row.
   Table *loopTable = nullptr;
   int64_t step = 0;
+  Previews *previews = nullptr;
+  /// For each step at which a step cache has decided, whether all have skipped.
+  std::map<int64_t, bool> skips;
 };
 
 } // namespace suffuse::runtime

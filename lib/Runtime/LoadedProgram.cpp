@@ -255,19 +255,33 @@ void LoadedProgram::release(Release what) {
     savedMemory->trim(/*kept=*/0);
 }
 
+void LoadedProgram::checkState(CallOptions &options) const {
+  auto known = isStateWhole.find(options.state);
+  options.resetsState |= known == isStateWhole.end();
+  if (!bundle->state.empty() && !options.resetsState && !known->second)
+    fail("the last call has failed halfway, and may have changed a part of the "
+         "program's state; reset that");
+}
+
 std::vector<RankCounters>
 LoadedProgram::run(std::span<const InputTensor> inputs,
-                   std::span<const OutputTensor> outputs,
-                   const CallOptions &options, const Saved *saved) {
+                   std::span<const OutputTensor> outputs, CallOptions options,
+                   const Saved *saved) {
   if (!isPrepared)
     fail("the program's weights have not been loaded");
   checkSteps(*bundle, options.steps);
   if (!(options.timeout.count() > 0))
     fail("the timeout must be above zero, not {:g} s", options.timeout.count());
   checkTensors(signature, inputs, outputs);
+  checkState(options);
   ranks->acquire();
-  if (!job)
-    return ranks->run(markWhole(inputs), markWhole(outputs), options, saved);
+  if (!job) {
+    isStateWhole[options.state] = false;
+    std::vector<RankCounters> counters =
+        ranks->run(markWhole(inputs), markWhole(outputs), options, saved);
+    isStateWhole[options.state] = true;
+    return counters;
+  }
 
   Agreements agreements = listCallAgreements(*bundle, inputs, outputs, options);
   for (size_t i = 0; i < inputs.size(); ++i)
@@ -276,6 +290,7 @@ LoadedProgram::run(std::span<const InputTensor> inputs,
   await({.purpose = "start a call",
          .agreements = std::move(agreements),
          .timeout = options.timeout});
+  isStateWhole[options.state] = false;
   RankCounters own =
       std::move(ranks->run(inputs, outputs, options, saved).front());
   std::vector<std::string> notes;
@@ -289,6 +304,7 @@ LoadedProgram::run(std::span<const InputTensor> inputs,
     ranks->abandonNetwork();
     throw;
   }
+  isStateWhole[options.state] = true;
   std::vector<RankCounters> counters(job->getSize());
   std::ranges::transform(notes, counters.begin(), decodeCounters);
   counters[job->getRank()] = std::move(own);

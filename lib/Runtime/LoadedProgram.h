@@ -33,7 +33,7 @@ public:
 
   std::vector<RankCounters> run(std::span<const InputTensor> inputs,
                                 std::span<const OutputTensor> outputs,
-                                const CallOptions &options, const Saved *saved);
+                                CallOptions options, const Saved *saved);
 
   // These never change once it has started.
   std::unique_ptr<fb::BundleT> bundle;
@@ -50,6 +50,8 @@ public:
   std::atomic<bool> isRetired = false;
 
 private:
+  /// Has the first call of a state reset it, and refuses one that is damaged.
+  void checkState(CallOptions &options) const;
   /// Waits for the other processes, if there are any.
   std::vector<std::string> await(Barrier barrier) const;
   Agreements hashTensor(std::string_view role, const fb::PortT &port,
@@ -64,6 +66,8 @@ private:
   std::map<const fb::PortT *, std::vector<Piece>> sharedBoxes;
   std::vector<Agreements> weightHashes;
   bool isPrepared = false;
+  /// For each state that a call has begun on, whether that has finished.
+  std::map<int64_t, bool> isStateWhole;
   std::optional<HostCode> hostCode;
   SessionRanks *session = nullptr;
   std::optional<ProgramRanks> ranks;

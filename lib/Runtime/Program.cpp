@@ -101,6 +101,8 @@ static CallCounters joinCounters(std::vector<RankCounters> ranks, bool traces) {
   for (RankCounters &rank : ranks) {
     counters.bytesSent.push_back(rank.bytesSent);
     counters.deviceSeconds.push_back(rank.deviceSeconds);
+    if (!rank.skippedSteps.empty())
+      counters.skippedSteps = std::move(rank.skippedSteps);
     if (!rank.timeline.empty())
       timelines.push_back(std::move(rank.timeline));
   }

@@ -144,6 +144,7 @@ RankCounters ProgramRanks::runRank(int64_t index, Call call,
   RankCounters counters;
   runPhase("call",
            [&] { counters.deviceSeconds = rank.executor->run(call, stop); });
+  counters.skippedSteps = rank.executor->listSkippedSteps();
   counters.bytesSent = rank.communicator->takeBytesSent();
   if (job)
     runPhase("gather outputs", [&] {
@@ -165,6 +166,17 @@ ProgramRanks::run(std::span<const InputTensor> inputs,
   Call call{inputs,          outputs,    options.seed,        options.steps,
             options.timeout, &stepsDone, options.checksFinite};
 
+  call.state = options.state;
+  call.resetsState = options.resetsState;
+  Previews previews;
+  auto showPreviews = [&] {
+    return std::ranges::all_of(previews.takeAll(), [&](const auto &each) {
+      Port port{"latents", static_cast<DType>(each.buffer->dtype),
+                each.buffer->shape};
+      return options.preview(each.step, port, each.bytes);
+    });
+  };
+
   // Progress is the mean over the ranks.
   int64_t steps = 0;
   for (const std::optional<Rank> &rank : ranks)
@@ -172,8 +184,9 @@ ProgramRanks::run(std::span<const InputTensor> inputs,
   std::function<void()> watch = [&] {
     checkForAlarm();
     session.getTarget().tryToCall([&] {
-      if (options.progress &&
-          !options.progress(stepsDone / count, steps / count))
+      if (!showPreviews() ||
+          (options.progress &&
+           !options.progress(stepsDone / count, steps / count)))
         fail("the call was cancelled");
     });
   };
@@ -199,6 +212,7 @@ ProgramRanks::run(std::span<const InputTensor> inputs,
           Call own = call;
           own.timeline = options.traces ? &timeline : nullptr;
           own.saved = saved ? saved->blocks[index].get() : nullptr;
+          own.previews = options.preview && index == 0 ? &previews : nullptr;
           counters[index] = runRank(index, own, stop);
           if (!call.waits)
             borrowed->markEnd(*session.get(index).device);

@@ -15,6 +15,7 @@ struct RankCounters {
   double deviceSeconds = 0;
   /// Encoded, and empty unless the call was traced.
   std::string timeline;
+  std::vector<int64_t> skippedSteps;
 };
 
 class ProgramRanks {

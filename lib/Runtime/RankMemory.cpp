@@ -10,7 +10,8 @@ RankMemory::RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device,
                        bool fixesAddresses)
     : device(device), inputBases(bundle.inputs.size()),
       outputBases(bundle.outputs.size()), weightBases(bundle.weights.size()),
-      savedOffsets(findSavedOffsets(bundle, rank)) {
+      savedOffsets(findOffsets(bundle, bundle.saved, rank)),
+      stateOffsets(findOffsets(bundle, bundle.state, rank)) {
   Mesh mesh = fromSchema(*bundle.mesh);
   for (const auto &port : bundle.inputs)
     inputs.push_back(Placement::forReading(device, *port, mesh, rank));
@@ -91,6 +92,8 @@ const std::byte *RankMemory::getBase(const fb::BufferT &buffer) const {
     return rankData;
   case fb::Space::Saved:
     return saved ? saved + savedOffsets[buffer.index] : nullptr;
+  case fb::Space::State:
+    return state ? state + stateOffsets[buffer.index] : nullptr;
   case fb::Space::Seed:
     return seed.get();
   }
@@ -133,6 +136,25 @@ void RankMemory::sharePrepared(const std::vector<bool> &values) {
   updateAddresses();
   // What has stayed in place here may have moved on another rank.
   ++addressVersion;
+}
+
+void RankMemory::chooseState(int64_t number, bool resets) {
+  // Even an empty block has an address of its own.
+  constexpr int64_t word = sizeof(int64_t);
+  int64_t words = stateOffsets.back() / word + 1;
+  Allocation &block = states[number];
+  if (!block)
+    block = device.allocate(words * word);
+  if (resets)
+    device.copy(block.get(), zero,
+                StridedCopy(std::array{words}, std::array<int64_t, 1>{0},
+                            std::array<int64_t, 1>{1}, word));
+  if (std::exchange(state, block.get()) == block.get())
+    return;
+  // All ranks count this once, whether or not they hold any of it.
+  int64_t version = addressVersion;
+  updateAddresses();
+  addressVersion = version + 1;
 }
 
 void RankMemory::placeCall(std::span<const InputTensor> givenInputs,

@@ -41,6 +41,8 @@ public:
   /// The marked values can be written from the first of these to the second.
   void claimPrepared(const std::vector<bool> &values);
   void sharePrepared(const std::vector<bool> &values);
+  /// Has the calls from now on use the state with this number.
+  void chooseState(int64_t number, bool resets);
   void placeCall(std::span<const InputTensor> givenInputs,
                  std::span<const OutputTensor> givenOutputs, uint64_t callSeed,
                  const std::byte *callSaved);
@@ -67,7 +69,9 @@ private:
   std::vector<const std::byte *> inputBases, outputBases, weightBases,
       constantBases;
   const std::byte *rankData = nullptr, *zero = nullptr, *saved = nullptr;
-  std::vector<int64_t> savedOffsets;
+  std::vector<int64_t> savedOffsets, stateOffsets;
+  std::map<int64_t, Allocation> states;
+  std::byte *state = nullptr;
 
   std::deque<Operands> tracked;
   int64_t addressVersion = 0;

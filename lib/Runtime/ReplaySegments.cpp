@@ -18,12 +18,22 @@ static int64_t countLaunches(InstructionSpan instructions) {
       instructions);
 }
 
+bool waitsForData(const fb::IfT &branch) {
+  bool waits = branch.predicate != nullptr;
+  for (const auto *side : {&branch.then_body, &branch.else_body})
+    forEachAction<fb::IfT>(*side, [&](const fb::IfT &inner) {
+      waits |= inner.predicate != nullptr;
+    });
+  return waits;
+}
+
 static void addExchanges(std::vector<int64_t> &exchanges,
                          InstructionSpan body) {
   for (const auto &instruction : body) {
     if (const fb::StartT *start = instruction->action.AsStart())
       exchanges.push_back(start->exchange);
-    if (const fb::IfT *branch = instruction->action.AsIf()) {
+    if (const fb::IfT *branch = instruction->action.AsIf();
+        branch && !waitsForData(*branch)) {
       addExchanges(exchanges, branch->then_body);
       addExchanges(exchanges, branch->else_body);
     }
@@ -69,6 +79,12 @@ void ReplayPlan::impose(const fb::ProgramT &program) {
   visit(program.call);
   forEachAction<fb::LoopT>(program.call,
                            [&](const fb::LoopT &loop) { visit(loop.body); });
+  forEachAction<fb::IfT>(program.call, [&](const fb::IfT &branch) {
+    if (!waitsForData(branch))
+      return;
+    visit(branch.then_body);
+    visit(branch.else_body);
+  });
 }
 
 std::vector<ReplaySegment>
@@ -77,9 +93,11 @@ ReplayPlan::findSegments(InstructionSpan body) const {
   for (size_t i = 0; i < body.size(); ++i) {
     std::vector<int64_t> own;
     addExchanges(own, body.subspan(i, 1));
+    const fb::IfT *branch = body[i]->action.AsIf();
     bool isReplayable =
+        !(branch && waitsForData(*branch)) &&
         countActions<fb::FillTableT, fb::FirstRowsT, fb::LoopT, fb::PutRowsT,
-                     fb::CheckT>(body.subspan(i, 1)) == 0 &&
+                     fb::CheckT, fb::PreviewT>(body.subspan(i, 1)) == 0 &&
         std::ranges::none_of(
             own, [&](int64_t exchange) { return direct.contains(exchange); }) &&
         (own.empty() || !isCutBetween(own.front(), own.back()));
@@ -123,7 +141,8 @@ bool isWorthReplaying(const fb::BundleT &bundle) {
 static void addBranchColumns(std::set<int64_t> &columns, InstructionSpan body) {
   for (const auto &instruction : body) {
     if (const fb::IfT *branch = instruction->action.AsIf()) {
-      columns.insert(branch->column);
+      if (!branch->predicate)
+        columns.insert(branch->column);
       addBranchColumns(columns, branch->then_body);
       addBranchColumns(columns, branch->else_body);
     }

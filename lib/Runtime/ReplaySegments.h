@@ -51,6 +51,10 @@ bool isWorthReplaying(const fb::BundleT &bundle);
 std::vector<int64_t> findBranchColumns(const fb::BundleT &bundle,
                                        int64_t table);
 
+/// Whether `branch`, or one within it, has the host wait for a predicate. Its
+/// sides are then cut into segments as the body of a loop is.
+bool waitsForData(const fb::IfT &branch);
+
 } // namespace suffuse::runtime
 
 #endif // SUFFUSE_LIB_RUNTIME_REPLAYSEGMENTS_H

@@ -12,10 +12,13 @@ static bool isSpare(const std::shared_ptr<Saved> &saved) {
   return saved.use_count() == 1;
 }
 
-std::vector<int64_t> findSavedOffsets(const fb::BundleT &bundle, int64_t rank) {
+std::vector<int64_t>
+findOffsets(const fb::BundleT &bundle,
+            const std::vector<std::unique_ptr<fb::PortT>> &ports,
+            int64_t rank) {
   Mesh mesh = fromSchema(*bundle.mesh);
   std::vector<int64_t> offsets = {0};
-  for (const auto &port : bundle.saved)
+  for (const auto &port : ports)
     offsets.push_back(offsets.back() +
                       padToAlignment(getLocalBytes(*port, mesh, rank)));
   return offsets;
@@ -31,7 +34,7 @@ std::shared_ptr<const Saved> SavedMemory::take() {
     session.run([&](int64_t index, const auto &) {
       int64_t rank = session.getShare().first + index;
       fresh->blocks[index] = session.get(index).device->allocate(
-          findSavedOffsets(bundle, rank).back());
+          findOffsets(bundle, bundle.saved, rank).back());
     });
   } catch (...) {
     release({fresh});

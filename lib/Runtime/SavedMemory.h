@@ -16,8 +16,11 @@ struct Saved {
   std::vector<Allocation> blocks;
 };
 
-/// Where each saved value begins in a rank's block, and then the block's size.
-std::vector<int64_t> findSavedOffsets(const fb::BundleT &bundle, int64_t rank);
+/// Where each of a bundle's `ports` begins in a rank's block of them, and then
+/// the block's size.
+std::vector<int64_t>
+findOffsets(const fb::BundleT &bundle,
+            const std::vector<std::unique_ptr<fb::PortT>> &ports, int64_t rank);
 
 /// Of one program. For the thread that has its session's turn.
 class SavedMemory {

@@ -6,6 +6,9 @@
 // takes the place of its parts, and a product such as a prompt's projection,
 // which is stored anyway and dear to repeat.
 //
+// A branch on data keeps its work, but for what depends on weights alone, which
+// is then done once for all calls.
+//
 //===----------------------------------------------------------------------===//
 
 #include "lib/Passes.h"
@@ -41,22 +44,62 @@ static bool isWorthHoisting(Operation *op) {
          !graph::enlarges(op);
 }
 
-static void hoist(graph::LoopOp loop) {
-  auto isInvariant = [&](Value value) {
-    return !loop.getBody().isAncestor(value.getParentRegion());
-  };
+/// Calls `visit` on the ops in `root`, which it may move.
+static void forEachOp(Operation *root, function_ref<void(Operation *)> visit) {
   SmallVector<Operation *> ops;
-  loop.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
+  root->walk<WalkOrder::PreOrder>([&](Operation *op) {
     ops.push_back(op);
     return isa<graph::TableOp>(op) ? WalkResult::skip() : WalkResult::advance();
   });
-  for (Operation *op : ops)
-    if (isWorthHoisting(op) && llvm::all_of(op->getOperands(), isInvariant))
+  llvm::for_each(llvm::drop_begin(ops), visit);
+}
+
+/// Whether a call may never come to `op`. A step cache runs at its first step.
+static bool mayBeSpared(Operation *op, graph::LoopOp loop) {
+  for (; op != loop; op = op->getParentOp())
+    if (auto branch = dyn_cast<graph::IfOp>(op);
+        branch && branch.getPredicate() && !branch.getSkips())
+      return true;
+  return false;
+}
+
+static void hoistInvariants(graph::LoopOp loop) {
+  auto isInvariant = [&](Value value) {
+    return !loop.getBody().isAncestor(value.getParentRegion());
+  };
+  forEachOp(loop, [&](Operation *op) {
+    if (isWorthHoisting(op) && llvm::all_of(op->getOperands(), isInvariant) &&
+        !mayBeSpared(op, loop))
       op->moveBefore(loop);
+  });
+}
+
+static void hoistWorkOnWeights(func::FuncOp function, SymbolTable &symbols) {
+  DenseSet<Value> fixed;
+  forEachOp(function, [&](Operation *op) {
+    auto read = dyn_cast<dist::ReadOp>(op);
+    bool isSource = read ? !!symbols.lookup<dist::WeightOp>(read.getPort())
+                         : isa<graph::WeightOp, arith::ConstantOp>(op);
+    if (!isSource &&
+        (op->getNumOperands() == 0 || op->getNumRegions() > 0 ||
+         !isWorthHoisting(op) || !llvm::all_of(op->getOperands(), [&](Value x) {
+           return fixed.contains(x);
+         })))
+      return;
+    fixed.insert_range(op->getResults());
+    if (op->getParentOp() != function)
+      op->moveBefore(function.front().findAncestorOpInBlock(*op));
+  });
 }
 
 namespace {
 struct Hoist : suffuse::impl::HoistPassBase<Hoist> {
-  void runOnOperation() override { getOperation().walk(hoist); }
+  void runOnOperation() override {
+    SymbolTable symbols(getOperation());
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>()) {
+      function.walk(hoistInvariants);
+      hoistWorkOnWeights(function, symbols);
+    }
+  }
 };
 } // namespace

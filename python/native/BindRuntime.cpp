@@ -23,6 +23,13 @@ static bool watch(nb::handle progress, int64_t stepsDone, int64_t steps) {
   return progress.is_none() || nb::cast<bool>(progress(stepsDone, steps));
 }
 
+static bool show(nb::handle preview, int64_t step, const runtime::Port &port,
+                 std::span<const std::byte> bytes) {
+  nb::gil_scoped_acquire acquire;
+  return nb::cast<bool>(preview(step, toTuples({port}).front(),
+                                nb::bytearray(bytes.data(), bytes.size())));
+}
+
 /// An address, a size, the GPU unless it is host memory, and what owns it.
 using LentBytes =
     std::tuple<uintptr_t, size_t, std::optional<int64_t>, nb::object>;
@@ -160,14 +167,15 @@ public:
       lentWeights.clear();
   }
 
-  /// Gives the trace, and what the call has saved. With `saved`, it runs the
-  /// backward pass.
-  std::pair<nb::bytes, std::optional<SavedHandle>>
+  /// Gives the trace, what the call has saved, and the steps that it has
+  /// skipped. With `saved`, it runs the backward pass.
+  std::tuple<nb::bytes, std::optional<SavedHandle>, std::vector<int64_t>>
   run(const std::vector<HeldBytes<const uint8_t>> &inputs,
       const std::vector<HeldBytes<uint8_t>> &outputs, uintptr_t stream,
       uint64_t seed, std::optional<int64_t> steps, double timeout, bool traces,
       bool checksFinite, bool handlesSignals, nb::handle progress,
-      const std::optional<SavedHandle> &saved) {
+      nb::handle preview, const std::optional<SavedHandle> &saved,
+      int64_t state, bool resetsState) {
     auto sources = toTensors<const std::byte>(inputs, stream);
     auto targets = toTensors<std::byte>(outputs, stream);
     runtime::CallOptions options{.seed = seed,
@@ -175,7 +183,9 @@ public:
                                  .timeout = runtime::Seconds(timeout),
                                  .traces = traces,
                                  .checksFinite = checksFinite,
-                                 .waits = !progress.is_none()};
+                                 .waits = !progress.is_none(),
+                                 .state = state,
+                                 .resetsState = resetsState};
     const std::vector<runtime::Port> &optional = program->getOptionalInputs();
     if (!saved &&
         sources.size() == program->getInputs().size() + optional.size())
@@ -184,17 +194,25 @@ public:
         sources.pop_back();
       }
     std::optional<nb::python_error> raised;
+    auto ask = [&](const auto &goesOn) {
+      try {
+        return goesOn();
+      } catch (nb::python_error &error) {
+        if (!job)
+          throw;
+        // The other processes are told only of a cancellation.
+        raised.emplace(std::move(error));
+        return false;
+      }
+    };
     if (handlesSignals || !progress.is_none())
       options.progress = [&](int64_t stepsDone, int64_t allSteps) {
-        try {
-          return watch(progress, stepsDone, allSteps);
-        } catch (nb::python_error &error) {
-          if (!job)
-            throw;
-          // The other processes are told only of a cancellation.
-          raised.emplace(std::move(error));
-          return false;
-        }
+        return ask([&] { return watch(progress, stepsDone, allSteps); });
+      };
+    if (!preview.is_none())
+      options.preview = [&](int64_t step, const runtime::Port &port,
+                            std::span<const std::byte> bytes) {
+        return ask([&] { return show(preview, step, port, bytes); });
       };
 
     try {
@@ -206,7 +224,8 @@ public:
       }();
       return {nb::bytes(counters.trace.data(), counters.trace.size()),
               counters.saved ? std::optional(SavedHandle{counters.saved})
-                             : std::nullopt};
+                             : std::nullopt,
+              counters.skippedSteps};
     } catch (const runtime::JobError &error) {
       if (raised)
         nb::raise_from(*raised,
@@ -250,7 +269,8 @@ void bindRuntime(nb::module_ &module) {
            nb::arg("outputs").noconvert(), nb::arg("stream"), nb::arg("seed"),
            nb::arg("steps").none(), nb::arg("timeout"), nb::arg("traces"),
            nb::arg("checks_finite"), nb::arg("handles_signals"),
-           nb::arg("progress").none(), nb::arg("saved").none());
+           nb::arg("progress").none(), nb::arg("preview").none(),
+           nb::arg("saved").none(), nb::arg("state"), nb::arg("resets_state"));
 }
 
 } // namespace suffuse::python

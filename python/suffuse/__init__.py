@@ -7,7 +7,7 @@ from suffuse import job
 from suffuse._runtime import version as __version__
 from suffuse.compiling import compile
 from suffuse.errors import Error, FallbackWarning, JobError
-from suffuse.parallel.models import parallelize, programs, unparallelize
+from suffuse.parallel.models import parallelize, programs, step_caches, unparallelize
 from suffuse.placement.constraining import constrain
 from suffuse.placement.stages import PipelineShapeError, Stages
 from suffuse.program import Program, load
@@ -20,6 +20,8 @@ from suffuse.sampling.rollout import Rollout
 from suffuse.sampling.sampler import Sampler
 from suffuse.sampling.schedulers import DiffusersScheduler, Scheduler
 from suffuse.sampling.solvers import Solver
+from suffuse.sampling.steps import Step, current_step
+from suffuse.tracing.step_caches import StepCache
 
 __all__ = [
     "DiffusersScheduler",
@@ -34,9 +36,12 @@ __all__ = [
     "Scheduler",
     "Solver",
     "Stages",
+    "Step",
+    "StepCache",
     "__version__",
     "compile",
     "constrain",
+    "current_step",
     "guide",
     "job",
     "load",
@@ -46,5 +51,6 @@ __all__ = [
     "programs",
     "sample",
     "sde_step_with_logprob",
+    "step_caches",
     "unparallelize",
 ]

@@ -175,8 +175,11 @@ class Program:
         checks_finite: bool,
         handles_signals: bool,
         progress: Callable[[int, int], bool] | None,
+        preview: Callable[[int, tuple[str, str, list[int]], bytearray], bool] | None,
         saved: Saved | None,
-    ) -> tuple[bytes, Saved | None]:
+        state: int,
+        resets_state: bool,
+    ) -> tuple[bytes, Saved | None, list[int]]:
         """Takes DLPack capsules, each with the number of its holding, and returns the trace and
         what the call has saved. With `saved` it runs the backward pass.
 

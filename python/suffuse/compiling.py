@@ -22,7 +22,7 @@ from suffuse.calling.progress import announcing
 from suffuse.distributed.dtensors import check_members
 from suffuse.distributed.launchers import find_job, find_world
 from suffuse.distributed.wrappers import as_plain
-from suffuse.errors import Error, blaming
+from suffuse.errors import Error, StateError, blaming
 from suffuse.importer.origin import Origin
 from suffuse.placement.layouts import (
     Layout,
@@ -90,16 +90,33 @@ class _Capture:
     convention: Convention
     filled: list[str]
     backward: importer.Backward | None
+    # Its text then depends on the values that the state starts from.
+    has_state: bool
 
 
 def _capture(request: _Request, module: nn.Module, state: State) -> tuple[_Capture, Coverage]:
+    try:
+        return _trace_and_import(request, module, state, carries_state=False)
+    except StateError as error:
+        refusal = error
+    # No gradient passes from one call to an earlier one.
+    if not request.tracked:
+        capture, coverage = _trace_and_import(request, module, state, carries_state=True)
+        if capture.has_state:
+            return capture, coverage
+    raise refusal
+
+
+def _trace_and_import(
+    request: _Request, module: nn.Module, state: State, carries_state: bool
+) -> tuple[_Capture, Coverage]:
     example, placement = request.example, request.placement
     traced = in_micro_batches(module, example, request.layouts, placement.stages)
     ports = [str(slot.port) for slot in list_inputs(example)]
     inputs = [importer.InputSpec(name, request.layouts.get(name)) for name in ports]
     with plainly(state):
         with checking_boundaries(placement.stages, module):
-            trace = export(traced, example, state, None, request.tracked)
+            trace = export(traced, example, state, None, request.tracked, carries_state)
         with blaming(request.caller):
             results = find_out_layouts(request.out_layouts, trace.result, placement.mesh)
         results = pin_results(
@@ -108,7 +125,9 @@ def _capture(request: _Request, module: nn.Module, state: State) -> tuple[_Captu
         slots = [slot for slot in structure.find_slots(trace.result) if 0 not in slot.type.shape]
         for slot, layout in zip(slots, request.kept_layouts, strict=False):
             results.setdefault(slot.port, layout[: len(slot.type.shape)])
-        placement = replace(placement, results=results)
+        placement = replace(
+            placement, results=results, state_outlives=not isinstance(module, Wrapper)
+        )
         tracked = trace.tracked.inputs if trace.tracked else None
         imported = importer.import_program(
             trace.program, inputs, placement, request.caller, tracked
@@ -116,7 +135,14 @@ def _capture(request: _Request, module: nn.Module, state: State) -> tuple[_Captu
     outputs: dict[object, int | None] = dict(enumerate(imported.outputs))
     result = structure.map_slots(trace.result, lambda slot: replace(slot, port=outputs[slot.port]))
     convention = make_convention(module, example, result, trace.ordered, imported.sources)
-    capture = _Capture(imported.text, imported.weights, convention, trace.filled, imported.backward)
+    capture = _Capture(
+        imported.text,
+        imported.weights,
+        convention,
+        trace.filled,
+        imported.backward,
+        trace.has_state,
+    )
     return capture, trace.coverage
 
 
@@ -151,7 +177,8 @@ def _capture_once(request: _Request, module: nn.Module) -> tuple[_Capture, State
     )
     if not state.agrees_with(whole, list_paths(locations)):
         state = state.follow(state.functions.widen_to_all())
-    if not coverage.has_foreign_ops and not coverage.oddity and (key := _find_key(request, state)):
+    is_storable = not (coverage.has_foreign_ops or coverage.oddity or capture.has_state)
+    if is_storable and (key := _find_key(request, state)):
         store_functions(module, state.functions)
         caching.store(key, replace(capture, weights=locations))
     return capture, state

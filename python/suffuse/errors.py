@@ -26,6 +26,15 @@ class TraceError(Error):
     module = ""
 
 
+class StateError(TraceError):
+    """A call leaves something for the next. Tracing again with its state carried may succeed."""
+
+    def __init__(self, message: str, needs_line: bool = False) -> None:
+        super().__init__(message)
+        # Whether it is raised below the user's line, which the message does not have yet.
+        self.needs_line = needs_line
+
+
 class FallbackWarning(UserWarning):
     """Part of a parallelized model runs in PyTorch. The message says which line, and why."""
 

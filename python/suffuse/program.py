@@ -102,6 +102,10 @@ class Program:
         self._session = session
         self._source = source
         self.draws_noise = _runtime.draws_noise(bundle)
+        self._has_state = "state_bytes" in self.report()
+        self._state = handover.StateChoice()
+        # Those of the last call at which its step cache has skipped. Without a loop, [0] or none.
+        self.skipped_steps: list[int] = []
         # Started on first use, so that compiling needs no weights, no arena and no GPU.
         self._loaded: Loaded | None = None
         self._settings = handover.Settings(find_holdings(convention, "root"))
@@ -155,7 +159,8 @@ class Program:
         )
         if settings.trace:
             _runtime.check_ending(settings.trace, ".json")
-        if check_finite and self._source:
+        # Another program would have another state.
+        if check_finite and self._source and not self._has_state:
             return functools.partial(self._call_unfused, self._source, settings)
         return functools.partial(self._call, settings)
 
@@ -349,7 +354,9 @@ class Program:
                 lender = program._make_lender()
                 with lender() as runtime:
                     shapes = self._list_shapes(call, is_backward=False)
-                    outputs, trace, saved = handover.call(runtime, call, seed, shapes)
+                    returned = handover.call(runtime, call, seed, shapes, state=self._state)
+                outputs, trace, saved, self.skipped_steps = returned
+                self._state = self._state._replace(resets=False)
                 pullback = program._make_pullback(call, seed, saved, lender) if saved else None
         if settings.trace and job.rank == 0:
             _runtime.write_files({settings.trace: trace})
@@ -372,8 +379,8 @@ class Program:
                     compare_inputs(self._job, given, has_gradients=True)
                 with self._session.turn, lender() as runtime:
                     shapes = self._list_shapes(given, is_backward=bool(kept))
-                    outputs, _, kept = handover.call(runtime, given, seed, shapes, kept)
-            return outputs, kept
+                    returned = handover.call(runtime, given, seed, shapes, kept)
+            return returned.outputs, returned.saved
 
         def run_backward(kept: _runtime.Saved, cotangents: Sequence[Tensor]) -> list[Tensor]:
             inputs = dict(zip(names, map(as_ordinary, cotangents), strict=True))
@@ -463,6 +470,11 @@ class Program:
         self._convention = self._convention.hand_to(controls)
         self._settings = handover.Settings(find_holdings(self._convention, "root"))
 
+    def reset(self) -> None:
+        """Has the next call start from the state that the module was compiled with."""
+        with self._session.entering(), self._session.turn:
+            self._state = self._state._replace(resets=True)
+
     def release(self, *, weights: bool = False) -> None:
         """Gives back the memory that calls work in, until the next call takes it again.
 
@@ -491,6 +503,13 @@ class Program:
         raise Error("a program cannot be pickled or copied; use save and load")
 
     def _load(self) -> Loaded:
+        if (
+            self._loaded
+            and self._loaded.ranks.is_forked
+            and self._has_state
+            and not self._state.resets
+        ):
+            raise Error("the program's state has stayed with the parent of this process; reset it")
         if self._loaded is None or self._loaded.ranks.is_forked:
             self._check_size()
             self._loaded = Loaded(self._session, self._bundle, self._job)

@@ -80,6 +80,8 @@ static std::vector<uint8_t> encodeReport(const std::string &counted,
   report["measured"] = {{"bytes_sent", measured.lastCall.bytesSent},
                         {"seconds", measured.seconds},
                         {"device_seconds", measured.deviceSeconds}};
+  if (!measured.lastCall.skippedSteps.empty())
+    report["measured"]["skipped_steps"] = measured.lastCall.skippedSteps;
   auto &listed = report["measured"]["choices"] =
       nlohmann::ordered_json::array();
   for (const auto &[subject, answer, problem] : choices)

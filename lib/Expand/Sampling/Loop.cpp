@@ -2,6 +2,7 @@
 
 #include "lib/Expand/Sampling/Loop.h"
 #include "lib/Expand/Sampling/DiffusersSchedule.h"
+#include "lib/Expand/Vectorise/MeshAxes.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -40,6 +41,25 @@ void LoopBuilder::checkSteps() {
           b, start <= first,
           fmt::format("time_eval has {}, before the first step {{}}", first),
           start);
+    }
+  }
+  if (op.getStop()) {
+    auto asNumber = [&](Value step) {
+      return Quantity(b, b.cast(step, builder.getF64Type()));
+    };
+    Quantity stop = asNumber(op.getStop()), steps = getSteps();
+    Quantity start =
+        op.getStart() ? asNumber(op.getStart()) : Quantity(0).as(stop);
+    require(b, (stop > start) & (stop <= steps),
+            "cannot stop before step {}, outside ({}, {}]",
+            {stop, start, steps});
+    if (op.getTimeEval()) {
+      int64_t last = op.getKeptSteps().back();
+      require(
+          b, stop > last,
+          fmt::format("time_eval has {}, but the loop stops before step {{}}",
+                      last),
+          stop);
     }
   }
   if (!table.table.getResizable())
@@ -95,14 +115,13 @@ std::pair<graph::LoopOp, int64_t> LoopBuilder::build() {
   ValueRange carried = loop.getCarried();
   ValueRange stacks = carried.take_back(op.getKept().size());
   StepState before{carried[0], carried.slice(1, remembered)};
-  StepState after =
-      op.getStart() ? buildStepUnlessSkipped(before) : buildStep(before);
+  StepState after = op.getStart() || op.getStop()
+                        ? buildStepUnlessSkipped(before)
+                        : buildStep(before);
 
   SmallVector<Value> next = flatten({after.latents, after.history});
   Quantity step = table.step;
-  auto ifTaken = [&](Quantity slot) {
-    return select(step >= firstStep, slot, -1);
-  };
+  auto ifTaken = [&](Quantity slot) { return select(isTaken(), slot, -1); };
   if (op.getTimeEval()) {
     Quantity slot = Quantity(-1).as(step);
     for (auto [place, kept] : llvm::enumerate(op.getKeptSteps()))
@@ -137,12 +156,22 @@ StepState LoopBuilder::buildStep(const StepState &state) {
   else
     next.latents = buildSolverStep(*this, x);
   next.latents = b.cast(next.latents, elementOf(state.latents));
+  for (Region &hook : op.getAfter())
+    next.latents = call(hook, next.latents);
+  if (op.getPreviews())
+    b.create<graph::PreviewOp>(allowReshard(b, next.latents, /*isWhole=*/true));
   return next;
 }
 
+Quantity LoopBuilder::isTaken() {
+  Quantity hasBegun = table.step >= firstStep;
+  return op.getStop() ? hasBegun & (table.step < table.import(op.getStop()))
+                      : hasBegun;
+}
+
 StepState LoopBuilder::buildStepUnlessSkipped(const StepState &state) {
-  int64_t column = table.addColumn(
-      select(table.step >= firstStep, Quantity(1).as(firstStep), 0));
+  int64_t column =
+      table.addColumn(select(isTaken(), Quantity(1).as(firstStep), 0));
   SmallVector<Type> types(ValueRange(flatten(state)).getTypes());
   if (op.isRollout())
     types.push_back(RankedTensorType::get(shapeOf(state.latents).take_front(),
@@ -167,16 +196,30 @@ Value LoopBuilder::put(Value stack, Value value, Quantity slot) {
                                     shapeOf(stack)[0] / shapeOf(value)[0]);
 }
 
-Value LoopBuilder::callModel(Value x, ArrayRef<Quantity> times) {
-  Block &model = op.getBody().front();
+Value LoopBuilder::call(Region &region, ValueRange arguments) {
   IRMapping values;
-  values.map(model.getArgument(0), b.cast(x, elementOf(op.getLatents())));
-  for (auto [argument, time] :
-       llvm::zip_equal(model.getArguments().drop_front(), times))
-    values.map(argument, read(time, argument));
-  for (Operation &inner : model.without_terminator())
+  values.map(region.getArguments(), arguments);
+  for (Operation &inner : region.front().without_terminator())
     builder.clone(inner, values);
-  return b.widen(values.lookupOrDefault(model.getTerminator()->getOperand(0)));
+  Value result = values.lookupOrDefault(region.front().back().getOperand(0));
+  region.walk([&](sampler::StepOp step) {
+    Operation *copy = values.lookup(step.getOperation());
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPoint(copy);
+    Value index = b.cast(read(table.step), builder.getI64Type());
+    copy->replaceAllUsesWith(
+        ValueRange{index, b.cast(read(table.steps), builder.getI64Type())});
+    copy->erase();
+  });
+  return result;
+}
+
+Value LoopBuilder::callModel(Value x, ArrayRef<Quantity> times) {
+  SmallVector<Value> arguments = {b.cast(x, elementOf(op.getLatents()))};
+  for (auto [argument, time] :
+       llvm::zip_equal(op.getBody().getArguments().drop_front(), times))
+    arguments.push_back(read(time, argument));
+  return b.widen(call(op.getBody(), arguments));
 }
 
 Value LoopBuilder::getNoise() {

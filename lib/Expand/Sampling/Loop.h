@@ -48,6 +48,10 @@ public:
 
 private:
   void checkSteps();
+  /// A copy of a region of the op. Gives what that yields.
+  Value call(Region &region, ValueRange arguments);
+  /// Whether this step is neither before the start nor past the stop.
+  Quantity isTaken();
   StepState buildStep(const StepState &state);
   StepState buildStepUnlessSkipped(const StepState &state);
   Value put(Value stack, Value value, Quantity slot);

@@ -21,7 +21,7 @@ static Values vectorise(OneOf<WeightOp, SeedOp, IotaOp, FirstRowsOp> auto,
 /// Its runs may be short, and would then not stay apart.
 static Values vectorise(TakeRowsOp, BatchBuilder &) { return {}; }
 
-static Values vectorise(OneOf<CheckOp, dist::StageOp> auto op,
+static Values vectorise(OneOf<CheckOp, PreviewOp, dist::StageOp> auto op,
                         BatchBuilder &batch) {
   return batch.grow(op);
 }

@@ -9,6 +9,7 @@
 
 #include "lib/Expand/Expand.h"
 #include "lib/Expand/Sampling/Table.h"
+#include "lib/Expand/State.h"
 #include "lib/Expand/Vectorise/MeshAxes.h"
 #include "lib/Expand/Vectorise/Vectorise.h"
 
@@ -112,7 +113,31 @@ private:
 };
 } // namespace
 
+/// Gives a map like `op` that has each state as an input and a result, or null.
+static sampler::MapOp takeState(sampler::MapOp op) {
+  auto states = passStateThrough(op, op.countExamples());
+  if (failed(states) || states->empty())
+    return failed(states) ? nullptr : op;
+  OpBuilder builder(op);
+  graph::GraphBuilder b(builder, op.getLoc());
+  SmallVector<Value> inputs(op.getInputs());
+  SmallVector<Type> types(op.getResultTypes());
+  for (sampler::StateOp state : *states)
+    types.push_back(inputs.emplace_back(readState(b, state)).getType());
+  auto wider = cast<sampler::MapOp>(b.recreateAll(op, inputs, types));
+  wider.getBody().takeBody(op.getBody());
+  for (auto [next, state] :
+       llvm::zip(wider.getResults().take_back(states->size()), *states))
+    b.create<sampler::WriteOp>(next, state);
+  op.replaceAllUsesWith(wider.getResults().drop_back(states->size()));
+  op.erase();
+  return wider;
+}
+
 LogicalResult suffuse::expandMap(sampler::MapOp op) {
+  op = takeState(op);
+  if (!op)
+    return failure();
   auto axes = llvm::to_vector(op.getAxes().getAsRange<StringAttr>());
   FailureOr<int64_t> ranks = countRanks(op, axes);
   // A dimension of one has nothing to split.

@@ -47,8 +47,8 @@ Value suffuse::constrain(graph::GraphBuilder &b, Value value,
   return b.create<dist::ConstrainOp>(value, layout, isOpen);
 }
 
-Value suffuse::allowReshard(graph::GraphBuilder &b, Value value) {
+Value suffuse::allowReshard(graph::GraphBuilder &b, Value value, bool isWhole) {
   SmallVector<dist::SplitAttr> dims(
       rankOf(value), dist::SplitAttr::get(value.getContext(), {}, {}));
-  return constrain(b, value, dims, {}, /*isOpen=*/true);
+  return constrain(b, value, dims, {}, /*isOpen=*/!isWhole);
 }

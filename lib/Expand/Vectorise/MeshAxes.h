@@ -17,7 +17,8 @@ Value constrain(graph::GraphBuilder &b, Value value,
                 bool isOpen);
 
 /// Lets `value` move even in strict mode, where no user could ask for that.
-Value allowReshard(graph::GraphBuilder &b, Value value);
+/// If it `isWhole`, every rank then has all of it.
+Value allowReshard(graph::GraphBuilder &b, Value value, bool isWhole = false);
 
 } // namespace suffuse
 

@@ -2,6 +2,7 @@
 
 #include "lib/Expand/Vectorise/Vectorise.h"
 #include "lib/Expand/Vectorise/BatchBuilder.h"
+#include "lib/Expand/Vectorise/MeshAxes.h"
 #include "lib/OpInterfaces.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -33,7 +34,9 @@ public:
         }
       pending.clear();
     };
-    for (Operation &op : block.without_terminator()) {
+    for (auto next = block.begin(); &*next != &block.back(); ++next) {
+      next = prepareBranch(next);
+      Operation &op = *next;
       b.loc = op.getLoc();
       if (failed(checkAxes(&op)))
         return failure();
@@ -56,6 +59,35 @@ public:
   std::deque<BatchBuilder> builders;
 
 private:
+  /// Gives the first of the ops that are now in the place of the one there.
+  Block::iterator prepareBranch(Block::iterator place) {
+    auto branch = dyn_cast<IfOp>(*place);
+    if (!branch || !builders.front().varies(branch.getPredicate()) ||
+        mayDiverge.contains(branch) ||
+        (builders.size() == 1 && builders.front().count == 1))
+      return place;
+    Operation *before = branch->getPrevNode();
+    mayDiverge.insert_range(allowDivergence(branch));
+    return before ? std::next(before->getIterator())
+                  : branch->getBlock()->begin();
+  }
+
+  /// Whether any example takes the first region.
+  Value joinPredicates(IfOp op) {
+    if (!builders.front().varies(op.getPredicate()))
+      return shared.lookupOrDefault(op.getPredicate());
+    Value all = b.concat(getFolded(op.getPredicate()), 0);
+    Value any = b.reduce(Reduction::Max,
+                         b.create<arith::UIToFPOp>(
+                             typeOf(all).clone(b.builder.getF32Type()), all),
+                         0);
+    // Whoever asks for a step cache asks for the collectives of its decision.
+    if (op.getSkips())
+      any = allowReshard(b, any);
+    return b.create<arith::CmpFOp>(arith::CmpFPredicate::OGT, any,
+                                   b.constant(0, any));
+  }
+
   bool varies(Operation *root) {
     return root
         ->walk([&](Operation *op) {
@@ -112,8 +144,10 @@ private:
     if (loop)
       copy = b.create<LoopOp>(types, shared.lookupOrDefault(loop.getTable()),
                               getFolded(loop.getInits()));
+    else if (auto branch = cast<IfOp>(op); branch.getPredicate())
+      copy = b.recreateAll(op, joinPredicates(branch), types);
     else
-      copy = b.create<IfOp>(types, ValueRange(), op->getAttrs());
+      copy = b.recreateAll(op, {}, types);
 
     for (auto [from, to] : llvm::zip(op->getRegions(), copy->getRegions())) {
       OpBuilder::InsertionGuard guard(b.builder);
@@ -137,6 +171,7 @@ private:
   ArrayRef<StringAttr> axes;
   /// The copies of the values that are the same for all examples.
   IRMapping shared;
+  DenseSet<IfOp> mayDiverge;
 };
 } // namespace
 

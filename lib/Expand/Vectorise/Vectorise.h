@@ -29,6 +29,10 @@ LogicalResult vectorise(graph::GraphBuilder &b, Block &block,
                         ArrayRef<StringAttr> axes,
                         MutableArrayRef<Batch> batches);
 
+/// Rewrites `op`, for one example, as branches that give the right results even
+/// if they take their first region where their predicate is false.
+SmallVector<graph::IfOp> allowDivergence(graph::IfOp op);
+
 } // namespace suffuse
 
 #endif // SUFFUSE_LIB_EXPAND_VECTORISE_VECTORISE_H

@@ -82,6 +82,10 @@ Agreements listCallAgreements(const fb::BundleT &bundle,
       {"the number of steps", fmt::to_string(fmt::join(steps, " and "))},
       {"tracing", options.traces ? "on" : "off"},
       {"the check for finite values", options.checksFinite ? "on" : "off"}};
+  if (!bundle.state.empty())
+    agreements.emplace_back(
+        "the state", fmt::format("number {}, {}", options.state,
+                                 options.resetsState ? "reset" : "going on"));
 
   auto addHoldings = [&](std::string_view role, const auto &ports,
                          const auto &tensors) {

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 from suffuse import _runtime
 from suffuse.calling.controls import Controls
-from suffuse.calling.progress import Progress, reporting
+from suffuse.calling.progress import Previewer, Progress, reporting
 from suffuse.calling.seeds import Generators, Seed
 from suffuse.calling.shards import HOLDINGS, Holding
 from suffuse.distributed.jobs import check_timeout
@@ -45,6 +45,20 @@ class Settings:
     # False once the user has said whose inputs count.
     compares_inputs: bool = True
     kind: Kind = "program"
+
+
+class StateChoice(NamedTuple):
+    """Which of a program's states a call goes on from."""
+
+    number: int = 0
+    resets: bool = False
+
+
+class Returned(NamedTuple):
+    outputs: list[Tensor]
+    trace: bytes
+    saved: _runtime.Saved | None
+    skipped_steps: list[int]
 
 
 @dataclass(frozen=True)
@@ -108,8 +122,9 @@ def call(
     seed: Seed,
     output_shapes: Sequence[Sequence[int]],
     saved: _runtime.Saved | None = None,
-) -> tuple[list[Tensor], bytes, _runtime.Saved | None]:
-    """Returns the runtime's outputs, the trace and what is saved. With `saved` it runs backward.
+    state: StateChoice = StateChoice(),  # noqa: B008  It is immutable.
+) -> Returned:
+    """With `saved` it runs backward.
 
     The outputs are on the call's device if the ranks can reach it, or else on the CPU.
     """
@@ -131,7 +146,7 @@ def call(
             for (_, dtype, _), shape in zip(ports, output_shapes, strict=True)
         ]
         holdings = [HOLDINGS.index(settings.inputs.get(name, "whole")) for name in names]
-        trace, kept = runtime.run(
+        rest = runtime.run(
             [(_export(t), holding) for t, holding in zip(tensors, holdings, strict=True)],
             [
                 (_export(t), HOLDINGS.index(holding))
@@ -145,6 +160,9 @@ def call(
             checks_finite=settings.checks_finite,
             handles_signals=threading.current_thread() is threading.main_thread(),
             progress=stack.enter_context(reporting(given.progress)),
+            preview=given.progress.show if isinstance(given.progress, Previewer) else None,
             saved=saved,
+            state=state.number,
+            resets_state=state.resets,
         )
-    return outputs, trace, kept
+    return Returned(outputs, *rest)

@@ -8,13 +8,32 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
 
+import torch
+
 from suffuse import job
 from suffuse.errors import Error
+from suffuse.support.tensors import DTYPES
+
+_WIDTH = 30
+
+
+class Previewer:
+    """Hands a function the steps done, all steps and the latents, after each step."""
+
+    def __init__(self, look: Callable[..., object]) -> None:
+        self._look, self._steps = look, 0
+
+    def __call__(self, _: int, steps: int) -> None:
+        self._steps = steps
+
+    def show(self, step: int, port: tuple[str, str, list[int]], data: bytearray) -> bool:
+        _, dtype, shape = port
+        latents = torch.frombuffer(data, dtype=DTYPES[dtype]).reshape(shape)
+        return self._look(step + 1, self._steps, latents) is not False
+
 
 # None draws a bar only on a terminal.
 Progress: TypeAlias = bool | Callable[[int, int], object] | None
-
-_WIDTH = 30
 
 
 def _is_on_terminal() -> bool:

@@ -1,6 +1,5 @@
 """Finds changes in place that would mean something else in a compiled program."""
 
-import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
@@ -11,7 +10,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from suffuse.placement.constraining import CONSTRAIN
 from suffuse.support.schemas import find_written
-from suffuse.tracing.emitting import EMIT
+from suffuse.tracing.emitting import EMIT, list_openings
 
 
 def _find_storage(node: object) -> StorageWeakRef | None:
@@ -93,12 +92,8 @@ def find_writes_to_constants(graph: Graph, constants: Collection[str]) -> Iterat
 def find_writes_out_of_bodies(graph: Graph) -> Iterator[Node]:
     """The ops in the body of a loop, guidance or map that change a tensor from before it."""
     places = {node: place for place, node in enumerate(graph.nodes)}
-    bodies = []
-    for node in graph.find_nodes(op="call_function", target=EMIT):
-        _, operands, text = node.args
-        if count := (recipe := json.loads(text))["arguments"]:
-            opening = operands[-recipe["yields"] - count].args[0]
-            bodies.append((places[opening], places[node]))
+    calls = graph.find_nodes(op="call_function", target=EMIT)
+    bodies = [(places[opening], places[call]) for call in calls for opening in list_openings(call)]
     if not bodies:
         return
     births: dict[StorageWeakRef | None, int] = {}

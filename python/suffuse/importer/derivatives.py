@@ -14,7 +14,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-from suffuse.importer.ir.compound import Argument, emit_compound
+from suffuse.importer.ir.compound import Argument, Body, emit_compound
 from suffuse.importer.ir.pair import Pair
 from suffuse.importer.ir.value import Value, cast, widened
 from suffuse.importer.items import Item
@@ -135,7 +135,7 @@ def attach_derivative(
     gradients = [cast(gradient, x.dtype) for x, gradient in used]
     operands = Segments(own, [x for x, _ in used])
     for place, each in zip(
-        places, emit_compound("grad.custom", operands, own, arguments, gradients), strict=True
+        places, emit_compound("grad.custom", operands, own, Body(arguments, gradients)), strict=True
     ):
         leaves[place] = each
     return tree_unflatten(leaves, tree)

@@ -33,6 +33,8 @@ class Placement:
     results: Mapping[int, Layout] = field(default_factory=dict)
     # For a caller that passes shards: a gradient or a cotangent then has its value's layout.
     pins_gradients: bool = False
+    # Whether a call goes on from the state that the last has left.
+    state_outlives: bool = False
 
 
 @dataclass(frozen=True)

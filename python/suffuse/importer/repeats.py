@@ -8,7 +8,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from suffuse.errors import TraceError
+from suffuse.errors import StateError
 from suffuse.importer.assertions import ASSERTIONS
 from suffuse.importer.origin import Origin, find_origin
 from suffuse.support.digests import digest_values
@@ -135,12 +135,12 @@ def check_repeats(exported: ExportedProgram, caller: Origin) -> None:
     numbering = _Numbering(exported) if markers else None
     for marker in markers:
         if numbering and (node := _find_difference(numbering, marker)):
-            raise TraceError(
+            raise StateError(
                 f"{find_origin(node, caller)}: this gives something else once a call has changed "
                 f"{marker.args[-1]}, but {NO_STATE}"
             )
         if node := _find_kept_draw(marker):
-            raise TraceError(
+            raise StateError(
                 f"{find_origin(node, caller)}: this noise is kept in {marker.args[-1]} for the "
                 f"next call, but {NO_STATE}"
             )

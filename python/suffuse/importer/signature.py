@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node
 
-from suffuse.errors import Error, TraceError
+from suffuse.errors import Error, StateError, TraceError
 from suffuse.importer.aliasing import (
     find_stale_reads,
     find_writes_across_detach,
@@ -32,9 +32,13 @@ from suffuse.importer.origin import Origin, find_origin
 from suffuse.importer.repeats import check_repeats
 from suffuse.importer.stages import StageTracker
 from suffuse.importer.translate import UNTYPED, Translator, find_fault
+from suffuse.importer.variables import StateTable
 from suffuse.placement.layouts import Layout
+from suffuse.support.meta import has_values
 from suffuse.support.tensors import find_memory
 from suffuse.tracing.repeats import NO_STATE, REPEAT
+
+_TRAINING_ADVICE = "; call .eval() on the module, or train it with suffuse.parallelize"
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,8 @@ def translate_program(
     drop_idle_ops(exported.graph_module)
     for node, fault in _find_faults(exported):
         raise TraceError(f"{find_origin(node, caller)}: {fault}")
+    for node, fault in _find_state_faults(exported):
+        raise StateError(f"{find_origin(node, caller)}: {fault}")
     if has_gradients:
         for node, fault in _find_gradient_faults(exported):
             raise TraceError(f"{find_origin(node, caller)}: {fault}")
@@ -79,7 +85,8 @@ def translate_program(
     sources = Sources(exported, inputs, placement.weights, is_partial)
     stages = StageTracker(placement.stages.cuts if placement.stages else ())
     mesh = placement.mesh if placement.heeds_constraints else {}
-    translator = Translator(mesh, stages, caller, is_partial, has_gradients)
+    states = StateTable(exported.graph, placement.state_outlives, sources.is_zero)
+    translator = Translator(mesh, stages, states, caller, is_partial, has_gradients)
     leaves = translator.translate(exported.graph_module, sources.values)
     refusals = [*sources.refusals, *mutations, *translator.refusals]
     if refusals and is_partial:
@@ -88,7 +95,9 @@ def translate_program(
         raise error
     if refusals := refusals or stages.find_faults():
         count = f" for {len(refusals)} reasons" if len(refusals) > 1 else ""
-        refuse = Error if is_partial else TraceError
+        # Nothing reads the running averages of a norm in training, so they would be lost.
+        is_state = mutations and not any(_TRAINING_ADVICE in each for each in mutations)
+        refuse = Error if is_partial else StateError if is_state else TraceError
         raise refuse("\n  ".join([f"cannot compile the module{count}:", *refusals]))
 
     results = []
@@ -180,14 +189,18 @@ def _find_faults(exported: ExportedProgram) -> Iterator[tuple[Node, str]]:
                 "suffuse.constrain; after the call, use only what it returns"
             ),
         )
+
+
+def _find_state_faults(exported: ExportedProgram) -> Iterator[tuple[Node, str]]:
+    graph, constants = exported.graph, exported.graph_signature.inputs_to_lifted_tensor_constants
     for node in find_writes_to_constants(graph, constants):
         yield node, f"this changes in place a tensor that outlives the call, but {NO_STATE}"
     for node in find_writes_out_of_bodies(graph):
         yield (
             node,
             (
-                "this changes in place a tensor from outside a loop, guidance or map, whose calls "
-                "cannot keep state"
+                "this changes in place a tensor from outside a loop, guidance or map, which cannot "
+                "keep state but in buffers and attributes"
             ),
         )
 
@@ -196,8 +209,8 @@ def _find_mutations(exported: ExportedProgram, caller: Origin) -> list[str]:
     nodes = {node.name: node for node in exported.graph.nodes}
     return [
         f"{find_origin(nodes[spec.arg.name], caller)}: '{spec.target}' is changed in place, "
-        "but a program cannot change its inputs, parameters or buffers"
-        + "; call .eval() on the module, or train it with suffuse.parallelize"
+        "but a program cannot change its inputs, its parameters or the buffers that it trains"
+        + _TRAINING_ADVICE
         * str(spec.target).endswith("running_mean")
         for spec in exported.graph_signature.output_specs
         if spec.kind != OutputKind.USER_OUTPUT and spec.arg.name in nodes
@@ -249,6 +262,10 @@ class Sources:
             else:
                 value = self._add_weight(name, tensor, layouts.get(name))
             self.values.append(value)
+
+    def is_zero(self, value: Value) -> bool:
+        _, weight = self.weights.get(value, ("", None))
+        return weight is not None and has_values(weight) and not weight.any()
 
     def _refuse(self, message: str) -> object:
         self.refusals.append(message)

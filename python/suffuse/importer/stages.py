@@ -15,6 +15,7 @@ from suffuse.importer.ir.compound import Argument, Result
 from suffuse.importer.ir.pair import Pair
 from suffuse.importer.ir.printer import reachable
 from suffuse.importer.ir.value import Value, emit
+from suffuse.importer.variables import VARIABLE_OPS
 from suffuse.support.syntax import strings
 from suffuse.tracing.emitting import EMIT
 
@@ -78,13 +79,18 @@ class StageTracker:
                 self._begin_call(path)
         self._calls = calls
         if node.target is EMIT:
-            # A body begins or ends, and what was marked on the other side is out of reach.
-            self._entered.clear()
+            self.leave_body()
+            return operands
+        if node.target in VARIABLE_OPS:
             return operands
         if not any(path for path, _ in calls.values()) and not _reads_weight(operands):
             return operands
         operands = tree_map_only(Value, self._mark, operands)
         return tree_map_only(Pair, lambda x: Pair(self._mark(x.real), self._mark(x.imag)), operands)
+
+    def leave_body(self) -> None:
+        """What was marked on the other side of its edge is out of reach."""
+        self._entered.clear()
 
     def _begin_call(self, path: str) -> None:
         # The model may be called again. If it is no submodule, only its first one shows that.
@@ -100,7 +106,7 @@ class StageTracker:
         for value in reachable([root], lambda value: value not in self._stages):
             if isinstance(value, Argument) and value.rank == 0:
                 stage = ANYWHERE  # That of a formula, or an example's number.
-            elif isinstance(value, Result) or value.op in ("", "sampler.noise"):
+            elif isinstance(value, Result) or value.op in ("", "sampler.noise", "sampler.read"):
                 stage = OUTSIDE if value.size else ANYWHERE
             else:
                 stage = max((self._stages[each] for each in value.operands), default=ANYWHERE)

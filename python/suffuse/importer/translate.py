@@ -24,6 +24,7 @@ from suffuse.importer.detaching import DETACH, detach
 from suffuse.importer.eager import can_run_eagerly, run_eagerly
 from suffuse.importer.identities import tell_apart
 from suffuse.importer.ir import checks
+from suffuse.importer.ir.compound import Body, Opening, emit_compound
 from suffuse.importer.ir.pair import Pair
 from suffuse.importer.ir.printer import reachable
 from suffuse.importer.ir.value import (
@@ -42,9 +43,11 @@ from suffuse.importer.items import SYMBOLIC_TYPES, Item, compute_item
 from suffuse.importer.origin import Origin, find_origin
 from suffuse.importer.stages import StageTracker
 from suffuse.importer.table import COMPLEX_TABLE, TABLE, Entry, Expected
+from suffuse.importer.variables import VARIABLE_OPS, StateTable
 from suffuse.placement.constraining import CONSTRAIN
 from suffuse.tracing.eager_calls import CALL_EAGERLY
-from suffuse.tracing.emitting import EMIT, find_formulas, find_kind, has_body
+from suffuse.tracing.emitting import EMIT, OPENINGS, find_formulas, find_kind, list_openings
+from suffuse.tracing.variables import DECLARE, WRITE
 
 # Arguments that say how a result is stored, and not what it is.
 STORAGE_ARGUMENTS = {"layout", "device", "pin_memory", "memory_format", "non_blocking"}
@@ -102,7 +105,7 @@ def _is_dropout(node: Node) -> bool:
 def _live_nodes(module: GraphModule, keeps_draws: bool) -> list[Node]:
     live: set[Node] = set()
     for node in reversed(module.graph.nodes):
-        is_root = node.op == "output" or node.target in ASSERTIONS or node.target is CALL_EAGERLY
+        is_root = node.op == "output" or node.target in (*ASSERTIONS, CALL_EAGERLY, DECLARE, WRITE)
         if node in live or is_root or (keeps_draws and _may_draw(node)):
             live.update([node, *node.all_input_nodes])
     return [node for node in module.graph.nodes if node in live]
@@ -171,6 +174,7 @@ class Translator:
         self,
         mesh: Mapping[str, int],
         stages: StageTracker,
+        states: StateTable,
         caller: Origin,
         is_partial: bool,
         has_gradients: bool,
@@ -183,7 +187,7 @@ class Translator:
         # Of branches and bodies, in which no op can be left to PyTorch.
         self._depth = 0
         self._mesh = mesh
-        self._stages = stages
+        self._stages, self._states = stages, states
         self._caller = caller
         # Each message once, in the order of the program, with the path of its module.
         self.refusals: dict[str, str] = {}
@@ -251,7 +255,7 @@ class Translator:
             if node.target is not CALL_EAGERLY:
                 result = self._lower(node, args, kwargs)
                 if node.target is EMIT:
-                    self._depth += (find_kind(node) == "arguments") - has_body(node)
+                    self._depth += (find_kind(node) in OPENINGS) - len(list_openings(node))
                 if _may_draw(node) and not _is_dropout(node) and _is_noise(result):
                     raise UnsupportedError("its noise must be that of PyTorch's generator")
                 return result
@@ -279,6 +283,8 @@ class Translator:
         op, example = node.target, node.meta.get("val")
         if op in ASSERTIONS:
             return lower_assertion(*args)
+        if op in VARIABLE_OPS:
+            return self._states.lower(op, args, self.effects)
         if dtype := SYMBOLIC_TYPES.get(type(example)):
             # A Python number carries no gradient.
             is_tracked = self._has_gradients and list_floats(args[:1])
@@ -287,7 +293,7 @@ class Translator:
         for fault in filter(None, (find_fault(x, is_of_weights) for x in tree_leaves(example))):
             raise UnsupportedError(f"its result {fault}")
         if op is torch.ops.higher_order.cond:
-            return self._lower_cond(*args)
+            return self._lower_cond(node, *args)
         tensors = [leaf for leaf in tree_leaves(example) if isinstance(leaf, torch.Tensor)]
         if not isinstance(op, OpOverload) or not tensors:
             raise UnsupportedError("it is not supported")
@@ -337,24 +343,36 @@ class Translator:
                 raise UnsupportedError("it is not supported on complex numbers")
         return _conform(self._decompose(op, args, kwargs), example)
 
-    def _lower_cond(self, flag: Any, yes: GraphModule, no: GraphModule, operands: Any) -> Any:
-        """Both branches are pure, so both run and the flag selects."""
+    def _lower_cond(self, node: Node, flag: Any, yes: Any, no: Any, operands: Any) -> Any:
         flag = flag.value if isinstance(flag, Item) else flag
         if not isinstance(flag, Value):
             return self._walk(yes if flag else no, operands, self._lower_or_note)
-        condition = cast(reshape(flag, ()), torch.bool)
+        predicate, known = cast(reshape(flag, ()), torch.bool), len(self.effects)
 
-        def translate(branch: GraphModule, is_skipped: Value) -> Any:
+        def translate(side: GraphModule) -> Body:
             self._depth += 1
-            with checks.unless(is_skipped):
-                results = self._walk(branch, operands, self._lower_or_note)
+            opening, results = (
+                Opening((), torch.int32),
+                self._walk(side, operands, self._lower_or_note),
+            )
+            self._stages.leave_body()
             self._depth -= 1
-            return results
+            if not all(isinstance(result, Value) for result in results):
+                raise UnsupportedError("its branches must give real tensors")
+            return Body([opening], results)
 
-        branches = list(zip(translate(yes, ~condition), translate(no, condition), strict=True))
-        if not all(isinstance(result, Value) for pair in branches for result in pair):
-            raise UnsupportedError("its branches must give real tensors")
-        return [where(condition, *pair) for pair in branches]
+        sides = translate(yes), translate(no)
+        # A formula is computed for one number on the host, where there is nothing to spare.
+        if node in self._formulas:
+            return [
+                where(predicate, *pair) for pair in zip(*(x.yields for x in sides), strict=True)
+            ]
+        bodies = [Body(side.arguments, [x for x in side.yields if x.size]) for side in sides]
+        results = emit_compound("graph.if", [predicate], bodies[0].yields, *bodies)
+        if len(self.effects) > known:
+            self.effects.append(Effect((), torch.bool, operands=tuple(results)))
+        joined = iter(results)
+        return [next(joined) if x.size else x for x in sides[0].yields]
 
     def _require_decomposition(self, op: OpOverload) -> Callable[..., Any]:
         decomposition = find_decomposition(op)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -24,6 +25,7 @@ from suffuse.parallel.recipes import Recipe
 from suffuse.parallel.registers import NUMBERS
 from suffuse.parallel.settings import NO_PINS, Pins, Settings
 from suffuse.parallel.snapshots import Snapshot
+from suffuse.parallel.step_caches import CacheRequest
 from suffuse.parallel.tracing import Attempt
 from suffuse.placement.constraining import CONSTRAIN
 from suffuse.placement.layouts import find_layouts, find_out_layouts, find_weight_layouts
@@ -46,6 +48,7 @@ from suffuse.tracing.exporting import (
 from suffuse.tracing.mixing import check_micro_batches
 from suffuse.tracing.nesting import flatten
 from suffuse.tracing.state import State
+from suffuse.tracing.step_caches import CachedBlocks
 from suffuse.tracing.trees import Branch, Leaf, Tree, join
 from suffuse.tracing.wrapper import Wrapper
 from suffuse.weights.locating import Location, locate, resolve
@@ -80,6 +83,7 @@ class Capturer:
     pins: Pins
     # Whether the caller has them on.
     has_gradients: bool
+    cache: CacheRequest | None
     coverage: Coverage = field(default_factory=Coverage)
 
     @functools.cached_property
@@ -139,7 +143,7 @@ class Capturer:
                         raise first or error from None
                 elif attempt.tape.has_skipped_number:
                     reads_numbers = True
-                elif self.pins.stages or not eager.add(error.module or eager.blamed):
+                elif self.pins.stages or self.cache or not eager.add(error.module or eager.blamed):
                     raise first or error from None
                 else:
                     first = first or error
@@ -181,6 +185,18 @@ class Capturer:
         }
         return Example(inspect.Signature(), nodes, count, devices, self.autocast, splits=splits)
 
+    def _make_forward(self) -> Callable[..., Any]:
+        forward = self.module.forward
+        if self.cache is None:
+            return forward
+        blocks, threshold = CachedBlocks(self.module, *self.cache), self.cache.cache.threshold
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with blocks.tracing(torch.full((), threshold, dtype=torch.float64)):
+                return forward(*args, **kwargs)
+
+        return call
+
     def _write_recipe(
         self, attempt: Attempt, inputs: dict[str, Any], numbers: list[Any], tracked: Tracked | None
     ) -> Recipe:
@@ -188,7 +204,9 @@ class Capturer:
         example = self._describe_arguments(inputs)
         layouts = find_layouts(pins.layouts, example.arguments, example.positional, mesh)
         layouts = pin_inputs(example.arguments, example.splits, layouts, mesh)
-        forward = in_micro_batches(Wrapper(module.forward, module), example, layouts, pins.stages)
+        forward = in_micro_batches(
+            Wrapper(self._make_forward(), module), example, layouts, pins.stages
+        )
         with checking_boundaries(pins.stages, module):
             exported = attempt.export(
                 module, forward.forward, self.autocast, self.coverage, tracked

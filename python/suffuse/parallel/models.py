@@ -1,4 +1,4 @@
-"""`parallelize`, `unparallelize` and `programs`."""
+"""`parallelize`, and what undoes it or looks into it."""
 
 import functools
 import inspect
@@ -14,9 +14,11 @@ from suffuse.errors import Error, blaming
 from suffuse.parallel.checkpoints import load_checkpoint
 from suffuse.parallel.settings import NO_PINS, PIN_NAMES, Pins, Settings, check_pins, deal_pins
 from suffuse.parallel.shared import Shared
+from suffuse.parallel.step_caches import CachedSteps, deal_step_caches
 from suffuse.parallel.units import Unit
 from suffuse.program import PathLike, Program
 from suffuse.support.tensors import describe
+from suffuse.tracing.step_caches import StepCache
 
 Model = TypeVar("Model")
 
@@ -44,6 +46,7 @@ def _list_units(modules: Iterable[nn.Module]) -> list[tuple[nn.Module, Unit]]:
 def _remove_units(modules: Iterable[nn.Module]) -> None:
     for module, unit in _list_units(modules):
         vars(module).pop("_compiled_call_impl", None)
+        unit.cached_steps._remove()
         if unit.replaced:
             module._compiled_call_impl = unit.replaced
 
@@ -64,6 +67,7 @@ def parallelize(
     mesh: Mapping[str, int] | DeviceMesh | None = None,
     *,
     checkpoint: PathLike | Mapping[str, PathLike] | None = None,
+    step_cache: float | StepCache | Mapping[str, float | StepCache] | None = None,
     **options: Any,
 ) -> Model:
     """Makes a module, or each one of a pipeline, run split over `mesh`. Returns `model` itself.
@@ -81,6 +85,9 @@ def parallelize(
     leaves the GPUs when another is called. Modules on the meta device take their weights from
     `checkpoint`, which for a pipeline is its folder or a dict by component. Each rank reads only
     its part.
+
+    `step_cache` is a threshold or a `StepCache`, for a module or for a pipeline's denoisers, or a
+    dict by component. `step_caches` tells which calls it has skipped.
     """
     components = _find_components(model)
     settings, given = read_options({"mesh": mesh, **options})
@@ -96,6 +103,7 @@ def parallelize(
         with blaming(place):
             check_pins(each, modules[place], settings.mesh)
 
+    caches = deal_step_caches(step_cache, components, is_module)
     if checkpoint is not None:
         load_checkpoint(components, checkpoint, is_module)
     _remove_units(components.values())
@@ -109,7 +117,9 @@ def parallelize(
     for place, (name, path, module) in places.items():
         # Two components may share a module.
         if not isinstance(module._compiled_call_impl, Unit):
-            module._compiled_call_impl = Unit(shared, name, path, module, pins.get(place, NO_PINS))
+            module._compiled_call_impl = Unit(
+                shared, name, path, module, pins.get(place, NO_PINS), caches.get(place)
+            )
     return model
 
 
@@ -117,6 +127,13 @@ def unparallelize(model: Model) -> Model:
     """Undoes `parallelize`, and lets go of the programs. Returns `model` itself."""
     _remove_units(_find_components(model).values())
     return model
+
+
+def step_caches(model: object) -> dict[str, CachedSteps]:
+    """Those of `step_cache` and diffusers' first-block caches, by the names that `programs` has."""
+    units = ((name, x._compiled_call_impl) for name, x in _find_components(model).items())
+    found = {name: unit.cached_steps for name, unit in units if isinstance(unit, Unit)}
+    return {name: cache for name, cache in found.items() if cache._is_on}
 
 
 def programs(model: object) -> dict[str, list[Program]]:

@@ -26,6 +26,7 @@ from suffuse.parallel.registers import Registers
 from suffuse.parallel.settings import NO_PINS, Pins
 from suffuse.parallel.shared import Shared
 from suffuse.parallel.snapshots import Snapshot
+from suffuse.parallel.step_caches import CacheRequest
 from suffuse.placement.options import Options
 from suffuse.support.collector import pausing_collector
 from suffuse.support.digests import digest
@@ -91,13 +92,15 @@ class Planner:
                 raise TraceError("its weights are on the meta device, and its arguments are not")
         return devices[0] if devices else torch.device("cpu")
 
-    def find_plan(self, arguments: Arguments) -> tuple[Plan, Registers, torch.device]:
+    def find_plan(
+        self, arguments: Arguments, cache: CacheRequest | None
+    ) -> tuple[Plan, Registers, torch.device]:
         """Raises `TraceError` if the module's own code has to run in PyTorch."""
         self._refresh()
         device, changing = self.find_device(arguments), self._find_changing(arguments)
         options = self._shared.settings.find_options(device, self._pins, bool(arguments.dtensors))
         fixed = [number for index, number in arguments.numbers.items() if index not in changing]
-        modes = find_autocast(), torch.get_default_dtype(), options.precision
+        modes = find_autocast(), torch.get_default_dtype(), options.precision, cache
         tracked = (arguments.list_tracked(), self.snapshot.witness.trained_places)
         has_gradients = torch.is_grad_enabled() and any(tracked)
         self._call_key = arguments.tree, repr((fixed, changing, modes, has_gradients and tracked))
@@ -116,7 +119,7 @@ class Planner:
                 announcing(self._name, shapes),
                 staying_gathered(self._module),
             ):
-                recipe, registers = self._find_recipe(arguments, changing)
+                recipe, registers = self._find_recipe(arguments, changing, cache)
                 plan = self._compile(recipe, options, device)
             self._plans[self.snapshot.key, self._call_key].append(plan)
         if not plan.can_overwrite(arguments):
@@ -169,7 +172,9 @@ class Planner:
                 self.snapshot.state.follow(self.snapshot.state.functions, classes=self._classes)
             )
 
-    def _find_recipe(self, arguments: Arguments, changing: list[int]) -> tuple[Recipe, Registers]:
+    def _find_recipe(
+        self, arguments: Arguments, changing: list[int], cache: CacheRequest | None
+    ) -> tuple[Recipe, Registers]:
         shared = self._shared
         self._follow_classes(arguments)
         for recipe in reversed(shared.list_recipes(*self._find_key(self._call_key))):
@@ -183,6 +188,7 @@ class Planner:
             shared.settings,
             self._pins,
             torch.is_grad_enabled(),
+            cache,
         )
         try:
             recipe = capturer.capture([*changing, *self.snapshot.inputs])

@@ -36,7 +36,7 @@ def _count_weight_bytes(report: Mapping[str, Any]) -> int:
     """Of the rank that has the most."""
     passes = [report, *filter(None, [report.get("backward")])]
     others = [each[key] for each in passes for key in ("arena_bytes", "workspace_bytes")]
-    others += filter(None, [report.get("saved_bytes")])
+    others += filter(None, [report.get("saved_bytes"), report.get("state_bytes")])
     return int(
         max(peak - sum(rest) for peak, *rest in zip(report["peak_bytes"], *others, strict=True))
     )

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -26,7 +27,9 @@ from suffuse.parallel.plans import Plan
 from suffuse.parallel.settings import Pins
 from suffuse.parallel.shared import Shared
 from suffuse.parallel.sizes import SizeWatcher, find_watcher, pausing_watcher, watching_sizes
+from suffuse.parallel.step_caches import CachedSteps, CacheUse
 from suffuse.tracing.state import HOOKS
+from suffuse.tracing.step_caches import StepCache
 
 # The signs of one in why a module is open. Its submodules' programs could not give it either.
 _SECOND_DERIVATIVE = ("a second derivative", "requires_grad of an argument")
@@ -80,13 +83,20 @@ class Unit:
     """It is the module's `_compiled_call_impl`, which PyTorch leaves out of copies and pickles."""
 
     def __init__(
-        self, shared: Shared, component: str, path: str, module: nn.Module, pins: Pins
+        self,
+        shared: Shared,
+        component: str,
+        path: str,
+        module: nn.Module,
+        pins: Pins,
+        cache: StepCache | None = None,
     ) -> None:
         self.shared, self.component, self._path = shared, component, path
         self._module, self._pins = module, pins
         self._name = f"{component}.{path}" if path else component
         # What `module.compile()` had put there.
         self.replaced = vars(module).get("_compiled_call_impl")
+        self.cached_steps = CachedSteps(module, cache, shared.kind == "pipeline")
         self._planner: Planner | None = None
         # By the arguments for which the module is open: why, and its outline then.
         self._faults: dict[Hashable, tuple[str, Hashable]] = {}
@@ -184,18 +194,24 @@ class Unit:
             if self._planner:
                 self._planner.forget_misses()
         try:
-            return None, self._run(arguments)
+            # No gradient passes through a cache.
+            is_trained = torch.is_grad_enabled() and any(
+                each.requires_grad
+                for each in (*arguments.tensors.values(), *self._module.parameters())
+            )
+            with nullcontext() if is_trained else self.cached_steps._taking_over() as cache:
+                return None, self._run(arguments, cache)
         except TraceError as error:
             self._faults[key] = str(error), _outline(self._module)
             return str(error), None
 
-    def _run(self, arguments: Arguments) -> Any:
+    def _run(self, arguments: Arguments, cache: CacheUse | None) -> Any:
         module = self._module
         try:
             self._planner = planner = self._planner or Planner(
                 self.shared, self.component, self._name, module, self._pins
             )
-            plan, registers, device = planner.find_plan(arguments)
+            plan, registers, device = planner.find_plan(arguments, cache.request if cache else None)
         except (TraceError, JobError):
             raise
         except Error as error:
@@ -204,7 +220,8 @@ class Unit:
         except Exception as error:  # A guard or an object of the module's may raise anything.
             raise TraceError(f"looking at it has failed: {error!r}") from None
         try:
-            result = plan.run(module, arguments, planner.snapshot, registers, device)
+            with cache.running(list(plan.programs.values())) if cache else nullcontext():
+                result = plan.run(module, arguments, planner.snapshot, registers, device)
         except UnevenError:
             planner.snapshot.restore()
             raise TraceError(plan.recipe.reason) from None

@@ -60,7 +60,7 @@ def _run_ours(config: Mapping[str, Any]) -> _Run | None:
         (times,) = write("sampler.timesteps", [], [HANDLE], steps=_STEPS)
         body = trace_body(lambda x, _: [_predict(x)], [x, TensorType(x.dtype, _SHAPE[:1])])
         path = TensorType(x.dtype, (1, _STEPS, *_SHAPE[1:]))
-        operands = Segments(times, x, None, list(recorded), None, None, None)
+        operands = Segments(times, x, None, list(recorded), None, None, None, None)
         results = [write("sampler.loop", operands, [x, path], body, time_eval=range(_STEPS))[1][0]]
         for part, shape in (("timesteps", (_STEPS,)), ("init_noise_sigma", ())):
             type_, which = TensorType(x.dtype, shape), enum("sampler.schedule_part", part)

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -11,9 +11,13 @@ from suffuse.errors import Error
 from suffuse.sampling.loop import unwrap_prediction
 from suffuse.sampling.running import run
 from suffuse.support.syntax import Segments
-from suffuse.support.tensors import describe
-from suffuse.tracing.emitting import emit, is_exporting, trace_body
+from suffuse.support.tensors import TensorType, describe
+from suffuse.tracing.emitting import close_body, emit, is_exporting, open_body, trace_body
 from suffuse.tracing.nesting import are_alike, flatten, unflatten
+from suffuse.tracing.phases import without_state
+
+# From the predictions u and c to the guided one.
+Combination: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
 def as_factor(name: str, value: object) -> Tensor:
@@ -24,7 +28,7 @@ def as_factor(name: str, value: object) -> Tensor:
 
 def _emit_mixture(unguided: Tensor, guided: Tensor, scale: Tensor, *share: Tensor) -> Tensor:
     body = trace_body(lambda prediction: [prediction], [guided])
-    operands = Segments(unguided, guided, scale, list(share))
+    operands = Segments(unguided, guided, scale, list(share), None)
     return emit("sampler.guidance", operands, body.results, body)[0]
 
 
@@ -57,16 +61,47 @@ def _is_tracked(tensors: list[Tensor]) -> bool:
     return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
 
 
+def _check_when(when: object) -> Tensor | bool:
+    if isinstance(when, Tensor) and when.dtype == torch.bool and when.numel() == 1:
+        return when.reshape(()) if is_exporting() else bool(when)
+    if not isinstance(when, bool):
+        raise Error(f"when to guide: expected one bool for all samples, given {describe(when)}")
+    return when
+
+
+def _apply(combine: Combination, u: Tensor, c: Tensor) -> Tensor:
+    return unwrap_prediction(combine(u.clone(), c.clone()), c, "the function of guidance")
+
+
+def _guide_in_two_calls(
+    call: Callable[[object], Any],
+    cond: object,
+    uncond: object,
+    mix: Combination,
+    when: Tensor | bool,
+) -> Tensor:
+    guided = unwrap_prediction(call(cond)).clone()
+    if when is True:
+        return mix(unwrap_prediction(call(uncond), like=guided), guided)
+    assert isinstance(when, Tensor)
+    both = close_body(open_body(), [mix(unwrap_prediction(call(uncond), like=guided), guided)])
+    return emit("graph.if", [when], [guided], [both, close_body(open_body(), [guided])])[0]
+
+
 def guide(
     model: Callable[[Any], Any],
     cond: object,
     uncond: object,
-    scale: Tensor | float,
+    scale: Tensor | float | Combination,
     *,
     rescale: Tensor | float | None = None,
+    when: Tensor | bool = True,
     axis: str | None = None,
 ) -> Tensor:
     """Classifier-free guidance: u + scale * (c - u), for c = model(cond) and u = model(uncond).
+
+    `scale` may be a function of u and c that gives the result. If `when` is false the result is c,
+    and u is not computed.
 
     Inside a compiled module, if `cond` and `uncond` differ only in the values of their tensors, the
     two run as one batch, or one on each rank of the mesh axis `axis`. Otherwise, and wherever the
@@ -75,8 +110,13 @@ def guide(
     """
     if not isinstance(axis, str | None):
         raise Error(f"the axis of guidance: expected a mesh axis, given {describe(axis)}")
-    factors = [as_factor("scale", scale)]
+    combine = scale if callable(scale) else None
+    if combine and rescale is not None:
+        raise Error("rescale: expected a number as the scale, given a function; rescale in that")
+    factors = [] if combine else [as_factor("scale", scale)]
     factors += [] if rescale is None else [as_factor("rescale", rescale)]
+    if (when := _check_when(when)) is False:
+        return unwrap_prediction(model(cond))
     if is_exporting():
         node, leaves = flatten(cond, "cond")
         other, others = flatten(uncond, "uncond")
@@ -89,7 +129,18 @@ def guide(
                 lambda *parts: [unwrap_prediction(model(unflatten(node, parts)))], tensors
             )
             if not _is_tracked([*body.results, *tensors, *opposites, *factors]):
-                operands = Segments(opposites, tensors, factors[0], factors[1:])
-                return emit("sampler.guidance", operands, body.results, body, axis=axis)[0]
-    guided = unwrap_prediction(model(cond)).clone()
-    return _mix(unwrap_prediction(model(uncond), like=guided), guided, factors)
+                flag, (c,) = when if isinstance(when, Tensor) else None, body.results
+                operands = Segments(opposites, tensors, factors[:1], factors[1:], flag)
+                if not combine:
+                    return emit("sampler.guidance", operands, [c], body, axis=axis)[0]
+                stacked = TensorType(c.dtype, (2, *c.shape))
+                u, c = emit("sampler.guidance", operands, [stacked], body, c.device, axis=axis)[0]
+                mixed = _apply(combine, u, c)
+                return mixed if flag is None else torch.where(flag, mixed, c)
+
+    def mix(u: Tensor, c: Tensor) -> Tensor:
+        return _apply(combine, u, c) if combine else _mix(u, c, factors)
+
+    return _guide_in_two_calls(
+        lambda own: without_state(lambda: model(own)), cond, uncond, mix, when
+    )

@@ -10,25 +10,30 @@ from torch import Tensor
 from suffuse.calling.controls import check_noise_level, check_window
 from suffuse.errors import Error, blaming
 from suffuse.placement.constraining import constrain
+from suffuse.placement.options import check_switch
 from suffuse.sampling.domain_parallel import as_scheduler
 from suffuse.sampling.rollout import Rollout
-from suffuse.sampling.running import check_tensor, require_tracing
+from suffuse.sampling.running import check_function, check_tensor, require_tracing
 from suffuse.sampling.schedulers import DiffusersScheduler, Schedule, Scheduler
 from suffuse.sampling.solvers import FLOW_STEPS, Denoiser, Solver, SolverObject, as_solver
+from suffuse.sampling.steps import Step, current_step
 from suffuse.support.checks import MAX_STEPS, check_integer, check_name, check_steps
 from suffuse.support.syntax import Attribute, Segments, Syntax, enum
 from suffuse.support.tensors import TensorType, describe
-from suffuse.tracing.emitting import HANDLE, emit, trace_body
+from suffuse.tracing.emitting import HANDLE, emit
+from suffuse.tracing.phases import trace_steps
 
 
-def unwrap_prediction(output: object, like: Tensor | None = None) -> Tensor:
+def unwrap_prediction(
+    output: object, like: Tensor | None = None, name: str = "the model"
+) -> Tensor:
     """A model's prediction, which diffusers' models put first in a tuple or a record."""
     prediction = getattr(output, "sample", output)
     if isinstance(prediction, tuple | list) and prediction:
         prediction = prediction[0]
     if not isinstance(prediction, Tensor) or (like is not None and prediction.shape != like.shape):
         wanted = "a tensor" if like is None else f"a tensor of shape {tuple(like.shape)}"
-        raise Error(f"the model: expected it to return {wanted}, given {describe(prediction)}")
+        raise Error(f"{name}: expected it to return {wanted}, given {describe(prediction)}")
     return prediction if like is None else prediction.to(like.dtype)
 
 
@@ -91,6 +96,11 @@ def as_operands(
     return level, None if window is None else torch.as_tensor(window)
 
 
+def as_step(name: str, step: Tensor | int | None) -> Tensor | None:
+    is_ready = step is None or isinstance(step, Tensor)
+    return step if is_ready else torch.tensor(check_integer(name, step, 0, MAX_STEPS))  # type: ignore[return-value]
+
+
 def _draw_latents(
     scheduler: Scheduler | DiffusersScheduler,
     times: Tensor,
@@ -131,6 +141,9 @@ def sample(
     time_steps: Tensor | None = None,
     sigmas: Tensor | None = None,
     start_step: Tensor | int | None = None,
+    stop_step: Tensor | int | None = None,
+    after_step: Callable[[Tensor, Step], Tensor] | None = None,
+    previews: bool = False,
     noise: Tensor | None = None,
     seeds: Tensor | None = None,
     latents_seeds: Tensor | None = None,
@@ -173,6 +186,11 @@ def sample(
     def predict(x: Tensor, t: Tensor) -> Tensor:
         return place(unwrap_prediction(model(place(x), t), x))
 
+    def adjust(x: Tensor) -> list[Tensor]:
+        assert after_step
+        return [place(unwrap_prediction(after_step(x, current_step()), x, "after_step"))]
+
+    hook = None if check_function("after_step", after_step) is None else adjust
     if isinstance(scheduler, Scheduler):
         predicts, solver = predicts or "x0", solver or "heun"
     if predicts:
@@ -186,7 +204,7 @@ def sample(
             "prediction": enum("sampler.prediction", predicts) if predicts else None,
             "denoising_type": enum("sampler.denoising_type", denoising_type),
         }
-        body = trace_body(lambda x, t: [predict(x, t)], [x, time])
+        bodies = trace_steps(lambda x, t: [predict(x, t)], [x, time], hook)
     else:
         if not isinstance(scheduler, Scheduler):
             raise Error("solver: a scheduler of diffusers is its own solver")
@@ -197,12 +215,11 @@ def sample(
             chosen.bind(denoiser) if isinstance(chosen, SolverObject) else partial(chosen, denoiser)
         )
         attributes["solver"] = Syntax("#sampler.own_step")
-        body = trace_body(
-            lambda x, t, end: [unwrap_prediction(step(x, t, end), x)], [x, time, time]
+        bodies = trace_steps(
+            lambda x, t, end: [unwrap_prediction(step(x, t, end), x)], [x, time, time], hook
         )
 
-    if start_step is not None and not isinstance(start_step, Tensor):
-        start_step = torch.tensor(check_integer("start_step", start_step, 0, MAX_STEPS))
+    start_step, stop_step = as_step("start_step", start_step), as_step("stop_step", stop_step)
 
     batch, *rest = x.shape
     kept: list[TensorType] = []
@@ -219,8 +236,15 @@ def sample(
             TensorType(x.dtype, (batch, room + 1, *rest)),
             TensorType(torch.float32, (batch, room)),
         ]
-    operands = Segments(times, x, start_step, noise, seeds, *exploration)
-    results = emit("sampler.loop", operands, [x, *kept], body, **attributes)
+    operands = Segments(times, x, start_step, noise, seeds, *exploration, stop_step)
+    results = emit(
+        "sampler.loop",
+        operands,
+        [x, *kept],
+        bodies,
+        previews=check_switch("previews", previews),
+        **attributes,
+    )
     if not flow:
         return results[-1]
     rollout = Rollout(results[1], results[2], *_read_schedule(scheduler, times, room))

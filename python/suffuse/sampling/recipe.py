@@ -1,6 +1,7 @@
 """The function that a sampler compiles: from its inputs to its samples."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,10 +12,12 @@ from suffuse.calling.structure import Place
 from suffuse.sampling.guidance import guide
 from suffuse.sampling.loop import complete_rollout, sample
 from suffuse.sampling.rollout import Rollout
+from suffuse.sampling.steps import Step, current_step
 from suffuse.tracing.batching import emit_map, find_batched_inputs
 from suffuse.tracing.exporting import capture_example
 from suffuse.tracing.mixing import check_examples_apart
 from suffuse.tracing.nesting import Paths, find_batches, find_mapped, flatten, unflatten
+from suffuse.tracing.step_caches import CachedBlocks
 from suffuse.tracing.wrapper import Wrapper
 
 # All samples of a batch have the same.
@@ -50,6 +53,15 @@ class MicroBatches:
 
 
 @dataclass(frozen=True)
+class Hooks:
+    """The user's functions of a step."""
+
+    guidance_fn: Callable[[Tensor, Tensor, Step], Tensor] | None = None
+    guidance_when: Callable[[Step], Tensor] | None = None
+    after_step: Callable[[Tensor, Step], Tensor] | None = None
+
+
+@dataclass(frozen=True)
 class Recipe:
     model: Callable[..., Any]
     shape: tuple[int, ...]
@@ -57,6 +69,8 @@ class Recipe:
     settings: Mapping[str, Any]
     guidance_axis: str | None
     batches: MicroBatches | None
+    hooks: Hooks
+    cached_blocks: CachedBlocks | None
     # What the model is given the latents in, if not in their own type.
     model_dtype: torch.dtype | None = None
 
@@ -72,25 +86,38 @@ class Recipe:
         uncond: Mapping[str, Any] | None = None,
         guidance_scale: Tensor | float = 1,
         guidance_rescale: Tensor | None = None,
+        time_mask: Tensor | None = None,
+        extras: Mapping[str, Any] | None = None,
+        step_cache: Tensor | None = None,
         **schedule: Any,
     ) -> Tensor | Rollout:
-        keywords = dict(cond or {})
+        keywords, hooks, blocks = dict(cond or {}), self.hooks, self.cached_blocks
+
+        def call(x: Tensor, t: Tensor, own: Mapping[str, Any]) -> Any:
+            if time_mask is not None:
+                t = t.reshape(-1, *[1] * (time_mask.ndim - 1)) * time_mask.to(t.dtype)
+            with blocks.tracing(step_cache) if blocks and step_cache is not None else nullcontext():
+                return self.model(x, t, **keywords | dict(own))
 
         def predict(x: Tensor, t: Tensor) -> Any:
             x = x.to(self.model_dtype or x.dtype)
             if uncond is None:
-                return self.model(x, t, **keywords)
+                return call(x, t, {})
             positive = {name: keywords[name] for name in uncond}
             negative = overlay(positive, uncond)
+            step, combine = replace(current_step(), time=t, extras=extras or {}), hooks.guidance_fn
             return guide(
-                lambda own: self.model(x, t, **keywords | own),
+                lambda own: call(x, t, own),
                 _repeat_singles(positive, negative, len(x)),
                 _repeat_singles(negative, positive, len(x)),
-                guidance_scale,
+                (lambda u, c: combine(u, c, step)) if combine else guidance_scale,
                 rescale=guidance_rescale,
+                when=hooks.guidance_when(step) if hooks.guidance_when else True,
                 axis=self.guidance_axis,
             )
 
+        if after := hooks.after_step:
+            schedule["after_step"] = lambda x, step: after(x, replace(step, extras=extras or {}))
         return sample(
             predict, self.shape if latents is None else latents, **schedule, **self.settings
         )
@@ -120,7 +147,9 @@ class Recipe:
         """Micro-batches must give what the whole batch would."""
         if self.batches is None:
             return
-        whole = replace(self, guidance_axis=None)
+        # Each example has a cache of its own, and no one sees this trace's previews.
+        settings = {**self.settings, "previews": False}
+        whole = replace(self, settings=settings, guidance_axis=None, cached_blocks=None)
 
         def trace(**inputs: Any) -> Tensor:
             result = whole._trace_batch(**inputs)

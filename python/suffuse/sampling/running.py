@@ -32,6 +32,12 @@ def check_tensor(name: str, value: object) -> Tensor:
     return value
 
 
+def check_function(name: str, value: Any) -> Any:
+    if value is not None and not callable(value):
+        raise Error(f"{name}: expected a function, given {describe(value)}")
+    return value
+
+
 @dataclass(frozen=True)
 class _Task:
     key: Hashable

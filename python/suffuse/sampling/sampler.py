@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from suffuse.calling.controls import ALL_STEPS, KEYWORDS, Controls, check_noise_level, check_window
-from suffuse.calling.progress import Progress
+from suffuse.calling.progress import Previewer, Progress
 from suffuse.compiling import compile
 from suffuse.distributed.wrappers import as_plain
 from suffuse.errors import Error, TraceError
@@ -23,27 +23,32 @@ from suffuse.sampling.attributes import as_numbers
 from suffuse.sampling.domain_parallel import DomainParallel, as_scheduler
 from suffuse.sampling.guidance import as_factor
 from suffuse.sampling.loop import check_shape
-from suffuse.sampling.recipe import SCHEDULE_INPUTS, MicroBatches, Recipe, overlay
+from suffuse.sampling.recipe import SCHEDULE_INPUTS, Hooks, MicroBatches, Recipe, overlay
 from suffuse.sampling.rollout import DEFAULT_NOISE_LEVEL, Rollout
-from suffuse.sampling.running import check_tensor
+from suffuse.sampling.running import check_function, check_tensor
 from suffuse.sampling.solvers import FLOW_STEPS, Solver, SolverObject, as_solver
+from suffuse.sampling.steps import Step
 from suffuse.support.checks import MAX_STEPS, check_integer, check_steps
 from suffuse.support.tensors import describe
 from suffuse.toolchain import COMPILER_TURN
 from suffuse.tracing.nesting import Paths
+from suffuse.tracing.step_caches import CachedBlocks, StepCache, as_step_cache, as_threshold
 from suffuse.tracing.wrapper import Wrapper, find_model
 
 
 def _as_input(name: str, value: Any) -> Any:
-    if name in ("cond", "uncond"):
+    if name in ("cond", "uncond", "extras"):
         if not isinstance(value, Mapping):
-            raise Error(f"{name}: expected a dict of the model's keywords, given {describe(value)}")
+            wanted = "a dict" if name == "extras" else "a dict of the model's keywords"
+            raise Error(f"{name}: expected {wanted}, given {describe(value)}")
         return dict(value)
-    if name == "start_step":
+    if name == "step_cache":
+        return as_threshold(value)
+    if name in ("start_step", "stop_step"):
         return torch.tensor(check_integer(name, value, 0, MAX_STEPS))
     if name in SCHEDULE_INPUTS:
         return check_tensor(name, as_numbers(name, value, torch.float64))
-    return check_tensor(name, value) if name == "latents" else as_factor(name, value)
+    return check_tensor(name, value) if name in ("latents", "time_mask") else as_factor(name, value)
 
 
 def _find_main_dtype(weights: Sequence[Tensor]) -> torch.dtype | None:
@@ -80,12 +85,13 @@ def _compile(
 class Sampler:
     """Compiles the whole loop around `model(x, t, **cond)`, for latents of `shape`.
 
-    `steps`, and each of `latents`, `start_step`, `cond`, `uncond`, `guidance_scale`,
-    `guidance_rescale`, `time_steps` and `sigmas` that is given here, is a default that a call may
-    replace without compiling, as it may a rollout's `noise_level` and `window`. `layout` splits
-    the latents. With `batch_size` or `batch_axis` the samples run in micro-batches. `options` go to
-    `suffuse.compile`, and the rest is as for `suffuse.sample`. `program` is the compiled program,
-    with its report and its weights.
+    `steps`, and each of `latents`, `start_step`, `stop_step`, `cond`, `uncond`, `guidance_scale`,
+    `guidance_rescale`, `time_steps`, `sigmas`, `time_mask`, `extras` and `step_cache` that is given
+    here, is a default that a call may replace without compiling, as it may a rollout's
+    `noise_level` and `window`. `guidance_fn`, `guidance_when` and `after_step` are functions of a
+    `Step`, which has the `extras`. `layout` splits the latents. With `batch_size` or `batch_axis`
+    the samples run in micro-batches. `options` go to `suffuse.compile`, and the rest is as for
+    `suffuse.sample`. `program` is the compiled program, with its report and its weights.
     """
 
     def __init__(
@@ -99,6 +105,7 @@ class Sampler:
         latents: Tensor | None = None,
         steps: int | None = None,
         start_step: int | None = None,
+        stop_step: int | None = None,
         time_steps: Tensor | Sequence[float] | None = None,
         sigmas: Tensor | Sequence[float] | None = None,
         solver_options: Mapping[str, Any] | None = None,
@@ -112,6 +119,13 @@ class Sampler:
         guidance_scale: float | Tensor | None = None,
         guidance_rescale: float | Tensor | None = None,
         guidance_axis: str | None = None,
+        guidance_fn: Callable[[Tensor, Tensor, Step], Tensor] | None = None,
+        guidance_when: Callable[[Step], Tensor] | None = None,
+        after_step: Callable[[Tensor, Step], Tensor] | None = None,
+        extras: Mapping[str, Any] | None = None,
+        time_mask: Tensor | None = None,
+        step_cache: float | StepCache | None = None,
+        previews: bool = False,
         layout: Sequence[Any] | None = None,
         batch_size: int | None = None,
         batch_axis: str | Sequence[str] | None = None,
@@ -122,11 +136,22 @@ class Sampler:
             raise Error("expected either the shape of the latents, or the latents")
         if start_step is not None and latents is None:
             raise Error("start_step: expected the latents to start from, given only a shape")
-        is_guided = uncond is not None
-        if is_guided != (guidance_scale is not None) or (
-            not is_guided and (guidance_rescale is not None or guidance_axis is not None)
+        if guidance_scale is not None and guidance_fn is not None:
+            raise Error("expected either guidance_scale or guidance_fn, given both")
+        is_guided, refinements = (
+            uncond is not None,
+            (guidance_rescale, guidance_axis, guidance_when),
+        )
+        if is_guided != (guidance_scale is not None or guidance_fn is not None) or (
+            not is_guided and any(each is not None for each in refinements)
         ):
-            raise Error("guidance needs both uncond and guidance_scale")
+            raise Error("guidance needs both uncond and guidance_scale, or guidance_fn")
+        hooks = Hooks(guidance_fn, guidance_when, after_step)
+        for name, hook in vars(hooks).items():
+            check_function(name, hook)
+        cache = None if step_cache is None else as_step_cache(step_cache)
+        if time_mask is not None and check_tensor("time_mask", time_mask).ndim < 2:
+            raise Error(f"time_mask: expected [batch, tokens, ...], given {describe(time_mask)}")
         given = {
             "latents": latents,
             "start_step": start_step,
@@ -136,6 +161,10 @@ class Sampler:
             "uncond": uncond,
             "guidance_scale": guidance_scale,
             "guidance_rescale": guidance_rescale,
+            "stop_step": stop_step,
+            "time_mask": time_mask,
+            "extras": extras,
+            "step_cache": cache and cache.threshold,
         }
         self._inputs = {n: _as_input(n, value) for n, value in given.items() if value is not None}
         if unknown := set(uncond or ()) - set(cond or ()):
@@ -170,6 +199,7 @@ class Sampler:
             "denoising_type": denoising_type,
             "time_eval": time_eval,
             "max_steps": max_steps,
+            "previews": previews,
             "layout": layout,
             "dtype": dtype,
             "device": None if like.is_meta else like.device,
@@ -188,9 +218,21 @@ class Sampler:
         is_mapped = batch_size is not None or batch_axis is not None
         if unmapped and not is_mapped:
             raise Error("unmapped: nothing is mapped without batch_size or batch_axis")
+        if previews and is_mapped:
+            raise Error(
+                "previews: micro-batches are at no one step; leave out batch_size and batch_axis"
+            )
 
         batches = MicroBatches(batch_size, batch_axis, unmapped, interleaved) if is_mapped else None
-        recipe = Recipe(model, extents, settings, guidance_axis, batches)
+        recipe = Recipe(
+            model,
+            extents,
+            settings,
+            guidance_axis,
+            batches,
+            hooks,
+            CachedBlocks(model, cache) if cache else None,
+        )
         controls = _find_controls(settings["solver"], window, extents[0], latents is None)
         try:
             self.program = _compile(recipe, self._inputs, controls, options)
@@ -202,6 +244,9 @@ class Sampler:
             self.program = _compile(recipe, self._inputs, controls, options)
         self._compile_again = functools.partial(_compile, recipe, self._inputs, controls, options)
         self._settings: dict[str, Any] | None = None
+        self._has_previews = previews
+        # Those of the last call at which the step cache has skipped its blocks.
+        self.skipped_steps: list[int] = []
         self._adapters = Adapters(model, self.program._weights)
         self.program._as_compiled = self._adapters.back_on
         # By the adapters that are off.
@@ -238,7 +283,7 @@ class Sampler:
         seed: int | Sequence[int] | None = None,
         generator: torch.Generator | Sequence[torch.Generator] | None = None,
         steps: int | None = None,
-        progress: Progress = None,
+        progress: Progress | Callable[[int, int, Tensor], object] = None,
         **inputs: Any,
     ) -> Any:
         """The samples, a list of them for the steps in `time_eval`, or a `Rollout`.
@@ -246,7 +291,8 @@ class Sampler:
         Without a `seed`, one is drawn from `generator` or from PyTorch's own. Either may be a
         list with one for each sample. `latents_seed` replaces them for the first latents alone.
         `progress` is a bool for a bar, which a terminal gets by default, or a function of the steps
-        done and of all steps, which cancels the call by returning False.
+        done and of all steps, which cancels the call by returning False. With `previews`, it is
+        called after each step, and gets the latents too.
         """
         chosen = {name: inputs.pop(name) for name in KEYWORDS if name in inputs}
         values = dict(self._inputs)
@@ -262,11 +308,14 @@ class Sampler:
             values["steps"] = steps = check_steps(steps)
         program = self._find_program()
         call = program if self._settings is None else program.using(**self._settings)
+        if self._has_previews and callable(progress):
+            progress = Previewer(progress)
         result = call(seed=seed, generator=generator, progress=progress, **chosen, **values)
+        self.skipped_steps[:] = program.skipped_steps
         if self._is_listed and result is not None:
             return list(result.unbind(1))
         if not isinstance(result, Rollout):
             return result
         start = int(values.get("start_step", 0))
-        end = steps or self._steps or len(result.timesteps)
+        end = int(values.get("stop_step", 0)) or steps or self._steps or len(result.timesteps)
         return result.take_steps(start, end)

@@ -69,7 +69,7 @@ class Deferred(Tensor):
     def numpy(self, *, force: bool = False) -> Any:
         return self.origin.read().numpy(force=force)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"Deferred(size={(*self.shape,)}, dtype={self.dtype}, device='{self.device}')"
 
     def __reduce_ex__(self, protocol: Any) -> Any:

@@ -14,7 +14,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.overrides import TorchFunctionMode
 
 from suffuse import _runtime
-from suffuse.errors import Error
+from suffuse.errors import Error, StateError
 from suffuse.tracing.repeats import NO_STATE
 
 _AUTOCAST_DEVICES = ("cpu", "cuda")
@@ -51,7 +51,10 @@ def _note_running_averages(func: Any, args: Any, kwargs: Any) -> None:
 
 def _require_fake(changed: object) -> None:
     if isinstance(changed, Tensor) and not is_fake(changed):
-        raise Error(f"this changes in place a tensor that outlives the call, but {NO_STATE}")
+        raise StateError(
+            f"this changes in place a tensor that outlives the call, but {NO_STATE}",
+            needs_line=True,
+        )
 
 
 class _Watcher(TorchFunctionMode):

@@ -5,6 +5,7 @@ The exported graph stays flat. The body of an op is what was traced since its ar
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,9 +16,12 @@ from suffuse.support.syntax import Attribute, spell_attributes
 from suffuse.support.tensors import DTYPE_NAMES, DTYPES, TensorType
 from suffuse.tracing.repeats import Call, trace_repeatable
 from suffuse.tracing.state import State
+from suffuse.tracing.variables import find_variables
 
 # Stands for a result that is no tensor, such as the times of a loop.
 HANDLE = TensorType(torch.int32, ())
+# The kinds of call that begin a body, with arguments and without.
+OPENINGS = ("arguments", "opening")
 
 # PyTorch 2.6 cannot tell exporting from compiling.
 is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
@@ -47,16 +51,19 @@ def find_kind(node: Node) -> str:
     return str(json.loads(str(node.args[2]))["kind"])
 
 
-def has_body(node: Node) -> bool:
-    return bool(json.loads(str(node.args[2]))["arguments"])
+def list_openings(node: Node) -> list[Node]:
+    """Of a call of `EMIT`: the calls that its bodies begin with."""
+    operands: Any = node.args[1]
+    bodies = json.loads(str(node.args[2]))["bodies"]
+    return [operands[arguments[0]].args[0] for arguments, _ in bodies]
 
 
 def find_formulas(calls: Iterable[Node]) -> Iterator[Node]:
     """The nodes in the bodies of those that make a function."""
     for call in calls:
         if find_kind(call) == "function":
-            node = call.args[1][0].args[0]  # type: ignore[index, union-attr]
-            while (node := node.next) is not call:  # type: ignore[union-attr]
+            (node,) = list_openings(call)
+            while (node := node.next) is not call:
                 yield node
 
 
@@ -70,14 +77,14 @@ def emit(
     op: str,
     operands: Sequence[Tensor],
     results: Sequence[Tensor | TensorType],
-    body: Call | None = None,
+    body: Call | Sequence[Call] | None = None,
     device: torch.device | None = None,
     /,
     **attributes: Attribute,
 ) -> list[Tensor]:
     """The results of `op`, with the types of `results`.
 
-    Two names are no ops: "arguments" opens a body, and "function" makes one a function.
+    Some names are no ops: the `OPENINGS` begin a body, and "function" makes one a function.
     """
     needed = list(operands)
     for operand in operands:
@@ -89,23 +96,41 @@ def emit(
         needed.append(part)
         return len(needed) - 1
 
-    body, spelled = body or Call([], []), spell_attributes(attributes, operands)
+    bodies = [body] if isinstance(body, Call) else body or []
+    spelled = spell_attributes(attributes, operands)
     recipe = {
         "kind": op,
         "attributes": {name: list(map(encode, each.parts)) for name, each in spelled.items()},
         "results": [(_name_element(x.dtype), tuple(x.shape), x is HANDLE) for x in results],
         "inputs": len(operands),
-        "arguments": len(body.arguments),
-        "yields": len(body.results),
+        "bodies": [[[*map(encode, x.arguments)], [*map(encode, x.results)]] for x in bodies],
     }
     if device is None:
         tensors = [each for each in (*results, *needed) if isinstance(each, Tensor)]
         device = next((each.device for each in tensors if each.device.type != "cpu"), None)
     anchor = torch.empty(0, device=device)
-    made: list[Tensor] = _emit(
-        anchor, [*needed, *body.arguments, *body.results], json.dumps(recipe)
-    )
+    made: list[Tensor] = _emit(anchor, needed, json.dumps(recipe))
+    if bodies and (variables := find_variables()):
+        variables.load()
     return made
+
+
+def open_body(
+    arguments: Sequence[Tensor | TensorType] = (), device: torch.device | None = None
+) -> list[Tensor]:
+    """Gives the arguments, or if there are none a tensor that only marks the place."""
+    if variables := find_variables():
+        variables.store()
+    made = emit(OPENINGS[not arguments], [], arguments or [HANDLE], (), device)
+    if variables:
+        variables.load()
+    return made
+
+
+def close_body(opening: list[Tensor], results: Sequence[Tensor]) -> Call:
+    if variables := find_variables():
+        variables.store()
+    return Call(opening, [each.clone() for each in results])
 
 
 def trace_body(
@@ -116,11 +141,12 @@ def trace_body(
     """The body serves for every call. A table that the first has cached stands outside it."""
 
     def call() -> Call:
-        made = emit("arguments", [], arguments, None, device)
+        made = open_body(arguments, device)
         # The function gets copies, which it may change or keep.
-        results = function(*(each.clone() for each in made))
-        return Call(made, [each.clone() for each in results])
+        return close_body(made, function(*(each.clone() for each in made)))
 
+    if find_variables():
+        return call()
     return trace_repeatable(call, State({"call": function}), is_first_kept=False)
 
 

@@ -24,7 +24,7 @@ from suffuse.calling import structure
 from suffuse.calling.convention import Convention, capture_defaults, name_positions
 from suffuse.calling.structure import Container, Node, Place, Slot
 from suffuse.distributed.dtensors import Split, find_mesh, find_split
-from suffuse.errors import Error, TraceError
+from suffuse.errors import Error, StateError, TraceError
 from suffuse.importer import keeping_all_frames
 from suffuse.support.collector import pausing_collector
 from suffuse.support.meta import fake_meta_weights, make_fake
@@ -43,8 +43,10 @@ from suffuse.tracing.casting import widening_weights
 from suffuse.tracing.coverage import Coverage
 from suffuse.tracing.guards import keeping_numbers
 from suffuse.tracing.nesting import flatten
+from suffuse.tracing.phases import trace_phases
 from suffuse.tracing.repeats import NO_STATE, Call, find_filled, recording, trace_repeatable
 from suffuse.tracing.state import State
+from suffuse.tracing.variables import WRITE, carrying_state
 from suffuse.tracing.wrapper import Wrapper, find_model
 
 _NAMESPACES = ("aten", "prims", "suffuse", "higher_order", "profiler")
@@ -92,6 +94,10 @@ class Trace:
     coverage: Coverage = field(default_factory=Coverage)
     # None unless it has followed autograd.
     tracked: Tracked | None = None
+
+    @property
+    def has_state(self) -> bool:
+        return bool(self.program.graph.find_nodes(op="call_function", target=WRITE))
 
 
 def capture_example(module: object, args: object, kwargs: object) -> Example:
@@ -148,7 +154,7 @@ def _locate(error: Exception) -> str:
 
 
 def _explain(error: Exception, module: nn.Module) -> TraceError:
-    if isinstance(error, TraceError):
+    if isinstance(error, TraceError) and not (isinstance(error, StateError) and error.needs_line):
         return error
     cause = str(error)
     if isinstance(error, GuardOnDataDependentSymNode):
@@ -160,7 +166,8 @@ def _explain(error: Exception, module: nn.Module) -> TraceError:
         cause = repr(error)
     if not isinstance(error, Error):
         cause = f"torch.export cannot trace {type(find_model(module)).__name__}: {cause}"
-    return TraceError("\n".join([_locate(error) + cause, *getattr(error, "__notes__", [])]))
+    kind = StateError if isinstance(error, StateError) else TraceError
+    return kind("\n".join([_locate(error) + cause, *getattr(error, "__notes__", [])]))
 
 
 @contextmanager
@@ -322,8 +329,13 @@ def export(
     state: State,
     around: Around | None = None,
     tracked: Tracked | None = None,
+    carries_state: bool = False,
 ) -> Trace:
-    """`state` is what `module` reaches. With `around`, every call of a block is traced."""
+    """`state` is what `module` reaches. With `around`, every call of a block is traced.
+
+    Unless it `carries_state`, any that a call leaves for the next raises a `StateError`, here or
+    in the importer.
+    """
     trace = Trace(tracked=tracked)
 
     def trace_calls(before: State, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -335,18 +347,27 @@ def export(
                 return _call(module, example, trace, own)
 
         # A call of one of our own wrappers starts from the state that it had here.
-        made = call() if isinstance(module, Wrapper) else trace_repeatable(call, before, True)
+        is_repeated = not isinstance(module, Wrapper)
+        if not carries_state:
+            results = (trace_repeatable(call, before, True) if is_repeated else call()).results
+        else:
+            with carrying_state(before) as variables:
+                if is_repeated:
+                    results = trace_phases(variables, lambda: call().results, "calls")
+                else:
+                    results = call().results
         trace.filled = list(find_filled(before, before.refresh()))
-        return made.results
+        return results
 
     inputs = {str(x.port): (x.type, example.devices[x.port]) for x in list_inputs(example)}
     model, coverage = find_model(module), trace.coverage
     try:
         trace.program = export_function(
-            trace_calls, model, state, inputs, coverage, tracked, not around
+            trace_calls, model, state, inputs, coverage, tracked, not around and not carries_state
         )
     except TakesGradients:
-        return export(module, example, state, around, Tracked(is_enabled=example.has_gradients))
+        tracked = Tracked(is_enabled=example.has_gradients)
+        return export(module, example, state, around, tracked, carries_state)
     return trace
 
 

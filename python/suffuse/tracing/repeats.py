@@ -12,11 +12,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from suffuse.errors import Error, TraceError
+from suffuse.errors import Error, StateError
 from suffuse.support.tensors import TensorType
 from suffuse.tracing.state import State, is_plain, summarise
 
-NO_STATE = "compiled functions cannot keep state, and give only what they return"
+NO_STATE = "a program cannot keep state of this kind"
 
 # The states of the functions that are being traced, outermost first.
 _entered: list[State] = []
@@ -60,7 +60,7 @@ def recording(state: State) -> Iterator[None]:
         _entered.pop()
 
 
-def _is_only_written(state: State, path: str) -> bool:
+def is_only_written(state: State, path: str) -> bool:
     """As a count of calls or a log is, which no result can depend on."""
     states = [*_entered, state]
     return all(
@@ -74,7 +74,7 @@ def find_filled(before: State, after: State) -> Iterator[str]:
     for path in before.find_written(after):
         slots = [each.slots.get(path) for each in (before, after)]
         is_setting = all(slot and is_plain(slot.value) and slot.value is not None for slot in slots)
-        if not is_setting or _is_only_written(before, path):
+        if not is_setting or is_only_written(before, path):
             yield path
 
 
@@ -91,17 +91,17 @@ def _locate(state: State, path: str) -> str:
     return next((f"{line}: " for line in lines), "")
 
 
-def refuse_state(state: State, path: str) -> TraceError:
-    return TraceError(
-        f"{_locate(state, path)}{_name(state, path)} changes with each call, but {NO_STATE}"
-    )
+def refuse_state(
+    state: State, path: str, fault: str = f"changes with each call, but {NO_STATE}"
+) -> StateError:
+    return StateError(f"{_locate(state, path)}{_name(state, path)} {fault}")
 
 
 def _pair_tensors(between: State, after: State) -> Iterator[tuple[Tensor, Tensor]]:
     """What each call has left in the same place. Anything else must have stayed as it was."""
     for path in between.find_written(after):
         state = after if path in after.slots else between
-        if _is_only_written(state, path):
+        if is_only_written(state, path):
             continue
         old, new = (
             each.slots[path].value if path in each.slots else ... for each in (between, after)
@@ -138,7 +138,9 @@ def trace_repeatable(
         check(between, after := between.refresh())
         pairs = list(_pair_tensors(between, after))
     if [*map(TensorType.of, first.results)] != [*map(TensorType.of, second.results)]:
-        raise Error(f"a call changes {written}, and the next gives other shapes, but {NO_STATE}")
+        raise StateError(
+            f"a call changes {written}, and the next gives other shapes, but {NO_STATE}"
+        )
     made = [
         [*call.arguments, *call.results, *(pair[i] for pair in pairs)]
         for i, call in enumerate((first, second))

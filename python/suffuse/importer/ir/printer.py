@@ -1,19 +1,20 @@
 """Writes values as a module of IR text, in MLIR's generic form."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from suffuse.errors import Error
+from suffuse.errors import StateError
 from suffuse.importer.interface import InputSpec, Placement
-from suffuse.importer.ir.compound import Argument, Compound, Function, Result
+from suffuse.importer.ir.compound import Argument, Body, Compound, Function, Opening, Result
 from suffuse.importer.ir.value import Effect, Value
 from suffuse.placement.layouts import Cuts, Layout
 from suffuse.support.syntax import Attribute, Syntax, quote, spell_attributes
 
 _ESCAPE = (
-    "cannot compile the module: a tensor from a call of the model, solver or mapped function is "
-    "used after them; they cannot keep state, and give only what they return"
+    "cannot compile the module: a tensor from inside a loop, a map, guidance or the blocks of a "
+    "step cache is used after them, but they give only what they return"
 )
 
 
@@ -64,15 +65,18 @@ def _print_op(
     location: str,
     operands: Iterable[str] = (),
     signature: str = "() -> ()",
-    body: Sequence[str] = (),
+    bodies: Sequence[Sequence[str]] = (),
 ) -> list[str]:
     head = f'"{op}"({", ".join(operands)})'
     if attributes:
         head += f" <{{{', '.join(f'{name} = {text}' for name, text in attributes.items())}}}>"
     tail = f" : {signature} loc({location})"
-    if not body:
+    if not bodies:
         return [head + tail]
-    return [head + " ({", body[0], *(f"  {line}" for line in body[1:]), "})" + tail]
+    lines = [head + " ({"]
+    for header, *rest in bodies:
+        lines += [header, *(f"  {line}" for line in rest), "}, {"]
+    return [*lines[:-1], "})" + tail]
 
 
 class _Writer:
@@ -87,12 +91,31 @@ class _Writer:
         lines: list[str] = []
         # Where each open body began: among the lines, and among the names.
         starts: dict[Value, tuple[int, int]] = {}
+        compounds = [x for x in values if isinstance(x, Compound) and not isinstance(x, Function)]
+        # A body ends where the next of its op begins, or else at the op.
+        ends = {
+            end: (op, body)
+            for op in compounds
+            for body, end in zip(
+                op.bodies, [*(x.arguments[0] for x in op.bodies[1:]), op], strict=False
+            )
+        }
+        written: dict[Value, list[list[str]]] = defaultdict(list)
         for value in values:
+            if value in ends:
+                op, body = ends[value]
+                start, first_name = starts[body.arguments[0]]
+                written[op].append(self._print_body(op, body, lines[start:]))
+                del lines[start:]
+                while len(self._names) > first_name:
+                    self._names.popitem()
+                for each in body.arguments:
+                    del starts[each]
             if isinstance(value, Result):
                 self._names[value] = f"{self._get_name(value.operands[0])}#{value.index}"
                 continue
             if isinstance(value, Effect):
-                lines += self._print(value, "", value.operands, [])
+                lines += self._print(value, "", value.operands, []) if value.op else []
                 continue
             name = self._names[value] = f"%{next(self._numbers)}"
             if isinstance(value, Argument):
@@ -101,22 +124,10 @@ class _Writer:
                 self._write_formula(value, name.replace("%", "formula"))
             elif not isinstance(value, Compound):
                 lines += self._print(value, f"{name} = ", value.operands, [value.type])
-            elif not value.arguments:
-                lines += self._print_compound(value)
             else:
-                start, first_name = starts[value.arguments[0]]
-                places = [self._locate(value)] * len(value.arguments)
-                header = self._print_header(value.arguments, places)
-                terminator = value.op.partition(".")[0] + ".yield"
-                end = self._print_end(terminator, value.yields, self._locate(value))
-                lines[start:] = self._print_compound(value, [header, *lines[start:], *end])
-                while len(self._names) > first_name:
-                    self._names.popitem()
-                self._names[value] = name
-                for each in value.arguments:
-                    del starts[each]
+                lines += self._print_compound(value, written[value])
         if starts.keys() - set(arguments):
-            raise Error(_ESCAPE)
+            raise StateError(_ESCAPE)
         return lines
 
     def write_function(
@@ -132,24 +143,25 @@ class _Writer:
         body = [header, *lines, *self._print_end("func.return", results, self._location)]
         type_ = Syntax(f"({_types(arguments)}) -> ({_types(results)})")
         spelled = self._spell(spell_attributes(attributes | {"function_type": type_}))
-        return _print_op("func.func", spelled, self._location, body=body)
+        return _print_op("func.func", spelled, self._location, bodies=[body])
 
     def declare(self, op: str, **attributes: Attribute) -> list[str]:
         return _print_op(op, self._spell(spell_attributes(attributes)), self._location)
 
     def _write_formula(self, function: Function, name: str) -> None:
         self._names[function], location = f"@{name}", self._locate(function)
+        ((arguments, yields),) = function.bodies
         self.functions += _Writer(location, {}).write_function(
-            reachable([*function.arguments, *function.yields], lambda _: True),
-            dict.fromkeys(function.arguments, location),
-            function.yields,
+            reachable([*arguments, *yields], lambda _: True),
+            dict.fromkeys(arguments, location),
+            yields,
             sym_name=name,
             sym_visibility="private",
         )
 
     def _get_name(self, value: Value) -> str:
         if value not in self._names:
-            raise Error(_ESCAPE)
+            raise StateError(_ESCAPE)
         return self._names[value]
 
     def _locate(self, value: Value) -> str:
@@ -167,16 +179,22 @@ class _Writer:
         results: str,
         operands: Sequence[Value],
         result_types: Sequence[str],
-        body: Sequence[str] = (),
+        bodies: Sequence[Sequence[str]] = (),
     ) -> list[str]:
         names, attributes = map(self._get_name, operands), self._spell(op.attributes)
         signature = f"({_types(operands)}) -> ({', '.join(result_types)})"
-        first, *rest = _print_op(op.op, attributes, self._locate(op), names, signature, body)
+        first, *rest = _print_op(op.op, attributes, self._locate(op), names, signature, bodies)
         return [results + first, *rest]
 
-    def _print_compound(self, op: Compound, body: Sequence[str] = ()) -> list[str]:
+    def _print_body(self, op: Compound, body: Body, lines: Sequence[str]) -> list[str]:
+        arguments = [each for each in body.arguments if not isinstance(each, Opening)]
+        header = self._print_header(arguments, [self._locate(op)] * len(arguments))
+        terminator = op.op.partition(".")[0] + ".yield"
+        return [header, *lines, *self._print_end(terminator, body.yields, self._locate(op))]
+
+    def _print_compound(self, op: Compound, bodies: Sequence[Sequence[str]]) -> list[str]:
         results = f"{self._names[op]}:{len(op.results)} = "
-        return self._print(op, results, op.inputs, [each.type for each in op.results], body)
+        return self._print(op, results, op.inputs, [each.type for each in op.results], bodies)
 
     def _print_header(self, arguments: Iterable[Value], locations: Iterable[str]) -> str:
         pairs = zip(arguments, locations, strict=True)

@@ -144,7 +144,7 @@ class Value:
 
 @dataclass(eq=False)
 class Effect(Value):
-    """An op that has no result."""
+    """An op that has no result. One without a name only keeps its operands in the program."""
 
 
 Operand = Value | Number
