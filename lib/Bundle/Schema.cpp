@@ -149,7 +149,9 @@ int64_t getLocalBytes(const fb::PortT &port, const Mesh &mesh, int64_t rank) {
 }
 
 int64_t getRowCount(const fb::StepTableT &table, std::optional<int64_t> steps) {
-  return table.resizable ? steps.value_or(table.steps) : table.steps;
+  return table.resizable && steps
+             ? *steps * table.rows_per_step + table.extra_rows
+             : table.steps;
 }
 
 void checkSteps(const fb::BundleT &bundle, std::optional<int64_t> steps) {
@@ -161,6 +163,11 @@ void checkSteps(const fb::BundleT &bundle, std::optional<int64_t> steps) {
                            [](const auto &table) { return table->resizable; }))
     fail("the number of steps cannot be set: this program has no sampling "
          "loop whose length is left open");
+  for (const auto &table : bundle.tables)
+    if (int64_t rows = getRowCount(*table, steps); rows < 1 || rows > maxSteps)
+      fail("cannot take {} steps: the scheduler would call the model {} times, "
+           "and not from 1 to {}",
+           *steps, std::max<int64_t>(rows, 0), maxSteps);
 }
 
 } // namespace suffuse

@@ -477,7 +477,9 @@ static void checkPass(const fb::BundleT &bundle) {
   }
   for (const auto &table : bundle.tables)
     require(table->columns >= 0 && table->columns <= maxTableColumns &&
-                table->steps >= 1 && table->steps <= maxSteps,
+                table->steps >= 1 && table->steps <= maxSteps &&
+                table->rows_per_step >= 1 && table->rows_per_step <= maxSteps &&
+                table->extra_rows >= -maxSteps && table->extra_rows <= maxSteps,
             "a table's size is out of range");
 
   std::vector<ExchangeEnds> exchanges;

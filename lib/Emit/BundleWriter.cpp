@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "dialects/Dist/Transfer.h"
+#include "dialects/Graph/TableRows.h"
 #include "lib/Bundle/LibraryCalls.h"
 #include "lib/Emit/Backend.h"
 
@@ -167,6 +168,9 @@ private:
     table.columns = op.getBody().front().back().getNumOperands();
     table.steps = op.getSteps();
     table.resizable = op.getResizable();
+    graph::TableRows rows = graph::TableRows::of(op);
+    table.rows_per_step = rows.perStep;
+    table.extra_rows = rows.extra;
   }
 
   void writeProgram(func::FuncOp function) {

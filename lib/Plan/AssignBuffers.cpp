@@ -6,6 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Graph/TableRows.h"
 #include "lib/Passes.h"
 #include "lib/Plan/CallBuilder.h"
 
@@ -49,6 +50,7 @@ public:
     auto table = plan::TableOp::create(builder, op.getLoc(),
                                        fmt::format("table{}", tables++),
                                        op.getSteps(), op.getResizable());
+    graph::TableRows::of(op).attachTo(table);
     table.getBody().takeBody(op.getBody());
     for (Value argument : table.getBody().getArguments().drop_front(2))
       argument.setType(MemRefType::get(shapeOf(argument), elementOf(argument)));
