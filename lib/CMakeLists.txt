@@ -11,6 +11,8 @@ suffuse_library(SuffuseExpand
           Expand/Gradients/ElementwiseRules.cpp Expand/Gradients/ProductRules.cpp
           Expand/Gradients/ReductionRules.cpp Expand/Gradients/ViewRules.cpp
           Expand/Sampling/DiffusersSchedule.cpp Expand/Sampling/DiffusersStep.cpp
+          Expand/Sampling/ExponentialStep.cpp Expand/Sampling/Limit.cpp
+          Expand/Sampling/TabulatedSchedule.cpp Expand/Sampling/TabulatedStep.cpp
           Expand/Sampling/FlowStep.cpp Expand/Sampling/Formula.cpp Expand/Sampling/Guidance.cpp
           Expand/Sampling/Loop.cpp Expand/Sampling/Scheduler.cpp Expand/Sampling/Solver.cpp
           Expand/Sampling/Table.cpp

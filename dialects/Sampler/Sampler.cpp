@@ -71,8 +71,16 @@ bool sampler::isFlowMatching(Attribute scheduler) {
   return diffusers && diffusers.read().kind == DiffusersConfig::Kind::FlowMatch;
 }
 
+bool sampler::isOwnSolver(Attribute scheduler) {
+  return isa<DiffusersAttr, TabulatedAttr>(scheduler);
+}
+
 LogicalResult sampler::verifyTimes(Operation *op, Attribute scheduler,
                                    Value times) {
+  auto tabulated = times.getDefiningOp<TabulatedTimesOp>();
+  if (tabulated ? tabulated.getScheduler() != scheduler
+                : isa<TabulatedAttr>(scheduler) && countSteps(times))
+    return op->emitOpError("has the times of another scheduler");
   bool isDiffusers = isa<DiffusersAttr>(scheduler);
   if (auto timesteps = times.getDefiningOp<TimestepsOp>();
       timesteps && timesteps.getScheduler() != scheduler &&
@@ -87,7 +95,8 @@ LogicalResult sampler::verifyTimes(Operation *op, Attribute scheduler,
 
 LogicalResult FirstTimeOp::verify() {
   auto timesteps = getTimes().getDefiningOp<TimestepsOp>();
-  if (timesteps && isa<DiffusersAttr>(timesteps.getScheduler()))
+  if ((timesteps && isa<DiffusersAttr>(timesteps.getScheduler())) ||
+      getTimes().getDefiningOp<TabulatedTimesOp>())
     return emitOpError("needs the times of a linear-Gaussian scheduler; "
                        "'sampler.schedule' reads those of diffusers");
   return success();
@@ -98,6 +107,8 @@ LogicalResult ScheduleOp::verify() {
   if (rankOf(*this) != rank)
     return emitOpError("gives a tensor of rank ")
            << rank << ", not " << getType();
+  if (rank > 0 && isa<TabulatedAttr>(getScheduler()))
+    return emitOpError("gives only init_noise_sigma of a tabulated scheduler");
   auto diffusers = dyn_cast<DiffusersAttr>(getScheduler());
   if (getPart() == SchedulePart::Sigmas && diffusers &&
       llvm::is_contained(
@@ -108,6 +119,9 @@ LogicalResult ScheduleOp::verify() {
 }
 
 LogicalResult TimestepsOp::verify() {
+  if (isa<TabulatedAttr>(getScheduler()))
+    return emitOpError("cannot give the times of a tabulated scheduler; "
+                       "'sampler.tabulated_times' does");
   int64_t steps = getStepsAttr().getInt();
   if (steps < 1)
     return emitOpError("needs at least one step, but got ") << steps;
@@ -136,6 +150,36 @@ LogicalResult GivenTimesOp::verify() {
     return success();
   return emitOpError("needs at least two times, but got ")
          << getValues().getType();
+}
+
+LogicalResult TabulatedTimesOp::verify() {
+  if ((*this)->getParentOfType<LoopOp>())
+    return emitOpError("cannot stand inside a loop");
+  TabulatedAttr scheduler = getScheduler();
+  DenseSet<std::pair<int64_t, int64_t>> seen;
+  bool hasDefault = false;
+  for (RunAttr run : getRuns().getAsRange<RunAttr>()) {
+    int64_t steps = run.getSteps(), start = run.getStart();
+    auto refuse = [&] {
+      return emitOpError("for ") << steps << " steps from step " << start;
+    };
+    int64_t calls = scheduler.countCalls(steps) - start * scheduler.getOrder();
+    if (calls < 1)
+      return refuse() << " would not call the model";
+    ShapedType type = run.getRows().getType();
+    if (type.getDimSize(0) != calls ||
+        type.getDimSize(1) != scheduler.countColumns())
+      return refuse() << " expects " << calls << " rows of "
+                      << scheduler.countColumns() << " coefficients, but got "
+                      << type;
+    if (!seen.insert({steps, start}).second)
+      return refuse() << " has two runs";
+    hasDefault |= steps == getStepsAttr().getInt();
+  }
+  if (!hasDefault)
+    return emitOpError("has no run of its ")
+           << getStepsAttr().getInt() << " steps";
+  return success();
 }
 
 LogicalResult LossWeightOp::verify() {
@@ -225,5 +269,7 @@ std::optional<int64_t> sampler::countSteps(Value times) {
     return timesteps.getSteps();
   if (auto given = times.getDefiningOp<GivenTimesOp>())
     return countOf(given.getValues()) - 1;
+  if (auto tabulated = times.getDefiningOp<TabulatedTimesOp>())
+    return tabulated.getSteps();
   return std::nullopt;
 }

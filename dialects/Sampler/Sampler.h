@@ -47,6 +47,7 @@ std::optional<int64_t> countChannels(Attribute scheduler);
 std::optional<int64_t> countSteps(Value times);
 
 bool isFlowMatching(Attribute scheduler);
+bool isOwnSolver(Attribute scheduler);
 
 /// The times of diffusers mean something only to their own scheduler.
 LogicalResult verifyTimes(Operation *op, Attribute scheduler, Value times);

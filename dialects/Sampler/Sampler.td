@@ -98,6 +98,31 @@ def Sampler_GivenTimesOp : Sampler_Op<"given_times", [Pure]> {
   let hasVerifier = 1;
 }
 
+def Sampler_TabulatedTimesOp : Sampler_Op<"tabulated_times", [Pure]> {
+  let summary = "The times of a tabulated scheduler, with its coefficients";
+  let description = [{
+    `steps` is the default. A call may take the steps and the start of any of
+    `runs`, and fails with a list of them otherwise.
+
+    It may also bring a run of its own in `given`: the steps, the start,
+    `init_noise_sigma`, the rows one after another, and any padding. With 0 steps
+    that is no run.
+
+    Constraints: a run has a row for each call from its start on, and at least
+    one; no two runs have the same steps and start; one has the default steps; it
+    stands outside the loop.
+  }];
+  let arguments = (ins Sampler_TabulatedAttr:$scheduler, I64Attr:$steps,
+    TypedArrayAttrBase<Sampler_RunAttr, "array of runs">:$runs,
+    Optional<1DTensorOf<[F64]>>:$given);
+  let results = (outs Sampler_TimesType:$result);
+  let assemblyFormat = [{
+    qualified($scheduler) `steps` $steps `runs` $runs
+    (`given` $given^ `:` type($given))? attr-dict
+  }];
+  let hasVerifier = 1;
+}
+
 def Sampler_FirstTimeOp : Sampler_Op<"first_time", [Pure]> {
   let summary = "The time at which a loop starts, for each sample";
   let arguments = (ins Sampler_TimesType:$times);
@@ -113,7 +138,8 @@ def Sampler_ScheduleOp : Sampler_Op<"schedule", [Pure]> {
     the first. Any further entries are 0.
 
     Constraints: `init_noise_sigma` has rank 0 and the others rank 1; the times
-    suit the scheduler; DDIM and DDPM have no sigmas.
+    suit the scheduler; DDIM and DDPM have no sigmas; a tabulated scheduler has
+    only `init_noise_sigma`.
   }];
   let arguments = (ins Sampler_SchedulePartAttr:$part, Sampler_AnyScheduler:$scheduler,
                        Sampler_TimesType:$times);
@@ -242,7 +268,7 @@ def Sampler_LoopOp : Sampler_Op<"loop",
     The body is the model: it takes the latents and the time, and yields what
     `prediction` or diffusers' config names. The solver may call it several times
     in a step. Steps before `start` are skipped. Recorded `noise` stacks a draw
-    for each step. `seeds` serves the solver, and each draw of the body whose
+    for each step, or those of each call of a tabulated scheduler. `seeds` serves the solver, and each draw of the body whose
     first extent is a multiple of the batch size.
 
     In a rollout, `noise_level` replaces the solver's. With `window` [a, b], only
@@ -257,8 +283,8 @@ def Sampler_LoopOp : Sampler_Op<"loop",
 
     Constraints: the body takes and yields the latents' type, and takes one time
     for each sample, or two under `own_step`; loops do not nest; a linear-Gaussian
-    scheduler has a solver, and a prediction unless that is `own_step`; one of
-    diffusers has neither, except a flow step under flow matching; the times suit
+    scheduler has a solver, and a prediction unless that is `own_step`; any
+    other has neither, except a flow step under flow matching; the times suit
     the scheduler; `noise` goes with a step that draws; `time_eval` names steps
     that there are; churn in the sigma of `vp` cannot pass 1; `seeds` has a row of
     two for each sample; only a rollout has a `noise_level` or a `window`, which

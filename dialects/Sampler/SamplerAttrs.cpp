@@ -1,6 +1,7 @@
 //===- SamplerAttrs.cpp - The schedulers' and solvers' parameters ---------===//
 
 #include "dialects/Sampler/Sampler.h"
+#include "lib/Support/Limits.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/StringSet.h"
@@ -13,6 +14,8 @@ using namespace suffuse;
 using namespace suffuse::sampler;
 
 static constexpr int64_t maxLevels = 1'000'000;
+/// For each count of a tabulated scheduler, whose rows grow with their square.
+static constexpr int64_t maxTabulated = 100;
 
 /// Takes `7` as well as `7.0`.
 static FailureOr<Real> parseReal(AsmParser &parser) {
@@ -90,6 +93,11 @@ public:
   }
   Checks &fraction(const char *name, double value) {
     return must(value > 0 && value <= 1, name, "lie in (0, 1]", value);
+  }
+  Checks &between(const char *name, double value, double low, double high) {
+    return require(value >= low && value <= high,
+                   fmt::format("{} must lie in [{}, {}], but is {}", name, low,
+                               high, value));
   }
   Checks &ordered(const char *lowName, double low, const char *highName,
                   double high) {
@@ -269,6 +277,58 @@ LogicalResult IddpmAttr::verify(function_ref<InFlightDiagnostic()> emitError,
       !buildLadder(sigmaMin, sigmaMax, c1, c2, m).empty(),
       fmt::format("no noise level lies between sigma_min {} and sigma_max {}",
                   sigmaMin.value, sigmaMax.value));
+}
+
+LogicalResult
+RectifiedFlowAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                          Real tMin, Real tMax) {
+  return Checks(emitError)
+      .notNegative("t_min", tMin)
+      .fraction("t_max", tMax)
+      .ordered("t_min", tMin, "t_max", tMax);
+}
+
+LogicalResult ClipAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                               Real low, Real high) {
+  return Checks(emitError).ordered("low", low, "high", high);
+}
+
+LogicalResult
+ThresholdAttr::verify(function_ref<InFlightDiagnostic()> emitError, Real ratio,
+                      Real high) {
+  return Checks(emitError)
+      .between("ratio", ratio, 0, 1)
+      .must(high >= 1, "high", "be at least 1", high);
+}
+
+LogicalResult
+TabulatedAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                      int64_t order, int64_t extraCalls, int64_t history,
+                      int64_t draws, Attribute limit) {
+  return Checks(emitError)
+      .between("order", order, 1, maxTabulated)
+      .between("extra_calls", extraCalls, -maxSteps, maxSteps)
+      .between("history", history, 0, maxTabulated)
+      .between("draws", draws, 0, maxTabulated)
+      .require(!limit || llvm::isa<ClipAttr, ThresholdAttr>(limit),
+               "limit must be a clip or a threshold");
+}
+
+int64_t TabulatedAttr::countColumns() const {
+  int64_t terms = 2 + getHistory() + getDraws(), sums = 1 + getHistory();
+  return 2 + (getLimit() ? terms + sums * (terms + 1) : sums * terms);
+}
+
+LogicalResult RunAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                              int64_t steps, int64_t start, Real,
+                              DenseElementsAttr rows) {
+  return Checks(emitError)
+      .between("steps", steps, 1, maxSteps)
+      .between("start", start, 0, steps - 1.0)
+      .require(rows.getType().getRank() == 2 && rows.getElementType().isF64() &&
+                   llvm::all_of(rows.getValues<double>(),
+                                [](double x) { return std::isfinite(x); }),
+               "rows must be a matrix of finite f64");
 }
 
 LogicalResult

@@ -99,6 +99,12 @@ def Sampler_IddpmAttr : Sampler_Attr<"Iddpm", "iddpm"> {
   }];
 }
 
+def Sampler_RectifiedFlowAttr : Sampler_Attr<"RectifiedFlow", "rectified_flow"> {
+  let summary = "A straight path from noise: alpha = 1 - t, sigma = t";
+  let description = "Constraints: 0 <= `t_min` <= `t_max`; 0 < `t_max` <= 1.";
+  let parameters = (ins Sampler_Real<"0.0">:$t_min, Sampler_Real<"0.99">:$t_max);
+}
+
 def Sampler_CustomAttr : Sampler_Attr<"Custom", "custom"> {
   let summary = "A scheduler whose formulas are functions of the program";
   let description = [{
@@ -119,7 +125,7 @@ def Sampler_CustomAttr : Sampler_Attr<"Custom", "custom"> {
 
 def Sampler_Scheduler : AnyAttrOf<[Sampler_EdmAttr, Sampler_EdmLogUniformAttr,
   Sampler_StudentTEdmAttr, Sampler_VeAttr, Sampler_VpAttr, Sampler_IddpmAttr,
-  Sampler_CustomAttr], "a linear-Gaussian scheduler">;
+  Sampler_RectifiedFlowAttr, Sampler_CustomAttr], "a linear-Gaussian scheduler">;
 
 def Sampler_DiffusersAttr : Sampler_Attr<"Diffusers", "diffusers"> {
   let summary = "One of diffusers' schedulers, which is its own solver";
@@ -134,8 +140,67 @@ def Sampler_DiffusersAttr : Sampler_Attr<"Diffusers", "diffusers"> {
   let extraClassDeclaration = "DiffusersConfig read() const;";
 }
 
-def Sampler_AnyScheduler : AnyAttrOf<[Sampler_Scheduler, Sampler_DiffusersAttr],
-                                     "a scheduler">;
+def Sampler_ClipAttr : Sampler_Attr<"Clip", "clip"> {
+  let summary = "Limits each element to [`low`, `high`]";
+  let description = "Constraints: `low` <= `high`.";
+  let parameters = (ins Sampler_Real<"-HUGE_VAL">:$low,
+                        Sampler_Real<"HUGE_VAL">:$high);
+}
+
+def Sampler_ThresholdAttr : Sampler_Attr<"Threshold", "threshold"> {
+  let summary = "The dynamic thresholding of Saharia et al. (2022)";
+  let description = [{
+    Limits each sample to [-s, s] and divides it by s, which is the quantile
+    `ratio` of its magnitudes, but at least 1 and at most `high`.
+
+    Constraints: `ratio` lies in [0, 1]; `high` is at least 1.
+  }];
+  let parameters = (ins Sampler_Real<"0.995">:$ratio,
+                        Sampler_Real<"HUGE_VAL">:$high);
+}
+
+def Sampler_TabulatedAttr : Sampler_Attr<"Tabulated", "tabulated"> {
+  let summary = "A scheduler that is given by its coefficients, and is its own solver";
+  let description = [{
+    For n steps it calls the model `order` * n + `extra_calls` times, and each
+    call has a row of coefficients. A row begins with the model's time and a
+    factor for the model's input. The rest are the factors of some sums, whose
+    terms are the latents, the model's output, `history` tensors that are 0 at
+    first, and `draws` of normal noise.
+
+    If there is a `limit`, it is applied to the first sum, which then is the last
+    term of the others. The others are the next latents and the next history.
+
+    Step s begins with call `order` * s. Any extra calls go to the first step that
+    is taken, and put off those after it.
+
+    Constraints: `order` is from 1 to 100; `extra_calls` lies within a million of
+    0; `history` and `draws` are from 0 to 100; `limit` is a `clip` or a
+    `threshold`.
+  }];
+  let parameters = (ins Sampler_Count<"1">:$order, Sampler_Count<"0">:$extra_calls,
+    Sampler_Count<"0">:$history, Sampler_Count<"0">:$draws,
+    OptionalParameter<"Attribute">:$limit);
+  let extraClassDeclaration = [{
+    int64_t countCalls(int64_t steps) const {
+      return getOrder() * steps + getExtraCalls();
+    }
+    int64_t countColumns() const;
+  }];
+}
+
+def Sampler_RunAttr : Sampler_Attr<"Run", "run"> {
+  let summary = "What a tabulated scheduler does for `steps` steps, from `start` on";
+  let description = [{
+    Constraints: `steps` is from 1 to a million; 0 <= `start` < `steps`; `rows` is
+    a matrix of finite f64.
+  }];
+  let parameters = (ins "int64_t":$steps, Sampler_Count<"0">:$start,
+    Sampler_Real<"1.0">:$init_noise_sigma, "DenseElementsAttr":$rows);
+}
+
+def Sampler_AnyScheduler : AnyAttrOf<[Sampler_Scheduler, Sampler_DiffusersAttr,
+  Sampler_TabulatedAttr], "a scheduler">;
 
 //===----------------------------------------------------------------------===//
 // Solvers
@@ -190,6 +255,16 @@ def Sampler_EdmStochasticHeunAttr
   let summary = "Churn, and then Heun's step";
 }
 
+def Sampler_ExponentialEulerAttr : AttrDef<Sampler_Dialect, "ExponentialEuler"> {
+  let mnemonic = "exponential_euler";
+  let summary = "Solves a step exactly, for a prediction that stays as it is";
+}
+
+def Sampler_Dpmpp2mAttr : AttrDef<Sampler_Dialect, "Dpmpp2m"> {
+  let mnemonic = "dpmpp_2m";
+  let summary = "As `exponential_euler`, with the last two predictions extrapolated";
+}
+
 def Sampler_OwnStepAttr : AttrDef<Sampler_Dialect, "OwnStep"> {
   let mnemonic = "own_step";
   let summary = "The loop's body is the whole step, from one time to the next";
@@ -224,6 +299,7 @@ def Sampler_SdeType : AnyAttrOf<[Sampler_FlowSdeAttr, Sampler_FlowCpsAttr],
 
 def Sampler_Solver : AnyAttrOf<[Sampler_EulerAttr, Sampler_HeunAttr,
   Sampler_EdmStochasticEulerAttr, Sampler_EdmStochasticHeunAttr,
-  Sampler_OwnStepAttr, Sampler_SdeType], "a solver">;
+  Sampler_ExponentialEulerAttr, Sampler_Dpmpp2mAttr, Sampler_OwnStepAttr,
+  Sampler_SdeType], "a solver">;
 
 #endif // SUFFUSE_SAMPLER_ATTRS_TD

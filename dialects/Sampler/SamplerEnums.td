@@ -7,7 +7,7 @@ include "dialects/Enums.td"
 
 let cppNamespace = "::suffuse::sampler", genSpecializedAttr = 0 in {
 def Sampler_Prediction : Suffuse_Enum<"Prediction", "what a model predicts",
-  ["X0", "Epsilon", "Score"]>;
+  ["X0", "Epsilon", "Score", "Flow"]>;
 def Sampler_DenoisingType : Suffuse_Enum<"DenoisingType", "a denoiser's type",
   ["Ode", "Sde"]>;
 def Sampler_Coefficient : Suffuse_Enum<"Coefficient", "a scheduler's function",

@@ -46,32 +46,44 @@ bool LoopOp::isRollout() {
   return isa_and_nonnull<FlowSdeAttr, FlowCpsAttr>(getSolverAttr());
 }
 
+static bool drawsNoise(Attribute scheduler) {
+  if (auto tabulated = dyn_cast<TabulatedAttr>(scheduler))
+    return tabulated.getDraws() > 0;
+  auto diffusers = dyn_cast<DiffusersAttr>(scheduler);
+  return diffusers && diffusers.read().drawsNoise();
+}
+
+static int64_t countDraws(Attribute scheduler, int64_t steps) {
+  auto tabulated = dyn_cast<TabulatedAttr>(scheduler);
+  return tabulated ? tabulated.countCalls(steps) * tabulated.getDraws() : steps;
+}
+
 static LogicalResult verifySolver(LoopOp op) {
   Attribute solver = op.getSolverAttr();
-  auto diffusers = dyn_cast<DiffusersAttr>(op.getScheduler());
+  bool isOwn = isOwnSolver(op.getScheduler());
   if (op.isRollout() && !isFlowMatching(op.getScheduler()))
     return op.emitOpError("takes a flow step only with diffusers' "
                           "FlowMatchEulerDiscreteScheduler");
   if (!op.isRollout() && (op.getNoiseLevel() || op.getWindow()))
     return op.emitOpError(
         "takes a noise level or a window only with a flow step");
-  if (diffusers && solver && !op.isRollout())
+  if (isOwn && solver && !op.isRollout())
     return op.emitOpError("has the solver ")
            << solver << ", but a scheduler of diffusers is its own";
-  if (!diffusers && !solver)
+  if (!isOwn && !solver)
     return op.emitOpError("needs a solver");
-  bool needsPrediction = !diffusers && !isa<OwnStepAttr>(solver);
+  bool needsPrediction = !isOwn && !isa<OwnStepAttr>(solver);
   if (needsPrediction && !op.getPrediction())
     return op.emitOpError("needs to know what the model predicts");
   if (!needsPrediction &&
       (op.getPrediction() || op.getDenoisingType() != DenoisingType::Ode))
     return op.emitOpError("takes no prediction and no denoising type with ")
-           << (diffusers ? "a scheduler of diffusers" : "its own step");
+           << (isOwn ? "a scheduler of diffusers" : "its own step");
 
   std::optional<Churn> churn =
       solver ? Solver::get(solver).churn : std::nullopt;
   if (op.getNoise() && !churn && !op.isRollout() &&
-      !(diffusers && diffusers.read().drawsNoise()))
+      !drawsNoise(op.getScheduler()))
     return op.emitOpError("has noise, but its step draws none");
   return churn ? verifyChurn(op, *churn) : success();
 }
@@ -117,7 +129,7 @@ LogicalResult LoopOp::verify() {
   std::optional<int64_t> steps = countSteps(getTimes());
   if (getNoise() && steps &&
       failed(verifyStack(*this, "noise", getNoise(), typeOf(getLatents()), 0,
-                         *steps)))
+                         countDraws(getScheduler(), *steps))))
     return failure();
   return verifyKept(*this, steps);
 }

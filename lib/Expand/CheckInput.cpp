@@ -157,7 +157,8 @@ struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
   }
 
   void checkOp(Operation *op) {
-    if (!isa<sampler::TimestepsOp, sampler::GivenTimesOp>(op))
+    if (!isa<sampler::TimestepsOp, sampler::GivenTimesOp,
+             sampler::TabulatedTimesOp>(op))
       for (Value result : op->getResults())
         checkType(result);
     if ((hasQuantized(op->getOperandTypes()) ||

@@ -13,6 +13,7 @@
 #include "lib/Expand/Sampling/DiffusersSchedule.h"
 #include "lib/Expand/Sampling/Loop.h"
 #include "lib/Expand/Sampling/Scheduler.h"
+#include "lib/Expand/Sampling/TabulatedSchedule.h"
 #include "lib/Passes.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -62,7 +63,8 @@ public:
         op->setAttr(fast.getFastMathAttrName(),
                     builder.getAttr<arith::FastMathFlagsAttr>(
                         arith::FastMathFlags::none));
-      if (isa<sampler::TimestepsOp, sampler::GivenTimesOp>(op))
+      if (isa<sampler::TimestepsOp, sampler::GivenTimesOp,
+              sampler::TabulatedTimesOp>(op))
         op->erase();
     });
     if (hasFailed || failed(expandGradients(entry)))
@@ -108,6 +110,8 @@ private:
 
   Value expand(sampler::ScheduleOp op) {
     using sampler::SchedulePart;
+    if (auto times = op.getTimes().getDefiningOp<sampler::TabulatedTimesOp>())
+      return readInitialSigma(b, times);
     auto getEntry = [&](TableBuilder &table, Quantity index) -> Quantity {
       if (!isa<sampler::DiffusersAttr>(op.getScheduler())) {
         Quantity time = table.getTime(index);

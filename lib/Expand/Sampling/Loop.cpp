@@ -2,6 +2,7 @@
 
 #include "lib/Expand/Sampling/Loop.h"
 #include "lib/Expand/Sampling/DiffusersSchedule.h"
+#include "lib/Expand/Sampling/TabulatedSchedule.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -13,7 +14,24 @@ LoopBuilder::LoopBuilder(sampler::LoopOp op)
     : op(op), builder(op), b(builder, op.getLoc()),
       table(builder, op.getLoc(), op.getTimes()),
       firstStep(op.getStart() ? table.import(op.getStart())
-                              : Quantity(0).as(table.step)) {}
+                              : Quantity(0).as(table.step)),
+      firstRow(firstStep) {
+  if (auto tabulated = dyn_cast<sampler::TabulatedAttr>(op.getScheduler())) {
+    firstRow = firstStep * tabulated.getOrder();
+    if (int64_t extra = tabulated.getExtraCalls(); extra > 0)
+      table.step = select(
+          table.row < firstRow, table.step,
+          max(floor((table.row - extra) / tabulated.getOrder()), firstStep));
+  }
+}
+
+static int64_t countRemembered(sampler::LoopOp op) {
+  if (auto diffusers = dyn_cast<sampler::DiffusersAttr>(op.getScheduler()))
+    return countHistory(diffusers.read());
+  if (auto tabulated = dyn_cast<sampler::TabulatedAttr>(op.getScheduler()))
+    return tabulated.getHistory();
+  return isa<sampler::Dpmpp2mAttr>(op.getSolverAttr()) ? 1 : 0;
+}
 
 /// The verifier has seen to the defaults, but not to what a call gives.
 void LoopBuilder::checkSteps() {
@@ -42,6 +60,8 @@ void LoopBuilder::checkSteps() {
           start);
     }
   }
+  if (isa<sampler::TabulatedAttr>(op.getScheduler()))
+    checkTabulatedLoop(b, op);
   if (!table.table.getResizable())
     return;
   auto requireAtMost = [&](int64_t most, const char *what) {
@@ -52,7 +72,8 @@ void LoopBuilder::checkSteps() {
             steps);
   };
   if (op.getNoise())
-    requireAtMost(shapeOf(op.getNoise())[0], "has recorded noise for");
+    requireAtMost(*sampler::countSteps(op.getTimes()),
+                  "has recorded noise for");
   if (op.getTimeEval()) {
     int64_t last = op.getKeptSteps().back();
     Quantity steps = getSteps();
@@ -75,8 +96,7 @@ std::pair<graph::LoopOp, int64_t> LoopBuilder::build() {
   checkSteps();
   checkExploration(b, op.getNoiseLevel(), op.getWindow());
   SmallVector<Value> inits = {op.getLatents()};
-  auto diffusers = dyn_cast<sampler::DiffusersAttr>(op.getScheduler());
-  int64_t remembered = diffusers ? countHistory(diffusers.read()) : 0;
+  int64_t remembered = countRemembered(op);
   for (int64_t i = 0; i < remembered; ++i)
     inits.push_back(b.constant(0, b.widen(op.getLatents())));
   // Each sample has a run of slots.
@@ -88,7 +108,7 @@ std::pair<graph::LoopOp, int64_t> LoopBuilder::build() {
 
   auto loop = b.create<graph::LoopOp>(TypeRange(inits), table.table, inits);
   Block *body = builder.createBlock(&loop.getBody());
-  int64_t stepColumn = table.addColumn(table.step);
+  int64_t stepColumn = table.addColumn(table.row);
   row = body->addArgument(table.getRowType(), b.loc);
   for (Value init : inits)
     body->addArgument(init.getType(), b.loc);
@@ -110,7 +130,7 @@ std::pair<graph::LoopOp, int64_t> LoopBuilder::build() {
     next.push_back(put(stacks[0], after.latents, ifTaken(slot)));
   } else if (op.getStates()) {
     Value started = put(stacks[0], before.latents,
-                        select(equal(step, firstStep), step, -1));
+                        select(equal(table.row, firstRow), step, -1));
     next.push_back(put(started, after.latents, ifTaken(step + 1)));
   }
   if (op.getLogProbs())
@@ -132,8 +152,13 @@ StepState LoopBuilder::buildStep(const StepState &state) {
   StepState next;
   if (op.isRollout())
     next = buildRolloutStep(*this, x);
+  else if (isa<sampler::TabulatedAttr>(op.getScheduler()))
+    next = buildTabulatedStep(*this, {x, state.history});
   else if (!op.getSolver())
     next = buildDiffusersStep(*this, {x, state.history});
+  else if (isa<sampler::ExponentialEulerAttr, sampler::Dpmpp2mAttr>(
+               *op.getSolver()))
+    next = buildExponentialStep(*this, {x, state.history});
   else
     next.latents = buildSolverStep(*this, x);
   next.latents = b.cast(next.latents, elementOf(state.latents));
@@ -179,11 +204,11 @@ Value LoopBuilder::callModel(Value x, ArrayRef<Quantity> times) {
   return b.widen(values.lookupOrDefault(model.getTerminator()->getOperand(0)));
 }
 
-Value LoopBuilder::getNoise() {
+Value LoopBuilder::getNoise(Quantity index) {
   RankedTensorType type = typeOf(op.getLatents());
   if (op.getNoise()) {
-    Value index = b.cast(read(table.step), builder.getI64Type());
-    return b.widen(b.create<graph::GatherOp>(type, op.getNoise(), index, 0));
+    Value at = b.cast(read(index), builder.getI64Type());
+    return b.widen(b.create<graph::GatherOp>(type, op.getNoise(), at, 0));
   }
   if (isNarrowFloat(type.getElementType()))
     type = type.clone(builder.getF32Type());

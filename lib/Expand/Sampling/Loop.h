@@ -26,13 +26,15 @@ class LoopBuilder {
 public:
   explicit LoopBuilder(sampler::LoopOp op);
 
-  /// Replaces the op. Gives the column of the row that holds the step's index.
+  /// Replaces the op. Gives the column that holds the row's index.
   std::pair<graph::LoopOp, int64_t> build();
 
   /// The loop's body, at scalars of the table. The result is wide.
   Value callModel(Value x, ArrayRef<Quantity> times);
   /// This step's normal noise, recorded or drawn.
-  Value getNoise();
+  Value getNoise() { return getNoise(table.row); }
+  /// A new draw, or the recorded one at `index`.
+  Value getNoise(Quantity index);
   /// The table's `scalar`, as a tensor of one f64 or with the type of `like`.
   Value read(Quantity scalar);
   Value read(Quantity scalar, Value like);
@@ -43,8 +45,8 @@ public:
   OpBuilder builder;
   graph::GraphBuilder b;
   TableBuilder table;
-  /// The first step that is taken, as a scalar of the table.
-  Quantity firstStep;
+  /// The first step that is taken and its first row, as scalars of the table.
+  Quantity firstStep, firstRow;
 
 private:
   void checkSteps();
@@ -61,6 +63,14 @@ Value buildSolverStep(LoopBuilder &loop, Value x);
 /// How many tensors the step of a diffusers scheduler remembers.
 int64_t countHistory(const sampler::DiffusersConfig &config);
 StepState buildDiffusersStep(LoopBuilder &loop, const StepState &state);
+
+/// Of `exponential_euler`, or with a history of `dpmpp_2m`.
+StepState buildExponentialStep(LoopBuilder &loop, const StepState &state);
+
+/// One call of the model under a tabulated scheduler.
+StepState buildTabulatedStep(LoopBuilder &loop, const StepState &state);
+/// `limit` is a `#sampler.clip` or a `#sampler.threshold`, and `x` is wide.
+Value applyLimit(graph::GraphBuilder &b, Attribute limit, Value x);
 
 /// Has the call fail unless these operands of a flow step, either of which may
 /// be null, are in range.

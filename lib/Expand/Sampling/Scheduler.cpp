@@ -23,6 +23,11 @@ Value Scheduler::getNoiseRate(Value t) {
 std::pair<Value, Value> Scheduler::getSlope(Value t,
                                             sampler::Prediction prediction,
                                             sampler::DenoisingType type) {
+  if (prediction == sampler::Prediction::Flow) {
+    if (type == sampler::DenoisingType::Ode)
+      return {b.constant(0, t), b.constant(1, t)};
+    return {b.create<arith::NegFOp>(getDrift(t)), b.constant(2, t)};
+  }
   // In terms of the noise, dx/dt = drift * x + ofNoise * epsilon.
   Value drift = getDrift(t), ofNoise = getNoiseRate(t);
   if (type == sampler::DenoisingType::Sde)
@@ -55,7 +60,7 @@ protected:
   }
 };
 
-/// alpha = 1 and sigma = t.
+/// sigma = t, and unless it is overridden alpha = 1.
 class TimeIsSigma : public Formulas {
 public:
   using Formulas::Formulas;
@@ -259,6 +264,25 @@ private:
   sampler::VpAttr attr;
 };
 
+class RectifiedFlow : public TimeIsSigma {
+public:
+  RectifiedFlow(sampler::RectifiedFlowAttr attr, graph::GraphBuilder &b)
+      : TimeIsSigma(b), attr(attr) {}
+
+  Value getAlpha(Value t) override { return b.sub(b.constant(1, t), t); }
+  Value getAlphaDot(Value t) override { return b.constant(-1, t); }
+  Value getTimestep(Spacing lin) override { return lin(attr.getTMax(), 0); }
+  bool spacesFinalZero() override { return true; }
+  Value getSampleTime(Value uniform) override {
+    return plus(times(uniform, attr.getTMax() - attr.getTMin()),
+                attr.getTMin());
+  }
+  Value getLossWeight(Value t) override { return b.constant(1, t); }
+
+private:
+  sampler::RectifiedFlowAttr attr;
+};
+
 class Custom : public Scheduler {
 public:
   Custom(sampler::CustomAttr attr, graph::GraphBuilder &b)
@@ -306,5 +330,6 @@ std::unique_ptr<Scheduler> Scheduler::get(Attribute attr,
       .Case(make<IddpmAttr, Iddpm>(b))
       .Case(make<VeAttr, Ve>(b))
       .Case(make<VpAttr, Vp>(b))
+      .Case(make<RectifiedFlowAttr, RectifiedFlow>(b))
       .Case(make<CustomAttr, Custom>(b));
 }

@@ -28,6 +28,8 @@ public:
   virtual Value getSigmaDot(Value t) = 0;
   virtual Value getSigmaInverse(Value level) = 0;
   virtual Value getTimestep(Spacing lin) = 0;
+  /// Whether the 0 after the last step is one of the evenly spaced points.
+  virtual bool spacesFinalZero() { return false; }
   virtual Value drawForTime(Draw draw) {
     return draw(graph::Distribution::Uniform);
   }

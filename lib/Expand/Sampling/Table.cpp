@@ -1,6 +1,7 @@
 //===- Table.cpp - The times of a loop, as a table of coefficients --------===//
 
 #include "lib/Expand/Sampling/Table.h"
+#include "dialects/Graph/TableRows.h"
 #include "lib/Expand/Sampling/Scheduler.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -66,8 +67,8 @@ TableBuilder::TableBuilder(OpBuilder &outer, Location loc, int64_t rows,
       inner(outer.getContext()), b(inner, loc) {
   Type i64 = outer.getI64Type();
   Block *body = inner.createBlock(&table.getBody(), {}, {i64, i64}, {loc, loc});
-  step = {b, b.cast(body->getArgument(0), outer.getF64Type())};
-  steps = {b, b.cast(body->getArgument(1), outer.getF64Type())};
+  step = row = {b, b.cast(body->getArgument(0), outer.getF64Type())};
+  steps = this->rows = {b, b.cast(body->getArgument(1), outer.getF64Type())};
   yield = b.create<graph::YieldOp>(ValueRange());
   inner.setInsertionPoint(yield);
 }
@@ -81,16 +82,27 @@ TableBuilder::TableBuilder(OpBuilder &outer, Location loc, Value times)
     : TableBuilder(outer, loc, *sampler::countSteps(times),
                    isResizable(times)) {
   source = times.getDefiningOp();
+  auto tabulated = dyn_cast<sampler::TabulatedTimesOp>(source);
+  if (!tabulated)
+    return;
+  sampler::TabulatedAttr scheduler = tabulated.getScheduler();
+  int64_t order = scheduler.getOrder(), extra = scheduler.getExtraCalls();
+  table.setSteps(scheduler.countCalls(tabulated.getSteps()));
+  table.setResizable(true);
+  graph::TableRows{order, extra}.attachTo(table);
+  step = floor(row / order);
+  steps = (rows - extra) / order;
 }
 
 Quantity TableBuilder::getTime(Quantity index) {
   auto timesteps = dyn_cast<sampler::TimestepsOp>(source);
   if (!timesteps)
     return import(source->getOperand(0), index);
-  Value time = Scheduler::get(timesteps.getScheduler(), b)
-                   ->getTimestep([&](double first, double last) {
-                     return linspace(first, last, steps, index).get();
-                   });
+  auto scheduler = Scheduler::get(timesteps.getScheduler(), b);
+  Quantity points = scheduler->spacesFinalZero() ? steps + 1 : steps;
+  Value time = scheduler->getTimestep([&](double first, double last) {
+    return linspace(first, last, points, index).get();
+  });
   return select(index >= steps, 0, Quantity(b, time));
 }
 

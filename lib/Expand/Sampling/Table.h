@@ -16,7 +16,8 @@ Value lookUp(graph::GraphBuilder &b, ArrayRef<double> values, Value index);
 /// Builds a `graph.table`, one column at a time.
 class TableBuilder {
 public:
-  /// With a row for each step of a `!sampler.times`.
+  /// With a row for each step of a `!sampler.times`, or if those are tabulated,
+  /// for each call of the model.
   TableBuilder(OpBuilder &outer, Location loc, Value times);
   TableBuilder(OpBuilder &outer, Location loc, int64_t rows,
                bool isResizable = false);
@@ -36,6 +37,8 @@ public:
   /// Builds scalars in the table's body.
   graph::GraphBuilder b;
   /// The index of the row, and the number of rows.
+  Quantity row, rows;
+  /// The step that the row belongs to, and the number of steps.
   Quantity step, steps;
   /// What defines the times, if there are any.
   Operation *source = nullptr;

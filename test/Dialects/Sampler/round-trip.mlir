@@ -21,6 +21,10 @@ func.func private @ve() attributes {a = #sampler.ve<sigma_max = 5>}
 func.func private @vp() attributes {a = #sampler.vp<beta_d = 9.5, t_max = 1>}
 // CHECK: @iddpm() attributes {a = #sampler.iddpm<C_1 = 5.000000e-01, M = 200>}
 func.func private @iddpm() attributes {a = #sampler.iddpm<C_1 = 0.5, M = 200>}
+// CHECK: @straight() attributes {a = #sampler.rectified_flow<t_max = 5.000000e-01>, b = #sampler.dpmpp_2m, c = #sampler.exponential_euler}
+func.func private @straight() attributes {a = #sampler.rectified_flow<t_max = 0.5>, b = #sampler.dpmpp_2m, c = #sampler.exponential_euler}
+// CHECK: @tabulated() attributes {a = #sampler.tabulated<order = 2, limit = #sampler.clip<high = 1.000000e+00>>, b = #sampler.run<steps = 1, rows = dense<1.000000e+00> : tensor<1x4xf64>>}
+func.func private @tabulated() attributes {a = #sampler.tabulated<order = 2, limit = #sampler.clip<high = 1>>, b = #sampler.run<steps = 1, rows = dense<1.0> : tensor<1x4xf64>>}
 // CHECK: @custom() attributes {a = #sampler.custom<alpha = @a, sigma = @b, alpha_dot = @c, sigma_dot = @d, sigma_inv = @e, timesteps = @f>}
 func.func private @custom() attributes {a = #sampler.custom<alpha = @a, sigma = @b, alpha_dot = @c, sigma_dot = @d, sigma_inv = @e, timesteps = @f>}
 // CHECK: @churn() attributes {a = #sampler.edm_stochastic_euler<S_churn = 2.000000e+00, num_steps = 8>}
