@@ -11,6 +11,7 @@ from suffuse.parallel.models import parallelize, programs, unparallelize
 from suffuse.placement.constraining import constrain
 from suffuse.placement.stages import PipelineShapeError, Stages
 from suffuse.program import Program, load
+from suffuse.sampling.diffusers_schedulers import DiffusersScheduler
 from suffuse.sampling.domain_parallel import DomainParallel
 from suffuse.sampling.flow import sde_step_with_logprob
 from suffuse.sampling.guidance import guide
@@ -18,7 +19,7 @@ from suffuse.sampling.loop import sample
 from suffuse.sampling.mapping import map, map_axes
 from suffuse.sampling.rollout import Rollout
 from suffuse.sampling.sampler import Sampler
-from suffuse.sampling.schedulers import DiffusersScheduler, Scheduler
+from suffuse.sampling.schedulers import Scheduler
 from suffuse.sampling.solvers import Solver
 
 __all__ = [

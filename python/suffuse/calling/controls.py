@@ -2,7 +2,7 @@
 
 import numbers
 import reprlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -63,11 +63,15 @@ class Controls:
     noise_level: float | None = None
     window: tuple[int, int] | None = None
     latents_seed: Seed | None = None
+    # For the coefficients of a tabulated scheduler, in a run that the program does not hold.
+    room_for_run: int = 0
+    given_run: Tensor | None = field(default=None, repr=False)
 
     @staticmethod
     def decode(data: dict[str, Any]) -> "Controls":
         if data["window"] is None:
-            return Controls(data["batch"], data["draws_latents"])
+            room = int(data.get("room_for_run", 0))
+            return Controls(data["batch"], data["draws_latents"], room_for_run=room)
         level, window = float(data["noise_level"]), tuple(data["window"])
         return Controls(data["batch"], data["draws_latents"], level, window)
 
@@ -86,6 +90,7 @@ class Controls:
             latents_seed=check_seed("latents_seed", seed, self.batch),
             noise_level=self.noise_level if level is None else check_noise_level(level),
             window=self.window if window is None else check_window(window),
+            given_run=kwargs.pop("given_run", None) if self.room_for_run else None,
         )
 
     def list_inputs(self, seed: Seed | None = None) -> dict[str, Tensor]:
@@ -102,6 +107,10 @@ class Controls:
                 self.noise_level, dtype=torch.float64, device="cpu"
             )
             inputs["window"] = torch.tensor(self.window, device="cpu")
+        if self.room_for_run:
+            inputs["given_run"] = torch.zeros(self.room_for_run, dtype=torch.float64, device="cpu")
+            if self.given_run is not None:
+                inputs["given_run"][: len(self.given_run)] = self.given_run
         return inputs
 
     def note_in(self, result: object) -> None:

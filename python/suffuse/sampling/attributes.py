@@ -18,6 +18,8 @@ from suffuse.support.checks import check_depth
 from suffuse.support.syntax import Syntax, quote, spell_float
 from suffuse.tracing.emitting import emit_formula
 
+_WITHOUT_PARAMETERS = ("euler", "exponential_euler", "dpmpp_2m")
+
 
 def spell(value: object, name: str = "a value", depth: int = 0) -> str:
     if isinstance(value, Tensor | np.ndarray | np.generic):
@@ -72,7 +74,7 @@ class Named:
         # It is unbounded by default, and the IR has no word for that.
         if self.parameters.get("S_max") == math.inf:
             del self.parameters["S_max"]
-        if name == "euler" and self.parameters:
+        if name in _WITHOUT_PARAMETERS and self.parameters:
             raise Error(f"{name}: unknown parameter: {next(iter(self.parameters))}")
         verify(name, "".join(self.spell(is_traced=False).parts))
 
@@ -84,8 +86,8 @@ class Named:
                 words.append(emit_formula(value) if is_traced else "@formula")
             else:
                 words.append(spell(value, key))
-        if self.name == "euler":
-            return Syntax("#sampler.euler")
+        if self.name in _WITHOUT_PARAMETERS:
+            return Syntax(f"#sampler.{self.name}")
         return Syntax(f"#sampler.{self.name}<", *words[1:], ">")
 
     def __repr__(self) -> str:

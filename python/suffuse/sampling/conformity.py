@@ -1,47 +1,62 @@
-"""Holds our version of a scheduler to the object that the user gave.
+"""Tells whether our version of a scheduler equals the object that the user gave.
 
 A config does not show all that an object does: its tables and methods may have been changed, and so
 may diffusers. So both take a few steps from the same latents, with the same model and noise.
 """
 
-import copy
 import functools
-import inspect
 import math
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
-from suffuse.errors import Error
-from suffuse.sampling.configs import find_class, read_live_config, spell_config
-from suffuse.sampling.running import prepare
-from suffuse.support.syntax import Segments, Syntax, enum
-from suffuse.support.tensors import TensorType
-from suffuse.tracing.emitting import HANDLE, emit, trace_body
+from suffuse import _runtime, toolchain
+from suffuse.calling.shards import HOLDINGS
+from suffuse.distributed.jobs import check_timeout
+from suffuse.errors import CompileError, Error
+from suffuse.placement.options import Options
+from suffuse.sampling.configs import PIPELINE_OPTIONS, find_changed_table, spell_config
+from suffuse.sampling.driving import Drawing, Driver
+from suffuse.support.tensors import as_bytes
 
 # A prime, so that no timestep lies halfway between two integers.
 _STEPS = 7
 _SHAPE = (1, 1, 2, 8)
 # diffusers keeps its tables in f32.
 _TOLERANCE = 5e-4
-_TABLES = ("alphas_cumprod", "final_alpha_cumprod")
 # Any shift shows whether the two apply it alike.
 _MU = 0.8
 
+# It is text, since the question may come up while a module is being traced.
+_PROGRAM = """
+!x = tensor<1x1x2x8xf32>
+!noise = tensor<7x1x1x2x8xf32>
+!path = tensor<1x7x1x2x8xf32>
+#scheduler = {scheduler}
+func.func @main(%start: !x, %noise: !noise) -> (!path, tensor<7xf32>, tensor<f32>) {{
+  %times = sampler.timesteps #scheduler steps 7
+  %end, %path = sampler.loop #scheduler over %times from %start {noise}
+      time_eval [0, 1, 2, 3, 4, 5, 6] : !x -> !path {{
+  ^bb0(%x: !x, %t: tensor<1xf32>):
+    %gain = arith.constant dense<0.5> : !x
+    %bias = arith.constant dense<0.1> : !x
+    %bent = math.tanh %x : !x
+    %output = math.fma %gain, %bent, %bias : !x
+    sampler.yield %output : !x
+  }}
+  %timesteps = sampler.schedule timesteps #scheduler, %times : tensor<7xf32>
+  %sigma = sampler.schedule init_noise_sigma #scheduler, %times : tensor<f32>
+  return %path, %timesteps, %sigma : !path, tensor<7xf32>, tensor<f32>
+}}
+"""
 
-class _Run(NamedTuple):
-    path: Tensor
+
+class _Path(NamedTuple):
+    latents: Tensor
     timesteps: Tensor
     init_noise_sigma: float
-
-
-def _predict(x: Tensor) -> Tensor:
-    return 0.5 * x.tanh() + 0.1
 
 
 def _draw(seed: int) -> Tensor:
@@ -49,118 +64,66 @@ def _draw(seed: int) -> Tensor:
     return torch.randn(_SHAPE, generator=generator, dtype=torch.float32, device="cpu")
 
 
-def _run_ours(config: Mapping[str, Any]) -> _Run | None:
+def _compile(scheduler: str, noise: str) -> bytes:
+    text = _PROGRAM.format(scheduler=scheduler, noise=noise)
+    return toolchain.compile(text, Options("cpu", False, False, None, []))[0]
+
+
+@functools.lru_cache(maxsize=32)
+def _run_ours(scheduler: str) -> _Path | None:
     """None if it cannot take this number of steps. The user's own number is checked in its turn."""
-    if config.get("num_train_timesteps", math.inf) <= _STEPS:
-        return None
-    attribute = spell_config(config, [])
-    write = functools.partial(emit, scheduler=Syntax(attribute))
-
-    def loop(x: Tensor, *recorded: Tensor) -> list[Tensor]:
-        (times,) = write("sampler.timesteps", [], [HANDLE], steps=_STEPS)
-        body = trace_body(lambda x, _: [_predict(x)], [x, TensorType(x.dtype, _SHAPE[:1])])
-        path = TensorType(x.dtype, (1, _STEPS, *_SHAPE[1:]))
-        operands = Segments(times, x, None, list(recorded), None, None, None)
-        results = [write("sampler.loop", operands, [x, path], body, time_eval=range(_STEPS))[1][0]]
-        for part, shape in (("timesteps", (_STEPS,)), ("init_noise_sigma", ())):
-            type_, which = TensorType(x.dtype, shape), enum("sampler.schedule_part", part)
-            results += write("sampler.schedule", [times], [type_], part=which)
-        return results
-
-    inputs = [_draw(_STEPS)]
-    if (program := prepare(attribute, loop, inputs)).draws_noise:
-        inputs.append(torch.stack([_draw(step) for step in range(_STEPS)]))
-        program = prepare(attribute, loop, inputs)
     try:
-        path, timesteps, sigma = program(*inputs)
+        bundle = _compile(scheduler, "noise %noise : !noise")
+    except CompileError:
+        # Only a scheduler that draws takes recorded noise.
+        bundle = _compile(scheduler, "")
+    program = _runtime.Program(_runtime.Session(1, [], None), bundle)
+    inputs = [_draw(_STEPS), torch.stack([_draw(step) for step in range(_STEPS)])]
+    outputs = [torch.empty(shape, dtype=torch.float32) for _, _, shape in program.outputs]
+    given, wanted = (
+        [(as_bytes(x).__dlpack__(), HOLDINGS.index("whole")) for x in each]
+        for each in (inputs, outputs)
+    )
+    try:
+        program.run(given, wanted, 0, 0, None, check_timeout(None), False, False, False, None, None)
     except Error:
         return None
-    return _Run(path, timesteps, float(sigma))
+    return _Path(outputs[0][0], outputs[1], float(outputs[2]))
 
 
-def _call(method: Callable[..., Any], *args: object, **offered: object) -> Any:
-    taken = inspect.signature(method).parameters
-    return method(*args, **{k: v for k, v in offered.items() if k in taken and v is not None})
-
-
-def _build(cls: type, config: Mapping[str, Any]) -> Any:
-    taken = inspect.signature(cls).parameters
-    return cls(**{key: value for key, value in config.items() if key in taken})
-
-
-def _copy(scheduler: Any) -> Any:
-    """Its history may have outputs of a model, with gradients that cannot be copied."""
-    held = (x for x in tree_leaves(vars(scheduler)) if isinstance(x, Tensor))
-    return copy.deepcopy(scheduler, {id(x): x.detach().clone() for x in held})
-
-
-def _rebuild(scheduler: Any, config: Mapping[str, Any]) -> Any:
-    """With another config, but as long as its class stays, with the methods that it has."""
-    name = config["_class_name"]
-    if name != type(scheduler).__name__:
-        return _build(find_class(name) or type(scheduler), config)
-    if replaced := [key for key, value in vars(scheduler).items() if callable(value)]:
-        raise Error(f"its {replaced[0]} has been replaced")
-    return _build(type(scheduler), config)
-
-
-def _run_theirs(scheduler: Any, config: Mapping[str, Any]) -> _Run:
-    sigmas = np.linspace(1, 1 / _STEPS, _STEPS) if config.get("even_sigmas") else None
-    _call(scheduler.set_timesteps, _STEPS, mu=config.get("mu"), sigmas=sigmas)
-    if hasattr(scheduler, "set_begin_index"):
-        scheduler.set_begin_index(0)
-    scale = getattr(scheduler, "scale_model_input", lambda x, _: x)
+def _run_theirs(driver: Driver) -> _Path:
     x, path = _draw(_STEPS), []
-    for step, t in enumerate(scheduler.timesteps):
-        noise = {"generator": torch.Generator().manual_seed(step), "eta": config.get("eta")}
-        x = _call(scheduler.step, _predict(scale(x, t)), t, x, **noise).prev_sample
-        path.append(x)
-    sigma = float(getattr(scheduler, "init_noise_sigma", 1))
-    return _Run(torch.cat(path).cpu(), scheduler.timesteps.cpu(), sigma)
+    for call in driver.list_calls():
+        output, noise = 0.5 * driver.scale(call, x).tanh() + 0.1, _draw(call)
+        with Drawing(_SHAPE, noise.clone):
+            after = driver.step(call, output, x)
+        path.append(x := x if after is None else after)
+    return _Path(torch.cat(path), driver.timesteps, driver.init_noise_sigma)
 
 
-def _check_tables(scheduler: Any) -> None:
-    """A few steps read only a few of their entries."""
-    fresh = _build(type(scheduler), read_live_config(scheduler))
-    for name in (name for name in _TABLES if name in vars(scheduler)):
-        own, usual = (torch.as_tensor(getattr(x, name)).cpu().float() for x in (scheduler, fresh))
-        if own.shape != usual.shape or not torch.allclose(own, usual, rtol=1e-5, atol=0):
-            raise Error(f"its {name} is not what its config gives; make it from another config")
-
-
-def _compare(ours: _Run, theirs: _Run) -> None:
-    advice = "it has been changed in a way that its config does not show, or diffusers has"
+def _are_equal(ours: _Path, theirs: _Path) -> bool:
     times, others = ours.timesteps, theirs.timesteps
     # One may round down what the other has found just above an integer.
     if times.shape != others.shape or (times - others).abs().max() > 1:
-        raise Error(
-            f"for {_STEPS} steps its timesteps are {others.tolist()}, and ours "
-            f"{times.tolist()}: {advice}"
-        )
-    sigma, other_sigma = ours.init_noise_sigma, theirs.init_noise_sigma
-    if not math.isclose(sigma, other_sigma, rel_tol=_TOLERANCE):
-        raise Error(f"its init_noise_sigma is {other_sigma:g}, and ours {sigma:g}: {advice}")
-    for step, (own, other) in enumerate(zip(ours.path, theirs.path, strict=True)):
+        return False
+    if not math.isclose(ours.init_noise_sigma, theirs.init_noise_sigma, rel_tol=_TOLERANCE):
+        return False
+    for own, other in zip(ours.latents, theirs.latents, strict=True):
         if not other.isfinite().all():
-            return
-        error = float((own - other).abs().max() / other.abs().max())
-        if not error <= _TOLERANCE:
-            raise Error(f"its step {step} of {_STEPS} differs from ours by {error:.2%}: {advice}")
+            break
+        if not (own - other).abs().max() <= _TOLERANCE * other.abs().max():
+            return False
+    return True
 
 
-def check_conformity(scheduler: Any, config: Mapping[str, Any], is_rebuilt: bool) -> None:
-    """`config` is what we run. If `is_rebuilt`, options have replaced some of the object's keys."""
+def conforms(scheduler: Any, config: Mapping[str, Any]) -> bool:
+    """`config` is what we would run. Assumes `following`."""
+    if find_changed_table(scheduler):
+        return False
+    if config.get("num_train_timesteps", math.inf) <= _STEPS:
+        return True
     if config.get("image_seq_len") is not None:
         config = {**config, "image_seq_len": None, "mu": _MU}
-    name = config["_class_name"]
-    ours = _run_ours(config)
-    try:
-        with warnings.catch_warnings(action="ignore"), torch.device("cpu"):
-            _check_tables(scheduler)
-            reference = _rebuild(scheduler, config) if is_rebuilt else _copy(scheduler)
-            if ours:
-                _compare(ours, _run_theirs(reference, config))
-    except Error as error:
-        raise Error(f"cannot follow this {name}: {error}") from None
-    except Exception as error:
-        raise Error(f"cannot follow this {name}: it fails in diffusers with {error!r}") from None
+    options = {key: config[key] for key in PIPELINE_OPTIONS if config.get(key) is not None}
+    ours = _run_ours(spell_config(config, []))
+    return not ours or _are_equal(ours, _run_theirs(Driver(scheduler, options, _STEPS, 0)))

@@ -10,8 +10,9 @@ from torch.distributed.device_mesh import DeviceMesh
 from suffuse.errors import Error
 from suffuse.placement.constraining import constrain
 from suffuse.placement.layouts import check_mesh
+from suffuse.sampling.diffusers_schedulers import DiffusersScheduler
 from suffuse.sampling.scheduler_objects import SchedulerObject, has_scheduler_methods
-from suffuse.sampling.schedulers import NAMES, DiffusersScheduler, Predictor, Scheduler
+from suffuse.sampling.schedulers import NAMES, Predictor, Schedule, Scheduler
 from suffuse.support.checks import check_integer, check_path
 from suffuse.support.syntax import Syntax
 from suffuse.support.tensors import describe
@@ -80,8 +81,8 @@ class DomainParallel(Scheduler):
         return super().add_noise(x0, t, **rest)
 
 
-def as_scheduler(scheduler: object) -> Scheduler | DiffusersScheduler:
-    if isinstance(scheduler, Scheduler | DiffusersScheduler):
+def as_scheduler(scheduler: object) -> Schedule:
+    if isinstance(scheduler, Schedule):
         return scheduler
     if isinstance(scheduler, str):
         is_path = os.sep in scheduler or check_path("scheduler", scheduler).exists()

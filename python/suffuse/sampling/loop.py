@@ -10,10 +10,11 @@ from torch import Tensor
 from suffuse.calling.controls import check_noise_level, check_window
 from suffuse.errors import Error, blaming
 from suffuse.placement.constraining import constrain
+from suffuse.sampling.diffusers_schedulers import DiffusersScheduler, Tabulated
 from suffuse.sampling.domain_parallel import as_scheduler
 from suffuse.sampling.rollout import Rollout
 from suffuse.sampling.running import check_tensor, require_tracing
-from suffuse.sampling.schedulers import DiffusersScheduler, Schedule, Scheduler
+from suffuse.sampling.schedulers import Schedule, Scheduler
 from suffuse.sampling.solvers import FLOW_STEPS, Denoiser, Solver, SolverObject, as_solver
 from suffuse.support.checks import MAX_STEPS, check_integer, check_name, check_steps
 from suffuse.support.syntax import Attribute, Segments, Syntax, enum
@@ -92,7 +93,7 @@ def as_operands(
 
 
 def _draw_latents(
-    scheduler: Scheduler | DiffusersScheduler,
+    scheduler: Schedule,
     times: Tensor,
     latents: TensorType,
     device: torch.device | None,
@@ -118,6 +119,25 @@ def check_shape(shape: object) -> tuple[int, ...]:
         return batch, *(check_integer("an extent", extent, 1, 2**40) for extent in shape[1:])
 
 
+def _fit(
+    scheduler: Schedule,
+    steps: int | None,
+    start_step: Tensor | int | None,
+    latents: Tensor | Sequence[int],
+    given_run: Tensor | None,
+) -> Schedule:
+    """A tabulated scheduler has coefficients only for some steps."""
+    if isinstance(scheduler, Tabulated):
+        return Tabulated(scheduler.table, given_run)
+    if not isinstance(scheduler, DiffusersScheduler) or not scheduler.is_tabulated:
+        return scheduler
+    shape = check_shape(latents.shape if isinstance(latents, Tensor) else latents)
+    if isinstance(start_step, Tensor):
+        return scheduler.fit(steps, None, shape, takes_runs=False)
+    start = check_integer("start_step", start_step or 0, 0, MAX_STEPS)
+    return scheduler.fit(steps, start, shape, takes_runs=False)
+
+
 def sample(
     model: Callable[[Tensor, Tensor], Any],
     latents: Tensor | Sequence[int],
@@ -134,6 +154,7 @@ def sample(
     noise: Tensor | None = None,
     seeds: Tensor | None = None,
     latents_seeds: Tensor | None = None,
+    given_run: Tensor | None = None,
     noise_level: Tensor | float | None = None,
     window: Tensor | Sequence[int] | None = None,
     time_eval: Sequence[int] | None = None,
@@ -144,13 +165,13 @@ def sample(
 ) -> Tensor | Rollout:
     """Takes `latents`, or noise of that shape and of `dtype`, through the steps of `scheduler`.
 
-    `model(x, t)` predicts "x0", "epsilon" or "score", or what a config of diffusers says. With
+    `model(x, t)` predicts "x0", "epsilon", "score" or "flow", or what diffusers' config says. With
     `time_eval` the result is [batch, len(time_eval), ...]. A flow step as the solver gives a
-    `Rollout`, with room for `max_steps`, and takes a `noise_level` and a `window`. `seeds` and
-    `latents_seeds` are as in IR. docs/sampling.md describes the rest.
+    `Rollout`, with room for `max_steps`, and takes a `noise_level` and a `window`. `seeds`,
+    `latents_seeds` and `given_run` are as in IR. docs/sampling.md describes the rest.
     """
     require_tracing("sample")
-    scheduler = as_scheduler(scheduler)
+    scheduler = _fit(as_scheduler(scheduler), steps, start_step, latents, given_run)
     times, steps = _emit_times(scheduler, steps, time_steps, sigmas)
     if not isinstance(latents, Tensor):
         own = seeds if latents_seeds is None else latents_seeds
@@ -176,7 +197,7 @@ def sample(
     if isinstance(scheduler, Scheduler):
         predicts, solver = predicts or "x0", solver or "heun"
     if predicts:
-        check_name("predicts", predicts, ("x0", "epsilon", "score"))
+        check_name("predicts", predicts, ("x0", "epsilon", "score", "flow"))
     chosen = as_solver(solver, solver_options) if solver or solver_options else None
     time = TensorType(torch.promote_types(x.dtype, torch.float32), tuple(x.shape[:1]))
     attributes: dict[str, Attribute] = {"scheduler": scheduler.spell()}

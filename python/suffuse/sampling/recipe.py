@@ -19,7 +19,7 @@ from suffuse.tracing.wrapper import Wrapper
 
 # All samples of a batch have the same.
 SCHEDULE_INPUTS = ("time_steps", "sigmas")
-_SHARED_INPUTS = (*SCHEDULE_INPUTS, "window")
+_SHARED_INPUTS = (*SCHEDULE_INPUTS, "window", "given_run")
 
 
 def overlay(old: Any, new: Any) -> Any:

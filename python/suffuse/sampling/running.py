@@ -1,12 +1,16 @@
 """Compiles plain functions, and runs them outside any module."""
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.overrides import _pop_mode_temporarily
+from torch.utils._python_dispatch import _disable_current_modes
 
 from suffuse.compiling import compile
 from suffuse.errors import Error
@@ -22,6 +26,16 @@ def require_tracing(name: str) -> None:
             f"suffuse.{name} works only inside a module that suffuse.compile is compiling; "
             "suffuse.Sampler makes such a module"
         )
+
+
+@contextmanager
+def on_real_tensors() -> Iterator[None]:
+    """Out of the sight of a trace that may be under way."""
+    with ExitStack() as stack:
+        for _ in range(torch._C._len_torch_function_stack()):
+            stack.enter_context(_pop_mode_temporarily())
+        with _disable_current_modes(), unset_fake_temporarily():
+            yield
 
 
 def check_tensor(name: str, value: object) -> Tensor:

@@ -20,6 +20,7 @@ from suffuse.placement.stages import Stages
 from suffuse.program import Program
 from suffuse.sampling.adapters import Adapters
 from suffuse.sampling.attributes import as_numbers
+from suffuse.sampling.diffusers_schedulers import DiffusersScheduler, Tabulated
 from suffuse.sampling.domain_parallel import DomainParallel, as_scheduler
 from suffuse.sampling.guidance import as_factor
 from suffuse.sampling.loop import check_shape
@@ -160,6 +161,9 @@ class Sampler:
         scheduler = as_scheduler(scheduler)
         if isinstance(scheduler, DomainParallel):
             options.setdefault("mesh", scheduler.device_mesh)
+        if isinstance(scheduler, DiffusersScheduler):
+            scheduler = scheduler.fit(self._steps, start_step or 0, extents, takes_runs=True)
+        self._table = scheduler.table if isinstance(scheduler, Tabulated) else None
         settings = {
             "scheduler": scheduler,
             "steps": self._steps,
@@ -192,6 +196,7 @@ class Sampler:
         batches = MicroBatches(batch_size, batch_axis, unmapped, interleaved) if is_mapped else None
         recipe = Recipe(model, extents, settings, guidance_axis, batches)
         controls = _find_controls(settings["solver"], window, extents[0], latents is None)
+        controls = replace(controls, room_for_run=self._table.room if self._table else 0)
         try:
             self.program = _compile(recipe, self._inputs, controls, options)
         except TraceError:
@@ -260,6 +265,8 @@ class Sampler:
             values[name] = overlay(values[name], value)
         if steps is not None:
             values["steps"] = steps = check_steps(steps)
+        if self._table:
+            chosen["given_run"] = self._table.bring(steps, int(values.get("start_step", 0)))
         program = self._find_program()
         call = program if self._settings is None else program.using(**self._settings)
         result = call(seed=seed, generator=generator, progress=progress, **chosen, **values)

@@ -4,17 +4,15 @@ Its coefficients are traced as formulas, and its times are its own. It may have 
 follows from those, so its noise and its denoiser are checked against ours.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import unset_fake_temporarily
-from torch.utils._python_dispatch import _disable_current_modes
 
 from suffuse.errors import Error
 from suffuse.sampling.attributes import Named
+from suffuse.sampling.running import on_real_tensors
 from suffuse.sampling.schedulers import Predictor, Scheduler, find_time
 from suffuse.support.checks import check_steps
 from suffuse.support.syntax import Syntax
@@ -29,12 +27,6 @@ _TOLERANCE = 1e-6
 
 def has_scheduler_methods(scheduler: object) -> bool:
     return all(callable(getattr(scheduler, name, None)) for name in _METHODS)
-
-
-@contextmanager
-def _on_real_tensors() -> Iterator[None]:
-    with torch._C.DisableTorchFunction(), _disable_current_modes(), unset_fake_temporarily():
-        yield
 
 
 def _with_seed(function: Callable[[], Tensor]) -> Tensor:
@@ -66,7 +58,7 @@ class SchedulerObject(Scheduler):
     def emit_times(self, steps: int, sigmas: Tensor | None = None) -> Tensor:
         if sigmas is not None:
             return super().emit_times(steps, sigmas)
-        with _on_real_tensors():
+        with on_real_tensors():
             numbers = self._list_times(steps).tolist()
         return emit("sampler.given_times", [torch.tensor(numbers, dtype=torch.float64)], [HANDLE])[
             0

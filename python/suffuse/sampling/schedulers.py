@@ -1,33 +1,20 @@
-"""The linear-Gaussian schedulers, and those of diffusers."""
+"""What all schedulers have, and the linear-Gaussian ones."""
 
-import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
-from pathlib import Path
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from suffuse.errors import Error
-from suffuse.sampling.attributes import Named, verify
-from suffuse.sampling.configs import (
-    PIPELINE_OPTIONS,
-    apply_options,
-    read_live_config,
-    read_live_shift,
-    spell_config,
-)
-from suffuse.sampling.conformity import check_conformity
+from suffuse.sampling.attributes import Named
 from suffuse.sampling.running import check_tensor, run
-from suffuse.support.checks import check_integer, check_name, check_path, check_steps
-from suffuse.support.files import read_json, reading
+from suffuse.support.checks import check_integer, check_name, check_steps
 from suffuse.support.syntax import Attribute, Segments, Syntax, enum
 from suffuse.support.tensors import TensorType, describe
 from suffuse.tracing.emitting import HANDLE, emit
-from suffuse.tracing.exporting import after_tracing
 
-NAMES = ("edm", "edm_log_uniform", "student_t_edm", "ve", "vp", "iddpm", "custom")
+NAMES = ("edm", "edm_log_uniform", "student_t_edm", "ve", "vp", "iddpm", "rectified_flow", "custom")
 
 Part = Literal["timesteps", "sigmas", "init_noise_sigma"]
 Predictor = Callable[[Tensor, Tensor], Tensor]
@@ -246,9 +233,6 @@ class Scheduler(Schedule):
         ((kind, predictor),) = given.items()
 
         def convert(x: Tensor, t: Tensor, m: Tensor) -> Tensor:
-            if kind == "flow":
-                drift = (self.alpha_dot(t) / self.alpha(t)).reshape(-1, *[1] * (x.ndim - 1)) * x
-                return (m if denoising_type == "ode" else 2 * m - drift).to(x.dtype)
             return self._emit(
                 "sampler.denoiser",
                 [x, t, m.to(x.dtype)],
@@ -260,56 +244,3 @@ class Scheduler(Schedule):
         return lambda x, t: self._run(
             (kind, denoising_type), convert, {"x": x, "t": t, kind: predictor(x, t)}
         )
-
-
-def _find_config(path: Path) -> Path:
-    with reading(path):
-        if not path.is_dir():
-            return path
-        folder = path / "scheduler" if (path / "scheduler").is_dir() else path
-    return folder / "scheduler_config.json"
-
-
-class DiffusersScheduler(Schedule):
-    """One of diffusers' schedulers: the object, its config, or the file or folder that has that.
-
-    `options` replace keys of the config, or are what a pipeline passes: `eta`, `mu` or
-    `image_seq_len`, and `even_sigmas` for the sigmas that Flux gives. Compiling checks that an
-    object steps as our version of it does.
-    """
-
-    def __init__(self, config: object, **options: Any) -> None:
-        self._check_object: Callable[[], None] | None = None
-        if isinstance(config, str | os.PathLike):
-            path = _find_config(check_path("config", config))
-            with reading(path):
-                self._configure(read_json(path), options)
-        elif isinstance(config, Mapping):
-            self._configure(config, options)
-        elif isinstance(getattr(config, "config", None), Mapping):
-            live = read_live_config(config)
-            live |= read_live_shift(config, live)
-            if is_rebuilt := any(key not in PIPELINE_OPTIONS for key in options):
-                live.pop("lowest_sigma", None)
-            self._configure(live, options)
-            self._check_object = partial(check_conformity, config, self.config, is_rebuilt)
-        else:
-            raise Error(f"expected a scheduler or its config, given {describe(config)}")
-
-    def _configure(self, config: Mapping[str, Any], options: Mapping[str, Any]) -> None:
-        self.config = apply_options(config, options)
-        given = [key for key, value in options.items() if value is not None]
-        self._attribute = spell_config(self.config, given)
-        verify(str(self.config.get("_class_name", "scheduler")), self._attribute)
-
-    def __repr__(self) -> str:
-        return f"DiffusersScheduler({self.config!r})"
-
-    def spell(self) -> Syntax:
-        if self._check_object:
-            after_tracing(self, self._check_object)
-        return Syntax(self._attribute)
-
-    def timesteps(self, steps: int) -> Tensor:
-        """The time that the model is given at each step."""
-        return self._read("timesteps", check_steps(steps), steps)

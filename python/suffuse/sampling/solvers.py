@@ -12,7 +12,10 @@ from suffuse.sampling.attributes import Named
 from suffuse.support.checks import check_name
 
 FLOW_STEPS = ("flow_sde", "flow_cps")
-_NAMES = ("euler", "heun", "edm_stochastic_euler", "edm_stochastic_heun", *FLOW_STEPS)
+_NAMES = (
+    *("euler", "heun", "edm_stochastic_euler", "edm_stochastic_heun"),
+    *("exponential_euler", "dpmpp_2m", *FLOW_STEPS),
+)
 
 Denoiser: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 # From the denoiser, the latents, their time and the next time, to the next latents.

@@ -37,6 +37,7 @@ def get_vp_level(t):
 
 
 LEVELS = {"edm": lambda t: (1, t), "ve": lambda t: (1, t.sqrt()), "vp": get_vp_level}
+LEVELS["rectified_flow"] = lambda t: (1 - t, t)
 
 
 def make_model(scheduler):
@@ -69,6 +70,9 @@ def find_order(errors):
         ("ve", "heun", {"alpha": 0.5}, 2),
         ("vp", "euler", {}, 1),
         ("vp", "heun", {}, 2),
+        ("vp", "exponential_euler", {}, 1),
+        ("vp", "dpmpp_2m", {}, 2),
+        ("rectified_flow", "dpmpp_2m", {}, 2),
         ("edm", "edm_stochastic_euler", {}, 1),
         ("edm", "edm_stochastic_heun", {}, 2),
     ],

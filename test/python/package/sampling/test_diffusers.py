@@ -94,35 +94,37 @@ def test_a_damaged_config_is_named(tmp_path, data, message):
 @pytest.mark.parametrize(
     ("name", "key", "value"),
     [
-        ("FlowMatchEulerDiscrete", "use_karras_sigmas", True),
-        ("FlowMatchEulerDiscrete", "invert_sigmas", True),
-        ("FlowMatchEulerDiscrete", "stochastic_sampling", True),
-        ("DDIM", "use_clipped_model_output", True),
         ("DDPM", "eta", 0.5),
-        ("DDPM", "beta_schedule", "sigmoid"),
-        ("EulerDiscrete", "s_churn", 1.0),
-        ("EulerDiscrete", "timestep_type", "continuous"),
-        ("EulerDiscrete", "interpolation_type", "log_linear"),
-        ("EulerDiscrete", "use_beta_sigmas", True),
+        ("DDPM", "variance_type", "learned_range"),
         ("EulerDiscrete", "prediction_type", "flow_prediction"),
-        ("DPMSolverMultistep", "use_lu_lambdas", True),
-        ("DPMSolverMultistep", "use_exponential_sigmas", True),
-        ("DPMSolverMultistep", "lambda_min_clipped", -5.1),
-        ("DPMSolverMultistep", "algorithm_type", "dpmsolver"),
-        ("UniPCMultistep", "predict_x0", False),
-        ("UniPCMultistep", "thresholding", True),
         ("UniPCMultistep", "solver_p", "DDIM"),
     ],
 )
-def test_what_we_lack_is_refused_by_name(name, key, value):
+def test_what_has_no_result_in_diffusers_is_refused_by_name(name, key, value):
     with pytest.raises(suffuse.Error, match=f"{name}Scheduler: {key} .* is not implemented"):
         suffuse.DiffusersScheduler({"_class_name": f"{name}Scheduler", key: value})
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("FlowMatchEulerDiscrete", "invert_sigmas", True),
+        ("DDIM", "use_clipped_model_output", True),
+        ("EulerDiscrete", "interpolation_type", "log_linear"),
+        ("DPMSolverMultistep", "solver_order", 3),
+    ],
+)
+def test_a_config_that_we_lack_is_tabulated(name, key, value):
+    assert not suffuse.DiffusersScheduler({"_class_name": f"{name}Scheduler"}).is_tabulated
+    assert suffuse.DiffusersScheduler({"_class_name": f"{name}Scheduler", key: value}).is_tabulated
 
 
 @pytest.mark.parametrize("option", ["etta", "timesteps", "use_karras_sigmas"])
 def test_an_option_is_never_ignored(option):
     with pytest.raises(suffuse.Error, match=f'the option "{option}" is not implemented'):
         suffuse.DiffusersScheduler(SCHEDULERS["ddim"](), **{option: True})
+    with pytest.raises(suffuse.Error, match=f'the option "{option}" is not implemented'):
+        suffuse.DiffusersScheduler(diffusers.PNDMScheduler(), **{option: True})
 
 
 def test_a_call_cannot_take_more_steps_than_training_had():

@@ -113,6 +113,36 @@ def test_its_schedulers_and_solvers(name, solver):
     assert_same(suffuse.Sampler(toy, scheduler, solver, latents=x, steps=6)(), want, 1e-6)
 
 
+@pytest.mark.parametrize(
+    ("name", "predicts", "denoising_type"),
+    [
+        ("edm", "x0", "ode"),
+        ("edm", "score", "sde"),
+        ("rectified_flow", "x0", "ode"),
+        ("rectified_flow", "x0", "sde"),
+        ("rectified_flow", "epsilon", "ode"),
+    ],
+)
+@pytest.mark.parametrize("solver", ["exponential_euler", "dpmpp_2m"])
+def test_our_exponential_solvers(solver, name, predicts, denoising_type):
+    """Before the last steps, which its quadrature can get wrong by 0.1%."""
+    is_edm, x = name == "edm", torch.randn(SHAPE).double()
+    limits = {"sigma_max": 5} if is_edm else {"t_max": 0.8}
+    inner = getattr(noise_schedulers, f"{'EDM' if is_edm else 'RectifiedFlow'}NoiseScheduler")
+    inner, kind = inner(**limits), {"denoising_type": denoising_type}
+    linear = inner.get_linear_denoiser(predicts, denoising_type)
+    options = dict(zip(["bias_fn", "bias_int_fn", "slope_fn"], linear, strict=True))
+    if solver == "dpmpp_2m":
+        options["lambda_fn"] = lambda t: inner.snr(t).log()
+    denoiser = inner.get_denoiser(**{f"{predicts}_predictor": toy}, **kind)
+    (want,) = samplers.sample(denoiser, x, inner, 20, solver, None, options, [15])
+    ours = suffuse.Scheduler(name, **limits)
+    sampler = suffuse.Sampler(
+        toy, ours, solver, latents=x, steps=20, time_eval=[15], predicts=predicts, **kind
+    )
+    assert_same(sampler()[0], want, 1e-6)
+
+
 @torch.no_grad()
 def test_conditions_in_a_tensor_dict_with_guidance():
     (model, condition), x = make_model(), torch.randn(SHAPE)

@@ -250,7 +250,7 @@ def test_memory_does_not_grow_with_the_steps():
         ({"solver_options": {"beta": 2}}, "unknown parameter.* beta"),
         ({"solver": print, "solver_options": {"alpha": 1}}, "cannot go with a ready-made solver"),
         ({"time_eval": [3]}, "time_eval: expected an integer from 0 to 2, given 3"),
-        ({"predicts": "v"}, "predicts: expected one of x0, epsilon, score, given 'v'"),
+        ({"predicts": "v"}, "predicts: expected one of x0, epsilon, score, flow, given 'v'"),
         ({"guidance_scale": 2}, "guidance needs both uncond and guidance_scale"),
         ({"time_steps": [2, 1]}, "expected only one of steps, time_steps and sigmas"),
         ({"time_eval": 1}, "time_eval: expected a list of steps, given 1"),

@@ -46,11 +46,11 @@ def test_a_config_that_was_changed_later():
 
 
 def change_one_signal(scheduler):
-    scheduler.alphas_cumprod[123] *= 0.9
+    scheduler.alphas_cumprod[300] *= 0.9
 
 
 def change_the_last_signal(scheduler):
-    scheduler.final_alpha_cumprod = torch.tensor(0.99)
+    scheduler.final_alpha_cumprod = torch.tensor(0.99995)
 
 
 def change_the_step(scheduler):
@@ -58,33 +58,39 @@ def change_the_step(scheduler):
 
 
 @pytest.mark.parametrize(
-    ("name", "change", "message"),
+    ("name", "change"),
     [
-        ("DDIM", change_one_signal, "alphas_cumprod"),
-        ("EulerDiscrete", lambda s: setattr(s.config, "beta_end", 0.012), "alphas_cumprod"),
-        ("DDIM", change_the_last_signal, "final_alpha_cumprod"),
-        ("FlowMatchEulerDiscrete", lambda s: setattr(s, "sigma_max", 0.9), "its timesteps"),
-        ("DDIM", change_the_step, "cannot follow this DDIMScheduler"),
+        ("DDIM", change_one_signal),
+        ("EulerDiscrete", lambda s: setattr(s.config, "beta_end", 0.012)),
+        ("DDIM", change_the_last_signal),
+        ("FlowMatchEulerDiscrete", lambda s: setattr(s, "sigma_max", 0.9)),
     ],
 )
-def test_a_change_that_no_config_shows_is_refused(name, change, message):
+def test_a_change_that_no_config_shows_is_followed(name, change):
     scheduler = getattr(diffusers, f"{name}Scheduler")()
     change(scheduler)
-    with pytest.raises(suffuse.Error, match=message):
-        suffuse.Sampler(feels_the_time, scheduler, latents=X, steps=10)
+    assert_follows(scheduler, scheduler)
 
 
-def test_options_do_not_hide_a_change():
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (change_the_step, {}, "its step has been replaced"),
+        (change_the_step, {"clip_sample": False}, "its step has been replaced"),
+        (change_one_signal, {"clip_sample": False}, "its alphas_cumprod is not"),
+    ],
+)
+def test_a_change_that_a_copy_would_lose_is_refused(change, options, message):
     scheduler = diffusers.DDIMScheduler()
-    change_the_step(scheduler)
-    with pytest.raises(suffuse.Error, match="its step has been replaced"):
-        suffuse.DiffusersScheduler(scheduler, clip_sample=False).sigmas(5)
+    change(scheduler)
+    with pytest.raises(suffuse.Error, match=f"cannot follow this DDIMScheduler: {message}"):
+        suffuse.DiffusersScheduler(scheduler, **options)
 
 
-def test_another_first_noise_is_refused():
-    changed = mock.patch.object(diffusers.EulerDiscreteScheduler, "init_noise_sigma", 1.0)
-    with changed, pytest.raises(suffuse.Error, match="its init_noise_sigma is 1"):
-        suffuse.DiffusersScheduler(diffusers.EulerDiscreteScheduler()).sigmas(5)
+def test_another_first_noise_is_followed():
+    with mock.patch.object(diffusers.EulerDiscreteScheduler, "init_noise_sigma", 1.5):
+        ours = suffuse.DiffusersScheduler(diffusers.EulerDiscreteScheduler())
+        assert ours.init_noise_sigma(5) == 1.5
 
 
 def test_an_object_whose_history_has_gradients_is_taken():
@@ -94,16 +100,15 @@ def test_an_object_whose_history_has_gradients_is_taken():
     assert_follows(scheduler, diffusers.DPMSolverMultistepScheduler())
 
 
-def test_a_release_that_steps_otherwise_is_refused():
+def test_a_release_that_steps_otherwise_is_followed():
     cls = diffusers.DPMSolverMultistepScheduler
     convert = cls.convert_model_output
 
     def convert_otherwise(*args, **kwargs):
         return 1.01 * convert(*args, **kwargs)
 
-    with mock.patch.object(cls, "convert_model_output", convert_otherwise):  # noqa: SIM117
-        with pytest.raises(suffuse.Error, match="differs from ours"):
-            suffuse.DiffusersScheduler(cls()).sigmas(5)
+    with mock.patch.object(cls, "convert_model_output", convert_otherwise):
+        assert_follows(cls(), cls())
 
 
 def test_checking_leaves_the_object_and_the_generator_as_they_were():
@@ -180,4 +185,6 @@ def test_an_object_that_nobody_changed_is_taken(name, config):
         with pytest.raises(suffuse.Error, match="rescale_betas_zero_snr"):
             suffuse.DiffusersScheduler(theirs).timesteps(9)
         return
-    assert torch.equal(suffuse.DiffusersScheduler(theirs).timesteps(9), want)
+    ours = suffuse.DiffusersScheduler(theirs)
+    assert not ours.is_tabulated
+    assert torch.equal(ours.timesteps(9), want)
