@@ -262,6 +262,17 @@ def test_sampling(reader, blocks):
     assert abs(np.std(states[:, 0]) / level - 1) < 5 / math.sqrt(2 * sample.size)
 
 
+@follows("docs/schedulers.md")
+def test_schedulers(reader, blocks):
+    reader.follow(blocks)
+    scheduler, x, model = map(reader.names.get, ["scheduler", "latents", "model"])
+    scheduler.set_timesteps(75)
+    for t in scheduler.timesteps[30:]:
+        x = scheduler.step(model(x, t), t, x).prev_sample
+    assert_near(reader.names["images"].numpy(), x, 1e-5)
+    assert np.load(reader.folder / "quarter.npy").tolist() == [2]
+
+
 @follows("docs/rl.md")
 def test_rl(reader, blocks):
     reader.follow(blocks)
