@@ -162,7 +162,8 @@ struct CheckInput : suffuse::impl::CheckInputPassBase<CheckInput> {
   }
 
   void checkOp(Operation *op) {
-    if (!isa<sampler::TimestepsOp, sampler::GivenTimesOp, sampler::StateOp>(op))
+    if (!isa<sampler::TimestepsOp, sampler::GivenTimesOp,
+             sampler::TabulatedTimesOp, sampler::StateOp>(op))
       for (Value result : op->getResults())
         checkType(result);
     if ((hasQuantized(op->getOperandTypes()) ||

@@ -15,6 +15,7 @@
 #include "lib/Expand/Sampling/DiffusersSchedule.h"
 #include "lib/Expand/Sampling/Loop.h"
 #include "lib/Expand/Sampling/Scheduler.h"
+#include "lib/Expand/Sampling/TabulatedSchedule.h"
 #include "lib/Expand/State.h"
 #include "lib/Passes.h"
 
@@ -73,7 +74,8 @@ public:
         op->setAttr(fast.getFastMathAttrName(),
                     builder.getAttr<arith::FastMathFlagsAttr>(
                         arith::FastMathFlags::none));
-      if (isa<sampler::TimestepsOp, sampler::GivenTimesOp>(op))
+      if (isa<sampler::TimestepsOp, sampler::GivenTimesOp,
+              sampler::TabulatedTimesOp>(op))
         op->erase();
     });
     if (hasFailed || failed(expandGradients(entry)))
@@ -119,6 +121,8 @@ private:
 
   Value expand(sampler::ScheduleOp op) {
     using sampler::SchedulePart;
+    if (auto times = op.getTimes().getDefiningOp<sampler::TabulatedTimesOp>())
+      return readInitialSigma(b, times);
     auto getEntry = [&](TableBuilder &table, Quantity index) -> Quantity {
       if (!isa<sampler::DiffusersAttr>(op.getScheduler())) {
         Quantity time = table.getTime(index);

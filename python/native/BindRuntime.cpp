@@ -269,8 +269,8 @@ void bindRuntime(nb::module_ &module) {
            nb::arg("outputs").noconvert(), nb::arg("stream"), nb::arg("seed"),
            nb::arg("steps").none(), nb::arg("timeout"), nb::arg("traces"),
            nb::arg("checks_finite"), nb::arg("handles_signals"),
-           nb::arg("progress").none(), nb::arg("preview").none(),
-           nb::arg("saved").none(), nb::arg("state"), nb::arg("resets_state"));
+           nb::arg("progress").none(), nb::arg("preview") = nb::none(),
+           nb::arg("saved") = nb::none(), nb::arg("state") = 0, nb::arg("resets_state") = false);
 }
 
 } // namespace suffuse::python
