@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """What a rank needs of a large model's memory, counted for full-size ones and measured for one.
 
-The counts are the compiler's, for GPUs. For the measurement a transformer of 2 GB in bf16 loads from
-its checkpoint and runs once, in one process and then in four: with suffuse-run under mpirun, and
-with `parallelize` under torchrun. The kernel counts each process's peak, so loading is included.
+The counts are the compiler's, for GPUs. For the measurement a transformer of 2 GB in bf16 loads
+from its checkpoint and runs once, in one process and then in four: with suffuse-run under mpirun,
+and with `parallelize` under torchrun. The kernel counts each process's peak, loading included.
 Python holds PyTorch and the compiler in every process, which a model of next to no size measures.
 """
 

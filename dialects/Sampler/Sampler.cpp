@@ -33,7 +33,7 @@ static void printTypeIfOther(OpAsmPrinter &printer, Operation *, Type usual,
 
 void SamplerDialect::initialize() {
   registerAttributes();
-  addTypes<TimesType>();
+  addTypes<StateType, TimesType>();
   addOperations<
 #define GET_OP_LIST
 #include "dialects/Sampler/SamplerOps.cpp.inc"

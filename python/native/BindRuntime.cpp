@@ -270,7 +270,8 @@ void bindRuntime(nb::module_ &module) {
            nb::arg("steps").none(), nb::arg("timeout"), nb::arg("traces"),
            nb::arg("checks_finite"), nb::arg("handles_signals"),
            nb::arg("progress").none(), nb::arg("preview") = nb::none(),
-           nb::arg("saved") = nb::none(), nb::arg("state") = 0, nb::arg("resets_state") = false);
+           nb::arg("saved") = nb::none(), nb::arg("state") = 0,
+           nb::arg("resets_state") = false);
 }
 
 } // namespace suffuse::python

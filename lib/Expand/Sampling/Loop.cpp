@@ -201,7 +201,8 @@ Value LoopBuilder::callAfterStep(Region &hook, Value x) {
     return call(hook, x);
   Quantity goesOn = (table.row + 1 < table.rows) &
                     equal(findStep(tabulated, table.row + 1), table.step);
-  int64_t column = table.addColumn(select(goesOn, Quantity(0).as(firstStep), 1));
+  int64_t column =
+      table.addColumn(select(goesOn, Quantity(0).as(firstStep), 1));
   auto branch = b.create<graph::IfOp>(x.getType(), column, 0);
   OpBuilder::InsertionGuard guard(builder);
   builder.createBlock(&branch.getThenBody());

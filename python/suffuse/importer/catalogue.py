@@ -15,7 +15,8 @@ The ops listed here are imported directly. Any other op goes through PyTorch's o
 and works if it ends in these; `einsum`, `pixel_shuffle`, `grid_sample` and `normalize` do, for
 example. Whatever is left is reported in one `suffuse.Error`, each op with its file, line and
 module. In-place ops work on a module's own intermediates and [its state](state.md). `torch.cond`
-[runs one side](state.md#branches). [`parallelize`](parallelize.md#what-runs-in-pytorch) takes more, and refuses none of this.
+[runs one side](state.md#branches).
+[`parallelize`](parallelize.md#what-runs-in-pytorch) takes more, and refuses none of this.
 
 This page is generated from the importer's table by `python -m suffuse.importer.catalogue >
 docs/ops.md`.

@@ -251,6 +251,8 @@ class Translator:
         known, reason = len(self.effects), ""
         if node.target is CALL_EAGERLY and self._has_inner_gradients:
             raise UnsupportedError("a gradient that the module takes cannot pass through it")
+        if node.target is CALL_EAGERLY and self._depth:
+            raise UnsupportedError("it cannot leave a branch or a loop")
         try:
             if node.target is not CALL_EAGERLY:
                 result = self._lower(node, args, kwargs)

@@ -29,6 +29,8 @@ class StateTable:
         self._written = {
             node.args[1] for node in graph.find_nodes(op="call_function", target=WRITE)
         }
+        reads = graph.find_nodes(op="call_function", target=READ)
+        self._read = {node.args[1] for node in reads if node.users}
         # The state, or for a variable that is never written its value.
         self._values: dict[str, Value] = {}
 
@@ -53,7 +55,9 @@ class StateTable:
             found = self._find(name, shape, find_dtype(dtype))
             is_state = name in self._written
             return emit("sampler.read", [found], shape, find_dtype(dtype)) if is_state else found
-        value, name = args
+        _, name, value = args
+        if name not in self._read:
+            return None
         if op is WRITE:
             state = self._find(name, value.shape, value.dtype)
             effects.append(Effect((), torch.bool, "sampler.write", (value, state)))

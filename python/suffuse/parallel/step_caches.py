@@ -39,8 +39,8 @@ class _Context:
     # diffusers' state for it, which is made anew for each run of a pipeline.
     token: object = None
     calls: int = 0
-    # Those that have left its state.
-    programs: list["weakref.ref[ModuleProgram]"] = field(default_factory=list)
+    # Those that have left its state, and their weights then.
+    programs: list["weakref.ref[object]"] = field(default_factory=list)
 
 
 def _list_hooks(module: nn.Module) -> list[Any]:
@@ -172,15 +172,16 @@ class CacheUse:
 
     @contextmanager
     def running(self, programs: list[ModuleProgram]) -> Iterator[None]:
-        """Other programs have older values, and a call that fails may leave any."""
-        context, own = self.context, list(map(weakref.ref, programs))
-        resets, context.programs = context.programs != own, []
+        """Other programs or weights have other values, and a call that fails may leave any."""
+        context, own = self.context, [x for each in programs for x in (each, each._weights)]
+        resets = [id(each()) for each in context.programs] != list(map(id, own))
+        context.programs = []
         for program in programs:
             program._state = StateChoice(context.number, resets)
         yield
         if any(program.skipped_steps for program in programs):
             self.skipped.append(context.calls)
-        context.calls, context.programs = context.calls + 1, own
+        context.calls, context.programs = context.calls + 1, list(map(weakref.ref, own))
 
 
 def deal_step_caches(

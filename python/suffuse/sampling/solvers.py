@@ -46,7 +46,8 @@ class SolverObject:
             solver = copy.copy(self._solver)
             if not self.has_denoiser:
                 solver.denoiser = denoiser
-        return lambda x, t, end: solver.step(x, t, end)
+        step: Callable[[Tensor, Tensor, Tensor], Tensor] = solver.step
+        return step
 
 
 def as_solver(solver: object, options: Mapping[str, Any] | None) -> Solver | SolverObject | OwnStep:

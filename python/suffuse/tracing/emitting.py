@@ -5,6 +5,7 @@ The exported graph stays flat. The body of an op is what was traced since its ar
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -22,6 +23,8 @@ from suffuse.tracing.variables import find_variables
 HANDLE = TensorType(torch.int32, ())
 # The kinds of call that begin a body, with arguments and without.
 OPENINGS = ("arguments", "opening")
+
+is_in_formula: ContextVar[bool] = ContextVar("is_in_formula", default=False)
 
 # PyTorch 2.6 cannot tell exporting from compiling.
 is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
@@ -154,7 +157,11 @@ def emit_formula(formula: Callable[[Tensor], Tensor | float]) -> Tensor:
     """A handle to a function of the IR, from one f64 to another."""
 
     def apply(x: Tensor) -> list[Tensor]:
-        y = formula(x)
+        token = is_in_formula.set(True)
+        try:
+            y = formula(x)
+        finally:
+            is_in_formula.reset(token)
         return [y.to(x.dtype) if isinstance(y, Tensor) else torch.full_like(x, y)]
 
     body = trace_body(apply, [TensorType(torch.float64, ())])

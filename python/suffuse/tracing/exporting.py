@@ -31,6 +31,7 @@ from suffuse.support.meta import fake_meta_weights, make_fake
 from suffuse.support.tensors import TensorType, describe, is_dtensor
 from suffuse.tracing.autograd import Tracked, following_autograd
 from suffuse.tracing.blocks import repeating_blocks
+from suffuse.tracing.branches import tracing_branches
 from suffuse.tracing.bytecode import find_uses
 from suffuse.tracing.calls import (
     TakesGradients,
@@ -299,7 +300,7 @@ def export_function(
         # Export prints its graph if it sees some failures, so it gets to see only ours.
         with _explaining(model), recording(before):
             try:
-                with watching_calls(), widening_weights(), coverage.recording():
+                with watching_calls(), tracing_branches(), widening_weights(), coverage.recording():
                     return call(before, tensors)
             finally:
                 before.restore()

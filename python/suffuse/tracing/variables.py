@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NoReturn
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -31,10 +32,11 @@ def _refuse_to_run() -> NoReturn:
     raise Error("a graph that Suffuse has traced runs only by suffuse.compile")
 
 
+# Without an anchor, tracing would carry out an op whose operands it knows.
 @torch.library.custom_op(
-    "suffuse::declare_state", mutates_args=(), schema="(Tensor initial, str name) -> ()"
+    "suffuse::declare_state", mutates_args=(), schema="(Tensor anchor, str name, Tensor initial) -> ()"
 )
-def _declare(initial: Tensor, name: str) -> None:
+def _declare(anchor: Tensor, name: str, initial: Tensor) -> None:
     """A variable that is not declared starts from zeros."""
     _refuse_to_run()
 
@@ -49,9 +51,9 @@ def _read(anchor: Tensor, name: str, shape: list[int], dtype: str) -> Tensor:
 
 
 @torch.library.custom_op(
-    "suffuse::write_state", mutates_args=(), schema="(Tensor value, str name) -> ()"
+    "suffuse::write_state", mutates_args=(), schema="(Tensor anchor, str name, Tensor value) -> ()"
 )
-def _write(value: Tensor, name: str) -> None:
+def _write(anchor: Tensor, name: str, value: Tensor) -> None:
     _refuse_to_run()
 
 
@@ -75,7 +77,7 @@ def read_variable(name: str, type_: TensorType, device: torch.device | None = No
 
 
 def write_variable(name: str, value: Tensor) -> None:
-    _write(value, name)
+    _write(torch.empty(0), name, value)
 
 
 def _can_replace(state: State, slot: Slot) -> bool:
@@ -89,8 +91,7 @@ def _is_variable(state: State, path: str) -> bool:
     x: Any = slot.value
     if not issubclass(type(x), Tensor) or isinstance(x, nn.Parameter) or not is_dense(x):
         return False
-    is_used = slot.is_named and not is_only_written(state, path)
-    return is_used and x.dtype in DTYPE_NAMES and x.numel() > 0 and _can_replace(state, slot)
+    return slot.is_named and x.dtype in DTYPE_NAMES and x.numel() > 0 and _can_replace(state, slot)
 
 
 def _replace(state: State, values: dict[str, Any]) -> None:
@@ -147,7 +148,7 @@ class Variables:
     def _declare_new(self) -> None:
         for path, tensor in self._list_tensors().items():
             if path not in self._current:
-                _declare(tensor, self._name(path, tensor))
+                _declare(torch.empty(0), self._name(path, tensor), tensor)
                 self._current[path] = tensor, tensor._version
         self._note_sharing()
 
@@ -229,6 +230,8 @@ def carrying_state(state: State) -> Iterator[Variables]:
     token = _variables.set(variables := Variables(state))
     try:
         variables.load()
-        yield variables
+        # By such a hook, export would take a new value of a buffer for a result.
+        with mock.patch.dict(nn.modules.module._global_buffer_registration_hooks, clear=True):
+            yield variables
     finally:
         _variables.reset(token)

@@ -110,7 +110,10 @@ class CausalConvolution(nn.Module):
 
 
 def test_a_cache_of_frames_stays_split(target):
-    model, video = nn.Sequential(CausalConvolution(), CausalConvolution()), torch.randn(1, 2, 4, 9, 5)
+    model, video = (
+        nn.Sequential(CausalConvolution(), CausalConvolution()),
+        torch.randn(1, 2, 4, 9, 5),
+    )
     rows = {"mesh": {"h": 3}, "layouts": [(None, None, None, "h", None)], "threads": 1}
     program = suffuse.compile(model, (video[:, :, :1],), target=target, **rows)
     assert_same(torch.cat([program(x) for x in video.split(1, 2)], 2), model(video))

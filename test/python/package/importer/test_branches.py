@@ -55,11 +55,16 @@ def test_one_rank_decides_where_ranks_could_round_differently():
             return torch.cond(super().forward(key).sum() > 0, torch.sin, torch.cos, (x,))
 
     model, x, key = Router(4, 4), torch.randn(7, 4), torch.randn(1, 4)
-    options = ROWS | {"layouts": [("x", None), (None, None)], "weight_layouts": {"weight": (None, None)}}
+    options = ROWS | {
+        "layouts": [("x", None), (None, None)],
+        "weight_layouts": {"weight": (None, None)},
+    }
     program = suffuse.compile(model, (x, key), **options)
     assert kinds(program) == ["broadcast"]
     for each in key, -key:
-        assert_same(program(x, each), x.sin() if nn.Linear.forward(model, each).sum() > 0 else x.cos())
+        assert_same(
+            program(x, each), x.sin() if nn.Linear.forward(model, each).sum() > 0 else x.cos()
+        )
 
 
 def test_a_predicate_that_could_differ_between_ranks_is_refused_at_its_line():

@@ -27,7 +27,9 @@ def make_pipeline(threshold=None):
 
 def paint(pipeline, prompt=pipelines.PROMPT):
     guided = {"negative_prompt": "calm", "true_cfg_scale": 2.0}
-    return pipeline(prompt, generator=torch.manual_seed(0), output_type="latent", **guided, **CALL)[0]
+    return pipeline(prompt, generator=torch.manual_seed(0), output_type="latent", **guided, **CALL)[
+        0
+    ]
 
 
 @pytest.fixture

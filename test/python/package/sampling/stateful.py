@@ -18,7 +18,9 @@ class Block(nn.Module):
         self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
     def forward(self, x):
-        return x + self.out(F.scaled_dot_product_attention(*self.qkv(x)[:, None].chunk(3, -1))[:, 0])
+        return x + self.out(
+            F.scaled_dot_product_attention(*self.qkv(x)[:, None].chunk(3, -1))[:, 0]
+        )
 
 
 class Stack(nn.Module):

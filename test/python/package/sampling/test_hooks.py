@@ -23,7 +23,9 @@ def prompts():
 
 
 def sample(model, x, **options):
-    return suffuse.Sampler(model, "edm", "euler", latents=x, time_steps=TIMES, **BY_TOKENS | options)
+    return suffuse.Sampler(
+        model, "edm", "euler", latents=x, time_steps=TIMES, **BY_TOKENS | options
+    )
 
 
 def rescale_by_norm(u, c, scale):
@@ -117,7 +119,9 @@ def test_a_loop_stops_at_a_step_and_another_goes_on(x):
     model = Stack(depth=1)
     sampler = sample(model, x, start_step=0, stop_step=3)
     assert_close(half := sampler(), euler(wide(model), x, TIMES[:4]), 1e-5)
-    assert torch.equal(sampler(latents=half, start_step=3, stop_step=STEPS), sampler(stop_step=STEPS))
+    assert torch.equal(
+        sampler(latents=half, start_step=3, stop_step=STEPS), sampler(stop_step=STEPS)
+    )
     for wrong in {"stop_step": STEPS + 1}, {"start_step": 3}:
         with refused("cannot stop before step"):
             sampler(**wrong)
@@ -126,9 +130,7 @@ def test_a_loop_stops_at_a_step_and_another_goes_on(x):
 def test_a_rollout_ends_where_it_stops_and_has_no_hook(x):
     model, options = Stack(depth=1), {"latents": x, "steps": 5}
     whole = suffuse.Sampler(model, FLOW, "flow_sde", **options)
-    part = suffuse.Sampler(
-        model, FLOW, "flow_sde", stop_step=2, **options
-    )
+    part = suffuse.Sampler(model, FLOW, "flow_sde", stop_step=2, **options)
     assert torch.equal(part(seed=1).latents, whole(seed=1).latents[:, :3])
     with refused("after a step of a rollout"):
         suffuse.Sampler(lambda x, t: x, FLOW, "flow_sde", after_step=lambda x, _: x, **options)

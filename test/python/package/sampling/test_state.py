@@ -78,7 +78,10 @@ def test_each_branch_of_guidance_has_its_own(x, axis, make):
 
 @pytest.mark.parametrize("batch_size", [1, 2])
 def test_each_example_has_its_own(batch_size):
-    model, x = Drifting((1, *SHAPE[1:])), torch.randn(5, *SHAPE[1:]) * torch.arange(5)[:, None, None]
+    model, x = (
+        Drifting((1, *SHAPE[1:])),
+        torch.randn(5, *SHAPE[1:]) * torch.arange(5)[:, None, None],
+    )
     sampler = sample(model, x, mesh={"dp": 2}, batch_axis="dp", batch_size=batch_size, threads=1)
     assert_close(sampler(), torch.cat([euler(wide(model), one[None]) for one in x]), 1e-5)
 

@@ -41,7 +41,8 @@ def test_it_skips_what_the_plain_cache_skips(target, x):
 
 def test_the_decision_is_one_small_collective(x):
     plain, cached = (
-        sample(Stack(), x, each, **BY_TOKENS).program.report()["collectives"] for each in (None, 0.1)
+        sample(Stack(), x, each, **BY_TOKENS).program.report()["collectives"]
+        for each in (None, 0.1)
     )
     (added,) = [each for each in cached if each["kind"] == "all_reduce"]
     assert added["bytes"] <= 2 * 4 * 3 * 2
