@@ -13,7 +13,7 @@ from torch import nn
 from trials import Trial
 
 import suffuse
-from models import DecoderLevel, FlowLoop, FluxBlocks, Function, WanBlock, attend, rotate
+from models import DecoderLevel, FlowLoop, FluxBlocks, Function, ReusingNetwork, WanBlock, attend, rotate
 from workloads import NormChain, UNet
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
@@ -154,6 +154,17 @@ def wan(pick):
     width, depth, hidden, tokens, words = pick((5120, 128, 13824, 32760, 512), (32, 16, 48, 18, 8))
     sizes = (lambda: WanBlock(width, depth, hidden), tokens, words, (tokens, depth))
     return [of_loop("block", *sizes, ranks=(1, 2), is_timed=True)]
+
+
+def branches(pick):
+    """Each side of a branch on data has a graph of its own, and the steps carry state."""
+    width, depth, tokens, words = pick((3072, 128, 4096, 512), (32, 16, 16, 8))
+    sizes = (tokens, words, (tokens + words, depth))
+
+    def make():
+        return ReusingNetwork(FluxBlocks(width, depth))
+
+    return [of_loop("reusing", make, *sizes, ranks=(1, 2), is_timed=True)]
 
 
 def vae(pick):
@@ -353,6 +364,7 @@ CASES = {
         gradients,
         exact,
         large_weights,
+        branches,
     )
 }
 

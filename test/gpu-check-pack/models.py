@@ -190,6 +190,28 @@ class SampledFlowLoop(FlowLoop):
         )
 
 
+class ReusingNetwork(nn.Module):
+    """Runs `network` at the first and the third step of a `FlowLoop`, and reuses its result between.
+
+    The predicate is a value on the device, and no rounding can change it.
+    """
+
+    def __init__(self, network):
+        super().__init__()
+        self.network, self.stem, self.last = network, network.stem, None
+
+    def forward(self, x, t, *conditions):
+        if self.last is None:
+            self.last = self.network(x, t, *conditions)
+            return self.last
+        is_due = ((t[0] / 250).round() % 2 == 0) & x.isfinite().all()
+        sides = lambda: self.network(x, t, *conditions), self.last.clone
+        # Outside a trace, `torch.cond` would compile its branches.
+        is_traced = torch.compiler.is_compiling()
+        self.last = torch.cond(is_due, *sides) if is_traced else sides[not is_due]()
+        return self.last
+
+
 class DecoderLevel(nn.Module):
     """The last level of an image VAE's decoder: twice the resolution, and a residual block."""
 

@@ -252,6 +252,7 @@ def test_sampling(reader, blocks):
     reader.follow(blocks)
     names = reader.names
     assert names["images"].isfinite().all()
+    assert torch.equal(names["painted"][..., :16], names["images"][..., :16])
     assert names["norms"].tolist() == [2.0] * 7
 
     sample, states = np.load(reader.folder / "sample.npy"), np.load(reader.folder / "states.npy")
@@ -260,6 +261,13 @@ def test_sampling(reader, blocks):
     level = edm.timesteps(18, sigma_max=20)[9]
     assert_near(sample, np.full(sample.shape, 3), 1e-6)
     assert abs(np.std(states[:, 0]) / level - 1) < 5 / math.sqrt(2 * sample.size)
+
+
+@follows("docs/state.md")
+def test_state(reader, blocks):
+    reader.follow(blocks)
+    assert 0 < len(reader.names["sampler"].skipped_steps) < 19
+    assert np.load(reader.folder / "total.npy").tolist() == [0, 3, 6, 9]
 
 
 @follows("docs/schedulers.md")

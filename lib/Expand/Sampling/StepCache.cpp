@@ -9,21 +9,17 @@
 
 using namespace suffuse;
 
-/// Rounded as PyTorch rounds it, so that both skip the same steps.
-static Value getMeanMagnitude(graph::GraphBuilder &b, Value x) {
-  Value total = allowReshard(b, b.reduce(graph::Reduction::Sum,
-                                         b.widen(b.create<math::AbsFOp>(x)),
-                                         dimRange(0, rankOf(x))));
-  return b.cast(b.div(total, b.constant(countOf(x), total)), elementOf(x));
-}
-
+/// The two means are compared as one sum, so that one collective serves.
 static Value hasDrifted(graph::GraphBuilder &b, sampler::StepCacheOp op,
                         Value last) {
-  Value change = getMeanMagnitude(b, b.sub(op.getResidual(), last));
-  Value drift = b.div(change, getMeanMagnitude(b, last));
-  Type f64 = b.builder.getF64Type();
-  return b.create<arith::CmpFOp>(arith::CmpFPredicate::OGT, b.cast(drift, f64),
-                                 b.cast(op.getThreshold(), f64));
+  Quantity change(b, b.widen(b.sub(op.getResidual(), last))),
+      size(b, b.widen(last));
+  Quantity threshold(b, b.spread(b.cast(op.getThreshold(), elementOf(size.get())),
+                                 shapeOf(last)));
+  Value excess = b.reduce(graph::Reduction::Sum,
+                          (abs(change) - threshold * abs(size)).get(),
+                          dimRange(0, rankOf(last)));
+  return (Quantity(b, allowReshard(b, excess)) > 0).get();
 }
 
 void suffuse::expandStepCache(sampler::StepCacheOp op, int64_t number) {

@@ -15,8 +15,8 @@ from harness.launcher import launch, succeed
 from harness.tools import BIN
 
 
-def script(*arguments):
-    return [[sys.executable, under_mpirun.__file__, *arguments]] * 2
+def script(*arguments, count=2):
+    return [[sys.executable, under_mpirun.__file__, *arguments]] * count
 
 
 def test_the_same_script_runs_under_the_launcher(tmp_path, target):
@@ -43,6 +43,10 @@ def test_processes_roll_out_and_release_together(tmp_path, target):
     )
     torch.save(want.latents, tmp_path / "want.pt")
     succeed(script("rollouts", tmp_path, target))
+
+
+def test_three_processes_carry_state_and_take_the_same_branches(tmp_path, target):
+    succeed(script("drifting", tmp_path, target, count=3))
 
 
 def test_a_refused_update_reads_no_file_again(tmp_path):

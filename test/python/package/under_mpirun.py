@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from sampling import stateful
 from safetensors.torch import save_file
 from torch import nn
 
@@ -84,6 +85,22 @@ def rollouts(folder, target):
     with pytest.raises(suffuse.Error, match="what is released"):
         sampler.release(weights=job.rank() == 0)
     assert_same(sampler(generator=make_generators(0), window=(1, 3)).latents, want)
+
+
+def drifting(_, target):
+    torch.manual_seed(0)
+    model, stack, x = stateful.Drifting(), stateful.Stack(), 3 * torch.randn(stateful.SHAPE)
+    options = stateful.BY_TOKENS | {"latents": x, "time_steps": stateful.TIMES, "target": target}
+    by_hand = stateful.CachedByHand(stateful.wide(stack), 0.05)
+    cached = suffuse.Sampler(stack, "edm", "euler", step_cache=0.05, **options)
+    for sampler, plain in [
+        (suffuse.Sampler(model, "edm", "euler", **options), stateful.wide(model)),
+        (cached, by_hand),
+    ]:
+        want = stateful.euler(plain, x).float()
+        for _ in range(3):
+            torch.testing.assert_close(sampler(), want, rtol=0, atol=1e-5 * want.abs().max())
+    assert cached.skipped_steps == [step for step, skips in enumerate(by_hand.skips) if skips] != []
 
 
 def training(folder):

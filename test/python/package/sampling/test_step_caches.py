@@ -39,16 +39,12 @@ def test_it_skips_what_the_plain_cache_skips(target, x):
     assert len(counts) == 3
 
 
-def test_the_decision_is_one_small_collective(x):
-    plain, cached = (
-        sample(Stack(), x, each, **BY_TOKENS).program.report()["collectives"]
-        for each in (None, 0.1)
-    )
-    (added,) = [each for each in cached if each["kind"] == "all_reduce"]
-    assert added["bytes"] <= 2 * 4 * 3 * 2
-    assert sum(each["bytes"] for each in cached if each is not added) <= sum(
-        each["bytes"] for each in plain
-    )
+def test_the_decision_is_one_small_collective():
+    x = torch.randn(2, 1000, 8)
+    plain, cached = (sample(Stack(), x, each, **BY_TOKENS).program.report() for each in (None, 0.1))
+    assert len(cached["collectives"]) == len(plain["collectives"]) + 1
+    # Each rank sends one f32 to the two others.
+    assert max(cached["bytes_sent"]) == max(plain["bytes_sent"]) + 2 * 4 * (len(TIMES) - 1)
 
 
 def test_in_bf16(x):
