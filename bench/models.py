@@ -15,12 +15,13 @@ from workloads import WORKLOADS, UNet, Workload
 class Sample(nn.Module):
     """Returns a model's sample as a plain tensor."""
 
-    def __init__(self, name: str, **config: Any) -> None:
+    def __init__(self, name: str, method: str = "forward", **config: Any) -> None:
         super().__init__()
+        self.method = method
         self.model = getattr(importlib.import_module("diffusers"), name)(**config)
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        sample: Tensor = self.model(*inputs, return_dict=False)[0]
+        sample: Tensor = getattr(self.model, self.method)(*inputs, return_dict=False)[0]
         return sample
 
 

@@ -21,6 +21,7 @@ MODEL = "google/ddpm-cifar10-32"
 VARIANTS: dict[str, tuple[torch.dtype, dict[str, Any]]] = {
     "bf16, not quantized": (torch.bfloat16, {}),
     "int8": (torch.float32, {"quantize": "int8"}),
+    "int8, and its products": (torch.float32, {"quantize": "int8", "precision": "int8"}),
     "fp8": (torch.float32, {"quantize": "fp8"}),
     "fp8, and its products": (torch.float32, {"quantize": "fp8", "precision": "fp8"}),
 }

@@ -17,7 +17,7 @@ from models import MODELS
 from timing import CORES, check, record, start, time_in_turns, time_once
 
 # These are also timed on one rank and on two, of one thread each.
-SCALED = ("unet", "dit")
+SCALED = ("flow_step", "norm_chain", "unet", "dit")
 # A shorter turn repeats its call.
 TURN_SECONDS = 0.002
 

@@ -16,16 +16,19 @@ from timing import CORES, RESULTS
 
 # How many times as fast as the faster PyTorch mode Suffuse should be.
 LEADS = {
-    "flow_step": 6.0,
-    "norm_chain": 1.15,
-    "unet": 1.4,
-    "dit": 1.2,
+    "flow_step": 8.0,
+    "norm_chain": 2.5,
+    "unet": 2.3,
+    "dit": 1.1,
     "unet2d": 1.2,
     "wan": 1.2,
     "terrain": 1.4,
     "tiny": 1.0,
 }
-SCALING, COMPILING, LAUNCH_SECONDS, GROWTH = 1.8, 3.0, 5e-6, 11.0
+# The same over OpenVINO, and for two ranks over one.
+REAL_LEADS = {"unet": 2.2, "vae": 2.6, "sd15": 1.5, "dit": 1.1, "wide_dit": 1.05}
+SCALING = {"flow_step": 1.8, "norm_chain": 1.7, "unet": 1.8, "dit": 1.8}
+INT8_GAIN, COMPILING, LAUNCH_SECONDS, GROWTH = 1.5, 3.0, 5e-6, 11.0
 # The most time that `exact` may take, as a multiple of the default.
 EXACTNESS = 1.1
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -72,11 +75,26 @@ def list_speeds() -> Iterator[list[str]]:
         yield [f"`{name}`", *(show_time(seconds.get(key)) for key in COLOURS), *lead]
 
 
+def list_real_speeds() -> Iterator[list[str]]:
+    for name, target in REAL_LEADS.items():
+        if seconds := read(f"real-{name}"):
+            times = (show_time(seconds[key]) for key in ("eager", "openvino", "suffuse"))
+            lead = seconds["openvino"] / seconds["suffuse"]
+            yield [f"`{name}`", *times, *at_least(f"{name} beside OpenVINO", lead, target)]
+
+
+def list_narrow_speeds() -> Iterator[list[str]]:
+    if seconds := read("real-wide_dit"):
+        gains = {key: seconds["suffuse"] / seconds[key] for key in ("bf16", "int8")}
+        yield ["bf16", show_time(seconds["bf16"]), f"**{gains['bf16']:.2f}{TIMES}**", ""]
+        yield ["int8", show_time(seconds["int8"]), *at_least("int8", gains["int8"], INT8_GAIN)]
+
+
 def list_scaling() -> Iterator[list[str]]:
     for name, figures in read_each("race"):
         if "2 ranks" in figures["seconds"]:
             one, two = (figures["seconds"][key] for key in ("1 rank", "2 ranks"))
-            gain = at_least(f"{name} on two ranks", one / two, SCALING)
+            gain = at_least(f"{name} on two ranks", one / two, SCALING[name])
             yield [f"`{name}`", show_time(one), show_time(two), *gain]
 
 
@@ -165,6 +183,8 @@ def draw(races: dict[str, dict[str, float]]) -> None:
 def main() -> None:
     print(f"{CORES} cores, {torch.backends.cpu.get_cpu_capability()}, PyTorch {torch.__version__}")
     print_table("model | eager | `torch.compile` | Suffuse | lead | target", list_speeds())
+    print_table("model | eager | OpenVINO | Suffuse | lead | target", list_real_speeds())
+    print_table("`wide_dit` in | time | gain over f32 | target", list_narrow_speeds())
     print_table("model | one rank | two ranks | gain | target", list_scaling())
     print_table("model | exact on one rank | on two | at most", list_exactness())
     print_table("model | `torch.compile` | Suffuse | lead | target", list_compiling())

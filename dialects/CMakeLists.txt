@@ -34,4 +34,5 @@ suffuse_dialect(Dist dist
   LINKS SuffuseGraphDialect SuffuseSharding)
 suffuse_dialect(Plan plan
   SOURCES Plan/MemoryOrder.cpp Plan/Plan.cpp Plan/PlanKernel.cpp Plan/Position.cpp
+          Plan/Winograd.cpp
   LINKS SuffuseDistDialect SuffuseGradDialect SuffuseBundle)

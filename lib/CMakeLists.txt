@@ -40,7 +40,7 @@ suffuse_library(SuffuseCollect
   LINKS SuffuseInfer)
 suffuse_library(SuffuseLocalise
   SOURCES Localise/AttendByScores.cpp Localise/Decompose.cpp Localise/Digits.cpp
-          Localise/FitAttention.cpp Localise/FitExact.cpp
+          Localise/ExchangeBeforeNorms.cpp Localise/FitAttention.cpp Localise/FitExact.cpp
           Localise/FitGradients.cpp Localise/FitLibraries.cpp Localise/LibraryAttention.cpp
           Localise/PartialAttention.cpp
           Localise/LocalForms.cpp Localise/LocalOps.cpp Localise/Localise.cpp Localise/Moves.cpp
@@ -56,11 +56,11 @@ suffuse_library(SuffuseFuse
           Fuse/KernelBuilder.cpp Fuse/NarrowInputs.cpp Fuse/OutlinePrepare.cpp
           Fuse/ProductTiling.cpp Fuse/ScalarOps.cpp Fuse/SinkConcats.cpp
           Fuse/SplitReductions.cpp Fuse/Storage.cpp
-          Fuse/TileFilterGrads.cpp Fuse/TileProducts.cpp
+          Fuse/TileFilterGrads.cpp Fuse/TileProducts.cpp Fuse/TileSums.cpp
   LINKS SuffuseLocalise)
 suffuse_library(SuffusePlan
   SOURCES Plan/AssignBuffers.cpp Plan/GroupProducts.cpp Plan/LibraryCalls.cpp Plan/MemoryPlan.cpp
-          Plan/StartEarly.cpp Plan/VerifyExchanges.cpp Plan/WaitLate.cpp
+          Plan/StartEarly.cpp Plan/VerifyExchanges.cpp Plan/WaitLate.cpp Plan/WorkInPlace.cpp
   LINKS SuffuseOpInterfaces)
 add_subdirectory(Emit)
 

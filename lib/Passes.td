@@ -22,7 +22,9 @@ def SetTargetPass : Suffuse_Pass<"graph-set-target"> {
   let options = [
     Option<"target", "target", "std::string", "\"cpu\"", "Such as cuda:sm_90">,
     Option<"vectorBits", "vector-bits", "unsigned", "128",
-           "The width of a CPU's vector register">];
+           "The width of a CPU's vector register">,
+    Option<"dots", "dots", "bool", "false",
+           "Whether it has dot products of bf16 and of bytes">];
 }
 
 def CheckInputPass : Suffuse_Pass<"suffuse-check-input"> {
@@ -74,8 +76,8 @@ def QuantizePass : Suffuse_Pass<"graph-quantize"> {
            "int8, fp8 or fp8_e5m2; without one nothing changes">,
     ListOption<"weights", "weights", "std::string",
                "If there are any, the only weights that may change">,
-    Option<"products", "products", "bool", "false",
-           "Round the other operand of a matmul to fp8 too">];
+    Option<"products", "products", "std::string", "\"\"",
+           "The format again, to round the other operand of a matmul to it too">];
 }
 
 def HoistPass : Suffuse_Pass<"graph-hoist"> {
@@ -117,8 +119,8 @@ def ApproximateSigmoidsPass : Suffuse_Pass<"graph-approximate-sigmoids"> {
 def FoldUpsamplingPass : Suffuse_Pass<"graph-fold-upsampling"> {
   let summary = "Convolves at the resolution before a nearest upsampling";
   let description = [{
-    On a GPU, a window of three after a doubling becomes two windows of two, whose
-    results alternate. Examples: test/Simplify/fold-upsampling.mlir.
+    A window of three after a doubling becomes two windows of two, whose results
+    alternate. Examples: test/Simplify/fold-upsampling.mlir.
   }];
 }
 
@@ -233,6 +235,15 @@ def MergeCollectivesPass : Suffuse_Pass<"dist-merge-collectives"> {
   let description = [{
     One joins a recent one of its kind, unless it depends on that one's result.
     Examples: test/Collect/merge.mlir.
+  }];
+}
+
+def ExchangeBeforeNormsPass : Suffuse_Pass<"dist-exchange-before-norms"> {
+  let summary = "Exchanges a group norm's input, and not what is computed from it";
+  let description = [{
+    Each rank then normalises its halo too. On a CPU the convolution can do that
+    as it reads, so the normalised tensor is never stored. Examples:
+    test/Localise/exchange-before-norms.mlir.
   }];
 }
 
@@ -428,6 +439,15 @@ def WaitLatePass : Suffuse_Pass<"plan-wait-late"> {
     The wait goes before the first instruction that touches the target or writes
     the source. Only a send between stages may outlast a branch or a step.
     Examples: test/Plan/overlap.mlir.
+  }];
+}
+
+def WorkInPlacePass : Suffuse_Pass<"plan-work-in-place"> {
+  let summary = "Lets a CPU's kernels use a part of a port where it lies";
+  let description = [{
+    A rank's part that has gaps in the whole tensor would be copied in or out. So
+    each kernel that uses it gets a second form, which skips the gaps. Examples:
+    test/Plan/work-in-place.mlir.
   }];
 }
 

@@ -24,8 +24,8 @@ Value GraphBuilder::constant(double value, Value like) {
   TypedAttr element = isa<FloatType>(type)
                           ? TypedAttr(FloatAttr::get(type, value))
                           : IntegerAttr::get(type, static_cast<int64_t>(value));
-  if (isa<RankedTensorType>(like.getType()))
-    return splat(element, shapeOf(like));
+  if (auto shaped = dyn_cast<ShapedType>(like.getType()))
+    element = DenseElementsAttr::get(shaped, Attribute(element));
   return create<arith::ConstantOp>(element);
 }
 

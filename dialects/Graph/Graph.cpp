@@ -79,7 +79,7 @@ static Attr findAround(Operation *op, StringRef name) {
 
 TargetAttr TargetAttr::of(Operation *op) {
   auto given = findAround<TargetAttr>(op, targetAttrName);
-  return given ? given : get(op->getContext(), "cpu", 128);
+  return given ? given : get(op->getContext(), "cpu", 128, false, false);
 }
 
 bool TargetAttr::multipliesFloat8() const {
@@ -90,7 +90,8 @@ bool TargetAttr::multipliesFloat8() const {
 }
 
 LogicalResult TargetAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                                 StringRef name, unsigned vectorBits) {
+                                 StringRef name, unsigned vectorBits, bool,
+                                 bool) {
   if (!llvm::is_contained({"cpu", "cuda"}, name.split(':').first))
     return emitError() << "unknown target '" << name
                        << "': expected cpu or cuda";
@@ -217,23 +218,33 @@ Dims ConvOp::getPhases() {
   return getPhase() ? Dims(*getPhase()) : Dims(rankOf(*this) - 2, 0);
 }
 
-bool ConvOp::suitsWinograd() {
+int64_t ConvOp::getWinogradPoints() {
   // With fewer, the transforms cost more than they save.
-  constexpr int64_t leastChannels = 16, leastPixels = 32;
+  constexpr int64_t leastChannels = 16, leastPixels = 32, leastForSix = 12;
   ArrayRef<int64_t> filter = shapeOf(getFilter());
-  return NumericsAttr::of(*this).getWinograd() && filter.size() > 3 &&
-         filter.take_back(2).equals({3, 3}) &&
-         product(ArrayRef<int64_t>(getGeometry().strides).take_back(2)) == 1 &&
-         filter[1] >= leastChannels &&
-         product(ArrayRef<int64_t>(getWholeExtents()).take_back(2)) >=
-             leastPixels;
+  ConvGeometry geometry = getGeometry();
+  if (!NumericsAttr::of(*this).getWinograd() || filter.size() < 4 ||
+      product(ArrayRef(geometry.strides).take_back(2)) > 1 ||
+      filter[1] < leastChannels)
+    return 0;
+  Dims whole = getWholeExtents();
+  bool takesSix = !isExact(*this);
+  for (int64_t back : {-2, -1})
+    takesSix &=
+        whole.end()[back] >= leastForSix * geometry.dilations.end()[back];
+  if (filter.take_back(2).equals({2, 2}))
+    return takesSix ? 6 : 0;
+  if (!filter.take_back(2).equals({3, 3}) ||
+      product(ArrayRef(whole).take_back(2)) < leastPixels)
+    return 0;
+  return takesSix ? 6 : 4;
 }
 
-/// A phase sets ranks apart, so it is left out where nothing reads it.
+/// A phase sets ranks apart, so it is left out where it cannot keep the bits.
 void ConvOp::setPartOf(ConvOp other, ArrayRef<int64_t> start) {
   if (Dims whole = other.getWholeExtents(); whole != getWholeExtents())
     setWhole(whole);
-  if (!other.suitsWinograd())
+  if (other.getWinogradPoints() != 4)
     return;
   Dims phases = other.getPhases(), dilations = other.getGeometry().dilations;
   for (size_t i = phases.size() - 2; i < phases.size(); ++i)

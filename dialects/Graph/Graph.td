@@ -21,13 +21,19 @@ def Graph_TargetAttr : AttrDef<Graph_Dialect, "Target"> {
     A module's `graph.target`, as in `<"cuda:sm_90">` or
     `<"cpu", vector_bits = 256>`. Without one it is `<"cpu">`, with 128 bits.
     The compiler sets it from its options, and passes ask it what they must know.
+    With `bf16_dots` one instruction adds two products of bf16 to each f32 lane,
+    and with `int8_dots` four products of bytes to each i32 lane.
 
     Constraints: the name is `cpu` or `cuda`, perhaps with a colon and a model;
     a vector register has 128, 256 or 512 bits.
   }];
   let parameters = (ins StringRefParameter<>:$name,
-                        DefaultValuedParameter<"unsigned", "128">:$vector_bits);
-  let assemblyFormat = "`<` $name (`,` `vector_bits` `=` $vector_bits^)? `>`";
+                        DefaultValuedParameter<"unsigned", "128">:$vector_bits,
+                        DefaultValuedParameter<"bool", "false">:$bf16_dots,
+                        DefaultValuedParameter<"bool", "false">:$int8_dots);
+  let assemblyFormat = [{
+    `<` $name (`,` struct($vector_bits, $bf16_dots, $int8_dots)^)? `>`
+  }];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     /// That of the module which is `op` or holds it.
@@ -57,7 +63,7 @@ def Graph_NumericsAttr : AttrDef<Graph_Dialect, "Numerics"> {
   let summary = "What the compiler may do that changes a result's last bits";
   let description = [{
     A module's `graph.numerics`, as in `<winograd = false>`. Three are allowed by
-    default: `winograd`, the CPU's method for 3 x 3 windows; `skip_rounding`, by
+    default: `winograd`, the CPU's method for small windows; `skip_rounding`, by
     which a GPU's library adds a bias to a bf16 product, or applies GELU to it,
     before it rounds; and `fast_sigmoid`, a GPU's approximate instructions for a
     sigmoid that is rounded to bf16 or f16. With `tf32`, a GPU may round the
@@ -414,8 +420,9 @@ def Graph_ConvOp : Graph_Op<"conv",
     /// These attributes, with their defaults filled in.
     Dims getWholeExtents();
     Dims getPhases();
-    /// Whether a CPU should use Winograd's method for the last two dimensions.
-    bool suitsWinograd();
+    /// The points along each of the last two dimensions with which a CPU should
+    /// use Winograd's method, or 0 if it should not.
+    int64_t getWinogradPoints();
     /// Says that the result is the part of that of `other` from `start` on.
     void setPartOf(ConvOp other, ArrayRef<int64_t> start);
   }];

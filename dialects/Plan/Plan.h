@@ -40,6 +40,8 @@ inline constexpr StringLiteral arenaBytesAttrName = "plan.arena_bytes";
 /// The size of each value in its `prepared` space, where they follow each other
 /// at aligned offsets.
 inline constexpr StringLiteral preparedBytesAttrName = "plan.prepared_bytes";
+/// The ports whose parts a `plan.launch` can use inside the whole tensors.
+inline constexpr StringLiteral gappedAttrName = "plan.gapped";
 
 /// What the GPU libraries ask for their fastest code.
 inline constexpr int64_t bufferAlignment = 256;
@@ -51,6 +53,9 @@ inline constexpr int64_t maxSweptPoints = 16384;
 /// In an exact module, one thread sums so many floats in their order, also on a
 /// GPU. They are fewer bytes to send than the ranks' digits would be.
 inline constexpr int64_t fewTerms = 32;
+
+/// How many of a product's factors a CPU holds in 32 bits. Null stands for f32.
+int64_t countFactorsOfWord(Type factorType, graph::TargetAttr target);
 
 } // namespace suffuse::plan
 

@@ -126,12 +126,17 @@ def Plan_LoadOp : Plan_PointOp<"load",
 def Plan_StoreOp : Plan_PointOp<"store", [Plan_ElementOf<"value">]> {
   let summary = "Writes an element";
   let description = [{
-    Neighbours along the contiguous dimension write neighbouring elements.
+    Neighbours along the contiguous dimension write neighbouring elements. If it
+    `sums`, an element becomes the sum of all values that have its position.
+
+    Constraints: only a product's epilogue `sums`, in f64, and the points of a
+    position are then one channel of one tile.
   }];
   let arguments = (ins AnyType:$value, Arg<Plan_Buffer, "", [MemWrite]>:$buffer,
-                       AffineMapAttr:$position);
+                       AffineMapAttr:$position, UnitAttr:$sums);
   let assemblyFormat = [{
-    $value `,` $buffer custom<Position>($position) attr-dict `:` type($buffer)
+    (`sums` $sums^)? $value `,` $buffer custom<Position>($position) attr-dict `:`
+    type($buffer)
   }];
 }
 
@@ -303,11 +308,17 @@ def Plan_LaunchOp : Plan_InstructionOp<"launch",
     [UsesSymbols, DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "Runs a kernel";
   let description = [{
+    The `gapped` kernel does the same where the rank's parts of the function's
+    `plan.gapped` ports lie inside the whole tensors.
+
     Constraints: the last `written` buffers are those that the kernel writes.
   }];
   let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<Plan_Buffer>:$buffers,
-                       DefaultValuedAttr<I64Attr, "1">:$written);
-  let assemblyFormat = "$kernel `(` $buffers `)` attr-dict `:` type($buffers)";
+                       DefaultValuedAttr<I64Attr, "1">:$written,
+                       OptionalAttr<FlatSymbolRefAttr>:$gapped);
+  let assemblyFormat = [{
+    $kernel `(` $buffers `)` (`gapped` $gapped^)? attr-dict `:` type($buffers)
+  }];
 }
 
 def Plan_CallOp : Plan_InstructionOp<"call",

@@ -2,6 +2,7 @@
 
 #include "dialects/Plan/MemoryOrder.h"
 #include "dialects/Plan/Position.h"
+#include "dialects/Plan/Winograd.h"
 
 using namespace suffuse;
 using namespace suffuse::plan;
@@ -193,8 +194,25 @@ LogicalResult SweepOp::verifyRegions() {
   return success();
 }
 
+int64_t plan::countFactorsOfWord(Type factorType, graph::TargetAttr target) {
+  if (!factorType)
+    return 1;
+  return factorType.isInteger() && target.getInt8Dots() ? 4 : 2;
+}
+
 bool ProductOp::rereadsInput() {
-  return product(getWindow()) > 1 || getTile()[2] < getExtents()[4];
+  if (product(getWindow()) == 1)
+    return getTile()[2] < getExtents()[4];
+  // Memory that outgrows the caches costs as much as computing it once more.
+  constexpr int64_t cachedElements = 1 << 18;
+  int64_t reads = getWindow()[0] * countParts(getExtents()[4], getTile()[2]),
+          pixels = 1;
+  for (int64_t dim : {1, 2}) {
+    int64_t length = getTile()[dim - 1] * getStrides()[dim];
+    reads *= length - getStrides()[dim] + getWindow()[dim];
+    pixels *= length;
+  }
+  return countOf(getInput()) < cachedElements || reads > 2 * pixels;
 }
 
 int64_t MultiplyOp::countFlops() {
@@ -221,7 +239,15 @@ LogicalResult MultiplyOp::verify() {
                         getDilations().size(), getPadLow().size(),
                         getPhase().size(), getTile().size()}))
     return emitOpError("has a list of the wrong length");
-  int64_t rows = getWinograd() ? getTile()[0] * getTile()[1] / 4 : getTile()[1];
+  Winograd winograd{static_cast<int64_t>(getWinograd()), getWindow()[2]};
+  int64_t side = winograd.getSide();
+  if (winograd &&
+      !llvm::is_contained<std::pair<int64_t, int64_t>>(
+          {{4, 3}, {6, 2}, {6, 3}}, std::pair(winograd.points, winograd.taps)))
+    return emitOpError("expects 4 points for 3 taps, or 6 for 2 or 3");
+  if (getFactorType() && (getPacked() || product(getWindow()) > 1))
+    return emitOpError("has narrow factors only in a plain filter of one tap");
+  int64_t rows = getTile()[1] / side * (winograd ? getTile()[0] / side : 1);
   if (*llvm::min_element(getRegisters()) < 1 || rows % getRegisters()[0] != 0 ||
       getTile()[2] % getRegisters()[1] != 0)
     return emitOpError("expects the registers to divide the tile");
@@ -248,4 +274,10 @@ static LogicalResult verifyPosition(Operation *op, AffineMap position) {
 
 LogicalResult IndexOp::verify() { return verifyPosition(*this, getPosition()); }
 LogicalResult LoadOp::verify() { return verifyPosition(*this, getPosition()); }
-LogicalResult StoreOp::verify() { return verifyPosition(*this, getPosition()); }
+
+LogicalResult StoreOp::verify() {
+  if (getSums() && !(isa<MultiplyOp>((*this)->getBlock()->front()) &&
+                     getValue().getType().isF64()))
+    return emitOpError("sums only the f64 values of a product's epilogue");
+  return verifyPosition(*this, getPosition());
+}

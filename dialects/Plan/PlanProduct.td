@@ -12,8 +12,8 @@ defvar Plan_Scheme = (ins DenseI64ArrayAttr:$input_extents,
   DenseI64ArrayAttr:$window, DenseI64ArrayAttr:$strides,
   DenseI64ArrayAttr:$dilations, DenseI64ArrayAttr:$pad_low, DenseI64ArrayAttr:$phase,
   DenseI64ArrayAttr:$tile, DenseI64ArrayAttr:$registers, I64Attr:$chunk,
-  UnitAttr:$transposed, UnitAttr:$packed, UnitAttr:$winograd, UnitAttr:$matmul,
-  UnitAttr:$batched);
+  UnitAttr:$transposed, UnitAttr:$packed, DefaultValuedAttr<I64Attr, "0">:$winograd,
+  UnitAttr:$matmul, UnitAttr:$batched, OptionalAttr<TypeAttr>:$factor_type);
 
 def Plan_ProductOp : Plan_Op<"product", [Pure, Graph_Fusible]> {
   let summary = "A matmul or a convolution that fusion puts in a kernel";
@@ -26,12 +26,15 @@ def Plan_ProductOp : Plan_Op<"product", [Pure, Graph_Fusible]> {
     `tile` gives the height, width and channels that one task computes,
     `registers` the pixels and channels that are summed at once, and `chunk` the
     input channels that are. The first tile begins `phase` before the result. A
-    `batched` matmul has a plain filter for each index of the batch.
+    `batched` matmul has a plain filter for each index of the batch. A
+    `factor_type`, bf16 or i8, holds every element of both operands, which are
+    then multiplied in it, several at a time.
 
     A plain filter is [inputs, outputs], or if `transposed`, [outputs, inputs,
     window height, window width]. A `packed` one is [panel of register channels,
     window depth, chunk, window height, window width, input channel, output
-    channel], with a window of 4 x 4 transformed values for `winograd`. That
+    channel]. `winograd` is the number of points of that method, 4 or 6, and a
+    packed window then has so many transformed values along each side. The
     method turns infinities into NaN, so results that are not finite are summed
     again from the plain filter, which a packed one has beside it as `taps`.
   }];
@@ -61,7 +64,8 @@ def Plan_MultiplyOp : Plan_Op<"multiply",
     Constraints: it is the first op of a kernel with five parallel dimensions and
     no swept ones; each list has an entry for each dimension that it describes;
     the registers divide the tile; the operand is a `packed` filter, which needs
-    the second region only for `winograd`.
+    the second region only for `winograd`; a `factor_type` needs a plain filter
+    and a window of one.
   }];
   let arguments = !con((ins Optional<Plan_Buffer>:$packed_filter), Plan_Scheme);
   let results = (outs F32:$result);

@@ -45,8 +45,9 @@ struct CompileOptions {
   std::optional<int64_t> memoryLimit;
   std::vector<Link> links;
   /// "tf32" lets a GPU round the operands of f32 matmuls and convolutions, for
-  /// its tensor cores. "fp8" rounds the other operand of each matmul that has a
-  /// weight in fp8 to that too, for the tensor cores of sm_89 and later.
+  /// its tensor cores. "fp8" or "int8" rounds the other operand of each matmul
+  /// whose weight is quantized to that, for the tensor cores of sm_89 and later
+  /// or for a CPU's products of integers.
   std::string precision = "f32";
   /// Gives results the same bits on any mesh and at any batch size.
   bool exact = false;

@@ -117,6 +117,10 @@ public:
     require(isSize(program.arena_bytes), "the arena's size is out of range");
     require(std::ranges::all_of(program.prepared_bytes, isSize),
             "a prepared value's size is out of range");
+    for (int64_t index : program.gapped_inputs)
+      lookUp(bundle.inputs, index, "input");
+    for (int64_t index : program.gapped_outputs)
+      lookUp(bundle.outputs, index, "output");
     try {
       isPreparing = true;
       checkAll(program.prepare);
@@ -213,6 +217,8 @@ private:
 
   void check(const fb::LaunchT &launch) const {
     lookUp(bundle.kernels, launch.kernel, "kernel");
+    if (launch.gapped_kernel)
+      lookUp(bundle.kernels, *launch.gapped_kernel, "kernel");
     for (const Operand &buffer : launch.buffers)
       checkRead(buffer);
   }

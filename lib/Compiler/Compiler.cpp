@@ -26,9 +26,9 @@ public:
     if (!options.mesh.empty())
       for (StringRef entry : llvm::split(options.mesh, ','))
         pipeline.meshSizes.push_back(entry.str());
-    pipeline.quantize = {options.quantize,
-                         llvm::to_vector(options.quantizedWeights),
-                         options.precision == "fp8"};
+    pipeline.quantize = {
+        options.quantize, llvm::to_vector(options.quantizedWeights),
+        options.precision.ends_with('8') ? options.precision : ""};
     pipeline.infer.strict = options.strict;
     pipeline.infer.autoLayout = options.autoLayout;
     for (const Link &link : options.links)
@@ -82,9 +82,9 @@ private:
   }
 
   void setNumerics(StringRef precision, bool exact) {
-    if (!llvm::is_contained({"f32", "tf32", "fp8"}, precision))
+    if (!llvm::is_contained({"f32", "tf32", "fp8", "int8"}, precision))
       refuse("unknown precision '" + precision +
-             "': expected f32, tf32 or fp8");
+             "': expected f32, tf32, fp8 or int8");
     auto given = graph::NumericsAttr::of(module);
     auto wanted = graph::NumericsAttr::get(
         module.getContext(), given.getWinograd(), given.getSkipRounding(),
@@ -110,12 +110,15 @@ private:
     MLIRContext *context = module.getContext();
     context->loadDialect<graph::GraphDialect>();
     auto target = graph::TargetAttr::getChecked(
-        [&] { return emitError(nowhere); }, context, StringRef(name), 128U);
+        [&] { return emitError(nowhere); }, context, StringRef(name), 128U,
+        false, false);
     source.check(success(target != nullptr));
     Backend backend = source.take(Backend::get(target, nowhere));
+    const Processor &processor = backend.processor;
     module->setAttr(graph::targetAttrName,
-                    graph::TargetAttr::get(context, name,
-                                           backend.processor.getVectorBits()));
+                    graph::TargetAttr::get(
+                        context, name, processor.getVectorBits(),
+                        processor.hasBf16Dots(), processor.hasInt8Dots()));
   }
 
   Source source;

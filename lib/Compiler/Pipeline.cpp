@@ -69,6 +69,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createMergeCollectivesPass());
     break;
   case Phase::Localise:
+    passes.addPass(createExchangeBeforeNormsPass());
     passes.addPass(createLocalisePass());
     passes.addPass(createSplitInteriorsPass());
     passes.addPass(createDecomposePass());
@@ -100,6 +101,7 @@ static void addPhase(OpPassManager &passes, Phase phase,
     passes.addPass(createAssignBuffersPass());
     passes.addPass(createCSEPass());
     passes.addPass(createWaitLatePass());
+    passes.addPass(createWorkInPlacePass());
     passes.addPass(createVerifyExchangesPass());
     break;
   case Phase::Emit:

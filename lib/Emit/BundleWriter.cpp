@@ -160,6 +160,8 @@ private:
     op.walk([&](plan::MultiplyOp multiply) {
       kernel.product =
           multiply.getMatmul() ? fb::CallKind::Matmul : fb::CallKind::Conv;
+      if (std::optional<Type> narrow = multiply.getFactorType())
+        kernel.dtype = getDType(MemRefType::get({}, *narrow));
     });
   }
 
@@ -189,6 +191,11 @@ private:
     program.prepared_bytes =
         function->getAttrOfType<DenseI64ArrayAttr>(plan::preparedBytesAttrName)
             .asArrayRef();
+    if (auto gapped = function->getAttrOfType<ArrayAttr>(plan::gappedAttrName))
+      for (auto port : gapped.getAsRange<FlatSymbolRefAttr>())
+        (symbols.lookup<dist::InputOp>(port.getAttr()) ? program.gapped_inputs
+                                                       : program.gapped_outputs)
+            .push_back(indexOf(port));
     preparedStarts = {0};
     for (int64_t bytes : program.prepared_bytes)
       preparedStarts.push_back(preparedStarts.back() +
@@ -280,6 +287,8 @@ private:
     fb::LaunchT launch;
     launch.kernel = indexOf(op.getKernelAttr());
     launch.buffers = writeAll(op.getBuffers());
+    if (op.getGapped())
+      launch.gapped_kernel = indexOf(op.getGappedAttr());
     return launch;
   }
 

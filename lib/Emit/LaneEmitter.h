@@ -48,6 +48,9 @@ public:
   /// Combines the lanes of a vector pairwise, into a scalar.
   Value combineLanes(graph::Reduction kind, Value vector);
 
+  /// `value` in each lane, unless it is a vector.
+  Value getVector(Value value);
+
   /// From now on only the first `count` lanes exist, or all if it is 0.
   void setTail(int64_t count);
   /// The conjunction of two masks, of which null means true.
@@ -88,7 +91,6 @@ private:
   Value emitShiftedPosition(Operation *access, bool inEachLane);
   Value emitFirstIndex(Operation *access);
   llvm::MaybeAlign getKnownAlignment(Operation *access) const;
-  Value getVector(Value value);
 
   ImplicitLocOpBuilder &b;
   Dims alignments;

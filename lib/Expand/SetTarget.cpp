@@ -17,7 +17,8 @@ struct SetTarget : suffuse::impl::SetTargetPassBase<SetTarget> {
     ModuleOp module = getOperation();
     auto attr = graph::TargetAttr::getChecked(
         [&] { return emitError(module.getLoc()); }, &getContext(),
-        StringRef(target), vectorBits.getValue());
+        StringRef(target), vectorBits.getValue(), dots.getValue(),
+        dots.getValue());
     if (!attr)
       return signalPassFailure();
     module->setAttr(graph::targetAttrName, attr);

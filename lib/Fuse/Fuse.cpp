@@ -10,7 +10,9 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "dialects/Graph/Builder.h"
 #include "lib/Fuse/KernelBuilder.h"
+#include "lib/Fuse/TileSums.h"
 #include "lib/OpInterfaces.h"
 #include "lib/Passes.h"
 
@@ -149,8 +151,9 @@ static void dispatchEach(func::FuncOp function, KernelLibrary &library) {
   });
 }
 
-static void fuse(func::FuncOp function, KernelLibrary &library,
-                 bool byLocation) {
+/// Returns whether it has left sums over a product's tiles to be fused.
+static bool dispatchGroups(func::FuncOp function, KernelLibrary &library,
+                           bool byLocation) {
   Anchors anchors(function, byLocation);
   Grouping grouping(function, anchors);
   SmallVector<Operation *> fused;
@@ -161,6 +164,7 @@ static void fuse(func::FuncOp function, KernelLibrary &library,
 
   // Kernels are built from the old ops, so those stay intact until all are.
   SmallVector<std::pair<Value, Value>> replacements;
+  bool leavesSums = false;
   for (const Group &group : grouping.groups) {
     SmallVector<Value> outputs =
         llvm::filter_to_vector(group.members, [&](Value member) {
@@ -172,8 +176,16 @@ static void fuse(func::FuncOp function, KernelLibrary &library,
     auto dispatch = plan::DispatchOp::create(
         builder, outputs.back().getLoc(), TypeRange(outputs),
         library.add(kernel.release().getOperation(), function), inputs);
-    for (auto [output, result] : llvm::zip(outputs, dispatch.getResults()))
-      replacements.push_back({output, result});
+    for (auto [output, result] : llvm::zip(outputs, dispatch.getResults())) {
+      Value replacement = result;
+      if (group.sumsTiles(output)) {
+        result.setType(getTileSumsType(group.product));
+        replacement = graph::GraphBuilder(builder, output.getLoc())
+                          .reduce(graph::Reduction::Sum, result, 1);
+        leavesSums = true;
+      }
+      replacements.push_back({output, replacement});
+    }
   }
   for (auto [value, source, offset] : grouping.aliases) {
     OpBuilder builder(value.getDefiningOp());
@@ -188,6 +200,13 @@ static void fuse(func::FuncOp function, KernelLibrary &library,
   }
   for (Operation *op : llvm::reverse(fused))
     op->erase();
+  return leavesSums;
+}
+
+static void fuse(func::FuncOp function, KernelLibrary &library,
+                 bool byLocation) {
+  if (dispatchGroups(function, library, byLocation))
+    dispatchGroups(function, library, byLocation);
   dispatchEach<graph::AttentionOp>(function, library);
   dispatchEach<plan::AttendOp>(function, library);
   dispatchEach<plan::AttendGradOp>(function, library);

@@ -21,6 +21,7 @@
 
 #include "lib/Fuse/Groups.h"
 #include "lib/Fuse/Storage.h"
+#include "lib/Fuse/TileSums.h"
 
 using namespace suffuse;
 
@@ -283,6 +284,8 @@ private:
                 const Group &merged) const {
     if (groupOf.lookup(read.leaf) != &earlier)
       return true;
+    if (merged.sumsTiles(read.leaf))
+      return false;
     IndexSpace space(read.leaf.getContext(), merged.shape);
     Index own = merged.getIndex(read.leaf, space, space.getPoint());
     return read.offset == space.getOffset(read.leaf, own);
@@ -325,7 +328,10 @@ private:
         plan::isSameOrder(later.shape, later.order, earlier.order)) {
       if (later.reduced && earlier.reduced && later.reduced != earlier.reduced)
         return std::nullopt;
-      if (later.reduced)
+      auto reduce = anchor.getDefiningOp<graph::ReduceOp>();
+      bool sumsTiles = reduce && later.members.size() == 1 && earlier.product &&
+                       sumsPixelsOf(reduce, earlier.product);
+      if (later.reduced && !sumsTiles)
         merged.reduced = later.reduced;
     } else if (differByReshape(earlier, later) && reads(anchor, earlier)) {
       if (later.reduced)

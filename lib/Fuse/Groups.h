@@ -15,7 +15,8 @@ namespace suffuse {
 struct Group {
   Dims shape, order;
   std::optional<Dims> reduced;
-  /// A group with a product is its epilogue, and has no reduction.
+  /// A group with a product is its epilogue, whose only reductions are those
+  /// of TileSums.h.
   plan::ProductOp product;
   /// Each after those that it reads.
   SmallVector<Value> members;
@@ -27,6 +28,9 @@ struct Group {
   /// The element of `member` at a point of the domain.
   Index getIndex(Value member, const IndexSpace &space,
                  ArrayRef<AffineExpr> point) const;
+  bool sumsTiles(Value member) const {
+    return product && member.getDefiningOp<graph::ReduceOp>();
+  }
   bool hasPoints(Value member) const {
     return countOf(member) == suffuse::product(shape);
   }

@@ -9,6 +9,7 @@
 
 #include "lib/Fuse/KernelBuilder.h"
 #include "lib/Fuse/ScalarOps.h"
+#include "lib/Fuse/TileSums.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -59,7 +60,8 @@ private:
         op.getInputExtents(), op.getWindow(), op.getStrides(),
         op.getDilations(), op.getPadLow(), op.getPhase(), op.getTile(),
         op.getRegisters(), op.getChunk(), op.getTransposed(), op.getPacked(),
-        op.getWinograd(), op.getMatmul(), op.getBatched());
+        op.getWinograd(), op.getMatmul(), op.getBatched(),
+        op.getFactorTypeAttr());
     builder.createBlock(&multiply.getInput());
     space.extents.assign(op.getInputExtents());
     b.create<plan::YieldOp>(evaluate(
@@ -101,8 +103,13 @@ private:
       point[dim] = builder.getAffineDimExpr(parallelExtents.size() + i);
   }
 
-  static MemRefType getBufferType(Value tensor) {
-    return MemRefType::get(plan::getSpan(tensor), elementOf(tensor));
+  MemRefType getBufferType(Value tensor) const {
+    bool hasTiles =
+        group.sumsTiles(tensor) && llvm::is_contained(outputs, tensor);
+    return MemRefType::get(hasTiles
+                               ? getTileSumsType(group.product).getNumElements()
+                               : plan::getSpan(tensor),
+                           elementOf(tensor));
   }
 
   static bool isReduction(Value member) {
@@ -126,7 +133,7 @@ private:
     for (Value member : group.members) {
       if (sweepsBefore[member] != sweeps)
         continue;
-      if (isReduction(member))
+      if (isReduction(member) && !group.product)
         reductions.push_back(member);
       if (!llvm::is_contained(outputs, member))
         continue;
@@ -179,6 +186,15 @@ private:
   }
 
   void store(Value member) {
+    if (group.sumsTiles(member)) {
+      b.create<plan::StoreOp>(
+          evaluate(member.getDefiningOp()->getOperand(0), point, {}),
+          buffers[member],
+          plan::getPositionMap(
+              space.simplify(getTileSumPosition(group.product))),
+          /*sums=*/true);
+      return;
+    }
     Index index = group.getIndex(member, space, point);
     Value element = b.cast(evaluate(member, index, {}), elementOf(member));
     b.create<plan::StoreOp>(

@@ -70,8 +70,8 @@ public:
         height(
             countParts(shape.output[2] + shape.phase[1], shape.dilations[1])),
         width(countParts(shape.output[3] + shape.phase[2], shape.dilations[2])),
-        edge(shape.isWinograd ? 2 : 1) {
-    int64_t inputs = shape.input[4];
+        edge(shape.winograd.getSide()), planes(shape.winograd.countPlanes()),
+        inputs(shape.input[4] / shape.factorsOfWord) {
     int64_t chunks = countParts(inputs, shape.longestChunk);
     chunk =
         chunks == 1 ? inputs : llvm::alignTo(countParts(inputs, chunks), 16);
@@ -86,7 +86,8 @@ public:
       for (int64_t pixels = most; pixels > 0; --pixels)
         for (int64_t count = 1; count <= std::min<int64_t>(panels, maxPanels);
              ++count)
-          tryTiles({0, 0, count * columns, pixels, columns, chunk});
+          tryTiles({0, 0, count * columns, pixels, columns,
+                    chunk * shape.factorsOfWord});
     }
     return best;
   }
@@ -99,12 +100,12 @@ private:
         return;
       int64_t pixels = tiling.registerPixels;
       int64_t step =
-          shape.isWinograd ? 2 * pixels / std::gcd(pixels, rows) : pixels;
+          shape.winograd ? edge * pixels / std::gcd(pixels, rows) : pixels;
       for (tiling.width = step;
            tiling.width < width + step &&
-           tiling.width * tiling.height <= maxPixels &&
+           (shape.winograd || tiling.width * tiling.height <= maxPixels) &&
            countScratchBytes(tiling) <=
-               (shape.isWinograd ? maxWinogradBytes : maxScratchBytes);
+               (shape.winograd ? maxWinogradBytes : maxScratchBytes);
            tiling.width += step) {
         double cycles = estimate(tiling);
         if (!best || cycles < bestCycles)
@@ -120,19 +121,19 @@ private:
 
   int64_t countScratchBytes(const ProductTiling &tiling) const {
     int64_t pixels = tiling.height * tiling.width;
-    int64_t floats =
-        countPatchPixels(tiling) * chunk + pixels * tiling.channels;
-    if (shape.isWinograd)
-      floats += 4 * pixels * (chunk + tiling.channels);
+    int64_t rows = planes * pixels / (edge * edge);
+    int64_t floats = countPatchPixels(tiling) * chunk + rows * tiling.channels;
+    if (shape.winograd)
+      floats += std::max(rows * chunk, pixels * tiling.channels);
     if (!shape.isPacked)
-      floats += (shape.isWinograd ? 16 : product(shape.window)) * chunk *
+      floats += (shape.winograd ? planes : product(shape.window)) * chunk *
                 tiling.registerChannels;
     return 4 * floats;
   }
 
   /// What it takes to get one vector of the filter ready, in each task.
   double estimateFilterVector() const {
-    bool isCached = shape.input[4] * shape.output[4] * product(shape.window) <=
+    bool isCached = inputs * shape.output[4] * product(shape.window) <=
                     plan::MultiplyOp::cachedFilterFloats;
     if (isCached)
       return 0.4;
@@ -143,9 +144,8 @@ private:
     int64_t pixels = tiling.height * tiling.width;
     int64_t rows = tiling.registerPixels;
     int64_t vectors = tiling.registerChannels / lanes;
-    int64_t planes = shape.isWinograd ? 16 : 1;
     int64_t terms =
-        chunk * (shape.isWinograd ? 1 : shape.window[1] * shape.window[2]);
+        chunk * (shape.winograd ? 1 : shape.window[1] * shape.window[2]);
 
     // Two multiply-adds and two loads in a cycle, and a latency of four.
     double term =
@@ -158,12 +158,12 @@ private:
     // Moving data gets dearer as the tile outgrows the first-level cache.
     double spill =
         std::log2(std::max(1.0, countScratchBytes(tiling) / 32768.0));
-    double inputVector = (shape.isWinograd ? 6 : 2) * (1 + spill / 2);
-    double input =
-        inputVector * countPatchPixels(tiling) * countParts(chunk, lanes);
+    double inputVector = (shape.winograd ? 6 : 2) * (1 + spill / 2);
+    double input = inputVector * countPatchPixels(tiling) *
+                   countParts(chunk * shape.factorsOfWord, lanes);
 
     int64_t panels = tiling.channels / tiling.registerChannels;
-    int64_t steps = shape.window[0] * countParts(shape.input[4], chunk);
+    int64_t steps = shape.window[0] * countParts(inputs, chunk);
     double task = steps * (input + panels * panel) +
                   inputVector * pixels * panels * vectors + 100;
     int64_t tasks = shape.output[0] * shape.output[1] * shape.dilations[1] *
@@ -180,8 +180,9 @@ private:
   /// Of the pixels that are a dilation apart, which a tile is made of.
   int64_t height, width;
   /// Of the square of pixels that a row of registers stands for.
-  int64_t edge;
-  int64_t chunk = 0;
+  int64_t edge, planes;
+  /// In words.
+  int64_t inputs, chunk = 0;
   std::optional<ProductTiling> best;
   double bestCycles = 0;
 };

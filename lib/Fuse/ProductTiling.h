@@ -3,7 +3,7 @@
 #ifndef SUFFUSE_LIB_FUSE_PRODUCTTILING_H
 #define SUFFUSE_LIB_FUSE_PRODUCTTILING_H
 
-#include "dialects/Graph/Graph.h"
+#include "dialects/Plan/Winograd.h"
 
 #include <optional>
 
@@ -14,8 +14,11 @@ struct ProductShape {
   Dims input, output;
   Dims window = {1, 1, 1}, strides = {1, 1, 1}, dilations = {1, 1, 1};
   Dims padLow = {0, 0, 0}, phase = {0, 0, 0};
-  bool isWinograd = false, isPacked = false;
-  /// The most input channels that are summed at once. A matmul's slab then fits
+  plan::Winograd winograd;
+  bool isPacked = false;
+  /// The input channels that share a word of 32 bits.
+  int64_t factorsOfWord = 1;
+  /// The most words of them that are summed at once. A matmul's slab then fits
   /// the first-level cache.
   int64_t longestChunk = 128;
 };

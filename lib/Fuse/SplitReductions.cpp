@@ -10,7 +10,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "dialects/Graph/Builder.h"
-#include "dialects/Plan/MemoryOrder.h"
+#include "lib/Fuse/TileSums.h"
 #include "lib/Passes.h"
 
 namespace suffuse {
@@ -102,7 +102,7 @@ struct SplitReductions
   void runOnOperation() override {
     replaceEach<ReduceOp>(getOperation(), [](GraphBuilder &b, ReduceOp op) {
       // Those of an exact module are short, and must not depend on the order.
-      if ((roundsSums(op) && isExact(op)) ||
+      if ((roundsSums(op) && isExact(op)) || sumsPixelsOfProduct(op) ||
           countOf(op.getInput()) / countOf(op) <=
               getStageLimit(op.getKind(), op.getInput(), op.getDims()))
         return Value();

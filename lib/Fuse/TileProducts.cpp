@@ -6,10 +6,8 @@
 //     so the bulk of a large model is in memory only once.
 //  3. Put a `plan.product` and the addition of the bias in its place.
 //
-// A 3 x 3 window uses F(2 x 2, 3 x 3) of Lavin and Gray, "Fast Algorithms for
-// Convolutional Neural Networks" (2016): 16 products for 4 pixels, and not 36.
-// It only adds and halves, so it is as accurate as the direct sum. Their larger
-// tiles are not.
+// Small windows use Winograd's method. Operands of bf16 or i8 are multiplied
+// several to a word, where that is faster than in f32.
 //
 // Grouped convolutions and batches of right-hand sides are left to the library,
 // unless the module is exact.
@@ -20,6 +18,8 @@
 #include "dialects/Plan/MemoryOrder.h"
 #include "lib/Fuse/ProductTiling.h"
 #include "lib/Passes.h"
+
+#include "mlir/IR/Iterators.h"
 
 namespace suffuse {
 #define GEN_PASS_DEF_TILEPRODUCTSPASS
@@ -51,13 +51,15 @@ static std::optional<ProductShape> describe(ConvOp op) {
     if (shape.dilations[dim] > 1 && shape.strides[dim] > 1)
       return std::nullopt;
   Dims whole = op.getWholeExtents();
-  shape.isWinograd = op.suitsWinograd();
-  if (shape.isWinograd)
-    shape.phase = toThree(op.getPhases(), 0);
-  // A window's slab leaves most of the scratch memory to the tile.
+  shape.winograd = {op.getWinogradPoints(), shape.window[2]};
+  shape.phase = toThree(op.getPhases(), 0);
+  // A window's slab leaves most of the scratch memory to the tile, and short
+  // sums keep the errors of six points small.
   if (product(shape.window) > 1)
     shape.longestChunk =
-        suitsPacking(shape, whole[0], product(ArrayRef(whole).drop_front()))
+        shape.winograd.points < 6 &&
+                suitsPacking(shape, whole[0],
+                             product(ArrayRef(whole).drop_front()))
             ? 64
             : 32;
   shape.isPacked =
@@ -74,21 +76,43 @@ static Value padWithZeros(GraphBuilder &b, Value value, int64_t dim,
   return b.concat({value, b.splat(b.builder.getF32FloatAttr(0), shape)}, dim);
 }
 
-/// From three taps along `dim` to the four factors of F(2, 3), rounded as a
-/// kernel rounds those of a plain filter.
-static Value transformTaps(GraphBuilder &b, Value filter, int64_t dim) {
+static Value transformTaps(GraphBuilder &b, Value filter, int64_t dim,
+                           plan::Winograd winograd) {
   SmallVector<Value> taps;
-  Dims start(rankOf(filter), 0), shape(shapeOf(filter));
-  shape[dim] = 1;
-  for (; start[dim] < 3; ++start[dim])
-    taps.push_back(b.slice(filter, start, shape));
-  Value ends = b.add(taps[0], taps[2]);
-  ends = b.mul(ends, b.constant(0.5, ends));
-  auto addMiddle = [&](double factor) -> Value {
-    return b.create<math::FmaOp>(taps[1], b.constant(factor, ends), ends);
-  };
-  Value sum = addMiddle(0.5);
-  return b.concat({taps[0], sum, addMiddle(-0.5), taps[2]}, dim);
+  for (int64_t tap = 0; tap < winograd.taps; ++tap)
+    taps.push_back(b.narrow(filter, dim, tap, 1));
+  return b.concat(winograd.transformTaps(b, taps), dim);
+}
+
+/// The bf16 or i8 tensor that `operand` is a wider copy of, or null.
+static Value findNarrow(Value operand, Type type) {
+  Value source = operand;
+  while (
+      elementOf(source) != type &&
+      isa_and_nonnull<arith::ExtFOp, arith::SIToFPOp>(source.getDefiningOp()))
+    source = source.getDefiningOp()->getOperand(0);
+  return elementOf(source) == type &&
+                 plan::isSameOrder(shapeOf(source), plan::getOrder(source),
+                                   plan::getOrder(operand))
+             ? source
+             : Value();
+}
+
+/// The narrow type that `op` should multiply in, or null. It would change the
+/// order of an exact module's sums.
+static Type chooseFactorType(Operation *op, const ProductShape &shape) {
+  Builder builder(op);
+  TargetAttr target = TargetAttr::of(op);
+  SmallVector<Type> types = {builder.getI8Type()};
+  if (target.getBf16Dots())
+    types.push_back(builder.getBF16Type());
+  for (Type type : types)
+    if (!isExact(op) && product(shape.window) == 1 &&
+        shape.input[4] % plan::countFactorsOfWord(type, target) == 0 &&
+        findNarrow(op->getOperand(0), type) &&
+        findNarrow(op->getOperand(1), type))
+      return type;
+  return {};
 }
 
 static Value pack(GraphBuilder &b, Value filter, const ProductShape &shape,
@@ -100,8 +124,9 @@ static Value pack(GraphBuilder &b, Value filter, const ProductShape &shape,
               tiling.chunk};
   cut.append(shape.window);
   filter = b.transpose(b.reshape(filter, cut), {0, 4, 2, 5, 6, 3, 1});
-  if (shape.isWinograd)
-    filter = transformTaps(b, transformTaps(b, filter, 4), 3);
+  if (shape.winograd)
+    for (int64_t dim : {4, 3})
+      filter = transformTaps(b, filter, dim, shape.winograd);
   return b.create<plan::ReorderOp>(filter);
 }
 
@@ -149,30 +174,37 @@ private:
     return elementOf(op->getOperand(0)).isF32();
   }
 
-  Value build(GraphBuilder &b, Operation *op, const ProductShape &shape,
+  Value build(GraphBuilder &b, Operation *op, ProductShape shape,
               int64_t channelDim, bool isTransposed) {
+    Type narrow = chooseFactorType(op, shape);
+    shape.factorsOfWord = plan::countFactorsOfWord(narrow, TargetAttr::of(op));
     std::optional<ProductTiling> tiling = getTiling(op, shape);
     if (!tiling)
       return {};
-    Value filter = op->getOperand(1);
+    Value input = op->getOperand(0), filter = op->getOperand(1);
+    if (narrow)
+      for (Value *operand : {&input, &filter})
+        *operand = findNarrow(*operand, narrow);
     if (shape.isPacked)
       filter = getPacked(filter, op->getLoc(), shape, *tiling);
     Value result = b.create<plan::ProductOp>(
-        op->getResult(0).getType(), op->getOperand(0), filter,
-        shape.isWinograd && shape.isPacked ? op->getOperand(1) : Value(),
+        op->getResult(0).getType(), input, filter,
+        shape.winograd && shape.isPacked ? op->getOperand(1) : Value(),
         channelDim, shape.output, shape.input, shape.window, shape.strides,
         shape.dilations, shape.padLow, shape.phase,
         Dims{tiling->height, tiling->width, tiling->channels},
         Dims{tiling->registerPixels, tiling->registerChannels}, tiling->chunk,
-        isTransposed, shape.isPacked, shape.isWinograd, isa<MatmulOp>(op),
-        isa<MatmulOp>(op) && shape.input[0] > 1);
+        isTransposed, shape.isPacked, shape.winograd.points, isa<MatmulOp>(op),
+        isa<MatmulOp>(op) && shape.input[0] > 1,
+        narrow ? TypeAttr::get(narrow) : TypeAttr());
     plan::setOrder(result, plan::getOrder(op->getResult(0)));
     return result;
   }
 
   std::optional<ProductTiling> getTiling(Operation *op,
                                          const ProductShape &shape) {
-    std::optional<ProductTiling> &known = tilings[getSignature(op)];
+    std::optional<ProductTiling> &known =
+        tilings[{getSignature(op), shape.factorsOfWord}];
     if (!known)
       known = chooseTiling(shape, vectorBits);
     return known;
@@ -182,7 +214,7 @@ private:
   Value getPacked(Value filter, Location loc, const ProductShape &shape,
                   const ProductTiling &tiling) {
     Value &known = packed[{filter, tiling.registerChannels, tiling.chunk,
-                           shape.isWinograd}];
+                           shape.winograd.points}];
     if (!known) {
       OpBuilder builder(filter.getContext());
       builder.setInsertionPointAfterValue(filter);
@@ -193,8 +225,8 @@ private:
   }
 
   unsigned vectorBits;
-  DenseMap<Signature, std::optional<ProductTiling>> tilings;
-  DenseMap<std::tuple<Value, int64_t, int64_t, unsigned>, Value> packed;
+  DenseMap<std::pair<Signature, int64_t>, std::optional<ProductTiling>> tilings;
+  DenseMap<std::tuple<Value, int64_t, int64_t, int64_t>, Value> packed;
 };
 
 struct TileProducts : suffuse::impl::TileProductsPassBase<TileProducts> {
@@ -206,6 +238,12 @@ struct TileProducts : suffuse::impl::TileProductsPassBase<TileProducts> {
     replaceEach<MatmulOp, ConvOp>(
         getOperation(),
         [&](GraphBuilder &b, auto op) { return products.build(b, op); });
+    // What widened the narrow factors would still have them stored.
+    getOperation().walk<WalkOrder::PostOrder, ReverseIterator>(
+        [](Operation *op) {
+          if (isa<arith::ExtFOp, arith::SIToFPOp>(op) && op->use_empty())
+            op->erase();
+        });
     if (isExact(getOperation()))
       getOperation().walk([&](ConvOp op) {
         emitError(op.getLoc(), "an exact convolution with so many taps is not "

@@ -183,7 +183,8 @@ private:
                        memory.addresses.at(op.getResult(0)))
       kernel = globals.getInPlace(scatter);
     create<plan::LaunchOp>(kernel, buffers,
-                           builder.getI64IntegerAttr(op.getNumResults()));
+                           builder.getI64IntegerAttr(op.getNumResults()),
+                           /*gapped=*/nullptr);
   }
 
   void build(plan::PrepareOp op) {

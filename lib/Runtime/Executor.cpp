@@ -96,8 +96,9 @@ Executor::Block Executor::resolveAll(InstructionSpan instructions) {
 
 Executor::Action Executor::resolve(const fb::LaunchT &launch) {
   return [this, kernel = launch.kernel,
+          gapped = launch.gapped_kernel.value_or(launch.kernel),
           buffers = memory.track(getPointers(launch.buffers))] {
-    executable.launch(kernel, buffers);
+    executable.launch(memory.hasGaps() ? gapped : kernel, buffers);
   };
 }
 
@@ -402,7 +403,9 @@ double Executor::run(const Call &call, std::stop_token stop) {
   skips.clear();
   if (!bundle.state.empty())
     memory.chooseState(call.state, call.resetsState);
-  memory.placeCall(call.inputs, call.outputs, call.seed, call.saved);
+  // The check reads buffers as their strides say.
+  memory.placeCall(call.inputs, call.outputs, call.seed, call.saved,
+                   /*allowsGaps=*/!call.checksFinite);
   timeline = call.timeline;
   finiteCheck.reset();
   if (call.checksFinite)

@@ -34,7 +34,7 @@ Placement Placement::forWriting(Device &device, const fb::PortT &port,
   return {device, port, mesh, rank, listDeliveredPieces(port, mesh, rank)};
 }
 
-std::optional<int64_t> Placement::findInPlace(const std::byte *given,
+std::optional<StridedCopy> Placement::findBox(const std::byte *given,
                                               const View &view) const {
   int64_t elementSize = getElementSize(dtype);
   if (isFixed || view.pieces.size() != 1 ||
@@ -42,10 +42,22 @@ std::optional<int64_t> Placement::findInPlace(const std::byte *given,
     return std::nullopt;
   StridedCopy plan(view.pieces.front(), view.strides, local.strides,
                    elementSize);
-  if (plan.getRunBytes() != localBytes ||
+  if (plan.getByteCount() != localBytes ||
       !device->canAddress(given + plan.getSourceOffset(), localBytes))
     return std::nullopt;
-  return plan.getSourceOffset();
+  return plan;
+}
+
+bool Placement::isBoxIn(const std::byte *given, Holding holding) const {
+  return holding != Holding::Part && findBox(given, whole);
+}
+
+std::optional<int64_t> Placement::findInPlace(const std::byte *given,
+                                              const View &view) const {
+  std::optional<StridedCopy> box = findBox(given, view);
+  if (!box || (box->getRunBytes() != localBytes && !allowsGaps))
+    return std::nullopt;
+  return box->getSourceOffset();
 }
 
 std::byte *Placement::getOwnMemory() {

@@ -31,6 +31,11 @@ public:
     parked.reset();
   }
 
+  /// Whether the part is one box in `given`, which the device can reach.
+  bool isBoxIn(const std::byte *given, Holding holding) const;
+  /// Whether such a box is used there even if it has gaps.
+  void allowGaps(bool allows) { allowsGaps = allows; }
+
   /// Returns the address of the part.
   const std::byte *read(const std::byte *given, Holding holding);
   /// The same for a weight that `reader` has. It keeps the part, which it takes
@@ -58,6 +63,8 @@ private:
   const View &getView(Holding holding) const {
     return holding == Holding::Part ? local : whole;
   }
+  std::optional<StridedCopy> findBox(const std::byte *given,
+                                     const View &view) const;
   /// The offset of the part in `given`, if it can be used right there.
   std::optional<int64_t> findInPlace(const std::byte *given,
                                      const View &view) const;
@@ -69,7 +76,7 @@ private:
   int64_t localBytes;
   Ranges ranges;
   View whole, local;
-  bool isFixed = false;
+  bool isFixed = false, allowsGaps = false;
   Allocation ownMemory;
   WeightStore::Key key;
   std::shared_ptr<WeightPart> kept;

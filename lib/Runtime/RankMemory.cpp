@@ -8,8 +8,9 @@ namespace suffuse::runtime {
 
 RankMemory::RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device,
                        bool fixesAddresses)
-    : device(device), inputBases(bundle.inputs.size()),
-      outputBases(bundle.outputs.size()), weightBases(bundle.weights.size()),
+    : device(device), program(*bundle.programs[bundle.ranks[rank]->program]),
+      inputBases(bundle.inputs.size()), outputBases(bundle.outputs.size()),
+      weightBases(bundle.weights.size()),
       savedOffsets(findOffsets(bundle, bundle.saved, rank)),
       stateOffsets(findOffsets(bundle, bundle.state, rank)) {
   Mesh mesh = fromSchema(*bundle.mesh);
@@ -24,7 +25,6 @@ RankMemory::RankMemory(const fb::BundleT &bundle, int64_t rank, Device &device,
       std::ranges::for_each(*ports, &Placement::fixAddress);
 
   const fb::RankT &stored = *bundle.ranks[rank];
-  const fb::ProgramT &program = *bundle.programs[stored.program];
   arenaBytes = program.arena_bytes;
   for (int64_t bytes : program.prepared_bytes)
     prepared.emplace_back(device.getPreparedValues(), bytes);
@@ -159,8 +159,21 @@ void RankMemory::chooseState(int64_t number, bool resets) {
 
 void RankMemory::placeCall(std::span<const InputTensor> givenInputs,
                            std::span<const OutputTensor> givenOutputs,
-                           uint64_t callSeed, const std::byte *callSaved) {
+                           uint64_t callSeed, const std::byte *callSaved,
+                           bool allowsGaps) {
   saved = callSaved;
+  isGapped = allowsGaps;
+  for (int64_t i : program.gapped_inputs)
+    isGapped &=
+        inputs[i].isBoxIn(givenInputs[i].bytes.data(), givenInputs[i].holding);
+  for (int64_t i : program.gapped_outputs)
+    isGapped &= outputs[i].isBoxIn(givenOutputs[i].bytes.data(),
+                                   givenOutputs[i].holding);
+  for (int64_t i : program.gapped_inputs)
+    inputs[i].allowGaps(isGapped);
+  for (int64_t i : program.gapped_outputs)
+    outputs[i].allowGaps(isGapped);
+
   for (size_t i = 0; i < inputs.size(); ++i)
     inputBases[i] =
         inputs[i].read(givenInputs[i].bytes.data(), givenInputs[i].holding);

@@ -45,7 +45,9 @@ public:
   void chooseState(int64_t number, bool resets);
   void placeCall(std::span<const InputTensor> givenInputs,
                  std::span<const OutputTensor> givenOutputs, uint64_t callSeed,
-                 const std::byte *callSaved);
+                 const std::byte *callSaved, bool allowsGaps);
+  /// Whether this call uses the program's gapped ports in place.
+  bool hasGaps() const { return isGapped; }
   void deliverOutputs(std::span<const OutputTensor> givenOutputs);
 
 private:
@@ -60,7 +62,9 @@ private:
   void updateAddresses();
 
   Device &device;
+  const fb::ProgramT &program;
   std::vector<Placement> inputs, outputs, weights;
+  bool isGapped = false;
   int64_t arenaBytes = 0;
   Allocation arena, seed;
   std::vector<Allocation> uploads;

@@ -7,7 +7,7 @@
 //
 // In two dimensions that is 4 multiplications for 9, and the upsampled tensor
 // is never stored. It comes before layouts, so halos are at the low resolution
-// too. The CPU gains as much from Winograd's method.
+// too. Winograd's method makes it 1.44 for 2.25 on a CPU.
 //
 //===----------------------------------------------------------------------===//
 
@@ -92,6 +92,15 @@ static Value convolve(GraphBuilder &b, ConvOp op, Value input, Value filter,
   return b.reshape(b.concat(halves, dim + 1), whole);
 }
 
+/// A CPU reads the folded filter, which is a larger copy in f32, for each tile.
+static bool isWorthFolding(ConvOp op) {
+  constexpr int64_t leastExtent = 64;
+  return TargetAttr::of(op).isCuda() ||
+         (elementOf(op).isF32() && op.getGroups() == 1 && rankOf(op) == 4 &&
+          op.getFilter().getDefiningOp<WeightOp>() &&
+          std::min(shapeOf(op)[2], shapeOf(op)[3]) >= leastExtent);
+}
+
 static Value foldUpsampling(GraphBuilder &b, ConvOp op) {
   // A sum of taps could overflow where no tap does.
   if (elementOf(op.getFilter()).isF16())
@@ -110,7 +119,7 @@ static Value foldUpsampling(GraphBuilder &b, ConvOp op) {
     llvm::append_range(doubled, more);
     upsampled = resize.getInput();
   }
-  if (doubled.empty())
+  if (doubled.empty() || !isWorthFolding(op))
     return {};
   llvm::sort(doubled);
   Value input = b.cast(upsampled, elementOf(op.getInput()));
@@ -122,7 +131,7 @@ namespace {
 struct FoldUpsampling : suffuse::impl::FoldUpsamplingPassBase<FoldUpsampling> {
   void runOnOperation() override {
     // It changes bits, and a batch's views may hide the pattern.
-    if (!TargetAttr::of(getOperation()).isCuda() || isExact(getOperation()))
+    if (isExact(getOperation()))
       return markAllAnalysesPreserved();
     replaceEach<ConvOp>(getOperation(), foldUpsampling);
   }

@@ -4,10 +4,11 @@
 //     channels.
 //  2. Put 8-bit values times scales in the place of each such weight. The
 //     runtime makes those two when it loads floats.
-//  3. If the products are to be in fp8 too, take the scales out of each matmul.
+//  3. If the products are to have 8 bits too, take the scales out of each
+//  matmul.
 //
 // Gradients have been written by now. So a weight's is that at the rounded
-// weight, and a backward pass never multiplies in fp8.
+// weight, and a backward pass never multiplies in 8 bits.
 //
 //===----------------------------------------------------------------------===//
 
@@ -128,7 +129,7 @@ struct Quantize : suffuse::impl::QuantizePassBase<Quantize> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (format.empty() && !products)
+    if (format.empty() && products.empty())
       return markAllAnalysesPreserved();
     if (failed(checkOptions()))
       return signalPassFailure();
@@ -149,13 +150,14 @@ private:
   LogicalResult checkOptions() {
     Location nowhere = UnknownLoc::get(&getContext());
     TargetAttr target = TargetAttr::of(getOperation());
-    if (products && format != "fp8")
-      return emitError(nowhere, "products in fp8 need weights in fp8; "
-                                "quantize them to that too");
+    if (!products.empty() && format != products)
+      return emitError(nowhere, "products in ")
+             << products.getValue() << " need weights in "
+             << products.getValue() << "; quantize them to that too";
     if (!findElement())
       return emitError(nowhere, "cannot quantize to '")
              << format << "': expected int8, fp8 or fp8_e5m2";
-    if (products && target.isCuda() && !target.multipliesFloat8())
+    if (products == "fp8" && target.isCuda() && !target.multipliesFloat8())
       return emitError(nowhere, "products in fp8 need sm_89 or later, but the "
                                 "target is ")
              << target.getName()
@@ -181,9 +183,10 @@ private:
           dim != dims.end() && !names.contains(getScaleName(op.getName())))
         replace(op, dim->second);
 
-    for (Operation *product : products ? forward : SmallVector<Operation *>())
-      if (auto matmul = dyn_cast<MatmulOp>(product))
-        multiplyInFloat8(matmul);
+    for (Operation *product : forward)
+      if (auto matmul = dyn_cast<MatmulOp>(product);
+          matmul && !products.empty())
+        multiplyIn8Bits(matmul);
     sources.clear();
   }
 
@@ -216,7 +219,7 @@ private:
 
   /// Each row of the left operand gets a scale of its own, so a result depends
   /// on neither the mesh nor the rest of the batch.
-  void multiplyInFloat8(MatmulOp op) {
+  void multiplyIn8Bits(MatmulOp op) {
     Value rhs = op.getRhs();
     bool isTransposed = false;
     while (!sources.contains(rhs) &&
@@ -234,22 +237,32 @@ private:
     OpBuilder builder(op);
     GraphBuilder b(builder, op.getLoc());
     Type f32 = builder.getF32Type();
-    auto float8 = cast<FloatType>(elementOf(values));
+    auto float8 = dyn_cast<FloatType>(elementOf(values));
     int64_t last = rankOf(op) - 1;
     Value lhs = b.cast(op.getLhs(), f32);
     Value largest = b.reduce(Reduction::Max, b.create<math::AbsFOp>(lhs), last);
     double top =
-        APFloat::getLargest(float8.getFloatSemantics()).convertToDouble();
+        float8
+            ? APFloat::getLargest(float8.getFloatSemantics()).convertToDouble()
+            : INT8_MAX;
     Value ofRows = b.div(largest, b.constant(top, largest));
     ofRows = b.create<arith::MaximumFOp>(
         ofRows, b.constant(std::numeric_limits<float>::min(), ofRows));
-    lhs = b.cast(b.div(lhs, b.spread(ofRows, shapeOf(lhs))), float8);
+    lhs = b.div(lhs, b.spread(ofRows, shapeOf(lhs)));
+    if (!float8)
+      lhs = b.create<math::RoundEvenOp>(lhs);
+    // Bytes have no matmul of their own, and bf16 holds them all.
+    auto asFactor = [&](Value bytes) {
+      return float8 ? bytes : b.cast(bytes, builder.getBF16Type());
+    };
+    lhs = asFactor(b.cast(lhs, elementOf(values)));
+    rhs = asFactor(isTransposed ? b.transpose(values, {1, 0}) : values);
 
     // Sums that are not yet scaled would overflow f16.
-    Type summed = elementOf(op.getLhs()).isBF16() ? builder.getBF16Type() : f32;
-    Value sums = b.widen(b.create<MatmulOp>(
-        op.getType().clone(summed), lhs,
-        isTransposed ? b.transpose(values, {1, 0}) : values));
+    Type summed =
+        float8 && elementOf(op.getLhs()).isBF16() ? builder.getBF16Type() : f32;
+    Value sums =
+        b.widen(b.create<MatmulOp>(op.getType().clone(summed), lhs, rhs));
     sums = b.mul(sums, b.spread(ofRows, shapeOf(op)));
     Value ofColumns = b.reshape(scales, countOf(scales));
     sums = b.mul(sums, b.broadcast(ofColumns, shapeOf(op), last));

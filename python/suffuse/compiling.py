@@ -272,7 +272,7 @@ def compile(
     memory_limit: int | str | None = None,
     links: Mapping[str, Mapping[str, float | str]] | None = None,
     target: str = "cpu",
-    precision: Literal["f32", "tf32", "fp8"] = "f32",
+    precision: Literal["f32", "tf32", "fp8", "int8"] = "f32",
     quantize: Literal["int8", "fp8", "fp8_e5m2"] | None = None,
     exact: bool = False,
     threads: int | None = None,
@@ -294,10 +294,10 @@ def compile(
 
     `target` is "cpu", "cuda" for this machine's GPU, or such as "cuda:sm_90". `precision="tf32"`
     puts f32 products on a GPU's tensor cores. `quantize` keeps the weights of large products in 8
-    bits, and with `precision="fp8"` their matmuls are in that too. With `exact`, results have the
-    same bits on any mesh and at any batch size. `threads` counts those of each rank, and `devices`
-    lists the GPUs that the ranks take in turn. The programs of a module keep one copy of its
-    weights between them.
+    bits, and with the same word as `precision` their matmuls are in that too. With `exact`, results
+    have the same bits on any mesh and at any batch size. `threads` counts those of each rank, and
+    `devices` lists the GPUs that the ranks take in turn. The programs of a module keep one copy of
+    its weights between them.
     """
     target, threads = check_word("target", target), check_threads(threads)
     example = capture_example(module, args, {} if kwargs is None else kwargs)

@@ -10,9 +10,10 @@ dist.mesh @mesh = <["x" = 3]>
 // CHECK-NOT: dist.{{all_gather|broadcast}}
 // CHECK: graph.if
 // CHECK-NEXT: dist.all_gather
-func.func @a_side_keeps_its_collectives(%x: tensor<700x50xf32> {dist.layout = #rows}) -> tensor<700x50xf32> {
+func.func @a_side_keeps_its_collectives(%x: tensor<700x50xf32> {dist.layout = #rows},
+    %other: tensor<700x50xf32> {dist.layout = #rows}) -> tensor<700x50xf32> {
   %zero = arith.constant dense<0.0> : tensor<f32>
-  %sum = graph.reduce sum %x dims [0, 1] : tensor<700x50xf32> -> tensor<f32>
+  %sum = graph.reduce sum %other dims [0, 1] : tensor<700x50xf32> -> tensor<f32>
   %is_positive = arith.cmpf ogt, %sum, %zero : tensor<f32>
   %y = graph.if %is_positive : tensor<i1> -> tensor<700x50xf32> {
     %all = dist.constrain %x : tensor<700x50xf32> to #whole

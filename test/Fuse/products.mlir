@@ -24,7 +24,7 @@ func.func @main(%x: tensor<2x7x9xf32>) -> tensor<2x7x5xf32> {
 // CHECK-LABEL: dist.weight {{.*}} "filter"
 // CHECK: plan.kernel @[[CONV:.+]] parallel [1, 1, 9, 7, 1]
 // CHECK-NEXT: ^bb
-// CHECK-NEXT: plan.multiply {{.*}} winograd}
+// CHECK-NEXT: plan.multiply {{.*}} winograd = 4
 // CHECK-NEXT: plan.load
 // CHECK-NEXT: plan.yield
 // CHECK: plan.prepare -> tensor<1x1x1x4x4x16x16xf32>

@@ -1,11 +1,11 @@
 // RUN: suffuse-opt %s --split-input-file --graph-quantize="format=int8" | FileCheck %s
-// RUN: suffuse-opt %s --split-input-file --graph-quantize="format=fp8 products" --canonicalize \
+// RUN: suffuse-opt %s --split-input-file --graph-quantize="format=fp8 products=fp8" --canonicalize \
 // RUN:   | FileCheck %s --check-prefix=FP8
 // RUN: suffuse-opt %s --split-input-file --graph-quantize="format=int8 weights=filter" \
 // RUN:   | FileCheck %s --check-prefix=ONLY --implicit-check-not=graph.weight{{.*}}xi8
 // RUN: not suffuse-opt %s --split-input-file --graph-quantize="format=nf4" 2>&1 | FileCheck %s --check-prefix=FORMAT
 // RUN: not suffuse-opt %s --split-input-file --graph-set-target="target=cuda:sm_80" \
-// RUN:   --graph-quantize="format=fp8 products" 2>&1 | FileCheck %s --check-prefix=OLD
+// RUN:   --graph-quantize="format=fp8 products=fp8" 2>&1 | FileCheck %s --check-prefix=OLD
 
 // FORMAT: cannot quantize to 'nf4': expected int8, fp8 or fp8_e5m2
 // OLD: products in fp8 need sm_89 or later, but the target is cuda:sm_80

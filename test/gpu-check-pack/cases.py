@@ -13,7 +13,16 @@ from torch import nn
 from trials import Trial
 
 import suffuse
-from models import DecoderLevel, FlowLoop, FluxBlocks, Function, ReusingNetwork, WanBlock, attend, rotate
+from models import (
+    DecoderLevel,
+    FlowLoop,
+    FluxBlocks,
+    Function,
+    ReusingNetwork,
+    WanBlock,
+    attend,
+    rotate,
+)
 from workloads import NormChain, UNet
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
@@ -323,6 +332,7 @@ def large_weights(pick):
 
     return [
         of("int8", 127, 2, quantize="int8"),
+        of("int8_products", 127, 1, quantize="int8", precision="int8"),
         of("fp8", 7, 2, quantize="fp8"),
         of("fp8_products", 7, 1, quantize="fp8", precision="fp8"),
         of("pooled", 127, depth, (2,), memory_limit=int(0.9 * depth * width**2 * BF16.itemsize)),

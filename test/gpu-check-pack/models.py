@@ -191,7 +191,7 @@ class SampledFlowLoop(FlowLoop):
 
 
 class ReusingNetwork(nn.Module):
-    """Runs `network` at the first and the third step of a `FlowLoop`, and reuses its result between.
+    """Runs `network` at the first and the third step of a `FlowLoop`, and reuses it between.
 
     The predicate is a value on the device, and no rounding can change it.
     """

@@ -73,8 +73,8 @@ static int run(int argc, char **argv) {
       "--target", options.target,
       "cpu or cuda (this machine's), or as in cpu:x86-64-v3, cuda:sm_90");
   app.add_option("--precision", options.precision,
-                 "f32; tf32 for f32 products on a GPU's tensor cores; fp8 for "
-                 "those of fp8 weights");
+                 "f32; tf32 for f32 products on a GPU's tensor cores; fp8 or "
+                 "int8 for those of weights that are quantized to it");
   app.add_option(
       "--quantize", options.quantize,
       "int8 or fp8, to keep the weights of large products in 8 bits");

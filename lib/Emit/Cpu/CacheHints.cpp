@@ -34,14 +34,21 @@ CacheHints::CacheHints(plan::KernelOp kernel, int64_t lanes) {
   });
 
   auto sweeps = llvm::to_vector(kernel.getOps<plan::SweepOp>());
-  if (!kernel.getRowwise() || sweeps.size() < 2)
+  if (!kernel.getRowwise() || sweeps.empty())
     return;
+  // One sweep over rows that follow each other is a stream, which the processor
+  // finds by itself.
+  auto leavesGaps = [&](plan::LoadOp load) {
+    return plan::getStride(plan::getPosition(load),
+                           kernel.getParallel().size() - 1) >
+           product(kernel.getSwept());
+  };
   plan::SweepOp longest = *llvm::max_element(sweeps, [](auto a, auto b) {
     return llvm::range_size(a.getOps()) < llvm::range_size(b.getOps());
   });
   DenseSet<std::pair<Value, AffineExpr>> seen;
   kernel.walk([&](plan::LoadOp load) {
-    if (passesThroughMemory(load) &&
+    if (passesThroughMemory(load) && (sweeps.size() > 1 || leavesGaps(load)) &&
         seen.insert({load.getBuffer(), plan::getPosition(load)}).second)
       prefetched[longest].push_back(load);
   });

@@ -6,15 +6,16 @@ using namespace suffuse;
 using formula::Expr;
 
 CpuFilter::CpuFilter(plan::MultiplyOp op, Block &body, unsigned vectorBits)
-    : ExprEmitter(op.getLoc(), body), op(op), kernel(op.getParentOp()),
-      lanes(vectorBits / 32), window(op.getWindow()),
+    : CpuFactors(op, body, vectorBits), op(op), kernel(op.getParentOp()),
+      window(op.getWindow()),
+      winograd{static_cast<int64_t>(op.getWinograd()), window[2]},
       inputs(op.getInputExtents()[4]), outputs(kernel.getParallel()[4]),
       chunk(op.getChunk()), columns(op.getRegisters()[1]),
-      planes(op.getWinograd() ? winogradPlanes : 1),
-      chunks(countParts(inputs, chunk)), steps(window[0] * chunks) {}
+      planes(winograd.countPlanes()), chunks(countParts(inputs, chunk)),
+      steps(window[0] * chunks), chunkWords(chunk / factorsOfWord) {}
 
 void CpuFilter::beginFilter() {
-  if (op.getWinograd())
+  if (winograd)
     taps = allocate(llvm::alignTo(chunk * getTaps(), lanes) * lanes);
   if (Value packed = op.getPackedFilter()) {
     slabs = body.getArgument(cast<BlockArgument>(packed).getArgNumber());
@@ -47,18 +48,21 @@ Expr CpuFilter::countWithin(int64_t extent, Expr first, int64_t length) {
 }
 
 CpuFilter::Exprs
-CpuFilter::transformSquare(Exprs square, size_t side,
-                           function_ref<Exprs(ArrayRef<Expr>)> transform) {
+CpuFilter::transformSquare(const Exprs &square, size_t side,
+                           decltype(&plan::Winograd::transformTaps) transform) {
+  graph::GraphBuilder formulas(b, b.getLoc());
+  auto values = llvm::map_to_vector(square, std::mem_fn(&Expr::getValue));
   for (int turn = 0; turn < 2; ++turn) {
-    SmallVector<Exprs> lines;
-    for (size_t i = 0; i < square.size(); i += side)
-      lines.push_back(transform(ArrayRef(square).slice(i, side)));
-    square.clear();
+    SmallVector<plan::Winograd::Values> lines;
+    for (size_t i = 0; i < values.size(); i += side)
+      lines.push_back(
+          (winograd.*transform)(formulas, ArrayRef(values).slice(i, side)));
+    values.clear();
     for (size_t i = 0; i < lines.front().size(); ++i)
-      for (const Exprs &line : lines)
-        square.push_back(line[i]);
+      for (const auto &line : lines)
+        values.push_back(line[i]);
   }
-  return square;
+  return llvm::map_to_vector(values, [&](Value value) { return wrap(value); });
 }
 
 //===----------------------------------------------------------------------===//
@@ -69,15 +73,15 @@ CpuFilter::transformSquare(Exprs square, size_t side,
 std::pair<int64_t, int64_t> CpuFilter::getSlabStrides() {
   if (op.getPacked())
     return {chunk * columns, columns};
-  if (op.getWinograd())
+  if (winograd)
     return {chunk * columns + lineFloats, columns};
   return {columns, getTaps() * columns};
 }
 
 int64_t CpuFilter::getSlabFloats() {
-  if (op.getPacked() || op.getWinograd())
-    return (op.getWinograd() ? planes : getTaps()) * getSlabStrides().first;
-  return llvm::alignTo(chunk * getTaps(), lanes) * columns;
+  if (op.getPacked() || winograd)
+    return (winograd ? planes : getTaps()) * getSlabStrides().first;
+  return llvm::alignTo(chunkWords * getTaps(), lanes) * columns;
 }
 
 bool CpuFilter::keepsSlabs() {
@@ -152,8 +156,8 @@ Expr CpuFilter::readPlain(Expr row, Expr first, int64_t count, int64_t tail) {
   Block &block = op.getFilter().front();
   for (Operation &inner : block.without_terminator())
     emitter.emit(&inner);
-  return spread(wrap(emitter.values.lookup(block.back().getOperand(0))),
-                getZeros(count));
+  return wrap(
+      emitter.getVector(emitter.values.lookup(block.back().getOperand(0))));
 }
 
 void CpuFilter::withTail(Expr first, int64_t count,
@@ -180,10 +184,13 @@ void CpuFilter::copySlab(Expr number, Expr firstOutput, Expr batch) {
       batch * (op.getBatched() ? (op.getTransposed() ? outputs : inputs) : 0);
   if (!op.getTransposed())
     return withTail(firstOutput, columns, [&](int64_t tail) {
-      forEach(count, 1, [&](Expr k) {
-        Expr row =
-            readPlain(firstRow + firstInput + k, firstOutput, columns, tail);
-        write(slabs, start + k * columns, row);
+      forEach(toWords(count), 1, [&](Expr k) {
+        Expr row = firstRow + firstInput + k * factorsOfWord;
+        Exprs rows;
+        for (int64_t i = 0; i < factorsOfWord; ++i)
+          rows.push_back(readPlain(row + i, firstOutput, columns, tail));
+        Expr words = packFilterRows(rows);
+        write(slabs, start + k * columns, words);
       });
     });
 
@@ -193,23 +200,25 @@ void CpuFilter::copySlab(Expr number, Expr firstOutput, Expr batch) {
       Expr row = firstOutput + column + i;
       if (outputs % columns != 0)
         row = row.apply<arith::MinSIOp>(outputs - 1);
-      square.push_back(readPlain(firstRow + row, first, lanes, tail));
+      square.push_back(packFilter(
+          readPlain(firstRow + row, first, lanes * factorsOfWord, tail)));
     }
     square = transpose(square);
     for (auto [i, vector] : llvm::enumerate(square)) {
-      if (op.getWinograd())
+      if (winograd)
         write(taps, (k + i) * lanes, vector);
       else
         write(slabs, (k + i) * columns + start + column, vector);
     }
   };
   forEach(getInteger(columns), lanes, [&](Expr column) {
-    forEach(count * getTaps(), lanes, [&](Expr k) {
-      Expr first = firstInput * getTaps() + k;
-      withTail(first, lanes,
+    forEach(toWords(count) * getTaps(), lanes, [&](Expr k) {
+      Expr first = firstInput * getTaps();
+      first = first + k * factorsOfWord;
+      withTail(first, lanes * factorsOfWord,
                [&](int64_t tail) { copySquare(column, k, first, tail); });
     });
-    if (op.getWinograd())
+    if (winograd)
       forEach(count, 1, [&](Expr k) { transformTaps(k, start + column); });
   });
 }
@@ -218,10 +227,8 @@ void CpuFilter::transformTaps(Expr input, Expr start) {
   Exprs square;
   for (int64_t i = 0; i < getTaps(); ++i)
     square.push_back(read(taps, (input * getTaps() + i) * lanes, lanes));
-  square = transformSquare(square, 3, [](ArrayRef<Expr> x) {
-    Expr ends = (x[0] + x[2]) * 0.5;
-    return Exprs{x[0], fma(x[1], 0.5, ends), fma(x[1], -0.5, ends), x[2]};
-  });
+  square =
+      transformSquare(square, winograd.taps, &plan::Winograd::transformTaps);
   start = start + input * columns;
   for (auto [i, factor] : llvm::enumerate(square))
     write(slabs, start + i * getSlabStrides().first, factor);

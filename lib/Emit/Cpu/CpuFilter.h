@@ -1,24 +1,24 @@
 //===- CpuFilter.h - How a CPU's product reads its filter -----------------===//
 //
-// A slab has what one step needs for one panel of output channels, in f32 and
-// in the order of the register tile. A packed filter consists of slabs. Those
-// of a plain one are computed on the stack, from a weight of any type.
+// A slab has what one step needs for one panel of output channels, in words
+// and in the order of the register tile. A packed filter consists of slabs.
+// Those of a plain one are computed on the stack, from a weight of any type.
 //
 //===----------------------------------------------------------------------===//
 
 #ifndef SUFFUSE_LIB_EMIT_CPU_CPUFILTER_H
 #define SUFFUSE_LIB_EMIT_CPU_CPUFILTER_H
 
-#include "lib/Emit/ExprEmitter.h"
+#include "dialects/Plan/Winograd.h"
+#include "lib/Emit/Cpu/CpuFactors.h"
 #include "lib/Emit/LaneEmitter.h"
 
 namespace suffuse {
 
 /// The part of a product's emitter that lays out slabs.
-class CpuFilter : protected ExprEmitter {
+class CpuFilter : protected CpuFactors {
 protected:
   static constexpr int64_t lineFloats = cacheLineBytes / sizeof(float);
-  static constexpr int64_t winogradPlanes = 16;
 
   CpuFilter(plan::MultiplyOp op, Block &body, unsigned vectorBits);
 
@@ -30,7 +30,7 @@ protected:
   void prefetchSlab(Expr number, Expr channel, Expr share, int64_t shares);
   /// Where that slab starts, for `readSlab`.
   Expr getSlabStart(Expr number, Expr channel);
-  /// The panel's factors of one input, at one tap or plane.
+  /// The panel's words of one input, at one tap or plane.
   Expr readSlab(Expr start, Expr tap, Expr input);
   /// One `term` of the plain filter, for a vector of outputs from `first` on.
   Expr readTerm(Expr first, Expr term);
@@ -41,16 +41,17 @@ protected:
   /// How many of `length` indices from `first` on lie below `extent`.
   Expr countWithin(int64_t extent, Expr first, int64_t length);
   /// Applies `transform` to each row of a square and then to each column.
-  static Exprs transformSquare(Exprs square, size_t side,
-                               function_ref<Exprs(ArrayRef<Expr>)> transform);
+  Exprs transformSquare(const Exprs &square, size_t side,
+                        decltype(&plan::Winograd::transformTaps) transform);
   int64_t getTaps() const { return window[1] * window[2]; }
 
   plan::MultiplyOp op;
   plan::KernelOp kernel;
-  int64_t lanes;
   ArrayRef<int64_t> window;
+  plan::Winograd winograd;
   /// `columns` are those of a register tile.
   int64_t inputs, outputs, chunk, columns, planes, chunks, steps;
+  int64_t chunkWords;
 
 private:
   int64_t countSlabs() const { return countParts(outputs, columns) * steps; }

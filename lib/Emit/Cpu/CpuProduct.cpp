@@ -4,7 +4,7 @@
 // each chunk of input channels:
 //
 //  1. Compute the patch of the input that the tile sees, padded with zeros.
-//     For Winograd's method, transform it into 16 planes.
+//     For Winograd's method, transform it into a plane for each product.
 //  2. For each panel of output channels, multiply it by a slab of the filter, a
 //     register tile at a time. Each of these first asks for its share of the
 //     memory that comes next, so that memory and arithmetic overlap.
@@ -25,6 +25,7 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/ADT/MapVector.h"
 
 using namespace suffuse;
 
@@ -43,8 +44,8 @@ public:
     input.height = (output.height - 1) * strides[1] + window[1];
     input.width = (output.width - 1) * strides[2] + window[2];
     input.channels = chunk;
-    planeRows = output.getPixels() / (op.getWinograd() ? 4 : 1);
-    pixelStride = llvm::alignTo(chunk, input.lanes);
+    planeRows = output.getPixels() / (winograd.getSide() * winograd.getSide());
+    pixelStride = llvm::alignTo(chunk, input.lanes) / factorsOfWord;
     // An odd number of lines keeps the planes in different sets of the cache.
     factorStride = planeRows * pixelStride + lineFloats;
     sumStride = planeRows * columns + lineFloats;
@@ -53,11 +54,16 @@ public:
   void emit() {
     patch = allocate(input.getPixels() * pixelStride);
     sums = allocate(panels * planes * sumStride);
-    if (op.getWinograd()) {
-      factors = allocate(planes * factorStride);
-      results = allocate(panels * output.getPixels() * columns);
+    if (winograd) {
+      factors = results = allocate(std::max(
+          planes * factorStride, panels * output.getPixels() * columns));
       flaws = allocate(lanes);
     }
+    for (plan::StoreOp store : kernel.getOps<plan::StoreOp>())
+      if (store.getSums())
+        tileSums[store] = memref::AllocaOp::create(
+            b, MemRefType::get(panels * columns, b.getF64Type()),
+            b.getI64IntegerAttr(cacheLineBytes));
     beginFilter();
 
     kernel.setTasks(product(getTaskDigits()));
@@ -67,7 +73,7 @@ public:
         emitStep(locate(number), locate(number + 1), step);
       });
       Place first = locate(task * steps);
-      if (op.getWinograd())
+      if (winograd)
         emitIf(transformSums(first), [&] { sumDirectly(task); });
       emitEpilogue(first);
     });
@@ -155,13 +161,18 @@ private:
 
   void emitStep(const Place &place, const Place &next, Expr step) {
     fillPatch(place);
-    if (op.getWinograd())
+    if (winograd)
       transformPatch(place);
     Expr count = countPanels(place);
+    Expr words = toWords(countChannels(input, place.input[4]));
     int64_t tiles = planeRows / rows;
     forEach(count, 1, [&](Expr panel) {
       Expr channel = place.output[4] + panel * columns;
       loadSlab(place.slab, channel, place.output[0]);
+      Expr slab = getSlabStart(place.slab, channel);
+      Expr initial = getInitialSums(columns, words, [&](Expr k) {
+        return readSlab(slab, getInteger(0), k);
+      });
       Expr isLast = panel + 1 == count;
       Expr nextChannel = select(isLast, next.output[4], channel + columns);
       Expr nextSlab = select(isLast, next.slab, place.slab);
@@ -175,7 +186,7 @@ private:
                        steps * panels * planes * tiles);
 
         Expr row = takeDigit(unit, tiles) * rows;
-        Exprs totals = multiply(place, channel, unit, row);
+        Exprs totals = multiply(initial, slab, words, unit, row);
         addToSums(totals, (panel * planes + unit) * sumStride + row * columns,
                   step);
       });
@@ -201,26 +212,32 @@ private:
     return exists;
   }
 
-  /// Both take the pixel's number. `inside` also takes a channel counted from
-  /// the first, where the side's emitter then stands.
+  /// Gives a channel counted from `first`, where the side's emitter then
+  /// stands.
+  void forEachChannel(Side &side, Expr first, function_ref<void(Expr)> inside) {
+    auto atChannel = [&](Expr channel, const Exprs &) {
+      side.emitter.point[4] = toIndex(first + channel);
+      inside(channel);
+      return Exprs();
+    };
+    Expr count = countChannels(side, first);
+    Expr whole = count & -side.lanes;
+    if (side.extents[4] >= side.lanes)
+      emitFor(getInteger(0), whole, side.lanes, {}, atChannel);
+    if (int64_t rest = side.extents[4] % side.lanes) {
+      side.emitter.setTail(rest);
+      emitFor(whole, count, side.lanes, {}, atChannel);
+      side.emitter.setTail(0);
+    }
+  }
+
+  /// Both take the pixel's number, and `inside` also a channel.
   void forEachPoint(Side &side, const Exprs &first,
                     function_ref<void(Expr, Expr)> inside,
                     function_ref<void(Expr)> outside) {
-    Expr count = countChannels(side, first[4]);
     auto emitChannels = [&](Expr pixel) {
-      auto atChannel = [&](Expr channel, const Exprs &) {
-        side.emitter.point[4] = toIndex(first[4] + channel);
-        inside(pixel, channel);
-        return Exprs();
-      };
-      Expr whole = count & -side.lanes;
-      if (side.extents[4] >= side.lanes)
-        emitFor(getInteger(0), whole, side.lanes, {}, atChannel);
-      if (int64_t rest = side.extents[4] % side.lanes) {
-        side.emitter.setTail(rest);
-        emitFor(whole, count, side.lanes, {}, atChannel);
-        side.emitter.setTail(0);
-      }
+      forEachChannel(side, first[4],
+                     [&](Expr channel) { inside(pixel, channel); });
     };
     forEach(getInteger(side.height), 1, [&](Expr row) {
       forEach(getInteger(side.width), 1, [&](Expr column) {
@@ -238,31 +255,64 @@ private:
         input.emitter.emit(&inner);
       Value value =
           input.emitter.values.lookup(input.block.back().getOperand(0));
-      write(patch, pixel * pixelStride + channel,
-            spread(wrap(value), getZeros(input.lanes)));
+      Expr words = packInput(wrap(input.emitter.getVector(value)));
+      Expr start = pixel * pixelStride;
+      write(patch, start + toWords(channel), words);
     };
     forEachPoint(input, place.input, compute, [&](Expr pixel) {
-      forEach(getInteger(chunk), input.lanes, [&](Expr channel) {
-        write(patch, pixel * pixelStride + channel, getZeros(input.lanes));
+      int64_t words = input.lanes / factorsOfWord;
+      forEach(getInteger(chunkWords), words, [&](Expr word) {
+        write(patch, pixel * pixelStride + word, getZeros(words));
       });
     });
   }
 
   void emitEpilogue(const Place &place) {
     auto finish = [&](Expr pixel, Expr channel) {
-      Expr offset = takeDigit(channel, columns);
+      Expr panel = channel;
+      Expr offset = takeDigit(panel, columns);
       offset = offset + pixel * columns;
       Expr sum =
-          op.getWinograd()
-              ? read(results, channel * (output.getPixels() * columns) + offset,
+          winograd
+              ? read(results, panel * (output.getPixels() * columns) + offset,
                      output.lanes)
-              : read(sums, channel * sumStride + offset, output.lanes);
+              : read(sums, panel * sumStride + offset, output.lanes);
       output.emitter.values.map(op.getResult(), sum.getValue());
       for (Operation &inner :
-           llvm::drop_begin(output.block.without_terminator()))
-        output.emitter.emit(&inner);
+           llvm::drop_begin(output.block.without_terminator())) {
+        Value totals = tileSums.lookup(&inner);
+        if (!totals) {
+          output.emitter.emit(&inner);
+          continue;
+        }
+        Value term = output.emitter.getVector(
+            output.emitter.values.lookup(inner.getOperand(0)));
+        write(totals, channel,
+              read(totals, channel, output.lanes) + wrap(term));
+      }
     };
+    for (Value totals : tileSums.values())
+      forEach(getInteger(panels * columns), lanes, [&](Expr channel) {
+        write(totals, channel, getZeros(lanes).toFloat(64));
+      });
     forEachPoint(output, place.output, finish, [](Expr) {});
+    if (!tileSums.empty())
+      storeTileSums(place);
+  }
+
+  void storeTileSums(const Place &place) {
+    Exprs first = place.output;
+    for (int64_t dim : {2, 3})
+      first[dim] = first[dim].apply<arith::MaxSIOp>(0);
+    moveTo(output, first, getInteger(0), getInteger(0));
+    forEachChannel(output, first[4], [&](Expr channel) {
+      for (auto [store, totals] : tileSums) {
+        output.emitter.values.map(
+            store->getOperand(0),
+            read(totals, channel, output.lanes).getValue());
+        output.emitter.emit(store);
+      }
+    });
   }
 
   void prefetchPixels(Side &side, const Exprs &first, Expr share,
@@ -284,27 +334,26 @@ private:
   //===--------------------------------------------------------------------===//
 
   /// One step's terms of the register tile that starts at `row` of a plane.
-  Exprs multiply(const Place &place, Expr channel, Expr plane, Expr row) {
-    Expr count = countChannels(input, place.input[4]);
-    Expr slabStart = getSlabStart(place.slab, channel);
+  Exprs multiply(Expr initial, Expr slabStart, Expr count, Expr plane,
+                 Expr row) {
     auto addTap = [&](const Exprs &totals, Expr tap, Value numbers, Expr start,
                       int64_t stride) {
-      return multiplyTile(
+      return multiplyWords(
           totals, count, [&](Expr k) { return readSlab(slabStart, tap, k); },
           [&](int64_t i, Expr k) {
             return load(numbers, start + k + i * stride);
           });
     };
-    Exprs zeros(rows, getZeros(columns));
-    if (op.getWinograd()) {
+    Exprs initials(rows, initial);
+    if (winograd) {
       Expr start = plane * factorStride;
-      return addTap(zeros, plane, factors, start + row * pixelStride,
+      return addTap(initials, plane, factors, start + row * pixelStride,
                     pixelStride);
     }
 
     Expr corner = takeDigit(row, output.width) * strides[2];
     corner = corner + row * (strides[1] * input.width);
-    return emitFor(getInteger(0), getInteger(getTaps()), 1, zeros,
+    return emitFor(getInteger(0), getInteger(getTaps()), 1, initials,
                    [&](Expr tap, const Exprs &totals) {
                      Expr down = tap;
                      Expr pixel = corner + takeDigit(down, window[2]);
@@ -318,7 +367,8 @@ private:
     auto update = [&](bool adds) {
       for (auto [i, total] : llvm::enumerate(totals)) {
         Expr offset = start + i * columns;
-        write(sums, offset, adds ? total + read(sums, offset, columns) : total);
+        Expr sum = finishSums(total);
+        write(sums, offset, adds ? sum + read(sums, offset, columns) : sum);
       }
     };
     if (steps == 1)
@@ -326,28 +376,30 @@ private:
     emitIf(step == 0, [&] { update(false); }, [&] { update(true); });
   }
 
-  /// Gives each 2 x 2 square's number, and its first pixel in rows of `width`.
+  /// Gives each square's number, and its first pixel in rows of `width`.
   void forEachSquare(int64_t width, function_ref<void(Expr, Expr)> inside) {
-    forEach(getInteger(output.height / 2), 1, [&](Expr row) {
-      forEach(getInteger(output.width / 2), 1, [&](Expr column) {
-        Expr number = row * (output.width / 2) + column;
-        inside(number, (row * width + column) * 2);
+    int64_t side = winograd.getSide();
+    forEach(getInteger(output.height / side), 1, [&](Expr row) {
+      forEach(getInteger(output.width / side), 1, [&](Expr column) {
+        Expr number = row * (output.width / side) + column;
+        inside(number, (row * width + column) * side);
       });
     });
   }
 
   void transformPatch(const Place &place) {
+    int64_t points = winograd.points;
     forEachSquare(input.width, [&](Expr number, Expr corner) {
       forEach(countChannels(input, place.input[4]), lanes, [&](Expr channel) {
         Exprs square;
         Expr from = corner * pixelStride + channel;
         for (int64_t i = 0; i < planes; ++i)
           square.push_back(
-              read(patch, from + (i / 4 * input.width + i % 4) * pixelStride,
+              read(patch,
+                   from + (i / points * input.width + i % points) * pixelStride,
                    lanes));
-        square = transformSquare(square, 4, [](ArrayRef<Expr> x) {
-          return Exprs{x[0] - x[2], x[1] + x[2], x[2] - x[1], x[1] - x[3]};
-        });
+        square =
+            transformSquare(square, points, &plan::Winograd::transformInputs);
         Expr to = number * pixelStride + channel;
         for (auto [i, factor] : llvm::enumerate(square))
           write(factors, to + i * factorStride, factor);
@@ -367,13 +419,15 @@ private:
           from = from + panel * (planes * sumStride);
           for (int64_t i = 0; i < planes; ++i)
             square.push_back(read(sums, from + i * sumStride, lanes));
-          square = transformSquare(square, 4, [](ArrayRef<Expr> x) {
-            return Exprs{x[0] + x[1] + x[2], x[1] - x[2] - x[3]};
-          });
+          square = transformSquare(square, winograd.points,
+                                   &plan::Winograd::transformSums);
           Expr to = (panel * output.getPixels() + corner) * columns + channel;
+          int64_t side = winograd.getSide();
           for (auto [i, sum] : llvm::enumerate(square))
-            write(results, to + (i / 2 * output.width + i % 2) * columns, sum);
-          Expr total = (square[0] + square[1]) + (square[2] + square[3]);
+            write(results, to + (i / side * output.width + i % side) * columns,
+                  sum);
+          Expr total =
+              std::accumulate(square.begin() + 1, square.end(), square.front());
           write(flaws, origin, fma(total, 0.0, read(flaws, origin, lanes)));
         });
       });
@@ -428,14 +482,17 @@ private:
   /// `rows` are those of a register tile.
   int64_t rows, panels;
   Side input, output;
-  /// A row stands for a pixel, or for Winograd's method a square of four.
+  /// A row stands for a pixel, or for Winograd's method a square of them.
   int64_t planeRows = 0;
   /// From one pixel of `patch` to the next, and from one plane to the next.
   int64_t pixelStride = 0, factorStride = 0, sumStride = 0;
-  /// `factors` and `results` are the transforms of `patch` and `sums`.
+  /// `factors` and `results` are the transforms of `patch` and `sums`, which
+  /// take turns in one buffer.
   Value patch, factors, sums, results;
   /// A vector that is 0 while all results are finite.
   Value flaws;
+  /// For each store that sums, the totals of the tile's channels.
+  llvm::MapVector<Operation *, Value> tileSums;
 };
 } // namespace
 

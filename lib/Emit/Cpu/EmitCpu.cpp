@@ -46,9 +46,14 @@ static int64_t chooseLanes(plan::KernelOp kernel, unsigned vectorBits) {
   bool draws =
       kernel.walk([](graph::RandomOp) { return WalkResult::interrupt(); })
           .wasInterrupted();
+  int64_t lanes = vectorBits / 32;
+  // Its rounds wait for each other, so several such registers take turns.
+  if (draws && extent >= 32 * lanes &&
+      llvm::none_of(kernel.getOps<plan::SweepOp>(),
+                    std::mem_fn(&plan::SweepOp::hasFixedOrder)))
+    return std::min<int64_t>(8 * lanes, 64);
   if (kernel.getRowwise() || draws)
     return countLanesOfRow(extent, vectorBits);
-  int64_t lanes = vectorBits / 32;
   if (!kernel.getSwept().empty() && extent % (2 * lanes) == 0)
     lanes *= 2;
   return std::min<int64_t>(lanes, llvm::PowerOf2Ceil(extent));

@@ -37,6 +37,9 @@ public:
 
   llvm::TargetMachine &getMachine() const { return *machine; }
   unsigned getVectorBits() const;
+  /// As `#graph.target` has them.
+  bool hasBf16Dots() const;
+  bool hasInt8Dots() const;
   /// The extensions that code may use.
   std::vector<std::string> getFeatures() const;
 

@@ -56,6 +56,17 @@ unsigned Processor::getVectorBits() const {
   return machine->getMCSubtargetInfo()->checkFeatures("+avx512f") ? 512 : 256;
 }
 
+/// Intel's processors with AMX have the instruction, but are faster in f32.
+bool Processor::hasBf16Dots() const {
+  std::vector<std::string> features = getFeatures();
+  return llvm::is_contained(features, "avx512bf16") &&
+         !llvm::is_contained(features, "amx-bf16");
+}
+
+bool Processor::hasInt8Dots() const {
+  return llvm::is_contained(getFeatures(), "avx512vnni");
+}
+
 std::vector<std::string> Processor::getFeatures() const {
   std::vector<std::string> names;
   for (const llvm::SubtargetFeatureKV &feature :

@@ -14,8 +14,9 @@ static Value hasDrifted(graph::GraphBuilder &b, sampler::StepCacheOp op,
                         Value last) {
   Quantity change(b, b.widen(b.sub(op.getResidual(), last))),
       size(b, b.widen(last));
-  Quantity threshold(b, b.spread(b.cast(op.getThreshold(), elementOf(size.get())),
-                                 shapeOf(last)));
+  Quantity threshold(b,
+                     b.spread(b.cast(op.getThreshold(), elementOf(size.get())),
+                              shapeOf(last)));
   Value excess = b.reduce(graph::Reduction::Sum,
                           (abs(change) - threshold * abs(size)).get(),
                           dimRange(0, rankOf(last)));

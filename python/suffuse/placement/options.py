@@ -35,7 +35,8 @@ class Options(NamedTuple):
         """With `quantize` for these alone."""
         if self.quantize and (names := tuple(sorted(weights))):
             return self._replace(quantized_weights=names)
-        return self._replace(quantize=None, precision=self.precision.replace("fp8", "f32"))
+        precision = "f32" if self.precision == self.quantize else self.precision
+        return self._replace(quantize=None, precision=precision)
 
 
 def _check_quantity(subject: str, value: object, parse: Callable[[str], Number]) -> Number:
@@ -53,8 +54,9 @@ def check_switch(name: str, value: object) -> bool:
 
 
 def check_precision(precision: object) -> str:
-    if not isinstance(precision, str) or precision not in ("f32", "tf32", "fp8"):
-        raise Error(f"precision: expected 'f32', 'tf32' or 'fp8', given {reprlib.repr(precision)}")
+    if not isinstance(precision, str) or precision not in ("f32", "tf32", "fp8", "int8"):
+        given = reprlib.repr(precision)
+        raise Error(f"precision: expected 'f32', 'tf32', 'fp8' or 'int8', given {given}")
     return precision
 
 
@@ -64,8 +66,11 @@ def check_quantize(quantize: object, precision: object) -> str | None:
             f"quantize: expected None, {', '.join(map(repr, FORMATS))}, "
             f"given {reprlib.repr(quantize)}"
         )
-    if precision == "fp8" and quantize != "fp8":
-        raise Error("precision: products in 'fp8' need weights in it too; add quantize='fp8'")
+    if precision in FORMATS and quantize != precision:
+        raise Error(
+            f"precision: products in {precision!r} need weights in it too; "
+            f"add quantize={precision!r}"
+        )
     return quantize
 
 

@@ -23,7 +23,9 @@ from suffuse.tracing.variables import find_variables
 _COND = torch.cond
 
 
-def _trace_side(function: Callable[..., Any], operands: Sequence[Any]) -> tuple[Call, list[Any], TreeSpec]:
+def _trace_side(
+    function: Callable[..., Any], operands: Sequence[Any]
+) -> tuple[Call, list[Any], TreeSpec]:
     opening, variables = open_body(), find_variables()
     before = variables.state if variables else State({"call": function})
     results, tree = tree_flatten(function(*operands))
@@ -43,7 +45,9 @@ def _describe(results: list[Any]) -> list[object]:
 
 def _cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
     # With gradients, the importer says what is wrong.
-    is_plain = not (torch.is_grad_enabled() or is_in_formula.get() or torch.compiler.is_dynamo_compiling())
+    is_plain = not (
+        torch.is_grad_enabled() or is_in_formula.get() or torch.compiler.is_dynamo_compiling()
+    )
     if not isinstance(pred, Tensor) or not is_plain:
         return _COND(pred, true_fn, false_fn, operands)
     if pred.numel() != 1:
@@ -57,7 +61,9 @@ def _cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
     )
     if tree != other_tree or _describe(results) != _describe(others):
         given = (", ".join(map(describe, each)) for each in (results, others))
-        raise Error("torch.cond: expected both sides to give the same types, given " + " and ".join(given))
+        raise Error(
+            "torch.cond: expected both sides to give the same types, given " + " and ".join(given)
+        )
     if not yes.results:
         raise Error("torch.cond: expected its sides to give a tensor")
     joined = iter(emit("graph.if", [predicate], yes.results, [yes, no]))

@@ -34,7 +34,9 @@ def _refuse_to_run() -> NoReturn:
 
 # Without an anchor, tracing would carry out an op whose operands it knows.
 @torch.library.custom_op(
-    "suffuse::declare_state", mutates_args=(), schema="(Tensor anchor, str name, Tensor initial) -> ()"
+    "suffuse::declare_state",
+    mutates_args=(),
+    schema="(Tensor anchor, str name, Tensor initial) -> ()",
 )
 def _declare(anchor: Tensor, name: str, initial: Tensor) -> None:
     """A variable that is not declared starts from zeros."""

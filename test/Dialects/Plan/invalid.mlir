@@ -220,3 +220,43 @@ func.func @group_with_one_bias(%x: !t, %bias: tensor<2xf32>) {
   %0:2 = plan.linear_group %x [%x, %x] plus [%bias] : (!t, !t, !t, tensor<2xf32>) -> (!t, !t)
   return
 }
+
+// -----
+
+plan.kernel @five_points parallel [1, 1, 3, 3, 4] swept [] {
+^bb0(%filter: memref<12xf32>):
+  // expected-error @+1 {{expects 4 points for 3 taps, or 6 for 2 or 3}}
+  %y = plan.multiply packed %filter : memref<12xf32> attributes {packed, winograd = 5,
+      phase = array<i64: 0, 0, 0>, input_extents = array<i64: 1, 1, 5, 5, 3>, chunk = 3,
+      window = array<i64: 1, 3, 3>, strides = array<i64: 1, 1, 1>, dilations = array<i64: 1, 1, 1>,
+      pad_low = array<i64: 0, 0, 0>, tile = array<i64: 3, 3, 4>, registers = array<i64: 1, 4>} {
+    %x = arith.constant 1.0 : f32
+    plan.yield %x : f32
+  }
+  plan.yield
+}
+
+// -----
+
+plan.kernel @narrow_and_packed parallel [1, 1, 1, 7, 4] swept [] {
+^bb0(%filter: memref<16xf32>):
+  // expected-error @+1 {{has narrow factors only in a plain filter of one tap}}
+  %y = plan.multiply packed %filter : memref<16xf32> attributes {packed, factor_type = bf16,
+      phase = array<i64: 0, 0, 0>, input_extents = array<i64: 1, 1, 1, 7, 4>, chunk = 4,
+      window = array<i64: 1, 1, 1>, strides = array<i64: 1, 1, 1>, dilations = array<i64: 1, 1, 1>,
+      pad_low = array<i64: 0, 0, 0>, tile = array<i64: 1, 7, 4>, registers = array<i64: 7, 4>} {
+    %x = arith.constant 1.0 : f32
+    plan.yield %x : f32
+  }
+  plan.yield
+}
+
+// -----
+
+plan.kernel @sums_without_tiles parallel [7] swept [] {
+^bb0(%totals: memref<1xf64>):
+  %one = arith.constant 1.0 : f64
+  // expected-error @+1 {{sums only the f64 values of a product's epilogue}}
+  plan.store sums %one, %totals [() -> (0)] : memref<1xf64>
+  plan.yield
+}

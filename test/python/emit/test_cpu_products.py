@@ -4,6 +4,7 @@ import platform
 
 import numpy as np
 import pytest
+import torch
 
 from harness.compare import assert_near
 from harness.graph import Graph
@@ -40,6 +41,15 @@ CONVOLUTIONS = {
         (5, 3, 3, 3),
         {"dilation": [2, 1, 1], "pad": ([2, 1, 1], [0, 1, 1])},
     ),
+    "six_points_in_chunks": ((1, 147, 13, 19), (131, 3, 3), {"pad": ([0, 2], [1, 3])}),
+    "six_points_dilated": (
+        (1, 19, 39, 53),
+        (5, 3, 3),
+        {"dilation": [3, 4], "pad": ([3, 4], [3, 4])},
+    ),
+    "six_points_in_depth": ((1, 17, 4, 14, 13), (5, 3, 3, 3), {"pad": ([2, 1, 1], [0, 1, 1])}),
+    "six_points_of_two_taps": ((2, 33, 23, 17), (21, 2, 2), {"pad": ([1, 0], [0, 1])}),
+    "six_points_of_two_plain_taps": ((1, 150, 13, 14), (131, 2, 2), {"pad": ([0, 1], [1, 0])}),
     "strided_in_chunks": ((1, 83, 19, 41), (77, 3, 5), {"stride": [2, 3], "pad": SAME}),
     "winograd_of_a_large_filter": ((1, 64, 9, 12), (128, 3, 3), {"pad": SAME}),
     "deep_and_large": ((1, 70, 3, 6, 7), (40, 2, 3, 3), {"pad": ([1, 1, 1], [0, 1, 1])}),
@@ -69,17 +79,79 @@ def test_the_input_and_the_epilogue_join_the_kernel(check):
     assert run.report["arena_bytes"] == [0]
 
 
-def test_winograd_is_as_accurate_as_a_direct_sum_and_keeps_a_nan_local(tmp_path, target):
+@pytest.mark.parametrize(
+    ("extent", "taps", "flags", "tolerance"),
+    [(10, 3, [], 5e-7), (20, 3, ["--exact"], 5e-7), (20, 3, [], 4e-6), (20, 2, [], 4e-6)],
+)
+def test_winograd_keeps_its_bound_and_a_nan_local(compile_ir, extent, taps, flags, tolerance):
     g = Graph(h=1)
-    x = g.input((1, 64, 20, 20))
-    y = g.conv(x, g.weight((32, 64, 3, 3)), pad=SAME)
-    program = Program(tmp_path, g.ir(y), target=target)
-    assert_near(program.run(g.inputs, g.weights).output, y.data.numpy(), 5e-7)
+    x = g.input((1, 64, extent, extent))
+    y = g.conv(x, g.weight((32, 64, taps, taps)), pad=SAME)
+    program = compile_ir(g.ir(y), *flags)
+    assert_near(program.run(g.inputs, g.weights).output, y.data.numpy(), tolerance)
 
-    g.inputs[x.name][0, 3, 7, 8] = np.nan
     reached = np.zeros(y.shape, bool)
-    reached[:, :, 6:9, 7:10] = True
-    np.testing.assert_array_equal(np.isnan(program.run(g.inputs, g.weights).output), reached)
+    reached[:, :, 9 - taps : 9, 10 - taps : 10] = True
+    for flaw, has_flaw in ((np.nan, np.isnan), (np.inf, np.isinf)):
+        g.inputs[x.name][0, 3, 7, 8] = flaw
+        got = program.run(g.inputs, g.weights).output
+        np.testing.assert_array_equal(has_flaw(got), reached)
+        assert_near(got[~reached], y.data.numpy()[~reached], tolerance)
+
+
+@pytest.mark.parametrize("taps", [2, 3])
+def test_winograd_keeps_its_bound_on_many_channels_of_one_sign(check, taps):
+    g = Graph(h=2)
+    x = g.input(torch.nn.functional.silu(g.random((1, 512, 27, 22)) + 1), ". . h .")
+    check(g, g.conv(x, g.weight((96, 512, taps, taps)), pad=SAME), tolerance=4e-6)
+
+
+def test_an_upsampling_is_folded_into_the_convolution(check):
+    g = Graph(h=3)
+    x = g.resize(g.input((1, 24, 33, 37), ". . h ."), (1, 24, 66, 74))
+    run = check(g, g.conv(x, g.weight((19, 24, 3, 3)), g.weight((19,)), pad=SAME), tolerance=4e-6)
+    assert sum(run.report["flops"]) == 2 * 66 * 74 * 24 * 19 * 4
+
+
+@pytest.mark.parametrize("window", [(3, 3), (1, 1), (3, 3, 3)], ids=str)
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_group_norm_between_convolutions(check, window, batch):
+    g = Graph(h=2)
+    space = (3, 71, 67) if len(window) == 3 else (131, 109)
+    x = g.input((batch, 42, *space), ". ." + " ." * (len(space) - 2) + " h .")
+    margins = [taps // 2 for taps in window]
+    hidden = g.add(g.conv(x, g.weight((42, 42, *window)), pad=(margins, margins)), x)
+    hidden = g.tanh(g.norm("group", 6, hidden, g.weight((42,)), g.weight((42,))))
+    check(g, g.conv(hidden, g.weight((18, 42, *window)), pad=(margins, margins)))
+
+
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs"), [(1, 300, 1100), (531, 778, 403), (40, 2, 70), (99, 137, 37)]
+)
+def test_matmul_in_bf16(check, rows, inputs, outputs):
+    g = Graph(h=1)
+    x = g.input((rows, inputs), dtype="bf16")
+    plain = g.matmul(x, g.weight((inputs, outputs), "bf16"))
+    check(g, plain, g.matmul(x, g.transpose(g.weight((outputs, inputs), "bf16"), [1, 0])))
+
+
+def test_integers_are_multiplied_exactly(compile_ir):
+    g = Graph(h=1)
+    x, weight = (torch.randint(-127, 128, (rows, 1028), generator=torch.manual_seed(rows)).float()
+                 for rows in (531, 131))  # fmt: skip
+    # With these in each row, all scales are 1.
+    x[:, 0], weight[:, 1] = -127, 127
+    y = g.matmul(g.input(x), g.transpose(g.weight((131, 1028)), [1, 0]))
+    program = compile_ir(g.ir(y), "--quantize", "int8", "--precision", "int8")
+    run = program.run(g.inputs, {"w0": weight})
+    np.testing.assert_array_equal(run.output, x.long() @ weight.long().T)
+    assert [product["dtype"] for product in run.report["products"]] == ["i8"]
+
+
+def test_a_pointwise_convolution_in_bf16(check):
+    g = Graph(h=2)
+    x = g.input((2, 150, 13, 17), ". . h .", "bf16")
+    check(g, g.conv(x, g.weight((33, 150, 1, 1), "bf16"), stride=[2, 2], pad=SAME))
 
 
 def test_threads_change_no_bit(tmp_path, target):

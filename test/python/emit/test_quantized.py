@@ -94,6 +94,36 @@ def test_products_in_fp8_round_each_row_by_its_own_scale(compile_ir, target, ter
         assert product["dtype"] == ("f8e4m3" if terms % 16 == 0 else "bf16")
 
 
+@pytest.mark.parametrize(
+    ("terms", "dtype"), [(96, "bf16"), (1156, "f32"), (70, "f32"), (67, "f16")]
+)
+def test_products_in_int8_round_each_row_by_its_own_scale(compile_ir, target, terms, dtype):
+    graph = Graph(x=2)
+    sizes = torch.tensor([0, 1e-4, 1, 30, 2, 1, 1])[:, None]
+    x = graph.input(graph.random((7, terms)) * sizes, "x .", dtype)
+    by_rows = graph.transpose(add_weight(graph, (83, terms), dtype, "int8"), [1, 0])
+    by_columns = add_weight(graph, (terms, 70), dtype, "int8", dim=1)
+    results = [graph.cast(graph.matmul(x, w), "f32") if dtype != "f32" else graph.matmul(x, w)
+               for w in (by_rows, by_columns)]  # fmt: skip
+    program = compile_ir(graph.ir(*results), "--quantize", "int8", "--precision", "int8")
+    run = program.run(graph.inputs, graph.weights, 2)
+    left, *rights = (
+        values.double() * scales
+        for values, scales in (
+            quantize(each, "int8") for each in (x.data, graph.weights["w0"], graph.weights["w1"].T)
+        )
+    )
+    for output, right in zip(run.outputs, rights, strict=True):
+        for got, want in zip(output, (left @ right.T).numpy(), strict=True):
+            assert_near(got, want, TOLERANCES[dtype], max(np.abs(want).max(), 1e-3))
+    if target.name == "cpu" and terms % 4 == 0:
+        assert {product["dtype"] for product in run.report["products"]} == {"i8"}
+
+    graph.inputs["in0"][2, 5], graph.inputs["in0"][5, 0] = np.nan, np.inf
+    is_finite = np.isfinite(program.run(graph.inputs, graph.weights, 2).outputs[0])
+    assert is_finite.sum(1).tolist() == [83, 83, 0, 83, 83, 0, 83]
+
+
 @pytest.fixture
 def layer(tmp_path):
     graph = Graph()

@@ -81,6 +81,9 @@ class Program:
         arguments = [*self.arguments, "--target", target, "-o", bundle, *options]
         invoke("suffuse-compile", *arguments, environment=self.target.environment)
 
+    def print_after(self, phase):
+        return attempt("suffuse-opt", self.arguments[0], f"--suffuse-pipeline=until={phase}").stdout
+
     def run(self, inputs=None, weights=None, results=1, environment=None, **options):
         """Calls the program once. `options` are those of suffuse-run, such as seed and steps.
 
@@ -98,7 +101,7 @@ class Program:
             save_file(weights, folder / "weights.safetensors")
             arguments += ["--weights", folder / "weights.safetensors"]
         for option, value in options.items():
-            arguments += [f"--{option}", value]
+            arguments += [f"--{option.replace('_', '-')}", *([] if value is True else [value])]
         for file in files:
             arguments += ["-o", file]
         counters = {"SUFFUSE_STAND_IN_COUNTERS": str(folder / "counters.json")}

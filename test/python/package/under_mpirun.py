@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from sampling import stateful
 from safetensors.torch import save_file
+from sampling import stateful
 from torch import nn
 
 import suffuse

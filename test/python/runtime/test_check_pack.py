@@ -50,6 +50,12 @@ def test_the_pack_checks_exactness_and_fp8(run):
     assert len(results) == 5
 
 
+def test_the_pack_checks_branches_and_int8(run):
+    process, results = run(SCRIPTS / "run.py", "branches", "large_weights/int8_products")
+    assert find_others(results) == {}, process.stdout
+    assert {case for case, _ in results} >= {"branches/reusing", "large_weights/int8_products"}
+
+
 def test_a_fallback_and_a_hang_are_failures(run):
     process, results = run(SCRIPTS / "run.py", "attention/whole", SUFFUSE_STAND_IN_CUDNN="90000")
     assert "fell back" in results["attention/whole", "on 1"]["summary"]

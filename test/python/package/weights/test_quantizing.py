@@ -191,6 +191,7 @@ def test_computing_in_fp8_is_refused_by_name(x):
     [
         ({"quantize": "nf4"}, "quantize: expected None, 'int8'"),
         ({"precision": "fp8"}, "add quantize='fp8'"),
+        ({"precision": "int8", "quantize": "fp8"}, "add quantize='int8'"),
     ],
 )
 def test_wrong_options_are_refused(x, options, cause):
