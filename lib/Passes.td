@@ -172,6 +172,7 @@ def AgreeOnBranchesPass : Suffuse_Pass<"dist-agree-on-branches"> {
   let description = [{
     A library may round a product otherwise on another rank. Where a predicate
     comes from one that several ranks repeat, the first rank's is broadcast.
+    Examples: test/Collect/branches.mlir.
   }];
 }
 

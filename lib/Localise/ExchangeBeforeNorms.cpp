@@ -28,10 +28,11 @@ static constexpr size_t longestChain = 32;
 
 static bool isSameInAllPixels(Operation *op) {
   auto broadcast = dyn_cast<graph::BroadcastOp>(op);
-  return graph::isSplat(op) ||
-         (broadcast && llvm::all_of(broadcast.getDims(), [&](int64_t dim) {
-            return dim < 2 || countOf(broadcast.getInput()) == 1;
-          }));
+  if (!broadcast)
+    return graph::isSplat(op);
+  return llvm::all_of(
+      llvm::zip(broadcast.getDims(), shapeOf(broadcast.getInput())),
+      [](auto each) { return std::get<0>(each) < 2 || std::get<1>(each) == 1; });
 }
 
 /// The ops that compute what `halo` exchanges, if they begin with one group
