@@ -57,11 +57,17 @@ static void outlinePrepare(func::FuncOp function, SymbolTable &symbols) {
     return !prepared.contains(use.getOwner());
   };
   SetVector<Operation *> widened = findWidenedWeights(function, symbols);
-  for (Operation *op : llvm::reverse(order))
-    if ((widened.contains(op) ||
-         (isa<graph::BroadcastOp>(op) && graph::enlarges(op))) &&
-        llvm::any_of(op->getUses(), isOutside))
+  for (Operation *op : llvm::reverse(order)) {
+    bool isLarger = widened.contains(op) ||
+                    (isa<graph::BroadcastOp>(op) && graph::enlarges(op));
+    if (!isLarger || llvm::none_of(op->getUses(), isOutside))
+      continue;
+    // If both parts use it, each computes it.
+    if (llvm::all_of(op->getUses(), isOutside))
       prepared.erase(op);
+    else
+      op->replaceUsesWithIf(OpBuilder(op).clone(*op)->getResults(), isOutside);
+  }
   llvm::erase_if(order, [&](Operation *op) { return !prepared.contains(op); });
 
   SmallVector<Value> results;

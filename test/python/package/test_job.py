@@ -109,7 +109,7 @@ def compile_cases(a, b):
     return suffuse.compile(SideBySide(modules), (inputs,), **options), inputs
 
 
-@pytest.mark.parametrize(("a", "b"), [(2, 1), (1, 3), (2, 4)])
+@pytest.mark.parametrize(("a", "b"), [pytest.param(2, 1, marks=pytest.mark.slow), (1, 3), (2, 4)])
 def test_the_sharding_cases_have_the_bytes_of_threads(tmp_path, a, b):
     program, inputs = compile_cases(a, b)
     wanted = program(inputs)

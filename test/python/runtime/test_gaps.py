@@ -49,7 +49,7 @@ def test_slices_and_sums_of_a_part(compile_ir):
 
 def test_a_part_of_several_ranges_is_copied(compile_ir):
     g = Graph(x=2)
-    dims = ". x=[0:100,200:300],[100:200] ."
+    dims = ". x=[0:75,150:225],[75:150,225:300] ."
     run_in_place(compile_ir, g, g.tanh(g.input((3, 300, 128), dims)).pinned(dims), is_gapped=False)
 
 

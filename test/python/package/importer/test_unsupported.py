@@ -45,19 +45,8 @@ def test_unsupported_ops_are_reported_together_with_the_users_lines():
         assert line.startswith(f"  {__file__}:{start}")
 
 
-class Counter(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("calls", torch.zeros(2))
-
-    def forward(self, x):
-        self.calls += 1
-        return x * self.calls.sum()
-
-
 REFUSED = {
     "changed input": (lambda x: x.add_(1) * 2, "is changed in place"),
-    "changed buffer": (Counter(), "'calls' is changed in place"),
     "batch statistics": (nn.BatchNorm1d(4), "call .eval()|changed in place"),
     "instance statistics": (
         nn.InstanceNorm1d(4, track_running_stats=True),

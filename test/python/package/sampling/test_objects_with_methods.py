@@ -84,17 +84,17 @@ def test_one_that_does_something_else_is_refused():
         def get_denoiser(self, **keywords):
             return lambda x, t: 0.9 * Cosine().get_denoiser(**keywords)(x, t)
 
-    class Momentum(Midpoint):
-        last = 0
+    class Counting(Midpoint):
+        count = 0
 
         def step(self, x, t, end):
-            self.last = 0.5 * self.last + self.denoiser(x, t)
-            return x + column(end - t) * self.last
+            self.count += 1
+            return x + column(end - t) * self.denoiser(x, t) / self.count
 
     for scheduler, solver, cause in (
         (Uniform(), "euler", "Uniform.init_latents is not"),
         (Damped(), "euler", "Damped.get_denoiser is not"),
-        (Cosine(), Momentum, "cannot keep state"),
+        (Cosine(), Counting, "cannot keep state"),
     ):
         with refused(cause):
             suffuse.Sampler(predict, scheduler, solver, shape=SHAPE, steps=3)

@@ -268,17 +268,11 @@ def add_a_number(self, x):
     [
         count,
         count_to_a_later_branch,
-        carry,
-        keep_history,
-        accumulate,
-        count_in_a_tensor,
         draw_in_python,
         draw_after_an_import,
         draw_from_a_new_generator,
-        keep_noise,
         set_the_seed,
         count_with_an_iterator,
-        add_a_number,
     ],
 )
 def test_state_is_refused_at_its_line_and_put_back(step, is_looped):
@@ -290,6 +284,24 @@ def test_state_is_refused_at_its_line_and_put_back(step, is_looped):
             suffuse.compile(model, (X,))
     assert (model.count, model.notes.count, model.last, len(model.history)) == (0, 0, None, 0)
     assert_same([model.total, model.number], [torch.zeros(4), torch.zeros(())])
+
+
+@pytest.mark.parametrize("step", [carry, keep_history, accumulate, count_in_a_tensor, add_a_number])
+def test_state_in_tensors_is_carried_and_put_back(step):
+    model = Stateful(step)
+    program = suffuse.compile(model, (X,))
+    assert (model.last, len(model.history)) == (None, 0)
+    assert_same([model.total, model.number], [torch.zeros(4), torch.zeros(())])
+    for scale in range(1, 6):
+        assert_same(program(scale * X), model(scale * X))
+
+
+def test_noise_that_is_kept_is_drawn_once():
+    program = suffuse.compile(Stateful(keep_noise), (X,))
+    first = program(X, seed=1)
+    assert_same(program(X, seed=2), first)
+    program.reset()
+    assert not torch.equal(program(X, seed=2), first)
 
 
 def test_what_is_only_noted_is_no_state():
