@@ -16,7 +16,7 @@ import suffuse
 from timing import CORES, start, time_once
 from workloads import WORKLOADS
 
-FEW, MANY, MAX_RATIO = 1, 21, 1.15
+FEW, MANY, MAX_RATIO = 1, 7, 1.15
 FLOW = {"_class_name": "FlowMatchEulerDiscreteScheduler"}
 # No residual drifts so far.
 ALWAYS = 1e30
@@ -30,7 +30,7 @@ def measure(ranks: int, rounds: int) -> float:
     options: dict[str, Any] = {"latents": x, "steps": MANY, "threads": max(CORES // ranks, 1)}
     options |= {"mesh": {"x": ranks}, "layout": (None, "x", None)}
     cached = suffuse.Sampler(whole, FLOW, step_cache=ALWAYS, **options)
-    calls = {
+    calls: dict[str, Any] = {
         "the first block alone": suffuse.Sampler(first, FLOW, **options),
         "skipped": cached,
         "all blocks": suffuse.Sampler(whole, FLOW, **options),
@@ -55,7 +55,7 @@ def measure(ranks: int, rounds: int) -> float:
 
 
 def main() -> None:
-    rounds = start(argparse.ArgumentParser(description=__doc__)).rounds
+    rounds = start(argparse.ArgumentParser(description=__doc__), rounds=15).rounds
     print("| ranks | first block | skipped | ratio | no cache | not skipped | ratio |")
     print("|---" * 7 + "|")
     if max(measure(ranks, rounds) for ranks in (1, 2)) > MAX_RATIO:

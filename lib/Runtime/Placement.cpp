@@ -120,7 +120,9 @@ void Placement::park() {
 }
 
 const std::byte *Placement::unpark(WeightStore &store) {
-  if (parked && !(kept = store.find(key))) {
+  if (parked)
+    kept = store.find(key);
+  if (parked && !kept) {
     const std::byte *address = copyIn(parked.get(), local);
     kept = std::make_shared<WeightPart>(
         WeightPart{address, std::move(ownMemory), nullptr, parked});

@@ -26,3 +26,20 @@ func.func @main(%x: tensor<7xf32>) -> tensor<7xf32> {
   %y = arith.mulf %x, %w : tensor<7xf32>
   return %y : tensor<7xf32>
 }
+
+// -----
+
+// What a filter is made of is prepared, even if each call needs it too.
+// CHECK-LABEL: dist.weight {{.*}} "repeated"
+// CHECK: plan.prepare
+// CHECK: graph.broadcast
+// CHECK: plan.yield
+// CHECK: graph.broadcast
+func.func @main(%x: tensor<5x2x3xf32>) -> (tensor<5x5x1xf32>, tensor<5x2x3xf32>) {
+  %w = graph.weight "repeated" : tensor<2x3xf32>
+  %all = graph.broadcast %w dims [1, 2] : tensor<2x3xf32> -> tensor<5x2x3xf32>
+  %filter = graph.reverse %all dims [2] : tensor<5x2x3xf32>
+  %y = graph.conv %x, %filter : (tensor<5x2x3xf32>, tensor<5x2x3xf32>) -> tensor<5x5x1xf32>
+  %z = arith.mulf %x, %all : tensor<5x2x3xf32>
+  return %y, %z : tensor<5x5x1xf32>, tensor<5x2x3xf32>
+}

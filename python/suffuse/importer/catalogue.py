@@ -28,7 +28,7 @@ docs/ops.md`.
 | floats other than f64, f32, bf16 and f16, and unsigned integers wider than a byte | cast |
 | computing in fp8; a weight may be stored in it, and widened | `precision="fp8"` |
 | int16, int8 and uint8 as inputs, weights or results; they work in between | int32 |
-| changing an input or a weight in place | clone it first, or keep it in a buffer as [state](state.md) |
+| changing an input or a weight in place | clone it first, or keep it as [state](state.md) |
 | running statistics in training mode | call `.eval()`, or use `parallelize` |
 | shapes that depend on data, as from `nonzero` or `x[mask]` | `torch.where` |
 | `.item()`, except in elementwise arithmetic, as a filler or as an index | keep it as a tensor |

@@ -102,8 +102,8 @@ def test_a_lost_process_ends_the_others_by_name(folder, how):
         status, printed = finish(process)
     assert status != 0
     assert "terminate called" not in printed
-    # A stopped one has two more seconds to answer the roll call.
-    seconds = ending.TIMEOUT + 2 + 2 if how == "stopped" else ending.TIMEOUT
+    # A stopped one has two seconds to finish a message under way, and two for the roll call.
+    seconds = ending.TIMEOUT + 2 + 2 + 2 if how == "stopped" else ending.TIMEOUT
     assert_told(folder, [0, 1], "rank 2 does not answer", seconds)
 
 

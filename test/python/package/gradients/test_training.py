@@ -59,8 +59,15 @@ def test_twenty_steps_of_adamw_follow_pytorch(make):
     assert len(trainee.programs) == 1
 
 
-@pytest.mark.parametrize("make", [make_unet, make_transformer])
-@pytest.mark.parametrize("mode", ["bf16", "autocast"])
+@pytest.mark.parametrize(
+    ("make", "mode"),
+    [
+        (make_unet, "bf16"),
+        pytest.param(make_unet, "autocast", marks=pytest.mark.slow),
+        (make_transformer, "bf16"),
+        (make_transformer, "autocast"),
+    ],
+)
 def test_narrow_gradients_are_as_near_as_those_of_pytorch(make, mode, target):
     model, draw = make()
     x, *rest = draw()
