@@ -68,7 +68,7 @@ def main() -> None:
     def sample(stages: suffuse.Stages, solver: str, ranks: int) -> Callable[[], Tensor]:
         options: dict[str, Any] = {"mesh": {"pp": ranks}, "stages": stages, "threads": 1}
         sampler = suffuse.Sampler(model, "edm", solver, shape=x.shape, steps=STEPS, **options)
-        return partial(sampler, progress=False)
+        return partial(sampler, seed=0, progress=False)
 
     print(f"{'':<32}{'one rank':>11} {'two':>11}")
     # A single pass fills and drains the pipeline, so it cannot beat 2 * 8 / 9.
