@@ -32,7 +32,9 @@ static bool isSameInAllPixels(Operation *op) {
     return graph::isSplat(op);
   return llvm::all_of(
       llvm::zip(broadcast.getDims(), shapeOf(broadcast.getInput())),
-      [](auto each) { return std::get<0>(each) < 2 || std::get<1>(each) == 1; });
+      [](auto each) {
+        return std::get<0>(each) < 2 || std::get<1>(each) == 1;
+      });
 }
 
 /// The ops that compute what `halo` exchanges, if they begin with one group
