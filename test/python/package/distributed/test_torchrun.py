@@ -57,7 +57,8 @@ def test_the_same_script_runs_under_torchrun(tmp_path, stand_in, a, b):
     succeed(a * b, HERE / "on_all_processes.py", tmp_path, *checks, environment=stand_in)
 
 
-@pytest.mark.parametrize("count", [2, pytest.param(3, marks=slow), pytest.param(4, marks=slow)])
+@slow  # The tutorial's test runs one on two processes.
+@pytest.mark.parametrize("count", [2, 3, 4])
 def test_a_pipeline_gives_the_picture_of_one_process(tmp_path, count):
     succeed(count, HERE / "on_all_processes.py", tmp_path, "pipeline")
 

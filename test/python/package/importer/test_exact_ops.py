@@ -24,7 +24,7 @@ def assert_all_same(results, wanted, context):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 29))
+@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 58))
 def test_op(name, dtype):
     if dtype not in find_opinfo(name).supported_dtypes("cpu"):
         pytest.skip("PyTorch lacks it")

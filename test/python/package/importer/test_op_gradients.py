@@ -67,7 +67,7 @@ def gather_differentiable(name, dtype):
     return gather_samples(name, dtype)
 
 
-@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 8))
+@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 16))
 def test_the_gradient_of_an_op(name, target):
     check_gradients(*gather_differentiable(name, torch.float32), target=target)
 

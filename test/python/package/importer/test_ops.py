@@ -48,7 +48,7 @@ def test_float_op(name, target):
     assert check(function, *inputs, target=target) >= FLOAT_OPS.get(name, set())
 
 
-@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 6))
+@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 12))
 def test_float_op_on_a_mesh(name):
     function, inputs = gather_samples(name, torch.float32)
     assert check(function, *inputs, **split_at_random(inputs, name)) >= FLOAT_OPS.get(name, set())
