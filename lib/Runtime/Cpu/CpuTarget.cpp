@@ -23,9 +23,9 @@ constexpr int64_t parallelCopyBytes = 512 << 10;
 namespace {
 class CpuExecutable final : public Executable {
 public:
-  CpuExecutable(const fb::BundleT &bundle, const HostCode &hostCode,
-                TaskDealer &dealer, PreparedValues &prepared)
-      : dealer(dealer), oneDnn(prepared) {
+  CpuExecutable(const fb::BundleT &bundle, const HostCode &hostCode, Team &team,
+                PreparedValues &prepared)
+      : dealer(team), oneDnn(team, prepared) {
     for (const auto &kernel : bundle.kernels)
       kernels.push_back({hostCode.getFunction<KernelFunction>(kernel->symbol),
                          kernel->tasks});
@@ -53,7 +53,7 @@ private:
     int64_t tasks;
   };
 
-  TaskDealer &dealer;
+  TaskDealer dealer;
   std::vector<Kernel> kernels;
   OneDnn oneDnn;
 };
@@ -61,9 +61,8 @@ private:
 /// Of its `threads` threads, the one that makes it is the first.
 class CpuDevice final : public Device {
 public:
-  explicit CpuDevice(int64_t threads) : threads(threads), dealer(threads) {
-    setTeamSize(threads);
-    if (int64_t stack = findSmallestStack(); stack < kernelStackBytes)
+  explicit CpuDevice(int64_t threads) : team(threads) {
+    if (int64_t stack = team.findSmallestStack(); stack < kernelStackBytes)
       fail("kernels need threads with stacks of {} KiB, but one has {} KiB; "
            "raise 'ulimit -s', and OMP_STACKSIZE if that is set",
            kernelStackBytes >> 10, stack >> 10);
@@ -71,7 +70,7 @@ public:
 
   std::unique_ptr<Executable> load(const fb::BundleT &bundle,
                                    const HostCode &hostCode) override {
-    return std::make_unique<CpuExecutable>(bundle, hostCode, dealer,
+    return std::make_unique<CpuExecutable>(bundle, hostCode, team,
                                            getPreparedValues());
   }
 
@@ -83,10 +82,10 @@ public:
 
   void copy(std::byte *target, const std::byte *source,
             const StridedCopy &plan) override {
-    if (threads == 1 || plan.getByteCount() < parallelCopyBytes)
+    if (team.getSize() == 1 || plan.getByteCount() < parallelCopyBytes)
       return plan.run(target, source);
-    runOnTeam([&](int64_t member, int64_t members) {
-      plan.getPart(member, members).run(target, source);
+    team.run([&](int64_t member) {
+      plan.getPart(member, team.getSize()).run(target, source);
     });
   }
 
@@ -102,8 +101,7 @@ public:
   void synchronize() override {}
 
 private:
-  int64_t threads;
-  TaskDealer dealer;
+  Team team;
 };
 
 class CpuTarget final : public Target {

@@ -16,8 +16,9 @@ using Description = dnnl::memory::desc;
 using Tag = dnnl::memory::format_tag;
 constexpr auto f32 = dnnl::memory::data_type::f32;
 
-/// Runs `action`, and turns oneDNN's exceptions into ours.
-static auto translateErrors(auto action) {
+/// Leaves the team to oneDNN for `action`, and turns its exceptions into ours.
+static auto callOneDnn(Team &team, auto action) {
+  team.yieldToOpenMp();
   try {
     return action();
   } catch (const dnnl::error &error) {
@@ -64,6 +65,7 @@ struct OneDnn::Shared {
     return prepared.emplace(place, std::move(weights))->second.memory;
   }
 
+  Team &team;
   PreparedValues &values;
   dnnl::engine engine{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream{engine};
@@ -111,7 +113,7 @@ public:
     void *weights = packedWeights ? packedWeights->get() : inputs[1];
     if (reorder && !packedWeights)
       packInto(weights = shared.passingWeights.get(), inputs[1]);
-    translateErrors([&] {
+    callOneDnn(shared.team, [&] {
       bind(DNNL_ARG_SRC, inputs[0]);
       bind(DNNL_ARG_WEIGHTS, weights);
       if (inputs.size() > 2)
@@ -129,7 +131,7 @@ private:
   }
 
   void packInto(void *target, void *source) {
-    translateErrors([&] {
+    callOneDnn(shared.team, [&] {
       plainWeights.set_data_handle(source);
       bind(DNNL_ARG_WEIGHTS, target);
       reorder.execute(shared.stream, plainWeights, arguments[DNNL_ARG_WEIGHTS]);
@@ -153,9 +155,9 @@ private:
   PreparedMemory *packedWeights = nullptr;
 };
 
-OneDnn::OneDnn(PreparedValues &values)
-    : shared(
-          translateErrors([&] { return std::make_unique<Shared>(values); })) {}
+OneDnn::OneDnn(Team &team, PreparedValues &values)
+    : shared(callOneDnn(
+          team, [&] { return std::make_unique<Shared>(team, values); })) {}
 
 OneDnn::~OneDnn() = default;
 
@@ -200,7 +202,7 @@ static Description describeChannelsLast(const fb::BufferT &buffer) {
 }
 
 std::unique_ptr<LibraryCall> OneDnn::makeCall(const Matmul &matmul) {
-  return translateErrors([&] {
+  return callOneDnn(shared->team, [&] {
     Description rhs = describeMatrices(*matmul.rhs.front());
     // Packing pays only if it is done once.
     Description wanted =
@@ -216,7 +218,7 @@ std::unique_ptr<LibraryCall> OneDnn::makeCall(const Matmul &matmul) {
 }
 
 std::unique_ptr<LibraryCall> OneDnn::makeCall(const Conv &conv) {
-  return translateErrors([&] {
+  return callOneDnn(shared->team, [&] {
     // oneDNN gives groups a dimension of their own, and counts dilation from 0.
     std::vector<int64_t> filter = conv.filter->shape, gaps = conv.dilations;
     if (int64_t groups = conv.input->shape[1] / filter[1]; groups > 1) {

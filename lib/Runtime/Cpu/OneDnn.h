@@ -4,15 +4,16 @@
 #define SUFFUSE_LIB_RUNTIME_CPU_ONEDNN_H
 
 #include "lib/Bundle/LibraryCalls.h"
+#include "lib/Runtime/Cpu/Team.h"
 #include "lib/Runtime/Device.h"
 
 namespace suffuse::runtime {
 
 /// Makes the library calls of one rank, and must outlive them. They are tuned
-/// to the calling thread's team, and share their scratch memory.
+/// to its team, and share their scratch memory.
 class OneDnn {
 public:
-  explicit OneDnn(PreparedValues &values);
+  OneDnn(Team &team, PreparedValues &values);
   ~OneDnn();
 
   std::unique_ptr<LibraryCall> makeCall(const Matmul &matmul);

@@ -19,7 +19,7 @@ namespace suffuse::runtime {
 
 class TaskDealer {
 public:
-  explicit TaskDealer(int64_t teamSize) : shares(teamSize) {}
+  explicit TaskDealer(Team &team) : team(team), shares(team.getSize()) {}
 
   /// Calls `body(begin, end)` on the team, for ranges that tile [0, tasks).
   template <typename Body>
@@ -30,14 +30,15 @@ public:
       if (begin < end)
         body(begin, end);
     };
-    if (shares.size() == 1 || tasks <= 1)
+    int64_t members = team.getSize();
+    if (members == 1 || tasks <= 1)
       return runPiece(0, 1);
-    if (tasks < 2 * std::ssize(shares))
-      return runOnTeam(runPiece);
+    if (tasks < 2 * members)
+      return team.run([&](int64_t member) { runPiece(member, members); });
 
     for (Share &share : shares)
       share.taken.store(0, std::memory_order_relaxed);
-    runOnTeam([&](int64_t member, int64_t members) {
+    team.run([&](int64_t member) {
       for (int64_t step = 0; step < std::min(members, reach); ++step) {
         int64_t owner = (member + step) % members;
         for (int64_t piece; (piece = shares[owner].take()) < piecesOfShare;)
@@ -57,6 +58,7 @@ private:
     int64_t take() { return taken.fetch_add(1, std::memory_order_relaxed); }
   };
 
+  Team &team;
   std::vector<Share> shares;
 };
 

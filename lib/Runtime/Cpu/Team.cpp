@@ -2,6 +2,7 @@
 
 #include "lib/Runtime/Cpu/Team.h"
 
+#include "lib/Runtime/Polling.h"
 #include "lib/Support/Fail.h"
 
 #include <algorithm>
@@ -9,14 +10,15 @@
 #include <pthread.h>
 #include <sched.h>
 #include <thread>
+#include <utility>
 #include <vector>
 
 // Clang's OpenMP pragmas and its omp.h are for libomp, so this is libgomp's own
-// interface: what GCC emits for `#pragma omp parallel`.
+// interface: the two halves of `#pragma omp parallel`.
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
-void GOMP_parallel(void (*body)(void *), void *data, unsigned threads,
-                   unsigned flags);
+void GOMP_parallel_start(void (*body)(void *), void *data, unsigned threads);
+void GOMP_parallel_end();
 int omp_get_num_procs();
 int omp_get_num_threads();
 int omp_get_thread_num();
@@ -57,40 +59,78 @@ void checkRoomForThreads(int64_t count) {
   }
 }
 
-void setTeamSize(int64_t threads) {
-  // oneDNN divides its work beforehand, for exactly this many threads.
-  omp_set_dynamic(0);
-  omp_set_num_threads(static_cast<int>(threads));
+/// Spins for longer than most gaps between launches, and then sleeps.
+static void awaitValue(const std::atomic<uint32_t> &counter, uint32_t wanted) {
+  constexpr Seconds spinTime(1e-3);
+  if (pollUntil([&] { return counter == wanted; }, {spinTime}, {spinTime}))
+    return;
+  for (uint32_t seen; (seen = counter) != wanted;)
+    counter.wait(seen);
 }
 
-int64_t findSmallestStack() {
-  std::mutex mutex;
-  int64_t smallest = INT64_MAX;
-  runOnTeam([&](int64_t, int64_t) {
+Team::Team(int64_t size) : size(size) {
+  // oneDNN divides its work beforehand, for exactly this many threads.
+  omp_set_dynamic(0);
+  omp_set_num_threads(static_cast<int>(size));
+  // OMP_THREAD_LIMIT may grant fewer.
+  GOMP_parallel_start([](void *) {}, nullptr, /*threads=*/0);
+  this->size = omp_get_num_threads();
+  GOMP_parallel_end();
+}
+
+void Team::post(Job next) {
+  job = next;
+  busy = size - 1;
+  ++posted;
+  posted.notify_all();
+}
+
+void Team::serve(int64_t member) {
+  for (uint32_t next = 1;; ++next) {
+    awaitValue(posted, next);
+    if (!job.function)
+      return;
+    job.function(job.context, member);
+    if (--busy == 0)
+      busy.notify_one();
+  }
+}
+
+void Team::run(Job next) {
+  if (size == 1)
+    return next.function(next.context, 0);
+  if (!std::exchange(isInRegion, true)) {
+    posted = 0;
+    GOMP_parallel_start(
+        [](void *team) {
+          static_cast<Team *>(team)->serve(omp_get_thread_num());
+        },
+        this, size);
+  }
+  post(next);
+  next.function(next.context, 0);
+  awaitValue(busy, 0);
+}
+
+void Team::yieldToOpenMp() {
+  if (!std::exchange(isInRegion, false))
+    return;
+  post({});
+  GOMP_parallel_end();
+}
+
+int64_t Team::findSmallestStack() {
+  std::vector<int64_t> stacks(size, INT64_MAX);
+  run([&](int64_t member) {
     pthread_attr_t attributes;
     if (pthread_getattr_np(pthread_self(), &attributes) != 0)
       return;
     size_t bytes = 0;
     pthread_attr_getstacksize(&attributes, &bytes);
     pthread_attr_destroy(&attributes);
-    std::scoped_lock lock(mutex);
-    smallest = std::min<int64_t>(smallest, bytes);
+    stacks[member] = static_cast<int64_t>(bytes);
   });
-  return smallest;
-}
-
-void runOnTeam(TeamFunction *function, const void *context) {
-  struct Job {
-    TeamFunction *function;
-    const void *context;
-  } job{function, context};
-  // Always the whole team: libgomp ends the threads that a region leaves out.
-  GOMP_parallel(
-      [](void *data) {
-        const Job &job = *static_cast<Job *>(data);
-        job.function(job.context, omp_get_thread_num(), omp_get_num_threads());
-      },
-      &job, /*threads=*/0, /*flags=*/0);
+  return std::ranges::min(stacks);
 }
 
 } // namespace suffuse::runtime

@@ -8,6 +8,7 @@
 #ifndef SUFFUSE_LIB_RUNTIME_CPU_TEAM_H
 #define SUFFUSE_LIB_RUNTIME_CPU_TEAM_H
 
+#include <atomic>
 #include <cstdint>
 
 namespace suffuse::runtime {
@@ -24,24 +25,54 @@ void takeShareOfCores(int64_t share, int64_t shares, int64_t threads);
 /// when it cannot start one.
 void checkRoomForThreads(int64_t count);
 
-/// For this thread's team alone, in oneDNN too.
-void setTeamSize(int64_t threads);
+/// Made, used and destroyed by one thread, which is its first member.
+///
+/// Its members stay in one parallel region from launch to launch, and wait in
+/// our way. Between regions libgomp would put them to sleep at once whenever
+/// the process has more threads than cores, as it has beside PyTorch's team.
+class Team {
+public:
+  explicit Team(int64_t size);
+  Team(const Team &) = delete;
+  Team &operator=(const Team &) = delete;
+  ~Team() { yieldToOpenMp(); }
 
-/// The smallest stack among this thread's team, in bytes.
-int64_t findSmallestStack();
+  int64_t getSize() const { return size; }
 
-using TeamFunction = void(const void *context, int64_t member, int64_t members);
-void runOnTeam(TeamFunction *function, const void *context);
+  /// Calls `body(member)`, which must not throw, on each member.
+  template <typename Body>
+  void run(const Body &body) {
+    run({[](const void *context, int64_t member) {
+           (*static_cast<const Body *>(context))(member);
+         },
+         &body});
+  }
 
-/// Calls `body(member, members)`, which must not throw, on each of the team.
-template <typename Body>
-void runOnTeam(const Body &body) {
-  runOnTeam(
-      [](const void *context, int64_t member, int64_t members) {
-        (*static_cast<const Body *>(context))(member, members);
-      },
-      &body);
-}
+  /// Ends the region until the next `run`. Within it, other users of OpenMP on
+  /// this thread would work alone.
+  void yieldToOpenMp();
+
+  /// In bytes.
+  int64_t findSmallestStack();
+
+private:
+  /// One without a function ends the region.
+  struct Job {
+    void (*function)(const void *context, int64_t member) = nullptr;
+    const void *context = nullptr;
+  };
+
+  void run(Job next);
+  void post(Job next);
+  void serve(int64_t member);
+
+  int64_t size;
+  bool isInRegion = false;
+  Job job;
+  /// Counts the region's jobs, and may wrap.
+  std::atomic<uint32_t> posted = 0;
+  alignas(64) std::atomic<uint32_t> busy = 0;
+};
 
 } // namespace suffuse::runtime
 
