@@ -417,7 +417,7 @@ void LaneEmitter::emitPrefetch(Operation *access, int64_t dim, int64_t steps) {
         b, buffer,
         b.createOrFold<arith::AddIOp>(first,
                                       arith::ConstantIndexOp::create(b, lane)),
-        /*isWrite=*/false, /*localityHint=*/2, /*isDataCache=*/true);
+        /*isWrite=*/false, /*localityHint=*/3, /*isDataCache=*/true);
 }
 
 void LaneEmitter::setTail(int64_t count) {

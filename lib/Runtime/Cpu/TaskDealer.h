@@ -3,6 +3,7 @@
 // Each member has its own run of tasks, and so meets the same memory in one
 // kernel after another. Cores differ in speed, above all where they are shared,
 // so one that has finished takes pieces that its neighbours have not begun.
+// Pieces shrink towards the end of a run, so that all finish together.
 //
 //===----------------------------------------------------------------------===//
 
@@ -24,38 +25,42 @@ public:
   /// Calls `body(begin, end)` on the team, for ranges that tile [0, tasks).
   template <typename Body>
   void run(int64_t tasks, const Body &body) {
-    auto runPiece = [&](int64_t piece, int64_t pieces) {
-      int64_t begin = tasks * piece / pieces,
-              end = tasks * (piece + 1) / pieces;
-      if (begin < end)
-        body(begin, end);
-    };
     int64_t members = team.getSize();
-    if (members == 1 || tasks <= 1)
-      return runPiece(0, 1);
-    if (tasks < 2 * members)
-      return team.run([&](int64_t member) { runPiece(member, members); });
+    if (tasks == 0)
+      return;
+    if (members == 1 || tasks == 1)
+      return body(0, tasks);
 
-    for (Share &share : shares)
-      share.taken.store(0, std::memory_order_relaxed);
+    for (int64_t member = 0; member < members; ++member) {
+      shares[member].next.store(tasks * member / members,
+                                std::memory_order_relaxed);
+      shares[member].end = tasks * (member + 1) / members;
+    }
     team.run([&](int64_t member) {
-      for (int64_t step = 0; step < std::min(members, reach); ++step) {
-        int64_t owner = (member + step) % members;
-        for (int64_t piece; (piece = shares[owner].take()) < piecesOfShare;)
-          runPiece(owner * piecesOfShare + piece, members * piecesOfShare);
-      }
+      for (int64_t step = 0; step < std::min(members, reach); ++step)
+        shares[(member + step) % members].drain(body);
     });
   }
 
 private:
-  static constexpr int64_t piecesOfShare = 16;
+  /// A piece is such a part of what is left of a share.
+  static constexpr int64_t pieceDivisor = 6;
   /// How many shares a member looks at, its own included.
   static constexpr int64_t reach = 4;
 
   struct alignas(64) Share {
-    std::atomic<int64_t> taken;
+    std::atomic<int64_t> next;
+    int64_t end = 0;
 
-    int64_t take() { return taken.fetch_add(1, std::memory_order_relaxed); }
+    void drain(const auto &body) {
+      for (int64_t begin = next; begin < end;) {
+        int64_t after = begin + 1 + (end - begin - 1) / pieceDivisor;
+        if (!next.compare_exchange_weak(begin, after))
+          continue;
+        body(begin, after);
+        begin = next;
+      }
+    }
   };
 
   Team &team;
