@@ -169,6 +169,9 @@ LogicalResult DispatchOp::verifySymbolUses(SymbolTableCollection &symbols) {
 }
 
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (getGapped() &&
+      !symbols.lookupNearestSymbolFrom<KernelOp>(*this, getGappedAttr()))
+    return emitOpError("expects ") << getGappedAttr() << " to be a kernel";
   return verifyKernelCall(symbols, *this, getKernelAttr(), getOperands(),
                           getWritten());
 }

@@ -22,7 +22,9 @@ namespace suffuse {
 
 using namespace suffuse;
 
-/// With more, several tasks would compute each element of the input.
+/// With more, several tasks would compute each element of the input. Tiles are
+/// chosen only once shapes are local; where they differ, the norm just stays a
+/// kernel of its own.
 static constexpr int64_t mostOutputs = 128;
 static constexpr size_t longestChain = 32;
 

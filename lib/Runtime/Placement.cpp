@@ -42,8 +42,7 @@ std::optional<StridedCopy> Placement::findBox(const std::byte *given,
     return std::nullopt;
   StridedCopy plan(view.pieces.front(), view.strides, local.strides,
                    elementSize);
-  if (plan.getByteCount() != localBytes ||
-      !device->canAddress(given + plan.getSourceOffset(), localBytes))
+  if (plan.getByteCount() != localBytes)
     return std::nullopt;
   return plan;
 }
@@ -55,7 +54,8 @@ bool Placement::isBoxIn(const std::byte *given, Holding holding) const {
 std::optional<int64_t> Placement::findInPlace(const std::byte *given,
                                               const View &view) const {
   std::optional<StridedCopy> box = findBox(given, view);
-  if (!box || (box->getRunBytes() != localBytes && !allowsGaps))
+  if (!box || (box->getRunBytes() != localBytes && !allowsGaps) ||
+      !device->canAddress(given + box->getSourceOffset(), localBytes))
     return std::nullopt;
   return box->getSourceOffset();
 }

@@ -104,6 +104,18 @@ func.func @launch_on_a_short_buffer(%x: memref<5xf32>) {
 
 // -----
 
+plan.kernel @kernel parallel [7] swept [] {
+^bb0(%out: memref<7xf32>):
+  plan.yield
+}
+func.func @launch_with_a_missing_gapped_kernel(%x: memref<7xf32>) {
+  // expected-error @+1 {{expects @missing to be a kernel}}
+  plan.launch @kernel(%x) gapped @missing : memref<7xf32>
+  return
+}
+
+// -----
+
 plan.kernel @product_of_two_dims parallel [7, 4] swept [] {
 ^bb0(%filter: memref<12xf32>):
   // expected-error @+1 {{must begin a kernel of five parallel dimensions}}
