@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -16,8 +17,15 @@ from harness.tools import BIN, Program  # noqa: E402
 def pytest_configure():
     # No test may pass on what another has compiled. Those of the cache turn it on.
     os.environ["SUFFUSE_CACHE_SIZE"] = "0"
+    # Tests run side by side, so PyTorch's threads would spin on cores that others need.
+    os.environ["OMP_WAIT_POLICY"] = "passive"
     # A shell's background jobs ignore SIGINT, and so would the tools that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    # Each full collection would go through all that PyTorch and diffusers have imported.
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -13,6 +13,7 @@ import pytest
 
 from harness.graph import layout, tensor_type
 from harness.sampling import FORMULAS, attribute, diffusers_attribute, read_times
+from harness.sweeps import slow_case
 from infer import test_norm_layouts
 
 FOLDER = Path(os.environ.get("SUFFUSE_REFERENCE_DIR", Path(__file__).parent / "golden"))
@@ -275,7 +276,7 @@ def test_every_kind_of_case_is_known():
 
 
 # Most dimensions that are split have 3 or 6 entries, so four ranks leave one with nothing.
-@pytest.mark.parametrize("ranks", [1, 4])
+@pytest.mark.parametrize("ranks", [slow_case(1), 4])
 @pytest.mark.parametrize("group", list(modules()))
 def test_numbers(compile_ir, group, ranks):
     cases = [Case(case) for case in group]

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 
 from harness import edm, philox
 from harness.compare import assert_near
+from harness.sweeps import quick_on_cpu_only
 from harness.tools import ROOT, Program
 from model import Denoiser
 from settings import COARSE, DILATIONS, GROUPS, RHO, SIGMA_MAX, SIGMA_MIN, STEPS
@@ -116,9 +117,7 @@ def test_the_same_command_gives_the_same_bytes(example, ranks, threads):
     assert runs[0].files[0].read_bytes() == runs[1].files[0].read_bytes()
 
 
-@pytest.mark.parametrize(
-    "target", ["cpu", pytest.param("cuda", marks=pytest.mark.slow)], indirect=True
-)
+@quick_on_cpu_only
 def test_an_exact_terrain_has_the_same_bytes_on_every_mesh(compile_ir, denoise):
     ir = write_ir(HEIGHT, WIDTH, "sampler")
     tiled = ir.replace('{"h"}, {}]', '{"h"}, {"w"}]').replace('"h" = 2', '"h" = 2, "w" = 3')

@@ -8,6 +8,7 @@ import torch
 
 from harness.compare import assert_same_bits
 from harness.graph import Graph
+from harness.sweeps import slow_case
 
 TYPES = ["f32", "bf16"]
 
@@ -16,7 +17,7 @@ def assert_by_kernels(run):
     assert {product["by"] for product in run.report["products"]} <= {"kernel"}
 
 
-@pytest.mark.parametrize("dtype", [*TYPES, "f16"])
+@pytest.mark.parametrize("dtype", [*TYPES, slow_case("f16")])
 @pytest.mark.parametrize(
     ("left", "right", "left_split", "right_split"),
     [
@@ -63,7 +64,7 @@ def convolve(graph, name, dtype):
     return graph.conv(x, filter_, bias, **geometry).pinned(split)
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", [slow_case("f32"), "bf16"])
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 def test_convolutions_and_their_gradients(check, name, dtype):
     graph = Graph(x=3, y=2)

@@ -12,6 +12,7 @@ import pytest
 from harness.compare import assert_near, assert_same_bits
 from harness.graph import on_one_rank
 from harness.grower import draw_mesh, grow_graphs
+from harness.sweeps import with_quick_share
 
 GRAPHS = int(os.environ.get("SUFFUSE_RANDOM_GRAPHS", 12))
 GRAPHS_IN_A_MODULE = 2
@@ -53,7 +54,7 @@ def test_any_mesh_and_batch(compile_ir, seed):
         assert_same_bits(got, np.stack(want), f"{result} in {mapped.folder}")
 
 
-@pytest.mark.parametrize("seed", range(GRAPHS // 2))
+@pytest.mark.parametrize("seed", with_quick_share(range(GRAPHS // 2), 2))
 def test_gradients_on_any_mesh(compile_ir, seed):
     rng, dtype = random.Random(-1 - seed), TYPES[seed % len(TYPES)]
     graph = draw_mesh(rng)

@@ -10,6 +10,7 @@ import pytest
 
 from harness.compare import assert_near
 from harness.grower import draw_mesh, grow_graphs
+from harness.sweeps import with_quick_share
 
 GRAPHS = int(os.environ.get("SUFFUSE_RANDOM_GRAPHS", 24))
 GRAPHS_IN_A_MODULE = 4
@@ -27,7 +28,7 @@ def test_random_graphs(execute, seed):
             assert_near(got, want, TOLERANCE, scale, f"{result} in {split.files[0].parents[1]}")
 
 
-@pytest.mark.parametrize("seed", range(GRAPHS // 2))
+@pytest.mark.parametrize("seed", with_quick_share(range(GRAPHS // 2), 2))
 def test_gradients_of_random_graphs(execute, seed):
     rng = random.Random(-1 - seed)
     graph = draw_mesh(rng)

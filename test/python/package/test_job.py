@@ -12,6 +12,7 @@ from torch import nn
 
 import suffuse
 from harness.launcher import launch, succeed
+from harness.sweeps import quick_on_cpu_only, slow_case
 from harness.tools import BIN
 
 
@@ -37,6 +38,7 @@ def test_all_ranks_have_one_seed_and_each_thread_its_own_result(tmp_path):
     succeed(script("seeds_and_threads", tmp_path))
 
 
+@quick_on_cpu_only
 def test_processes_roll_out_and_release_together(tmp_path, target):
     want = under_mpirun.make_rollouts(target)(
         generator=under_mpirun.make_generators(0), window=(1, 3)
@@ -45,6 +47,7 @@ def test_processes_roll_out_and_release_together(tmp_path, target):
     succeed(script("rollouts", tmp_path, target))
 
 
+@quick_on_cpu_only
 def test_three_processes_carry_state_and_take_the_same_branches(tmp_path, target):
     succeed(script("drifting", tmp_path, target, count=3))
 
@@ -109,7 +112,7 @@ def compile_cases(a, b):
     return suffuse.compile(SideBySide(modules), (inputs,), **options), inputs
 
 
-@pytest.mark.parametrize(("a", "b"), [pytest.param(2, 1, marks=pytest.mark.slow), (1, 3), (2, 4)])
+@pytest.mark.parametrize(("a", "b"), [slow_case(2, 1), slow_case(1, 3), (2, 4)])
 def test_the_sharding_cases_have_the_bytes_of_threads(tmp_path, a, b):
     program, inputs = compile_cases(a, b)
     wanted = program(inputs)

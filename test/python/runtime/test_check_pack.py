@@ -44,12 +44,14 @@ def test_a_quick_share_is_checked_and_nothing_is_timed_on_the_stand_in(run):
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 def test_the_pack_checks_exactness_and_fp8(run):
     process, results = run(SCRIPTS / "run.py", "exact/convolution", "large_weights/fp8_products")
     assert find_others(results) == {}, process.stdout
     assert len(results) == 5
 
 
+@pytest.mark.slow
 def test_the_pack_checks_branches_and_int8(run):
     process, results = run(SCRIPTS / "run.py", "branches", "large_weights/int8_products")
     assert find_others(results) == {}, process.stdout

@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save_file
 
 from harness.graph import Graph
 from harness.launcher import finish, launch, started, succeed, wait_for
+from harness.sweeps import slow_case
 from harness.targets import CPU
 from harness.tools import BIN, ROOT, Program, attempt, invoke
 from write_ir import write_ir
@@ -64,7 +65,7 @@ def save_inputs(inputs, folder):
     return [word for name in inputs for word in ("--input", f"{name}={folder / name}.npy")]
 
 
-@pytest.mark.parametrize(("ranks", "options"), [(2, ()), (3, OVER_TCP), (8, ())])
+@pytest.mark.parametrize(("ranks", "options"), [(2, ()), (3, OVER_TCP), slow_case(8, ())])
 def test_terrain_has_the_bytes_of_threads(terrain, tmp_path, ranks, options):
     arguments = ["--weights", WEIGHTS, "--seed", 7, "--steps", 4, "--repeat", 2]
     (file,) = compare_with_threads(terrain(ranks), tmp_path, arguments, options=options)
@@ -218,7 +219,7 @@ def failing(tmp_path):
     return Failing(tmp_path)
 
 
-@pytest.mark.parametrize("rank", [0, 2])
+@pytest.mark.parametrize("rank", [0, slow_case(2)])
 def test_a_stopped_rank_is_named(terrain, failing, rank):
     outcome = failing.signal(terrain(3), rank, signal.SIGSTOP)
     failing.check(outcome, rf"error: rank {rank} does not answer: it has been stopped")

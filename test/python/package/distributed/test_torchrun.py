@@ -17,13 +17,13 @@ from test_job import compile_cases
 
 import suffuse
 from harness.launcher import PATIENCE, find_environment, finish, torchrun, wait_for
+from harness.sweeps import slow_case
 from harness.targets import ON_HARDWARE, choose_cuda, has_toolkit
 from harness.tools import BIN, ROOT
 
 HERE = Path(__file__).parent
 WITHOUT_GROUP = ["cases", "training", "pooled_checkpoint", "failures", "shard_gradients"]
 WITH_GROUP = ["start_group", "data_parallel_on_the_same_processes", "end_group"]
-slow = pytest.mark.slow
 
 
 def succeed(count, *command, environment=None):
@@ -48,31 +48,30 @@ def save_cases(folder, a, b):
     torch.save((inputs, program(inputs)), folder / "cases.pt")
 
 
-@pytest.mark.parametrize(
-    ("a", "b"), [pytest.param(2, 1, marks=slow), (1, 3), pytest.param(2, 2, marks=slow)]
-)
+@pytest.mark.parametrize(("a", "b"), [slow_case(2, 1), (1, 3), slow_case(2, 2)])
 def test_the_same_script_runs_under_torchrun(tmp_path, stand_in, a, b):
     save_cases(tmp_path, a, b)
     checks = [*WITHOUT_GROUP, *["gpus_of_the_tensors"] * bool(stand_in), *WITH_GROUP]
     succeed(a * b, HERE / "on_all_processes.py", tmp_path, *checks, environment=stand_in)
 
 
-@slow  # The tutorial's test runs one on two processes.
+@pytest.mark.slow  # The tutorial's test runs one on two processes.
 @pytest.mark.parametrize("count", [2, 3, 4])
 def test_a_pipeline_gives_the_picture_of_one_process(tmp_path, count):
     succeed(count, HERE / "on_all_processes.py", tmp_path, "pipeline")
 
 
 def test_dtensors_sub_meshes_and_fsdp(tmp_path, stand_in):
-    checks = ["nested_cuts", "parallelized_dtensors", "odd_results", "sub_meshes", "other_meshes"]
-    checks += ["fsdp", "ddp", "fsdp_frees_weights", "sharded_weights", "dtensor_weights"]
+    checks = ["nested_cuts", "parallelized_dtensors", "sub_meshes"]
+    checks += ["fsdp", "sharded_weights", "dtensor_weights"]
     checks += ["local_gpus"] * bool(stand_in)
     succeed(4, HERE / "on_a_grid.py", tmp_path, *checks, environment=stand_in)
 
 
-@slow
-def test_more_ways_to_use_fsdp(tmp_path):
-    checks = ["fsdp_the_other_way", "fsdp_with_checkpoints_and_dtensors"]
+@pytest.mark.slow
+def test_more_ways_to_use_meshes_and_fsdp(tmp_path):
+    checks = ["odd_results", "other_meshes", "ddp", "fsdp_frees_weights"]
+    checks += ["fsdp_the_other_way", "fsdp_with_checkpoints_and_dtensors"]
     checks += ["fsdp_under_torch_compile", "fsdp_on_a_unet"]
     succeed(4, HERE / "on_a_grid.py", tmp_path, *checks)
 
@@ -90,7 +89,7 @@ def assert_told(folder, ranks, message, seconds):
         assert waited < seconds
 
 
-@pytest.mark.parametrize("how", ["killed", "stopped"])
+@pytest.mark.parametrize("how", [slow_case("killed"), "stopped"])
 def test_a_lost_process_ends_the_others_by_name(folder, how):
     with torchrun(3, HERE / "ending.py", folder, how) as process:
         if how == "stopped":

@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from trainees import Stack, Trainee, assert_same_gradients, find_gradients, project, widen
 
 import suffuse
+from harness.sweeps import slow_case
 
 
 def make_unet():
@@ -36,7 +37,7 @@ def make_transformer():
     return model.eval(), lambda: (torch.randn(2, 2, 10, 10), times(), labels())
 
 
-@pytest.mark.parametrize("make", [make_unet, make_transformer])
+@pytest.mark.parametrize("make", [slow_case(make_unet), make_transformer])
 def test_twenty_steps_of_adamw_follow_pytorch(make):
     model, draw = make()
     trainee, batches = Trainee(model), [draw() for _ in range(20)]
@@ -62,8 +63,8 @@ def test_twenty_steps_of_adamw_follow_pytorch(make):
 @pytest.mark.parametrize(
     ("make", "mode"),
     [
-        (make_unet, "bf16"),
-        pytest.param(make_unet, "autocast", marks=pytest.mark.slow),
+        slow_case(make_unet, "bf16"),
+        slow_case(make_unet, "autocast"),
         (make_transformer, "bf16"),
         (make_transformer, "autocast"),
     ],

@@ -6,7 +6,6 @@ import random
 from contextlib import contextmanager
 from unittest import mock
 
-import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -91,13 +90,6 @@ def check(module, *inputs, tolerance=None, **options):
         assert got.dtype == typed.dtype, f"result {i}"
         assert_agrees(got, want, tolerance, f"result {i}")
     return used
-
-
-def with_quick_share(names, step):
-    return [
-        pytest.param(name, marks=pytest.mark.slow if i % step else [])
-        for i, name in enumerate(names)
-    ]
 
 
 def split_at_random(inputs, seed):

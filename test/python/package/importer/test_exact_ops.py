@@ -2,12 +2,13 @@
 
 import pytest
 import torch
-from agreement import Function, split_at_random, with_quick_share
+from agreement import Function, split_at_random
 from opinfo_samples import DECOMPOSED_OPS, FLOAT_OPS, find_opinfo, gather_samples
 from torch.utils._pytree import tree_leaves
 
 import suffuse
 from harness.compare import assert_same_bits
+from harness.sweeps import with_quick_share
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -24,7 +25,7 @@ def assert_all_same(results, wanted, context):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 58))
+@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 97))
 def test_op(name, dtype):
     if dtype not in find_opinfo(name).supported_dtypes("cpu"):
         pytest.skip("PyTorch lacks it")

@@ -11,6 +11,7 @@ from torch import nn, randn, tensor
 from torch.utils._pytree import tree_map
 
 import suffuse
+from harness.sweeps import slow_case
 
 
 def unet():
@@ -189,7 +190,7 @@ def prepare(build):
     return model, latents, inputs, layout
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("ranks", [slow_case(1), 3])
 @pytest.mark.parametrize("build", MODELS)
 @torch.no_grad()
 def test_model_matches_pytorch(build, ranks, target):

@@ -6,13 +6,14 @@ from contextlib import nullcontext
 import pytest
 import torch
 import torch.nn.functional as F
-from agreement import Function, assert_agrees, split_at_random, to_double, with_quick_share
+from agreement import Function, assert_agrees, split_at_random, to_double
 from opinfo_samples import DECOMPOSED_OPS, FLOAT_OPS, find_opinfo, gather_samples
 from samples import refused
 from torch.utils._pytree import tree_leaves
 from written_samples import SAMPLES, make_input
 
 import suffuse
+from harness.sweeps import with_quick_share
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -67,12 +68,12 @@ def gather_differentiable(name, dtype):
     return gather_samples(name, dtype)
 
 
-@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 16))
+@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 32))
 def test_the_gradient_of_an_op(name, target):
     check_gradients(*gather_differentiable(name, torch.float32), target=target)
 
 
-@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 13))
+@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 26))
 def test_the_gradient_of_an_op_on_a_mesh(name):
     function, inputs = gather_differentiable(name, torch.float32)
     check_gradients(function, inputs, **split_at_random(inputs, name))

@@ -12,13 +12,13 @@ from agreement import (
     recording_entries,
     split_at_random,
     to_double,
-    with_quick_share,
 )
 from opinfo_samples import DECOMPOSED_OPS, FLOAT_OPS, INTEGER_OPS, find_opinfo, gather_samples
 from torch.utils._pytree import tree_leaves
 from written_samples import DRAWS, SAMPLES, make_input
 
 import suffuse
+from harness.sweeps import with_quick_share
 from suffuse.importer.table import COMPLEX_TABLE, TABLE
 from suffuse.importer.translate import bind
 
@@ -42,13 +42,21 @@ def test_every_entry_accepts_the_arguments_of_its_overloads():
             pytest.fail(f"{name}: {error}")
 
 
-@pytest.mark.parametrize("name", FLOAT_OPS | DECOMPOSED_OPS)
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        pytest.param(name, target, marks=[pytest.mark.slow] * (target == "cuda" and i % 4 > 0))
+        for i, name in enumerate(FLOAT_OPS | DECOMPOSED_OPS)
+        for target in ("cpu", "cuda")
+    ],
+    indirect=["target"],
+)
 def test_float_op(name, target):
     function, inputs = gather_samples(name, torch.float32)
     assert check(function, *inputs, target=target) >= FLOAT_OPS.get(name, set())
 
 
-@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 12))
+@pytest.mark.parametrize("name", with_quick_share(FLOAT_OPS | DECOMPOSED_OPS, 24))
 def test_float_op_on_a_mesh(name):
     function, inputs = gather_samples(name, torch.float32)
     assert check(function, *inputs, **split_at_random(inputs, name)) >= FLOAT_OPS.get(name, set())

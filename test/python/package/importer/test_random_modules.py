@@ -14,10 +14,11 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from agreement import Function, assert_agrees, to_double, with_quick_share
+from agreement import Function, assert_agrees, to_double
 from torch.utils.checkpoint import checkpoint
 
 import suffuse
+from harness.sweeps import with_quick_share
 
 # Each takes an image, a weight of its shape, and a dimension. It rounds once, or not at all.
 LINKS = {
@@ -136,6 +137,6 @@ def check_gradients_of_chain(seed, target):
         assert (got - want).abs().max() <= allowed, f"{chain}, {options}"
 
 
-@pytest.mark.parametrize("seed", with_quick_share(range(200), 34))
+@pytest.mark.parametrize("seed", with_quick_share(range(200), 67))
 def test_the_gradients_of_a_random_chain(seed, target):
     check_gradients_of_chain(seed, target)

@@ -12,6 +12,7 @@ from twins import count_eager_products, list_programs
 
 import suffuse
 from harness import pipelines
+from harness.sweeps import slow_case
 
 THRESHOLD = 0.3
 CALL = {"height": 16, "width": 16, "num_inference_steps": 8, "max_sequence_length": 8}
@@ -47,7 +48,7 @@ def decisions(monkeypatch):
 
 
 @pytest.mark.filterwarnings("error::suffuse.FallbackWarning")
-@pytest.mark.parametrize("is_option", [False, True], ids=["enable_cache", "step_cache"])
+@pytest.mark.parametrize("is_option", [False, slow_case(True)], ids=["enable_cache", "step_cache"])
 def test_a_pipeline_skips_the_steps_that_diffusers_skips(decisions, is_option):
     plain, split = make_pipeline(THRESHOLD), make_pipeline(None if is_option else THRESHOLD)
     suffuse.parallelize(split, {"x": 3}, threads=1, step_cache=THRESHOLD if is_option else None)

@@ -154,6 +154,7 @@ def read_frames(file):
         )
 
 
+@pytest.mark.slow
 def test_the_example_writes_an_image_under_a_launcher(tmp_path):
     (pipeline := pipelines.make_ddpm()).save_pretrained(tmp_path)
     succeed([[sys.executable, EXAMPLE, tmp_path, "--steps", "3", "-o", tmp_path / "a.png"]] * 2)

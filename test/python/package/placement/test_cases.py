@@ -9,6 +9,7 @@ from samples import in_float64
 
 import suffuse
 from harness.compare import assert_near, assert_same_bits
+from harness.sweeps import quick_on_cpu_only
 
 
 def as_tuple(result):
@@ -33,6 +34,7 @@ def test_case(case, target):
         for case in CASES
     ],
 )
+@quick_on_cpu_only
 def test_an_exact_case_has_the_bits_of_one_rank(case, target):
     module, inputs = case.build()
     exact = functools.partial(suffuse.compile, module, inputs, target=target, exact=True)

@@ -36,7 +36,15 @@ DRIVEN = [name for name in NAMES if name not in REFUSED and name not in WITH_TRE
 NEEDS = {"Helios": ({"stages": 1}, {}), "SCM": ({}, {"intermediate_timesteps": None})}
 RUNS = [(5, 0), (16, 0), (16, 5), (9, 6)]
 OWN_RUNS = {"ConsistencyDecoder": [(2, 0), (2, 1)]}
-IN_CI = {"CogVideoXDPM", "DDPMWuerstchen", "KDPM2AncestralDiscrete", "LCM", "SASolver", "SCM"}
+IN_CI = {
+    "CogVideoXDPM",
+    "DDPMWuerstchen",
+    "KDPM2AncestralDiscrete",
+    "LCM",
+    "LMSDiscrete",
+    "SASolver",
+    "SCM",
+}
 
 # Besides those that a switch or a `Literal` shows.
 CHOICES = {
@@ -69,11 +77,6 @@ COMPANIONS = {
     "thresholding": {"sample_max_value": 2.5, "dynamic_thresholding_ratio": 0.8},
     "use_flow_sigmas": {"prediction_type": "flow_prediction"},
 }
-
-
-def skip_unless_installed(name):
-    if hasattr(getattr(diffusers.schedulers, f"{name}Scheduler"), "_backends"):
-        pytest.skip(f"diffusers lacks a package that {name}Scheduler needs")
 
 
 def list_choices(name):
@@ -142,7 +145,6 @@ def compare(ours, references, record_property, **placement):
     ],
 )
 def test_a_scheduler_is_matched(name, placement, record_property):
-    skip_unless_installed(name)
     config, timing = NEEDS.get(name, ({}, {}))
     scheduler = make(name, **config)
     references = find_references(name, scheduler, timing, {})
@@ -155,7 +157,6 @@ def test_a_scheduler_is_matched(name, placement, record_property):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("name", "config", "stepping"), list_cases())
 def test_an_option_is_matched(name, config, stepping, record_property):
-    skip_unless_installed(name)
     needed, timing = NEEDS.get(name, ({}, {}))
     timing = timing | ({"mu": 0.9} if config.get("use_dynamic_shifting") else {})
     try:
@@ -204,7 +205,6 @@ class WithRecordedNoise(torch.nn.Module):
 @pytest.mark.parametrize("name", WITH_TREE)
 def test_a_brownian_tree_is_matched(name, steps, start, mesh, monkeypatch, record_property):
     """We draw the same path, in the pieces between the times that the scheduler asks for."""
-    skip_unless_installed(name)
     tree = diffusers.schedulers.scheduling_dpmsolver_sde.BrownianTreeNoiseSampler
     ask, times, pieces = tree.__call__, [], []
 

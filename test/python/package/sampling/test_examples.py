@@ -23,6 +23,7 @@ def test_ensemble():
     assert_close(split, whole[:5])
 
 
+@pytest.mark.slow
 def test_grpo_learns_from_ratios_of_exactly_one(tmp_path):
     history = run("grpo", f"--pretraining 300 --rounds 36 --kl 3e-4 --plot {tmp_path}/reward.png")
     assert history.deviations == [0] * 36

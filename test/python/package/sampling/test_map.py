@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from toys import ROWS, Denoiser, assert_close, draw
 
 import suffuse
+from harness.sweeps import quick_on_cpu_only
 
 # Each takes a [3, 4, 5] tensor and a [4] one of indices below 4, and `w`, a shared [3, 4, 5].
 OPS = {
@@ -138,6 +139,7 @@ LAYOUTS = [
 
 
 @pytest.mark.parametrize(("members", "options"), LAYOUTS)
+@quick_on_cpu_only
 def test_a_member_is_the_same_in_any_ensemble(members, options, target):
     model = Denoiser()
     got = make_ensemble(members, model, target=target, **options)(seed=6)

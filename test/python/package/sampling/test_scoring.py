@@ -9,6 +9,7 @@ from torch import nn
 from toys import FLOW, Denoiser, assert_close, in_float64
 
 import suffuse
+from harness.sweeps import quick_on_cpu_only, slow_case
 
 BY_ROWS = (None, None, "x", None)
 
@@ -86,10 +87,8 @@ class Policy(nn.Module):
         return self.model(x, timestep=t, **cond).sample
 
 
-@pytest.mark.parametrize("make", [make_unet, make_transformer])
-@pytest.mark.parametrize(
-    "target", ["cpu", pytest.param("cuda", marks=pytest.mark.slow)], indirect=True
-)
+@pytest.mark.parametrize("make", [slow_case(make_unet), make_transformer])
+@quick_on_cpu_only
 def test_a_guided_rollout_has_a_log_ratio_of_exactly_zero(make, target):
     """Four samples on three ranks, and then one at a time on two, with gradients on."""
     model, cond, rescale = make()

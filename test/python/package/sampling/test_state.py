@@ -10,6 +10,7 @@ from torch import nn
 from toys import assert_close
 
 import suffuse
+from harness.sweeps import slow_case
 
 
 @pytest.fixture
@@ -66,7 +67,7 @@ def test_state_in_bf16(x):
     assert_close(got, euler(wide(model), x.bfloat16()), 0.03)
 
 
-@pytest.mark.parametrize("axis", [None, "cfg"])
+@pytest.mark.parametrize("axis", [slow_case(None), "cfg"])
 @pytest.mark.parametrize("make", [Drifting, lambda: Smoothing(None)], ids=["drift", "phases"])
 def test_each_branch_of_guidance_has_its_own(x, axis, make):
     model, cond, uncond = make(), torch.randn(2, 1, 8), 4 * torch.ones(2, 1, 8)
@@ -76,7 +77,7 @@ def test_each_branch_of_guidance_has_its_own(x, axis, make):
     assert_close(sample(model, x, **options)(), want, 1e-5)
 
 
-@pytest.mark.parametrize("batch_size", [1, 2])
+@pytest.mark.parametrize("batch_size", [slow_case(1), 2])
 def test_each_example_has_its_own(batch_size):
     model, x = (
         Drifting((1, *SHAPE[1:])),
