@@ -28,6 +28,10 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()
+
+
 def pytest_terminal_summary(terminalreporter):
     if not shutil.which("ptxas"):
         terminalreporter.line("No ptxas on the path: no kernel was checked for register spills.")

@@ -99,6 +99,7 @@ def test_every_mesh_ends_where_float64_does(example, denoise):
 
 
 @pytest.mark.parametrize(("seed", "steps"), [(1, STEPS), (2**40 + 1, 6), (0, 4), (0, 24)])
+@quick_on_cpu_only
 def test_one_bundle_serves_other_seeds_and_step_counts(example, denoise, seed, steps):
     got = example("sampler", 2).run(weights=WEIGHTS, seed=seed, steps=steps).output
     assert_near(got, solve(denoise, SIGMA_MAX * philox.normal(SHAPE, seed), steps), TOLERANCE)
@@ -111,13 +112,14 @@ def test_given_latents(example, denoise):
 
 
 @pytest.mark.parametrize(("ranks", "threads"), [(1, 2), (2, 1), (7, 1)])
+@quick_on_cpu_only
 def test_the_same_command_gives_the_same_bytes(example, ranks, threads):
     program = example("sampler", ranks)
     runs = [program.run(weights=WEIGHTS, threads=threads, steps=5) for _ in range(2)]
     assert runs[0].files[0].read_bytes() == runs[1].files[0].read_bytes()
 
 
-@quick_on_cpu_only
+@pytest.mark.slow
 def test_an_exact_terrain_has_the_same_bytes_on_every_mesh(compile_ir, denoise):
     ir = write_ir(HEIGHT, WIDTH, "sampler")
     tiled = ir.replace('{"h"}, {}]', '{"h"}, {"w"}]').replace('"h" = 2', '"h" = 2, "w" = 3')
@@ -144,6 +146,7 @@ def test_the_preview_has_a_pixel_for_each_element(example, tmp_path):
 
 
 @pytest.mark.parametrize("ranks", [2, 7])
+@quick_on_cpu_only
 def test_ranks_trade_only_halos_and_norm_statistics(compile_ir, ranks):
     report = compile_ir((EXAMPLE / "terrain.mlir").read_text(), h=ranks).report
     evaluations = 2 * STEPS - 1

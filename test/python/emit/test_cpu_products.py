@@ -8,6 +8,7 @@ import torch
 
 from harness.compare import assert_near
 from harness.graph import Graph
+from harness.sweeps import slow_case
 from harness.targets import Target
 from harness.tools import Program
 
@@ -114,7 +115,7 @@ def test_an_upsampling_is_folded_into_the_convolution(check):
 
 
 @pytest.mark.parametrize("window", [(3, 3), (1, 1), (3, 3, 3)], ids=str)
-@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("batch", [slow_case(1), 2])
 def test_a_group_norm_between_convolutions(check, window, batch):
     g = Graph(h=2)
     space = (3, 71, 67) if len(window) == 3 else (131, 109)

@@ -4,11 +4,12 @@ import pytest
 import torch
 
 from harness.graph import Graph
+from harness.sweeps import slow_case
 
 DTYPES = ["f32", "bf16", "f16"]
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", ["f32", "bf16", slow_case("f16")])
 @pytest.mark.parametrize(
     ("queries", "keys", "depth", "value_depth"),
     [(1, 1, 1, 1), (70, 103, 16, 16), (19, 5, 21, 9), (5, 50, 8, 139), (67, 35, 784, 32)],

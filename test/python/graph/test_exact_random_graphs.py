@@ -24,7 +24,7 @@ def as_files(graph, results):
     return [graph.cast(each, "f32") if each.dtype == "bf16" else each for each in results]
 
 
-@pytest.mark.parametrize("seed", range(GRAPHS // GRAPHS_IN_A_MODULE))
+@pytest.mark.parametrize("seed", with_quick_share(range(GRAPHS // GRAPHS_IN_A_MODULE), 2))
 def test_any_mesh_and_batch(compile_ir, seed):
     rng, dtype = random.Random(seed), TYPES[seed % len(TYPES)]
     graph = draw_mesh(rng)

@@ -8,6 +8,7 @@ import torch
 
 from harness.compare import assert_same_bits
 from harness.graph import Graph
+from harness.sweeps import slow_case
 
 
 def spread_over_exponents(graph, shape, low, high):
@@ -80,7 +81,7 @@ def test_it_does_not_matter_how_a_tensor_lies(execute, length):
         assert_same_bits(got, whole.outputs[0])
 
 
-@pytest.mark.parametrize("dtype", ["f32", "bf16", "f64"])
+@pytest.mark.parametrize("dtype", ["f32", "bf16", slow_case("f64")])
 @pytest.mark.parametrize(
     ("kind", "count", "shape", "split"),
     [

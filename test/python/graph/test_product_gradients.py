@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from harness.graph import Graph
+from harness.sweeps import slow_case
 
 # In bf16, weights and their gradients are rounded before each of two products, as on tensor cores.
 TOLERANCES = {"f32": 1e-5, "bf16": 2.0**-6}
@@ -22,7 +23,7 @@ def list_kinds(run):
     return {collective["kind"] for collective in run.report["collectives"]}
 
 
-@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("dtype", [slow_case("f32"), "bf16"])
 @pytest.mark.parametrize(
     ("heads", "key_heads", "queries", "keys", "depth", "hidden"),
     [

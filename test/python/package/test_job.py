@@ -60,7 +60,7 @@ def test_a_refused_update_reads_no_file_again(tmp_path):
     ("function", "message"),
     [
         ("one_raises", "JobError: rank 1: ValueError: no more data"),
-        ("one_stops_before_exit", "rank 0 gives up: rank 1 does not answer"),
+        slow_case("one_stops_before_exit", "rank 0 gives up: rank 1 does not answer"),
     ],
 )
 def test_one_process_ends_all_beside_mpi4py(tmp_path, function, message):
@@ -112,7 +112,8 @@ def compile_cases(a, b):
     return suffuse.compile(SideBySide(modules), (inputs,), **options), inputs
 
 
-@pytest.mark.parametrize(("a", "b"), [slow_case(2, 1), slow_case(1, 3), (2, 4)])
+@pytest.mark.slow  # The quick tests run them under torchrun.
+@pytest.mark.parametrize(("a", "b"), [(2, 1), (1, 3), (2, 4)])
 def test_the_sharding_cases_have_the_bytes_of_threads(tmp_path, a, b):
     program, inputs = compile_cases(a, b)
     wanted = program(inputs)

@@ -58,6 +58,7 @@ def test_the_pack_checks_branches_and_int8(run):
     assert {case for case, _ in results} >= {"branches/reusing", "large_weights/int8_products"}
 
 
+@pytest.mark.slow
 def test_a_fallback_and_a_hang_are_failures(run):
     process, results = run(SCRIPTS / "run.py", "attention/whole", SUFFUSE_STAND_IN_CUDNN="90000")
     assert "fell back" in results["attention/whole", "on 1"]["summary"]

@@ -15,10 +15,12 @@ from pathlib import Path
 import pytest
 
 from harness.graph import tensor_type
+from harness.sweeps import slow_case
 from harness.tools import invoke
 
 # From the data sheets of the A100, the H100 and the B200: processors and their shared memory.
 GPUS = {80: (108, 166912), 90: (132, 232448), 100: (148, 232448)}
+ON_EACH_GPU = pytest.mark.parametrize("architecture", [slow_case(80), 90, slow_case(100)])
 LOAD = """
 import json, sys, types
 sys.modules["suffuse"] = types.ModuleType("suffuse")
@@ -161,7 +163,7 @@ def assert_on_tensor_cores(answers, count):
     assert all("on tensor cores" in answer for answer in answers), answers
 
 
-@pytest.mark.parametrize("architecture", GPUS)
+@ON_EACH_GPU
 def test_attention_has_an_engine(ask, architecture):
     module = Module()
     module.attend((1, 24, 4608, 128), (1, 24, 4608, 128))
@@ -170,7 +172,7 @@ def test_attention_has_an_engine(ask, architecture):
     assert_on_tensor_cores(ask(module.ir(), architecture), 3)
 
 
-@pytest.mark.parametrize("architecture", GPUS)
+@ON_EACH_GPU
 def test_a_turn_of_a_ring_has_an_engine(ask, architecture):
     module = Module(ranks=2)
     module.attend((1, 40, 32760, 128), (1, 40, 32760, 128))
@@ -178,7 +180,7 @@ def test_a_turn_of_a_ring_has_an_engine(ask, architecture):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", GPUS)
+@ON_EACH_GPU
 def test_attention_of_other_sizes_has_an_engine(ask, architecture):
     module = Module()
     for depth in (8, 72, 80, 160, 256):
@@ -189,7 +191,7 @@ def test_attention_of_other_sizes_has_an_engine(ask, architecture):
     assert_on_tensor_cores(ask(module.ir(), architecture), 8)
 
 
-@pytest.mark.parametrize("architecture", GPUS)
+@ON_EACH_GPU
 def test_the_convolutions_of_vaes_run_on_tensor_cores(ask, architecture):
     module = Module()
     module.convolve((1, 128, 1024, 1024), (128, 128, 3, 3), [1, 1])
@@ -200,7 +202,7 @@ def test_the_convolutions_of_vaes_run_on_tensor_cores(ask, architecture):
     assert_on_tensor_cores(ask(module.ir(), architecture, "--precision", "tf32"), 5)
 
 
-@pytest.mark.parametrize("architecture", GPUS)
+@ON_EACH_GPU
 def test_awkward_convolutions_have_engines_and_f32_keeps_off_tensor_cores(ask, architecture):
     for dtype in ("f32", "bf16"):
         module = Module()
@@ -214,14 +216,14 @@ def test_awkward_convolutions_have_engines_and_f32_keeps_off_tensor_cores(ask, a
         assert dtype != "f32" or not any("tensor cores" in answer for answer in answers)
 
 
-@pytest.mark.parametrize("architecture", GPUS)
+@ON_EACH_GPU
 def test_a_convolution_of_over_two_billion_elements_is_split(ask, architecture):
     module = Module()
     module.convolve((1, 128, 33, 720, 1280), (128, 128, 3, 3, 3), [1, 1, 1], has_bias=False)
     assert_on_tensor_cores(ask(module.ir(), architecture), 2)
 
 
-@pytest.mark.parametrize("architecture", GPUS)
+@ON_EACH_GPU
 def test_the_gradient_of_attention_has_an_engine(ask, architecture):
     module = Module(takes_gradients=True)
     module.attend((1, 24, 4608, 128), (1, 24, 4608, 128))
@@ -230,7 +232,7 @@ def test_the_gradient_of_attention_has_an_engine(ask, architecture):
     assert_on_tensor_cores(ask(module.ir(), architecture), 6)
 
 
-@pytest.mark.parametrize("architecture", GPUS)
+@ON_EACH_GPU
 def test_the_gradients_of_convolutions_have_engines(ask, architecture):
     module = Module(takes_gradients=True)
     module.convolve((1, 128, 256, 256), (128, 128, 3, 3), [1, 1])

@@ -145,6 +145,7 @@ def test_the_innermost_launcher_counts(monkeypatch, variables, place):
     assert (suffuse.job.rank(), suffuse.job.size()) == place
 
 
+@pytest.mark.slow
 def test_each_process_writes_its_part_of_an_ensemble(tmp_path):
     examples, store = ROOT / "examples/sampling", tmp_path / "ensemble.zarr"
     options = ["--members", "5", "--grid", "13", "8", "--steps", "3"]

@@ -11,7 +11,7 @@ from torch import nn, randn, tensor
 from torch.utils._pytree import tree_map
 
 import suffuse
-from harness.sweeps import slow_case
+from harness.sweeps import quick_on_cpu_only, slow_case
 
 
 def unet():
@@ -192,6 +192,7 @@ def prepare(build):
 
 @pytest.mark.parametrize("ranks", [slow_case(1), 3])
 @pytest.mark.parametrize("build", MODELS)
+@quick_on_cpu_only
 @torch.no_grad()
 def test_model_matches_pytorch(build, ranks, target):
     model, latents, inputs, layout = prepare(build)

@@ -81,7 +81,7 @@ def check_chain(seed, target):
         assert_agrees(got, want, context=f"{name} in {chain}, {dtype}, {options}")
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", with_quick_share(range(12), 2))
 def test_a_random_chain(seed, target):
     check_chain(seed + 12 * (target != "cpu"), target)
 

@@ -45,6 +45,7 @@ def assert_is_shared_out(twins, **settings):
     assert work.min() > 0.6 * work.max()
 
 
+@pytest.mark.slow
 def test_stable_diffusion_with_a_controlnet():
     twins = Twins(pipelines.make_controlled_image_to_image, mesh={"x": 4})
     settings = {"image": torch.rand(1, 3, 32, 24), "control_image": torch.rand(1, 3, 32, 24)}

@@ -17,6 +17,7 @@ def as_tuple(result):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@quick_on_cpu_only
 def test_case(case, target):
     module, inputs = case.build()
     program = suffuse.compile(module, inputs, mesh=case.mesh, layouts=case.layouts, target=target)

@@ -10,6 +10,7 @@ from plain_loops import SD, SPLIT, X, draw_as_seed, make, model, run_plainly
 from toys import assert_close
 
 import suffuse
+from harness.sweeps import slow_case
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array:DeprecationWarning")
 
@@ -199,9 +200,8 @@ class WithRecordedNoise(torch.nn.Module):
         )
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("mesh", [{"h": 1}, {"h": 3}])
-@pytest.mark.parametrize(("steps", "start"), RUNS)
+@pytest.mark.parametrize("mesh", [slow_case({"h": 1}), {"h": 3}])
+@pytest.mark.parametrize(("steps", "start"), [RUNS[0], *(slow_case(*run) for run in RUNS[1:])])
 @pytest.mark.parametrize("name", WITH_TREE)
 def test_a_brownian_tree_is_matched(name, steps, start, mesh, monkeypatch, record_property):
     """We draw the same path, in the pieces between the times that the scheduler asks for."""
