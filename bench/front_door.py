@@ -12,7 +12,7 @@ from torch import Tensor
 
 import suffuse
 from large_models import diffusers
-from timing import CORES, check, start, time_in_turns
+from timing import CORES, TARGET, check, start, time_in_turns
 
 MOST_OVERHEAD = 1e-3
 
@@ -26,8 +26,10 @@ def race(name: str, images: int, steps: int, rounds: int) -> list[str]:
     pipelines = {
         "diffusers": plain,
         "torch.compile": compiled,
-        "parallelize": suffuse.parallelize(copy.deepcopy(plain)),
-        f"parallelize, {CORES} ranks": suffuse.parallelize(copy.deepcopy(plain), {"x": CORES}),
+        "parallelize": suffuse.parallelize(copy.deepcopy(plain), target=TARGET),
+        f"parallelize, {CORES} ranks": suffuse.parallelize(
+            copy.deepcopy(plain), {"x": CORES}, target=TARGET
+        ),
     }
 
     def prepare(pipeline: Any) -> Callable[[], Tensor]:

@@ -14,7 +14,7 @@ import torch
 
 import suffuse
 from models import MODELS
-from timing import CORES, check, record, start, time_in_turns, time_once
+from timing import CORES, TARGET, check, record, start, time_in_turns, time_once
 
 # These are also timed on one rank and on two, of one thread each.
 SCALED = ("flow_step", "norm_chain", "unet", "dit")
@@ -40,13 +40,13 @@ def race(name: str, rounds: int) -> dict[str, Any]:
 
     # Suffuse goes first, so whatever PyTorch sets up on first use is charged to it.
     compilers: dict[str, Callable[[], Callable[..., Any]]] = {
-        "suffuse": partial(suffuse.compile, module, inputs, threads=CORES),
+        "suffuse": partial(suffuse.compile, module, inputs, target=TARGET, threads=CORES),
         "torch.compile": partial(torch.compile, copy.deepcopy(module), options={"freezing": True}),
     }
     compiling = {key: time_once(partial(add, key, make)) for key, make in compilers.items()}
     if name in SCALED:
         layouts = MODELS[name].make_layouts(inputs, "x")
-        single = partial(suffuse.compile, module, inputs, threads=1)
+        single = partial(suffuse.compile, module, inputs, target=TARGET, threads=1)
         add("1 rank", single)
         add("2 ranks", partial(single, mesh={"x": 2}, layouts=layouts))
 

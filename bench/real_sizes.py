@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 import suffuse
 from models import Sample
-from timing import CORES, check, record, start, time_in_turns
+from timing import CORES, TARGET, check, record, start, time_in_turns
 from workloads import WORKLOADS, DiT, Workload
 
 NARROWED = "wide_dit"
@@ -74,7 +74,8 @@ def race(name: str, rounds: int) -> dict[str, float]:
     module, inputs = MODELS[name].build()
 
     def compile_call(module: nn.Module, inputs: tuple[Tensor, ...], **options: Any) -> Any:
-        return partial(suffuse.compile(module, inputs, threads=CORES, **options), *inputs)
+        program = suffuse.compile(module, inputs, target=TARGET, threads=CORES, **options)
+        return partial(program, *inputs)
 
     calls = {
         "eager": partial(module, *inputs),

@@ -16,7 +16,10 @@ from torch import Tensor
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(os.environ.get("SUFFUSE_BIN", ROOT / "build" / "bin"))
-RESULTS = ROOT / "build" / "bench"
+# Where PyTorch is held to AVX2, so are we.
+IS_HELD_TO_AVX2 = os.environ.get("ATEN_CPU_CAPABILITY") == "avx2"
+TARGET = "cpu:x86-64-v3" if IS_HELD_TO_AVX2 else "cpu"
+RESULTS = ROOT / "build" / ("bench-avx2" if IS_HELD_TO_AVX2 else "bench")
 CORES = len(os.sched_getaffinity(0))
 # By default glibc hands large blocks back to the kernel, and PyTorch pays for the page faults.
 ALLOCATOR = {
