@@ -263,9 +263,10 @@ private:
         float8 && elementOf(op.getLhs()).isBF16() ? builder.getBF16Type() : f32;
     Value sums =
         b.widen(b.create<MatmulOp>(op.getType().clone(summed), lhs, rhs));
-    sums = b.mul(sums, b.spread(ofRows, shapeOf(op)));
+    // The weight's scales first, as they shrink sums that might overflow.
     Value ofColumns = b.reshape(scales, countOf(scales));
     sums = b.mul(sums, b.broadcast(ofColumns, shapeOf(op), last));
+    sums = b.mul(sums, b.spread(ofRows, shapeOf(op)));
     op.replaceAllUsesWith(b.cast(sums, elementOf(op)));
     op.erase();
   }

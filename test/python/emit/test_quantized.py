@@ -99,7 +99,7 @@ def test_products_in_fp8_round_each_row_by_its_own_scale(compile_ir, target, ter
 )
 def test_products_in_int8_round_each_row_by_its_own_scale(compile_ir, target, terms, dtype):
     graph = Graph(x=2)
-    sizes = torch.tensor([0, 1e-4, 1, 30, 2, 1, 1])[:, None]
+    sizes = torch.tensor([0, 1e-4, 1, 30, 2, 1, 1 if dtype == "f16" else 1e36])[:, None]
     x = graph.input(graph.random((7, terms)) * sizes, "x .", dtype)
     by_rows = graph.transpose(add_weight(graph, (83, terms), dtype, "int8"), [1, 0])
     by_columns = add_weight(graph, (terms, 70), dtype, "int8", dim=1)
