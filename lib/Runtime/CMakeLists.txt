@@ -12,7 +12,7 @@ add_library(SuffuseRuntime STATIC
   Job/PortTraffic.cpp Job/ProcessGroup.cpp Job/ProcessNetwork.cpp Job/Relay.cpp
   Job/Requests.cpp Job/Transfers.cpp
   Mpi/Launch.cpp Mpi/MpiApi.cpp Mpi/MpiRendezvous.cpp
-  Cpu/CpuTarget.cpp Cpu/MemoryCheck.cpp Cpu/OneDnn.cpp Cpu/Team.cpp
+  Cpu/Cores.cpp Cpu/CpuTarget.cpp Cpu/MemoryCheck.cpp Cpu/OneDnn.cpp Cpu/Team.cpp
   CallChecks.cpp Executor.cpp FiniteCheck.cpp HostCode.cpp HostMemory.cpp LoadedProgram.cpp
   Parts.cpp Placement.cpp PreparedMemory.cpp Program.cpp ProgramRanks.cpp RankMemory.cpp
   RankThreads.cpp ReplaySegments.cpp SavedMemory.cpp SessionRanks.cpp SessionState.cpp

@@ -2,7 +2,7 @@
 
 #include "lib/Runtime/SessionRanks.h"
 
-#include "lib/Runtime/Cpu/Team.h"
+#include "lib/Runtime/Cpu/Cores.h"
 #include "lib/Runtime/Job/ProcessGroup.h"
 #include "lib/Runtime/Target.h"
 #include "lib/Support/Fail.h"

@@ -1,6 +1,7 @@
 //===- CpuTarget.cpp - Ranks on cores, with kernels and oneDNN ------------===//
 
 #include "lib/Runtime/Comm/ThreadNetwork.h"
+#include "lib/Runtime/Cpu/Cores.h"
 #include "lib/Runtime/Cpu/MemoryCheck.h"
 #include "lib/Runtime/Cpu/OneDnn.h"
 #include "lib/Runtime/Cpu/TaskDealer.h"
@@ -58,10 +59,14 @@ private:
   OneDnn oneDnn;
 };
 
-/// Of its `threads` threads, the one that makes it is the first.
+/// Of its threads, the one that makes it is the first.
 class CpuDevice final : public Device {
 public:
-  explicit CpuDevice(int64_t threads) : team(threads) {
+  CpuDevice(const RankShare &ranks, int64_t rank) : team(ranks.threadsEach) {
+    team.run([&](int64_t) {
+      leaveOpenMpPlace();
+      takeShareOfCores(rank - ranks.first, ranks.count, ranks.threadsEach);
+    });
     if (int64_t stack = team.findSmallestStack(); stack < kernelStackBytes)
       fail("kernels need threads with stacks of {} KiB, but one has {} KiB; "
            "raise 'ulimit -s', and OMP_STACKSIZE if that is set",
@@ -112,8 +117,7 @@ public:
   }
 
   std::unique_ptr<Device> makeDevice(int64_t rank) override {
-    takeShareOfCores(rank - ranks.first, ranks.count, ranks.threadsEach);
-    return std::make_unique<CpuDevice>(ranks.threadsEach);
+    return std::make_unique<CpuDevice>(ranks, rank);
   }
 
   std::unique_ptr<Network> makeNetwork(const fb::BundleT &bundle) override {

@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <mutex>
 #include <pthread.h>
-#include <sched.h>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -19,7 +18,6 @@
 extern "C" {
 void GOMP_parallel_start(void (*body)(void *), void *data, unsigned threads);
 void GOMP_parallel_end();
-int omp_get_num_procs();
 int omp_get_num_threads();
 int omp_get_thread_num();
 void omp_set_dynamic(int isDynamic);
@@ -28,22 +26,6 @@ void omp_set_num_threads(int threads);
 // NOLINTEND(readability-identifier-naming)
 
 namespace suffuse::runtime {
-
-// libgomp counts the affinity mask, as it was before OMP_PROC_BIND narrowed it.
-int64_t countUsableCores() { return omp_get_num_procs(); }
-
-void takeShareOfCores(int64_t share, int64_t shares, int64_t threads) {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) != 0 ||
-      CPU_COUNT(&cores) != shares * threads)
-    return;
-  int64_t seen = 0;
-  for (int core = 0; core < CPU_SETSIZE; ++core)
-    if (CPU_ISSET(core, &cores) && seen++ / threads != share)
-      CPU_CLR(core, &cores);
-  // A refusal costs only speed.
-  sched_setaffinity(0, sizeof cores, &cores);
-}
 
 void checkRoomForThreads(int64_t count) {
   std::mutex gate;
@@ -68,14 +50,14 @@ static void awaitValue(const std::atomic<uint32_t> &counter, uint32_t wanted) {
     counter.wait(seen);
 }
 
-Team::Team(int64_t size) : size(size) {
-  // oneDNN divides its work beforehand, for exactly this many threads.
+Team::Team(int64_t wanted) {
   omp_set_dynamic(0);
-  omp_set_num_threads(static_cast<int>(size));
-  // OMP_THREAD_LIMIT may grant fewer.
-  GOMP_parallel_start([](void *) {}, nullptr, /*threads=*/0);
-  this->size = omp_get_num_threads();
+  GOMP_parallel_start([](void *) {}, nullptr, wanted);
+  size = omp_get_num_threads();
   GOMP_parallel_end();
+  // oneDNN divides its work beforehand, and would leave a part undone if a
+  // region had fewer threads than this.
+  omp_set_num_threads(static_cast<int>(size));
 }
 
 void Team::post(Job next) {

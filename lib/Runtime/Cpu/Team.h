@@ -13,14 +13,6 @@
 
 namespace suffuse::runtime {
 
-/// The cores that this process may run on.
-int64_t countUsableCores();
-
-/// Keeps this thread and its team to their own cores, if `shares` teams of this
-/// size fill all that it may use. A scheduler would often wake a rank on the
-/// core of the one that woke it, and leave another idle.
-void takeShareOfCores(int64_t share, int64_t shares, int64_t threads);
-
 /// Throws unless so many more threads can run at once. libgomp ends the process
 /// when it cannot start one.
 void checkRoomForThreads(int64_t count);
@@ -32,7 +24,8 @@ void checkRoomForThreads(int64_t count);
 /// the process has more threads than cores, as it has beside PyTorch's team.
 class Team {
 public:
-  explicit Team(int64_t size);
+  /// OpenMP may grant fewer members, as under OMP_THREAD_LIMIT.
+  explicit Team(int64_t wanted);
   Team(const Team &) = delete;
   Team &operator=(const Team &) = delete;
   ~Team() { yieldToOpenMp(); }

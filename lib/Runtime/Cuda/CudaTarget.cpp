@@ -1,7 +1,7 @@
 //===- CudaTarget.cpp - Puts ranks on GPUs and picks their transport ------===//
 
 #include "lib/Runtime/Comm/ThreadNetwork.h"
-#include "lib/Runtime/Cpu/Team.h"
+#include "lib/Runtime/Cpu/Cores.h"
 #include "lib/Runtime/Cuda/BorrowedGpuMemory.h"
 #include "lib/Runtime/Cuda/CudaDevice.h"
 #include "lib/Runtime/Cuda/NcclCommunicator.h"
@@ -94,6 +94,7 @@ public:
   }
 
   std::unique_ptr<Device> makeDevice(int64_t rank) override {
+    leaveOpenMpPlace();
     return std::make_unique<CudaDevice>(rank, ordinals[rank], session);
   }
 

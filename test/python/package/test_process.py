@@ -1,5 +1,7 @@
 """The package among the other things in a process: signals, threads, forks and libraries."""
 
+import os
+
 import pytest
 from samples import run_python
 
@@ -53,6 +55,35 @@ if os.fork() == 0:
 print(os.wait()[1])
 """
     assert run_python(script, sampler, WEIGHTS) == "True\n0\n"
+
+
+def test_fewer_threads_than_asked_for_do_all_the_work(monkeypatch):
+    monkeypatch.setenv("OMP_THREAD_LIMIT", "2")
+    script = """
+import suffuse, torch
+class Gram(torch.nn.Module):
+    def forward(self, x):
+        return x @ x.mT
+x = torch.randn(8, 64, 64)
+got = suffuse.compile(Gram(), (x,), threads=5)(x)
+torch.testing.assert_close(got.double(), Gram()(x.double()), atol=1e-4, rtol=0)
+"""
+    run_python(script)
+
+
+def test_each_rank_has_a_core_though_openmp_binds_threads(monkeypatch):
+    monkeypatch.setenv("OMP_PROC_BIND", "true")
+    cores = sorted(os.sched_getaffinity(0))
+    script = """
+import os, sys, suffuse, torch
+x, ranks = torch.ones(999), int(sys.argv[1])
+program = suffuse.compile(torch.nn.Tanh(), (x,), mesh={"x": ranks})
+before = set(os.listdir("/proc/self/task"))
+program(x)
+started = set(os.listdir("/proc/self/task")) - before
+print(sorted(core for thread in started for core in os.sched_getaffinity(int(thread))))
+"""
+    assert run_python(script, len(cores)) == f"{cores}\n"
 
 
 @pytest.mark.parametrize(
