@@ -26,7 +26,7 @@ COMPILE = "suffuse-compile terrain.mlir --mesh h=2 -o terrain.sfb"
 RUN = "suffuse-run terrain.sfb --steps 2 -o {}.npy"
 LOAD = """python -c '
 import numpy, suffuse, torch
-numpy.save("loaded.npy", suffuse.load("terrain.sfb")(steps=2))
+numpy.save("loaded.npy", suffuse.load("terrain.sfb")(steps=2, seed=0))
 model, x = torch.nn.Linear(3, 2), torch.randn(4, 3)
 torch.testing.assert_close(suffuse.compile(model, (x,))(x), model(x))'"""
 
