@@ -3,12 +3,16 @@
 import pytest
 
 
-def slow_case(*values, **options):
-    return pytest.param(*values, marks=pytest.mark.slow, **options)
+def sweep_case(*values, is_quick, name=None):
+    return pytest.param(*values, id=name, marks=[] if is_quick else pytest.mark.slow)
+
+
+def slow_case(*values):
+    return sweep_case(*values, is_quick=False)
 
 
 def with_quick_share(values, step):
-    return [slow_case(value) if i % step else value for i, value in enumerate(values)]
+    return [sweep_case(value, is_quick=i % step == 0) for i, value in enumerate(values)]
 
 
 quick_on_cpu_only = pytest.mark.parametrize("target", ["cpu", slow_case("cuda")], indirect=True)

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import suffuse
 from harness.compare import assert_same_bits
+from harness.sweeps import sweep_case
 
 ROWS = (None, None, "x", None)
 MODELS = [case for case in CASES if case.name.startswith("diffusers")]
@@ -25,10 +26,7 @@ def as_dtype(inputs, dtype):
 
 @pytest.mark.parametrize(
     "case",
-    [
-        pytest.param(case, id=case.name, marks=pytest.mark.slow if i else [])
-        for i, case in enumerate(reversed(MODELS))
-    ],
+    [sweep_case(case, name=case.name, is_quick=i == 0) for i, case in enumerate(reversed(MODELS))],
 )
 def test_an_example_has_the_bits_that_it_has_alone(case, target):
     module, inputs = case.build()
@@ -52,9 +50,7 @@ def find_results_and_gradients(module, inputs, **options):
 @pytest.mark.parametrize(
     "case",
     [
-        pytest.param(
-            case, id=case.name, marks=[] if i % 8 == 2 and case not in MODELS else pytest.mark.slow
-        )
+        sweep_case(case, name=case.name, is_quick=i % 8 == 2 and case not in MODELS)
         for i, case in enumerate(CASES)
     ],
 )

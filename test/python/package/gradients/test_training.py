@@ -65,7 +65,7 @@ def test_twenty_steps_of_adamw_follow_pytorch(make):
     [
         slow_case(make_unet, "bf16"),
         slow_case(make_unet, "autocast"),
-        slow_case(make_transformer, "bf16"),
+        (make_transformer, "bf16"),
         (make_transformer, "autocast"),
     ],
 )

@@ -11,7 +11,7 @@ from torch import nn, randn, tensor
 from torch.utils._pytree import tree_map
 
 import suffuse
-from harness.sweeps import quick_on_cpu_only, slow_case
+from harness.sweeps import quick_on_cpu_only, slow_case, sweep_case
 
 
 def unet():
@@ -208,7 +208,7 @@ def list_narrow_cases():
     for (i, build), way, ranks in itertools.product(enumerate(MODELS), ways, [1, 3]):
         is_quick = ranks == 3 and way == ways[i % len(ways)]
         name = f"{build.__name__}-{str(way[0]).removeprefix('torch.')}-{way[1]}-{ranks}"
-        yield pytest.param(build, *way, ranks, id=name, marks=[] if is_quick else pytest.mark.slow)
+        yield sweep_case(build, *way, ranks, name=name, is_quick=is_quick)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 from written_samples import DRAWS, SAMPLES, make_input
 
 import suffuse
-from harness.sweeps import with_quick_share
+from harness.sweeps import sweep_case, with_quick_share
 from suffuse.importer.table import COMPLEX_TABLE, TABLE
 from suffuse.importer.translate import bind
 
@@ -45,7 +45,7 @@ def test_every_entry_accepts_the_arguments_of_its_overloads():
 @pytest.mark.parametrize(
     ("name", "target"),
     [
-        pytest.param(name, target, marks=[pytest.mark.slow] * (target == "cuda" and i % 4 > 0))
+        sweep_case(name, target, is_quick=target == "cpu" or i % 4 == 0)
         for i, name in enumerate(FLOAT_OPS | DECOMPOSED_OPS)
         for target in ("cpu", "cuda")
     ],

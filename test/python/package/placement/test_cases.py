@@ -9,7 +9,7 @@ from samples import in_float64
 
 import suffuse
 from harness.compare import assert_near, assert_same_bits
-from harness.sweeps import quick_on_cpu_only
+from harness.sweeps import quick_on_cpu_only, sweep_case
 
 
 def as_tuple(result):
@@ -30,10 +30,7 @@ def test_case(case, target):
 
 @pytest.mark.parametrize(
     "case",
-    [
-        pytest.param(case, id=case.name, marks=[pytest.mark.slow] * ("diffusers" in case.name))
-        for case in CASES
-    ],
+    [sweep_case(case, name=case.name, is_quick="diffusers" not in case.name) for case in CASES],
 )
 @quick_on_cpu_only
 def test_an_exact_case_has_the_bits_of_one_rank(case, target):

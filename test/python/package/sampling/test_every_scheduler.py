@@ -10,7 +10,7 @@ from plain_loops import SD, SPLIT, X, draw_as_seed, make, model, run_plainly
 from toys import assert_close
 
 import suffuse
-from harness.sweeps import slow_case
+from harness.sweeps import slow_case, sweep_case
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array:DeprecationWarning")
 
@@ -99,12 +99,12 @@ def list_choices(name):
 def list_cases():
     cases = [(name, *choice) for name in DRIVEN for choice in list_choices(name)]
     return [
-        pytest.param(
+        sweep_case(
             name,
             config,
             stepping,
-            id="-".join([name, *(f"{k}={v}" for k, v in [*(config | stepping).items()][:1])]),
-            marks=pytest.mark.slow if i % 61 else [],
+            name="-".join([name, *(f"{k}={v}" for k, v in [*(config | stepping).items()][:1])]),
+            is_quick=i % 61 == 0,
         )
         for i, (name, config, stepping) in enumerate(cases)
     ]
@@ -140,7 +140,7 @@ def compare(ours, references, record_property, **placement):
 @pytest.mark.parametrize(
     ("name", "placement"),
     [
-        pytest.param(name, placement, marks=[] if name in IN_CI and placement else pytest.mark.slow)
+        sweep_case(name, placement, is_quick=name in IN_CI and placement is SPLIT)
         for name in DRIVEN
         for placement in ({}, SPLIT)
     ],

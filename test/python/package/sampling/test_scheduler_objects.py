@@ -10,6 +10,7 @@ from test_diffusers import run_loop
 from toys import assert_close
 
 import suffuse
+from harness.sweeps import sweep_case
 
 X = torch.linspace(-2, 2, 8).reshape(1, 8)
 SD_BETAS = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}
@@ -168,10 +169,7 @@ def list_configs():
             variants[name], betas, spacings, targets
         )
     ]
-    return [
-        pytest.param(*each, marks=pytest.mark.slow if i % 53 else [])
-        for i, each in enumerate(configs)
-    ]
+    return [sweep_case(*each, is_quick=i % 53 == 0) for i, each in enumerate(configs)]
 
 
 @pytest.mark.parametrize(("name", "config"), list_configs())
