@@ -110,6 +110,9 @@ private:
   PreparedValues preparedValues{*this};
 };
 
+/// For those that lie wholly in `memory`. Where the system declines, small
+/// pages work too.
+void adviseHugePages(std::span<std::byte> memory);
 /// Aligned to a cache line, and not initialised.
 Allocation allocateHostMemory(int64_t bytes);
 /// Has the allocator hand what is free back to the system.

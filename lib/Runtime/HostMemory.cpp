@@ -15,15 +15,21 @@ namespace suffuse::runtime {
 constexpr int64_t cacheLineBytes = 64;
 constexpr int64_t hugePageBytes = 2 << 20;
 
+void adviseHugePages(std::span<std::byte> memory) {
+  void *start = memory.data();
+  size_t bytes = memory.size();
+  if (std::align(hugePageBytes, hugePageBytes, start, bytes))
+    madvise(start, bytes - bytes % hugePageBytes, MADV_HUGEPAGE);
+}
+
 Allocation allocateHostMemory(int64_t bytes) {
   bool isHuge = bytes >= hugePageBytes;
   void *memory = nullptr;
   if (posix_memalign(&memory, isHuge ? hugePageBytes : cacheLineBytes,
                      std::max<int64_t>(bytes, 1)) != 0)
     fail("out of memory: cannot allocate {} bytes", bytes);
-  // Only advice: where the system declines, small pages work too.
-  if (isHuge)
-    madvise(memory, bytes, MADV_HUGEPAGE);
+  adviseHugePages(
+      {static_cast<std::byte *>(memory), static_cast<size_t>(bytes)});
   // glibc would keep the end of a thread's own heap, even when it is trimmed.
   return {static_cast<std::byte *>(memory), [bytes](std::byte *start) {
             if (int64_t pages = bytes / hugePageBytes)

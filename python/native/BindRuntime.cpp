@@ -1,5 +1,6 @@
 //===- BindRuntime.cpp - A running program, for Python --------------------===//
 
+#include "lib/Runtime/Device.h"
 #include "lib/Runtime/Formats/Safetensors.h"
 #include "lib/Support/Fail.h"
 #include "python/native/Bindings.h"
@@ -7,7 +8,6 @@
 
 #include <nanobind/stl/variant.h>
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <bit>
@@ -80,16 +80,6 @@ toTensors(const std::vector<HeldBytes<Element>> &arrays, uintptr_t stream) {
         static_cast<runtime::Holding>(holding));
   }
   return tensors;
-}
-
-/// PyTorch maps a large result anew for each call, and faults on its small
-/// pages take several times as long as an elementwise kernel.
-static void adviseHugePages(const runtime::OutputTensor &output) {
-  constexpr size_t hugePageBytes = 2 << 20;
-  void *start = output.bytes.data();
-  size_t bytes = output.bytes.size();
-  if (!output.gpu && std::align(hugePageBytes, hugePageBytes, start, bytes))
-    madvise(start, bytes - bytes % hugePageBytes, MADV_HUGEPAGE);
 }
 
 static runtime::WeightTensor toWeight(const LentWeight &lent) {
@@ -190,7 +180,11 @@ public:
       int64_t state, bool resetsState) {
     auto sources = toTensors<const std::byte>(inputs, stream);
     auto targets = toTensors<std::byte>(outputs, stream);
-    std::ranges::for_each(targets, adviseHugePages);
+    // PyTorch maps a large result anew for each call, and faults on its small
+    // pages take several times as long as an elementwise kernel.
+    for (const runtime::OutputTensor &target : targets)
+      if (!target.gpu)
+        runtime::adviseHugePages(target.bytes);
     runtime::CallOptions options{.seed = seed,
                                  .steps = steps,
                                  .timeout = runtime::Seconds(timeout),
