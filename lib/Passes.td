@@ -24,7 +24,9 @@ def SetTargetPass : Suffuse_Pass<"graph-set-target"> {
     Option<"vectorBits", "vector-bits", "unsigned", "128",
            "The width of a CPU's vector register">,
     Option<"dots", "dots", "bool", "false",
-           "Whether it has dot products of bf16 and of bytes">];
+           "Whether it has dot products of bf16 and of bytes">,
+    Option<"tiles", "tiles", "bool", "false",
+           "Whether it multiplies tiles of bf16">];
 }
 
 def CheckInputPass : Suffuse_Pass<"suffuse-check-input"> {
@@ -277,10 +279,10 @@ def DecomposePass : Suffuse_Pass<"graph-decompose"> {
 def FitLibrariesPass : Suffuse_Pass<"graph-fit-libraries"> {
   let summary = "Rewrites the products that the target's libraries lack";
   let description = [{
-    An f64 matmul becomes a reduction. The target says whether narrow floats are
-    widened. For a GPU, a convolution that is too large is split, and uneven
-    padding is made even wherever cuDNN has no fast engine for it.
-    Examples: test/Localise/fit-libraries.mlir.
+    An f64 matmul becomes a reduction. A CPU widens narrow floats, unless they fill
+    its tiles of bf16. For a GPU, a convolution that is too large is split, and
+    uneven padding is made even wherever cuDNN has no fast engine for it.
+    Examples: test/Localise/fit-libraries.mlir and test/Localise/fit-tiles.mlir.
   }];
   let options = [
     Option<"maxElements", "max-elements", "int64_t", "2147483647",
@@ -349,10 +351,10 @@ def TileProductsPass : Suffuse_Pass<"plan-tile-products"> {
 }
 
 def FuseBiasesPass : Suffuse_Pass<"plan-fuse-biases"> {
-  let summary = "Has the GPU's library add the bias that follows a matmul";
+  let summary = "Has the library add the bias that follows a matmul";
   let description = [{
     The two become a `plan.linear`, which also does the rounding of a wide
-    product. Examples: test/Fuse/biases.mlir.
+    product. Examples: test/Fuse/biases.mlir and test/Fuse/tile-biases.mlir.
   }];
 }
 

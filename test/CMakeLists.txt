@@ -8,6 +8,10 @@ target_compile_definitions(TestPaths PRIVATE
   STAND_IN="${stand_in_dir}"
   STAND_IN_KERNELS="${stand_in_kernels}")
 
+# Its handlers of faults would displace a sanitizer's.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT SUFFUSE_SANITIZE)
+  add_subdirectory(amx-stand-in)
+endif()
 add_subdirectory(unit)
 
 if(SUFFUSE_BUILD_COMPILER)

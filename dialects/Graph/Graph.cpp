@@ -79,7 +79,7 @@ static Attr findAround(Operation *op, StringRef name) {
 
 TargetAttr TargetAttr::of(Operation *op) {
   auto given = findAround<TargetAttr>(op, targetAttrName);
-  return given ? given : get(op->getContext(), "cpu", 128, false, false);
+  return given ? given : get(op->getContext(), "cpu", 128, false, false, false);
 }
 
 bool TargetAttr::multipliesFloat8() const {
@@ -91,7 +91,7 @@ bool TargetAttr::multipliesFloat8() const {
 
 LogicalResult TargetAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                  StringRef name, unsigned vectorBits, bool,
-                                 bool) {
+                                 bool, bool) {
   if (!llvm::is_contained({"cpu", "cuda"}, name.split(':').first))
     return emitError() << "unknown target '" << name
                        << "': expected cpu or cuda";

@@ -22,7 +22,8 @@ def Graph_TargetAttr : AttrDef<Graph_Dialect, "Target"> {
     `<"cpu", vector_bits = 256>`. Without one it is `<"cpu">`, with 128 bits.
     The compiler sets it from its options, and passes ask it what they must know.
     With `bf16_dots` one instruction adds two products of bf16 to each f32 lane,
-    and with `int8_dots` four products of bytes to each i32 lane.
+    and with `int8_dots` four products of bytes to each i32 lane. With `bf16_tiles`
+    one instruction multiplies two small matrices of bf16, as in AMX.
 
     Constraints: the name is `cpu` or `cuda`, perhaps with a colon and a model;
     a vector register has 128, 256 or 512 bits.
@@ -30,9 +31,10 @@ def Graph_TargetAttr : AttrDef<Graph_Dialect, "Target"> {
   let parameters = (ins StringRefParameter<>:$name,
                         DefaultValuedParameter<"unsigned", "128">:$vector_bits,
                         DefaultValuedParameter<"bool", "false">:$bf16_dots,
-                        DefaultValuedParameter<"bool", "false">:$int8_dots);
+                        DefaultValuedParameter<"bool", "false">:$int8_dots,
+                        DefaultValuedParameter<"bool", "false">:$bf16_tiles);
   let assemblyFormat = [{
-    `<` $name (`,` struct($vector_bits, $bf16_dots, $int8_dots)^)? `>`
+    `<` $name (`,` struct($vector_bits, $bf16_dots, $int8_dots, $bf16_tiles)^)? `>`
   }];
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
@@ -51,7 +53,6 @@ def Graph_TargetAttr : AttrDef<Graph_Dialect, "Target"> {
     double getLatencyBytes() const { return isCuda() ? 16 << 20 : 32 << 10; }
 
     // What its libraries take.
-    bool multipliesNarrowFloats() const { return isCuda(); }
     bool multipliesFloat8() const;
     bool needsFiltersChannelsLast() const { return isCuda(); }
     bool takesGaps() const { return isCuda(); }

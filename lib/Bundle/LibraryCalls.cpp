@@ -44,11 +44,11 @@ static bool hasParameter(const fb::LibraryCallT &call, std::string_view name) {
 
 static void checkType(const fb::BufferT &buffer, fb::DType type,
                       bool isForCuda) {
-  bool isNarrow = type == fb::DType::BF16 || type == fb::DType::F16;
   require(buffer.dtype == type &&
-              (type == fb::DType::F32 || (isNarrow && isForCuda)),
-          "a library call needs buffers that are all f32 or, on CUDA, all "
-          "bf16 or all f16");
+              (type == fb::DType::F32 || type == fb::DType::BF16 ||
+               (type == fb::DType::F16 && isForCuda)),
+          "a library call needs buffers that are all f32, all bf16 or, on "
+          "CUDA, all f16");
 }
 
 static int64_t countFlopsOfSums(const fb::BufferT &result, int64_t terms) {
@@ -58,8 +58,7 @@ static int64_t countFlopsOfSums(const fb::BufferT &result, int64_t terms) {
 }
 
 Matmul::Matmul(const fb::LibraryCallT &call)
-    : lhs(find(call.inputs, 0)), isRhsPrepared(isPrepared(call, 1)),
-      appliesGelu(hasParameter(call, "gelu")),
+    : lhs(find(call.inputs, 0)), appliesGelu(hasParameter(call, "gelu")),
       allowsTf32(hasParameter(call, "tf32")) {
   size_t count = call.outputs.size();
   bool hasBiases = call.inputs.size() > 1 + count;
@@ -112,11 +111,10 @@ void Matmul::check(bool isForCuda) const {
                     std::vector{lhs->shape[0], lhs->shape[1], right->shape[2]},
             "a matmul's shapes do not agree");
     if (!biases.empty())
-      require(isForCuda && biases[i]->dtype == result->dtype &&
+      require(biases[i]->dtype == result->dtype &&
                   biases[i]->shape == std::vector{right->shape[2]} &&
                   isDense(*biases[i], {0}),
-              "a matmul's bias needs CUDA, and an element of its type for "
-              "each column");
+              "a matmul needs one bias of its type for each column");
   }
 }
 
@@ -145,8 +143,10 @@ void Conv::check(bool isForCuda) const {
               dilations.size() == spatialCount &&
               padLow.size() == spatialCount && padHigh.size() == spatialCount,
           "a convolution needs a window of one to three dimensions");
+  checkType(*filter, input->dtype, isForCuda);
+  if (isForCuda || result->dtype != fb::DType::F32)
+    checkType(*result, input->dtype, isForCuda);
   for (const fb::BufferT *buffer : {input, filter, result}) {
-    checkType(*buffer, result->dtype, isForCuda);
     require(buffer->shape.size() == spatialCount + 2,
             "a convolution needs buffers that match its window");
     std::vector<int64_t> order(spatialCount + 2);
@@ -157,7 +157,7 @@ void Conv::check(bool isForCuda) const {
             "a convolution's buffer has an unsupported order in memory");
   }
   if (bias)
-    require(bias->dtype == result->dtype &&
+    require(bias->dtype == input->dtype &&
                 bias->shape == std::vector{filter->shape[0]} &&
                 isDense(*bias, {0}),
             "a convolution needs one bias of its type for each output channel");

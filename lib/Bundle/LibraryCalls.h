@@ -24,7 +24,7 @@ struct Matmul {
   const fb::BufferT *lhs;
   /// One of each for every product with `lhs`, or no biases.
   std::vector<const fb::BufferT *> rhs, biases, results;
-  bool isRhsPrepared, appliesGelu, allowsTf32;
+  bool appliesGelu, allowsTf32;
 };
 
 struct Conv {

@@ -111,14 +111,15 @@ private:
     context->loadDialect<graph::GraphDialect>();
     auto target = graph::TargetAttr::getChecked(
         [&] { return emitError(nowhere); }, context, StringRef(name), 128U,
-        false, false);
+        false, false, false);
     source.check(success(target != nullptr));
     Backend backend = source.take(Backend::get(target, nowhere));
     const Processor &processor = backend.processor;
-    module->setAttr(graph::targetAttrName,
-                    graph::TargetAttr::get(
-                        context, name, processor.getVectorBits(),
-                        processor.hasBf16Dots(), processor.hasInt8Dots()));
+    module->setAttr(
+        graph::targetAttrName,
+        graph::TargetAttr::get(context, name, processor.getVectorBits(),
+                               processor.hasBf16Dots(), processor.hasInt8Dots(),
+                               processor.hasBf16Tiles()));
   }
 
   Source source;

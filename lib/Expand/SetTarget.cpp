@@ -18,7 +18,7 @@ struct SetTarget : suffuse::impl::SetTargetPassBase<SetTarget> {
     auto attr = graph::TargetAttr::getChecked(
         [&] { return emitError(module.getLoc()); }, &getContext(),
         StringRef(target), vectorBits.getValue(), dots.getValue(),
-        dots.getValue());
+        dots.getValue(), tiles.getValue());
     if (!attr)
       return signalPassFailure();
     module->setAttr(graph::targetAttrName, attr);

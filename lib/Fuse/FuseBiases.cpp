@@ -5,8 +5,8 @@
 //
 // The library rounds once, after the bias. That is what a wide product, a sum
 // and a cast ask for, so it takes the cast too. A narrow product and a sum ask
-// for two roundings. Leaving one out is allowed in bf16, but in f16 it would
-// decide what overflows.
+// for two roundings. A GPU may leave one out in bf16, but in f16 that would
+// decide what overflows. On a CPU only narrow products go to the library.
 //
 //===----------------------------------------------------------------------===//
 
@@ -49,7 +49,8 @@ static OpTy findFollower(Value value) {
 static void fuseEpilogue(MatmulOp op) {
   SmallVector<Operation *> fused = {op};
   bool mayAddFirst = elementOf(op).isBF16()
-                         ? NumericsAttr::of(op).maySkipRounding()
+                         ? TargetAttr::of(op).isCuda() &&
+                               NumericsAttr::of(op).maySkipRounding()
                          : !elementOf(op).isF16();
   Value bias;
   if (auto sum = findFollower<arith::AddFOp>(op);
@@ -84,10 +85,14 @@ static void fuseEpilogue(MatmulOp op) {
 namespace {
 struct FuseBiases : suffuse::impl::FuseBiasesPassBase<FuseBiases> {
   void runOnOperation() override {
-    if (!TargetAttr::of(getOperation()).isCuda())
-      return markAllAnalysesPreserved();
+    bool isCuda = TargetAttr::of(getOperation()).isCuda();
     SmallVector<MatmulOp> products;
-    getOperation().walk([&](MatmulOp op) { products.push_back(op); });
+    getOperation().walk([&](MatmulOp op) {
+      if (isCuda || isNarrowFloat(elementOf(op.getLhs())))
+        products.push_back(op);
+    });
+    if (products.empty())
+      return markAllAnalysesPreserved();
     llvm::for_each(products, fuseEpilogue);
     // A bias that is left widened would be prepared for nothing.
     IRRewriter rewriter(&getContext());

@@ -10,7 +10,7 @@
 // several to a word, where that is faster than in f32.
 //
 // Grouped convolutions and batches of right-hand sides are left to the library,
-// unless the module is exact.
+// unless the module is exact, and so is what has not been widened to f32.
 //
 //===----------------------------------------------------------------------===//
 

@@ -1,9 +1,9 @@
 //===- FitLibraries.cpp - Products as the target's libraries take them ----===//
 //
-// No library here multiplies f64, so such a matmul becomes a reduction. oneDNN
-// lacks narrow floats on most processors, so for it they are widened, and cuDNN
-// cannot give the wide sums of a narrow convolution. cuBLASLt takes fp8 only in
-// multiples of 16, and bf16 holds the same numbers.
+// No library here multiplies f64, so such a matmul becomes a reduction. On a
+// CPU narrow floats are widened, unless oneDNN can put them on AMX's tiles, and
+// cuDNN cannot give the wide sums of a narrow convolution. cuBLASLt takes fp8
+// only in multiples of 16, and bf16 holds the same numbers.
 //
 // A shard keeps only the padding at its own edge, but cuDNN takes uneven
 // padding at speed only on tensor cores. Any other convolution gets more
@@ -16,6 +16,8 @@
 #include "dialects/Graph/Builder.h"
 #include "lib/Passes.h"
 #include "lib/Simplify/ExactSum.h"
+
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace suffuse {
 #define GEN_PASS_DEF_FITLIBRARIESPASS
@@ -112,12 +114,43 @@ static bool takesFloat8(Operation *matmul, TargetAttr target) {
                       [](int64_t extent) { return extent % 16 == 0; });
 }
 
+/// One instruction takes 16 rows, 32 terms and 16 columns. With less, memory
+/// sets the pace, and our own kernels save passes over it. With half a pair of
+/// terms oneDNN spreads a NaN, and its version 2.6 gets ragged columns wrong.
+static bool fillsTiles(int64_t rows, int64_t terms, int64_t columns) {
+  return rows >= 16 && terms >= 32 && terms % 2 == 0 && columns % 16 == 0;
+}
+
+static bool suitsTiles(MatmulOp op) {
+  int64_t batch = product(shapeOf(op.getRhs()).drop_back(2));
+  int64_t columns = shapeOf(op).back();
+  return fillsTiles(countOf(op) / (batch * columns),
+                    shapeOf(op.getLhs()).back(), columns);
+}
+
+/// That version also gets some convolutions with strides wrong.
+static bool suitsTiles(ConvOp op) {
+  int64_t channels = shapeOf(op)[1];
+  return op.getGroups() == 1 && product(op.getGeometry().strides) == 1 &&
+         fillsTiles(countOf(op) / channels, shapeOf(op.getInput())[1],
+                    channels);
+}
+
+static bool takesNarrowFloats(Operation *op, TargetAttr target) {
+  if (target.isCuda())
+    return !isa<ConvOp>(op) || !elementOf(op->getResult(0)).isF32();
+  return target.getBf16Tiles() && !isExact(op) &&
+         !elementOf(op->getOperand(0)).isF16() &&
+         llvm::TypeSwitch<Operation *, bool>(op)
+             .Case<MatmulOp, ConvOp>([](auto each) { return suitsTiles(each); })
+             .Default(false);
+}
+
 /// The type that the operands of `op` must be widened to, or null.
 static Type findWiderType(Operation *op, TargetAttr target) {
   if (!op->hasTrait<Product>() || !isNarrowFloat(elementOf(op->getOperand(0))))
     return {};
-  auto conv = dyn_cast<ConvOp>(op);
-  if (!target.multipliesNarrowFloats() || (conv && elementOf(conv).isF32()))
+  if (!takesNarrowFloats(op, target))
     return Float32Type::get(op->getContext());
   if (isFloat8(elementOf(op->getOperand(0))) && !takesFloat8(op, target))
     return BFloat16Type::get(op->getContext());

@@ -30,7 +30,8 @@ void addEntryPoints(ModuleOp host);
 class Processor {
 public:
   /// `name` is LLVM's for a processor of the host's architecture, or empty for
-  /// the host's own. Reports an error at `loc` if there is none.
+  /// the host's own, and then any more extensions, as in `znver4+amx-bf16`.
+  /// Reports an error at `loc` if there is none.
   static FailureOr<Processor> get(StringRef name, Location loc);
   /// One that the host of any GPU can stand in for.
   static FailureOr<Processor> getPortable(Location loc);
@@ -40,6 +41,7 @@ public:
   /// As `#graph.target` has them.
   bool hasBf16Dots() const;
   bool hasInt8Dots() const;
+  bool hasBf16Tiles() const;
   /// The extensions that code may use.
   std::vector<std::string> getFeatures() const;
 

@@ -21,6 +21,9 @@ FailureOr<Processor> Processor::get(StringRef name, Location loc) {
   if (isMissing || !target)
     return emitError(loc, "LLVM cannot generate code for ") << triple.str();
 
+  SmallVector<StringRef> parts;
+  name.split(parts, '+');
+  name = parts.front();
   llvm::SubtargetFeatures features;
   if (name.empty()) {
     name = llvm::sys::getHostCPUName();
@@ -32,6 +35,13 @@ FailureOr<Processor> Processor::get(StringRef name, Location loc) {
   if (!generic->isCPUStringValid(name))
     return emitError(loc, "unknown processor '")
            << name << "'; the target 'cpu' alone means this machine's";
+  for (StringRef feature : llvm::drop_begin(parts)) {
+    if (llvm::none_of(generic->getAllProcessorFeatures(),
+                      [&](const auto &known) { return feature == known.Key; }))
+      return emitError(loc, "unknown extension '")
+             << feature << "'; expected one of LLVM's names, such as amx-bf16";
+    features.AddFeature(feature);
+  }
 
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
@@ -58,13 +68,15 @@ unsigned Processor::getVectorBits() const {
 
 /// Intel's processors with AMX have the instruction, but are faster in f32.
 bool Processor::hasBf16Dots() const {
-  std::vector<std::string> features = getFeatures();
-  return llvm::is_contained(features, "avx512bf16") &&
-         !llvm::is_contained(features, "amx-bf16");
+  return llvm::is_contained(getFeatures(), "avx512bf16") && !hasBf16Tiles();
 }
 
 bool Processor::hasInt8Dots() const {
   return llvm::is_contained(getFeatures(), "avx512vnni");
+}
+
+bool Processor::hasBf16Tiles() const {
+  return llvm::is_contained(getFeatures(), "amx-bf16");
 }
 
 std::vector<std::string> Processor::getFeatures() const {

@@ -1,4 +1,10 @@
 //===- OneDnn.cpp - Matmul and convolution through oneDNN -----------------===//
+//
+// oneDNN 2.6, which Debian 12 has, gives wrong results or crashes for some
+// transposed left matrices, and for some windows that hold nothing but padding.
+// So it gets a copy of such an input, in rows or with its padding.
+//
+//===----------------------------------------------------------------------===//
 
 #include "lib/Runtime/Cpu/OneDnn.h"
 
@@ -8,13 +14,15 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <oneapi/dnnl/dnnl_debug.h>
 
+#include <cstring>
 #include <map>
+#include <optional>
 
 namespace suffuse::runtime {
 
 using Description = dnnl::memory::desc;
 using Tag = dnnl::memory::format_tag;
-constexpr auto f32 = dnnl::memory::data_type::f32;
+using DataType = dnnl::memory::data_type;
 
 /// Leaves the team to oneDNN for `action`, and turns its exceptions into ours.
 static auto callOneDnn(Team &team, auto action) {
@@ -48,6 +56,12 @@ struct PackedWeights {
   Description plain, packed;
   PreparedMemory memory;
 };
+
+/// Where the first input goes in the copy that the primitive reads.
+struct InputCopy {
+  Description source, target;
+  int64_t offset = 0;
+};
 } // namespace
 
 struct OneDnn::Shared {
@@ -72,6 +86,7 @@ struct OneDnn::Shared {
   Workspace scratchpad;
   /// For weights that are packed anew in every run.
   Workspace passingWeights;
+  Workspace copiedInput;
   std::multimap<std::tuple<fb::Space, int64_t, int64_t>, PackedWeights>
       prepared;
 };
@@ -81,7 +96,7 @@ public:
   /// `plain` describes `weightsBuffer` as the program stores it.
   PrimitiveCall(Shared &shared, const dnnl::primitive_desc &choice,
                 const fb::BufferT &weightsBuffer, const Description &plain,
-                bool isPrepared)
+                bool isPrepared, const std::optional<InputCopy> &copy)
       : shared(shared), primitive(choice), plainWeights(makeHandle(plain)) {
     for (int role : {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS,
                      DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD}) {
@@ -90,6 +105,12 @@ public:
         arguments[role] = makeHandle(argument);
     }
     shared.scratchpad.reserve(choice.scratchpad_desc().get_size());
+    if (copy) {
+      dnnl::memory from = makeHandle(copy->source),
+                   to = makeHandle(copy->target);
+      copier = {from, to, dnnl::reorder(from, to), copy->offset};
+      shared.copiedInput.reserve(choice.src_desc(0).get_size());
+    }
 
     Description packed = choice.weights_desc(0);
     if (packed == plain)
@@ -114,7 +135,7 @@ public:
     if (reorder && !packedWeights)
       packInto(weights = shared.passingWeights.get(), inputs[1]);
     callOneDnn(shared.team, [&] {
-      bind(DNNL_ARG_SRC, inputs[0]);
+      bind(DNNL_ARG_SRC, copier ? copyInput(*copier, inputs[0]) : inputs[0]);
       bind(DNNL_ARG_WEIGHTS, weights);
       if (inputs.size() > 2)
         bind(DNNL_ARG_BIAS, inputs[2]);
@@ -126,6 +147,12 @@ public:
   }
 
 private:
+  struct Copier {
+    dnnl::memory source, target;
+    dnnl::reorder reorder;
+    int64_t offset;
+  };
+
   dnnl::memory makeHandle(const Description &description) const {
     return {description, shared.engine, DNNL_MEMORY_NONE};
   }
@@ -137,6 +164,17 @@ private:
       reorder.execute(shared.stream, plainWeights, arguments[DNNL_ARG_WEIGHTS]);
       shared.stream.wait();
     });
+  }
+
+  void *copyInput(Copier &copy, void *input) {
+    std::byte *start = shared.copiedInput.get();
+    size_t bytes = arguments[DNNL_ARG_SRC].get_desc().get_size();
+    if (bytes > copy.source.get_desc().get_size())
+      std::memset(start, 0, bytes);
+    copy.source.set_data_handle(input);
+    copy.target.set_data_handle(start + copy.offset);
+    copy.reorder.execute(shared.stream, copy.source, copy.target);
+    return start;
   }
 
   /// Not every primitive has a bias or a scratchpad.
@@ -153,6 +191,7 @@ private:
   dnnl::reorder reorder;
   /// Nor is this, unless they are prepared.
   PreparedMemory *packedWeights = nullptr;
+  std::optional<Copier> copier;
 };
 
 OneDnn::OneDnn(Team &team, PreparedValues &values)
@@ -164,11 +203,13 @@ OneDnn::~OneDnn() = default;
 void OneDnn::acquire() {
   shared->scratchpad.allocate();
   shared->passingWeights.allocate();
+  shared->copiedInput.allocate();
 }
 
 void OneDnn::release(Release what) {
   shared->scratchpad.release();
   shared->passingWeights.release();
+  shared->copiedInput.release();
   if (what == Release::Everything)
     for (auto &[place, weights] : shared->prepared)
       weights.memory.release();
@@ -189,57 +230,115 @@ static typename Primitive::primitive_desc choose(const dnnl::engine &engine,
 #endif
 }
 
+static DataType getType(const fb::BufferT &buffer) {
+  if (buffer.dtype == fb::DType::F32)
+    return DataType::f32;
+  // Each level has the bits of those below it.
+  auto least = static_cast<unsigned>(dnnl::cpu_isa::avx512_core);
+  if ((static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & least) != least)
+    fail("the bundle was compiled for AMX, and its products of bf16 need at "
+         "least AVX-512, which this processor lacks or ONEDNN_MAX_CPU_ISA "
+         "rules out; compile it for a target such as cpu:x86-64-v3");
+  return DataType::bf16;
+}
+
+/// `buffer` may be null.
+static Description describeBias(const fb::BufferT *buffer, size_t rank) {
+  if (!buffer)
+    return {};
+  std::vector<int64_t> shape(rank, 1);
+  shape.back() = buffer->shape.front();
+  return {shape, getType(*buffer), getRowMajorStrides(shape)};
+}
+
 /// By tag, since the stride of a dimension of size 1 may be anything, and an
 /// unusual one would send oneDNN to its reference code.
 static Description describeMatrices(const fb::BufferT &buffer) {
   bool isSwapped = buffer.shape[2] > 1 && buffer.strides[2] != 1;
-  return {buffer.shape, f32, isSwapped ? Tag::acb : Tag::abc};
+  return {buffer.shape, getType(buffer), isSwapped ? Tag::acb : Tag::abc};
 }
 
-static Description describeChannelsLast(const fb::BufferT &buffer) {
+static Description describeChannelsLast(const std::vector<int64_t> &shape,
+                                        DataType type) {
   constexpr std::array tags = {Tag::nwc, Tag::nhwc, Tag::ndhwc};
-  return {buffer.shape, f32, tags[buffer.shape.size() - 3]};
+  return {shape, type, tags[shape.size() - 3]};
 }
 
 std::unique_ptr<LibraryCall> OneDnn::makeCall(const Matmul &matmul) {
   return callOneDnn(shared->team, [&] {
+    Description lhs = describeMatrices(*matmul.lhs),
+                inRows(matmul.lhs->shape, getType(*matmul.lhs), Tag::abc);
+    std::optional<InputCopy> copy;
+    if (lhs != inRows)
+      copy = {lhs, inRows};
+    // Matrices are the bulk of a large model, so they get no packed copy.
     Description rhs = describeMatrices(*matmul.rhs.front());
-    // Packing pays only if it is done once.
-    Description wanted =
-        matmul.isRhsPrepared
-            ? Description(matmul.rhs.front()->shape, f32, Tag::any)
-            : rhs;
-    auto choice =
-        choose<dnnl::matmul>(shared->engine, describeMatrices(*matmul.lhs),
-                             wanted, describeMatrices(*matmul.results.front()));
+    auto choice = choose<dnnl::matmul>(
+        shared->engine, inRows, rhs,
+        describeBias(matmul.biases.empty() ? nullptr : matmul.biases.front(),
+                     3),
+        describeMatrices(*matmul.results.front()));
     return std::make_unique<PrimitiveCall>(*shared, choice, *matmul.rhs.front(),
-                                           rhs, matmul.isRhsPrepared);
+                                           rhs, /*isPrepared=*/false, copy);
   });
 }
 
-std::unique_ptr<LibraryCall> OneDnn::makeCall(const Conv &conv) {
+static bool mayHaveEmptyWindow(const Conv &conv) {
+  for (size_t i = 0; i < conv.strides.size(); ++i) {
+    int64_t reach = (conv.filter->shape[i + 2] - 1) * conv.dilations[i];
+    if (std::max(conv.padLow[i], conv.padHigh[i]) > reach ||
+        std::min(conv.dilations[i], reach) > conv.input->shape[i + 2])
+      return true;
+  }
+  return false;
+}
+
+/// Moves the padding of `conv` into `shape`, which is its input's.
+static InputCopy takePadding(Conv &conv, std::vector<int64_t> &shape) {
+  std::vector<int64_t> strides(shape.size(), 1);
+  int64_t stride = shape[1], offset = 0;
+  for (size_t i = conv.strides.size(); i-- > 0; stride *= shape[i + 2]) {
+    int64_t low = std::exchange(conv.padLow[i], 0),
+            high = std::max<int64_t>(conv.padHigh[i], 0);
+    conv.padHigh[i] -= high;
+    shape[i + 2] += low + high;
+    strides[i + 2] = stride;
+    offset += low * stride;
+  }
+  strides[0] = stride;
+  DataType type = getType(*conv.input);
+  return {describeChannelsLast(conv.input->shape, type),
+          Description(conv.input->shape, type, strides),
+          offset * getElementSize(conv.input->dtype)};
+}
+
+std::unique_ptr<LibraryCall> OneDnn::makeCall(Conv conv) {
   return callOneDnn(shared->team, [&] {
     // oneDNN gives groups a dimension of their own, and counts dilation from 0.
-    std::vector<int64_t> filter = conv.filter->shape, gaps = conv.dilations;
-    if (int64_t groups = conv.input->shape[1] / filter[1]; groups > 1) {
+    std::vector<int64_t> input = conv.input->shape, filter = conv.filter->shape,
+                         gaps = conv.dilations;
+    if (int64_t groups = input[1] / filter[1]; groups > 1) {
       filter[0] /= groups;
       filter.insert(filter.begin(), groups);
     }
     for (int64_t &gap : gaps)
       --gap;
+    std::optional<InputCopy> copy;
+    if (mayHaveEmptyWindow(conv))
+      copy = takePadding(conv, input);
 
+    DataType type = getType(*conv.input);
     auto choice = choose<dnnl::convolution_forward>(
         shared->engine, dnnl::prop_kind::forward_inference,
-        dnnl::algorithm::convolution_direct, describeChannelsLast(*conv.input),
-        Description(filter, f32, Tag::any),
-        conv.bias ? Description(conv.bias->shape, f32, Tag::a) : Description(),
-        describeChannelsLast(*conv.result), conv.strides, gaps, conv.padLow,
-        conv.padHigh);
+        dnnl::algorithm::convolution_direct, describeChannelsLast(input, type),
+        Description(filter, type, Tag::any), describeBias(conv.bias, 1),
+        describeChannelsLast(conv.result->shape, getType(*conv.result)),
+        conv.strides, gaps, conv.padLow, conv.padHigh);
 
     return std::make_unique<PrimitiveCall>(
         *shared, choice, *conv.filter,
-        Description(filter, f32, getRowMajorStrides(filter)),
-        conv.isFilterPrepared);
+        Description(filter, type, getRowMajorStrides(filter)),
+        conv.isFilterPrepared, copy);
   });
 }
 

@@ -17,7 +17,7 @@ public:
   ~OneDnn();
 
   std::unique_ptr<LibraryCall> makeCall(const Matmul &matmul);
-  std::unique_ptr<LibraryCall> makeCall(const Conv &conv);
+  std::unique_ptr<LibraryCall> makeCall(Conv conv);
   static std::unique_ptr<LibraryCall> makeCall(const Attention &) {
     fail("attention is no library call on the CPU");
   }

@@ -10,7 +10,7 @@ from harness.compare import assert_near
 from harness.graph import Graph
 from harness.sweeps import slow_case
 from harness.targets import Target
-from harness.tools import Program
+from harness.tools import Program, attempt
 
 SAME = ([1, 1], [1, 1])
 # Narrower registers take other tiles.
@@ -167,3 +167,21 @@ def test_a_large_filter_is_not_copied(compile_ir):
     g = Graph(h=1)
     y = g.conv(g.input((1, 256, 8, 8)), g.weight((256, 256, 3, 3)), pad=SAME)
     assert compile_ir(g.ir(y)).report["arena_bytes"] == [2 * 4 * 256 * 8 * 8]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these are names of x86-64")
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("cpu:zen", "unknown processor 'zen'"),
+        ("cpu:x86-64-v2", "kernels need AVX2, FMA and F16C"),
+        ("cpu:x86-64-v4+amx", "unknown extension 'amx'"),
+        ("cpu:+", "unknown extension ''"),
+    ],
+)
+def test_a_processor_is_refused(tmp_path, name, message):
+    g = Graph(h=1)
+    source = tmp_path / "program.mlir"
+    source.write_text(g.ir(g.tanh(g.input((3,)))))
+    failed = attempt("suffuse-compile", source, "--target", name, "-o", tmp_path / "program.sfb")
+    assert message in failed.stderr

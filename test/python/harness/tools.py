@@ -30,12 +30,14 @@ def attempt(tool, *arguments, environment=None, limit=None):
 def invoke(tool, *arguments, environment=None):
     process = attempt(tool, *arguments, environment=environment)
     assert process.returncode == 0, f"{' '.join(process.args)}\n{process.stderr}"
+    return process
 
 
 @dataclass
 class Run:
     files: list[Path]
     report: dict
+    stderr: str
 
     @property
     def outputs(self):
@@ -106,9 +108,9 @@ class Program:
             arguments += ["-o", file]
         counters = {"SUFFUSE_STAND_IN_COUNTERS": str(folder / "counters.json")}
         environment = self.target.environment | counters | (environment or {})
-        invoke("suffuse-run", *arguments, environment=environment)
+        process = invoke("suffuse-run", *arguments, environment=environment)
 
         report = json.loads((folder / "report.json").read_text())
         # Every run of every test holds the report to what the communicator counted.
         assert report["bytes_sent"] == report["measured"]["bytes_sent"]
-        return Run(files, report)
+        return Run(files, report, process.stderr)

@@ -15,8 +15,8 @@ add_dependencies(TestSupport DoublingKernels)
 
 suffuse_unit_test(RuntimeTests
   SOURCES BundleTest.cpp CoordinatorTest.cpp ExchangeTest.cpp FilesTest.cpp FormatsTest.cpp
-          LibraryCallTest.cpp ProgramTest.cpp RendezvousTest.cpp SessionTest.cpp
-          ShardingTest.cpp TaskDealerTest.cpp ToolTest.cpp
+          HostMemoryTest.cpp LibraryCallTest.cpp ProgramTest.cpp RendezvousTest.cpp
+          SessionTest.cpp ShardingTest.cpp TaskDealerTest.cpp ToolTest.cpp
   LINKS SuffuseRunTool TestSupport nlohmann_json::nlohmann_json PNG::PNG)
 suffuse_precompile_standard(RuntimeTests <flatbuffers/flatbuffers.h> <gtest/gtest.h>)
 add_dependencies(RuntimeTests TriplingKernels)
@@ -28,6 +28,12 @@ endif()
 add_test(NAME RuntimeTestsAvx2 COMMAND RuntimeTests --gtest_filter=LibraryCall.*)
 set_property(TEST RuntimeTests RuntimeTestsAvx2 APPEND PROPERTY ENVIRONMENT ${canaries})
 set_property(TEST RuntimeTestsAvx2 APPEND PROPERTY ENVIRONMENT DNNL_MAX_CPU_ISA=AVX2)
+if(TARGET AmxStandIn)
+  add_test(NAME RuntimeTestsAmx COMMAND RuntimeTests --gtest_filter=Bf16LibraryCall.*)
+  set_tests_properties(RuntimeTestsAmx PROPERTIES SKIP_RETURN_CODE 77
+    FAIL_REGULAR_EXPRESSION " 0 products of tiles" ENVIRONMENT
+    "LD_PRELOAD=$<TARGET_FILE:AmxStandIn>:libc_malloc_debug.so.0;MALLOC_CHECK_=3;MALLOC_PERTURB_=1")
+endif()
 
 add_executable(JobTests JobTest.cpp)
 set_target_properties(JobTests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
