@@ -90,6 +90,12 @@ def list_narrow_speeds() -> Iterator[list[str]]:
         yield ["int8", show_time(seconds["int8"]), *at_least("int8", gains["int8"], INT8_GAIN)]
 
 
+def list_gains(part: str, baseline: str) -> Iterator[list[str]]:
+    for name, seconds in (read(part) or {}).items():
+        base = seconds.pop(baseline)
+        yield [name, show_time(base), *(f"{base / other:.2f}{TIMES}" for other in seconds.values())]
+
+
 def list_scaling() -> Iterator[list[str]]:
     for name, figures in read_each("race"):
         if "2 ranks" in figures["seconds"]:
@@ -185,6 +191,11 @@ def main() -> None:
     print_table("model | eager | `torch.compile` | Suffuse | lead | target", list_speeds())
     print_table("model | eager | OpenVINO | Suffuse | lead | target", list_real_speeds())
     print_table("`wide_dit` in | time | gain over f32 | target", list_narrow_speeds())
+    print_table("in bf16 | our products | oneDNN's speed", list_gains("bf16_routes", "own"))
+    print_table(
+        "rows, terms, columns | plain | Strassen's speed, sums stored | not stored",
+        list_gains("strassen", "plain"),
+    )
     print_table("model | one rank | two ranks | gain | target", list_scaling())
     print_table("model | exact on one rank | on two | at most", list_exactness())
     print_table("model | `torch.compile` | Suffuse | lead | target", list_compiling())
