@@ -114,11 +114,11 @@ static bool takesFloat8(Operation *matmul, TargetAttr target) {
                       [](int64_t extent) { return extent % 16 == 0; });
 }
 
-/// One instruction takes 16 rows, 32 terms and 16 columns. With less, memory
-/// sets the pace, and our own kernels save passes over it. With half a pair of
-/// terms oneDNN spreads a NaN, and its version 2.6 gets ragged columns wrong.
+/// One instruction takes 16 rows, 32 terms and 16 columns. With fewer rows,
+/// memory sets the pace. With a ragged last tile of terms oneDNN 3 spreads a
+/// NaN to other rows, and 2.6 gives wrong sums, as it does with ragged columns.
 static bool fillsTiles(int64_t rows, int64_t terms, int64_t columns) {
-  return rows >= 16 && terms >= 32 && terms % 2 == 0 && columns % 16 == 0;
+  return rows >= 16 && terms % 32 == 0 && columns % 16 == 0;
 }
 
 static bool suitsTiles(MatmulOp op) {
@@ -128,10 +128,12 @@ static bool suitsTiles(MatmulOp op) {
                     shapeOf(op.getLhs()).back(), columns);
 }
 
-/// That version also gets some convolutions with strides wrong.
+/// oneDNN 2.6 also gets some strides and dilations wrong.
 static bool suitsTiles(ConvOp op) {
+  ConvGeometry geometry = op.getGeometry();
   int64_t channels = shapeOf(op)[1];
-  return op.getGroups() == 1 && product(op.getGeometry().strides) == 1 &&
+  return op.getGroups() == 1 && product(geometry.strides) == 1 &&
+         product(geometry.dilations) == 1 &&
          fillsTiles(countOf(op) / channels, shapeOf(op.getInput())[1],
                     channels);
 }

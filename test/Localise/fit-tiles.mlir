@@ -15,10 +15,10 @@ func.func @each_matrix_of_a_batch_must_fill_it(%x: tensor<2x8x32xbf16>, %w: tens
   return %y : tensor<2x8x16xbf16>
 }
 
-// CHECK-LABEL: func @odd_terms(
+// CHECK-LABEL: func @ragged_terms(
 // CHECK: graph.matmul {{.*}} -> tensor<16x16xf32>
-func.func @odd_terms(%x: tensor<16x33xbf16>, %w: tensor<33x16xbf16>) -> tensor<16x16xbf16> {
-  %y = graph.matmul %x, %w : (tensor<16x33xbf16>, tensor<33x16xbf16>) -> tensor<16x16xbf16>
+func.func @ragged_terms(%x: tensor<16x48xbf16>, %w: tensor<48x16xbf16>) -> tensor<16x16xbf16> {
+  %y = graph.matmul %x, %w : (tensor<16x48xbf16>, tensor<48x16xbf16>) -> tensor<16x16xbf16>
   return %y : tensor<16x16xbf16>
 }
 
@@ -47,6 +47,13 @@ func.func @three_channels_fill_no_tile(%x: tensor<1x3x19xbf16>, %w: tensor<16x3x
 // CHECK: graph.conv {{.*}} -> tensor<1x16x17xf32>
 func.func @a_stride(%x: tensor<1x32x34xbf16>, %w: tensor<16x32x2xbf16>) -> tensor<1x16x17xbf16> {
   %y = graph.conv %x, %w stride [2] : (tensor<1x32x34xbf16>, tensor<16x32x2xbf16>) -> tensor<1x16x17xbf16>
+  return %y : tensor<1x16x17xbf16>
+}
+
+// CHECK-LABEL: func @a_dilation(
+// CHECK: graph.conv {{.*}} -> tensor<1x16x17xf32>
+func.func @a_dilation(%x: tensor<1x32x19xbf16>, %w: tensor<16x32x2xbf16>) -> tensor<1x16x17xbf16> {
+  %y = graph.conv %x, %w dilation [2] : (tensor<1x32x19xbf16>, tensor<16x32x2xbf16>) -> tensor<1x16x17xbf16>
   return %y : tensor<1x16x17xbf16>
 }
 

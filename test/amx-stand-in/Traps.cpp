@@ -30,8 +30,9 @@ using namespace suffuse::amx;
 /// By which a test knows that it cannot run on this machine.
 static constexpr int skippedStatus = 77;
 
-/// In EDX of leaf 7: bf16, the tiles, and int8, which oneDNN wants beside them.
-static constexpr unsigned amxBits = 1 << 22 | 1 << 24 | 1 << 25;
+/// In EDX of leaf 7: AMX's bf16, AVX-512 FP16, the tiles, and AMX's int8.
+/// oneDNN takes them only together.
+static constexpr unsigned amxBits = 0b1111 << 22;
 
 [[gnu::tls_model("initial-exec")]] static thread_local Tiles tiles;
 static std::atomic<long> products;

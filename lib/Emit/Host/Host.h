@@ -30,7 +30,7 @@ void addEntryPoints(ModuleOp host);
 class Processor {
 public:
   /// `name` is LLVM's for a processor of the host's architecture, or empty for
-  /// the host's own, and then any more extensions, as in `znver4+amx-bf16`.
+  /// the host's own, and then extensions for products, as in `znver4+amx-bf16`.
   /// Reports an error at `loc` if there is none.
   static FailureOr<Processor> get(StringRef name, Location loc);
   /// One that the host of any GPU can stand in for.

@@ -2,6 +2,7 @@
 
 #include "lib/Emit/Host/Host.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/TargetSelect.h"
@@ -10,6 +11,10 @@
 #include "llvm/TargetParser/SubtargetFeature.h"
 
 using namespace suffuse;
+
+/// Those that a target's name may add. They decide how products are computed.
+static constexpr std::array<StringRef, 3> productExtensions = {
+    "avx512bf16", "avx512vnni", "amx-bf16"};
 
 FailureOr<Processor> Processor::get(StringRef name, Location loc) {
   static const bool isMissing = llvm::InitializeNativeTarget() ||
@@ -36,10 +41,10 @@ FailureOr<Processor> Processor::get(StringRef name, Location loc) {
     return emitError(loc, "unknown processor '")
            << name << "'; the target 'cpu' alone means this machine's";
   for (StringRef feature : llvm::drop_begin(parts)) {
-    if (llvm::none_of(generic->getAllProcessorFeatures(),
-                      [&](const auto &known) { return feature == known.Key; }))
+    if (!llvm::is_contained(productExtensions, feature))
       return emitError(loc, "unknown extension '")
-             << feature << "'; expected one of LLVM's names, such as amx-bf16";
+             << feature << "': expected "
+             << llvm::join(productExtensions, ", ");
     features.AddFeature(feature);
   }
 

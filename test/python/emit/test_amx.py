@@ -40,8 +40,9 @@ def has_stand_in():
 def run_on_tiles(compile_ir, has_stand_in):
     def run_on_tiles(g, result, *flags, weights=None):
         program = compile_ir(g.ir(result), *flags)
-        environment = STAND_IN if has_stand_in else {}
-        run = program.run(g.inputs, weights or g.weights, environment=environment)
+        run = program.run(
+            g.inputs, weights or g.weights, environment=STAND_IN if has_stand_in else {}
+        )
         assert {product["dtype"] for product in run.report["products"]} == {"bf16"}
         assert not has_stand_in or re.search("[1-9][0-9]* products of tiles", run.stderr)
         return run.output
@@ -50,18 +51,18 @@ def run_on_tiles(compile_ir, has_stand_in):
 
 
 def multiply(g, layout):
-    x = g.input((2, 67, 132), layout, "bf16")
-    return g.matmul(x, g.transpose(g.weight((80, 132), "bf16"), [1, 0]))
+    x = g.input((2, 67, 192), layout, "bf16")
+    return g.matmul(x, g.transpose(g.weight((80, 192), "bf16"), [1, 0]))
 
 
 def multiply_batches(g, layout):
-    x = g.transpose(g.input((3, 136, 37), layout, "bf16"), [0, 2, 1])
-    return g.matmul(x, g.input((3, 136, 48), layout, "bf16"))
+    x = g.transpose(g.input((3, 128, 37), layout, "bf16"), [0, 2, 1])
+    return g.matmul(x, g.input((3, 128, 48), layout, "bf16"))
 
 
 def convolve(g, layout, window=(3, 3), **options):
-    x = g.input((2, 68, *(23, 19, 5)[: len(window)]), layout, "bf16")
-    return g.conv(x, g.weight((48, 68, *window), "bf16"), g.weight((48,), "bf16"), **options)
+    x = g.input((2, 64, *(23, 19, 5)[: len(window)]), layout, "bf16")
+    return g.conv(x, g.weight((48, 64, *window), "bf16"), g.weight((48,), "bf16"), **options)
 
 
 PRODUCTS = {
@@ -70,7 +71,6 @@ PRODUCTS = {
     "transposed_batches": lambda g: multiply_batches(g, ". h ."),
     "split_pixels": lambda g: convolve(g, ". . h .", pad=SAME),
     "split_channels": lambda g: convolve(g, ". h . .", pad=SAME),
-    "dilated": lambda g: convolve(g, ". . h .", dilation=[2, 3], pad=SAME),
     "padded_pointwise": lambda g: convolve(g, ". . h .", (1, 1), pad=SAME),
     "deep": lambda g: convolve(g, ". . h . .", (3, 3, 3), pad=([2, 1, 1], [0, 1, 1])),
 }
@@ -81,6 +81,23 @@ def test_a_product(run_on_tiles, name):
     g = Graph(h=2)
     y = PRODUCTS[name](g)
     assert_near(run_on_tiles(g, y), y.data.numpy(), TOLERANCES["bf16"])
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "options"),
+    [
+        ((3, 48, 8, 1, 49), (1, 1, 1), {}),
+        ((1, 96, 4, 4, 62), (2, 1, 1), {"dilation": [3, 1, 1], "pad": ([2, 0, 0], [2, 0, 0])}),
+        ((2, 96, 15, 15), (1, 3), {"stride": [2, 2]}),
+    ],
+    ids=["ragged_terms", "dilated", "strided"],
+)
+def test_what_onednn_would_get_wrong(compile_ir, has_stand_in, shape, window, options):
+    g = Graph(h=1)
+    y = g.conv(g.input(shape, dtype="bf16"), g.weight((64, shape[1], *window), "bf16"), **options)
+    environment = STAND_IN if has_stand_in else {}
+    run = compile_ir(g.ir(y)).run(g.inputs, g.weights, environment=environment)
+    assert_near(run.output, y.data.numpy(), TOLERANCES["bf16"])
 
 
 def test_a_nan_reaches_only_the_windows_that_hold_it(run_on_tiles):
@@ -96,10 +113,10 @@ def test_a_nan_reaches_only_the_windows_that_hold_it(run_on_tiles):
 def test_integers_are_multiplied_exactly(run_on_tiles):
     g = Graph(h=1)
     draws = torch.Generator().manual_seed(0)
-    x, weight = torch.randint(-127, 128, (2, 144, 1028), generator=draws).float()
+    x, weight = torch.randint(-127, 128, (2, 144, 1024), generator=draws).float()
     # With these in each row, all scales are 1.
     x[:, 0], weight[:, 1] = -127, 127
-    y = g.matmul(g.input(x), g.transpose(g.weight((144, 1028)), [1, 0]))
+    y = g.matmul(g.input(x), g.transpose(g.weight((144, 1024)), [1, 0]))
     got = run_on_tiles(g, y, "--quantize", "int8", "--precision", "int8", weights={"w0": weight})
     np.testing.assert_array_equal(got, x.long() @ weight.long().T)
 

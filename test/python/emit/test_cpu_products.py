@@ -175,7 +175,7 @@ def test_a_large_filter_is_not_copied(compile_ir):
     [
         ("cpu:zen", "unknown processor 'zen'"),
         ("cpu:x86-64-v2", "kernels need AVX2, FMA and F16C"),
-        ("cpu:x86-64-v4+amx", "unknown extension 'amx'"),
+        ("cpu:x86-64-v4+egpr", "unknown extension 'egpr'"),
         ("cpu:+", "unknown extension ''"),
     ],
 )

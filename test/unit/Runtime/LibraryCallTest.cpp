@@ -213,9 +213,10 @@ static void compareConvolutions(fb::DType type, int count,
     ConvWindow conv;
     int64_t spatialCount = problem.pick({1, 2, 2, 2, 3});
     for (int64_t i = 0; i < spatialCount; ++i) {
+      bool isPlain = type == fb::DType::BF16;
       int64_t taps = problem.pick({1, 2, 3, 3}),
-              stride = problem.draw(1, type == fb::DType::F32 ? 2 : 1),
-              dilation = problem.pick({1, 1, 2, 4});
+              stride = isPlain ? 1 : problem.draw(1, 2),
+              dilation = isPlain ? 1 : problem.pick({1, 1, 2, 4});
       int64_t reach = (taps - 1) * dilation + 1;
       int64_t size = problem.draw(1, spatialCount == 3 ? 4 : 20);
       int64_t low = problem.draw(0, reach);
@@ -286,7 +287,7 @@ TEST_F(Bf16LibraryCall, MatmulAgreesWithLoops) {
     Problem problem(seed, fb::DType::BF16);
     Shape sizes = {problem.draw(1, 2), problem.draw(16, 130),
                    16 * problem.draw(1, 7),
-                   seed % 10 == 0 ? 4096 : 2 * problem.draw(16, 100)};
+                   seed % 10 == 0 ? 4096 : 32 * problem.draw(1, 7)};
     Shape order = problem.drawMatrixOrder();
     SCOPED_TRACE(seed);
     // From 16 threads on, oneDNN splits long sums.
@@ -296,5 +297,5 @@ TEST_F(Bf16LibraryCall, MatmulAgreesWithLoops) {
 }
 
 TEST_F(Bf16LibraryCall, ConvolutionAgreesWithLoops) {
-  compareConvolutions(fb::DType::BF16, 150, {1}, {32, 48, 80});
+  compareConvolutions(fb::DType::BF16, 150, {1}, {32, 64, 96});
 }
