@@ -60,7 +60,6 @@ struct PackedWeights {
 /// Where the first input goes in the copy that the primitive reads.
 struct InputCopy {
   Description source, target;
-  int64_t offset = 0;
 };
 } // namespace
 
@@ -108,7 +107,7 @@ public:
     if (copy) {
       dnnl::memory from = makeHandle(copy->source),
                    to = makeHandle(copy->target);
-      copier = {from, to, dnnl::reorder(from, to), copy->offset};
+      copier = {from, to, dnnl::reorder(from, to)};
       shared.copiedInput.reserve(choice.src_desc(0).get_size());
     }
 
@@ -150,7 +149,6 @@ private:
   struct Copier {
     dnnl::memory source, target;
     dnnl::reorder reorder;
-    int64_t offset;
   };
 
   dnnl::memory makeHandle(const Description &description) const {
@@ -172,7 +170,7 @@ private:
     if (bytes > copy.source.get_desc().get_size())
       std::memset(start, 0, bytes);
     copy.source.set_data_handle(input);
-    copy.target.set_data_handle(start + copy.offset);
+    copy.target.set_data_handle(start);
     copy.reorder.execute(shared.stream, copy.source, copy.target);
     return start;
   }
@@ -295,21 +293,17 @@ static bool mayHaveEmptyWindow(const Conv &conv) {
 
 /// Moves the padding of `conv` into `shape`, which is its input's.
 static InputCopy takePadding(Conv &conv, std::vector<int64_t> &shape) {
-  std::vector<int64_t> strides(shape.size(), 1);
-  int64_t stride = shape[1], offset = 0;
-  for (size_t i = conv.strides.size(); i-- > 0; stride *= shape[i + 2]) {
-    int64_t low = std::exchange(conv.padLow[i], 0),
-            high = std::max<int64_t>(conv.padHigh[i], 0);
+  std::vector<int64_t> start(shape.size());
+  for (size_t i = 0; i < conv.strides.size(); ++i) {
+    int64_t high = std::max<int64_t>(conv.padHigh[i], 0);
     conv.padHigh[i] -= high;
-    shape[i + 2] += low + high;
-    strides[i + 2] = stride;
-    offset += low * stride;
+    start[i + 2] = std::exchange(conv.padLow[i], 0);
+    shape[i + 2] += start[i + 2] + high;
   }
-  strides[0] = stride;
   DataType type = getType(*conv.input);
   return {describeChannelsLast(conv.input->shape, type),
-          Description(conv.input->shape, type, strides),
-          offset * getElementSize(conv.input->dtype)};
+          describeChannelsLast(shape, type)
+              .submemory_desc(conv.input->shape, start)};
 }
 
 std::unique_ptr<LibraryCall> OneDnn::makeCall(Conv conv) {
