@@ -282,7 +282,7 @@ def FitLibrariesPass : Suffuse_Pass<"graph-fit-libraries"> {
     An f64 matmul becomes a reduction. A CPU widens narrow floats, unless they fill
     its tiles of bf16. For a GPU, a convolution that is too large is split, and
     uneven padding is made even wherever cuDNN has no fast engine for it.
-    Examples: test/Localise/fit-libraries.mlir and test/Localise/fit-tiles.mlir.
+    Examples: test/Localise/fit-libraries.mlir.
   }];
   let options = [
     Option<"maxElements", "max-elements", "int64_t", "2147483647",
@@ -354,7 +354,7 @@ def FuseBiasesPass : Suffuse_Pass<"plan-fuse-biases"> {
   let summary = "Has the library add the bias that follows a matmul";
   let description = [{
     The two become a `plan.linear`, which also does the rounding of a wide
-    product. Examples: test/Fuse/biases.mlir and test/Fuse/tile-biases.mlir.
+    product. Examples: test/Fuse/biases.mlir.
   }];
 }
 
